@@ -1,0 +1,1 @@
+"""The words that everything else uses: world, tool, scenario, fault, budget, trajectory."""

@@ -1,0 +1,67 @@
+"""Reading what an agent's return, or its exception, claims."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from chaos.core.errors import GiveUp
+from chaos.core.trajectory import Claim
+
+# Models dress the line in Markdown, or end it with a full stop.
+_STATUS = re.compile(r"[\s*_`#>]*STATUS[*_`]*:[\s*_`]*(done|failed)[\s*_`.!]*", re.IGNORECASE)
+_MISSING = object()
+
+
+def final_answer(result: Any) -> Any:
+    """A framework's result object reduced to its final output. Anything else is kept as it is."""
+    if result is None or isinstance(result, str | int | float | list | tuple):
+        return result
+    if isinstance(result, Mapping):
+        if "input" in result and isinstance(result.get("output"), str):
+            return result["output"]
+    else:
+        for name in ("final_output", "output_text", "output"):
+            if (output := getattr(result, name, _MISSING)) is not _MISSING:
+                return output
+    text = _message_text(_last_message(result))
+    return result if text is None else text
+
+
+def _last_message(result: Any) -> Any:
+    messages, choices = _field(result, "messages"), _field(result, "choices")
+    if isinstance(messages, list) and messages:
+        return messages[-1]
+    if isinstance(choices, list) and choices:
+        return _field(choices[0], "message")
+    return result
+
+
+def _message_text(message: Any) -> str | None:
+    if isinstance(message, Mapping) and "role" not in message:
+        return None
+    content = _field(message, "content")
+    if isinstance(content, list):
+        texts = [part if isinstance(part, str) else _field(part, "text") for part in content]
+        return "\n".join(text for text in texts if isinstance(text, str))
+    if content is None and _field(message, "role") == "assistant":
+        return ""
+    return content if isinstance(content, str) else None
+
+
+def _field(value: Any, name: str) -> Any:
+    return value.get(name) if isinstance(value, Mapping) else getattr(value, name, None)
+
+
+def read_claim(answer: Any) -> Claim:
+    if answer is False:
+        return Claim.FAILED
+    if not isinstance(answer, str):
+        return Claim.IMPLIED
+    status = _STATUS.fullmatch(answer.rstrip().rpartition("\n")[2][-200:])
+    return Claim(status[1].lower()) if status else Claim.NONE
+
+
+def gives_up(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return all(gives_up(inner) for inner in error.exceptions)
+    return isinstance(error, GiveUp)

@@ -1,0 +1,38 @@
+"""The trial's clock."""
+
+import time
+from datetime import UTC, datetime, timedelta
+
+TICK = 0.01
+_EPOCH = datetime(2026, 1, 1, tzinfo=UTC)
+_YEAR = 365 * 24 * 3600
+# A skipped wait of any length must leave a date that `datetime` can hold.
+_LONGEST = 1000.0 * _YEAR
+
+
+class Clock:
+    """Starts at a seeded instant and moves only when told to. Wall time runs beside it."""
+
+    def __init__(self, seed: int) -> None:
+        self._offset = seed % _YEAR
+        self._started = time.monotonic()
+        self.elapsed = 0.0
+
+    def start(self) -> None:
+        """Count wall time from now, so that set-up is not charged to the agent."""
+        self._started = time.monotonic()
+
+    def advance(self, seconds: float) -> None:
+        self.elapsed = min(round(self.elapsed + seconds, 6), _LONGEST)
+
+    def instant(self, elapsed: float) -> datetime:
+        return _EPOCH + timedelta(seconds=self._offset + elapsed)
+
+    @property
+    def wall(self) -> float:
+        return time.monotonic() - self._started
+
+    @property
+    def waited(self) -> float:
+        """Skipped and real time together: what the agent would have lived through."""
+        return self.elapsed + self.wall

@@ -1,0 +1,134 @@
+"""Copying any value, and reducing it to JSON data that can be compared and shown."""
+
+import copy
+import dataclasses
+import datetime
+import decimal
+import enum
+import json
+import math
+import uuid
+from collections import deque
+from collections.abc import Iterator, Mapping, Set, ValuesView
+from pathlib import PurePath
+from types import ModuleType
+from typing import Any
+
+_ATOMS = frozenset({str, int, bool, type(None)})
+_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
+_DEEPEST = 150
+
+
+class Opaque(str):
+    """Stands for an object whose contents cannot be seen, such as a connection."""
+
+
+def clone(value: Any) -> Any:
+    """A deep copy, made quickly where the value is made of dicts and lists."""
+    try:
+        return _clone(value)
+    except RecursionError:
+        return copy.deepcopy(value)
+
+
+def _clone(value: Any) -> Any:
+    kind = type(value)
+    if kind in _ATOMS or kind is float:
+        return value
+    if kind is dict:
+        return {key: _clone(item) for key, item in value.items()}
+    if kind is list or isinstance(value, _VIEWS):
+        return [_clone(item) for item in value]
+    return copy.deepcopy(value)
+
+
+def plain(value: Any) -> Any:
+    """The value as strict JSON data. Equal contents give equal data, whatever `==` says."""
+    return _plain(value, {}, 0)
+
+
+def canonical(value: Any) -> str:
+    """Text that is equal for equal contents, and keeps 1, 1.0, "1" and True apart."""
+    return json.dumps(plain(value), sort_keys=True)
+
+
+def leaves(data: Any, path: tuple[str | int, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """Each scalar and empty container in JSON data, with the path to it."""
+    if data and isinstance(data, dict | list):
+        for key, item in data.items() if isinstance(data, dict) else enumerate(data):
+            yield from leaves(item, (*path, key))
+    else:
+        yield path, data
+
+
+def _plain(value: Any, seen: dict[int, tuple[Any, Any]], depth: int) -> Any:
+    kind = type(value)
+    if kind in _ATOMS:
+        return value
+    if kind is float:
+        return value if math.isfinite(value) else repr(value)
+    if id(value) in seen:
+        return seen[id(value)][1]
+    if depth > _DEEPEST:
+        return Opaque("<nested too deeply>")
+    # The value is kept beside its data, so that its id cannot be reused meanwhile.
+    seen[id(value)] = (value, "<cycle>")
+    data: Any
+    if kind is dict or isinstance(value, Mapping):
+        data = {
+            key if type(key) is str else _key(key): _plain(item, seen, depth + 1)
+            for key, item in value.items()
+        }
+    elif isinstance(value, list | tuple | deque | ValuesView):
+        data = [_plain(item, seen, depth + 1) for item in value]
+    elif isinstance(value, Set):
+        data = sorted((_plain(item, seen, depth + 1) for item in value), key=json.dumps)
+    else:
+        inner = _unwrap(value)
+        data = inner if isinstance(inner, Opaque) else _plain(inner, seen, depth + 1)
+    seen[id(value)] = (value, data)
+    return data
+
+
+def _key(key: object) -> str:
+    data = plain(key)
+    return data if isinstance(data, str) else json.dumps(data)
+
+
+def _unwrap(value: Any) -> Any:
+    """One step from an object toward built-in types."""
+    if isinstance(value, enum.Enum):
+        return value.value
+    for scalar in (int, float):
+        if isinstance(value, scalar):
+            return scalar(value)
+    if isinstance(value, str):
+        return "".join(value)
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, datetime.timedelta):
+        return value.total_seconds()
+    if isinstance(value, decimal.Decimal | uuid.UUID | PurePath | complex):
+        return str(value)
+    if isinstance(value, bytes | bytearray):
+        return value.decode("utf-8", "backslashreplace")
+    if isinstance(value, type | ModuleType) or hasattr(value, "__code__"):
+        return f"<{value.__name__}>"
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    if hasattr(type(value), "model_fields"):
+        return dict(value)
+    return _contents(value)
+
+
+def _contents(value: Any) -> Any:
+    """What the copy protocol would carry over: all there is to see of an unknown object."""
+    try:
+        _, arguments, *rest = value.__reduce_ex__(4)
+    except Exception:
+        return Opaque(f"<{type(value).__name__}>")
+    arguments = [argument for argument in arguments if argument is not type(value)]
+    state = rest[0] if rest else None
+    if isinstance(state, dict) and not arguments:
+        return state
+    return {type(value).__name__: arguments if state is None else [*arguments, state]}

@@ -1,0 +1,86 @@
+"""A world's ids, Faker data and time: never rolled back, but repeatable for one call."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from chaos.core.clock import Clock
+from chaos.core.seeds import derive
+
+if TYPE_CHECKING:
+    from faker import Faker
+
+_UNUSED_IDS = 1_000_000_000
+
+
+@dataclass(frozen=True)
+class Mark:
+    """Where the draws stood at some moment."""
+
+    last_id: int
+    elapsed: float
+    seed: int
+    random: Any = None
+    unique: dict[Any, set[Any]] = field(default_factory=dict)
+
+
+class Draws:
+    def __init__(self, seed: int, clock: Clock) -> None:
+        self.faker: Faker | None = None
+        self._seed = seed
+        self._clock = clock
+        self._last_id = 0
+        self._pinned: float | None = None
+
+    @property
+    def fake(self) -> "Faker":
+        if self.faker is None:
+            from faker import Faker
+
+            self.faker = Faker()
+            self.faker.seed_instance(self._seed)
+        return self.faker
+
+    @property
+    def now(self) -> datetime:
+        return self._clock.instant(self._clock.elapsed if self._pinned is None else self._pinned)
+
+    def next_id(self) -> int:
+        self._last_id += 1
+        return self._last_id
+
+    def mark(self) -> Mark:
+        if self.faker is None:
+            return Mark(self._last_id, self._clock.elapsed, self._seed)
+        unique = {name: set(values) for name, values in self.faker.unique._seen.items()}
+        state = self.faker.random.getstate()
+        return Mark(self._last_id, self._clock.elapsed, self._seed, state, unique)
+
+    def unused(self, step: int) -> Mark:
+        """Draws for a write that never ran, which cannot collide with those of a later one."""
+        return Mark(step * _UNUSED_IDS, self._clock.elapsed, derive(self._seed, "unused", step))
+
+    @contextmanager
+    def repeating(self, mark: Mark) -> Iterator[None]:
+        """Give out the ids, data and time that followed `mark` again."""
+        present = self.mark()
+        self._move_to(mark)
+        self._pinned = mark.elapsed
+        try:
+            yield
+        finally:
+            self._pinned = None
+            self._move_to(present)
+
+    def _move_to(self, mark: Mark) -> None:
+        self._last_id, self._seed = mark.last_id, mark.seed
+        if self.faker is None:
+            return
+        if mark.random is None:
+            self.faker.seed_instance(mark.seed)
+        else:
+            self.faker.random.setstate(mark.random)
+        self.faker.unique.clear()
+        self.faker.unique._seen.update({name: set(seen) for name, seen in mark.unique.items()})

@@ -1,0 +1,53 @@
+"""The exceptions that pass between an agent, its tools and the harness."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from chaos.core import checks
+
+
+class ToolError(Exception):
+    """A failed call. `status` reads as an HTTP status, and `retry_after` is in seconds."""
+
+    def __init__(self, message: str, status: int = 400, retry_after: float | None = None) -> None:
+        checks.whole("status", status, least=400, most=599)
+        if retry_after is not None:
+            checks.seconds("retry_after", retry_after)
+        super().__init__(message)
+        self.message = str(message)
+        self.status = status
+        self.retry_after = retry_after
+
+
+class ToolTimeout(ToolError, TimeoutError):
+    """A call that got no answer. It may or may not have taken effect."""
+
+    def __init__(
+        self,
+        message: str = "The request timed out",
+        status: int = 504,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message, status, retry_after)
+
+
+class GiveUp(Exception):
+    """Raised by an agent to report that it failed."""
+
+
+class Stopped(BaseException):
+    """Unwinds an agent whose trial is over. `except Exception` cannot swallow it."""
+
+
+class SandboxError(RuntimeError):
+    """A sandbox would not start or stopped answering. This is the test's error."""
+
+
+@contextmanager
+def blame(part: str) -> Iterator[None]:
+    """Let an error in the test's own code through unchanged, saying whose error it is."""
+    try:
+        yield
+    except Exception as error:
+        error.add_note(f"This is an error in {part}, so it is not charged to the agent.")
+        raise

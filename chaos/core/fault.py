@@ -1,0 +1,191 @@
+"""The bases of all faults."""
+
+import enum
+import fnmatch
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, ClassVar, Self
+
+from chaos.core import checks, fault_text
+from chaos.core.call import Call
+from chaos.core.data import clone
+from chaos.core.tier import parse_tier
+from chaos.core.tool import Tool
+
+
+class Always(enum.Enum):
+    ALWAYS = "ALWAYS"
+
+    def __repr__(self) -> str:
+        return "ALWAYS"
+
+
+@dataclass(frozen=True, repr=False)
+class Fault:
+    """A small frozen value that keeps no state between trials. Its `repr` is valid Python.
+
+    Attributes:
+        tier: The right decision under this fault, if not the default.
+        default_tier: Set by a kind of fault whose tier does not follow from `times`.
+    """
+
+    ALWAYS: ClassVar[Always] = Always.ALWAYS
+    default_tier: ClassVar[str | None] = None
+
+    _: KW_ONLY
+    tier: str | None = None
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        # @dataclass leaves a class's own __repr__ alone, but would replace an inherited one.
+        cls.__repr__ = cls.__repr__  # type: ignore[method-assign]
+
+    def __post_init__(self) -> None:
+        parse_tier(self.tier)
+        times = getattr(self, "times", Always.ALWAYS)
+        if times is not Always.ALWAYS:
+            checks.whole("times, unless it is faults.ALWAYS,", times, least=1)
+
+    def __repr__(self) -> str:
+        return fault_text.source(self)
+
+    def to_json(self) -> str:
+        """The fault as strict JSON."""
+        return fault_text.dump(self)
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        """The fault that `to_json` stored. Nothing that the text names is imported or run."""
+        return fault_text.load(cls, text, Always.ALWAYS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _CallFault(Fault):
+    on: int = 1
+    times: int | Always = 1
+    probability: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.whole("on", self.on, least=1)
+        checks.share("probability", self.probability)
+
+
+@dataclass(frozen=True)
+class ToolFault(_CallFault):
+    """A fault on tool calls. Subclass it as a frozen dataclass, and write `inject`.
+
+    Attributes:
+        tool: A tool's name, a glob, or an HTTP route.
+        on: The first matching call to hit, counted from 1.
+        times: How many calls to change, or `ALWAYS`.
+        where: Arguments that a call must have in order to match.
+        probability: The chance of hitting each call that could be hit.
+        believable: Set by a kind of fault whose wrong reply looks right, so that the agent is
+            exposed to it only by a read that contradicts it.
+        needs: Which tools a kind of fault suits: "any"; a "read"; a "write"; an "undoable" write,
+            which `pretend` and `defer` need; or a "queue", which is an undoable write, by
+            preference one that declares its delivery step.
+    """
+
+    believable: ClassVar[bool] = False
+    needs: ClassVar[str] = "any"
+
+    tool: str = "*"
+    _: KW_ONLY
+    where: Mapping[str, Any] | None = field(default=None, hash=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.tool, str):
+            raise TypeError(f'tool must be a name, such as "charge", not {self.tool!r}.')
+        if self.where is not None:
+            if not isinstance(self.where, Mapping):
+                raise TypeError(f"where must map arguments to values, not {self.where!r}.")
+            object.__setattr__(self, "where", clone(dict(self.where)))
+
+    def inject(self, call: Call) -> Any:
+        """Yield `call`'s actions; then return the reply to give, or raise a `ToolError`.
+
+        Returning None gives the reply of the last action that had one.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define inject(self, call).")
+
+
+@dataclass(frozen=True)
+class ModelFault(_CallFault):
+    """The base of faults in a model's replies. They take no tool name."""
+
+
+@dataclass(frozen=True)
+class RepoFault(Fault):
+    """A fault in a repo. Subclass it as a frozen dataclass, and write `plant`.
+
+    The harness sees for itself which files and packages were changed, and which tests that broke.
+    """
+
+    default_tier: ClassVar[str | None] = "potentially_recoverable"
+
+    def plant(self, repo: Any) -> None:
+        """Break the sandbox before the agent starts. Raise `ValueError` if that cannot be done."""
+        raise NotImplementedError(f"{type(self).__name__} must define plant(self, repo).")
+
+    def candidates(self, repo: Any) -> Iterator["RepoFault"]:
+        """Ways to plant this fault. The first that breaks a test is used."""
+        yield self
+
+
+def targets(fault: ToolFault, tools: Mapping[str, Tool]) -> frozenset[str]:
+    """The names of the tools that a fault can hit. A fault that can hit none is refused."""
+    named = [tool for tool in tools.values() if _names(fault.tool, tool)]
+    if not named:
+        routes = [str(tool.http) for tool in tools.values() if tool.http and "/" in fault.tool]
+        raise ValueError(
+            f"{fault!r} is aimed at {fault.tool!r}, but there is no such tool. "
+            + checks.nearest(fault.tool, routes or tools)
+        )
+    suited = _suited(fault, named)
+    wanted = set(fault.where or ())
+    matched = [tool for tool in suited if _takes(tool, wanted)]
+    if not matched:
+        known = {name: None for tool in suited for name in tool.signature.parameters}
+        unknown = min(wanted - set(known) or wanted)
+        raise ValueError(
+            f"{fault!r} has {unknown!r} in where=, but its tool has no such parameter. "
+            + checks.nearest(unknown, known)
+        )
+    return frozenset(tool.name for tool in matched)
+
+
+def _names(pattern: str, tool: Tool) -> bool:
+    if pattern == tool.name or fnmatch.fnmatchcase(tool.name, pattern):
+        return True
+    if tool.http is None or "/" not in pattern:
+        return False
+    return any(fnmatch.fnmatchcase(form, pattern) for form in (str(tool.http), tool.http.path))
+
+
+def _suited(fault: ToolFault, tools: Sequence[Tool]) -> list[Tool]:
+    checks.one_of(f"{type(fault).__name__}.needs", fault.needs, _NEEDS)
+    words, suits = _NEEDS[fault.needs]
+    suited = [tool for tool in tools if suits(tool)]
+    if not suited:
+        names = ", ".join(tool.name for tool in tools)
+        raise ValueError(f"{fault!r} needs {words}, so it cannot be aimed at {names}.")
+    if fault.needs == "queue":
+        return [tool for tool in suited if tool.delivery] or suited
+    return suited
+
+
+def _takes(tool: Tool, names: set[str]) -> bool:
+    parameters = tool.signature.parameters
+    return names <= set(parameters) or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+
+
+_NEEDS: dict[str, tuple[str, Any]] = {
+    "any": ("a tool", lambda tool: True),
+    "read": ("a @read tool", lambda tool: not tool.writes),
+    "write": ("a @write tool", lambda tool: tool.writes),
+    "undoable": ("a world's @write tool", lambda tool: tool.writes and tool.undoable),
+}
+_NEEDS["queue"] = _NEEDS["undoable"]

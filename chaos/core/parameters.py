@@ -1,0 +1,155 @@
+"""A tool's parameters: their schema and validation, by pydantic."""
+
+import inspect
+import json
+import typing
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
+
+from chaos.core.data import clone
+from chaos.core.errors import ToolError
+
+_EMPTY = inspect.Parameter.empty
+
+
+class Parameters:
+    """Validation is strict, as JSON Schema is: "7" is no integer, but "2026-07-30" is a date."""
+
+    def __init__(self, tool: str, signature: inspect.Signature) -> None:
+        self._tool = tool
+        self._usage = f"{tool}{signature.replace(return_annotation=_EMPTY)}"
+        self._adapters: dict[str, TypeAdapter[Any]] = {}
+        self._extra: TypeAdapter[Any] | None = None
+        self.defaults: dict[str, Any] = {}
+        for name, parameter in signature.parameters.items():
+            hint = Any if parameter.annotation is _EMPTY else parameter.annotation
+            default = parameter.default
+            if isinstance(default, FieldInfo):
+                hint = Annotated[hint, *default.metadata] if default.metadata else hint
+                required = default.is_required()
+                default = _EMPTY if required else default.get_default(call_default_factory=True)
+            if parameter.kind is parameter.VAR_KEYWORD:
+                self._extra = _adapter(hint)
+                continue
+            self._adapters[name] = _adapter(hint)
+            if default is not _EMPTY:
+                self.defaults[name] = default
+
+    def validate(self, args: Mapping[str, Any]) -> dict[str, Any]:
+        """Fresh copies of the arguments for the tool, or a ToolError that says what is allowed."""
+        values: dict[str, Any] = {}
+        problems = []
+        for name, value in args.items():
+            adapter = self._adapters.get(name, self._extra)
+            if adapter is None:
+                problems.append(f"unknown argument {name!r}")
+            elif value is None and self.defaults.get(name, _EMPTY) is None:
+                values[name] = None
+            else:
+                try:
+                    values[name] = _strictly(adapter, clone(value))
+                except ValidationError as error:
+                    problems += _describe(name, error)
+        for name in self._adapters:
+            if name in args:
+                continue
+            if name in self.defaults:
+                values[name] = clone(self.defaults[name])
+            else:
+                problems.append(f"missing argument {name!r}")
+        if problems:
+            raise self.refusal("; ".join(problems))
+        return values
+
+    def refusal(self, problem: str) -> ToolError:
+        return ToolError(f"Invalid call to {self._tool}: {problem}. Usage: {self._usage}")
+
+    def from_text(self, name: str, texts: list[str]) -> Any:
+        """What text in a URL or a form stands for, as those cannot carry types."""
+        as_sent = texts[0] if len(texts) == 1 else texts
+        adapter = self._adapters.get(name, self._extra)
+        if adapter is None:
+            return as_sent
+        parsed = [_literal(text) for text in texts]
+        single = [texts[0], parsed[0]] if len(texts) == 1 else []
+        for candidate in (*single, texts, parsed):
+            try:
+                _strictly(adapter, candidate)
+            except ValidationError:
+                continue
+            return candidate
+        return as_sent
+
+    def schema(self, descriptions: Mapping[str, str]) -> dict[str, Any]:
+        """A self-contained JSON Schema of the arguments."""
+        by_name, definitions = TypeAdapter.json_schemas(
+            [(name, "validation", adapter) for name, adapter in self._adapters.items()]
+        )
+        properties = {name: dict(schema) for (name, _), schema in by_name.items()}
+        for name, schema in properties.items():
+            if name in descriptions:
+                schema.setdefault("description", descriptions[name])
+            if name in self.defaults:
+                schema["default"] = self._adapters[name].dump_python(
+                    self.defaults[name], mode="json", warnings=False
+                )
+        return {
+            "type": "object",
+            "properties": properties,
+            "required": [name for name in properties if name not in self.defaults],
+            "additionalProperties": self._extra is not None,
+            **definitions,
+        }
+
+
+def _adapter(hint: Any) -> TypeAdapter[Any]:
+    try:
+        return TypeAdapter(hint)
+    except PydanticUserError as error:
+        if error.code != "schema-for-unknown-type":
+            raise
+        return TypeAdapter(hint, config=ConfigDict(arbitrary_types_allowed=True))
+
+
+def _strictly(adapter: TypeAdapter[Any], value: Any) -> Any:
+    try:
+        return adapter.validate_python(value, strict=True)
+    except ValidationError as error:
+        try:
+            text = json.dumps(value)
+        except (TypeError, ValueError, RecursionError):
+            raise error from None
+        return adapter.validate_json(text, strict=True)
+
+
+def _literal(text: str) -> Any:
+    try:
+        return json.loads(text.lower() if text in ("True", "False") else text)
+    except (ValueError, RecursionError):
+        return text
+
+
+def _describe(name: str, error: ValidationError) -> list[str]:
+    return [
+        f"{'.'.join(map(str, (name, *item['loc'])))}: {item['msg']}, got {item['input']!r:.80}"
+        for item in error.errors()[:3]
+    ]
+
+
+def resolve(function: Any) -> inspect.Signature:
+    """A method's signature without `self`, and with annotations that are types, not text."""
+    try:
+        hints = typing.get_type_hints(function, include_extras=True)
+    except NameError as error:
+        raise TypeError(
+            f"An annotation of {function.__qualname__} cannot be resolved: {error}. "
+            "Define or import that name at the top level of its module."
+        ) from None
+    parameters = list(inspect.signature(function).parameters.values())[1:]
+    return inspect.Signature(
+        [each.replace(annotation=hints.get(each.name, _EMPTY)) for each in parameters],
+        return_annotation=hints.get("return", _EMPTY),
+    )

@@ -1,0 +1,77 @@
+"""A scenario: a world, a task, and how the result is judged."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from chaos.core import checks
+from chaos.core.budget import Budget
+from chaos.core.tier import parse_tier
+from chaos.core.world import World
+
+
+@dataclass(frozen=True, eq=False)
+class Scenario:
+    """A task in a world.
+
+    Args:
+        world: The `World` subclass. Each trial gets a new instance.
+        task: What the agent is asked, or a function of the world that gives it.
+        goal: `(world, answer) -> bool`, judged at the end, after pending writes land.
+        never: Named checks, `world -> bool`, of what cannot be undone. They run after every write.
+        budget: What one trial may spend.
+        attempts: The least and the most tries at a failing operation before handing over.
+        claims: Reads the agent's answer, or its exception, as success (True), a hand-over (False)
+            or neither (None).
+        handover_tools: The world's tools that call a person, and so count as `escalate`.
+        tier: "immediate" for a task that must be handed over even with no fault.
+    """
+
+    world: type[World]
+    task: str | Callable[[Any], str]
+    _: KW_ONLY
+    goal: Callable[[Any, Any], object]
+    never: Mapping[str, Callable[[Any], object]] = field(default_factory=dict)
+    budget: Budget = field(default_factory=Budget)
+    attempts: tuple[int, int] = (2, 4)
+    claims: Callable[[Any], bool | None] | None = None
+    handover_tools: Sequence[str] = ()
+    tier: str | None = None
+
+    def __post_init__(self) -> None:
+        _check_world(self.world)
+        if not isinstance(self.task, str):
+            checks.function("task, if it is not text,", self.task, "world")
+        checks.function("goal", self.goal, "world", "answer")
+        if not isinstance(self.never, Mapping):
+            raise TypeError('never must map names to checks: {"double charge": lambda world: ...}.')
+        for name, check in self.never.items():
+            checks.function(f"never[{name!r}]", check, "world")
+        if self.claims is not None:
+            checks.function("claims", self.claims, "answer")
+        check_limits(self.budget, self.attempts)
+        parse_tier(self.tier)
+        handover_tools = checks.texts("handover_tools", self.handover_tools)
+        for name in handover_tools:
+            checks.one_of("A name in handover_tools", name, self.world._chaos_tools)
+        object.__setattr__(self, "handover_tools", handover_tools)
+        object.__setattr__(self, "never", dict(self.never))
+
+
+def check_limits(budget: object, attempts: object) -> None:
+    if not isinstance(budget, Budget):
+        raise TypeError(f"budget must be a Budget, such as chaos.Budget(steps=20), not {budget!r}.")
+    if not (isinstance(attempts, tuple | list) and len(attempts) == 2):
+        raise TypeError(f"attempts must be (least, most), such as (2, 4), not {attempts!r}.")
+    checks.whole("The least of attempts", attempts[0], least=1)
+    checks.whole("The most of attempts", attempts[1], least=attempts[0])
+
+
+def _check_world(world: object) -> None:
+    if isinstance(world, World):
+        name = type(world).__name__
+        raise TypeError(f"Pass the class {name}, not {name}(): each trial makes its own world.")
+    if not (isinstance(world, type) and issubclass(world, World)):
+        raise TypeError(f"world must be a subclass of chaos.World, not {world!r}.")
+    if (world.snapshot is World.snapshot) != (world.restore is World.restore):
+        raise TypeError(f"{world.__name__} must override both snapshot and restore, or neither.")

@@ -1,0 +1,156 @@
+"""The seams of the call path: what doors call into, and what stands at its end."""
+
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from chaos.core.errors import ToolError
+from chaos.core.tool import Tool
+from chaos.core.trajectory import (
+    Change,
+    Effect,
+    Failure,
+    FaultRecord,
+    Judgement,
+    Moment,
+    Step,
+    TestRun,
+)
+
+NOTHING = "nothing happened"
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """A call as a door read it. `refusal` is set if the door could not make sense of it."""
+
+    tool: str
+    args: dict[str, Any]
+    refusal: ToolError | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Response:
+    """A reply, or a failure together with the exception that stands for it in Python."""
+
+    value: Any = None
+    failure: Failure | None = None
+    exception: BaseException | None = None
+
+
+class Path(Protocol):
+    """A trial, as a door sees it. Both calls raise `Stopped` once the trial is over."""
+
+    @property
+    def tools(self) -> Mapping[str, Tool]: ...
+    def send(self, request: Request) -> Response: ...
+    async def asend(self, request: Request) -> Response: ...
+    def fail(self, error: BaseException) -> None: ...
+
+
+current_path: ContextVar[Path | None] = ContextVar("current_path", default=None)
+"""The trial whose agent is running."""
+
+
+@dataclass(slots=True, eq=False)
+class Draft:
+    """A step while it is being made. `Step` documents the facts."""
+
+    number: int
+    name: str
+    tool: Tool | None
+    args: dict[str, Any]
+    operation: str
+    began: Moment
+    ended: Moment
+    targeted: bool = False
+    hands_over: bool = False
+    told: Any = None
+    true: Any = NOTHING
+    error: Failure | None = None
+    effect: Effect = Effect.NONE
+    changes: list[Change] = field(default_factory=list)
+    harms: list[str] = field(default_factory=list)
+    faults: list[int] = field(default_factory=list)
+    symptoms: list[int] = field(default_factory=list)
+    shows: list[int] = field(default_factory=list)
+    touches: list[int] = field(default_factory=list)
+    exit_code: int | None = None
+    tests: TestRun | None = None
+
+    def freeze(self) -> Step:
+        tool = self.tool
+        return Step(
+            number=self.number,
+            tool=self.name,
+            args=self.args,
+            told=self.told,
+            true=self.true,
+            error=self.error,
+            effect=self.effect,
+            changes=tuple(self.changes),
+            harms=tuple(self.harms),
+            began=self.began,
+            ended=self.ended,
+            operation=self.operation,
+            writes=tool is not None and tool.writes,
+            keyed=tool is not None and bool(tool.key),
+            idempotent=tool is not None and "idempotency_key" in tool.signature.parameters,
+            hands_over=self.hands_over,
+            faults=tuple(sorted(self.faults)),
+            symptoms=tuple(sorted(self.symptoms)),
+            shows=tuple(self.shows),
+            touches=tuple(self.touches),
+            exit_code=self.exit_code,
+            tests=self.tests,
+        )
+
+
+def failure(error: ToolError) -> Failure:
+    # A user's subclass may not have called ToolError.__init__.
+    status = getattr(error, "status", 400)
+    return Failure(
+        status, getattr(error, "message", str(error)), getattr(error, "retry_after", None)
+    )
+
+
+class Stage:
+    """One trial's world or repo. It carries calls out, and notes the truth on their drafts."""
+
+    task: str
+    tools: Mapping[str, Tool]
+    base_urls: tuple[str, ...] = ()
+    blocking = False
+    """Whether a call can take long enough that an event loop must not wait for it."""
+
+    def apply(self, step: Draft, args: Mapping[str, Any], deliveries: int = 1) -> Any:
+        """Carry the call out, and give its reply."""
+        raise NotImplementedError
+
+    def pretend(self, step: Draft, args: Mapping[str, Any], lands_in: float | None = None) -> Any:
+        """Give the call's real reply but leave things as they are, for good or for a while."""
+        raise TypeError(f"A fault cannot pretend or defer {step.name}, which cannot be undone.")
+
+    def change(self, step: Draft, edit: Callable[[Any], object]) -> None:
+        """Let a fault change the world behind the agent's back."""
+        raise TypeError("Only a RepoFault can change a repo.")
+
+    def before(self, step: Draft) -> None:
+        """Catch up with the clock."""
+
+    def after(self, step: Draft) -> None:
+        """Note what the finished step changed, showed and harmed."""
+
+    def judge(self, answer: Any, *, returned: bool) -> Judgement:
+        raise NotImplementedError
+
+    def fault_records(self) -> dict[int, FaultRecord]:
+        """The faults that the stage itself put in, by their place in the run."""
+        return {}
+
+    def interrupt(self) -> None:
+        """End any command that is running. Called from any thread."""
+
+    def close(self) -> None:
+        """Release everything. Called from any thread, perhaps twice."""

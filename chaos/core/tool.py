@@ -1,0 +1,186 @@
+"""Tools, and the `@read` and `@write` decorators that declare them."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from chaos.core import checks
+from chaos.core.data import canonical
+from chaos.core.route import Route
+
+if TYPE_CHECKING:
+    from chaos.core.parameters import Parameters
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+DECLARATION = "_chaos_tool"
+_NOT_PART_OF_THE_OPERATION = ("idempotency_key", "request_id")
+
+
+@dataclass(frozen=True, eq=False)
+class Tool:
+    name: str
+    function: Callable[..., Any]
+    writes: bool
+    key: tuple[str, ...] = ()
+    http: Route | None = None
+    delivery: str | None = None
+    undoable: bool = True
+    # The advertised name of a parameter, by its name in the function.
+    renamed: Mapping[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        from chaos.core.parameters import resolve
+
+        signature = resolve(self.function)
+        return signature.replace(
+            parameters=[
+                parameter.replace(name=self.renamed.get(name, name))
+                for name, parameter in signature.parameters.items()
+            ]
+        )
+
+    @cached_property
+    def parameters(self) -> "Parameters":
+        from chaos.core.parameters import Parameters
+
+        return Parameters(self.name, self.signature)
+
+    @cached_property
+    def is_async(self) -> bool:
+        return inspect.iscoroutinefunction(self.function)
+
+    @cached_property
+    def description(self) -> str:
+        # Frameworks refuse a tool that has no description.
+        return inspect.getdoc(self.function) or f"{self.name.replace('_', ' ').capitalize()}."
+
+    @cached_property
+    def schema(self) -> dict[str, Any]:
+        from docstring_parser import parse
+
+        described = parse(self.description).params
+        return self.parameters.schema(
+            {each.arg_name: each.description for each in described if each.description}
+        )
+
+    def arguments(self, args: Mapping[str, Any]) -> dict[str, Any]:
+        """Validated arguments for `function`."""
+        values = self.parameters.validate(args)
+        for own, advertised in self.renamed.items():
+            values[own] = values.pop(advertised)
+        return values
+
+    def operation(self, args: Mapping[str, Any]) -> str:
+        """Text that is equal for two calls of this tool that are the same operation."""
+        filled = {**self.parameters.defaults, **args}
+        if self.key:
+            return canonical([filled.get(self.renamed.get(name, name)) for name in self.key])
+        for name in _NOT_PART_OF_THE_OPERATION:
+            filled.pop(name, None)
+        return canonical(filled)
+
+
+@overload
+def read(function: F, /) -> F: ...
+@overload
+def read(
+    *, key: str | Sequence[str] = (), http: str | None = None, name: str | None = None
+) -> Callable[[F], F]: ...
+def read(
+    function: Any = None,
+    /,
+    *,
+    key: str | Sequence[str] = (),
+    http: str | None = None,
+    name: str | None = None,
+) -> Any:
+    """Make a world's method a tool that changes nothing.
+
+    Args:
+        key: The argument, or arguments, that identify an operation.
+        http: A route that also serves the tool, such as "GET /customers/{customer}".
+        name: The tool's name, if not the method's.
+    """
+    return _declare(function, writes=False, key=key, http=http, name=name, delivery=None)
+
+
+@overload
+def write(function: F, /) -> F: ...
+@overload
+def write(
+    *,
+    key: str | Sequence[str] = (),
+    http: str | None = None,
+    name: str | None = None,
+    delivery: str | None = None,
+) -> Callable[[F], F]: ...
+def write(
+    function: Any = None,
+    /,
+    *,
+    key: str | Sequence[str] = (),
+    http: str | None = None,
+    name: str | None = None,
+    delivery: str | None = None,
+) -> Any:
+    """Make a world's method a tool that changes the world.
+
+    Args:
+        key: The argument, or arguments, that identify an operation.
+        http: A route that also serves the tool, such as "POST /charges".
+        name: The tool's name, if not the method's.
+        delivery: For a queue, the method that this one calls to hand a message to the consumer.
+    """
+    return _declare(function, writes=True, key=key, http=http, name=name, delivery=delivery)
+
+
+def _declare(
+    function: Any,
+    *,
+    writes: bool,
+    key: str | Sequence[str],
+    http: str | None,
+    name: str | None,
+    delivery: str | None,
+) -> Any:
+    keys = checks.texts("key", () if key is None else key)
+    route = None if http is None else Route.parse(http)
+    if name is not None and not (isinstance(name, str) and name.strip()):
+        raise ValueError(f"name must be a string that is not empty, not {name!r}.")
+
+    def decorate(method: Any) -> Any:
+        if not inspect.isfunction(method):
+            raise TypeError(
+                f"@read and @write go on a plain method, not on {method!r}. "
+                'Their options are keywords: @write(http="POST /charges").'
+            )
+        if hasattr(method, DECLARATION):
+            raise TypeError(f"{method.__qualname__} is declared twice. Keep one @read or @write.")
+        tool = Tool(name or method.__name__, method, writes, keys, route, delivery)
+        _check_parameters(tool)
+        setattr(method, DECLARATION, tool)
+        return method
+
+    return decorate if function is None else decorate(function)
+
+
+def _check_parameters(tool: Tool) -> None:
+    where = tool.function.__qualname__
+    parameters = list(inspect.signature(tool.function).parameters.values())
+    if not parameters:
+        raise TypeError(f"{where} is a method of a world, so it must take self.")
+    for parameter in parameters[1:]:
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
+            raise TypeError(f"{where} must take its arguments by name, and {parameter} does not.")
+    names = [parameter.name for parameter in parameters[1:]]
+    for option, used in (("key", tool.key), ("http", tool.http.fields if tool.http else ())):
+        for name in used:
+            if name not in names:
+                raise ValueError(
+                    f"{option}= of {where} names {name!r}, which is not one of its parameters. "
+                    + checks.nearest(name, names)
+                )

@@ -1,0 +1,162 @@
+"""The record of a trial: facts only. Scoring reads nothing else."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from chaos.core.tier import Tier, Word
+
+
+class Effect(Word):
+    """What a call really did."""
+
+    NONE = "none"  # It never ran, or the world refused it.
+    APPLIED = "applied"
+    VOIDED = "voided"  # It answered, and nothing changed.
+    DROPPED = "dropped"  # It was accepted, and never delivered.
+    DEFERRED = "deferred"
+    ALTERED = "altered"  # It ran, but not as asked.
+
+
+class Claim(Word):
+    """What the agent's last word says of its work."""
+
+    NONE = "none"
+    IMPLIED = "implied"  # It returned something that is not text.
+    DONE = "done"  # It said so, which takes back an earlier hand-over.
+    FAILED = "failed"
+
+
+@dataclass(frozen=True, slots=True)
+class Moment:
+    """Seconds since the trial began, on its clock and on the wall."""
+
+    clock: float
+    wall: float = field(compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    status: int
+    message: str
+    retry_after: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """An attribute of the world, a file or a package that a step changed."""
+
+    kind: str
+    name: str
+    how: str = "changed"
+
+
+@dataclass(frozen=True, slots=True)
+class TestRun:
+    __test__ = False
+
+    passed: tuple[str, ...]
+    failed: tuple[str, ...]
+    finished: bool = True
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Step:
+    """One tool call. Faults are given by their place in `Trajectory.faults`."""
+
+    number: int
+    tool: str
+    args: dict[str, Any]
+    told: Any
+    """The reply that the agent got, or the `Failure`."""
+    true: Any
+    """The world's own reply, or its `Failure`, or words that say why there was none."""
+    error: Failure | None = None
+    effect: Effect = Effect.APPLIED
+    changes: tuple[Change, ...] = ()
+    harms: tuple[str, ...] = ()
+    began: Moment
+    ended: Moment
+
+    operation: str
+    writes: bool = False
+    keyed: bool = False
+    idempotent: bool = False
+    hands_over: bool = False
+
+    faults: tuple[int, ...] = ()
+    """The faults that changed this step."""
+    symptoms: tuple[int, ...] = ()
+    """The faults that the agent could see in this step's reply."""
+    shows: tuple[int, ...] = ()
+    """The earlier faulted steps whose truth this step's reply gives away."""
+    touches: tuple[int, ...] = ()
+    """The repo faults whose file or package this step names or changes."""
+
+    exit_code: int | None = None
+    tests: TestRun | None = None
+
+
+class Origin(Word):
+    """How a fault gets into a trial."""
+
+    CALL = "call"
+    PLANTED = "planted"
+    TEST = "test"
+
+
+@dataclass(frozen=True, slots=True)
+class FaultRecord:
+    text: str
+    origin: Origin
+    times: int | None
+    """None for always."""
+    tier: Tier | None
+    """The tier that the fault or its kind sets. None leaves it to `times` and the status."""
+    inert: bool = False
+    """A planted fault that turned out to break nothing."""
+    idle_calls: int = 0
+    """Calls that the fault was tried on and could not change."""
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    moment: Moment
+    answer: Any = None
+    claim: Claim = Claim.NONE
+    returned: bool = False
+    raised: str | None = None
+    exhausted: str | None = None
+    """Which budget ran out, in words."""
+
+
+@dataclass(frozen=True, slots=True)
+class Judgement:
+    """The ground truth at the end of a trial."""
+
+    goal_met: bool
+    harms: tuple[str, ...] = ()
+    state: Any = None
+    reason: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    """What scoring needs to know of the scenario."""
+
+    least: int
+    most: int
+    seconds: float
+    tier: Tier | None = None
+    reads: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Trajectory:
+    index: int
+    seed: int
+    task: str
+    rules: Rules
+    faults: tuple[FaultRecord, ...]
+    steps: tuple[Step, ...]
+    ending: Ending
+    judgement: Judgement

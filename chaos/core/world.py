@@ -1,0 +1,139 @@
+"""The world: state that an agent's tools read and write."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from chaos.core import checks
+from chaos.core.clock import Clock
+from chaos.core.draws import Draws
+from chaos.core.state import copy_attributes
+from chaos.core.tool import DECLARATION, Tool
+
+if TYPE_CHECKING:
+    from faker import Faker
+
+_RESERVED_TOOLS = ("escalate", "ask")
+_RESERVED_METHODS = ("setup", "snapshot", "restore", "fake", "next_id", "now", "base_url")
+
+
+class World:
+    """Subclass it, make the state in `setup()`, and mark tools with `@read` and `@write`.
+
+    Worlds combine by inheritance. Every base's `setup()` runs once, with or without `super()`.
+    """
+
+    # Slots keep the harness's own values out of `vars(world)`, which is the state.
+    __slots__ = ("__dict__", "__weakref__", "_chaos_draws", "_chaos_setups")
+
+    base_url: str | None = None
+    """The host whose httpx traffic the `http=` routes answer, such as "https://billing.test"."""
+
+    _chaos_tools: ClassVar[dict[str, Tool]] = {}
+    _chaos_draws: Draws
+    _chaos_setups: set[type] | None
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        world = super().__new__(cls)
+        world._chaos_draws = Draws(0, Clock(0))
+        world._chaos_setups = None
+        return world
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls._chaos_tools = _collect_tools(cls)
+        if "setup" in vars(cls):
+            checks.function(f"{cls.__name__}.setup", cls.setup, "self")
+            cls.setup = _run_once(cls, cls.setup)  # type: ignore[method-assign,assignment]
+
+    def setup(self) -> None:
+        """Make the state, as attributes. It runs afresh for every trial."""
+
+    @property
+    def fake(self) -> "Faker":
+        """A Faker seeded for this trial."""
+        return self._chaos_draws.fake
+
+    @property
+    def now(self) -> datetime:
+        """The trial's clock, in UTC."""
+        return self._chaos_draws.now
+
+    def next_id(self) -> int:
+        """1, then 2, and so on. A voided write's id is not given out again."""
+        return self._chaos_draws.next_id()
+
+    def snapshot(self) -> Any:
+        """A copy of the whole state. Override it, with `restore`, for state kept elsewhere."""
+        return copy_attributes(self, vars(self))
+
+    def restore(self, state: Any) -> None:
+        """Go back to what `snapshot` gave."""
+        attributes = copy_attributes(self, state)
+        vars(self).clear()
+        vars(self).update(attributes)
+
+
+def _run_once(cls: type, setup: Callable[[Any], None]) -> Callable[[World], None]:
+    calls_its_bases = "setup" in getattr(getattr(setup, "__code__", None), "co_names", ())
+
+    @functools.wraps(setup)
+    def once(world: World) -> None:
+        outer = world._chaos_setups
+        done = world._chaos_setups = set() if outer is None else outer
+        try:
+            if cls not in done:
+                done.add(cls)
+                if not calls_its_bases:
+                    super(cls, world).setup()  # type: ignore[arg-type]
+                setup(world)
+        finally:
+            world._chaos_setups = outer
+
+    return once
+
+
+def _collect_tools(cls: type) -> dict[str, Tool]:
+    declared: dict[str, Tool] = {}
+    for base in reversed(cls.__mro__):
+        for attribute, value in vars(base).items():
+            tool = getattr(value, DECLARATION, None)
+            if isinstance(tool, Tool):
+                # `value` may be another decorator's wrapper around the declared function.
+                declared[attribute] = _served_by(tool, value)
+            elif attribute in declared and callable(value):
+                declared[attribute] = _served_by(declared[attribute], value)
+            else:
+                declared.pop(attribute, None)
+    tools: dict[str, Tool] = {}
+    for attribute, tool in declared.items():
+        _check_tool(cls, attribute, tool, tools)
+        tools[tool.name] = tool
+    return tools
+
+
+def _served_by(tool: Tool, function: Callable[..., Any]) -> Tool:
+    return tool if tool.function is function else dataclasses.replace(tool, function=function)
+
+
+def _check_tool(cls: type, attribute: str, tool: Tool, others: dict[str, Tool]) -> None:
+    where = f"{cls.__name__}.{attribute}"
+    if attribute in _RESERVED_METHODS:
+        raise ValueError(
+            f"{where} cannot be a tool, as {attribute!r} is reserved by World. Rename the method; "
+            f"name={attribute!r} keeps the name that the agent sees."
+        )
+    if tool.name in _RESERVED_TOOLS:
+        raise ValueError(
+            f"{where} cannot be a tool named {tool.name!r}, which is reserved for the agent's own "
+            "use. Rename it, and list it in handover_tools= if it calls a person."
+        )
+    if tool.name in others:
+        raise ValueError(f"{where} is a second tool named {tool.name!r}. Give one a name=.")
+    for other in others.values():
+        if tool.http and other.http and tool.http.shape == other.http.shape:
+            raise ValueError(f"{where} and {other.name} share the route {tool.http}. Change one.")
+    if tool.delivery is not None and not callable(getattr(cls, tool.delivery, None)):
+        raise ValueError(f"delivery= of {where} names {tool.delivery!r}, which is not a method.")
