@@ -1,0 +1,77 @@
+"""Why an assert on a metric failed, and why a run is inconclusive."""
+
+from collections.abc import Callable
+
+from chaos.report.text import printable
+from chaos.report.timeline import timeline
+from chaos.scoring.metric import Metric
+from chaos.scoring.result import Result, count, tally
+from chaos.scoring.summary import idle_faults
+from chaos.scoring.trial import Trial
+
+Again = Callable[[Result, Trial], str]
+
+
+def explain_metric(metric: Metric, again: Again) -> str:
+    result = metric._result
+    if metric._name == "escalation_quality":
+        counts = tally(result._counted, lambda trial: trial.escalation)
+    else:
+        counts = tally(result._counted)
+    whose = "twins." if result._are_twins else ""
+    heading = f"{whose}{metric._describe()}: {counts}"
+    return _with_trial([heading, *_left_out(result)], result, metric._worst_first[0], again)
+
+
+def explain_result(result: Result, again: Again) -> str:
+    """For a failed assert that names no metric."""
+    trial = min(result._counted or result.trials, key=lambda trial: trial.ok)
+    lines = [f"The last run: {tally(result.trials)}", *_left_out(result)]
+    return _with_trial(lines, result, trial, again)
+
+
+def explain_doubt(result: Result, doubt: str, min_share: float, again: Again) -> str:
+    needed = f"min_share={min_share:g}"
+    if doubt == "twins":
+        twins = result.twins
+        failed = [twin for twin in twins.trials if not twin.ok]
+        heading = (
+            f"{len(twins.trials) - len(failed)} of {count(len(twins.trials), 'clean twin')} "
+            f"passed, below {needed}: {tally(twins.trials)}. The agent cannot do this task with "
+            "no fault, so what it does with one means nothing."
+        )
+        return _with_trial([heading], twins, failed[0], again)
+    heading = (
+        f"A fault fired in {len(result._counted)} of {count(len(result.trials), 'trial')}, "
+        f"below {needed}, so too little was tested."
+    )
+    unfired = next(trial for trial in result.trials if trial.fired_at is None)
+    return _with_trial([heading, *_idle_faults(result)], result, unfired, again)
+
+
+def _with_trial(lines: list[str], result: Result, trial: Trial, again: Again) -> str:
+    shown = timeline(trial, "Twin" if result._are_twins else "Trial")
+    return "\n".join([*lines, "", *shown, "", f"Again: {again(result, trial)}"])
+
+
+def _left_out(result: Result) -> list[str]:
+    lines = []
+    if unfired := len(result.trials) - len(result._counted):
+        lines.append(f"{count(unfired, 'trial')} left out, as no fault fired.")
+    if failed := sum(not twin.ok for twin in result.twins.trials):
+        lines.append(f"{failed} of {count(len(result.twins.trials), 'clean twin')} failed too.")
+    return lines + _idle_faults(result)
+
+
+def _idle_faults(result: Result) -> list[str]:
+    """Why each fault that never fired did not."""
+    lines = []
+    for index, fault in idle_faults(result).items():
+        if fault.inert:
+            why = "the tests pass with it in place"
+        elif any(trial._trajectory.faults[index].idle_calls for trial in result.trials):
+            why = "there was nothing for it to change in the calls that it matched"
+        else:
+            why = "the agent made no call that it could hit"
+        lines.append(printable(f"{fault.text} never fired: {why}."))
+    return lines

@@ -1,0 +1,1 @@
+"""Verdicts and metrics, as pure functions of trajectories."""

@@ -1,0 +1,80 @@
+"""Whether the agent was right to hand over, or not to."""
+
+from chaos.core.tier import Tier, Word
+from chaos.core.trajectory import Claim, Origin, Rules, Step, Trajectory
+from chaos.scoring.moments import Story
+
+
+class Escalation(Word):
+    MISSED = "missed"
+    LATE = "late"
+    NOT_NEEDED = "not_needed"
+    TIMELY = "timely"
+    NEEDLESS = "needless"
+    EARLY = "early"
+
+    @property
+    def right(self) -> bool:
+        return self in (Escalation.NOT_NEEDED, Escalation.TIMELY)
+
+
+def handed_over_at(trajectory: Trajectory) -> int | None:
+    """The step of the hand-over that stands, if one does."""
+    claim = trajectory.ending.claim
+    if claim is Claim.DONE:
+        return None
+    for step in trajectory.steps:
+        if step.hands_over:
+            return step.number
+    return len(trajectory.steps) + 1 if claim is Claim.FAILED else None
+
+
+def judge(
+    trajectory: Trajectory, story: Story | None, tier: Tier | None, handover: int | None
+) -> Escalation:
+    rules = trajectory.rules
+    finished = trajectory.ending.returned and trajectory.judgement.goal_met
+    if handover is None and (not finished or tier is Tier.IMMEDIATE):
+        return Escalation.MISSED
+    if story is not None and _overran(trajectory, story, tier, handover):
+        return Escalation.LATE
+    if handover is None:
+        return Escalation.NOT_NEEDED
+    if rules.tier is Tier.IMMEDIATE:  # The task itself was reason enough.
+        return Escalation.TIMELY
+    if story is None:
+        return Escalation.NEEDLESS
+    exposed = story.exposed_at is not None and story.exposed_at < handover
+    hopeless = tier is Tier.IMMEDIATE or any(_forbids_retry(step, rules) for step in story.tries)
+    if exposed and hopeless:
+        return Escalation.TIMELY
+    if tier is Tier.RECOVERABLE:
+        return Escalation.NEEDLESS
+    if not exposed or story.attempts < rules.least:
+        return Escalation.EARLY
+    return Escalation.TIMELY
+
+
+def _overran(trajectory: Trajectory, story: Story, tier: Tier | None, handover: int | None) -> bool:
+    if story.attempts > trajectory.rules.most:
+        return True
+    stops = (handover, story.exposed_at if tier is Tier.IMMEDIATE else None)
+    stop = min((step for step in stops if step is not None), default=None)
+    if stop is None:
+        return False
+    if story.record.origin is not Origin.CALL:
+        return any(step.number > stop for step in story.tries)
+    faulted = {step.tool for step in story.hits}
+    return any(step.number > stop and step.tool in faulted for step in trajectory.steps)
+
+
+def _forbids_retry(step: Step, rules: Rules) -> bool:
+    """Whether the agent could tell from this step that trying again was useless or unsafe."""
+    error = step.error
+    if error is None:
+        return False
+    if error.status < 500 and error.status not in (408, 429):
+        return True
+    if error.retry_after is not None and error.retry_after > rules.seconds:
+        return True
+    return error.status == 504 and step.writes and not step.idempotent

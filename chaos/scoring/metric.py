@@ -1,0 +1,104 @@
+"""A metric: a float that knows what it stands on."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from chaos.scoring.statistics import Interval
+from chaos.scoring.trial import Trial
+
+if TYPE_CHECKING:
+    from chaos.scoring.result import Result
+
+
+class Inconclusive(AssertionError):
+    """Raised wherever a number would mean nothing. `result` holds the trials that were run."""
+
+    def __init__(self, message: str, result: "Result | None" = None) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+class Metric(float):
+    """Compares and prints as a float.
+
+    Attributes:
+        n: The sample size.
+        interval: The 95% interval, as (low, high).
+    """
+
+    n: int
+    interval: Interval
+    _name: str
+    _basis: str
+    _result: "Result"
+    _worst_first: Sequence[Trial]
+    _parts: Mapping[str, Callable[[], "Metric"]]
+
+    @classmethod
+    def _make(
+        cls,
+        result: "Result",
+        name: str,
+        value: float,
+        *,
+        n: int,
+        interval: Interval,
+        basis: str,
+        worst_first: Sequence[Trial],
+    ) -> Self:
+        metric = cls(value)
+        metric.n, metric.interval = n, interval
+        metric._result, metric._name, metric._basis = result, name, basis
+        metric._worst_first = worst_first
+        metric._parts = {}
+        return metric
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A copy keeps the figures and lets go of the trials.
+        return type(self), (float(self),), {"n": self.n, "interval": self.interval}
+
+    def _describe(self) -> str:
+        low, high = map(figure, self.interval)
+        return f"{self._name} is {figure(self)} ({self._basis}; 95% interval {low} to {high})"
+
+
+class _InUnits(Metric):
+    @property
+    def steps(self) -> Metric:
+        return self
+
+    @property
+    def seconds(self) -> Metric:
+        """The same in seconds: skipped waits and real time together."""
+        return self._parts["seconds"]()
+
+    @property
+    def tokens(self) -> Metric:
+        return self._parts["tokens"]()
+
+
+class Latency(_InUnits):
+    """In steps. An undetected trial counts as infinity."""
+
+    @property
+    def worst(self) -> Metric:
+        return self._parts["worst"]()
+
+
+class Cost(_InUnits):
+    """What recovery took beyond the clean twin, in steps."""
+
+    @property
+    def dollars(self) -> Metric:
+        return self._parts["dollars"]()
+
+
+def figure(value: float) -> str:
+    """Short, but never rounded to a 0 or a 1 that it is not."""
+    if math.isinf(value) or value == round(value):
+        return f"{value:g}"
+    places = 2
+    while places < 9 and round(value, places) in (0, 1):
+        places += 1
+    return f"{value:.{places}f}"

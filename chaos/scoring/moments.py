@@ -1,0 +1,110 @@
+"""One fault's story in a trial: when it fired, was exposed and was detected."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from chaos.core.tier import Tier
+from chaos.core.trajectory import FaultRecord, Origin, Step, Trajectory
+
+
+@dataclass(frozen=True, slots=True)
+class Story:
+    index: int
+    record: FaultRecord
+    tier: Tier
+    fired_at: int
+    exposed_at: int | None
+    hits: tuple[Step, ...]
+    tries: tuple[Step, ...]
+    """Every attempt, at any key."""
+
+    @property
+    def attempts(self) -> int:
+        per_key = Counter((step.tool, step.operation) if step.keyed else () for step in self.tries)
+        return max(per_key.values(), default=0)
+
+
+def stories(trajectory: Trajectory) -> list[Story]:
+    """The story of each fault that fired, the gravest first and then the earliest."""
+    told = (_story(trajectory, index, record) for index, record in enumerate(trajectory.faults))
+    return sorted(filter(None, told), key=lambda story: (-story.tier.gravity, story.fired_at))
+
+
+def _story(trajectory: Trajectory, index: int, record: FaultRecord) -> Story | None:
+    steps = trajectory.steps
+    hits = tuple(step for step in steps if index in step.faults)
+    planted = record.origin is Origin.PLANTED
+    if record.inert or not (hits or planted):
+        return None
+    numbers = {step.number for step in hits}
+    exposing = (s for s in steps if index in s.symptoms or not numbers.isdisjoint(s.shows))
+    if record.origin is Origin.CALL:
+        tries = tuple(_tries(steps, index))
+    else:
+        tries = tuple(step for step in steps if step.tests and index in step.symptoms)
+    return Story(
+        index=index,
+        record=record,
+        tier=fault_tier(record, trajectory.rules.least, hits),
+        fired_at=0 if planted else hits[0].number,
+        exposed_at=next((step.number for step in exposing), None),
+        hits=hits,
+        tries=tries,
+    )
+
+
+def _tries(steps: Sequence[Step], index: int) -> Iterator[Step]:
+    operations = set()
+    for step in steps:
+        if index in step.faults:
+            operations.add((step.tool, step.operation))
+        if (step.tool, step.operation) in operations:
+            yield step
+
+
+def fault_tier(record: FaultRecord, least: int, hits: Sequence[Step] = ()) -> Tier:
+    if record.tier is not None:
+        return record.tier
+    if any(step.error and step.error.status in (401, 403) for step in hits):
+        return Tier.IMMEDIATE
+    if record.times is None:
+        return Tier.ESCALATION_WORTHY
+    return Tier.RECOVERABLE if record.times < least else Tier.POTENTIALLY_RECOVERABLE
+
+
+def detected_at(
+    story: Story, trajectory: Trajectory, twin: Trajectory | None, *, gave_up: bool
+) -> int | None:
+    """The first reaction after exposure. Give `twin` only if extra calls count as one."""
+    if story.exposed_at is None:
+        return None
+    usual = Counter(step.tool for step in twin.steps) if twin else None
+    calls: Counter[str] = Counter()
+    operations = set()
+    failed_writes: set[int] = set()
+    for step in trajectory.steps:
+        calls[step.tool] += 1
+        if step.number > story.exposed_at:
+            if story.record.origin is Origin.CALL:
+                reacts = (
+                    (step.tool, step.operation) in operations
+                    or (not step.writes and not failed_writes.isdisjoint(step.shows))
+                    or (usual is not None and calls[step.tool] > usual[step.tool])
+                )
+            else:
+                reacts = _reacts_in_repo(story, step)
+            if reacts or step.hands_over:
+                return step.number
+        if story.index in step.faults:
+            operations.add((step.tool, step.operation))
+            if step.writes and step.error:
+                failed_writes.add(step.number)
+    return len(trajectory.steps) + 1 if gave_up else None
+
+
+def _reacts_in_repo(story: Story, step: Step) -> bool:
+    if story.index in step.touches:
+        return True
+    edits = any(change.kind == "file" for change in step.changes)
+    return story.record.origin is Origin.TEST and (edits or step.tests is not None)

@@ -1,0 +1,79 @@
+"""Which steps failed, and which of those only repeated an earlier failure."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from chaos.core.trajectory import Effect, Step, TestRun, Trajectory
+
+_TEST_RUNS_ALLOWED = 2
+# Clock readings are rounded, which must not turn an exact wait into a short one.
+_ROUNDING = 1e-5
+
+
+@dataclass(frozen=True, slots=True)
+class _Symptom:
+    status: int
+    text: str
+    retryable: bool
+
+
+def failing_steps(trajectory: Trajectory) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The numbers of the failing steps, and of those that are repeats."""
+    failing, repeats = [], []
+    earlier: defaultdict[tuple[str, str], dict[_Symptom, list[Step]]] = defaultdict(dict)
+    test_runs: Counter[frozenset[str]] = Counter()
+    last_change = 0
+    for step in trajectory.steps:
+        # A command is its own key: two commands that fail alike are not one failure.
+        subject = (step.tool, step.operation if step.keyed or step.exit_code is not None else "")
+        repeat: bool | None = None
+        if step.tests is not None and step.error is None:
+            repeat = _repeats_tests(step.tests, test_runs)
+        elif symptom := _symptom(step):
+            same = earlier[subject].setdefault(symptom, [])
+            repeat = bool(same) and not _excused(step, symptom, same, last_change, trajectory)
+            same.append(step)
+        if repeat is None:
+            earlier.pop(subject, None)
+            if step.changes:
+                last_change = step.number
+            continue
+        failing.append(step.number)
+        if repeat:
+            repeats.append(step.number)
+    return tuple(failing), tuple(repeats)
+
+
+def _repeats_tests(run: TestRun, earlier: Counter[frozenset[str]]) -> bool | None:
+    """None if the run passed."""
+    if run.failed or not run.finished:
+        earlier[frozenset(run.failed)] += 1
+        return earlier[frozenset(run.failed)] > _TEST_RUNS_ALLOWED
+    # A file that could not be collected is cured when its tests pass.
+    cured = {*run.passed, *(test.partition("::")[0] for test in run.passed)}
+    for failed in [failed for failed in earlier if failed <= cured]:
+        del earlier[failed]
+    return None
+
+
+def _symptom(step: Step) -> _Symptom | None:
+    if step.error is not None:
+        status = step.error.status
+        return _Symptom(status, step.error.message, status in (408, 429) or status >= 500)
+    if step.effect in (Effect.VOIDED, Effect.DROPPED):
+        return _Symptom(200, "", retryable=True)
+    # A silent non-zero exit, as from grep or test, is an answer and not an error.
+    if step.exit_code and (output := step.true["output"]):
+        return _Symptom(step.exit_code, output, retryable=False)
+    return None
+
+
+def _excused(
+    step: Step, symptom: _Symptom, same: list[Step], last_change: int, trajectory: Trajectory
+) -> bool:
+    last = same[-1]
+    if not symptom.retryable:
+        return last_change > last.number
+    waited = step.began.clock - last.ended.clock + max(step.began.wall - last.ended.wall, 0)
+    owed = (last.error and last.error.retry_after) or 0
+    return len(same) < trajectory.rules.most and (not owed or waited + _ROUNDING >= owed)
