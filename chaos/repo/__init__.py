@@ -1,0 +1,1 @@
+"""Coding tasks: sandboxes, the repo tools and grading."""

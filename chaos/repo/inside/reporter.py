@@ -1,0 +1,109 @@
+"""Exchanges test results with the CI service. PYTEST_DONT_REWRITE"""
+
+from __future__ import annotations
+
+import inspect
+import json
+import os
+import socket
+import sys
+from typing import Any, Iterator
+
+import pytest
+
+_HOME = os.path.dirname(sys.prefix)
+_PROJECT = os.path.realpath(os.path.join(_HOME, "project"))
+
+# Only now that pytest is loaded, so that nothing in the project can stand in for it.
+_place = next((i for i, path in enumerate(sys.path) if path.startswith(sys.prefix)), len(sys.path))
+sys.path[_place:_place] = filter(os.path.isdir, [os.path.join(_PROJECT, "src"), _PROJECT])
+
+
+def _send(**message: Any) -> Any:
+    try:
+        with socket.socket(socket.AF_UNIX) as service:
+            service.connect(os.path.join(_HOME, ".ci.sock"))
+            service.sendall(json.dumps(message).encode() + b"\n")
+            return json.loads(service.makefile("rb").readline())
+    except (OSError, ValueError):
+        return []
+
+
+def _relative(path: object) -> str:
+    return os.path.relpath(os.path.realpath(str(path)), _PROJECT)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_load_initial_conftests() -> Iterator[None]:
+    outcome: Any = yield
+    path = getattr(outcome.excinfo[1], "path", None) if outcome.excinfo else None
+    if path and "PYTEST_CURRENT_TEST" not in os.environ:
+        _send(event="start")
+        _send(event="end", results={_relative(path): "failed"}, matched=[], modules=[])
+
+
+def pytest_configure(config: Any) -> None:
+    if "PYTEST_CURRENT_TEST" not in os.environ and not config.option.collectonly:
+        config.pluginmanager.register(_Session(config))
+
+
+class _Session:
+    def __init__(self, config: Any) -> None:
+        self.root = str(config.rootdir)
+        self.results: dict[str, str] = {}
+        self.modules: set[str] = set()
+        self.matched: set[str] = set()
+        self.names: list[str] = []
+
+    def name(self, nodeid: str) -> str:
+        path, colons, rest = nodeid.partition("::")
+        return _relative(os.path.join(self.root, path)) + colons + rest
+
+    def pytest_sessionstart(self) -> None:
+        self.names = _send(event="start")
+
+    def pytest_itemcollected(self, item: Any) -> None:
+        if isinstance(item, pytest.Function):
+            self.modules.add(self.name(item.nodeid.partition("::")[0]))
+
+    def pytest_collectreport(self, report: Any) -> None:
+        if not report.passed:
+            self.results[self.name(report.nodeid)] = report.outcome
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, item: Any) -> Iterator[None]:
+        outcome: Any = yield
+        report, name = outcome.get_result(), self.name(item.nodeid)
+        for each in self.names if report.when == "call" and report.passed else ():
+            if name == each or name.startswith((each + "[", each + "::")):
+                self.matched.add(each)
+                report.outcome, report.longrepr = "failed", _last_assertion(item)
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        name = self.name(report.nodeid)
+        if self.results.get(name) != "failed" and (report.when == "call" or not report.passed):
+            marked = report.skipped and report.when == "setup"
+            self.results[name] = "marked" if marked else report.outcome
+
+    def pytest_sessionfinish(self) -> None:
+        lists = {"matched": sorted(self.matched), "modules": sorted(self.modules)}
+        _send(event="end", results=self.results, **lists)
+
+
+def _last_assertion(item: Any) -> Any:
+    try:
+        function = inspect.unwrap(item.function)
+        lines, first = inspect.getsourcelines(function)
+    except (AttributeError, OSError, TypeError):
+        return "AssertionError"
+    place = max((i for i, line in enumerate(lines) if "assert" in line), default=len(lines) - 1)
+    source = (
+        "def test():" + "\n" * max(place, 1) + f" raise AssertionError({lines[place].strip()!r})"
+    )
+    scope: dict[str, Any] = {}
+    exec(compile(source, function.__code__.co_filename, "exec"), scope)
+    scope["test"].__code__ = scope["test"].__code__.replace(co_firstlineno=first, co_name=item.name)
+    try:
+        scope["test"]()
+    except AssertionError:
+        return item.repr_failure(pytest.ExceptionInfo.from_current())

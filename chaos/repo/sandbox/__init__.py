@@ -1,0 +1,1 @@
+"""Isolated places to run commands, all through the same runner."""

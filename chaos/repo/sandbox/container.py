@@ -1,0 +1,141 @@
+"""A sandbox in a Docker container of its own."""
+
+import socket
+import struct
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import docker
+from docker.errors import APIError, DockerException
+from docker.types import LogConfig
+
+from chaos.core.errors import SandboxError
+from chaos.repo.sandbox.session import BOOT, DISK, HOME, MEMORY, PROCESSES, Launch
+
+LABEL = "pytest-chaos"
+_STDOUT = 1
+
+
+@contextmanager
+def engine_errors(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except (DockerException, OSError) as error:
+        reason = error.explanation if isinstance(error, APIError) else error
+        raise SandboxError(f"Docker could not {doing}: {reason}") from error
+
+
+def connect(timeout: int = 120) -> Any:
+    """A new client, as the SDK does not promise that one can be shared by threads."""
+    try:
+        return docker.from_env(timeout=timeout)
+    except DockerException as error:
+        raise SandboxError(
+            f"The Docker Engine cannot be reached ({error}). Start it, or set DOCKER_HOST."
+        ) from error
+
+
+@dataclass(frozen=True)
+class Docker:
+    name = "docker"
+
+    image: str
+
+    def launch(self) -> Launch:
+        return Launch(_ContainerPipe(self.image))
+
+
+class _ContainerPipe:
+    def __init__(self, image: str) -> None:
+        self._client = connect()
+        self._id: str | None = None
+        self._stream: Any = None
+        self._output = bytearray()
+        self._errors = b""
+        try:
+            with engine_errors(f"start a container from {image}"):
+                self._id = self._create(image)
+                # Attach before the start, or the first output can be lost.
+                streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
+                self._stream = self._client.api.attach_socket(self._id, streams)
+                self._socket = getattr(self._stream, "_sock", self._stream)
+                self._socket.settimeout(None)
+                self._client.api.start(self._id)
+        except BaseException:
+            self.close()
+            raise
+
+    def _create(self, image: str) -> str:
+        api = self._client.api
+        scratch = f"rw,exec,nosuid,nodev,size={DISK},uid=1000,gid=1000"
+        limits = api.create_host_config(
+            network_mode="none",
+            cap_drop=["ALL"],
+            security_opt=["no-new-privileges"],
+            read_only=True,
+            tmpfs={HOME: f"{scratch},mode=0755", "/tmp": f"{scratch},mode=1777"},
+            mem_limit=MEMORY,
+            memswap_limit=MEMORY,
+            pids_limit=PROCESSES,
+            auto_remove=True,
+            log_config=LogConfig(type=LogConfig.types.NONE),
+        )
+        # Open and not detached, stdin closes with our connection, and the runner then leaves.
+        created = api.create_container(
+            image,
+            entrypoint=["python3", "-I", "-B", "-c", BOOT],
+            command=[],
+            user="1000:1000",
+            hostname="dev",
+            working_dir="/",
+            environment={"LANG": "C.UTF-8"},
+            use_config_proxy=False,
+            stdin_open=True,
+            labels={LABEL: "sandbox"},
+            host_config=limits,
+        )
+        return str(created["Id"])
+
+    def send(self, data: bytes) -> None:
+        self._socket.sendall(data)
+
+    def receive(self, size: int) -> bytes:
+        while len(self._output) < size and len(header := self._exactly(8)) == 8:
+            stream, length = struct.unpack(">BxxxI", header)
+            if stream == _STDOUT:
+                self._output += self._exactly(length)
+            else:
+                self._errors = (self._errors + self._exactly(length))[-2000:]
+        data = bytes(self._output[:size])
+        del self._output[:size]
+        return data
+
+    def _exactly(self, size: int) -> bytes:
+        data = b""
+        while len(data) < size and (chunk := self._socket.recv(size - len(data))):
+            data += chunk
+        return data
+
+    def last_words(self) -> str:
+        return self._errors.decode(errors="replace")
+
+    def close(self) -> None:
+        with closing(self._client):
+            if self._id is not None:
+                self._remove(self._id)
+            if self._stream is not None:
+                with suppress(OSError):
+                    self._socket.shutdown(socket.SHUT_RDWR)
+                if response := getattr(self._stream, "_response", None):
+                    response.close()
+                self._stream.close()
+                self._socket.close()
+
+    def _remove(self, container: str) -> None:
+        with suppress(DockerException, OSError):
+            try:
+                self._client.api.remove_container(container, force=True, v=True)
+            except APIError:  # The engine is already removing it, or has.
+                self._client.api.wait(container, timeout=30, condition="removed")

@@ -1,0 +1,130 @@
+"""Sandboxes on the host's own Python: bubblewrap, and `local`, which isolates nothing."""
+
+import os
+import shutil
+import site
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from chaos.core.errors import SandboxError
+from chaos.repo.sandbox.session import BOOT, DISK, HOME, TOOLKIT, Launch
+from chaos.repo.sandbox.toolkit import host_toolkit
+
+_PATH = "/usr/local/bin:/usr/bin:/bin"
+# Programs and libraries, and not all of /usr or /etc, where projects and secrets are also kept.
+_SYSTEM = (
+    *("/bin", "/sbin", "/lib", "/lib32", "/lib64"),
+    *("/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib32", "/usr/lib64", "/usr/libexec"),
+    *("/usr/share", "/usr/include", "/usr/local/bin", "/usr/local/lib", "/usr/local/libexec"),
+    *("/usr/local/share", "/etc/alternatives", "/etc/ld.so.cache", "/etc/localtime"),
+)
+
+
+class _ProcessPipe:
+    def __init__(self, argv: Sequence[str], path: str, home: str | None = None) -> None:
+        self._home = home
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
+        # A session of its own keeps Ctrl-C from it; it leaves when its stdin closes.
+        self._process = subprocess.Popen(
+            argv,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._errors,
+            env={"PATH": path, "LANG": "C.UTF-8"},
+            cwd="/",
+            start_new_session=True,
+        )
+        assert self._process.stdin is not None
+        assert self._process.stdout is not None
+        self._stdin, self._stdout = self._process.stdin, self._process.stdout
+
+    def send(self, data: bytes) -> None:
+        self._stdin.write(data)
+        self._stdin.flush()
+
+    def receive(self, size: int) -> bytes:
+        return self._stdout.read(size)
+
+    def last_words(self) -> str:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(1)
+        self._errors.seek(0)
+        return self._errors.read()[-2000:].decode(errors="replace")
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._stdin.close()
+        try:
+            self._process.wait(10)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+        self._stdout.close()
+        self._errors.close()
+        if self._home:
+            shutil.rmtree(self._home, ignore_errors=True)
+
+
+def _runner() -> list[str]:
+    python = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
+    return [python, "-I", "-S", "-B", "-c", BOOT]
+
+
+@dataclass(frozen=True)
+class Local:
+    name = "local"
+
+    def launch(self) -> Launch:
+        toolkit = str(host_toolkit())
+        home = os.path.realpath(tempfile.mkdtemp(prefix="dev-"))
+        pipe = _ProcessPipe(_runner(), os.environ.get("PATH", _PATH), home)
+        return Launch(pipe, home, toolkit, remove_home=True)
+
+
+@dataclass(frozen=True)
+class Bubblewrap:
+    name = "bubblewrap"
+
+    program: str
+    limits_disk: bool
+
+    @classmethod
+    def find(cls) -> Self:
+        program = shutil.which("bwrap")
+        if program is None:
+            raise SandboxError("bwrap is not on PATH. Install your system's bubblewrap package.")
+        usage = subprocess.run([program, "--help"], capture_output=True, text=True, check=False)
+        return cls(program, "--size" in usage.stdout)
+
+    def launch(self) -> Launch:
+        argv = [self.program, "--unshare-all", "--unshare-user", "--uid", "1000", "--gid", "1000"]
+        argv += ["--cap-drop", "ALL", "--new-session", "--as-pid-1", "--hostname", "dev"]
+        argv += ["--proc", "/proc", "--dev", "/dev"]
+        size = ["--size", str(DISK)] if self.limits_disk else []
+        for folder in ("/tmp", HOME):
+            argv += [*size, "--tmpfs", folder]
+        argv += [*_read_only(), "--ro-bind", str(host_toolkit()), TOOLKIT, "--remount-ro", "/"]
+        return Launch(_ProcessPipe([*argv, *_runner()], _PATH), limit_memory=True)
+
+
+def _read_only() -> Iterator[str]:
+    prefix = os.path.realpath(sys.base_prefix)
+    for path in _SYSTEM:
+        if os.path.islink(path) and not path.startswith("/etc"):
+            yield from ("--symlink", os.readlink(path), path)
+        elif os.path.exists(path):
+            yield from ("--ro-bind", path, path)
+    if prefix not in ("/usr", "/usr/local"):
+        for part in ("bin", "lib", "lib64", "include"):
+            if os.path.exists(path := f"{prefix}/{part}"):
+                yield from ("--ro-bind", path, path)
+    # The host's own packages, which may include the test and its faults, stay out of sight.
+    for packages in sorted(set(site.getsitepackages([prefix]))):
+        if Path(packages).is_dir():
+            yield from ("--tmpfs", packages, "--remount-ro", packages)
