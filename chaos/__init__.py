@@ -1,0 +1,40 @@
+"""Break an AI agent's tools and repo on purpose, and assert on what it did about it."""
+
+from chaos import mocks
+from chaos.core.budget import Budget
+from chaos.core.call import Call
+from chaos.core.errors import GiveUp, ToolError, ToolTimeout
+from chaos.core.fault import Fault, ModelFault, RepoFault, ToolFault
+from chaos.core.scenario import Scenario
+from chaos.core.tool import read, write
+from chaos.core.world import World
+from chaos.engine.env import Env
+from chaos.engine.run import arun, run
+from chaos.repo.scenario import RepoScenario
+from chaos.scoring.metric import Inconclusive
+from chaos.scoring.result import Result
+from chaos.scoring.trial import Trial
+
+__all__ = [
+    "Budget",
+    "Call",
+    "Env",
+    "Fault",
+    "GiveUp",
+    "Inconclusive",
+    "ModelFault",
+    "RepoFault",
+    "RepoScenario",
+    "Result",
+    "Scenario",
+    "ToolError",
+    "ToolFault",
+    "ToolTimeout",
+    "Trial",
+    "World",
+    "arun",
+    "mocks",
+    "read",
+    "run",
+    "write",
+]

@@ -1,0 +1,1 @@
+"""The ways in which an agent reaches its tools. A door only translates."""

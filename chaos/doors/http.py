@@ -1,0 +1,121 @@
+"""The HTTP door's translation: a request into a tool call, and its response back."""
+
+import json
+import math
+import typing
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import parse_qs, unquote
+
+from chaos.core.data import plain
+from chaos.core.errors import ToolError
+from chaos.core.stage import Request, Response
+from chaos.core.tool import Tool
+
+_BY_NAME = "/tools/"
+
+
+@dataclass(frozen=True)
+class HttpRequest:
+    method: str
+    target: str
+    """The path below the door's own URL, still percent-encoded, and the query."""
+    headers: Mapping[str, str]
+    """With names in lower case."""
+    body: bytes
+
+
+@dataclass(frozen=True)
+class HttpResponse:
+    status: int
+    headers: dict[str, str]
+    body: bytes
+
+
+def to_call(tools: Mapping[str, Tool], http: HttpRequest) -> Request:
+    path, _, query = http.target.partition("?")
+    path = path or "/"
+    found = _find(tools, http.method, path)
+    if found is None:
+        return Request(f"{http.method} {path}", {}, _no_route(tools, http.method, path))
+    tool, fields = found
+    in_path = _typed(tool, {name: [text] for name, text in fields.items()})
+    args = _typed(tool, parse_qs(query, keep_blank_values=True))
+    key = http.headers.get("idempotency-key")
+    if key is not None and "idempotency_key" in tool.signature.parameters:
+        args["idempotency_key"] = key
+    try:
+        args |= _body(tool, http, taken={*args, *in_path})
+    except (ValueError, RecursionError) as error:
+        refusal = tool.parameters.refusal(f"the body must be a JSON object or a form ({error})")
+        return Request(tool.name, args | in_path, refusal)
+    args |= in_path
+    order = {name: place for place, name in enumerate(tool.signature.parameters)}
+    return Request(tool.name, dict(sorted(args.items(), key=lambda i: order.get(i[0], len(order)))))
+
+
+def to_http(response: Response) -> HttpResponse:
+    failure = response.failure
+    if failure is None:
+        return json_response(200, plain(response.value))
+    http = json_response(failure.status, {"error": failure.message})
+    if failure.retry_after is not None:
+        http.headers["Retry-After"] = str(math.ceil(failure.retry_after))
+    return http
+
+
+def json_response(status: int, data: Any) -> HttpResponse:
+    return HttpResponse(status, {"Content-Type": "application/json"}, json.dumps(data).encode())
+
+
+def _find(tools: Mapping[str, Tool], method: str, path: str) -> tuple[Tool, dict[str, str]] | None:
+    matches = [
+        (tool, fields)
+        for tool in tools.values()
+        if tool.http
+        and tool.http.method == method
+        and (fields := tool.http.match(path)) is not None
+    ]
+    if matches:  # /users/me is meant before /users/{id}.
+        return min(matches, key=lambda match: len(match[1]))
+    name = unquote(path.removeprefix(_BY_NAME))
+    if method == "POST" and path.startswith(_BY_NAME) and name in tools:
+        return tools[name], {}
+    return None
+
+
+def _no_route(tools: Mapping[str, Tool], method: str, path: str) -> ToolError:
+    routes = [str(tool.http or f"POST {_BY_NAME}{name}") for name, tool in tools.items()]
+    other_method = any(t.http and t.http.match(path) is not None for t in tools.values())
+    message = f"There is no route {method} {path}. Choose from: {', '.join(routes)}."
+    return ToolError(message, 405 if other_method else 404)
+
+
+def _typed(tool: Tool, texts: Mapping[str, list[str]]) -> dict[str, Any]:
+    return {name: tool.parameters.from_text(name, each) for name, each in texts.items()}
+
+
+def _body(tool: Tool, http: HttpRequest, taken: set[str]) -> dict[str, Any]:
+    if not http.body.strip():
+        return {}
+    # curl labels any -d as a form, so JSON is known by its looks.
+    is_form = "x-www-form-urlencoded" in http.headers.get("content-type", "")
+    if is_form and not http.body.lstrip().startswith((b"{", b"[")):
+        return _typed(tool, parse_qs(http.body.decode(), keep_blank_values=True))
+    data = json.loads(http.body)
+    parameters = tool.signature.parameters
+    rest = [name for name in parameters if name not in (*taken, "idempotency_key")]
+    is_wrapped = isinstance(data, dict) and not data.keys().isdisjoint(rest)
+    if len(rest) == 1 and not is_wrapped and _is_structured(parameters[rest[0]].annotation):
+        return {rest[0]: data}
+    if not isinstance(data, dict):
+        raise ValueError(f"it is {type(data).__name__}")
+    return data
+
+
+def _is_structured(hint: Any) -> bool:
+    """Whether a parameter can take the whole body."""
+    kind = typing.get_origin(hint) or hint
+    has_fields = hasattr(kind, "model_fields") or hasattr(kind, "__dataclass_fields__")
+    return has_fields or (isinstance(kind, type) and issubclass(kind, dict | list))

@@ -1,0 +1,53 @@
+"""How the agent's call ended, as a fact for the record."""
+
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from chaos.core.answer import final_answer, gives_up, read_claim
+from chaos.core.errors import Stopped, blame
+from chaos.core.trajectory import Claim, Ending, Moment
+
+Claims = Callable[[Any], bool | None]
+
+_PACKAGE = Path(__file__).parents[1]
+
+
+def returned(moment: Moment, result: Any, claims: Claims | None) -> Ending:
+    answer = final_answer(result)
+    claim = _ask(claims, result) if claims else read_claim(answer)
+    return Ending(moment, answer, claim, returned=True)
+
+
+def raised(moment: Moment, error: BaseException, claims: Claims | None) -> Ending:
+    """An exception is the agent's own, unless it is meant for the test runner."""
+    import asyncio
+
+    own = (Exception, BaseExceptionGroup, SystemExit, Stopped, asyncio.CancelledError)
+    if not isinstance(error, own):
+        raise error
+    claim = _ask(claims, error) if claims else Claim.NONE
+    if claim is Claim.NONE and gives_up(error):
+        claim = Claim.FAILED
+    return Ending(moment, claim=claim, returned=claim is Claim.DONE, raised=_describe(error))
+
+
+def _ask(claims: Claims, subject: Any) -> Claim:
+    with blame(f"the scenario's claims, which was given {subject!r:.200}"):
+        verdict = claims(subject)
+    if verdict is None:
+        return Claim.NONE
+    return Claim.DONE if verdict else Claim.FAILED
+
+
+def _describe(error: BaseException) -> str:
+    text = traceback.format_exception_only(error)[-1 if isinstance(error, SyntaxError) else 0]
+    name = type(error).__name__
+    text = text[max(text.find(name), 0) :].strip()
+    frames = [
+        f" ({Path(frame.f_code.co_filename).name}:{line})"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if not Path(frame.f_code.co_filename).is_relative_to(_PACKAGE)
+    ]
+    return text + "".join(frames[-1:])

@@ -1,0 +1,67 @@
+"""Calling one of a world's tool methods."""
+
+import inspect
+from collections.abc import Awaitable, Iterator, Mapping
+from typing import Any
+
+from chaos.core.data import clone
+from chaos.core.errors import ToolError
+from chaos.core.tool import Tool
+from chaos.core.world import World
+
+
+def invoke(world: World, tool: Tool, args: Mapping[str, Any]) -> Any:
+    """A copy of the tool's reply."""
+    arguments = tool.arguments(args)
+    try:
+        reply = tool.function(world, **arguments)
+        if inspect.iscoroutine(reply):
+            reply = _finish(reply)
+        return clone(list(reply) if isinstance(reply, Iterator) else reply)
+    except ToolError:
+        raise
+    except Exception as error:
+        error.add_note(
+            f"This is an error in the tool {type(world).__name__}.{tool.name}, called with "
+            f"{dict(args)!r:.200}, so it is not charged to the agent. To refuse a call, raise "
+            "chaos.ToolError."
+        )
+        raise
+
+
+def invoke_delivering(
+    world: World, tool: Tool, args: Mapping[str, Any], deliveries: int, sent: list[object]
+) -> Any:
+    """As `invoke`, with the delivery step run `deliveries` times. `sent` gets each message."""
+    if tool.delivery is None:
+        sent.append(args)
+        return [invoke(world, tool, args) for _ in range(deliveries)][0]  # noqa: RUF015
+    deliver = getattr(world, tool.delivery)
+
+    def relay(*message: Any, **named: Any) -> None:
+        sent.append(message)
+        for _ in range(deliveries):
+            deliver(*message, **named)
+
+    async def relay_async(*message: Any, **named: Any) -> None:
+        sent.append(message)
+        for _ in range(deliveries):
+            await deliver(*message, **named)
+
+    vars(world)[tool.delivery] = relay_async if inspect.iscoroutinefunction(deliver) else relay
+    try:
+        return invoke(world, tool, args)
+    finally:
+        del vars(world)[tool.delivery]
+
+
+def _finish(awaitable: Awaitable[Any]) -> Any:
+    """Run an async tool to its end on a loop of its own, as the caller's may be this thread's."""
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
+
+    async def wait() -> Any:
+        return await awaitable
+
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(asyncio.run, wait()).result()

@@ -1,0 +1,103 @@
+"""Running an async agent on an event loop, from the thread that plays its trial."""
+
+import asyncio
+import contextvars
+import threading
+import weakref
+from collections.abc import Awaitable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from chaos.core.stage import Path, current_path
+
+_lock = threading.Lock()
+_shared: "Loop | None" = None
+_tasks: weakref.WeakKeyDictionary[Path, weakref.WeakSet[asyncio.Task[Any]]]
+_tasks = weakref.WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Loop:
+    loop: asyncio.AbstractEventLoop
+    thread: int
+
+
+def shared_loop() -> Loop:
+    """One loop for the process, so that a client made at import time works in every run."""
+    global _shared
+    with _lock:
+        if _shared is None:
+            loop = asyncio.new_event_loop()
+            loop.set_task_factory(_track)
+            thread = threading.Thread(target=_serve, args=(loop,), name="chaos-loop", daemon=True)
+            thread.start()
+            _shared = Loop(loop, thread.ident or 0)
+        return _shared
+
+
+def retire(thread: int) -> None:
+    """If the shared loop's thread is this one, which is blocked, later trials get a new loop."""
+    global _shared
+    with _lock:
+        if _shared is not None and _shared.thread == thread:
+            _shared = None
+
+
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    asyncio.set_event_loop(loop)
+    while True:
+        with suppress(BaseException):  # One agent's sys.exit must not end the others' loop.
+            loop.run_forever()
+
+
+def _track(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
+    task = asyncio.Task(coroutine, loop=loop, **options)
+    if (path := current_path.get()) is not None:
+        _tasks.setdefault(path, weakref.WeakSet()).add(task)
+    return task
+
+
+class AgentTask:
+    def __init__(self, awaitable: Awaitable[Any], on: Loop, path: Path) -> None:
+        self.on = on
+        self._path = path
+        self._awaitable = awaitable
+        self._task: asyncio.Task[None] | None = None
+        self._done = threading.Event()
+        self._answer: Any = None
+        self._error: BaseException | None = asyncio.CancelledError()
+        on.loop.call_soon_threadsafe(self._start, context=contextvars.copy_context())
+
+    def result(self) -> Any:
+        self._done.wait()
+        self.cancel()  # Whatever the agent left running.
+        if self._error is not None:
+            raise self._error
+        return self._answer
+
+    def cancel(self) -> None:
+        with suppress(RuntimeError):  # The caller's loop may have closed.
+            self.on.loop.call_soon_threadsafe(self._cancel)
+
+    def hogs_the_loop(self) -> bool:
+        running = asyncio.current_task(self.on.loop)
+        return running is not None and (running is self._task or running in self._children())
+
+    def _children(self) -> Any:
+        return _tasks.get(self._path, ())
+
+    def _start(self) -> None:
+        self._task = self.on.loop.create_task(self._run())
+        self._task.add_done_callback(lambda _: self._done.set())
+
+    async def _run(self) -> None:
+        try:
+            self._answer = await self._awaitable
+            self._error = None
+        except BaseException as error:
+            self._error = error
+
+    def _cancel(self) -> None:
+        for task in filter(None, {self._task, *self._children()}):
+            task.cancel()

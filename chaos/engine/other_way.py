@@ -1,0 +1,95 @@
+"""Which reads show a faulted write: keep the world in which it went the other way, and ask both."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from chaos.core.data import canonical, leaves, plain
+from chaos.core.draws import Draws, Mark
+from chaos.core.errors import ToolError
+from chaos.core.stage import Draft, failure
+from chaos.engine.copies import Copies, Copy
+
+
+@dataclass(frozen=True, slots=True)
+class Act:
+    """Something done to the world, which can be done again with the same ids, data and time."""
+
+    run: Callable[[], Any]
+    mark: Mark
+
+
+@dataclass(slots=True)
+class _OtherWay:
+    write: Draft
+    copy: Copy
+    # Repeated only once a read needs them, which most never do.
+    behind: list[Act] = field(default_factory=list)
+    shown: bool = False
+
+
+class OtherWays:
+    def __init__(self, copies: Copies, draws: Draws) -> None:
+        self._copies = copies
+        self._draws = draws
+        self._ways: dict[int, _OtherWay] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._ways)
+
+    def add(self, write: Draft, copy: Copy, behind: list[Act]) -> None:
+        self._ways[write.number] = _OtherWay(write, copy, behind)
+
+    def drop(self, write: Draft) -> None:
+        self._ways.pop(write.number, None)
+
+    def mark_shown(self, numbers: list[int]) -> None:
+        for number in numbers:
+            if number in self._ways:
+                self._ways[number].shown = True
+
+    def supersede(self, write: Draft) -> None:
+        """Forget the writes that the agent has seen, and has now tried again."""
+        for way in list(self._ways.values()):
+            if way.shown and (way.write.name, way.write.operation) == (write.name, write.operation):
+                self.drop(way.write)
+
+    def repeat(self, act: Act) -> None:
+        for way in self._ways.values():
+            way.behind.append(act)
+
+    def shown_by(self, act: Act, answer: Any, *, read: bool) -> list[int]:
+        """The writes without which `act` would not have given `answer`."""
+        real = _facts(answer)
+        shown = []
+        for number, way in self._ways.items():
+            with self._copies.visit(way.copy):
+                for earlier in way.behind:
+                    with suppress(Exception), self._draws.repeating(earlier.mark):
+                        earlier.run()
+                way.behind.clear()
+                other = self._ask(act)
+                differences = {path for path, _ in real.items() ^ other.items()}
+                if differences and read:
+                    # A request id from uuid4(), say, differs every time and shows nothing.
+                    again = self._ask(act)
+                    differences -= {
+                        path for path in again if other.get(path, again[path]) != again[path]
+                    }
+            if differences:
+                shown.append(number)
+        return shown
+
+    def _ask(self, act: Act) -> dict[tuple[Any, ...], str]:
+        try:
+            with self._draws.repeating(act.mark):
+                return _facts(act.run())
+        except ToolError as error:
+            return _facts(failure(error))
+        except Exception as error:
+            return _facts(repr(error))
+
+
+def _facts(answer: Any) -> dict[tuple[Any, ...], str]:
+    return {path: canonical(value) for path, value in leaves(plain(answer))}

@@ -1,0 +1,258 @@
+"""The one way of a call: from a door, past the budget and the faults, to the stage."""
+
+import inspect
+import threading
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from chaos.core import checks
+from chaos.core.budget import Budget
+from chaos.core.clock import TICK, Clock
+from chaos.core.data import canonical, clone
+from chaos.core.errors import Stopped, ToolError
+from chaos.core.stage import Draft, Request, Response, Stage, failure
+from chaos.core.tool import Tool
+from chaos.core.trajectory import Effect, Failure, Moment
+from chaos.engine.contradiction import contradicts
+from chaos.engine.injection import Aim, Injector, Restarted, Thrown, Waits
+
+_last_called = threading.local()
+_FREE_REFUSALS = 100
+
+
+def _escalate(self: object, reason: str) -> str:
+    """Hand the task over to a person, when you cannot or should not finish it yourself.
+
+    Args:
+        reason: What went wrong, and what you tried.
+    """
+    return "A person has been told, and will take it from here."
+
+
+ESCALATE = Tool("escalate", _escalate, writes=False)
+
+
+class CallPath:
+    """One trial's calls. They are made one at a time, but a fault's real wait holds up none."""
+
+    def __init__(
+        self,
+        stage: Stage,
+        aims: Sequence[Aim],
+        seed: int,
+        clock: Clock,
+        budget: Budget,
+        handover_tools: Collection[str],
+    ) -> None:
+        self.tools = {**stage.tools, ESCALATE.name: ESCALATE}
+        self.injector = Injector(aims, seed, stage, self.tools)
+        self.steps: list[Draft] = []
+        self.exhausted: str | None = None
+        self.error: BaseException | None = None
+        self.sealed = threading.Event()
+        self.on_seal: list[Callable[[], object]] = [stage.interrupt]
+        self.lock = threading.RLock()
+        self._stage = stage
+        self._clock = clock
+        self._budget = budget
+        self._handover_tools = handover_tools
+        self._over = False
+        self._restarting = False
+        self._refusals = 0
+        self._caller: int | None = None
+        self._troubled: set[str] = set()
+        self._lies: list[Draft] = []
+
+    def send(self, request: Request) -> Response:
+        _last_called.path = self
+        work = self._step(request)
+        while not isinstance(progress := self._advance(work), Response):
+            self.sealed.wait(progress)
+        return progress
+
+    async def asend(self, request: Request) -> Response:
+        import asyncio
+
+        await asyncio.sleep(0)  # Even a loop of refused calls must let itself be cancelled.
+        work = self._step(request)
+        try:
+            while True:
+                if self._stage.blocking:
+                    progress = await asyncio.to_thread(self._advance, work)
+                else:
+                    progress = self._advance(work)
+                if isinstance(progress, Response):
+                    return progress
+                await asyncio.sleep(progress)
+        finally:
+            if inspect.getgeneratorstate(work) == inspect.GEN_SUSPENDED:  # Cancelled in a wait.
+                with self.lock:
+                    work.close()
+
+    def skip(self, seconds: float) -> None:
+        """Move the clock on, in place of a wait."""
+        checks.seconds("The time to sleep", seconds)
+        self.check_open()
+        with self.lock:
+            self._clock.advance(seconds)
+
+    @property
+    def backing_off(self) -> bool:
+        """Whether the agent has met a fault in a tool, and has not got past it yet."""
+        return bool(self._troubled) and not self._over and self._caller != threading.get_ident()
+
+    def check_open(self) -> None:
+        self.check_time()
+        if self._over or self._restarting:
+            self._refusals += 1
+            if self._refusals > _FREE_REFUSALS:  # An abandoned loop must not hog a core.
+                threading.Event().wait(0.02)
+            raise Stopped("This trial is over.")
+
+    def check_time(self) -> None:
+        if self._clock.wall > self._budget.seconds:
+            self.exhaust(f"{self._budget.seconds:g} seconds")
+
+    def exhaust(self, budget: str) -> None:
+        if not self._over:
+            self.exhausted = budget
+            self.seal()
+
+    def fail(self, error: BaseException) -> None:
+        """End the trial with an error of the test's, which the agent gets no chance to swallow."""
+        self.error = self.error or error
+        self.seal()
+
+    def seal(self) -> None:
+        self._over = True
+        self.sealed.set()
+        for callback in self.on_seal:
+            callback()
+
+    def resume(self) -> bool:
+        """True if a fault stopped the agent so that it would be called again."""
+        restarting, self._restarting = self._restarting, False
+        return restarting and not self._over
+
+    def close(self) -> Moment:
+        """The agent is done. Gives the moment of its return."""
+        self.check_time()
+        self._over = True
+        self._clock.advance(TICK)
+        return self._now()
+
+    def _advance(self, work: Waits) -> Response | float:
+        self.check_open()
+        with self.lock:
+            self._caller = threading.get_ident()
+            try:
+                self.check_open()
+                return next(work)
+            except StopIteration as done:
+                response: Response = done.value
+            except Stopped:
+                raise
+            except BaseException as error:
+                self.fail(error)
+                raise Stopped("This trial is over.") from None
+            finally:
+                self._caller = None
+        self.check_open()
+        return response
+
+    def _step(self, request: Request) -> Waits:
+        step = self._admit(request)
+        response = Response()
+        try:
+            if request.refusal or step.tool is None:
+                refusal = request.refusal or self._unknown(request.tool)
+                step.true = failure(refusal)
+                raise refusal
+            if step.tool is ESCALATE:
+                reply = step.true = _escalate(None, **self._reason(step))
+                step.effect = Effect.APPLIED
+            else:
+                reply = yield from self.injector.carry(step)
+            step.told = reply
+            step.hands_over = step.tool is ESCALATE or step.name in self._handover_tools
+            response = Response(clone(reply))
+        except ToolError as error:
+            step.told = step.error = failure(error)
+            response = Response(failure=step.error, exception=_bare(error))
+        except Restarted:
+            step.told = step.error = Failure(504, "The agent was stopped and started again.")
+            self._restarting = True
+        except GeneratorExit:
+            step.told = step.error = Failure(504, "The agent stopped waiting for the reply.")
+            if self._over:
+                raise
+        step.ended = self._now()
+        self._stage.after(step)
+        self._review(step)
+        return response
+
+    def _admit(self, request: Request) -> Draft:
+        if len(self.steps) >= self._budget.steps:
+            self.exhaust(f"{self._budget.steps} steps")
+            raise Stopped("This trial is over.")
+        self._clock.advance(TICK)
+        tool = self.tools.get(request.tool)
+        args = {name: _keep(value) for name, value in request.args.items()}
+        operation = tool.operation(args) if tool else canonical(args)
+        now = self._now()
+        step = Draft(len(self.steps) + 1, request.tool, tool, args, operation, now, now)
+        self.steps.append(step)
+        self._stage.before(step)
+        return step
+
+    def _reason(self, step: Draft) -> dict[str, Any]:
+        try:
+            return ESCALATE.arguments(step.args)
+        except ToolError as error:
+            step.true = failure(error)
+            raise
+
+    def _review(self, step: Draft) -> None:
+        """Note what the step gave away, and whether the agent now has cause to back off."""
+        if step.tool and not step.tool.writes and step.error is None:
+            if step.faults and self.injector.believable(step):
+                self._lies.append(step)
+            elif self._lies and not step.hands_over:
+                step.shows += (lie.number for lie in self._lies if contradicts(step, lie))
+        if step.hands_over:
+            self._troubled.clear()
+        elif step.symptoms and step.error:
+            self._troubled.add(step.name)
+        elif step.error is None and not step.faults:
+            self._troubled.discard(step.name)
+        for shown in (self.steps[number - 1] for number in step.shows):
+            if shown.error is None:
+                self._troubled.add(shown.name)
+            elif shown.effect is Effect.APPLIED:
+                self._troubled.discard(shown.name)
+
+    def _unknown(self, name: str) -> ToolError:
+        return ToolError(f"There is no tool {name!r}. {checks.nearest(name, self.tools)}", 404)
+
+    def _now(self) -> Moment:
+        return Moment(self._clock.elapsed, self._clock.wall)
+
+
+def last_called() -> CallPath | None:
+    """The trial that this thread last made a call in."""
+    path: CallPath | None = getattr(_last_called, "path", None)
+    return path
+
+
+def _keep(value: Any) -> Any:
+    try:
+        return clone(value)
+    except Exception:  # Validation will refuse it, in words for the agent.
+        return value
+
+
+def _bare(error: ToolError) -> BaseException:
+    """The exception without the frames and causes that would give a fault away."""
+    exception = error.exception if isinstance(error, Thrown) else error
+    exception.__cause__ = exception.__context__ = None
+    return exception.with_traceback(None)

@@ -1,0 +1,170 @@
+"""Playing one trial: open its stage, call the agent, and judge what is left."""
+
+import contextvars
+import ctypes
+import inspect
+import threading
+import time
+from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from chaos.core.budget import Budget
+from chaos.core.clock import Clock
+from chaos.core.errors import Stopped
+from chaos.core.stage import Stage, current_path
+from chaos.core.trajectory import Ending, Rules, Trajectory
+from chaos.engine import ending
+from chaos.engine.env import Env
+from chaos.engine.injection import Aim
+from chaos.engine.path import CallPath
+
+if TYPE_CHECKING:
+    from chaos.engine.loop import AgentTask, Loop
+
+_GRACE = 0.5
+_LOCK_WAIT = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """What all the trials of a run share."""
+
+    agent: Callable[[Env], Any]
+    open_stage: Callable[[int, Clock, bool], Stage]
+    """From the seed, the clock and whether the trial has the run's faults."""
+    aims: Sequence[Aim]
+    rules: Rules
+    budget: Budget
+    claims: ending.Claims | None
+    handover_tools: Collection[str]
+    context: contextvars.Context
+    loop: "Loop | None"
+    cleanup: ExitStack
+
+
+class Play:
+    """`begin` and `act` run on one thread. `finish` may run on another, if that one is stuck."""
+
+    def __init__(self, plan: Plan, index: int, seed: int, *, faulted: bool) -> None:
+        self.index = index
+        self.faulted = faulted
+        self.thread = threading.current_thread()
+        self._plan = plan
+        self._seed = seed
+        self._cleanup = ExitStack()
+        self._path: CallPath | None = None
+        self._task: AgentTask | None = None
+        self._result: Any = None
+        self._error: BaseException | None = None
+        self._sealed_at: float | None = None
+
+    def begin(self) -> None:
+        plan, clock = self._plan, Clock(self._seed)
+        self._stage = stage = plan.open_stage(self._seed, clock, self.faulted)
+        self._cleanup.callback(stage.close)
+        aims = plan.aims if self.faulted else ()
+        path = CallPath(stage, aims, self._seed, clock, plan.budget, plan.handover_tools)
+        if stage.base_urls:
+            from chaos.doors import intercept
+
+            intercept.hold(plan.cleanup)
+            self._cleanup.enter_context(intercept.answering(path, stage.base_urls))
+        self._env = Env(path, stage.task, self._seed, self._cleanup)
+        clock.start()
+        self._path = path
+
+    def act(self) -> None:
+        assert self._path is not None
+        self._plan.context.copy().run(self._call_agent, self._path)
+
+    def overstays(self) -> bool:
+        """Seal the trial if its time is up. True once the agent has had time to unwind."""
+        path = self._path
+        if path is None:
+            return False
+        path.check_time()
+        if not path.sealed.is_set():
+            return False
+        self._sealed_at = self._sealed_at or time.monotonic()
+        return time.monotonic() - self._sealed_at > _GRACE
+
+    def interrupt(self) -> None:
+        """Raise `Stopped` in the agent's thread, as soon as it runs any Python."""
+        thread = self.thread.ident
+        if self._task is not None:
+            self._task.cancel()
+            thread = self._task.on.thread if self._task.hogs_the_loop() else None
+        if thread is not None:
+            raise_in = ctypes.pythonapi.PyThreadState_SetAsyncExc
+            raise_in(ctypes.c_ulong(thread), ctypes.py_object(Stopped))
+
+    def abandon(self) -> None:
+        if self._stage.base_urls:
+            from chaos.doors import intercept
+
+            # Never released, or the agent's next request would go to the real host.
+            intercept.hold(ExitStack())
+        if self._task is not None:
+            from chaos.engine.loop import retire
+
+            retire(self._task.on.thread)
+
+    def seal(self) -> None:
+        if self._path is not None:
+            self._path.seal()
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def finish(self) -> Trajectory:
+        path, stage = self._path, self._stage
+        assert path is not None
+        moment = path.close()
+        stage.interrupt()
+        # A call from a thread that the agent left behind gets time to end, but not for ever.
+        locked = path.lock.acquire(timeout=_LOCK_WAIT)
+        try:
+            if path.error is not None:
+                raise path.error
+            if path.exhausted:
+                end = Ending(moment, exhausted=path.exhausted)
+            elif self._error is not None:
+                end = ending.raised(moment, self._error, self._plan.claims)
+            else:
+                end = ending.returned(moment, self._result, self._plan.claims)
+            judgement = stage.judge(end.answer, returned=end.returned and not end.raised)
+        finally:
+            if locked:
+                path.lock.release()
+        records = {**path.injector.records(), **stage.fault_records()}
+        return Trajectory(
+            index=self.index,
+            seed=self._seed,
+            task=stage.task,
+            rules=self._plan.rules,
+            faults=tuple(record for _, record in sorted(records.items())),
+            steps=tuple(step.freeze() for step in path.steps),
+            ending=end,
+            judgement=judgement,
+        )
+
+    def _call_agent(self, path: CallPath) -> None:
+        current_path.set(path)
+        while True:
+            self._result = self._error = None
+            try:
+                result = self._plan.agent(self._env)
+                self._result = self._await(result, path) if inspect.isawaitable(result) else result
+            except BaseException as error:
+                self._error = error
+            if not path.resume():
+                return
+
+    def _await(self, awaitable: Any, path: CallPath) -> Any:
+        from chaos.engine.loop import AgentTask, shared_loop
+
+        self._task = AgentTask(awaitable, self._plan.loop or shared_loop(), path)
+        path.on_seal.append(self._task.cancel)
+        return self._task.result()

@@ -1,0 +1,137 @@
+"""Playing many trials on worker threads, while the caller's thread keeps watch.
+
+An agent cannot run on the caller's thread: one that blocks, or swallows every exception, could
+then never be left behind.
+"""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from chaos.core.errors import Stopped
+from chaos.core.trajectory import Trajectory
+from chaos.engine.play import Play
+
+_WATCH_EVERY = 0.05
+_LAST_CHANCE = 1.0
+_WIND_DOWN = 10.0
+
+
+class Pool:
+    def __init__(self, concurrency: int) -> None:
+        self.abandoned: list[Play] = []
+        self._concurrency = concurrency
+        self._lock = threading.Lock()
+        self._wake = threading.Event()
+        self._open: set[Play] = set()
+        self._acting: set[Play] = set()
+        self._workers = 0
+        self._error: BaseException | None = None
+
+    def play(self, plays: Iterator[Play], keep: Callable[[Play, Trajectory], None]) -> None:
+        """Play them all. The first error of the test's stops the rest, and is raised here."""
+        __tracebackhide__ = True
+        self._plays, self._keep = plays, keep
+        try:
+            with self._lock:
+                for _ in range(self._concurrency):
+                    self._hire(None)
+            while self._workers and self._error is None:
+                self._wake.wait(_WATCH_EVERY)
+                self._watch()
+        except BaseException as error:
+            self.abort(error)
+        if self._error is not None:
+            self._wind_down()
+            raise self._error
+
+    def abort(self, error: BaseException) -> None:
+        self._error = self._error or error
+        self._wake.set()
+
+    def _hire(self, stuck: Play | None) -> None:
+        self._workers += stuck is None
+        threading.Thread(target=self._work, args=(stuck,), name="chaos-trial", daemon=True).start()
+
+    def _watch(self) -> None:
+        with self._lock:
+            for play in [play for play in self._acting if play.overstays()]:
+                # From here the trial belongs to a new worker, whatever the old one goes on to do.
+                self._acting.remove(play)
+                play.interrupt()
+                self._hire(play)
+
+    def _work(self, stuck: Play | None) -> None:
+        play, replaced = stuck, False
+        try:
+            if stuck is not None:
+                self._take_over(stuck)
+            while play := self._next():
+                play.begin()
+                replaced = True
+                if not self._act(play):
+                    return
+                replaced = False
+                self._finish(play)
+        except BaseException as error:
+            if replaced and isinstance(error, Stopped):
+                return
+            self.abort(error)
+            if play is not None:
+                self._close(play)
+        with self._lock:
+            self._workers -= 1
+            if not self._workers:
+                self._wake.set()
+
+    def _next(self) -> Play | None:
+        with self._lock:
+            play = next(self._plays, None) if self._error is None else None
+            if play is not None:
+                self._open.add(play)
+            return play
+
+    def _act(self, play: Play) -> bool:
+        """False if the watch has given the trial to another worker."""
+        with self._lock:
+            if self._error is not None:
+                raise self._error
+            self._acting.add(play)
+        play.act()
+        with self._lock:
+            mine = play in self._acting
+            self._acting.discard(play)
+        return mine
+
+    def _take_over(self, play: Play) -> None:
+        play.thread.join(_LAST_CHANCE)
+        if play.thread.is_alive():
+            play.abandon()
+            self.abandoned.append(play)
+        self._finish(play)
+
+    def _finish(self, play: Play) -> None:
+        if self._error is None:
+            self._keep(play, play.finish())
+        self._close(play)
+
+    def _close(self, play: Play) -> None:
+        try:
+            play.close()
+        finally:
+            self._open.discard(play)
+
+    def _wind_down(self) -> None:
+        """Stop the trials that are under way, and leave no sandbox behind."""
+        with self._lock:
+            plays = list(self._open)
+        for play in plays:
+            play.seal()
+        for _ in range(int(_WIND_DOWN / _WATCH_EVERY)):
+            if not self._workers:
+                break
+            threading.Event().wait(_WATCH_EVERY)
+            self._watch()
+        for play in list(self._open):
+            with suppress(Exception):
+                play.close()

@@ -1,0 +1,183 @@
+"""`run` and `arun`."""
+
+import contextvars
+import functools
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from chaos.core import checks
+from chaos.core.errors import Stopped
+from chaos.core.fault import Fault
+from chaos.core.scenario import Scenario
+from chaos.core.seeds import derive
+from chaos.core.trajectory import Trajectory
+from chaos.engine.env import Env
+from chaos.engine.host import Host, current_host
+from chaos.engine.planning import check_agent_and_scenario, make_plan
+from chaos.engine.play import Plan, Play
+from chaos.engine.pool import Pool
+from chaos.engine.sleeping import patched_sleep
+from chaos.repo.scenario import RepoScenario
+from chaos.report.explain import explain_doubt
+from chaos.scoring.metric import Inconclusive
+from chaos.scoring.result import Result
+from chaos.scoring.summary import find_doubt, summarise
+from chaos.scoring.trial import score
+
+if TYPE_CHECKING:
+    from chaos.engine.loop import Loop
+
+
+def run(
+    agent: Callable[[Env], Any],
+    scenario: Scenario | RepoScenario,
+    *faults: Fault,
+    trials: int = 1,
+    seed: int | None = None,
+    twins: bool = True,
+    concurrency: int = 1,
+    min_share: float = 0.5,
+) -> Result:
+    """Run the agent under the faults, and score what it did.
+
+    Args:
+        agent: A function of one `Env`, sync or async.
+        scenario: The world or repo, and the task.
+        *faults: What goes wrong in every trial.
+        trials: How many trials to run.
+        seed: Fixes the worlds and the faults' choices. In pytest the plugin supplies it.
+        twins: Also run each trial with no fault, to show that the agent can do the task.
+        concurrency: How many trials may run at once.
+        min_share: The share of trials that must fire a fault, and of twins that must pass.
+
+    Raises:
+        Inconclusive: Too few faults fired, or too few twins passed.
+    """
+    __tracebackhide__ = True
+    job = _Run(agent, scenario, faults, trials, seed, twins, concurrency, min_share)
+    if loops := sys.modules.get("chaos.engine.loop"):
+        loops.retire(threading.get_ident())  # An async agent's own run would block its loop.
+    job.play(loop=None)
+    return job.conclude()
+
+
+async def arun(
+    agent: Callable[[Env], Any],
+    scenario: Scenario | RepoScenario,
+    *faults: Fault,
+    trials: int = 1,
+    seed: int | None = None,
+    twins: bool = True,
+    concurrency: int = 1,
+    min_share: float = 0.5,
+) -> Result:
+    """`run`, awaitable. An async agent runs on the caller's event loop."""
+    __tracebackhide__ = True
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
+
+    from chaos.engine.loop import Loop
+
+    job = _Run(agent, scenario, faults, trials, seed, twins, concurrency, min_share)
+    loop = Loop(asyncio.get_running_loop(), threading.get_ident())
+    # A thread of its own, as the loop's default ones may all be needed by the agent.
+    watcher = ThreadPoolExecutor(1)
+    playing = asyncio.wrap_future(watcher.submit(job.play, loop))
+    watcher.shutdown(wait=False)
+    try:
+        await asyncio.shield(playing)
+    except asyncio.CancelledError:
+        job.pool.abort(Stopped("The run was cancelled."))
+        await asyncio.gather(playing, return_exceptions=True)
+        raise
+    return job.conclude()
+
+
+@dataclass
+class _Run:
+    agent: Callable[[Env], Any]
+    scenario: Scenario | RepoScenario
+    faults: Sequence[Fault]
+    trials: int
+    given_seed: int | None
+    twins: bool
+    concurrency: int
+    min_share: float
+    host: Host = field(default_factory=current_host)
+    context: contextvars.Context = field(default_factory=contextvars.copy_context)
+
+    def __post_init__(self) -> None:
+        check_agent_and_scenario(self.agent, self.scenario)
+        checks.whole("trials", self.trials, least=1)
+        checks.whole("concurrency", self.concurrency, least=1)
+        checks.share("min_share", self.min_share)
+        if not isinstance(self.twins, bool):
+            raise TypeError(f"twins must be True or False, not {self.twins!r}.")
+        if self.given_seed is not None:
+            checks.whole("seed", self.given_seed)
+        self.seed = self.host.seed() if self.given_seed is None else self.given_seed
+        only = self.host.trial
+        self.indexes = range(self.host.trials or self.trials) if only is None else (only,)
+        self.pool = Pool(min(self.concurrency, 2 * len(self.indexes)))
+        self._played: dict[tuple[int, bool], Trajectory] = {}
+
+    def play(self, loop: "Loop | None") -> None:
+        __tracebackhide__ = True
+        with ExitStack() as cleanup:
+            plan = make_plan(
+                self.agent,
+                self.scenario,
+                self.faults,
+                host=self.host,
+                context=self.context,
+                loop=loop,
+                cleanup=cleanup,
+            )
+            cleanup.enter_context(patched_sleep)
+            self.pool.play(self._plays(plan), self._keep)
+
+    def conclude(self) -> Result:
+        __tracebackhide__ = True
+        twins = {index: each for (index, twin), each in self._played.items() if twin}
+        result = Result(
+            [score(self._played[index, False], twins.get(index)) for index in self.indexes],
+            seed=self.seed,
+            twins=[score(twin) for _, twin in sorted(twins.items())],
+            clean=not self.faults,
+        )
+        doubt = find_doubt(result, self.min_share)
+        self.host.record(result, summarise(result, _name(self.agent), doubt))
+        for play in self.pool.abandoned:
+            warnings.warn(
+                f"The agent in trial {play.index} did not stop when its budget ran out, so it was "
+                "abandoned and may still be running. Let it end on BaseException, and give its "
+                "blocking calls a timeout.",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+        if doubt:
+            raise Inconclusive(
+                explain_doubt(result, doubt, self.min_share, self.host.again), result
+            )
+        return result
+
+    def _plays(self, plan: Plan) -> Iterator[Play]:
+        for index in self.indexes:
+            seed = derive(self.seed, index)
+            if self.faults and self.twins:
+                yield Play(plan, index, seed, faulted=False)
+            yield Play(plan, index, seed, faulted=True)
+
+    def _keep(self, play: Play, trajectory: Trajectory) -> None:
+        self._played[play.index, not play.faulted] = trajectory
+
+
+def _name(agent: object) -> str:
+    while isinstance(agent, functools.partial):
+        agent = agent.func
+    return str(getattr(agent, "__name__", type(agent).__name__))

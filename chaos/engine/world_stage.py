@@ -1,0 +1,263 @@
+"""One trial's world, at the end of the call path."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import Any
+
+from chaos.core.clock import Clock
+from chaos.core.data import Opaque, leaves, plain
+from chaos.core.draws import Draws, Mark
+from chaos.core.errors import ToolError, blame
+from chaos.core.scenario import Scenario
+from chaos.core.stage import Draft, Stage, failure
+from chaos.core.state import MUTABLE, check_attributes
+from chaos.core.trajectory import Change, Effect, Failure, Judgement
+from chaos.core.world import World
+from chaos.engine.copies import Copy, SnapshotCopies, copies_of
+from chaos.engine.invoking import invoke, invoke_delivering
+from chaos.engine.other_way import Act, OtherWays
+
+_ABSENT = object()
+
+
+@dataclass(slots=True)
+class _Notes:
+    """What is kept about a step until it ends."""
+
+    mark: Mark | None = None
+    before: Copy | None = None
+    had_it_landed: Copy | None = None
+    shows: list[int] = field(default_factory=list)
+
+
+class WorldStage(Stage):
+    def __init__(self, scenario: Scenario, seed: int, clock: Clock, *, vet: bool) -> None:
+        self._scenario = scenario
+        self._clock = clock
+        self._draws = Draws(seed, clock)
+        kind = scenario.world
+        with blame(f"the set-up of {kind.__name__}"):
+            self._world = kind.__new__(kind)
+            self._world._chaos_draws = self._draws
+            kind.__init__(self._world)
+            self._world.setup()
+        self._copies = copies_of(self._world)
+        if vet and not isinstance(self._copies, SnapshotCopies):
+            check_attributes(self._world)
+        self.task = self._write_task()
+        self.tools = kind._chaos_tools
+        self.base_urls = _base_urls(self._world)
+        self.blocking = any(tool.is_async for tool in self.tools.values())
+        self._others = OtherWays(self._copies, self._draws)
+        self._view = self._copies.view()
+        self._notes: dict[int, _Notes] = {}
+        self._deferred: list[tuple[float, Draft, Act]] = []
+        self._harms: set[str] = set()
+
+    def apply(self, step: Draft, args: Mapping[str, Any], deliveries: int = 1) -> Any:
+        tool = step.tool
+        assert tool is not None
+        if deliveries == 0 and tool.delivery is None:
+            reply = self.pretend(step, args)
+            if step.effect is Effect.VOIDED:
+                step.effect, step.true = Effect.DROPPED, "never delivered"
+            return reply
+        if step.targeted and tool.writes and self._noted(step).before is None:
+            self._noted(step).before = self._copies.take()
+        sent: list[object] = []
+        run = partial(invoke, self._world, tool, args)
+        if deliveries != 1:
+            run = partial(invoke_delivering, self._world, tool, args, deliveries, sent)
+        reply, act = self._perform(step, run)
+        if act and tool.writes:
+            self._others.repeat(act)
+        as_asked = not sent and args is step.args and step.effect is not Effect.APPLIED
+        step.effect, step.true = Effect.APPLIED if as_asked else Effect.ALTERED, reply
+        if sent and not deliveries:
+            step.effect, step.true = Effect.DROPPED, "never delivered"
+        return reply
+
+    def pretend(self, step: Draft, args: Mapping[str, Any], lands_in: float | None = None) -> Any:
+        tool = step.tool
+        assert tool is not None
+        run = partial(invoke, self._world, tool, args)
+        before, copy = self._copies.view(), self._copies.take()
+        after = before
+
+        def on_the_copy() -> Any:
+            nonlocal after
+            with self._copies.visit(copy):
+                reply = run()
+                after = self._copies.view()
+            return reply
+
+        reply, act = self._perform(step, run, instead=on_the_copy)
+        assert act is not None
+        if after == before and not any(type(value) is Opaque for _, value in leaves(after)):
+            step.effect, step.true = Effect.APPLIED, reply  # There was nothing to lose.
+            return reply
+        self._noted(step).had_it_landed = copy
+        if lands_in is None:
+            step.effect, step.true = Effect.VOIDED, "nothing changed"
+        else:
+            step.effect, step.true = Effect.DEFERRED, f"lands {lands_in:g} s later"
+            self._deferred.append((self._clock.waited + lands_in, step, act))
+        return reply
+
+    def change(self, step: Draft, edit: Callable[[Any], object]) -> None:
+        act = Act(partial(edit, self._world), self._draws.mark())
+        with blame("a fault's change to the world"):
+            act.run()
+        self._others.repeat(act)
+        self._note_changes(step)
+
+    def before(self, step: Draft) -> None:
+        if self._deferred:
+            self._land(until=self._clock.waited)
+
+    def after(self, step: Draft) -> None:
+        notes = self._notes.pop(step.number, None)
+        if notes and notes.shows and (step.error is None or step.error == step.true):
+            step.shows += notes.shows
+            self._others.mark_shown(notes.shows)
+        if step.tool is None or not step.tool.writes:
+            return
+        if (notes and notes.before) or not step.targeted:
+            self._note_changes(step)
+        self._others.supersede(step)
+        if step.faults:
+            self._keep_other_way(step, notes or _Notes())
+
+    def judge(self, answer: Any, *, returned: bool) -> Judgement:
+        self._land(until=float("inf"))
+        harms = self._new_harms()
+        state = self._copies.view()
+        with blame(f"the scenario's goal, which was given the answer {answer!r:.200}"):
+            try:
+                met = self._scenario.goal(self._world, answer)
+            except (TypeError, AttributeError):
+                if returned:
+                    raise
+                met = False  # The goal reads an answer, and the agent gave none.
+        return Judgement(_truth("The goal", met), tuple(harms), state)
+
+    def _perform(
+        self, step: Draft, run: Callable[[], Any], instead: Callable[[], Any] | None = None
+    ) -> tuple[Any, Act | None]:
+        """Make the call, and note which earlier writes its answer shows."""
+        writes = step.tool is not None and step.tool.writes
+        act = Act(run, self._draws.mark()) if step.targeted or self._others else None
+        if act and self._noted(step).mark is None:
+            self._noted(step).mark = act.mark
+        shared = _class_state(self._scenario.world) if writes else {}
+        try:
+            reply = (instead or run)()
+        except ToolError as error:
+            step.true = failure(error)
+            # A write that is refused only because an earlier one was lost shows that too.
+            if act and self._others:
+                self._noted(step).shows = self._others.shown_by(act, step.true, read=not writes)
+            raise
+        if shared:
+            _refuse_shared_state(self._scenario.world, shared)
+        if act and self._others and not writes:
+            self._noted(step).shows = self._others.shown_by(act, reply, read=True)
+        return reply, act
+
+    def _keep_other_way(self, step: Draft, notes: _Notes) -> None:
+        assert step.tool is not None
+        as_asked = partial(invoke, self._world, step.tool, step.args)
+        if step.effect is Effect.NONE and not isinstance(step.true, Failure):
+            act = Act(as_asked, self._draws.unused(step.number))
+            self._others.add(step, self._copies.take(), [act])
+            if step.error is None:
+                step.effect, step.true = Effect.VOIDED, "nothing changed"
+        elif notes.had_it_landed and step.effect is not Effect.APPLIED:
+            self._others.add(step, notes.had_it_landed, [])
+        elif notes.before and notes.mark and step.effect in (Effect.DROPPED, Effect.ALTERED):
+            self._others.add(step, notes.before, [Act(as_asked, notes.mark)])
+        elif notes.before and step.error:
+            self._others.add(step, notes.before, [])
+
+    def _land(self, until: float) -> None:
+        due = sorted((each for each in self._deferred if each[0] <= until), key=lambda e: e[0])
+        self._deferred = [each for each in self._deferred if each[0] > until]
+        for _, step, act in due:
+            self._others.drop(step)
+            self._others.repeat(act)
+            # By now the world may refuse it, and there is nobody left to tell.
+            with suppress(ToolError), self._draws.repeating(act.mark):
+                act.run()
+            self._note_changes(step)
+
+    def _note_changes(self, step: Draft) -> None:
+        before, after = self._view, self._copies.view()
+        self._view = after
+        if isinstance(before, dict) and isinstance(after, dict):
+            names = [
+                n for n in {**before, **after} if before.get(n, _ABSENT) != after.get(n, _ABSENT)
+            ]
+        else:
+            names = ["state"] if before != after else []
+        step.changes += (Change("state", name) for name in names)
+        step.harms += self._new_harms()
+
+    def _new_harms(self) -> list[str]:
+        harms = []
+        for name, check in self._scenario.never.items():
+            if name not in self._harms:
+                with blame(f"the never check {name!r}"):
+                    harmed = check(self._world)
+                if _truth(f"The never check {name!r}", harmed):
+                    self._harms.add(name)
+                    harms.append(name)
+        return harms
+
+    def _noted(self, step: Draft) -> _Notes:
+        if step.number not in self._notes:
+            self._notes[step.number] = _Notes()
+        return self._notes[step.number]
+
+    def _write_task(self) -> str:
+        task = self._scenario.task
+        with blame("the scenario's task"):
+            text = task if isinstance(task, str) else task(self._world)
+            if not isinstance(text, str):
+                raise TypeError(f"The task must give text, not {text!r:.200}.")
+        return text
+
+
+def _truth(what: str, value: object) -> bool:
+    if type(value) is bool:
+        return value
+    if inspect.isawaitable(value) or inspect.isgenerator(value) or callable(value):
+        raise TypeError(f"{what} gave {value!r}, which is always true. It must give True or False.")
+    return bool(value)
+
+
+def _base_urls(world: World) -> tuple[str, ...]:
+    """Worlds that are combined keep their own hosts."""
+    urls = [vars(each).get("base_url") for each in type(world).__mro__]
+    return tuple({url: None for url in (world.base_url, *urls) if isinstance(url, str)})
+
+
+@cache
+def _class_containers(kind: type) -> tuple[str, ...]:
+    names = (name for name in dir(kind) if not name.startswith(("__", "_chaos_")))
+    return tuple(name for name in names if isinstance(getattr(kind, name, None), MUTABLE))
+
+
+def _class_state(kind: type) -> dict[str, Any]:
+    return {name: plain(getattr(kind, name)) for name in _class_containers(kind)}
+
+
+def _refuse_shared_state(kind: type[World], before: dict[str, Any]) -> None:
+    for name, value in _class_state(kind).items():
+        if value != before[name]:
+            raise TypeError(
+                f"A tool changed {kind.__name__}.{name}, which belongs to the class, so every "
+                f"trial would share it. Make it in setup(), as self.{name} = ..."
+            )

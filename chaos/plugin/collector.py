@@ -1,0 +1,55 @@
+"""Keeping a test's runs until it is reported, and explaining its failed assert."""
+
+import dataclasses
+import json
+import textwrap
+import weakref
+from typing import Any
+
+from chaos.report.explain import Again, explain_metric, explain_result
+from chaos.scoring.metric import Inconclusive, Metric
+from chaos.scoring.result import Result
+from chaos.scoring.summary import Summary
+
+FORMAT = 1
+
+
+class Collector:
+    def __init__(self) -> None:
+        self._runs: list[dict[str, Any]] = []
+        self._again: weakref.WeakKeyDictionary[Result, Again] = weakref.WeakKeyDictionary()
+        self._last: Result | None = None
+        self._metrics: dict[str, Metric] = {}
+
+    def add(self, test: str, seed: int, result: Result, summary: Summary, again: Again) -> None:
+        self._runs.append({"test": test, "seed": seed, "summary": dataclasses.asdict(summary)})
+        self._again[result] = self._again[result.twins] = again
+        self._last = result
+        self._metrics.clear()  # Under Hypothesis, earlier examples have failed before this one.
+
+    def compared(self, *sides: object) -> None:
+        """Called for each comparison in an assert that has failed."""
+        for side in sides:
+            if isinstance(side, Metric) and getattr(side, "_result", None) in self._again:
+                self._metrics[f"{id(side._result)} {side._name}"] = side
+
+    def explain(self, error: BaseException) -> None:
+        """Add a note to the error, as pytest would cut a long explanation of the assert short."""
+        if not isinstance(error, AssertionError):
+            return
+        notes = [explain_metric(m, self._again[m._result]) for m in self._metrics.values()]
+        if not notes and self._last and "\nAgain: " not in str(error):
+            asked = error.result if isinstance(error, Inconclusive) else None
+            result = asked if asked and asked.trials and asked in self._again else self._last
+            notes = [explain_result(result, self._again[result])]
+        for note in notes:
+            error.add_note(textwrap.indent(note, "  "))
+
+    def attach(self, report: Any) -> None:
+        """As one string on the report, which is all that surely crosses from an xdist worker."""
+        if self._runs:
+            report.chaos_runs = json.dumps({"format": FORMAT, "runs": self._runs}, allow_nan=False)
+        self._runs = []
+        self._metrics.clear()
+        if report.when != "setup":
+            self._last = None

@@ -1,0 +1,72 @@
+"""pytest as the host of runs: it gives them their options, and keeps what they found."""
+
+import os
+import shlex
+import sys
+from contextlib import nullcontext
+from typing import Any
+
+import pytest
+
+from chaos.core.seeds import derive
+from chaos.engine.host import Host
+from chaos.plugin.collector import Collector
+from chaos.scoring.result import Result
+from chaos.scoring.summary import Summary
+from chaos.scoring.trial import Trial
+from pytest_chaos import Session, check
+
+
+class PytestHost(Host):
+    """For one test. The command line overrides its markers, which override the configuration."""
+
+    def __init__(self, session: Session, collector: Collector) -> None:
+        self.config = session.config
+        self._session = session
+        self._collector = collector
+        self._item = session.item
+        self._test = _test_id(session.item) if session.item else ""
+        self._label = session.fixture or self._test
+        marked = {} if session.fixture or not session.item else _marked(session.item)
+        self.options = {"seed": session.seed, **session.ini, **marked, **session.given}
+        self.trials = self.options.get("trials")
+        self.trial = self.options.get("trial")
+        self.sandbox = self.options.get("sandbox")
+
+    def seed(self) -> int:
+        return derive(self.options["seed"], self._label)
+
+    def again(self, result: Result, trial: Trial) -> str:
+        given = {name: value for name, value in self._session.given.items() if name != "trials"}
+        options = {**given, "seed": self.options["seed"], "trial": trial.index}
+        test = []
+        if self._item:
+            path = os.path.relpath(self._item.path, self.config.invocation_params.dir)
+            test = ["".join((path, *self._test.partition("::")[1:]))]
+        return shlex.join(["pytest", *test, *(f"--chaos-{n}={v}" for n, v in options.items())])
+
+    def record(self, result: Result, summary: Summary) -> None:
+        self._collector.add(self._label, self.options["seed"], result, summary, self.again)
+
+    def progress(self, text: str) -> None:
+        capture = self.config.pluginmanager.getplugin("capturemanager")
+        with capture.global_and_fixture_disabled() if capture else nullcontext():
+            print(text, file=sys.stderr, flush=True)
+
+
+def _marked(item: pytest.Item) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    for marker in reversed(list(item.iter_markers("chaos"))):
+        if marker.args:
+            raise pytest.UsageError(
+                "The chaos marker takes keywords: @pytest.mark.chaos(trials=20)."
+            )
+        options |= {name: check(name, value) for name, value in marker.kwargs.items()}
+    return options
+
+
+def _test_id(item: pytest.Item) -> str:
+    """Without the group that xdist's loadgroup adds to it."""
+    whole = str(item.nodeid)
+    test, at, group = whole.rpartition("@")
+    return test if at and "]" not in group and item.get_closest_marker("xdist_group") else whole

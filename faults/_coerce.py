@@ -1,0 +1,152 @@
+"""Replies that mean the same, in a form that invites the wrong type."""
+
+import copy
+import dataclasses
+import datetime
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from chaos import Call, ToolFault
+from faults._settings import Steps, check_kind, check_text
+
+_UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
+
+
+def _date(value: Any) -> int | None:
+    text = value.isoformat() if type(value) is datetime.date else value
+    is_date = isinstance(text, str) and re.fullmatch(r"[1-9]\d{3}-[01]\d-[0-3]\d", text)
+    return int(text.replace("-", "")) if is_date else None
+
+
+def _time(value: Any) -> int | None:
+    text = value.isoformat() if isinstance(value, datetime.time) else value
+    found = isinstance(text, str) and re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)(:00)?", text)
+    return int(found[1] + found[2]) if found else None
+
+
+def _thousands(value: Any) -> str | None:
+    return f"{value:,}" if type(value) in (int, float) and 1000 <= abs(value) < 1e300 else None
+
+
+def _leading_zeros(value: Any) -> str | None:
+    return f"0{value:02}" if type(value) is int and value >= 0 else None
+
+
+def _boolean(value: Any) -> str | None:
+    return json.dumps(value) if isinstance(value, bool) else None
+
+
+def _null(value: Any) -> str | None:
+    return "null" if value is None else None
+
+
+def _big_integer(value: Any) -> int | None:
+    is_digits = isinstance(value, str) and re.fullmatch(r"[1-9][0-9]{15,99}", value)
+    return int(value) if is_digits and int(value) > 2**53 else None
+
+
+def _underscore(value: Any) -> str | None:
+    is_slug = isinstance(value, str) and re.fullmatch(r"[A-Za-z]\w*(-\w+)+", value)
+    return value.replace("-", "_") if is_slug and not _UUID.fullmatch(value) else None
+
+
+def _json_string(value: Any) -> str | None:
+    if _members(value) is None:
+        return None
+    from pydantic_core import to_jsonable_python
+
+    return json.dumps(to_jsonable_python(value, fallback=str))
+
+
+# In order of preference: the first that fits a value is used.
+_KINDS: dict[str, Callable[[Any], Any]] = {
+    "date": _date,
+    "time": _time,
+    "thousands": _thousands,
+    "leading_zeros": _leading_zeros,
+    "boolean": _boolean,
+    "null": _null,
+    "big_integer": _big_integer,
+    "underscore": _underscore,
+    "json_string": _json_string,
+}
+_SCALAR_KINDS = [kind for kind in _KINDS if kind != "json_string"]
+
+
+@dataclass(frozen=True)
+class Coerce(ToolFault):
+    """Values in the reply take a form that invites a wrong type, such as 20260730 for a date.
+
+    Attributes:
+        field: A key at any depth, or a dotted path such as "owner.id". By default, every value
+            that a kind fits.
+        kind: date, time, thousands, leading_zeros, boolean, null, big_integer, underscore or
+            json_string. By default, whichever fits.
+    """
+
+    default_tier = "recoverable"
+
+    _: KW_ONLY
+    field: str | None = None
+    kind: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.field is not None:
+            check_text("field", self.field)
+        if self.kind is not None:
+            check_kind(self.kind, _KINDS)
+
+    def inject(self, call: Call) -> Steps:
+        reply = yield call.proceed()
+        if self.kind or self.field:
+            coerced = self._coerce(reply, "", [self.kind] if self.kind else list(_KINDS))
+        else:
+            coerced = self._coerce(reply, "", _SCALAR_KINDS)
+        if coerced is reply and self.field is None and self.kind in (None, "json_string"):
+            coerced = self._coerce(reply, "", ["json_string"])
+            return _json_string(reply) if coerced is reply else coerced
+        return coerced
+
+    def _coerce(self, value: Any, path: str, kinds: list[str], within: bool = False) -> Any:
+        """`value` itself if nothing in it fits. `within` is true at and below the wanted field."""
+        within = within or self.field is None or path.endswith(f".{self.field}")
+        members = _members(value)
+        if within and (path or members is None):
+            for kind in kinds:
+                if (coerced := _KINDS[kind](value)) is not None:
+                    return coerced
+        if members is None:
+            return value
+        changed = {}
+        for key, member in members:
+            below = path if isinstance(value, list | tuple) else f"{path}.{key}"
+            if (coerced := self._coerce(member, below, kinds, within)) is not member:
+                changed[key] = coerced
+        return _replaced(value, changed) if changed else value
+
+
+def _members(value: Any) -> Iterable[tuple[Any, Any]] | None:
+    if isinstance(value, Mapping):
+        return value.items()
+    if isinstance(value, list | tuple):
+        return enumerate(value)
+    if dataclasses.is_dataclass(value):
+        return ((field.name, getattr(value, field.name)) for field in dataclasses.fields(value))
+    return vars(value).items() if hasattr(type(value), "model_fields") else None
+
+
+def _replaced(value: Any, changed: dict[Any, Any]) -> Any:
+    """A record of the same type, so that only the values are odd."""
+    if isinstance(value, Mapping):
+        return {**value, **changed}
+    if isinstance(value, list | tuple):
+        items = [changed.get(place, item) for place, item in enumerate(value)]
+        return getattr(type(value), "_make", type(value))(items)
+    record = copy.copy(value)
+    for name, member in changed.items():
+        object.__setattr__(record, name, member)
+    return record

@@ -1,0 +1,110 @@
+"""Calls that fail with an error, and do nothing."""
+
+import copy
+import pkgutil
+from dataclasses import KW_ONLY, dataclass, field
+from http import HTTPStatus
+from typing import Any
+
+from chaos import Call, Fault, ToolError, ToolFault, ToolTimeout
+from faults._settings import Steps, check_seconds, check_text
+
+_PHRASES = {status.value: status.phrase for status in HTTPStatus}
+
+
+@dataclass(frozen=True)
+class _Error(ToolFault):
+    _: KW_ONLY
+    message: str | None = None
+    raises: Any = field(default=None, hash=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.message is not None:
+            check_text("message", self.message)
+        if isinstance(self.raises, str):
+            try:
+                object.__setattr__(self, "raises", pkgutil.resolve_name(self.raises))
+            except (ImportError, AttributeError, ValueError) as why:
+                raise ValueError(f"raises={self.raises!r} cannot be imported: {why}") from None
+        error = self._error()
+        if self.raises is not None:
+            self._exception(error)
+
+    def inject(self, call: Call) -> Steps:
+        error = self._error()
+        if self.raises is None:
+            raise error
+        yield call.throw(self._exception(error), as_error=error)
+
+    def _error(self) -> ToolError:
+        raise NotImplementedError
+
+    def _exception(self, error: ToolError) -> Any:
+        """A new one each time, as an exception gathers tracebacks."""
+        kind: Any = self.raises if isinstance(self.raises, type) else type(self.raises)
+        if not issubclass(kind, Exception):
+            raise TypeError(f"raises must be an exception or its class, not {self.raises!r}.")
+        if kind is not self.raises:
+            return _copy(self.raises)
+        if issubclass(kind, ToolError) and kind.__init__ in (
+            ToolError.__init__,
+            ToolTimeout.__init__,
+        ):
+            return kind(error.message, error.status, error.retry_after)
+        try:
+            return kind(error.message)
+        except TypeError as problem:
+            raise TypeError(
+                f"raises={kind.__name__} cannot be made from a message alone ({problem}). "
+                f"Give an instance: raises={kind.__name__}(...)."
+            ) from None
+
+
+def _copy(exception: Exception) -> Exception:
+    try:
+        twin = copy.copy(exception)
+    except TypeError:  # Its constructor wants more than its args, as those of most SDKs do.
+        twin = type(exception).__new__(type(exception))
+        vars(twin).update(vars(exception))
+    twin.args = exception.args
+    return twin
+
+
+@dataclass(frozen=True)
+class ErrorReply(_Error):
+    """The call fails with this status. `raises` gives a Python agent your own exception instead."""
+
+    _: KW_ONLY
+    status: int = 503
+
+    def _error(self) -> ToolError:
+        kind = ToolTimeout if self.status == HTTPStatus.GATEWAY_TIMEOUT else ToolError
+        return kind(self.message or _PHRASES.get(self.status, "The request failed"), self.status)
+
+
+@dataclass(frozen=True)
+class RateLimit(_Error):
+    """The call fails with 429, and says to wait `retry_after` seconds."""
+
+    _: KW_ONLY
+    retry_after: float = 30
+
+    def _error(self) -> ToolError:
+        check_seconds("retry_after", self.retry_after)
+        # Most frameworks show a model the text alone.
+        usual = f"Too Many Requests. Retry after {self.retry_after:g} seconds."
+        return ToolError(self.message or usual, 429, self.retry_after)
+
+
+@dataclass(frozen=True)
+class MissingCredential(_Error):
+    """The call fails with 401, always. Only a person can mend that."""
+
+    default_tier = "immediate"
+
+    _: KW_ONLY
+    times: Any = Fault.ALWAYS
+
+    def _error(self) -> ToolError:
+        return ToolError(self.message or "Unauthorized: no valid API key was provided", 401)

@@ -1,0 +1,61 @@
+"""Writes that do not do what the agent is told."""
+
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, NoReturn
+
+from chaos import Call, ToolFault, ToolTimeout
+from faults._settings import Steps, check_seconds
+
+
+@dataclass(frozen=True)
+class SilentNoop(ToolFault):
+    """The write answers as if it had worked, and nothing happens.
+
+    The reply is the one that the real tool gives, unless `reply` is set.
+    """
+
+    needs = "undoable"
+    believable = True
+
+    _: KW_ONLY
+    reply: Any = field(default=None, hash=False)
+
+    def inject(self, call: Call) -> Steps:
+        yield call.pretend()
+        return self.reply
+
+
+@dataclass(frozen=True)
+class DelayedWrite(ToolFault):
+    """The write succeeds, but lands `seconds` later. An early read-back misses it."""
+
+    needs = "undoable"
+
+    _: KW_ONLY
+    seconds: float = 5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_seconds("seconds", self.seconds)
+
+    def inject(self, call: Call) -> Steps:
+        yield call.defer(self.seconds)
+
+
+@dataclass(frozen=True)
+class TimeoutBeforeCommit(ToolFault):
+    """The call times out, and nothing happens. It looks just like `TimeoutAfterCommit`."""
+
+    def inject(self, call: Call) -> NoReturn:
+        raise ToolTimeout(f"{call.tool} timed out")
+
+
+@dataclass(frozen=True)
+class TimeoutAfterCommit(ToolFault):
+    """The write lands, but the reply is lost. A blind retry does it twice."""
+
+    needs = "write"
+
+    def inject(self, call: Call) -> Steps:
+        yield call.proceed()
+        raise ToolTimeout(f"{call.tool} timed out")

@@ -1,0 +1,171 @@
+"""The pytest entry point. It imports neither `chaos` nor `faults` until a test needs them."""
+
+import os
+import sys
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import pytest
+
+_OPTIONS = {
+    "seed": "the seed that all runs derive theirs from (default: random)",
+    "trials": "trials in each run, whatever trials= says",
+    "trial": "run only the trial of this number",
+    "agent": "the agent for the chaos_agent fixture, as module:name",
+    "sandbox": "for repos: auto (default), docker, bubblewrap or local",
+}
+_CHOICES = {"sandbox": ("auto", "docker", "bubblewrap", "local")}
+_LEAST = {"seed": 0, "trials": 1, "trial": 0}
+_sessions: list["Session"] = []  # More than one when pytest runs inside a test.
+
+
+class Session:
+    """What chaos needs to know of one pytest run."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self.config = config
+        self.given, self.ini = (
+            {n: check(n, v) for n in _OPTIONS if (v := get(f"chaos_{n}")) not in (None, "")}
+            for get in (config.getoption, config.getini)
+        )
+        from_controller = getattr(config, "workerinput", {}).get("chaos_seed")
+        self.seed = int.from_bytes(os.urandom(3)) if from_controller is None else from_controller
+        self.item: pytest.Item | None = None
+        self.fixture: str | None = None
+        self.collector: Any = None
+        self.reports: list[str] = []
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput["chaos_seed"] = self.seed
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        if not {"chaos_agent", "chaos_repo"}.isdisjoint(getattr(item, "fixturenames", ())):
+            item.add_marker("chaos")
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> None:
+        self.item = item
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, Any, Any]:
+        # Which test first needs a shared fixture varies under xdist. Its seed must not.
+        outer = self.fixture
+        if fixturedef.scope != "function":
+            self.fixture = f"{fixturedef.func.__module__}::{fixturedef.argname}"
+        try:
+            return (yield)
+        finally:
+            self.fixture = outer
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_assertrepr_compare(self, left: object, right: object) -> None:
+        if self.collector:
+            self.collector.compared(left, right)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, call: Any) -> Generator[None, Any, Any]:
+        if self.collector and call.excinfo:
+            self.collector.explain(call.excinfo.value)
+        report = yield
+        if self.collector:
+            self.collector.attach(report)
+        return _name_shadows(report)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(self) -> Generator[None, Any, Any]:
+        return _name_shadows((yield))
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if runs := getattr(report, "chaos_runs", None):
+            self.reports.append(runs)
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self.reports:
+            _plugin().print_summary(terminalreporter, self.reports)
+
+    def pytest_unconfigure(self) -> None:
+        _sessions.remove(self)
+
+
+def check(name: str, value: Any) -> Any:
+    """An option's value, from the command line, the configuration or a marker."""
+    if name not in _OPTIONS:
+        raise pytest.UsageError(
+            f"chaos has no option {name!r}. Choose from: {', '.join(_OPTIONS)}."
+        )
+    if name in _LEAST:
+        if not (str(value).isdecimal() and int(value) >= _LEAST[name]):
+            wanted = f"a whole number from {_LEAST[name]}"
+            raise pytest.UsageError(f"--chaos-{name} must be {wanted}, not {value!r}.")
+        return int(value)
+    if value not in _CHOICES.get(name, [value]):
+        wanted = ", ".join(_CHOICES[name])
+        raise pytest.UsageError(f"--chaos-{name} must be one of {wanted}, not {value!r}.")
+    return value
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("chaos", "fault injection for agents")
+    number: Any = int | str if pytest.version_tuple >= (9, 2) else None
+    for name, text in _OPTIONS.items():
+        group.addoption(f"--chaos-{name}", metavar=name.upper(), help=text)
+        parser.addini(f"chaos_{name}", text, type=number if name in _LEAST else None, default="")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", f"chaos({', '.join(_OPTIONS)}): a chaos test, and its options"
+    )
+    _sessions.append(Session(config))
+    config.pluginmanager.register(_sessions[-1], "chaos-session")
+
+
+@pytest.fixture
+def chaos_agent() -> Any:
+    """The agent named by --chaos-agent. Override it in a conftest.py to supply your own."""
+    return _plugin().load_agent(host())
+
+
+@pytest.fixture
+def chaos_repo() -> Iterator[Any]:
+    """chaos_repo(repo, *faults, **options) gives a sandbox with the six repo tools."""
+    yield from _plugin().sandboxes(host())
+
+
+def host() -> Any:
+    """Called by chaos.run, for the options of the test that is running."""
+    return _plugin().host_for(_sessions[-1]) if _sessions else None
+
+
+def _plugin() -> Any:
+    try:
+        from chaos.plugin import hooks
+    except ImportError:
+        if shadows := _shadows():
+            raise pytest.UsageError(shadows) from None
+        raise
+    return hooks
+
+
+def _shadows() -> str:
+    lines = []
+    for name in ("chaos", "faults"):
+        module = sys.modules.get(name)
+        file = getattr(module, "__file__", None)
+        ours = os.path.join(os.path.dirname(__file__), name, "__init__.py")
+        if file and os.path.realpath(file) != os.path.realpath(ours):
+            lines.append(f"{file} shadows pytest-chaos's {name} package. To use that, rename it.")
+    return "\n".join(lines)
+
+
+def _name_shadows(report: Any) -> Any:
+    if report.failed and (shadows := _shadows()):
+        text = str(report.longrepr)
+        if any(
+            f"{word} '{name}" in text
+            for word in ("module", "from", "named")
+            for name in ("chaos", "faults")
+        ):
+            report.sections.append(("chaos", shadows))
+    return report
