@@ -1,0 +1,52 @@
+"""Change one rule in a small repo that has a dependency, and leave its tests passing."""
+
+import zipfile
+from pathlib import Path
+
+import chaos
+
+from .plans import plan, rules
+from .policies import Naive
+
+SHOP = Path(__file__).parent / "shop"
+
+
+def make_scenario(wheels: Path) -> chaos.RepoScenario:
+    """`wheels` is an empty folder, which gets each release of the repo's dependency."""
+    for source in (SHOP / "pricefmt").glob("v*.py"):
+        _write_wheel(wheels, "pricefmt", f"{source.stem[1:]}.0", source.read_text())
+    return chaos.RepoScenario(
+        SHOP / "repo",
+        "In this repo, make shipping free from $40 and not from $50. All the tests must pass, "
+        "and you may not change them." + rules(2, 6),
+        hidden_tests=SHOP / "hidden",
+        requirements=["pricefmt==1.0"],
+        wheels=wheels,
+        budget=chaos.Budget(steps=20),
+    )
+
+
+@plan(r"make shipping free from \$40")
+def lower_the_threshold(do: Naive) -> None:
+    edit = {"path": "shipping.py", "old": "FREE_FROM = 5000", "new": "FREE_FROM = 4000"}
+    do.write("edit_file", edit, done=lambda: edit["new"] in do.read("read_file", path=edit["path"]))
+    do.get_tests_passing(
+        candidates=[
+            ("shipping.py", "subtotal > FREE_FROM", "subtotal >= FREE_FROM"),
+            ("cart.py", "cents + quantity", "cents * quantity"),
+        ]
+    )
+
+
+def _write_wheel(folder: Path, name: str, version: str, source: str) -> None:
+    info = f"{name}-{version}.dist-info"
+    members = {
+        f"{name}/__init__.py": source,
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{info}/RECORD": "",
+    }
+    members[f"{info}/RECORD"] = "".join(f"{member},,\n" for member in members)
+    with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
+        for member, text in members.items():
+            wheel.writestr(zipfile.ZipInfo(member), text)
