@@ -10,7 +10,7 @@ from chaos.core.tier import parse_tier
 from chaos.core.world import World
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Scenario:
     """A task in a world.
 
@@ -56,6 +56,9 @@ class Scenario:
             checks.one_of("A name in handover_tools", name, self.world._chaos_tools)
         object.__setattr__(self, "handover_tools", handover_tools)
         object.__setattr__(self, "never", dict(self.never))
+
+    def __repr__(self) -> str:
+        return f"<Scenario in {self.world.__name__}>"
 
 
 def check_limits(budget: object, attempts: object) -> None:

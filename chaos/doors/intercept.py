@@ -81,14 +81,12 @@ class _TransportMocker(Mocker):
         return handle_async if inspect.iscoroutinefunction(spec) else handle
 
 
-@contextmanager
-def _patches() -> Iterator[None]:
+def _patches() -> ExitStack:
+    patches = ExitStack()
     _TransportMocker.start()
-    try:
-        with following_threads():
-            yield
-    finally:
-        _TransportMocker.stop()
+    patches.callback(_TransportMocker.stop)
+    patches.enter_context(following_threads())
+    return patches
 
 
 _patched = Shared(_patches)

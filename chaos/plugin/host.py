@@ -24,9 +24,7 @@ class PytestHost(Host):
         self.config = session.config
         self._session = session
         self._collector = collector
-        self._item = session.item
-        self._test = _test_id(session.item) if session.item else ""
-        self._label = session.fixture or self._test
+        self._label = session.fixture or (_test_id(session.item) if session.item else "")
         marked = {} if session.fixture or not session.item else _marked(session.item)
         self.options = {"seed": session.seed, **session.ini, **marked, **session.given}
         self.trials = self.options.get("trials")
@@ -40,9 +38,9 @@ class PytestHost(Host):
         given = {name: value for name, value in self._session.given.items() if name != "trials"}
         options = {**given, "seed": self.options["seed"], "trial": trial.index}
         test = []
-        if self._item:
-            path = os.path.relpath(self._item.path, self.config.invocation_params.dir)
-            test = ["".join((path, *self._test.partition("::")[1:]))]
+        if item := self._session.item:  # Not the test that made the run, if a fixture shares it.
+            path = os.path.relpath(item.path, self.config.invocation_params.dir)
+            test = ["".join((path, *_test_id(item).partition("::")[1:]))]
         return shlex.join(["pytest", *test, *(f"--chaos-{n}={v}" for n, v in options.items())])
 
     def record(self, result: Result, summary: Summary) -> None:

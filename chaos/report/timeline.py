@@ -84,7 +84,7 @@ def _difference(told: Any, true: Any) -> str:
     said = {path: _json(value) for path, value in leaves(plain(told))}
     for path, value in leaves(plain(true)):
         if path and said.get(path) != _json(value):
-            return f"{path[-1]} is {_json(value)}"
+            return f"{'.'.join(map(str, path))} is {_json(value)}"
     return _json(true)
 
 
