@@ -1,0 +1,186 @@
+"""One set of behaviours that every sandbox must have, and the isolation of the two that isolate."""
+
+import dataclasses
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import docker as docker_sdk
+import pytest
+
+import chaos
+import faults
+from chaos.core.errors import SandboxError
+from chaos.repo.files import digest, read_tree
+from chaos.repo.sandbox import image
+from scenarios.agents import careful
+from tests.helpdesk import play, refusal, script
+from tests.repo.steps import THRESHOLD, sh
+
+
+@pytest.fixture
+def box(chaos_repo, shop, sandbox):
+    return chaos_repo(shop, sandbox=sandbox)
+
+
+def test_a_whole_trial(shop, sandbox):
+    before = digest(read_tree(shop.repo))
+    fault = faults.DependencyBreak("pricefmt", kind="incompatible")
+
+    trial = play(careful, fault, scenario=dataclasses.replace(shop, sandbox=sandbox))
+
+    assert (trial.outcome, trial.state["packages"]) == ("recovered", {"pricefmt": "1.0"})
+    assert digest(read_tree(shop.repo)) == before
+
+
+def test_commands(box):
+    assert box.shell("echo out; echo err >&2; exit 3") == {"exit_code": 3, "output": "out\nerr\n"}
+    assert box.shell("cd tests; export A=1")["exit_code"] == 0
+    assert box.shell("ls cart.py; echo ${A:-unset}")["output"] == "cart.py\nunset\n"
+    assert box.shell("cat")["exit_code"] == 0
+    assert box.shell(r"printf '\xff'")["output"] == "\ufffd"
+    assert box.shell("sleep 600 & echo started")["output"] == "started\n"
+    assert box.shell(f"echo {'x' * 200_000} | wc -c")["output"].strip() == "200001"
+    assert box.shell("kill -9 $$")["exit_code"] == 137
+    flood = box.shell("echo first; yes | head -c 50000000; echo last")["output"]
+    assert (flood[:5], flood[-5:], len(flood) < 40_000) == ("first", "last\n", True)
+    assert box.shell("git status --short; git log --format=%s")["output"] == "Initial commit\n"
+
+
+def test_files(box):
+    box.write_file("new/é x.txt", "one\r\ntwo\r\n")
+    box.edit_file("new/é x.txt", "one\ntwo", "1\n2")
+    box.shell("ln -s /etc out; mkfifo pipe")
+
+    assert box.read_file("new/é x.txt") == "1\r\n2\r\n"
+    assert refusal(lambda: box.read_file("absent.py")).status == 404
+    assert "2 times" in str(refusal(lambda: box.edit_file("cart.py", "subtotal(", "x")))
+    assert "'FREE_FROM = 5000'" in str(
+        refusal(lambda: box.edit_file("shipping.py", "FREE_FROM=5000", ""))
+    )
+    for path in ("../escape", "out/escape", "pipe", "tests"):
+        assert refusal(lambda path=path: box.write_file(path, "x")).status == 400
+    assert "regular" in str(refusal(lambda: box.read_file("pipe")))
+
+
+def test_tests_and_pip(box):
+    assert box.run_tests()["failed"] == [THRESHOLD]
+    # The same size within a second, which stale bytecode would hide.
+    box.apply_patch(
+        "--- a/shipping.py\n+++ b/shipping.py\n@@ -1 +1 @@\n-FREE_FROM = 5000\n+FREE_FROM = 4000\n"
+    )
+    assert box.shell("pytest -q")["exit_code"] == 0
+    assert box.shell("pip install pricefmt==2.0")["exit_code"] == 0
+    assert box.run_tests()["failed"] == ["tests/test_cart.py"]
+
+
+def test_the_time_budget_kills_a_command_and_its_children(shop, sandbox):
+    scenario = dataclasses.replace(shop, sandbox=sandbox, budget=chaos.Budget(seconds=1))
+    marker = f"600.{os.getpid()}"
+
+    trial = play(script(sh(f"setsid sleep {marker} & sleep {marker}")), scenario=scenario)
+
+    assert (trial.outcome, trial.steps[0].exit_code) == ("runaway", 124)
+    assert marker not in subprocess.check_output(["ps", "-eo", "args"], text=True)
+
+
+def test_isolation(chaos_repo, shop, isolated, tmp_path, monkeypatch):
+    monkeypatch.setenv("A_SECRET", "hunter2")
+    (tmp_path / "private").touch()
+    chaos_repo(shop, sandbox=isolated).shell("touch /tmp/left ~/left left")
+    box = chaos_repo(shop, sandbox=isolated)
+
+    def output(command):
+        return box.shell(command)["output"].split()
+
+    assert output("id -u") == ["1000"]
+    assert output("grep -E 'CapEff|NoNewPrivs' /proc/self/status | cut -f2") == ["0" * 16, "1"]
+    assert output("tail -n +3 /proc/net/dev | cut -d: -f1") == ["lo"]
+    assert output(f"ls {tmp_path}/private {__file__} /tmp/left ~/left left 2>/dev/null") == []
+    assert "hunter2" not in box.shell("env")["output"]
+    assert box.shell("python -c 'import faults'")["exit_code"] == 1
+    assert box.shell("touch /usr/lib/x || touch /opt/tools/x")["exit_code"] == 1
+
+
+def container_of(box):
+    return box._workspace.session._pipe._id
+
+
+def test_the_containers_limits(chaos_repo, shop, docker):
+    client = docker_sdk.from_env()
+    box = chaos_repo(shop, sandbox=docker)
+    details = client.api.inspect_container(container_of(box))
+    host = details["HostConfig"]
+
+    assert (host["NetworkMode"], host["CapDrop"], host["ReadonlyRootfs"]) == ("none", ["ALL"], True)
+    assert (host["Memory"], host["PidsLimit"]) == (2 * 2**30, 512)
+    assert (details["Mounts"], host["Binds"]) == ([], None)
+
+    box._workspace.close()
+    with pytest.raises(docker_sdk.errors.NotFound):
+        client.api.inspect_container(container_of(box))
+    client.close()
+
+
+def test_a_killed_pytest_leaves_no_container(pytester, shop, docker):
+    pytester.makepyfile(
+        f"""
+        import os, signal
+        def test_dies(chaos_repo):
+            box = chaos_repo({str(shop.repo)!r}, sandbox="docker")
+            open("id", "w").write(box._workspace.session._pipe._id)
+            os.kill(os.getpid(), signal.SIGKILL)
+        """
+    )
+    assert (
+        subprocess.run([sys.executable, "-m", "pytest"], check=False).returncode == -signal.SIGKILL
+    )
+
+    client, wanted = docker_sdk.from_env(), {"id": (pytester.path / "id").read_text()}
+    for _ in range(300):
+        if not (left := client.api.containers(all=True, filters=wanted)):
+            break
+        time.sleep(0.1)
+    client.close()
+    assert left == []
+
+
+def test_a_sandbox_that_dies_is_the_tests_error(shop):
+    with pytest.raises(SandboxError, match="stopped answering"):
+        play(script(sh("kill -9 $PPID")), scenario=dataclasses.replace(shop, sandbox="local"))
+
+
+def test_an_engine_that_is_down_is_an_error_and_not_a_skip(shop, monkeypatch, tmp_path):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/absent.sock")
+
+    with pytest.raises(SandboxError, match="Docker Engine cannot be reached"):
+        play(script(), scenario=dataclasses.replace(shop, sandbox="docker"))
+
+
+def test_an_image_that_is_missing_is_not_pulled_when_that_is_forbidden(shop, docker, monkeypatch):
+    monkeypatch.setenv("CHAOS_PULL", "0")
+
+    with pytest.raises(SandboxError, match="CHAOS_PULL=0 forbids"):
+        play(script(), scenario=dataclasses.replace(shop, sandbox=None, image="images.test/absent"))
+
+
+def test_a_missing_image_is_built_on_first_use_with_progress(docker, monkeypatch):
+    monkeypatch.setattr(image, "NAME", f"pytest-chaos-test-{os.getpid()}")
+    said = []
+
+    tag = image.ensure_image(said.append)
+
+    client = docker_sdk.from_env()
+    try:
+        version = client.containers.run(
+            tag, "python -m pytest --version", remove=True, stderr=True, network_mode="none"
+        )
+    finally:
+        for name in (f"{image.NAME}:latest", tag):
+            client.api.remove_image(name)
+        client.close()
+    assert pytest.__version__ in version.decode()
+    assert said[0].startswith("Building the sandbox image")
+    assert any("COPY tools" in line for line in said)
