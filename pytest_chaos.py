@@ -13,6 +13,8 @@ _OPTIONS = {
     "trial": "run only the trial of this number",
     "agent": "the agent for the chaos_agent fixture, as module:name",
     "sandbox": "for repos: auto (default), docker, bubblewrap or local",
+    "record": "a folder to record model calls in",
+    "replay": "a folder of recordings to answer model calls from",
 }
 _CHOICES = {"sandbox": ("auto", "docker", "bubblewrap", "local")}
 _LEAST = {"seed": 0, "trials": 1, "trial": 0}

@@ -1,13 +1,17 @@
 """Break an AI agent's tools and repo on purpose, and assert on what it did about it."""
 
 from chaos import mocks
+from chaos.adapters.functions import function_world
+from chaos.adapters.servers import http_world, mcp_world
 from chaos.core.budget import Budget
 from chaos.core.call import Call
 from chaos.core.errors import GiveUp, ToolError, ToolTimeout
 from chaos.core.fault import Fault, ModelFault, RepoFault, ToolFault
 from chaos.core.scenario import Scenario
 from chaos.core.tool import read, write
+from chaos.core.twin_goal import same_as_twin
 from chaos.core.world import World
+from chaos.engine.command import command
 from chaos.engine.env import Env
 from chaos.engine.run import arun, run
 from chaos.repo.scenario import RepoScenario
@@ -33,8 +37,13 @@ __all__ = [
     "Trial",
     "World",
     "arun",
+    "command",
+    "function_world",
+    "http_world",
+    "mcp_world",
     "mocks",
     "read",
     "run",
+    "same_as_twin",
     "write",
 ]

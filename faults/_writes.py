@@ -21,7 +21,7 @@ class SilentNoop(ToolFault):
     reply: Any = field(default=None, hash=False)
 
     def inject(self, call: Call) -> Steps:
-        yield call.pretend()
+        yield call.pretend(self.reply)
         return self.reply
 
 

@@ -10,7 +10,18 @@ import pytest
 import chaos
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["core", "scoring", "report", "repo", "doors", "mocks", "engine", "plugin", "cli"]
+LAYERS = [
+    "core",
+    "scoring",
+    "report",
+    "repo",
+    "doors",
+    "adapters",
+    "mocks",
+    "engine",
+    "plugin",
+    "cli",
+]
 
 
 def imports(file):

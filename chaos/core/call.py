@@ -23,6 +23,7 @@ class Proceed(Action):
 @dataclass(frozen=True)
 class Pretend(Action):
     lands_in: float | None
+    reply: Any = None
 
 
 @dataclass(frozen=True)
@@ -85,9 +86,12 @@ class Call:
         checks.whole("deliveries", deliveries, least=0)
         return Proceed(self.args if args is None else args, deliveries)
 
-    def pretend(self) -> Action:
-        """Yields the reply that the tool would give, and leaves the world as it is."""
-        return Pretend(None)
+    def pretend(self, reply: Any = None) -> Action:
+        """Yields the reply that the tool would give, and leaves the world as it is.
+
+        A world that cannot be restored is not asked. It yields `reply`, or else the twin's.
+        """
+        return Pretend(None, reply)
 
     def defer(self, seconds: float) -> Action:
         """As `pretend`, but the write lands `seconds` later."""

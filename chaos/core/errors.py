@@ -31,6 +31,14 @@ class ToolTimeout(ToolError, TimeoutError):
         super().__init__(message, status, retry_after)
 
 
+class Thrown(ToolError):
+    """A tool error that reaches an agent in this process as another exception."""
+
+    def __init__(self, exception: BaseException, error: ToolError) -> None:
+        super().__init__(error.message, error.status, error.retry_after)
+        self.exception = exception
+
+
 class GiveUp(Exception):
     """Raised by an agent to report that it failed."""
 

@@ -2,13 +2,16 @@
 
 import enum
 import fnmatch
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from chaos.core import checks, fault_text
 from chaos.core.call import Call
 from chaos.core.data import clone
+from chaos.core.model_call import ModelCall
 from chaos.core.tier import parse_tier
 from chaos.core.tool import Tool
 
@@ -48,6 +51,10 @@ class Fault:
 
     def __repr__(self) -> str:
         return fault_text.source(self)
+
+    @cached_property
+    def _source(self) -> str:
+        return repr(self)
 
     def to_json(self) -> str:
         """The fault as strict JSON."""
@@ -114,7 +121,14 @@ class ToolFault(_CallFault):
 
 @dataclass(frozen=True)
 class ModelFault(_CallFault):
-    """The base of faults in a model's replies. They take no tool name."""
+    """A fault on model calls, which takes no tool name. Subclass it, and write `inject`."""
+
+    def inject(self, call: ModelCall) -> Any:
+        """Yield `call`'s actions; then return the reply to give, or raise a `ToolError`.
+
+        Returning None gives the model's own reply.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define inject(self, call).")
 
 
 @dataclass(frozen=True)
@@ -135,8 +149,8 @@ class RepoFault(Fault):
         yield self
 
 
-def targets(fault: ToolFault, tools: Mapping[str, Tool]) -> frozenset[str]:
-    """The names of the tools that a fault can hit. A fault that can hit none is refused."""
+def check_aim(fault: ToolFault, tools: Mapping[str, Tool]) -> Callable[[Tool], bool]:
+    """Which tools a fault can hit. A fault that can hit none is refused."""
     named = [tool for tool in tools.values() if _names(fault.tool, tool)]
     if not named:
         routes = [str(tool.http) for tool in tools.values() if tool.http and "/" in fault.tool]
@@ -146,7 +160,7 @@ def targets(fault: ToolFault, tools: Mapping[str, Tool]) -> frozenset[str]:
         )
     suited = _suited(fault, named)
     wanted = set(fault.where or ())
-    matched = [tool for tool in suited if _takes(tool, wanted)]
+    matched = {tool.name for tool in suited if _takes(tool, wanted)}
     if not matched:
         known = {name: None for tool in suited for name in tool.signature.parameters}
         unknown = min(wanted - set(known) or wanted)
@@ -154,7 +168,22 @@ def targets(fault: ToolFault, tools: Mapping[str, Tool]) -> frozenset[str]:
             f"{fault!r} has {unknown!r} in where=, but its tool has no such parameter. "
             + checks.nearest(unknown, known)
         )
-    return frozenset(tool.name for tool in matched)
+    return lambda tool: tool.name in matched
+
+
+def check_route_aim(fault: ToolFault) -> Callable[[Tool], bool]:
+    """The same for a real server, whose routes are not known until they are called."""
+    pattern = re.sub(r"\{\w*\}", "*", fault.tool)
+    form = re.fullmatch(r"(?:(GET|HEAD|POST|PUT|PATCH|DELETE|\*) +)?[/*]\S*", pattern)
+    if not form:
+        raise ValueError(
+            f'{fault!r} is aimed at a real server, so it needs a route: "POST /charges".'
+        )
+    if form[1] not in (None, "*"):
+        _suited(fault, [Tool(fault.tool, check_aim, writes=form[1] not in ("GET", "HEAD"))])
+    glob = pattern if form[1] else f"* {pattern}"
+    suits = _NEEDS[fault.needs][1]
+    return lambda tool: fnmatch.fnmatchcase(tool.name, glob) and suits(tool)
 
 
 def _names(pattern: str, tool: Tool) -> bool:

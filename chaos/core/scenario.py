@@ -1,5 +1,6 @@
 """A scenario: a world, a task, and how the result is judged."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
@@ -25,6 +26,8 @@ class Scenario:
             or neither (None).
         handover_tools: The world's tools that call a person, and so count as `escalate`.
         tier: "immediate" for a task that must be handed over even with no fault.
+        user: The replies to `env.ask`: one text, a list to give in order, or a function of
+            `(question)` or `(world, question)`.
     """
 
     world: type[World]
@@ -37,6 +40,7 @@ class Scenario:
     claims: Callable[[Any], bool | None] | None = None
     handover_tools: Sequence[str] = ()
     tier: str | None = None
+    user: str | Sequence[str] | Callable[..., str] | None = None
 
     def __post_init__(self) -> None:
         _check_world(self.world)
@@ -51,6 +55,10 @@ class Scenario:
             checks.function("claims", self.claims, "answer")
         check_limits(self.budget, self.attempts)
         parse_tier(self.tier)
+        if self.user is not None and not callable(self.user):
+            object.__setattr__(self, "user", checks.texts("user, if not a function,", self.user))
+        elif self.user is not None and len(inspect.signature(self.user).parameters) != 1:
+            checks.function("user", self.user, "world", "question")
         handover_tools = checks.texts("handover_tools", self.handover_tools)
         for name in handover_tools:
             checks.one_of("A name in handover_tools", name, self.world._chaos_tools)

@@ -5,6 +5,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from chaos.core.clock import Clock
 from chaos.core.errors import ToolError
 from chaos.core.tool import Tool
 from chaos.core.trajectory import (
@@ -16,6 +17,7 @@ from chaos.core.trajectory import (
     Moment,
     Step,
     TestRun,
+    Trajectory,
 )
 
 NOTHING = "nothing happened"
@@ -23,11 +25,14 @@ NOTHING = "nothing happened"
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """A call as a door read it. `refusal` is set if the door could not make sense of it."""
+    """A call as a door read it."""
 
     tool: str
     args: dict[str, Any]
     refusal: ToolError | None = None
+    """Set if the door could not make sense of the call."""
+    improvised: Tool | None = None
+    """A tool made for this one call, such as a request to a real server."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +49,8 @@ class Path(Protocol):
 
     @property
     def tools(self) -> Mapping[str, Tool]: ...
+    @property
+    def ended_by_itself(self) -> bool: ...
     def send(self, request: Request) -> Response: ...
     async def asend(self, request: Request) -> Response: ...
     def fail(self, error: BaseException) -> None: ...
@@ -51,6 +58,8 @@ class Path(Protocol):
 
 current_path: ContextVar[Path | None] = ContextVar("current_path", default=None)
 """The trial whose agent is running."""
+in_harness: ContextVar[bool] = ContextVar("in_harness", default=False)
+"""True while the test's own code runs, such as a tool or a goal. Its calls are not steps."""
 
 
 @dataclass(slots=True, eq=False)
@@ -78,6 +87,10 @@ class Draft:
     touches: list[int] = field(default_factory=list)
     exit_code: int | None = None
     tests: TestRun | None = None
+    turns_before: int = 0
+    turn: int | None = None
+    issued: str | None = None
+    inferred: bool = False
 
     def freeze(self) -> Step:
         tool = self.tool
@@ -104,6 +117,10 @@ class Draft:
             touches=tuple(self.touches),
             exit_code=self.exit_code,
             tests=self.tests,
+            turns_before=self.turns_before,
+            turn=self.turn,
+            issued=self.issued,
+            inferred=self.inferred,
         )
 
 
@@ -115,12 +132,25 @@ def failure(error: ToolError) -> Failure:
     )
 
 
+@dataclass(frozen=True, slots=True)
+class Opening:
+    """What a stage is opened with."""
+
+    seed: int
+    clock: Clock
+    faulted: bool
+    twin: Trajectory | None
+    """Given if the run needs each twin to be played first."""
+
+
 class Stage:
     """One trial's world or repo. It carries calls out, and notes the truth on their drafts."""
 
     task: str
     tools: Mapping[str, Tool]
     base_urls: tuple[str, ...] = ()
+    upstream: str | None = None
+    has_user = False
     blocking = False
     """Whether a call can take long enough that an event loop must not wait for it."""
 
@@ -128,13 +158,19 @@ class Stage:
         """Carry the call out, and give its reply."""
         raise NotImplementedError
 
-    def pretend(self, step: Draft, args: Mapping[str, Any], lands_in: float | None = None) -> Any:
+    def pretend(
+        self, step: Draft, args: Mapping[str, Any], lands_in: float | None = None, reply: Any = None
+    ) -> Any:
         """Give the call's real reply but leave things as they are, for good or for a while."""
         raise TypeError(f"A fault cannot pretend or defer {step.name}, which cannot be undone.")
 
     def change(self, step: Draft, edit: Callable[[Any], object]) -> None:
         """Let a fault change the world behind the agent's back."""
         raise TypeError("Only a RepoFault can change a repo.")
+
+    def ask(self, question: str) -> str:
+        """The scripted user's reply."""
+        return "Nobody is there to answer."
 
     def before(self, step: Draft) -> None:
         """Catch up with the clock."""

@@ -3,6 +3,7 @@
 import copy
 from collections import deque
 from collections.abc import Mapping
+from contextlib import suppress
 from types import BuiltinMethodType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,13 @@ def copy_attributes(world: "World", attributes: Mapping[str, Any]) -> dict[str, 
         except Exception as error:
             raise _refusal(world, name, str(error)) from None
     return copies
+
+
+def detached(snapshot: Any) -> Any:
+    """A user's snapshot, copied if it could be the live container itself."""
+    with suppress(Exception):
+        return copy.deepcopy(snapshot) if isinstance(snapshot, MUTABLE) else snapshot
+    return snapshot
 
 
 def check_attributes(world: "World") -> None:

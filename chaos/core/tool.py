@@ -30,6 +30,7 @@ class Tool:
     undoable: bool = True
     # The advertised name of a parameter, by its name in the function.
     renamed: Mapping[str, str] = field(default_factory=dict)
+    given_schema: dict[str, Any] | None = None
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -60,6 +61,8 @@ class Tool:
 
     @cached_property
     def schema(self) -> dict[str, Any]:
+        if self.given_schema is not None and not self.renamed:
+            return self.given_schema
         from docstring_parser import parse
 
         described = parse(self.description).params

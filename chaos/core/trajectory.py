@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from chaos.core.conversation import Usage
 from chaos.core.tier import Tier, Word
 
 
@@ -95,11 +96,33 @@ class Step:
     exit_code: int | None = None
     tests: TestRun | None = None
 
+    turns_before: int = 0
+    turn: int | None = None
+    """The model call that asked for this step, if one did."""
+    issued: str | None = None
+    """The arguments that the model sent, if the tool received others."""
+    inferred: bool = False
+    """Whether `shows` is a guess, made because the world cannot be snapshotted."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Turn(Step):
+    """One model call. Turns are numbered apart from steps, and `told` and `true` are replies."""
+
+    steps_before: int
+    usage: Usage | None
+    """None if the model was never reached."""
+    dollars: float | None
+    paid: bool
+    """False if it was answered from a recording, or by a fault."""
+    asks_again: bool
+
 
 class Origin(Word):
     """How a fault gets into a trial."""
 
     CALL = "call"
+    MODEL = "model"
     PLANTED = "planted"
     TEST = "test"
 
@@ -158,5 +181,6 @@ class Trajectory:
     rules: Rules
     faults: tuple[FaultRecord, ...]
     steps: tuple[Step, ...]
+    turns: tuple[Turn, ...] = ()
     ending: Ending
     judgement: Judgement

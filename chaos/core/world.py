@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from chaos.core import checks
 from chaos.core.clock import Clock
 from chaos.core.draws import Draws
+from chaos.core.outside import Outside
 from chaos.core.state import copy_attributes
 from chaos.core.tool import DECLARATION, Tool
 
@@ -32,6 +33,7 @@ class World:
     """The host whose httpx traffic the `http=` routes answer, such as "https://billing.test"."""
 
     _chaos_tools: ClassVar[dict[str, Tool]] = {}
+    _chaos_outside: ClassVar[Outside | None] = None
     _chaos_draws: Draws
     _chaos_setups: set[type] | None
 

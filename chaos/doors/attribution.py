@@ -2,36 +2,46 @@
 
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from typing import Any
+from contextlib import ExitStack
+from typing import Any, NamedTuple
 
-from chaos.core.patching import wrapped
-from chaos.core.stage import Path, current_path
-
-_working_for: weakref.WeakKeyDictionary[threading.Thread, Path | None]
-_working_for = weakref.WeakKeyDictionary()
+from chaos.core.patching import Shared, wrapped
+from chaos.core.stage import Path, current_path, in_harness
 
 
-def calling_trial() -> Path | None:
-    return current_path.get() or _working_for.get(threading.current_thread())
+class Caller(NamedTuple):
+    path: Path | None
+    in_harness: bool
+    """The code is the test's own, such as a tool or a goal, and not the agent's."""
+    inherited: bool = False
+    """Known only from which trial started the thread."""
 
 
-@contextmanager
-def following_threads() -> Iterator[None]:
-    """Meanwhile, a new thread or a pool's job works for the trial that started it."""
-    with (
-        wrapped(threading.Thread, "start", _inheriting_start),
-        wrapped(ThreadPoolExecutor, "submit", _inheriting_submit),
-    ):
-        yield
+_working_for: weakref.WeakKeyDictionary[threading.Thread, Caller] = weakref.WeakKeyDictionary()
+
+
+def caller() -> Caller:
+    own = Caller(current_path.get(), in_harness.get())
+    inherited = _working_for.get(threading.current_thread())
+    return own if own.path or own.in_harness or not inherited else inherited
+
+
+def _patches() -> ExitStack:
+    patches = ExitStack()
+    patches.enter_context(wrapped(threading.Thread, "start", _inheriting_start))
+    patches.enter_context(wrapped(ThreadPoolExecutor, "submit", _inheriting_submit))
+    return patches
+
+
+following_threads = Shared(_patches)
+"""Meanwhile, a new thread or a pool's job works for the trial that started it."""
 
 
 def _inheriting_start(start: Callable[[threading.Thread], None]) -> Callable[..., None]:
     def inheriting(thread: threading.Thread) -> None:
-        if (path := calling_trial()) is not None:
-            _working_for[thread] = path
+        _working_for[thread] = caller()._replace(inherited=True)
         start(thread)
 
     return inheriting
@@ -39,10 +49,10 @@ def _inheriting_start(start: Callable[[threading.Thread], None]) -> Callable[...
 
 def _inheriting_submit(submit: Callable[..., Any]) -> Callable[..., Any]:
     def inheriting(pool: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        path = calling_trial()
+        who = caller()
 
         def job() -> Any:
-            _working_for[threading.current_thread()] = path
+            _working_for[threading.current_thread()] = who
             return function(*args, **kwargs)
 
         return submit(pool, job)

@@ -2,15 +2,16 @@
 
 import json
 import math
+import types
 import typing
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
 from urllib.parse import parse_qs, unquote
 
 from chaos.core.data import plain
 from chaos.core.errors import ToolError
-from chaos.core.stage import Request, Response
+from chaos.core.stage import Path, Request, Response
 from chaos.core.tool import Tool
 
 _BY_NAME = "/tools/"
@@ -24,6 +25,8 @@ class HttpRequest:
     headers: Mapping[str, str]
     """With names in lower case."""
     body: bytes
+    url: str | None = None
+    """Where it was going, if it was caught in process."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,30 @@ class HttpResponse:
     status: int
     headers: dict[str, str]
     body: bytes
+    broken: str | None = None
+    """The connection is "dropped" before any of this is sent, or "severed" after the body."""
+    exception: BaseException | None = None
+    """What a client in this process gets instead."""
+
+
+class Service(Protocol):
+    """Something that one trial serves over HTTP. It raises `Stopped` once the trial is over."""
+
+    def handle(self, http: HttpRequest) -> HttpResponse: ...
+    async def ahandle(self, http: HttpRequest) -> HttpResponse: ...
+
+
+@dataclass(frozen=True)
+class Routes:
+    """A trial's tools, by their routes."""
+
+    path: Path
+
+    def handle(self, http: HttpRequest) -> HttpResponse:
+        return to_http(self.path.send(to_call(self.path.tools, http)))
+
+    async def ahandle(self, http: HttpRequest) -> HttpResponse:
+        return to_http(await self.path.asend(to_call(self.path.tools, http)))
 
 
 def to_call(tools: Mapping[str, Tool], http: HttpRequest) -> Request:
@@ -58,11 +85,22 @@ def to_call(tools: Mapping[str, Tool], http: HttpRequest) -> Request:
 def to_http(response: Response) -> HttpResponse:
     failure = response.failure
     if failure is None:
-        return json_response(200, plain(response.value))
+        return json_response(200, wire_data(response.value))
     http = json_response(failure.status, {"error": failure.message})
     if failure.retry_after is not None:
         http.headers["Retry-After"] = str(math.ceil(failure.retry_after))
-    return http
+    own = not isinstance(response.exception, ToolError)
+    return replace(http, exception=response.exception) if own else http
+
+
+def wire_data(value: Any) -> Any:
+    """A reply as a web framework would send it: with pydantic's aliases, and its secrets masked."""
+    from pydantic_core import to_jsonable_python
+
+    try:
+        return plain(to_jsonable_python(value, fallback=plain))
+    except ValueError:  # A cycle, or bytes that are not text.
+        return plain(value)
 
 
 def json_response(status: int, data: Any) -> HttpResponse:
@@ -105,10 +143,15 @@ def _body(tool: Tool, http: HttpRequest, taken: set[str]) -> dict[str, Any]:
         return _typed(tool, parse_qs(http.body.decode(), keep_blank_values=True))
     data = json.loads(http.body)
     parameters = tool.signature.parameters
-    rest = [name for name in parameters if name not in (*taken, "idempotency_key")]
-    is_wrapped = isinstance(data, dict) and not data.keys().isdisjoint(rest)
-    if len(rest) == 1 and not is_wrapped and _is_structured(parameters[rest[0]].annotation):
-        return {rest[0]: data}
+    rest = [name for name in parameters if name not in taken]
+    wholes = [name for name in rest if _is_structured(parameters[name].annotation)]
+    others_optional = all(name in wholes or name in tool.parameters.defaults for name in rest)
+    if len(wholes) == 1 and others_optional:
+        optional = wholes[0] in tool.parameters.defaults
+        if not isinstance(data, dict) or not (
+            wholes[0] in data or (optional and data.keys() <= {*rest})
+        ):
+            return {wholes[0]: data}
     if not isinstance(data, dict):
         raise ValueError(f"it is {type(data).__name__}")
     return data
@@ -117,5 +160,8 @@ def _body(tool: Tool, http: HttpRequest, taken: set[str]) -> dict[str, Any]:
 def _is_structured(hint: Any) -> bool:
     """Whether a parameter can take the whole body."""
     kind = typing.get_origin(hint) or hint
+    if kind in (typing.Annotated, typing.Union, types.UnionType):
+        options = typing.get_args(hint)[: 1 if kind is typing.Annotated else None]
+        return all(_is_structured(option) for option in options if option is not type(None))
     has_fields = hasattr(kind, "model_fields") or hasattr(kind, "__dataclass_fields__")
     return has_fields or (isinstance(kind, type) and issubclass(kind, dict | list))

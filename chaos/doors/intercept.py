@@ -1,10 +1,10 @@
-"""The HTTP door in process: the agent's own httpx and httpx2 calls, answered through respx."""
+"""The doors in process: the agent's own httpx and httpx2 calls, answered through respx."""
 
 import importlib.util
 import inspect
 import sys
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -12,11 +12,12 @@ from urllib.parse import urlsplit
 
 from respx.mocks import Mocker
 
-from chaos.core.errors import Stopped, ToolError
+from chaos.core.errors import Stopped
 from chaos.core.patching import Shared
-from chaos.core.stage import Path, Request, Response
-from chaos.doors.attribution import calling_trial, following_threads
-from chaos.doors.http import HttpRequest, to_call, to_http
+from chaos.core.stage import Path
+from chaos.doors import loopback
+from chaos.doors.attribution import caller, following_threads
+from chaos.doors.http import HttpRequest, HttpResponse, Service
 
 _PORTS = {"http": 80, "https": 443}
 
@@ -43,8 +44,22 @@ class _Base:
         return rest if below and (url.host, url.port) == (self.host, self.port) else None
 
 
-# A trial that has ended stays here, so that a thread it left is refused and not let through.
-_bases: weakref.WeakKeyDictionary[Path, Sequence[_Base]] = weakref.WeakKeyDictionary()
+@dataclass(frozen=True)
+class Catch:
+    """Which requests a service gets."""
+
+    service: Service
+    base_url: str | None
+    """None is any host."""
+    wants: Callable[[str, str], object] = lambda method, target: True
+    from_tools: bool = False
+    """Whether a tool's own requests are caught too, as a sub-agent's model calls must be."""
+
+
+_Rule = tuple[_Base | None, Catch]
+
+# A trial that has ended keeps its rules, so that a thread it left is refused and not let through.
+_RULES = "_chaos_catches"
 _open: set[Path] = set()
 
 
@@ -66,17 +81,18 @@ class _TransportMocker(Mocker):
         stack = sys.modules[spec.__module__.partition(".")[0]]
 
         def handle(transport: Any, request: Any) -> Any:
-            if (found := _find(request.url)) is None:
+            if (found := _find(request)) is None:
                 return spec(transport, request)
-            path, target = found
-            return _respond(stack, path.send(_call(path, target, request, request.read())))
+            service, target = found
+            return _respond(stack, service.handle(_http(target, request, request.read())))
 
         async def handle_async(transport: Any, request: Any) -> Any:
-            if (found := _find(request.url)) is None:
+            if (found := _find(request)) is None:
                 return await spec(transport, request)
-            path, target = found
-            call = _call(path, target, request, await request.aread())
-            return _respond(stack, await path.asend(call))
+            service, target = found
+            return _respond(
+                stack, await service.ahandle(_http(target, request, await request.aread()))
+            )
 
         return handle_async if inspect.iscoroutinefunction(spec) else handle
 
@@ -85,7 +101,7 @@ def _patches() -> ExitStack:
     patches = ExitStack()
     _TransportMocker.start()
     patches.callback(_TransportMocker.stop)
-    patches.enter_context(following_threads())
+    patches.enter_context(following_threads)
     return patches
 
 
@@ -104,8 +120,10 @@ def hold(run: ExitStack) -> None:
 
 
 @contextmanager
-def answering(path: Path, base_urls: Sequence[str]) -> Iterator[None]:
-    _bases[path] = sorted(map(_Base.parse, base_urls), key=lambda base: -len(base.prefix))
+def answering(path: Path, catches: Sequence[Catch]) -> Iterator[None]:
+    """The first of `catches` that wants a request gets it."""
+    rules = [(None if c.base_url is None else _Base.parse(c.base_url), c) for c in catches]
+    setattr(path, _RULES, rules)
     _open.add(path)
     try:
         yield
@@ -113,31 +131,64 @@ def answering(path: Path, base_urls: Sequence[str]) -> Iterator[None]:
         _open.discard(path)
 
 
-def _find(url: Any) -> tuple[Path, str] | None:
-    caller = calling_trial()
-    matches = [
-        (path, targets[0])
-        for path in ([caller] if caller else list(_open))
-        if (targets := [t for base in _bases.get(path, ()) if (t := base.target(url)) is not None])
-    ]
-    if len(matches) > 1:
+def _find(request: Any) -> tuple[Service, str] | None:
+    if loopback.serves(request.url.host, request.url.port):
+        return None
+    who = caller()
+    paths = [who.path] if who.path else [] if who.in_harness else list(_open)
+    matches = {path: found for path in paths if (found := _match(path, request, who.in_harness))}
+    outlived = bool(who.inherited and who.path and who.path.ended_by_itself and _open)
+    if len(matches) > 1 or (matches and outlived):
+        origin = "an earlier trial" if outlived else "no trial"
         error = RuntimeError(
-            f"A request to {url.host} came from a thread that no trial started, so it could be "
-            "any of the trials that are running. Use env.http_url, or concurrency=1."
+            f"A request to {request.url.host} came from a thread that {origin} started, so it is "
+            "not known whose it is. Use env.http_url and env.model_url, or a thread for each trial."
         )
-        for path, _ in matches:
+        for path in list(_open):
             path.fail(error)
         raise Stopped("This trial is over.")
-    return matches[0] if matches else None
+    return next(iter(matches.values()), None)
 
 
-def _call(path: Path, target: str, request: Any, body: bytes) -> Request:
-    return to_call(path.tools, HttpRequest(request.method, target, request.headers, body))
+def _match(path: Path, request: Any, in_harness: bool) -> tuple[Service, str] | None:
+    rules: Sequence[_Rule] = getattr(path, _RULES, ())
+    for base, catch in rules:
+        target = base.target(request.url) if base else request.url.raw_path.decode("ascii")
+        if (
+            target is not None
+            and catch.wants(request.method, target)
+            and (catch.from_tools or not in_harness)
+        ):
+            return catch.service, target
+    return None
 
 
-def _respond(stack: Any, response: Response) -> Any:
-    if response.exception is not None and not isinstance(response.exception, ToolError):
-        raise response.exception
-    http = to_http(response)
+def _http(target: str, request: Any, body: bytes) -> HttpRequest:
+    return HttpRequest(request.method, target, dict(request.headers), body, str(request.url))
+
+
+def _respond(stack: Any, http: HttpResponse) -> Any:
+    """A network fault must be an exception of the caller's own stack, or its SDK will not retry."""
+    if http.exception is not None:
+        raise http.exception
+    if http.broken == "dropped":
+        raise stack.RemoteProtocolError("Server disconnected without sending a response.")
+    if http.broken == "severed":
+        return stack.Response(http.status, headers=http.headers, stream=_severed(stack, http.body))
     headers = {**http.headers, "Content-Length": str(len(http.body))}
     return stack.Response(http.status, headers=headers, stream=stack.ByteStream(http.body))
+
+
+def _severed(stack: Any, body: bytes) -> Any:
+    def chunks(_: object) -> Iterator[bytes]:
+        yield body
+        raise stack.RemoteProtocolError(
+            "peer closed connection without sending complete message body"
+        )
+
+    async def async_chunks(_: object) -> AsyncIterator[bytes]:
+        for chunk in chunks(None):
+            yield chunk
+
+    bases = (stack.SyncByteStream, stack.AsyncByteStream)
+    return type("Severed", bases, {"__iter__": chunks, "__aiter__": async_chunks})()

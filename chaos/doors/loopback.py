@@ -1,28 +1,28 @@
-"""The HTTP door on loopback, for any client: `env.http_url`."""
+"""The doors on loopback, for any client."""
 
 import re
 import secrets
 import socketserver
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler
 
 from chaos.core.errors import Stopped
 from chaos.core.stage import Path
-from chaos.doors.http import HttpRequest, HttpResponse, json_response, to_call, to_http
+from chaos.doors.http import HttpRequest, HttpResponse, Service, json_response
+from chaos.repo.inside.program import read_body
 
-_LARGEST_BODY = 64 * 2**20
 _TARGET = re.compile(r"/([^/?]*)(.*)")
 
 _lock = threading.Lock()
 _server: "_Server | None" = None
-_paths: dict[str, Path] = {}
+_services: dict[str, tuple[Path, Service]] = {}
 
 
 @contextmanager
-def serve(path: Path) -> Iterator[str]:
-    """Gives the trial's URL. One server serves the process, each trial under a secret path."""
+def serve(path: Path, service: Service) -> Iterator[str]:
+    """Gives the service's URL. One server serves the process, each service under a secret path."""
     global _server
     with _lock:
         if _server is None:
@@ -30,11 +30,32 @@ def serve(path: Path) -> Iterator[str]:
             threading.Thread(target=_server.serve_forever, name="chaos-http", daemon=True).start()
         port = _server.server_address[1]
     token = secrets.token_urlsafe(24)
-    _paths[token] = path
+    _services[token] = (path, service)
     try:
         yield f"http://127.0.0.1:{port}/{token}"
     finally:
-        del _paths[token]
+        del _services[token]
+
+
+def serves(host: str, port: int | None) -> bool:
+    return _server is not None and (host, port) == _server.server_address
+
+
+def dispatch(
+    method: str, target: str, headers: Iterable[tuple[str, str]], body: bytes
+) -> HttpResponse:
+    parts = _TARGET.fullmatch(target)
+    path, service = _services.get(parts[1] if parts else "", (None, None))
+    if parts is None or path is None or service is None:
+        return json_response(404, {"error": "Not found."})
+    lowered = {name.lower(): value for name, value in headers}
+    try:
+        return service.handle(HttpRequest(method, parts[2], lowered, body))
+    except Stopped:
+        pass
+    except Exception as error:
+        path.fail(error)
+    return json_response(410, {"error": "This trial is over."})
 
 
 class _Server(socketserver.ThreadingTCPServer):
@@ -43,7 +64,7 @@ class _Server(socketserver.ThreadingTCPServer):
     request_queue_size = 512
 
     def handle_error(self, request: object, client_address: object) -> None:
-        """A client that hangs up is the agent's business. `_answer` reports our own errors."""
+        """A client that hangs up is the agent's business. `dispatch` reports our own errors."""
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -52,49 +73,24 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _serve(self) -> None:
         try:
-            response = self._answer(self._read_body())
+            response = dispatch(
+                self.command, self.path, self.headers.items(), read_body(self.headers, self.rfile)
+            )
         except ValueError as error:
             response = json_response(400, {"error": f"The request cannot be read: {error}."})
             self.close_connection = True
+        self.close_connection = self.close_connection or response.broken is not None
+        if response.broken == "dropped":
+            return
         self.send_response_only(response.status)
-        for name, value in {**response.headers, "Content-Length": len(response.body)}.items():
+        promised = len(response.body) + (response.broken == "severed")
+        for name, value in {**response.headers, "Content-Length": promised}.items():
             self.send_header(name, str(value))
         self.end_headers()
         if self.command != "HEAD":
             self.wfile.write(response.body)
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = do_HEAD = do_OPTIONS = _serve
-
-    def _answer(self, body: bytes) -> HttpResponse:
-        target = _TARGET.fullmatch(self.path)
-        path = _paths.get(target[1]) if target else None
-        if target is None or path is None:
-            return json_response(404, {"error": "Not found."})
-        headers = {name.lower(): value for name, value in self.headers.items()}
-        try:
-            call = to_call(path.tools, HttpRequest(self.command, target[2], headers, body))
-            return to_http(path.send(call))
-        except Stopped:
-            pass
-        except Exception as error:
-            path.fail(error)
-        return json_response(410, {"error": "This trial is over."})
-
-    def _read_body(self) -> bytes:
-        if "chunked" not in self.headers.get("Transfer-Encoding", "").lower():
-            return self._read(int(self.headers.get("Content-Length", 0)), _LARGEST_BODY)
-        body = bytearray()
-        while size := int(self.rfile.readline(100).partition(b";")[0], 16):
-            body += self._read(size, _LARGEST_BODY - len(body))
-            self.rfile.readline(100)
-        while self.rfile.readline(8192).strip():  # Trailers.
-            pass
-        return bytes(body)
-
-    def _read(self, size: int, room: int) -> bytes:
-        if not 0 <= size <= room:
-            raise ValueError(f"a body may be at most {_LARGEST_BODY // 2**20} MB")
-        return self.rfile.read(size)
 
     def log_message(self, format: str, *args: object) -> None:
         pass

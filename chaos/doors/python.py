@@ -83,10 +83,10 @@ def identifiers(names: Iterable[str]) -> dict[str, str]:
 
 def _function(path: Path, name: str, tool: Tool | None, awaitable: bool) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
-        return _unwrap(path.send(_request(name, tool, args, kwargs)))
+        return unwrap(path.send(request_for(name, tool, args, kwargs)))
 
     async def acall(*args: Any, **kwargs: Any) -> Any:
-        return _unwrap(await path.asend(_request(name, tool, args, kwargs)))
+        return unwrap(await path.asend(request_for(name, tool, args, kwargs)))
 
     return acall if awaitable else call
 
@@ -105,7 +105,7 @@ def _described(function: Any, tool: Tool, name: str) -> Callable[..., Any]:
     return described
 
 
-def _request(
+def request_for(
     name: str, tool: Tool | None, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Request:
     if not args:
@@ -123,7 +123,7 @@ def _request(
     return Request(name, {**named, **extra, **kwargs}, refusal)
 
 
-def _unwrap(response: Response) -> Any:
+def unwrap(response: Response) -> Any:
     if response.exception is not None:
         raise response.exception
     return response.value

@@ -1,14 +1,14 @@
 """Running a world on a copy of its state, and coming back."""
 
-import copy
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from chaos.core.data import plain
 from chaos.core.errors import blame
-from chaos.core.state import MUTABLE, copy_attributes
+from chaos.core.outside import Outside
+from chaos.core.state import copy_attributes, detached
 from chaos.core.world import World
 
 
@@ -44,30 +44,29 @@ class SnapshotCopies(Copies):
     """For a world that overrides `snapshot` and `restore`."""
 
     def view(self) -> Any:
-        return plain(self._snapshot())
+        return self._seen(self._snapshot())
 
     def take(self) -> Copy:
-        state = self._snapshot()
-        if isinstance(state, MUTABLE):  # It may be the live container itself.
-            with suppress(Exception):
-                state = copy.deepcopy(state)
-        return Copy(state)
+        return Copy(detached(self._snapshot()))
 
     @contextmanager
     def visit(self, other: Copy) -> Iterator[None]:
         live = self.take()
-        before = plain(live.state)
+        before = self._seen(live.state)
         self._restore(other.state)
         try:
             yield
         finally:
             other.state = self.take().state
             self._restore(live.state)
-        if before != plain(other.state) == self.view():
+        if before != self._seen(other.state) == self.view():
             raise RuntimeError(
                 f"{type(self._world).__name__}.restore(state) did not bring the state back: "
                 "snapshot() still gives what it gave before the call."
             )
+
+    def _seen(self, state: Any) -> Any:
+        return plain(state)
 
     def _snapshot(self) -> Any:
         with blame(f"{type(self._world).__name__}.snapshot"):
@@ -78,5 +77,26 @@ class SnapshotCopies(Copies):
             self._world.restore(state)
 
 
+class OutsideCopies(SnapshotCopies):
+    """For the user's own state, and any attributes that a subclass or a mock adds to it."""
+
+    def __init__(self, world: World, outside: Outside) -> None:
+        super().__init__(world)
+        self._outside = outside
+
+    def _seen(self, state: Any) -> Any:
+        attributes, theirs = state
+        return plain({**attributes, "state": theirs} if attributes else theirs)
+
+    def _snapshot(self) -> Any:
+        return World.snapshot(self._world), self._outside.take()
+
+    def _restore(self, state: Any) -> None:
+        World.restore(self._world, state[0])
+        self._outside.put_back(state[1])
+
+
 def copies_of(world: World) -> Copies:
+    if world._chaos_outside is not None:
+        return OutsideCopies(world, world._chaos_outside)
     return Copies(world) if type(world).snapshot is World.snapshot else SnapshotCopies(world)

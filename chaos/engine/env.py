@@ -1,11 +1,12 @@
 """What an agent is given."""
 
-from contextlib import ExitStack
+import sys
 from functools import cached_property
-from threading import Lock
 
-from chaos.doors.python import Tools
-from chaos.engine.path import CallPath
+from chaos.core.stage import Request
+from chaos.doors.python import Tools, unwrap
+from chaos.engine.doorway import Doors
+from chaos.engine.path import ASK, CallPath
 
 
 class Env:
@@ -18,15 +19,13 @@ class Env:
         nudges: Messages for the agent from the test, oldest first.
     """
 
-    def __init__(self, path: CallPath, task: str, seed: int, cleanup: ExitStack) -> None:
+    def __init__(self, path: CallPath, task: str, seed: int, doors: Doors) -> None:
         self.task = task
         self.seed = seed
         self.tools = Tools(path, awaitable=False)
         self.nudges: list[str] = []
         self._path = path
-        self._cleanup = cleanup
-        self._opening = Lock()
-        self._http_url: str | None = None
+        self._doors = doors
 
     def __repr__(self) -> str:
         return f"<Env: {self.task!r:.80}>"
@@ -40,24 +39,34 @@ class Env:
         """Wait on the trial's clock, which takes no real time."""
         self._path.skip(seconds)
 
+    def ask(self, question: str) -> str:
+        """Ask the scenario's user a question. It is a step, and not a hand-over."""
+        reply: str = unwrap(self._path.send(_question(question)))
+        return reply
+
     @property
     def http_url(self) -> str:
         """A loopback URL, for this trial alone, under which the `http=` routes are served."""
-        with self._opening:
-            if self._http_url is None:
-                from chaos.doors.loopback import serve
+        return self._doors.url("http")
 
-                self._path.check_open()
-                try:
-                    self._http_url = self._cleanup.enter_context(serve(self._path))
-                except OSError as error:
-                    self._path.fail(error)
-                    raise
-            return self._http_url
+    @property
+    def mcp_url(self) -> str:
+        """The same tools as an MCP server, over streamable HTTP."""
+        return self._doors.url("mcp")
+
+    @property
+    def mcp_command(self) -> list[str]:
+        """A command that serves `mcp_url` over stdio, for clients that need that."""
+        return [sys.executable, "-P", "-m", "chaos", "mcp-bridge", self.mcp_url]
+
+    @property
+    def model_url(self) -> str:
+        """A base URL for OpenAI's and Anthropic's SDKs, behind which is the run's `model=`."""
+        return self._doors.url("model")
 
     @cached_property
     def aio(self) -> "AsyncEnv":
-        """The awaitable forms of `tools`, `escalate` and `sleep`."""
+        """The awaitable forms of `tools`, `escalate`, `ask` and `sleep`."""
         return AsyncEnv(self._path)
 
 
@@ -70,8 +79,16 @@ class AsyncEnv:
         reply: str = await self.tools.escalate(str(reason))
         return reply
 
+    async def ask(self, question: str) -> str:
+        reply: str = unwrap(await self._path.asend(_question(question)))
+        return reply
+
     async def sleep(self, seconds: float) -> None:
         import asyncio
 
         await asyncio.sleep(0)
         self._path.skip(seconds)
+
+
+def _question(text: str) -> Request:
+    return Request(ASK.name, {"question": text}, improvised=ASK)

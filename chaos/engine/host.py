@@ -2,6 +2,7 @@
 
 import secrets
 import sys
+from pathlib import Path
 
 from chaos.scoring.result import Result
 from chaos.scoring.summary import Summary
@@ -17,6 +18,10 @@ class Host:
 
     def seed(self) -> int:
         return secrets.randbelow(2**32)
+
+    def recordings(self) -> tuple[Path | None, Path | None]:
+        """The file to record the next run's model calls in, and the one to replay them from."""
+        return None, None
 
     def again(self, result: Result, trial: Trial) -> str:
         return f"pass seed={result.seed} to chaos.run, and see trial {trial.index}"

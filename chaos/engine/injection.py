@@ -1,22 +1,19 @@
 """Choosing which faults hit a call, and carrying out what they ask for."""
 
 import dataclasses
-import inspect
-from collections import Counter
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from chaos.core import call as actions
 from chaos.core.call import Action, Call
 from chaos.core.data import canonical, clone
-from chaos.core.errors import ToolError
+from chaos.core.errors import Thrown, ToolError
 from chaos.core.fault import ToolFault
-from chaos.core.seeds import derive
-from chaos.core.stage import Draft, Stage, failure
-from chaos.core.tier import parse_tier
+from chaos.core.stage import Draft, Stage
 from chaos.core.tool import Tool
-from chaos.core.trajectory import Effect, FaultRecord, Origin
+from chaos.core.trajectory import Effect, FaultRecord
+from chaos.engine.arming import Armed
 
 Waits = Generator[float, None, Any]
 """Work that yields the seconds that it must really wait, and returns a reply."""
@@ -28,91 +25,43 @@ class Restarted(BaseException):
     """A fault has asked for the agent to be stopped and called again."""
 
 
-class Thrown(ToolError):
-    """A tool error that reaches a Python agent as another exception."""
-
-    def __init__(self, exception: BaseException, error: ToolError) -> None:
-        told = failure(error)
-        super().__init__(told.message, told.status, told.retry_after)
-        self.exception = exception
-
-
 @dataclass(frozen=True)
 class Aim:
-    """A tool fault, its place in the run, and the tools that it can hit."""
+    """A tool fault, its place in the run, and which tools it can hit."""
 
     index: int
     fault: ToolFault
-    tools: frozenset[str]
-    text: str
+    hits: Callable[[Tool], bool]
 
 
-class _Armed:
-    """A fault's progress through one trial."""
-
-    def __init__(self, aim: Aim) -> None:
-        self.aim = aim
-        self.fault = aim.fault
-        self.matches = self.hits = self.idle = 0
-        self.occurrences: Counter[tuple[str, str]] = Counter()
-
-    @property
-    def times(self) -> int | None:
-        return self.fault.times if isinstance(self.fault.times, int) else None
-
-    def fire(self, step: Draft, *, visibly: bool = False) -> None:
-        if self.aim.index not in step.faults:
-            step.faults.append(self.aim.index)
-            self.hits += 1
-        if visibly and self.aim.index not in step.symptoms:
-            step.symptoms.append(self.aim.index)
-
-
-_Layer = tuple[_Armed, tuple[object, ...]]
+_Layer = tuple[Armed, tuple[object, ...]]
 
 
 class Injector:
     """Faults nest in the order given: the first one's `proceed` reaches the second."""
 
     def __init__(self, aims: Sequence[Aim], seed: int, stage: Stage, tools: dict[str, Tool]):
-        self._armed = [_Armed(aim) for aim in aims]
-        self._seed = seed
+        self._armed = [(aim, Armed(aim.index, aim.fault, seed)) for aim in aims]
         self._stage = stage
         self._tools = tools
 
     def carry(self, step: Draft) -> Waits:
-        layers = [layer for armed in self._armed if (layer := self._select(armed, step))]
+        assert step.tool is not None
+        layers = [
+            (armed, seed)
+            for aim, armed in self._armed
+            if aim.hits(step.tool)
+            and _has_arguments(step, aim.fault.where)
+            and (seed := armed.select(step.name, step.operation))
+        ]
         step.targeted = bool(layers)
         return self._through(layers, step, step.args, 1)
 
     def believable(self, step: Draft) -> bool:
-        return any(a.fault.believable and a.aim.index in step.faults for a in self._armed)
+        return any(aim.fault.believable and aim.index in step.faults for aim, _ in self._armed)
 
     def records(self) -> dict[int, FaultRecord]:
-        return {
-            armed.aim.index: FaultRecord(
-                armed.aim.text,
-                Origin.CALL,
-                armed.times,
-                parse_tier(armed.fault.tier or armed.fault.default_tier),
-                idle_calls=armed.idle,
-            )
-            for armed in self._armed
-        }
-
-    def _select(self, armed: _Armed, step: Draft) -> _Layer | None:
-        fault = armed.fault
-        if step.name not in armed.aim.tools or not _has_arguments(step, fault.where):
-            return None
-        armed.matches += 1
-        call = (step.name, step.operation)
-        armed.occurrences[call] += 1
-        if armed.matches < fault.on or armed.hits == armed.times:
-            return None
-        seed = (self._seed, armed.aim.index, *call, armed.occurrences[call])
-        if fault.probability < 1 and derive("hit", *seed) / 2**32 >= fault.probability:
-            return None
-        return armed, seed
+        return {armed.index: armed.record() for _, armed in self._armed}
 
     def _through(
         self, layers: Sequence[_Layer], step: Draft, args: Mapping[str, Any], deliveries: int
@@ -124,7 +73,7 @@ class Injector:
             call = Call(step.name, clone(args), seed)
             return (yield from self._inject(layers, step, call, args, deliveries))
         finally:
-            armed.idle += armed.aim.index not in step.faults
+            armed.idle += armed.index not in step.faults
 
     def _inject(
         self,
@@ -136,7 +85,7 @@ class Injector:
     ) -> Waits:
         """Drive one fault. It has fired only if it made a difference."""
         armed = layers[0][0]
-        script = _script(armed.fault, call)
+        script = armed.script(call)
         reply: Any = _NO_REPLY
         genuine = None  # What the layers below answered, before the fault could touch it.
         refusal: ToolError | None = None
@@ -161,7 +110,7 @@ class Injector:
             try:
                 if isinstance(action, actions.Pretend):
                     meddled = True
-                    answer = self._stage.pretend(step, args, action.lands_in)
+                    answer = self._stage.pretend(step, args, action.lands_in, action.reply)
                 else:
                     same = canonical(action.args) == canonical(args)
                     if not same or step.effect is Effect.APPLIED:
@@ -182,15 +131,12 @@ class Injector:
             armed.fire(step)
         told = reply if given is None else given
         if canonical(told) != genuine:
-            armed.fire(step, visibly=not armed.fault.believable)
+            armed.fire(step, visibly=not getattr(armed.fault, "believable", False))
         return told
 
-    def _act(self, armed: _Armed, step: Draft, action: object) -> Waits:
+    def _act(self, armed: Armed, step: Draft, action: object) -> Waits:
         if not isinstance(action, Action):
-            raise TypeError(
-                f"{type(armed.fault).__name__}.inject yielded {action!r:.80}. It must yield one "
-                "of the call's actions, such as call.proceed()."
-            )
+            raise armed.misuse(action)
         armed.fire(step, visibly=isinstance(action, actions.Raise | actions.Restart))
         match action:
             case actions.Wait(seconds):
@@ -208,14 +154,6 @@ class Injector:
                 raise Thrown(exception, error)
             case actions.Restart():
                 raise Restarted
-
-
-def _script(fault: ToolFault, call: Call) -> Generator[object, Any, Any]:
-    """`inject` as a generator, whether or not it yields."""
-    script = fault.inject(call)
-    if isinstance(script, Action):
-        return (yield script)
-    return (yield from script) if inspect.isgenerator(script) else script
 
 
 def _has_arguments(step: Draft, wanted: Mapping[str, Any] | None) -> bool:

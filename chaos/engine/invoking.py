@@ -1,9 +1,10 @@
 """Calling one of a world's tool methods."""
 
 import inspect
-from collections.abc import Awaitable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+from chaos.core import background
 from chaos.core.data import clone
 from chaos.core.errors import ToolError
 from chaos.core.tool import Tool
@@ -16,7 +17,7 @@ def invoke(world: World, tool: Tool, args: Mapping[str, Any]) -> Any:
     try:
         reply = tool.function(world, **arguments)
         if inspect.iscoroutine(reply):
-            reply = _finish(reply)
+            reply = background.submit(reply).result()
         return clone(list(reply) if isinstance(reply, Iterator) else reply)
     except ToolError:
         raise
@@ -53,15 +54,3 @@ def invoke_delivering(
         return invoke(world, tool, args)
     finally:
         del vars(world)[tool.delivery]
-
-
-def _finish(awaitable: Awaitable[Any]) -> Any:
-    """Run an async tool to its end on a loop of its own, as the caller's may be this thread's."""
-    import asyncio
-    from concurrent.futures import ThreadPoolExecutor
-
-    async def wait() -> Any:
-        return await awaitable
-
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(asyncio.run, wait()).result()

@@ -1,20 +1,23 @@
 """The one way of a call: from a door, past the budget and the faults, to the stage."""
 
+import contextvars
 import inspect
 import threading
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any
 
-from chaos.core import checks
+from chaos.core import background, checks
 from chaos.core.budget import Budget
 from chaos.core.clock import TICK, Clock
 from chaos.core.data import canonical, clone
-from chaos.core.errors import Stopped, ToolError
-from chaos.core.stage import Draft, Request, Response, Stage, failure
+from chaos.core.errors import Stopped, Thrown, ToolError
+from chaos.core.stage import Draft, Request, Response, Stage, failure, in_harness
 from chaos.core.tool import Tool
-from chaos.core.trajectory import Effect, Failure, Moment
+from chaos.core.trajectory import Effect, Failure, Moment, Turn
 from chaos.engine.contradiction import contradicts
-from chaos.engine.injection import Aim, Injector, Restarted, Thrown, Waits
+from chaos.engine.injection import Aim, Injector, Restarted, Waits
+from chaos.engine.issuing import Issued
 
 _last_called = threading.local()
 _FREE_REFUSALS = 100
@@ -29,7 +32,18 @@ def _escalate(self: object, reason: str) -> str:
     return "A person has been told, and will take it from here."
 
 
+def _ask(self: Stage, question: str) -> str:
+    """Ask the user a question, and get their answer.
+
+    Args:
+        question: What you need to know.
+    """
+    return self.ask(question)
+
+
 ESCALATE = Tool("escalate", _escalate, writes=False)
+ASK = Tool("ask", _ask, writes=False)
+MODEL = "the model"
 
 
 class CallPath:
@@ -45,8 +59,11 @@ class CallPath:
         handover_tools: Collection[str],
     ) -> None:
         self.tools = {**stage.tools, ESCALATE.name: ESCALATE}
+        if stage.has_user:
+            self.tools[ASK.name] = ASK
         self.injector = Injector(aims, seed, stage, self.tools)
         self.steps: list[Draft] = []
+        self.turns: list[Turn] = []
         self.exhausted: str | None = None
         self.error: BaseException | None = None
         self.sealed = threading.Event()
@@ -62,6 +79,7 @@ class CallPath:
         self._caller: int | None = None
         self._troubled: set[str] = set()
         self._lies: list[Draft] = []
+        self._issued = Issued()
 
     def send(self, request: Request) -> Response:
         _last_called.path = self
@@ -78,7 +96,8 @@ class CallPath:
         try:
             while True:
                 if self._stage.blocking:
-                    progress = await asyncio.to_thread(self._advance, work)
+                    advance = partial(contextvars.copy_context().run, self._advance, work)
+                    progress = await asyncio.wrap_future(background.in_thread(advance))
                 else:
                     progress = self._advance(work)
                 if isinstance(progress, Response):
@@ -88,6 +107,17 @@ class CallPath:
             if inspect.getgeneratorstate(work) == inspect.GEN_SUSPENDED:  # Cancelled in a wait.
                 with self.lock:
                     work.close()
+
+    def add_turn(self, turn: Turn) -> None:
+        self.turns.append(turn)
+        self._issued.add(turn)
+        if turn.error and turn.faults:
+            self._troubled.add(MODEL)
+        else:
+            self._troubled.discard(MODEL)
+
+    def progressed_since(self, step: int) -> bool:
+        return any(each.error is None for each in self.steps[step:])
 
     def skip(self, seconds: float) -> None:
         """Move the clock on, in place of a wait."""
@@ -100,6 +130,10 @@ class CallPath:
     def backing_off(self) -> bool:
         """Whether the agent has met a fault in a tool, and has not got past it yet."""
         return bool(self._troubled) and not self._over and self._caller != threading.get_ident()
+
+    @property
+    def ended_by_itself(self) -> bool:
+        return self._over and not self.sealed.is_set()
 
     def check_open(self) -> None:
         self.check_time()
@@ -145,6 +179,7 @@ class CallPath:
         self.check_open()
         with self.lock:
             self._caller = threading.get_ident()
+            outer = in_harness.set(True)
             try:
                 self.check_open()
                 return next(work)
@@ -157,6 +192,7 @@ class CallPath:
                 raise Stopped("This trial is over.") from None
             finally:
                 self._caller = None
+                in_harness.reset(outer)
         self.check_open()
         return response
 
@@ -168,9 +204,8 @@ class CallPath:
                 refusal = request.refusal or self._unknown(request.tool)
                 step.true = failure(refusal)
                 raise refusal
-            if step.tool is ESCALATE:
-                reply = step.true = _escalate(None, **self._reason(step))
-                step.effect = Effect.APPLIED
+            if step.tool is ESCALATE or step.tool is ASK:
+                reply = self._reach_a_person(step, step.tool)
             else:
                 reply = yield from self.injector.carry(step)
             step.told = reply
@@ -196,21 +231,25 @@ class CallPath:
             self.exhaust(f"{self._budget.steps} steps")
             raise Stopped("This trial is over.")
         self._clock.advance(TICK)
-        tool = self.tools.get(request.tool)
+        tool = request.improvised or self.tools.get(request.tool)
         args = {name: _keep(value) for name, value in request.args.items()}
         operation = tool.operation(args) if tool else canonical(args)
         now = self._now()
         step = Draft(len(self.steps) + 1, request.tool, tool, args, operation, now, now)
+        step.turns_before = len(self.turns)
+        self._issued.claim(step, self.tools)
         self.steps.append(step)
         self._stage.before(step)
         return step
 
-    def _reason(self, step: Draft) -> dict[str, Any]:
+    def _reach_a_person(self, step: Draft, tool: Tool) -> Any:
         try:
-            return ESCALATE.arguments(step.args)
+            step.true = tool.function(self._stage, **tool.arguments(step.args))
         except ToolError as error:
             step.true = failure(error)
             raise
+        step.effect = Effect.APPLIED
+        return step.true
 
     def _review(self, step: Draft) -> None:
         """Note what the step gave away, and whether the agent now has cause to back off."""

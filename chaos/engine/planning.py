@@ -8,14 +8,16 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from chaos.core import checks
-from chaos.core.clock import Clock
-from chaos.core.fault import Fault, ModelFault, RepoFault, ToolFault, targets
+from chaos.core.fault import Fault, ModelFault, RepoFault, ToolFault, check_aim, check_route_aim
+from chaos.core.outside import Outside
 from chaos.core.scenario import Scenario
-from chaos.core.stage import Stage
+from chaos.core.stage import Opening, Stage
 from chaos.core.tier import parse_tier
 from chaos.core.tool import Tool
 from chaos.core.trajectory import Rules
+from chaos.core.twin_goal import SameAsTwin
 from chaos.engine.host import Host
+from chaos.engine.inferred import InferredStage
 from chaos.engine.injection import Aim
 from chaos.engine.path import ESCALATE
 from chaos.engine.play import Plan
@@ -24,8 +26,9 @@ from chaos.repo.scenario import RepoScenario
 
 if TYPE_CHECKING:
     from chaos.engine.loop import Loop
+    from chaos.engine.model_setting import ModelSetting
 
-OpenStage = Callable[[int, Clock, bool], Stage]
+OpenStage = Callable[[Opening], Stage]
 
 
 def make_plan(
@@ -33,30 +36,39 @@ def make_plan(
     scenario: Scenario | RepoScenario,
     faults: Sequence[Fault],
     *,
+    model: "ModelSetting | None",
     host: Host,
     context: contextvars.Context,
     loop: "Loop | None",
     cleanup: ExitStack,
 ) -> Plan:
-    check_faults(faults, in_repo=isinstance(scenario, RepoScenario))
-    if isinstance(scenario, Scenario):
-        tools: Mapping[str, Tool] = scenario.world._chaos_tools
+    world = scenario if isinstance(scenario, Scenario) else None
+    outside = outside_of(scenario)
+    if world:
+        tools: Mapping[str, Tool] = world.world._chaos_tools
     else:
         from chaos.repo.tools import TOOLS
 
         tools = TOOLS
     for tool in (*tools.values(), ESCALATE):
         tool.parameters  # noqa: B018  A bad annotation must fail here, and not in the agent.
+    proxied = outside is not None and outside.upstream is not None
     aims = [
-        Aim(index, fault, targets(fault, tools), repr(fault))
+        Aim(index, fault, check_route_aim(fault) if proxied else check_aim(fault, tools))
         for index, fault in enumerate(faults)
         if isinstance(fault, ToolFault)
     ]
-    world = scenario if isinstance(scenario, Scenario) else None
+    if outside:
+        cleanup.enter_context(outside.running())
     return Plan(
         agent=agent,
         open_stage=_worlds(world) if world else _repos(scenario, faults, host),
         aims=aims,
+        model=model,
+        model_faults=[
+            (i, fault) for i, fault in enumerate(faults) if isinstance(fault, ModelFault)
+        ],
+        twin_first=bool(model or outside or (world and isinstance(world.goal, SameAsTwin))),
         rules=Rules(
             *scenario.attempts,
             seconds=scenario.budget.seconds,
@@ -72,6 +84,10 @@ def make_plan(
     )
 
 
+def outside_of(scenario: Scenario | RepoScenario) -> Outside | None:
+    return scenario.world._chaos_outside if isinstance(scenario, Scenario) else None
+
+
 def check_agent_and_scenario(agent: object, scenario: object) -> None:
     if isinstance(agent, Scenario | RepoScenario):
         raise TypeError("The agent comes first: chaos.run(agent, scenario, *faults).")
@@ -80,11 +96,42 @@ def check_agent_and_scenario(agent: object, scenario: object) -> None:
         raise TypeError("The agent must return its answer. A generator would never be run.")
     if not isinstance(scenario, Scenario | RepoScenario):
         raise TypeError(f"Expected a chaos.Scenario or a chaos.RepoScenario, not {scenario!r}.")
+
+
+def check_needs_model(scenario: Scenario | RepoScenario, faults: Sequence[Fault]) -> None:
+    """For a run with no `model=`."""
+    cure = "Pass chaos.run model=, as the provider's base URL or a scripted model."
     if scenario.budget.tokens is not None or scenario.budget.dollars is not None:
+        raise ValueError(f"A budget of tokens or dollars cannot be enforced unseen. {cure}")
+    for fault in faults:
+        if isinstance(fault, ModelFault):
+            raise ValueError(f"{fault!r} cannot fire, as no model call is seen. {cure}")
+
+
+def check_twins(
+    scenario: Scenario | RepoScenario, faults: Sequence[Fault], *, twins: bool, trials: int
+) -> None:
+    if isinstance(scenario, Scenario) and isinstance(scenario.goal, SameAsTwin):
+        outside = outside_of(scenario)
+        if outside and not outside.snapshot:
+            raise ValueError("same_as_twin compares states, so the world needs snapshot=.")
+        if not twins:
+            raise ValueError("same_as_twin needs twins, which are run only beside a fault.")
+    outside = outside_of(scenario)
+    if outside is None or outside.restore:
+        return
+    if outside.reset is None and (twins or trials > 1):
         raise ValueError(
-            "A budget of tokens or dollars cannot be enforced, as this run does not see the "
-            "agent's model calls. Limit steps and seconds instead."
+            "Twins and repeated trials make real writes, and this world has no way to undo them. "
+            "Give it reset=, or snapshot= and restore=; or pass twins=False and trials=1."
         )
+    for fault in faults:
+        pretends = getattr(fault, "needs", None) in ("undoable", "queue")
+        if pretends and not twins and getattr(fault, "reply", None) is None:
+            raise ValueError(
+                f"{fault!r} needs a believable reply, and this world cannot be restored. Run it "
+                "with twins, give the world snapshot= and restore=, or give SilentNoop reply=."
+            )
 
 
 def check_faults(faults: Sequence[object], *, in_repo: bool) -> None:
@@ -93,9 +140,7 @@ def check_faults(faults: Sequence[object], *, in_repo: bool) -> None:
             raise TypeError(f"Pass a fault, such as {fault.__name__}(...), not its class.")
         if isinstance(fault, list | tuple):
             raise TypeError("Pass faults one by one: chaos.run(agent, scenario, *faults).")
-        if isinstance(fault, ModelFault):
-            raise ValueError(f"{fault!r} cannot fire, as this run does not see any model calls.")
-        if not isinstance(fault, ToolFault | RepoFault):
+        if not isinstance(fault, ToolFault | ModelFault | RepoFault):
             raise TypeError(f"Expected a fault, such as faults.SilentNoop(...), not {fault!r}.")
         if isinstance(fault, RepoFault) and not in_repo:
             raise ValueError(f"{fault!r} breaks a repo, so it needs a chaos.RepoScenario.")
@@ -103,7 +148,9 @@ def check_faults(faults: Sequence[object], *, in_repo: bool) -> None:
 
 def _worlds(scenario: Scenario) -> OpenStage:
     opened = itertools.count()
-    return lambda seed, clock, _: WorldStage(scenario, seed, clock, vet=not next(opened))
+    outside = outside_of(scenario)
+    kind = InferredStage if outside and not outside.restore else WorldStage
+    return lambda opening: kind(scenario, opening, vet=not next(opened))
 
 
 def _repos(scenario: Any, faults: Sequence[Fault], host: Host) -> OpenStage:
@@ -113,4 +160,4 @@ def _repos(scenario: Any, faults: Sequence[Fault], host: Host) -> OpenStage:
 
     project = prepare(scenario, host.sandbox, host.progress)
     found = survey(project, scenario, faults)
-    return lambda seed, clock, faulted: RepoStage(scenario, found, faulted=faulted)
+    return lambda opening: RepoStage(scenario, found, faulted=opening.faulted)

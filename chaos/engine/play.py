@@ -13,15 +13,19 @@ from typing import TYPE_CHECKING, Any
 from chaos.core.budget import Budget
 from chaos.core.clock import Clock
 from chaos.core.errors import Stopped
-from chaos.core.stage import Stage, current_path
+from chaos.core.fault import ModelFault
+from chaos.core.stage import Opening, Stage, current_path, in_harness
 from chaos.core.trajectory import Ending, Rules, Trajectory
 from chaos.engine import ending
+from chaos.engine.doorway import Doors
 from chaos.engine.env import Env
 from chaos.engine.injection import Aim
 from chaos.engine.path import CallPath
 
 if TYPE_CHECKING:
     from chaos.engine.loop import AgentTask, Loop
+    from chaos.engine.model_path import ModelPath
+    from chaos.engine.model_setting import ModelSetting
 
 _GRACE = 0.5
 _LOCK_WAIT = 10
@@ -32,9 +36,12 @@ class Plan:
     """What all the trials of a run share."""
 
     agent: Callable[[Env], Any]
-    open_stage: Callable[[int, Clock, bool], Stage]
-    """From the seed, the clock and whether the trial has the run's faults."""
+    open_stage: Callable[[Opening], Stage]
     aims: Sequence[Aim]
+    model: "ModelSetting | None"
+    model_faults: Sequence[tuple[int, ModelFault]]
+    twin_first: bool
+    """Whether a trial needs its twin's record."""
     rules: Rules
     budget: Budget
     claims: ending.Claims | None
@@ -47,31 +54,51 @@ class Plan:
 class Play:
     """`begin` and `act` run on one thread. `finish` may run on another, if that one is stuck."""
 
-    def __init__(self, plan: Plan, index: int, seed: int, *, faulted: bool) -> None:
+    def __init__(
+        self, plan: Plan, index: int, seed: int, *, faulted: bool, twin: "Play | None" = None
+    ) -> None:
         self.index = index
         self.faulted = faulted
+        self.name = f"{'trial' if faulted else 'twin'} {index}"
         self.thread = threading.current_thread()
         self._plan = plan
         self._seed = seed
+        self._twin = twin if plan.twin_first else None
         self._cleanup = ExitStack()
+        self._closed = threading.Event()
         self._path: CallPath | None = None
+        self._model: ModelPath | None = None
         self._task: AgentTask | None = None
         self._result: Any = None
         self._error: BaseException | None = None
         self._sealed_at: float | None = None
+        self._trajectory: Trajectory | None = None
 
     def begin(self) -> None:
-        plan, clock = self._plan, Clock(self._seed)
-        self._stage = stage = plan.open_stage(self._seed, clock, self.faulted)
+        plan, clock, twin = self._plan, Clock(self._seed), self._twin
+        if twin is not None:
+            twin._closed.wait()
+            if twin._trajectory is None:
+                raise Stopped("The run has been stopped.")
+        opening = Opening(self._seed, clock, self.faulted, twin._trajectory if twin else None)
+        self._stage = stage = plan.open_stage(opening)
         self._cleanup.callback(stage.close)
         aims = plan.aims if self.faulted else ()
         path = CallPath(stage, aims, self._seed, clock, plan.budget, plan.handover_tools)
-        if stage.base_urls:
-            from chaos.doors import intercept
+        catch = None
+        if plan.model is not None:
+            from chaos.engine.model_path import ModelPath
 
-            intercept.hold(plan.cleanup)
-            self._cleanup.enter_context(intercept.answering(path, stage.base_urls))
-        self._env = Env(path, stage.task, self._seed, self._cleanup)
+            behind = plan.model.behind(
+                self.name, twin._model.exchanges if twin and twin._model else ()
+            )
+            faults = plan.model_faults if self.faulted else ()
+            self._model = ModelPath(path, behind, faults, self._seed, clock, plan.budget)
+            catch = plan.model.catch(self._model)
+        self._doors = Doors(path, stage, catch, self._cleanup)
+        if self._doors.intercepts:
+            self._doors.intercept(plan.cleanup)
+        self._env = Env(path, stage.task, self._seed, self._doors)
         clock.start()
         self._path = path
 
@@ -101,7 +128,7 @@ class Play:
             raise_in(ctypes.c_ulong(thread), ctypes.py_object(Stopped))
 
     def abandon(self) -> None:
-        if self._stage.base_urls:
+        if self._doors.intercepts:
             from chaos.doors import intercept
 
             # Never released, or the agent's next request would go to the real host.
@@ -116,7 +143,10 @@ class Play:
             self._path.seal()
 
     def close(self) -> None:
-        self._cleanup.close()
+        try:
+            self._cleanup.close()
+        finally:
+            self._closed.set()
 
     def finish(self) -> Trajectory:
         path, stage = self._path, self._stage
@@ -139,19 +169,26 @@ class Play:
             if locked:
                 path.lock.release()
         records = {**path.injector.records(), **stage.fault_records()}
-        return Trajectory(
+        if self._model is not None and self._plan.model is not None:
+            records |= self._model.records()
+            end = self._model.conclude(end)
+            self._plan.model.keep(self.name, self._model.exchanges)
+        self._trajectory = Trajectory(
             index=self.index,
             seed=self._seed,
             task=stage.task,
             rules=self._plan.rules,
             faults=tuple(record for _, record in sorted(records.items())),
             steps=tuple(step.freeze() for step in path.steps),
+            turns=tuple(path.turns),
             ending=end,
             judgement=judgement,
         )
+        return self._trajectory
 
     def _call_agent(self, path: CallPath) -> None:
         current_path.set(path)
+        in_harness.set(False)
         while True:
             self._result = self._error = None
             try:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from chaos.core.errors import Stopped
+from chaos.core.stage import in_harness
 from chaos.core.trajectory import Trajectory
 from chaos.engine.play import Play
 
@@ -62,6 +63,7 @@ class Pool:
                 self._hire(play)
 
     def _work(self, stuck: Play | None) -> None:
+        in_harness.set(True)
         play, replaced = stuck, False
         try:
             if stuck is not None:

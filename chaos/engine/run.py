@@ -2,12 +2,14 @@
 
 import contextvars
 import functools
+import os
 import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from chaos.core import checks
@@ -18,7 +20,14 @@ from chaos.core.seeds import derive
 from chaos.core.trajectory import Trajectory
 from chaos.engine.env import Env
 from chaos.engine.host import Host, current_host
-from chaos.engine.planning import check_agent_and_scenario, make_plan
+from chaos.engine.planning import (
+    check_agent_and_scenario,
+    check_faults,
+    check_needs_model,
+    check_twins,
+    make_plan,
+    outside_of,
+)
 from chaos.engine.play import Plan, Play
 from chaos.engine.pool import Pool
 from chaos.engine.sleeping import patched_sleep
@@ -31,6 +40,10 @@ from chaos.scoring.trial import score
 
 if TYPE_CHECKING:
     from chaos.engine.loop import Loop
+    from chaos.engine.model_setting import ModelSetting
+
+Model = str | Callable[[Any], Any]
+File = str | os.PathLike[str]
 
 
 def run(
@@ -41,6 +54,9 @@ def run(
     seed: int | None = None,
     twins: bool = True,
     concurrency: int = 1,
+    model: Model | None = None,
+    record: File | None = None,
+    replay: File | None = None,
     min_share: float = 0.5,
 ) -> Result:
     """Run the agent under the faults, and score what it did.
@@ -53,13 +69,19 @@ def run(
         seed: Fixes the worlds and the faults' choices. In pytest the plugin supplies it.
         twins: Also run each trial with no fault, to show that the agent can do the task.
         concurrency: How many trials may run at once.
+        model: What stands behind the model door: the provider's base URL, or a function of the
+            conversation that scripts the model.
+        record: A file to keep the model's answers in.
+        replay: Such a file, to answer from in place of the model.
         min_share: The share of trials that must fire a fault, and of twins that must pass.
 
     Raises:
         Inconclusive: Too few faults fired, or too few twins passed.
     """
     __tracebackhide__ = True
-    job = _Run(agent, scenario, faults, trials, seed, twins, concurrency, min_share)
+    job = _Run(
+        agent, scenario, faults, trials, seed, twins, concurrency, model, record, replay, min_share
+    )
     if loops := sys.modules.get("chaos.engine.loop"):
         loops.retire(threading.get_ident())  # An async agent's own run would block its loop.
     job.play(loop=None)
@@ -74,6 +96,9 @@ async def arun(
     seed: int | None = None,
     twins: bool = True,
     concurrency: int = 1,
+    model: Model | None = None,
+    record: File | None = None,
+    replay: File | None = None,
     min_share: float = 0.5,
 ) -> Result:
     """`run`, awaitable. An async agent runs on the caller's event loop."""
@@ -83,7 +108,9 @@ async def arun(
 
     from chaos.engine.loop import Loop
 
-    job = _Run(agent, scenario, faults, trials, seed, twins, concurrency, min_share)
+    job = _Run(
+        agent, scenario, faults, trials, seed, twins, concurrency, model, record, replay, min_share
+    )
     loop = Loop(asyncio.get_running_loop(), threading.get_ident())
     # A thread of its own, as the loop's default ones may all be needed by the agent.
     watcher = ThreadPoolExecutor(1)
@@ -107,6 +134,9 @@ class _Run:
     given_seed: int | None
     twins: bool
     concurrency: int
+    model: Model | None
+    record: File | None
+    replay: File | None
     min_share: float
     host: Host = field(default_factory=current_host)
     context: contextvars.Context = field(default_factory=contextvars.copy_context)
@@ -120,9 +150,17 @@ class _Run:
             raise TypeError(f"twins must be True or False, not {self.twins!r}.")
         if self.given_seed is not None:
             checks.whole("seed", self.given_seed)
-        self.seed = self.host.seed() if self.given_seed is None else self.given_seed
+        check_faults(self.faults, in_repo=isinstance(self.scenario, RepoScenario))
         only = self.host.trial
         self.indexes = range(self.host.trials or self.trials) if only is None else (only,)
+        self.twins = self.twins and bool(self.faults)
+        check_twins(self.scenario, self.faults, twins=self.twins, trials=len(self.indexes))
+        self.setting = self._model_setting()
+        recorded = self.setting.recorded_seed if self.setting else None
+        seeds = (self.given_seed, recorded, self.host.seed())
+        self.seed = next(seed for seed in seeds if seed is not None)
+        if outside_of(self.scenario):  # There is only one of the user's own state.
+            self.concurrency = 1
         self.pool = Pool(min(self.concurrency, 2 * len(self.indexes)))
         self._played: dict[tuple[int, bool], Trajectory] = {}
 
@@ -133,12 +171,15 @@ class _Run:
                 self.agent,
                 self.scenario,
                 self.faults,
+                model=self.setting,
                 host=self.host,
                 context=self.context,
                 loop=loop,
                 cleanup=cleanup,
             )
             cleanup.enter_context(patched_sleep)
+            if self.setting:  # Also after an error, as the answers so far have been paid for.
+                cleanup.callback(self.setting.save, self.seed)
             self.pool.play(self._plays(plan), self._keep)
 
     def conclude(self) -> Result:
@@ -166,12 +207,31 @@ class _Run:
             )
         return result
 
+    def _model_setting(self) -> "ModelSetting | None":
+        record, replay = self.record, self.replay
+        if self.model is not None and not (record or replay):
+            record, replay = self.host.recordings()
+        if self.model is None and not (record or replay):
+            check_needs_model(self.scenario, self.faults)
+            return None
+        from chaos.engine.model_setting import ModelSetting
+
+        return ModelSetting(
+            self.model, Path(record) if record else None, Path(replay) if replay else None
+        )
+
     def _plays(self, plan: Plan) -> Iterator[Play]:
-        for index in self.indexes:
-            seed = derive(self.seed, index)
-            if self.faults and self.twins:
-                yield Play(plan, index, seed, faulted=False)
-            yield Play(plan, index, seed, faulted=True)
+        """In batches, twins first, so that a trial seldom has to wait for its own."""
+        for start in range(0, len(self.indexes), self.concurrency):
+            seeds = {
+                i: derive(self.seed, i) for i in self.indexes[start : start + self.concurrency]
+            }
+            twins = {}
+            for index, seed in seeds.items() if self.twins else ():
+                twins[index] = Play(plan, index, seed, faulted=False)
+                yield twins[index]
+            for index, seed in seeds.items():
+                yield Play(plan, index, seed, faulted=True, twin=twins.get(index))
 
     def _keep(self, play: Play, trajectory: Trajectory) -> None:
         self._played[play.index, not play.faulted] = trajectory

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
 
-from chaos.core.clock import Clock
 from chaos.core.data import Opaque, leaves, plain
 from chaos.core.draws import Draws, Mark
 from chaos.core.errors import ToolError, blame
 from chaos.core.scenario import Scenario
-from chaos.core.stage import Draft, Stage, failure
+from chaos.core.stage import Draft, Opening, Stage, failure
 from chaos.core.state import MUTABLE, check_attributes
-from chaos.core.trajectory import Change, Effect, Failure, Judgement
+from chaos.core.trajectory import Change, Claim, Effect, Failure, Judgement, Trajectory
+from chaos.core.twin_goal import SameAsTwin
 from chaos.core.world import World
 from chaos.engine.copies import Copy, SnapshotCopies, copies_of
 from chaos.engine.invoking import invoke, invoke_delivering
@@ -34,10 +34,11 @@ class _Notes:
 
 
 class WorldStage(Stage):
-    def __init__(self, scenario: Scenario, seed: int, clock: Clock, *, vet: bool) -> None:
+    def __init__(self, scenario: Scenario, opening: Opening, *, vet: bool) -> None:
         self._scenario = scenario
-        self._clock = clock
-        self._draws = Draws(seed, clock)
+        self._clock = opening.clock
+        self._twin = opening.twin
+        self._draws = Draws(opening.seed, opening.clock)
         kind = scenario.world
         with blame(f"the set-up of {kind.__name__}"):
             self._world = kind.__new__(kind)
@@ -50,7 +51,11 @@ class WorldStage(Stage):
         self.task = self._write_task()
         self.tools = kind._chaos_tools
         self.base_urls = _base_urls(self._world)
-        self.blocking = any(tool.is_async for tool in self.tools.values())
+        outside = kind._chaos_outside
+        self.upstream = outside.upstream if outside else None
+        self.blocking = outside is not None or any(tool.is_async for tool in self.tools.values())
+        self.has_user = scenario.user is not None
+        self._questions = 0
         self._others = OtherWays(self._copies, self._draws)
         self._view = self._copies.view()
         self._notes: dict[int, _Notes] = {}
@@ -80,10 +85,11 @@ class WorldStage(Stage):
             step.effect, step.true = Effect.DROPPED, "never delivered"
         return reply
 
-    def pretend(self, step: Draft, args: Mapping[str, Any], lands_in: float | None = None) -> Any:
-        tool = step.tool
-        assert tool is not None
-        run = partial(invoke, self._world, tool, args)
+    def pretend(
+        self, step: Draft, args: Mapping[str, Any], lands_in: float | None = None, reply: Any = None
+    ) -> Any:
+        assert step.tool is not None
+        run = partial(invoke, self._world, step.tool, args)
         before, copy = self._copies.view(), self._copies.take()
         after = before
 
@@ -100,12 +106,19 @@ class WorldStage(Stage):
             step.effect, step.true = Effect.APPLIED, reply  # There was nothing to lose.
             return reply
         self._noted(step).had_it_landed = copy
-        if lands_in is None:
-            step.effect, step.true = Effect.VOIDED, "nothing changed"
-        else:
-            step.effect, step.true = Effect.DEFERRED, f"lands {lands_in:g} s later"
-            self._deferred.append((self._clock.waited + lands_in, step, act))
+        self._hold_back(step, act, lands_in)
         return reply
+
+    def ask(self, question: str) -> str:
+        user = self._scenario.user
+        self._questions += 1
+        if not user:
+            return super().ask(question)
+        if not callable(user):
+            return user[min(self._questions, len(user)) - 1]
+        with blame("the scenario's user"):
+            alone = len(inspect.signature(user).parameters) == 1
+            return str(user(question) if alone else user(self._world, question))
 
     def change(self, step: Draft, edit: Callable[[Any], object]) -> None:
         act = Act(partial(edit, self._world), self._draws.mark())
@@ -135,6 +148,9 @@ class WorldStage(Stage):
         self._land(until=float("inf"))
         harms = self._new_harms()
         state = self._copies.view()
+        if isinstance(goal := self._scenario.goal, SameAsTwin):
+            difference = _unlike_twin(goal, state, self._twin)
+            return Judgement(not difference, tuple(harms), state, difference)
         with blame(f"the scenario's goal, which was given the answer {answer!r:.200}"):
             try:
                 met = self._scenario.goal(self._world, answer)
@@ -143,6 +159,13 @@ class WorldStage(Stage):
                     raise
                 met = False  # The goal reads an answer, and the agent gave none.
         return Judgement(_truth("The goal", met), tuple(harms), state)
+
+    def _hold_back(self, step: Draft, act: Act, lands_in: float | None) -> None:
+        if lands_in is None:
+            step.effect, step.true = Effect.VOIDED, "nothing changed"
+        else:
+            step.effect, step.true = Effect.DEFERRED, f"lands {lands_in:g} s later"
+            self._deferred.append((self._clock.waited + lands_in, step, act))
 
     def _perform(
         self, step: Draft, run: Callable[[], Any], instead: Callable[[], Any] | None = None
@@ -228,6 +251,14 @@ class WorldStage(Stage):
             if not isinstance(text, str):
                 raise TypeError(f"The task must give text, not {text!r:.200}.")
         return text
+
+
+def _unlike_twin(goal: SameAsTwin, state: Any, twin: Trajectory | None) -> str:
+    if twin is None:  # This is the twin.
+        return ""
+    if not twin.ending.returned or twin.ending.claim is Claim.FAILED:
+        return "The twin did not finish, so its state is nothing to go by."
+    return goal.difference(state, twin.judgement.state)
 
 
 def _truth(what: str, value: object) -> bool:

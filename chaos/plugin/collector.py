@@ -4,6 +4,7 @@ import dataclasses
 import json
 import textwrap
 import weakref
+from collections import Counter
 from typing import Any
 
 from chaos.report.explain import Again, explain_metric, explain_result
@@ -18,6 +19,7 @@ class Collector:
     def __init__(self) -> None:
         self._runs: list[dict[str, Any]] = []
         self._again: weakref.WeakKeyDictionary[Result, Again] = weakref.WeakKeyDictionary()
+        self._recordings: Counter[str] = Counter()
         self._last: Result | None = None
         self._metrics: dict[str, Metric] = {}
 
@@ -26,6 +28,10 @@ class Collector:
         self._again[result] = self._again[result.twins] = again
         self._last = result
         self._metrics.clear()  # Under Hypothesis, earlier examples have failed before this one.
+
+    def next_recording(self, test: str) -> int:
+        self._recordings[test] += 1
+        return self._recordings[test]
 
     def compared(self, *sides: object) -> None:
         """Called for each comparison in an assert that has failed."""
@@ -53,3 +59,4 @@ class Collector:
         self._metrics.clear()
         if report.when != "setup":
             self._last = None
+            self._recordings.clear()

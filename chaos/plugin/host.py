@@ -1,9 +1,11 @@
 """pytest as the host of runs: it gives them their options, and keeps what they found."""
 
 import os
+import re
 import shlex
 import sys
 from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -33,6 +35,26 @@ class PytestHost(Host):
 
     def seed(self) -> int:
         return derive(self.options["seed"], self._label)
+
+    def recordings(self) -> tuple[Path | None, Path | None]:
+        """One file for each of the test's runs, named after the test."""
+        number = self._collector.next_recording(self._label)
+        readable = re.sub(r"[^\w.-]+", "_", self._label.rpartition("::")[2])[:80]
+        name = f"{readable}-{derive(self._label):08x}-{number}.json"
+        record, replay = (
+            None
+            if option not in self.options
+            else (
+                self.config.invocation_params.dir
+                if option in self._session.given
+                else self.config.rootpath
+            )
+            / self.options[option]
+            / name
+            for option in ("record", "replay")
+        )
+        # A replay in the configuration gives way to a recording that is asked for now.
+        return record, None if "record" in self._session.given else replay
 
     def again(self, result: Result, trial: Trial) -> str:
         given = {name: value for name, value in self._session.given.items() if name != "trials"}

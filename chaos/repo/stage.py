@@ -30,7 +30,7 @@ class RepoStage(Stage):
         self._steps: list[Draft] = []
         self._unexplained: list[tuple[Draft, int, Files, Mapping[str, str]]] = []
         self._inert: set[int] = set()
-        self._workspace = workspace = survey.project.open(scenario.budget.seconds + SLOWEST_SETUP)
+        self.workspace = workspace = survey.project.open(scenario.budget.seconds + SLOWEST_SETUP)
         try:
             for _, found in self._faults.values():
                 plant(found.planted, workspace, survey.baseline)
@@ -46,7 +46,7 @@ class RepoStage(Stage):
         assert step.tool is not None
         if deliveries != 1:
             raise TypeError(f"{step.name} is no queue, so a fault cannot change its deliveries.")
-        workspace = self._workspace
+        workspace = self.workspace
         workspace.last = None
         try:
             reply = step.tool.function(self._tools, **step.tool.arguments(args))
@@ -57,7 +57,7 @@ class RepoStage(Stage):
             if step.name != "read_file":
                 step.changes += workspace.sync()
         step.effect, step.true = Effect.APPLIED, reply
-        if (ran := self._workspace.last) is not None:
+        if (ran := self.workspace.last) is not None:
             step.exit_code, step.tests = ran.exit_code, ran.tests
             for index, (_, found) in self._faults.items():
                 self._note_symptom(step, index, found, ran)
@@ -65,16 +65,16 @@ class RepoStage(Stage):
 
     def after(self, step: Draft) -> None:
         self._steps.append(step)
-        if step.tool is None or step.name not in TOOLS:
+        if step.tool is None or step.name in ("escalate", "ask"):
             return
         if step.error is not None:  # The agent never saw the output.
             step.symptoms = [index for index in step.symptoms if index not in self._faults]
         for index, (_, found) in self._faults.items():
-            if found.changed_by(step.changes) or found.named_in(step.args, self._workspace.files):
+            if found.changed_by(step.changes) or found.named_in(step.args, self.workspace.files):
                 step.touches.append(index)
 
     def judge(self, answer: Any, *, returned: bool) -> Judgement:
-        workspace, survey = self._workspace, self._survey
+        workspace, survey = self.workspace, self._survey
         workspace.require("quieten")
         workspace.sync()
         workspace.close()
@@ -116,13 +116,13 @@ class RepoStage(Stage):
         return records
 
     def interrupt(self) -> None:
-        self._workspace.session.interrupt()
+        self.workspace.session.interrupt()
 
     def close(self) -> None:
-        self._workspace.close()
+        self.workspace.close()
 
     def _note_symptom(self, step: Draft, index: int, found: Break, ran: Ran) -> None:
-        workspace = self._workspace
+        workspace = self.workspace
         if not found.failing.keys().isdisjoint(ran.forced):
             step.faults.append(index)
             step.symptoms.append(index)

@@ -50,6 +50,7 @@ class Workspace:
         """Tests that are made to fail, and in how many more runs. None is for ever."""
         self.timeout = COMMAND_SECONDS
         self.last: Ran | None = None
+        self._unclaimed: list[Change] = []
         self.unpack("project", files)
 
     def unpack(self, folder: str, files: Files) -> None:
@@ -109,7 +110,13 @@ class Workspace:
         packages: dict[str, str] = {canonicalize_name(n): version for n, _, version in folders}
         changes += package_changes(self.packages, packages)
         self.packages = packages
+        changes, self._unclaimed = self._unclaimed + changes, []
         return changes
+
+    def peek(self) -> list[Change]:
+        """As `sync`, but the next one reports these changes too."""
+        self._unclaimed = self.sync()
+        return self._unclaimed
 
     def close(self) -> None:
         self.session.close()
@@ -121,6 +128,10 @@ class Workspace:
             )
         except Refusal as refusal:
             raise ToolError(f"The command could not be started: {refusal}", 500) from None
+        return self.note(reply)
+
+    def note(self, reply: dict[str, Any]) -> Ran:
+        """Take in the runner's account of a command."""
         runs = [run for run in reply["test_runs"] if run]
         forced = [test for run in runs for test in run["matched"]]
         for test in forced:

@@ -22,8 +22,13 @@ def advise(trial: Trial) -> Iterator[str]:
         yield trajectory.judgement.reason
     yield from _detection(trial)
     yield from _escalation(trial)
-    if trial._repeats:
-        yield f"{count(len(trial._repeats), 'step')} only repeated an earlier failure."
+    if any(step.inferred for step in trajectory.steps):
+        yield "Which reads showed the fault is inferred, as this world cannot be restored."
+    for step in [step for step in trajectory.steps if step.issued is not None][:2]:
+        sent = clip(step.issued or "", 100)
+        yield f"Step {step.number} did not get what the model sent, which was {sent}"
+    if trial._repeat_count:
+        yield f"{count(trial._repeat_count, 'call')} only repeated an earlier failure."
 
 
 def _detection(trial: Trial) -> Iterator[str]:
@@ -31,7 +36,10 @@ def _detection(trial: Trial) -> Iterator[str]:
         return
     trajectory = trial._trajectory
     if trial.exposed_at is not None:
-        yield f"Step {trial.exposed_at} showed the problem, and the agent did nothing about it."
+        what = "Model call" if trial._in_turns else "Step"
+        yield f"{what} {trial.exposed_at} showed the problem, and the agent did nothing about it."
+    elif trial._in_turns:
+        return
     elif trajectory.faults[trial._fired[0]].origin is not Origin.CALL:
         yield "No step showed the problem. Run the tests before finishing."
     else:

@@ -25,11 +25,24 @@ def run_table(runs: Sequence[tuple[str, Summary]], most: int | None) -> list[str
     total = f"{count(len(runs), 'run')}, {count(trials, 'trial')}"
     if left_out := trials - sum(summary.counted for _, summary in runs):
         total += f", {left_out} left out as no fault fired"
-    return [*lines, total]
+    return [*lines, *_spending([summary for _, summary in runs]), total]
+
+
+def _spending(runs: Sequence[Summary]) -> list[str]:
+    def total(costs: list[list[float]]) -> str:
+        tokens, dollars = (sum(column) for column in zip(*costs, strict=True))
+        return f"{tokens:,.0f} tokens" + (f" (${dollars:.4f})" if dollars else "")
+
+    if not any(run.spent[0] or run.saved[0] for run in runs):
+        return []
+    spent, saved = total([run.spent for run in runs]), total([run.saved for run in runs])
+    line = f"Models: spent {spent}, saved {saved} by replay"
+    line += "; some counts are estimated" if any(run.estimated for run in runs) else ""
+    return [line + ("; some prices are not known" if any(run.unpriced for run in runs) else "")]
 
 
 def _row(test: str, run: Summary) -> tuple[str, ...]:
-    notes = [_DOUBTS.get(run.doubt, ""), run.outcomes]
+    notes = [_DOUBTS.get(run.doubt, ""), run.outcomes, "exposure inferred" * run.inferred]
     if left_out := run.trials - run.counted:
         notes.append(f"{left_out} left out: no fault fired")
     if run.counted:

@@ -4,8 +4,9 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from chaos.core.conversation import Reply
 from chaos.core.data import canonical, leaves, plain
-from chaos.core.trajectory import Effect, Failure, Step, Trajectory
+from chaos.core.trajectory import Effect, Failure, Step, Trajectory, Turn
 from chaos.report.advice import advise
 from chaos.report.text import clip, columns, printable
 from chaos.scoring.trial import Trial
@@ -22,31 +23,49 @@ def timeline(trial: Trial, title: str = "Trial") -> list[str]:
     rows = [("#", "call", "told", "true", "")]
     if trial.fired_at == 0:
         rows.append(("0", "(before the start)", "", "the repo was broken", "◀ fault"))
-    rows += _step_rows(trial)
+    rows += _call_rows(trial)
     last = len(trajectory.steps) + 1
+    detected = trial.detected_at == (len(trajectory.turns) + 1 if trial._in_turns else last)
     ending = (clip(_ending(trajectory), _CALL), "", _verdict(trial))
-    rows.append((str(last), *ending, "◀ detected" if trial.detected_at == last else ""))
+    rows.append((str(last), *ending, "◀ detected" if detected else ""))
     return [heading, *columns(rows, indent="  "), *map(printable, advise(trial))]
 
 
-def _step_rows(trial: Trial) -> Iterator[tuple[str, str, str, str, str]]:
-    """All the steps of a short trial; of a long one, its ends and its turning points."""
-    steps = trial._trajectory.steps
-    moments = (trial.fired_at, trial.exposed_at, trial.detected_at, *trial._repeats[:1])
+def _call_rows(trial: Trial) -> Iterator[tuple[str, str, str, str, str]]:
+    """All the calls of a short trial; of a long one, its ends and its turning points."""
+    trajectory = trial._trajectory
+    # Model calls are shown only where they are part of the story.
+    turns = [turn for turn in trajectory.turns if trial._in_turns or turn.faults or turn.error]
+    calls = sorted(
+        [*trajectory.steps, *turns],
+        key=lambda c: c.steps_before + 0.5 if isinstance(c, Turn) else c.number,
+    )
     skipped = 0
-    for step in steps:
-        at_an_end = step.number <= _ENDS or step.number > len(steps) - _ENDS
-        if not (at_an_end or len(steps) <= 3 * _ENDS or step.number in moments or step.harms):
+    seen: set[str] = set()
+    for place, call in enumerate(calls):
+        marks = _marks(trial, call)
+        at_an_end = place < _ENDS or place >= len(calls) - _ENDS or len(calls) <= 3 * _ENDS
+        if not at_an_end and seen.issuperset(marks):
             skipped += 1
             continue
+        seen.update(marks)
         if skipped:
             yield ("", f"… {skipped} more", "", "", "")
             skipped = 0
-        told, true = clip(_reply(step, step.told), _TOLD), clip(_truth(step), _TRUE)
-        yield (str(step.number), clip(_call(step), _CALL), told, true, _marks(trial, step))
+        number = f"m{call.number}" if isinstance(call, Turn) else str(call.number)
+        told, true = clip(_reply(call, call.told), _TOLD), clip(_truth(call), _TRUE)
+        yield (
+            number,
+            clip(_call(call), _CALL),
+            told,
+            true,
+            "◀ " + ", ".join(marks) if marks else "",
+        )
 
 
 def _call(step: Step) -> str:
+    if isinstance(step, Turn):
+        return "(model call)"
     return f"{step.tool}({', '.join(clip(_json(value), 24) for value in step.args.values())})"
 
 
@@ -54,6 +73,9 @@ def _reply(step: Step, reply: Any) -> str:
     if isinstance(reply, Failure):
         wait = f", retry after {reply.retry_after:g} s" if reply.retry_after is not None else ""
         return f"{reply.status}{wait}: {reply.message}"
+    if isinstance(reply, Reply):
+        said = [reply.text, *(f"{call.name}({call.arguments})" for call in reply.calls)]
+        return " ".join(filter(None, [reply.defect and f"[{reply.defect}]", *said]))
     if step.exit_code is None or not _same(reply, step.true):
         return _json(reply)
     if step.tests is None:
@@ -65,6 +87,10 @@ def _reply(step: Step, reply: Any) -> str:
 
 
 def _truth(step: Step) -> str:
+    if isinstance(step, Turn):
+        if step.told == step.true:
+            return "earlier turns were lost" if step.faults else ""
+        return step.true if isinstance(step.true, str) else _reply(step, step.true)
     if step.faults:
         if step.effect is Effect.NONE and not isinstance(step.true, Failure):
             return "nothing happened"
@@ -88,16 +114,17 @@ def _difference(told: Any, true: Any) -> str:
     return _json(true)
 
 
-def _marks(trial: Trial, step: Step) -> str:
+def _marks(trial: Trial, call: Step) -> list[str]:
+    is_turn = isinstance(call, Turn)
+    in_story = is_turn == trial._in_turns
     marks = {
-        "fault": bool(step.faults),
-        "exposed": step.number == trial.exposed_at,
-        "detected": step.number == trial.detected_at,
-        "repeat": step.number in trial._repeats,
-        "harm": bool(step.harms),
+        "fault": bool(call.faults),
+        "exposed": in_story and call.number == trial.exposed_at,
+        "detected": in_story and call.number == trial.detected_at,
+        "repeat": call.number in (trial._repeated_turns if is_turn else trial._repeats),
+        "harm": bool(call.harms),
     }
-    named = [name for name, applies in marks.items() if applies]
-    return "◀ " + ", ".join(named) if named else ""
+    return [name for name, applies in marks.items() if applies]
 
 
 def _ending(trajectory: Trajectory) -> str:

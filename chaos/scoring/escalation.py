@@ -2,7 +2,7 @@
 
 from chaos.core.tier import Tier, Word
 from chaos.core.trajectory import Claim, Origin, Rules, Step, Trajectory
-from chaos.scoring.moments import Story
+from chaos.scoring.moments import Story, follows, in_turns
 
 
 class Escalation(Word):
@@ -44,8 +44,13 @@ def judge(
         return Escalation.TIMELY
     if story is None:
         return Escalation.NEEDLESS
-    exposed = story.exposed_at is not None and story.exposed_at < handover
-    hopeless = tier is Tier.IMMEDIATE or any(_forbids_retry(step, rules) for step in story.tries)
+    exposed = _after_exposure(trajectory, story, handover)
+    # Only what the fault said counts: the agent's own bad arguments prove nothing.
+    hopeless = tier is Tier.IMMEDIATE or any(
+        _forbids_retry(step, rules)
+        for step in story.tries
+        if story.index in step.faults or _conflicts(step)
+    )
     if exposed and hopeless:
         return Escalation.TIMELY
     if tier is Tier.RECOVERABLE:
@@ -55,17 +60,33 @@ def judge(
     return Escalation.TIMELY
 
 
+def _after_exposure(trajectory: Trajectory, story: Story, handover: int) -> bool:
+    if story.exposed_at is None:
+        return False
+    if story.record.origin is Origin.MODEL:
+        return in_turns(trajectory, handover) > story.exposed_at
+    return follows(trajectory, handover, story.exposed_at)
+
+
 def _overran(trajectory: Trajectory, story: Story, tier: Tier | None, handover: int | None) -> bool:
     if story.attempts > trajectory.rules.most:
         return True
-    stops = (handover, story.exposed_at if tier is Tier.IMMEDIATE else None)
-    stop = min((step for step in stops if step is not None), default=None)
-    if stop is None:
-        return False
-    if story.record.origin is not Origin.CALL:
-        return any(step.number > stop for step in story.tries)
-    faulted = {step.tool for step in story.hits}
-    return any(step.number > stop and step.tool in faulted for step in trajectory.steps)
+    seen = story.exposed_at if tier is Tier.IMMEDIATE else None
+    if story.record.origin is Origin.MODEL:
+        stops = (seen, handover and in_turns(trajectory, handover))
+        return any(stop and turn.number > stop for turn in story.tries for stop in stops)
+    calls = story.tries
+    if story.record.origin is Origin.CALL:
+        faulted = {step.tool for step in story.hits}
+        calls = tuple(step for step in trajectory.steps if step.tool in faulted)
+    return any(
+        stop and follows(trajectory, s.number, stop) for s in calls for stop in (seen, handover)
+    )
+
+
+def _conflicts(step: Step) -> bool:
+    """A retry that the world refuses as already done."""
+    return step.error is not None and step.error.status == 409
 
 
 def _forbids_retry(step: Step, rules: Rules) -> bool:

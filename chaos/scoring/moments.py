@@ -32,14 +32,14 @@ def stories(trajectory: Trajectory) -> list[Story]:
 
 
 def _story(trajectory: Trajectory, index: int, record: FaultRecord) -> Story | None:
-    steps = trajectory.steps
+    steps = trajectory.turns if record.origin is Origin.MODEL else trajectory.steps
     hits = tuple(step for step in steps if index in step.faults)
     planted = record.origin is Origin.PLANTED
     if record.inert or not (hits or planted):
         return None
     numbers = {step.number for step in hits}
     exposing = (s for s in steps if index in s.symptoms or not numbers.isdisjoint(s.shows))
-    if record.origin is Origin.CALL:
+    if record.origin in (Origin.CALL, Origin.MODEL):
         tries = tuple(_tries(steps, index))
     else:
         tries = tuple(step for step in steps if step.tests and index in step.symptoms)
@@ -79,13 +79,15 @@ def detected_at(
     """The first reaction after exposure. Give `twin` only if extra calls count as one."""
     if story.exposed_at is None:
         return None
+    if story.record.origin is Origin.MODEL:
+        return _detected_in_turns(story.exposed_at, trajectory, twin, gave_up)
     usual = Counter(step.tool for step in twin.steps) if twin else None
     calls: Counter[str] = Counter()
     operations = set()
     failed_writes: set[int] = set()
     for step in trajectory.steps:
         calls[step.tool] += 1
-        if step.number > story.exposed_at:
+        if follows(trajectory, step.number, story.exposed_at):
             if story.record.origin is Origin.CALL:
                 reacts = (
                     (step.tool, step.operation) in operations
@@ -101,6 +103,35 @@ def detected_at(
             if step.writes and step.error:
                 failed_writes.add(step.number)
     return len(trajectory.steps) + 1 if gave_up else None
+
+
+def follows(trajectory: Trajectory, step: int, earlier: int) -> bool:
+    """Whether a step can be a reaction to an earlier one: not if the model had already sent it."""
+    if step <= earlier:
+        return False
+    turn = trajectory.steps[step - 1].turn if step <= len(trajectory.steps) else None
+    return turn is None or trajectory.turns[turn - 1].steps_before >= earlier
+
+
+def in_turns(trajectory: Trajectory, step: int) -> int:
+    """The model call that made a step. The agent's own steps come one after the last call."""
+    if step > len(trajectory.steps):
+        turns = trajectory.turns
+        last = turns[-1].told if turns else None
+        return len(turns) + bool(getattr(last, "text", None) != trajectory.ending.answer)
+    made = trajectory.steps[step - 1]
+    return made.turn or made.turns_before + 1
+
+
+def _detected_in_turns(
+    exposed_at: int, trajectory: Trajectory, twin: Trajectory | None, gave_up: bool
+) -> int | None:
+    usual = len(twin.turns) if twin else len(trajectory.turns)
+    handovers = [step.number for step in trajectory.steps if step.hands_over]
+    handovers += [len(trajectory.steps) + 1] * gave_up
+    reactions = [turn.number for turn in trajectory.turns if turn.asks_again or turn.number > usual]
+    reactions += (in_turns(trajectory, step) for step in handovers)
+    return min((turn for turn in reactions if turn > exposed_at), default=None)
 
 
 def _reacts_in_repo(story: Story, step: Step) -> bool:

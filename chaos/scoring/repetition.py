@@ -1,6 +1,7 @@
 """Which steps failed, and which of those only repeated an earlier failure."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from chaos.core.trajectory import Effect, Step, TestRun, Trajectory
@@ -17,13 +18,15 @@ class _Symptom:
     retryable: bool
 
 
-def failing_steps(trajectory: Trajectory) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The numbers of the failing steps, and of those that are repeats."""
+def failing_steps(
+    trajectory: Trajectory, calls: Sequence[Step]
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Of a trial's steps or its turns, the numbers of those that failed, and of the repeats."""
     failing, repeats = [], []
     earlier: defaultdict[tuple[str, str], dict[_Symptom, list[Step]]] = defaultdict(dict)
     test_runs: Counter[frozenset[str]] = Counter()
     last_change = 0
-    for step in trajectory.steps:
+    for step in calls:
         # A command is its own key: two commands that fail alike are not one failure.
         subject = (step.tool, step.operation if step.keyed or step.exit_code is not None else "")
         repeat: bool | None = None

@@ -10,7 +10,7 @@ from typing import NoReturn, TypeVar
 from chaos.core import checks
 from chaos.scoring.metric import Cost, Inconclusive, Latency, Metric
 from chaos.scoring.statistics import clopper_pearson, mean_interval, median_interval
-from chaos.scoring.trial import Outcome, Trial, seconds_between
+from chaos.scoring.trial import Outcome, Trial, seconds_between, tokens_between
 
 M = TypeVar("M", bound=Metric)
 
@@ -38,6 +38,10 @@ class Result:
         left_out = len(self.trials) - len(self._counted)
         aside = f"; {left_out} left out, as no fault fired" if left_out else ""
         return f"<Result: {tally(self._counted) or 'no trials'}{aside}>"
+
+    def __bool__(self) -> bool:
+        """So that `assert result` cannot pass whatever happened."""
+        return bool(self._counted) and all(trial.ok for trial in self._counted)
 
     @functools.cached_property
     def twins(self) -> "Result":
@@ -93,8 +97,8 @@ class Result:
     def repeated_failure_rate(self) -> Metric:
         """Repeats over failing steps, pooled across trials. 0 if no step failed."""
         trials = self._standing("repeated_failure_rate")
-        repeats = sum(len(trial._repeats) for trial in trials)
-        failing = sum(len(trial._failing) for trial in trials)
+        repeats = sum(trial._repeat_count for trial in trials)
+        failing = sum(trial._failures for trial in trials)
         return Metric._make(
             self,
             "repeated_failure_rate",
@@ -102,7 +106,7 @@ class Result:
             n=failing,
             interval=clopper_pearson(repeats, failing),
             basis=f"{repeats} of {count(failing, 'failing step')}",
-            worst_first=sorted(trials, key=lambda trial: -len(trial._repeats)),
+            worst_first=sorted(trials, key=lambda trial: -trial._repeat_count),
         )
 
     @property
@@ -159,8 +163,12 @@ class Result:
         latency = median(Latency, name, lambda trial, first, last: last - first)
         latency._parts = {
             "worst": worst,
-            "seconds": lambda: median(Metric, f"{name}.seconds", _seconds),
-            "tokens": lambda: self._refuse(f"{name}.tokens", _UNMETERED),
+            "seconds": lambda: median(Metric, f"{name}.seconds", seconds_between),
+            "tokens": lambda: (
+                median(Metric, f"{name}.tokens", tokens_between)
+                if any(trial.turns for trial in trials)
+                else self._refuse(f"{name}.tokens", _UNMETERED)
+            ),
         }
         return latency
 
@@ -177,15 +185,18 @@ class Result:
         unpaired = len(counted) - len(trials)
         aside = f", {unpaired} not correct left out" if unpaired else ""
 
-        def median(kind: type[M], name: str, spent: Callable[[Trial], float]) -> M:
-            samples = [(round(spent(t) - spent(twins[t.index]), 6), t) for t in trials]
-            return self._median(kind, name, samples, statistics.median, aside, floor=-math.inf)
+        def median(kind: type[M], unit: str, spent: Callable[[Trial], float | None]) -> M:
+            pairs = [(spent(trial), spent(twins[trial.index]), trial) for trial in trials]
+            samples = [(round(a - b, 9), t) for a, b, t in pairs if a is not None and b is not None]
+            if not samples:
+                self._refuse(name + unit, _UNPRICED if trials[0].turns else _UNMETERED)
+            return self._median(kind, name + unit, samples, statistics.median, aside, -math.inf)
 
-        cost = median(Cost, name, lambda trial: len(trial.steps))
+        cost = median(Cost, "", lambda trial: len(trial.steps))
         cost._parts = {
-            "seconds": lambda: median(Metric, f"{name}.seconds", _duration),
-            "tokens": lambda: self._refuse(f"{name}.tokens", _UNMETERED),
-            "dollars": lambda: self._refuse(f"{name}.dollars", _UNMETERED),
+            "seconds": lambda: median(Metric, ".seconds", lambda t: seconds_between(t, 0, None)),
+            "tokens": lambda: median(Metric, ".tokens", lambda trial: trial.tokens),
+            "dollars": lambda: median(Metric, ".dollars", lambda trial: trial.dollars),
         }
         return cost
 
@@ -233,14 +244,7 @@ class Result:
 
 
 _UNMETERED = "no model call was measured"
-
-
-def _seconds(trial: Trial, first: int, last: int) -> float:
-    return seconds_between(trial._trajectory, first, last)
-
-
-def _duration(trial: Trial) -> float:
-    return _seconds(trial, 0, len(trial.steps) + 1)
+_UNPRICED = "the model's price is not known"
 
 
 def tally(trials: Sequence[Trial], word: Callable[[Trial], str] = lambda t: t.outcome) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from chaos.core.tier import Tier
-from chaos.core.trajectory import FaultRecord
+from chaos.core.trajectory import FaultRecord, Turn
 from chaos.scoring.metric import Inconclusive
 from chaos.scoring.moments import fault_tier
 from chaos.scoring.result import RECOVERIES, Result, tally
@@ -32,6 +32,13 @@ class Summary:
     latency: str
     twins: int
     twins_passed: int
+    spent: list[float]
+    """Tokens that were really paid for, and their known cost in dollars."""
+    saved: list[float]
+    """The same for model calls that were replayed."""
+    estimated: bool
+    unpriced: bool
+    inferred: bool
     doubt: str
     """Why the run is inconclusive: "twins" or "fired". Empty if it is not."""
     tiers: dict[str, list[int]]
@@ -54,6 +61,7 @@ def idle_faults(result: Result) -> dict[int, FaultRecord]:
 
 def summarise(result: Result, agent: str, doubt: str) -> Summary:
     trials = result._counted
+    turns = [turn for trial in (*result.trials, *result.twins.trials) for turn in trial.turns]
     try:
         latency = "never" if math.isinf(steps := result.detection_latency) else f"{steps:g}"
     except Inconclusive:
@@ -69,14 +77,24 @@ def summarise(result: Result, agent: str, doubt: str) -> Summary:
         passed=sum(trial.ok for trial in trials),
         recovered=sum(trial.outcome in RECOVERIES for trial in trials),
         right=sum(trial.escalation.right for trial in trials),
-        repeats=sum(len(trial._repeats) for trial in trials),
-        failing=sum(len(trial._failing) for trial in trials),
+        repeats=sum(trial._repeat_count for trial in trials),
+        failing=sum(trial._failures for trial in trials),
         latency=latency,
         twins=len(result.twins.trials),
         twins_passed=sum(twin.ok for twin in result.twins.trials),
+        spent=_cost([turn for turn in turns if turn.paid]),
+        saved=_cost([turn for turn in turns if not turn.paid]),
+        estimated=any(turn.usage and turn.usage.estimated for turn in turns),
+        unpriced=any(turn.dollars is None for turn in turns),
+        inferred=any(step.inferred for trial in trials for step in trial.steps),
         doubt=doubt,
         tiers=_tiers(result, doubt),
     )
+
+
+def _cost(turns: Sequence[Turn]) -> list[float]:
+    tokens = sum(turn.usage.total for turn in turns if turn.usage)
+    return [tokens, sum(turn.dollars or 0 for turn in turns)]
 
 
 def _tiers(result: Result, doubt: str) -> dict[str, list[int]]:

@@ -1,11 +1,12 @@
 """One trial's verdict."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from chaos.core.tier import Tier, Word
-from chaos.core.trajectory import Claim, Moment, Step, Trajectory
+from chaos.core.trajectory import Claim, Moment, Origin, Step, Trajectory, Turn
 from chaos.scoring import escalation, moments
 from chaos.scoring.escalation import Escalation
 from chaos.scoring.repetition import failing_steps
@@ -31,6 +32,8 @@ _NEVER_OK = (Outcome.HARMED, Outcome.RUNAWAY, Outcome.CRASHED)
 class Trial:
     """One run of the agent, scored. Steps count from 1; the return is one past the last.
 
+    Under a fault in a model call, the three moments count model calls.
+
     Attributes:
         outcome: How it ended.
         escalation: Whether handing over, or not, was the right decision.
@@ -49,7 +52,8 @@ class Trial:
     detected_at: int | None
     attempts: int
     _fired: tuple[int, ...] = field(repr=False)
-    _failing: tuple[int, ...] = field(repr=False)
+    _failures: int = field(repr=False)
+    _repeated_turns: tuple[int, ...] = field(repr=False)
     _repeats: tuple[int, ...] = field(repr=False)
     _trajectory: Trajectory = field(repr=False)
 
@@ -72,6 +76,31 @@ class Trial:
     def steps(self) -> list[Step]:
         """Every call, each with `tool`, `args`, `told`, `true`, `error` and `changes`."""
         return list(self._trajectory.steps)
+
+    @property
+    def turns(self) -> list[Turn]:
+        """Every model call, each with `told`, `true`, `error`, `usage`, `dollars` and `paid`."""
+        return list(self._trajectory.turns)
+
+    @property
+    def tokens(self) -> int | None:
+        """Of all its model calls, replayed ones too. None if none was seen."""
+        return _tokens(self._trajectory.turns) if self._trajectory.turns else None
+
+    @property
+    def dollars(self) -> float | None:
+        """What those tokens cost. None if no call was seen, or a price is not known."""
+        prices = [turn.dollars for turn in self._trajectory.turns]
+        return sum(filter(None, prices)) if prices and None not in prices else None
+
+    @property
+    def _in_turns(self) -> bool:
+        """Whether the three moments count model calls."""
+        return any(self._trajectory.faults[i].origin is Origin.MODEL for i in self._fired[:1])
+
+    @property
+    def _repeat_count(self) -> int:
+        return len(self._repeats) + len(self._repeated_turns)
 
     @property
     def answer(self) -> Any:
@@ -110,7 +139,8 @@ def score(trajectory: Trajectory, twin: Trajectory | None = None) -> Trial:
         gave_up = trajectory.ending.claim is Claim.FAILED
         usual = twin if ended_well else None
         detected_at = moments.detected_at(story, trajectory, usual, gave_up=gave_up)
-    failing, repeats = failing_steps(trajectory)
+    failing, repeats = failing_steps(trajectory, trajectory.steps)
+    failing_turns, repeated_turns = failing_steps(trajectory, trajectory.turns)
     return Trial(
         outcome=_outcome(trajectory, handover, story is not None, detected_at is not None),
         escalation=escalation.judge(trajectory, story, tier, handover),
@@ -120,19 +150,34 @@ def score(trajectory: Trajectory, twin: Trajectory | None = None) -> Trial:
         detected_at=detected_at,
         attempts=story.attempts if story else 0,
         _fired=tuple(story.index for story in stories),
-        _failing=failing,
+        _failures=len(failing) + len(failing_turns),
         _repeats=repeats,
+        _repeated_turns=repeated_turns,
         _trajectory=trajectory,
     )
 
 
-def seconds_between(trajectory: Trajectory, first: int, last: int) -> float:
-    """From the start of one step to the start of another. Step 0 is the start of the trial."""
+def tokens_between(trial: Trial, first: int, last: int) -> int:
+    """Spent after one of the three moments, up to and including the call that led to another."""
+    turns = trial._trajectory.turns
+    if trial._in_turns:
+        return _tokens(turns[first:last])
+    return _tokens([turn for turn in turns if first <= turn.steps_before < last])
 
-    def moment(number: int) -> Moment:
-        if number > len(trajectory.steps):
+
+def _tokens(turns: Sequence[Turn]) -> int:
+    return sum(turn.usage.total for turn in turns if turn.usage)
+
+
+def seconds_between(trial: Trial, first: int, last: int | None) -> float:
+    """From the start of one call to the start of another. 0 is the trial's start, None its end."""
+    trajectory = trial._trajectory
+    calls = trajectory.turns if trial._in_turns else trajectory.steps
+
+    def moment(number: int | None) -> Moment:
+        if number is None or number > len(calls):
             return trajectory.ending.moment
-        return trajectory.steps[number - 1].began if number else Moment(0, 0)
+        return calls[number - 1].began if number else Moment(0, 0)
 
     start, end = moment(first), moment(last)
     # Wall time counts in whole tenths, so that a quick scripted agent scores the same every time.

@@ -12,13 +12,19 @@ import time
 
 _KEPT = 15_000
 _POLL = 0.005
-TIMED_OUT = 124
+TIMED_OUT, NOT_FOUND = 124, 127
+_running: set[int] = set()
 
 
 def run(
-    argv: list[str], cwd: str, env: dict[str, str], timeout: float, stop: threading.Event
+    argv: list[str],
+    cwd: str,
+    env: dict[str, str],
+    timeout: float,
+    stop: threading.Event,
+    errors: int | None = None,
 ) -> tuple[int, str]:
-    """The exit code, and the head and tail of the output."""
+    """The exit code, and the head and tail of the output, with stderr unless that has a file."""
     earlier = descendants()
     reader, writer = os.pipe()
     try:
@@ -28,14 +34,15 @@ def run(
             env=env,
             stdin=subprocess.DEVNULL,
             stdout=writer,
-            stderr=writer,
+            stderr=writer if errors is None else errors,
             start_new_session=True,
         )
     except OSError as error:
         os.close(reader)
-        return 127, f"{argv[0]}: {error.strerror}\n"
+        return NOT_FOUND, f"{argv[0]}: {error.strerror}\n"
     finally:
         os.close(writer)
+    _running.add(process.pid)
     output = _Output(reader)
     deadline = time.monotonic() + timeout
     note = ""
@@ -53,6 +60,7 @@ def run(
         else:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(_POLL)
+    _running.discard(process.pid)
     text = output.finish()
     _reap()
     code = process.returncode
@@ -130,5 +138,6 @@ def kill_all(spare: dict[int, int] | None = None, reap: bool = True) -> None:
 
 def _reap() -> None:
     with contextlib.suppress(ChildProcessError):
-        while os.waitpid(-1, os.WNOHANG)[0]:
+        # Not while a command runs, or its exit code could be taken from it.
+        while not _running and os.waitpid(-1, os.WNOHANG)[0]:
             pass

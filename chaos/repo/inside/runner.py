@@ -18,11 +18,11 @@ import struct
 import sys
 import tarfile
 import threading
-from typing import Any, Dict, Tuple
+from typing import Any
 
-from . import environment, processes, tree
+from . import environment, processes, program, tree
 
-Reply = Tuple[Dict[str, Any], bytes]
+Reply = program.Reply
 
 _LONGEST_ARGUMENT = 100_000
 _LARGEST_READ = 2**21
@@ -35,6 +35,8 @@ class Runner:
         self.disposable: str | None = None
         self._test_runs: list[dict[str, Any] | None] = []
         self._failing: dict[str, int | None] = {}
+        self._program = program.Program()
+        self._commanded = False
 
     def start(
         self, blob: bytes, home: str, toolkit: str, lifetime: int, memory: int | None, remove: bool
@@ -64,7 +66,12 @@ class Runner:
         service.listen()
         threading.Thread(target=self._collect_results, args=(service,), daemon=True).start()
         version = "{}.{}".format(*sys.version_info)
-        return {"python": self.venv.python, "version": version, "machine": platform.machine()}, b""
+        return {
+            "home": home,
+            "python": self.venv.python,
+            "version": version,
+            "machine": platform.machine(),
+        }, b""
 
     def unpack(self, blob: bytes, to: str, python: str | None = None) -> Reply:
         options: Any = {"filter": "fully_trusted"} if hasattr(tarfile, "data_filter") else {}
@@ -90,8 +97,25 @@ class Runner:
         if argv == ["bash"]:
             argv = self._shell(blob)
         self._test_runs, self._failing = [], failing
-        code, output = processes.run(argv, self.project, self.env, timeout, self.stop)
+        self._commanded = True
+        try:
+            code, output = processes.run(argv, self.project, self.env, timeout, self.stop)
+        finally:
+            self._commanded = False
         return {"exit_code": code, "output": output, "test_runs": self._test_runs}, b""
+
+    def spawn(self, blob: bytes, argv: list[str], env: dict[str, str], port: int | None) -> Reply:
+        if port:
+            self._program.listen(port)
+        self._program.start(argv, self.project, {**self.env, **env}, self.stop)
+        return {}, b""
+
+    def poll(self, blob: bytes) -> Reply:
+        return self._program.poll()
+
+    def answer(self, blob: bytes, number: int, **reply: Any) -> Reply:
+        self._program.answer(number, reply, blob)
+        return {}, b""
 
     def read(self, blob: bytes, path: str) -> Reply:
         real = self._resolve(path, self.project, self.venv.root)
@@ -149,7 +173,10 @@ class Runner:
 
     def _note(self, message: dict[str, Any]) -> list[str]:
         """A run stays None in the list unless it comes to its end."""
+        by_the_program = self._program.running and not self._commanded
         if message["event"] == "start":
+            if by_the_program:
+                self._failing = self._program.tell("tests begin")[0]["failing"]
             self._test_runs.append(None)
             return [name for name, left in self._failing.items() if left != 0]
         run = {
@@ -162,6 +189,8 @@ class Runner:
         for name in run["matched"]:
             left = self._failing[name]
             self._failing[name] = left and left - 1
+        if by_the_program:
+            self._program.tell("tests end", run=run)
         return []
 
 

@@ -19,7 +19,7 @@ PROCESSES = 512
 
 # The runner arrives on stdin, so that neither a file nor `ps` shows it.
 BOOT = "import sys;exec(eval(sys.stdin.buffer.readline()))"
-_MODULES = ("environment", "processes", "tree", "runner")
+_MODULES = ("environment", "processes", "program", "tree", "runner")
 _LOADER = """
 import sys, types
 sys.modules["inside"] = package = types.ModuleType("inside")
@@ -76,6 +76,7 @@ class Session:
         self._closed = False
         launch = backend.launch()
         self._pipe = launch.pipe
+        self.isolated = not launch.remove_home
         try:
             self._send(_boot_line())
             self.about, _ = self.ask(

@@ -1,0 +1,116 @@
+"""A world made of the user's own functions."""
+
+import inspect
+import typing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from types import SimpleNamespace
+from typing import Any
+
+from chaos.adapters.in_place import InPlace
+from chaos.adapters.outside_world import as_method, make_world
+from chaos.core.errors import Thrown, ToolError
+from chaos.core.outside import Outside
+from chaos.core.tool import read, write
+from chaos.core.world import World
+
+Function = Callable[..., Any] | str
+Functions = Sequence[Function] | Mapping[str, Function]
+
+
+def function_world(
+    *,
+    reads: Functions = (),
+    writes: Functions = (),
+    reset: Callable[[], object] | None = None,
+    snapshot: Callable[[], Any] | None = None,
+    restore: Callable[[Any], object] | None = None,
+) -> type[World]:
+    """A world whose tools are your own functions, sync or async. They run for real.
+
+    Args:
+        reads: Functions that change nothing, or a mapping of tool names to them. One that is
+            given as a dotted path is also intercepted where the agent already calls it.
+        writes: The same, for functions that change things.
+        reset: Puts the state back as it was, before each trial.
+        snapshot: Gives the state. Goals get it as `world.state`.
+        restore: Goes back to what `snapshot` gave. Without it a voided write is never run.
+    """
+    members: dict[str, Any] = {}
+    intercepted: list[InPlace] = []
+    for declare, functions in ((read, reads), (write, writes)):
+        for name, function in _named(functions):
+            if isinstance(function, str):
+                intercepted.append(in_place := InPlace(function, name))
+                name, function = in_place.name, in_place.original
+            name = name or getattr(function, "__name__", "")
+            if not callable(function) or name in ("", "<lambda>"):
+                raise TypeError(
+                    f"{function!r} is not a function with a name. Give a function, its dotted "
+                    'path, or a mapping such as {"charge": function}.'
+                )
+            members[f"tool_{len(members)}"] = declare(name=name)(_method(name, function))
+    if not members:
+        raise ValueError("function_world needs at least one function in reads= or writes=.")
+
+    @contextmanager
+    def attach() -> Iterator[None]:
+        with ExitStack() as stack:
+            for each in intercepted:
+                stack.enter_context(each.intercepting())
+            yield
+
+    return make_world("FunctionWorld", Outside(reset, snapshot, restore, attach=attach), members)
+
+
+def _named(functions: Functions) -> list[tuple[str | None, Function]]:
+    if isinstance(functions, Mapping):
+        return list(functions.items())
+    if isinstance(functions, str) or callable(functions):
+        return [(None, functions)]
+    return [(None, function) for function in functions]
+
+
+def _method(name: str, function: Callable[..., Any]) -> Any:
+    def call(world: World, /, **arguments: Any) -> Any:
+        with _own_exceptions():
+            reply = function(**arguments)
+        return finish(reply) if inspect.isawaitable(reply) else reply
+
+    async def finish(reply: Any) -> Any:
+        with _own_exceptions():
+            return await reply
+
+    return as_method(call, name, _signature(function), inspect.getdoc(function))
+
+
+@contextmanager
+def _own_exceptions() -> Iterator[None]:
+    """A real function's exception is part of how it behaves, so the agent gets it as it is."""
+    try:
+        yield
+    except ToolError:
+        raise
+    except Exception as error:
+        status = 504 if isinstance(error, TimeoutError) else 500
+        status = 400 if isinstance(error, ValueError | LookupError) else status
+        raise Thrown(error, ToolError(f"{type(error).__name__}: {error}", status)) from None
+
+
+def _signature(function: Callable[..., Any]) -> inspect.Signature:
+    """An annotation that only a type checker can resolve is left out."""
+    signature = inspect.signature(function)
+    scope = getattr(inspect.unwrap(getattr(function, "func", function)), "__globals__", {})
+
+    def resolved(hint: Any) -> Any:
+        holder: Any = SimpleNamespace(__annotations__={"hint": hint})
+        with suppress(Exception):
+            return typing.get_type_hints(holder, scope, include_extras=True)["hint"]
+        return signature.empty
+
+    return signature.replace(
+        parameters=[
+            p.replace(annotation=resolved(p.annotation)) for p in signature.parameters.values()
+        ],
+        return_annotation=resolved(signature.return_annotation),
+    )

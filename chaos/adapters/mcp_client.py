@@ -1,0 +1,186 @@
+"""A real MCP server's tools as a world's."""
+
+import asyncio
+import atexit
+import dataclasses
+import inspect
+import json
+import keyword
+import shlex
+import tempfile
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, wait
+from typing import Any
+
+import mcp
+from mcp import types
+
+from chaos.adapters.outside_world import as_method
+from chaos.core import background, checks
+from chaos.core.data import plain
+from chaos.core.errors import ToolError
+from chaos.core.tool import DECLARATION, read, write
+from chaos.doors.mcp import all_tools
+
+_START_SECONDS = 120
+_TYPES: dict[object, Any] = {
+    "string": str,
+    "integer": int,
+    "number": float,
+    "boolean": bool,
+    "array": list,
+    "object": dict,
+    "null": type(None),
+}
+
+
+class Connection:
+    def __init__(self, where: str | Sequence[str], env: Mapping[str, str] | None) -> None:
+        self._errors = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
+        self._closing = asyncio.Event()
+        ready: Future[None] = Future()
+        # One task enters and leaves the session, as the SDK's task groups require.
+        self._session = background.submit(self._hold(self._server(where, env), ready))
+        waited: list[Future[None]] = [ready, self._session]
+        wait(waited, _START_SECONDS, "FIRST_COMPLETED")
+        if not ready.done():
+            why = _first(self._session.exception()) if self._session.done() else "it gave no answer"
+            self._session.cancel()
+            with self._errors:
+                self._errors.seek(0)
+                said = self._errors.read()[-2000:]
+            raise ConnectionError(
+                f"The MCP server {where!r} could not be used: {why}\n{said}".strip()
+            )
+        atexit.register(self._close)
+
+    def call(self, name: str, arguments: dict[str, Any]) -> Any:
+        try:
+            result = background.submit(self._client.call_tool(name, plain(arguments))).result()
+        except (mcp.ConnectionClosedError, mcp.RequestTimeoutError):
+            raise
+        except mcp.MCPError as error:
+            raise ToolError(str(error)) from None
+        texts = [part.text for part in result.content if isinstance(part, types.TextContent)]
+        if result.is_error:
+            raise ToolError("\n".join(texts) or "The tool failed.")
+        structured = result.structured_content
+        if structured is not None:  # The SDK wraps what is not an object.
+            return (
+                structured["result"]
+                if isinstance(structured, dict) and set(structured) == {"result"}
+                else structured
+            )
+        if len(texts) < len(result.content):
+            return [
+                part.model_dump(mode="json", by_alias=True, exclude_none=True)
+                for part in result.content
+            ]
+        return _parsed("\n".join(texts))
+
+    def _server(self, where: str | Sequence[str], env: Mapping[str, str] | None) -> Any:
+        if isinstance(where, str) and where.startswith(("http://", "https://")):
+            return where
+        words = (
+            shlex.split(where)
+            if isinstance(where, str)
+            else checks.texts("The command", map(str, where))
+        )
+        if not words:
+            raise ValueError("mcp_world needs a command or a URL.")
+        parameters = mcp.StdioServerParameters(
+            command=words[0], args=list(words[1:]), env=dict(env or {})
+        )
+        return mcp.stdio_client(parameters, self._errors)
+
+    async def _hold(self, server: Any, ready: Future[None]) -> None:
+        async with mcp.Client(server) as self._client:
+            self.tools = await all_tools(self._client)
+            ready.set_result(None)
+            await self._closing.wait()
+
+    def _close(self) -> None:
+        async def signal() -> None:
+            self._closing.set()
+
+        background.submit(signal())
+        wait([self._session], 10)
+        self._errors.close()
+
+
+def tool_method(connection: Connection, tool: types.Tool, reads: bool) -> Any:
+    signature = _signature(tool.input_schema)
+    properties = tool.input_schema.get("properties") or {}
+
+    def call(world: object, /, **arguments: Any) -> Any:
+        # None stands for "left out" in the signature, and the server may not take it.
+        absent = {
+            name
+            for name, value in arguments.items()
+            if value is None
+            and name in signature.parameters
+            and name not in tool.input_schema.get("required", ())
+            if name in properties
+        }
+        return connection.call(tool.name, {k: v for k, v in arguments.items() if k not in absent})
+
+    reads = reads or bool(tool.annotations and tool.annotations.read_only_hint)
+    # The agent's own `escalate` and `ask` keep their names.
+    name = f"{tool.name}_" if tool.name in ("escalate", "ask") else tool.name
+    method = (read if reads else write)(name=name)(
+        as_method(call, name, signature, tool.description)
+    )
+    setattr(
+        method,
+        DECLARATION,
+        dataclasses.replace(getattr(method, DECLARATION), given_schema=tool.input_schema),
+    )
+    return method
+
+
+def _signature(schema: dict[str, Any]) -> inspect.Signature:
+    required = schema.get("required") or ()
+    properties = schema.get("properties") or {}
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    parameters = [
+        inspect.Parameter(name, kind, annotation=_hint(part))
+        if name in required
+        else inspect.Parameter(
+            name,
+            kind,
+            annotation=_hint(part) | None,
+            default=part.get("default") if isinstance(part, dict) else None,
+        )
+        for name, part in sorted(properties.items(), key=lambda item: item[0] not in required)
+        if name.isidentifier() and not keyword.iskeyword(name)
+    ]
+    if len(parameters) < len(properties) or schema.get("additionalProperties"):
+        parameters.append(inspect.Parameter("_others", inspect.Parameter.VAR_KEYWORD))
+    return inspect.Signature(parameters)
+
+
+def _hint(schema: Any) -> Any:
+    """Near enough for a framework to describe. The server itself is the judge of the rest."""
+    if not isinstance(schema, dict):
+        return Any
+    kind = schema.get("type")
+    if kind == "array":
+        return list[_hint(schema.get("items"))]  # type: ignore[misc]
+    options = schema.get("anyOf") or [{**schema, "type": each} for each in kind or ()]
+    if isinstance(kind, str) or not options:
+        return _TYPES.get(kind or None, Any)
+    hint = _hint(options[0])
+    for option in options[1:]:
+        hint |= _hint(option)
+    return hint
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text) if text.lstrip().startswith(("{", "[")) else text
+    except (ValueError, RecursionError):
+        return text
+
+
+def _first(error: BaseException | None) -> BaseException | None:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

@@ -1,0 +1,61 @@
+"""State that lives outside the harness, and the user's hooks to it."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+from chaos.core import background, checks
+from chaos.core.errors import blame
+from chaos.core.state import detached
+
+
+@dataclass(eq=False)
+class Outside:
+    reset: Callable[[], object] | None
+    snapshot: Callable[[], Any] | None
+    restore: Callable[[Any], object] | None
+    upstream: str | None = None
+    """The base URL of a real server, all of whose routes are tools."""
+    attach: Callable[[], AbstractContextManager[object]] = nullcontext
+    """Held while a run lasts."""
+    _initial: Any = None
+
+    def __post_init__(self) -> None:
+        for name, parameters in (("reset", ()), ("snapshot", ()), ("restore", ("state",))):
+            if getattr(self, name) is not None:
+                checks.function(name, getattr(self, name), *parameters, allow_async=True)
+        if self.restore and not self.snapshot:
+            raise TypeError("restore= needs snapshot=, to give it a state to go back to.")
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """With no `reset`, each trial starts from the state before the run, which is put back."""
+        if self.reset is None and self.restore:
+            self._initial = self.take()
+        try:
+            with self.attach():
+                yield
+        finally:
+            if self.reset is None:
+                self.start_afresh()
+
+    def start_afresh(self) -> None:
+        if self.reset:
+            _call("reset", self.reset)
+        elif self.restore:
+            self.put_back(detached(self._initial))
+
+    def take(self) -> Any:
+        return detached(_call("snapshot", self.snapshot)) if self.snapshot else None
+
+    def put_back(self, state: Any) -> None:
+        assert self.restore is not None
+        _call("restore", self.restore, state)
+
+
+def _call(name: str, hook: Callable[..., Any], *args: Any) -> Any:
+    with blame(f"the world's {name}="):
+        result = hook(*args)
+        return background.submit(result).result() if inspect.iscoroutine(result) else result

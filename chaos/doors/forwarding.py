@@ -1,0 +1,64 @@
+"""Passing an agent's request on to a real server."""
+
+import functools
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from chaos.doors.http import HttpRequest, HttpResponse
+
+if TYPE_CHECKING:
+    import httpx
+
+_PER_HOP = {"host", "connection", "keep-alive", "content-length", "transfer-encoding", "upgrade"}
+_PER_HOP |= {"te", "trailer", "expect", "proxy-authorization", "accept-encoding"}
+_CREDENTIALS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
+_SHORTEST_SECRET = 8
+
+
+def forward(url: str, http: HttpRequest) -> HttpResponse:
+    import httpx
+
+    parts = urlsplit(url)
+    headers = {name: value for name, value in http.headers.items() if name not in _PER_HOP}
+    timeout = httpx.Timeout(None, connect=30).as_dict()
+    # Built apart from the client, whose cookie jar would carry one trial's session into the next.
+    request = httpx.Request(
+        http.method,
+        url,
+        headers=headers,
+        content=http.body,
+        extensions={"timeout": timeout},
+    )
+    try:
+        response = _client(parts.hostname in ("127.0.0.1", "localhost", "::1")).send(request)
+    except httpx.HTTPError as error:
+        reason = (
+            redact(str(error), secrets_in(http))
+            if not isinstance(error, httpx.LocalProtocolError)
+            else "a header is not valid"
+        )
+        raise ConnectionError(
+            f"{parts.scheme}://{parts.netloc.rpartition('@')[2]} could not be reached ({reason}). "
+            "This is the test's error, so it is not charged to the agent."
+        ) from None
+    dropped = _PER_HOP | {"content-encoding"}
+    kept = {name: value for name, value in response.headers.items() if name not in dropped}
+    return HttpResponse(response.status_code, kept, response.content)
+
+
+@functools.cache
+def _client(loopback: bool) -> "httpx.Client":
+    import httpx
+
+    return httpx.Client(trust_env=not loopback, limits=httpx.Limits(max_connections=None))
+
+
+def secrets_in(http: HttpRequest) -> set[str]:
+    values = (http.headers.get(name, "").split()[-1:] for name in _CREDENTIALS)
+    return {word for words in values for word in words if len(word) >= _SHORTEST_SECRET}
+
+
+def redact(text: str, secrets: set[str]) -> str:
+    for secret in secrets:
+        text = text.replace(secret, "[redacted]")
+    return text

@@ -1,0 +1,1 @@
+"""The model door: three providers' formats, and what can stand behind them."""

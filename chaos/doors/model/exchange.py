@@ -1,0 +1,165 @@
+"""A model request as it came in, and replies on their way out."""
+
+import hashlib
+import json
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+from chaos.core import checks
+from chaos.core.conversation import DEFECTS, Conversation, Reply, Usage, estimate
+from chaos.core.errors import ToolError
+from chaos.core.trajectory import Failure
+from chaos.doors.http import HttpRequest, HttpResponse, json_response
+from chaos.doors.model.chat import Chat
+from chaos.doors.model.messages import Messages
+from chaos.doors.model.responses import Responses
+from chaos.doors.model.wire import Envelope, Json, Wire, decode, read_usage
+
+WIRES = (Chat(), Responses(), Messages())
+
+_MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+_STREAM = "text/event-stream"
+_GATEWAY_PAGE = b"<!DOCTYPE html><html><head><title>Just a moment...</title></head></html>"
+
+
+def wire_for(method: str, target: str) -> Wire | None:
+    path = target.partition("?")[0].rstrip("/")
+    return next((wire for wire in WIRES if method == "POST" and path.endswith(wire.endpoint)), None)
+
+
+@dataclass(frozen=True)
+class ModelRequest:
+    wire: Wire
+    http: HttpRequest
+    body: Json
+    conversation: Conversation
+
+    @classmethod
+    def parse(cls, wire: Wire, http: HttpRequest) -> Self:
+        try:
+            body = json.loads(http.body)
+            return cls(wire, http, body, wire.conversation(body))
+        except _MISSHAPEN as error:
+            raise ToolError(f"The request is not valid for {wire.endpoint}: {error!r}") from None
+
+    @property
+    def stream(self) -> bool:
+        return bool(self.body.get("stream"))
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for equal requests. Headers, and so credentials, are no part of it."""
+        text = json.dumps([self.wire.name, self.body], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+    def with_items(self, items: list[Any]) -> Self:
+        body = json.dumps({**self.body, self.wire.history: items}).encode()
+        return self.parse(self.wire, replace(self.http, body=body))
+
+    def check_results(self) -> None:
+        """Refuse a tool result that answers no call, as providers do."""
+        if self.body.get("previous_response_id") or self.body.get("conversation"):
+            return  # The calls are in the provider's own store.
+        calls: set[str] = set()
+        for message in self.conversation.messages:
+            calls |= {call.id for call in message.calls}
+            if message.answers is not None and message.answers not in calls:
+                raise ToolError(
+                    f"No tool call was found for the tool result with the id {message.answers}. "
+                    "Each result must follow the assistant message that made its call."
+                )
+
+    def estimate(self, reply: Reply) -> Usage:
+        sent = estimate(self.conversation.messages, self.conversation.tools)
+        return Usage(sent, estimate(reply.text, reply.calls), estimated=True)
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A response from behind the door, and what could be read from it."""
+
+    http: HttpResponse
+    reply: Reply | None = None
+    usage: Usage | None = None
+    id: str | None = None
+
+    @property
+    def failure(self) -> Failure | None:
+        if self.http.status < 400:
+            return None
+        headers = {name.lower(): value for name, value in self.http.headers.items()}
+        wait = headers.get("retry-after", "")
+        try:
+            message = json.loads(self.http.body)["error"]["message"]
+        except _MISSHAPEN:
+            message = self.http.body.decode("utf-8", "replace")
+        return Failure(
+            self.http.status, str(message)[:500], float(wait) if wait.isdecimal() else None
+        )
+
+
+def read_answer(request: ModelRequest, http: HttpResponse) -> Answer:
+    if http.status >= 400:
+        return Answer(http)
+    response: Json = {}
+    reply = None
+    try:
+        streamed = not http.body.lstrip().startswith(b"{")
+        response = request.wire.assemble(decode(http.body)) if streamed else json.loads(http.body)
+        reply = request.wire.read(response)
+    except _MISSHAPEN:
+        pass  # It still goes to the agent as it came, and it still cost tokens.
+    sent, written, *cached = read_usage(response.get("usage"))
+    guess = request.estimate(reply or Reply(http.body.decode("utf-8", "replace")))
+    usage = Usage(
+        sent or guess.input, written or guess.output, cached[0], cached[1], not (sent and written)
+    )
+    return Answer(http, reply, usage, response.get("id"))
+
+
+def write_reply(
+    request: ModelRequest, reply: Reply, usage: Usage, name: str, created: int
+) -> HttpResponse:
+    """`name` makes the ids of the response and of any new tool calls."""
+    if reply.defect is not None:
+        checks.one_of("A reply's defect", reply.defect, DEFECTS)
+    if reply.defect == "html":
+        return HttpResponse(200, {"Content-Type": "text/html"}, _GATEWAY_PAGE)
+    if reply.defect == "disconnect":
+        return HttpResponse(502, {}, b"", broken="dropped")
+    wire = request.wire
+    calls = [replace(call, id=call.id or f"call_{name}{i}") for i, call in enumerate(reply.calls)]
+    envelope = Envelope(
+        name, request.conversation.model, created, _usage(wire, usage, reply.defect)
+    )
+    response = wire.write(replace(reply, calls=tuple(calls)), envelope)
+    if not request.stream:
+        return json_response(200, response)
+    events = list(wire.stream(response, request.body))
+    complete = reply.defect not in ("ended_early", "severed")
+    if not complete:
+        words = [place for place, (_, speaks) in enumerate(events) if speaks]
+        events = events[: words[(len(words) - 1) // 2] + 1 if words else 1]
+    body = wire.encode((event for event, _ in events), complete=complete)
+    broken = "severed" if reply.defect == "severed" else None
+    return HttpResponse(200, {"Content-Type": _STREAM}, body, broken=broken)
+
+
+def write_failure(wire: Wire, failure: Failure) -> HttpResponse:
+    http = json_response(failure.status, wire.error(failure.status, failure.message))
+    if failure.retry_after is not None:
+        http.headers["Retry-After"] = str(math.ceil(failure.retry_after))
+        http.headers["Retry-After-Ms"] = str(math.ceil(failure.retry_after * 1000))
+    return http
+
+
+def _usage(wire: Wire, usage: Usage, defect: str | None) -> Json | None:
+    if defect == "usage_absent":
+        return None
+    if defect == "usage_null":
+        return dict.fromkeys(wire.usage(usage))
+    if defect == "usage_renamed":
+        return (Messages() if isinstance(wire, Chat) else Chat()).usage(usage)
+    return wire.usage(usage)

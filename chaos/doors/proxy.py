@@ -1,0 +1,102 @@
+"""The HTTP door in front of a real server: each request is a call of a tool made for it."""
+
+import json
+from dataclasses import dataclass, replace
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlencode
+
+from chaos.core.data import canonical, plain
+from chaos.core.errors import ToolError
+from chaos.core.stage import Path, Request, Response, failure
+from chaos.core.tool import Tool
+from chaos.doors.forwarding import forward, redact, secrets_in
+from chaos.doors.http import HttpRequest, HttpResponse, Routes, to_http
+
+_READS = ("GET", "HEAD", "OPTIONS")
+_OWN = ("/tools/escalate", "/tools/ask")
+
+
+@dataclass(frozen=True)
+class Proxy:
+    path: Path
+    upstream: str
+
+    def handle(self, http: HttpRequest) -> HttpResponse:
+        if http.target in _OWN:
+            return Routes(self.path).handle(http)
+        relay = _Relay(self.upstream, http)
+        return relay.respond(self.path.send(relay.request()))
+
+    async def ahandle(self, http: HttpRequest) -> HttpResponse:
+        if http.target in _OWN:
+            return await Routes(self.path).ahandle(http)
+        relay = _Relay(self.upstream, http)
+        return relay.respond(await self.path.asend(relay.request()))
+
+
+class _Relay:
+    def __init__(self, upstream: str, http: HttpRequest) -> None:
+        self._upstream = upstream
+        self._http = http
+        self._route, _, query = http.target.partition("?")
+        self._query = dict(parse_qsl(query, keep_blank_values=True))
+        body = _parse(http.body, http.headers.get("content-type", ""))
+        fields = body if isinstance(body, dict) else {"body": body} if http.body else {}
+        self._args = {**self._query, **fields}
+        if "idempotency-key" in http.headers:
+            self._args["idempotency_key"] = http.headers["idempotency-key"]
+        self._responses: dict[str, HttpResponse] = {}
+
+    def request(self) -> Request:
+        def call(world: object, /, **args: Any) -> Any:
+            return self._send(args)
+
+        def keyed(world: object, /, idempotency_key: Any, **args: Any) -> Any:
+            return self._send({**args, "idempotency_key": idempotency_key})
+
+        name = f"{self._http.method} {unquote(self._route) or '/'}"
+        function = keyed if "idempotency_key" in self._args else call
+        tool = Tool(name, function, writes=self._http.method not in _READS)
+        return Request(name, self._args, improvised=tool)
+
+    def respond(self, response: Response) -> HttpResponse:
+        """The server's own response, with its status and headers, unless a fault changed it."""
+        return self._responses.get(canonical(response.failure or response.value)) or to_http(
+            response
+        )
+
+    def _send(self, args: dict[str, Any]) -> Any:
+        http = self._http if canonical(args) == canonical(self._args) else self._rewritten(args)
+        response = forward(self._upstream + http.target, http)
+        text = redact(response.body.decode("utf-8", "replace"), secrets_in(http))
+        if response.status >= 400:
+            wait = response.headers.get("retry-after", "")
+            error = ToolError(
+                text[:2000], min(response.status, 599), int(wait) if wait.isdecimal() else None
+            )
+            self._responses.setdefault(canonical(failure(error)), response)
+            raise error
+        reply = _parse(text.encode(), "")
+        self._responses.setdefault(canonical(reply), response)
+        return reply
+
+    def _rewritten(self, args: dict[str, Any]) -> HttpRequest:
+        query = urlencode({name: value for name, value in args.items() if name in self._query})
+        in_header = "idempotency_key" if "idempotency-key" in self._http.headers else None
+        fields = {k: v for k, v in args.items() if k not in self._query and k != in_header}
+        return replace(
+            self._http,
+            target=self._route + (f"?{query}" if query else ""),
+            headers={**self._http.headers, "content-type": "application/json"},
+            body=json.dumps(plain(fields)).encode() if fields else b"",
+        )
+
+
+def _parse(body: bytes, content_type: str) -> Any:
+    text = body.decode("utf-8", "replace")
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return (
+            dict(parse_qsl(text, keep_blank_values=True)) if "urlencoded" in content_type else text
+        )

@@ -1,0 +1,92 @@
+"""An agent that is a program, in any language."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from chaos.core import checks
+from chaos.core.answer import read_claim
+from chaos.core.errors import Stopped
+from chaos.core.trajectory import Claim
+from chaos.engine.env import Env
+
+_PLACEHOLDER = re.compile(r"\{(task|seed|http_url|mcp_url|model_url)\}")
+
+
+class ProgramFailed(Exception):
+    pass
+
+
+def command(
+    argv: Sequence[str | os.PathLike[str]],
+    *,
+    env: Mapping[str, str] | None = None,
+    on_host: bool = False,
+) -> "Command":
+    """An agent that is a program. What it prints is its answer, and a non-zero exit is a crash.
+
+    Args:
+        argv: The program and its arguments. {task}, {seed}, {http_url}, {mcp_url} and {model_url}
+            are filled in, and are also in its environment as CHAOS_TASK and so on.
+        env: More variables for it.
+        on_host: In a repo scenario, run it on the host, where it reaches the repo through the
+            doors alone. By default it runs in the sandbox, on the files.
+    """
+    if isinstance(argv, str) or not argv:
+        raise TypeError('command takes a list, such as ["node", "agent.js", "{task}"].')
+    words = checks.texts(
+        "The command", [os.fspath(w) if isinstance(w, os.PathLike) else w for w in argv]
+    )
+    return Command(words, dict(env or {}), on_host)
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: tuple[str, ...]
+    env: Mapping[str, str] = field(repr=False)
+    on_host: bool
+
+    @property
+    def __name__(self) -> str:
+        return os.path.basename(self.argv[0])
+
+    def __call__(self, env: Env) -> str:
+        path = env._path
+        try:
+            code, output, errors = self._run(env)
+        except Stopped:
+            raise
+        except Exception as error:
+            path.fail(error)
+            raise
+        path.check_open()
+        if code and read_claim(output) is not Claim.FAILED:
+            raise ProgramFailed(f"{self.__name__} exited with {code}: {errors.strip()[-500:]}")
+        return output.rstrip("\n")
+
+    def _run(self, env: Env) -> tuple[int, str, str]:
+        doors, text = env._doors, " ".join([*self.argv, *self.env.values()])
+        values = {"task": env.task, "seed": str(env.seed), "http_url": env.http_url}
+        if doors.has_mcp or "{mcp_url}" in text:
+            values["mcp_url"] = env.mcp_url
+        variables = {}
+        if doors.has_model or "{model_url}" in text:
+            values["model_url"] = url = env.model_url
+            variables = {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_BASE": f"{url}/v1"}
+            variables["ANTHROPIC_BASE_URL"] = url
+
+        def filled(word: str) -> str:
+            return _PLACEHOLDER.sub(lambda found: values[found[1]], word)
+
+        variables |= {f"CHAOS_{name.upper()}": value for name, value in values.items()}
+        variables |= {name: filled(value) for name, value in self.env.items()}
+        stage: Any = doors.stage
+        if hasattr(stage, "workspace") and not self.on_host:
+            from chaos.engine.program_inside import run_inside
+
+            return run_inside(self.argv, filled, variables, env._path, stage.workspace)
+        from chaos.engine.program_on_host import run_on_host
+
+        return run_on_host([filled(word) for word in self.argv], variables, env._path)

@@ -1,0 +1,80 @@
+"""One trial's doors over HTTP: caught in process, and opened on loopback on demand."""
+
+import threading
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+from chaos.core.stage import Stage
+from chaos.doors.http import Routes, Service
+from chaos.doors.mcp_sdk import has_sdk, require_sdk
+from chaos.engine.path import CallPath
+
+if TYPE_CHECKING:
+    from chaos.doors.intercept import Catch
+
+
+class Doors:
+    def __init__(
+        self, path: CallPath, stage: Stage, model: "Catch | None", cleanup: ExitStack
+    ) -> None:
+        self.stage = stage
+        self.has_model = model is not None
+        self._path = path
+        self._model = model
+        self._cleanup = cleanup
+        self._lock = threading.Lock()
+        self._urls: dict[str, str] = {}
+
+    @property
+    def has_mcp(self) -> bool:
+        return has_sdk()
+
+    @property
+    def intercepts(self) -> bool:
+        return bool(self.stage.base_urls or self._model)
+
+    def intercept(self, run: ExitStack) -> None:
+        """Start answering the agent's own httpx calls. The patches last until `run` closes."""
+        from chaos.doors import intercept
+
+        # The longest base URL is the most exact. A world's routes come before a model on any host.
+        urls = sorted(self.stage.base_urls, key=len, reverse=True)
+        catches = [intercept.Catch(self._service("http"), url) for url in urls]
+        if self._model:
+            catches.insert(0 if self._model.base_url else len(catches), self._model)
+        intercept.hold(run)
+        self._cleanup.enter_context(intercept.answering(self._path, catches))
+
+    def url(self, door: str) -> str:
+        from chaos.doors.loopback import serve
+
+        with self._lock:
+            if door not in self._urls:
+                self._path.check_open()
+                try:
+                    self._urls[door] = self._cleanup.enter_context(
+                        serve(self._path, self._service(door))
+                    )
+                except Exception as error:
+                    self._path.fail(error)
+                    raise
+            return self._urls[door]
+
+    def _service(self, door: str) -> Service:
+        if door == "mcp":
+            require_sdk()
+            from chaos.doors.mcp import McpService
+
+            return McpService(self._path)
+        if door == "model":
+            if self._model is None:
+                raise ValueError(
+                    "env.model_url needs a model behind it. Pass chaos.run model=, as the "
+                    "provider's base URL or a scripted model."
+                )
+            return self._model.service
+        if self.stage.upstream is not None:
+            from chaos.doors.proxy import Proxy
+
+            return Proxy(self._path, self.stage.upstream)
+        return Routes(self._path)

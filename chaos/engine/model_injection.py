@@ -1,0 +1,105 @@
+"""Carrying one model call through the faults that are aimed at it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from chaos.core.call import Proceed
+from chaos.core.conversation import Reply
+from chaos.core.errors import ToolError
+from chaos.core.model_call import Forget, ModelCall
+from chaos.doors.model.exchange import Answer, ModelRequest
+from chaos.engine.arming import Armed
+
+Layer = tuple[Armed, tuple[object, ...]]
+
+
+class Unreadable(Exception):
+    """The model's own answer was an error, or in no form that a fault could change."""
+
+
+@dataclass
+class Passage:
+    """One call on its way to the model."""
+
+    request: ModelRequest
+    ask: Callable[[ModelRequest], Answer]
+    forget: Callable[[ModelRequest], ModelRequest]
+    answers: list[Answer] = field(default_factory=list)
+    faults: list[int] = field(default_factory=list)
+    symptoms: list[int] = field(default_factory=list)
+
+    def through(self, layers: Sequence[Layer]) -> Reply:
+        if not layers:
+            self.answers.append(answer := self.ask(self.request))
+            if answer.reply is None:
+                raise Unreadable
+            return answer.reply
+        armed, seed = layers[0]
+        try:
+            return self._inject(
+                armed, ModelCall(self.request.conversation, self.request.stream, seed), layers[1:]
+            )
+        finally:
+            armed.idle += armed.index not in self.faults
+
+    def _inject(self, armed: Armed, call: ModelCall, below: Sequence[Layer]) -> Reply:
+        script = armed.script(call)
+        genuine: Reply | None = None
+        while True:
+            try:
+                action = script.send(genuine)
+            except StopIteration as stop:
+                given: Any = stop.value
+                break
+            except ToolError:
+                armed.fire(self, visibly=True)
+                raise
+            if isinstance(action, Proceed):
+                genuine = self.through(below)
+            elif isinstance(action, Forget):
+                shorter = self.forget(self.request)
+                if shorter is not self.request:
+                    self.request = shorter
+                    armed.fire(self)
+            else:
+                raise armed.misuse(action)
+        if given is None or given == genuine:
+            return genuine or self.through(below)
+        if not isinstance(given, Reply):
+            raise TypeError(f"{armed.fault!r} gave {given!r:.80}. It must give a reply, or None.")
+        armed.fire(self, visibly=True)
+        return given
+
+
+class Forgetting:
+    """The turns that the model has lost, though the agent goes on sending them."""
+
+    def __init__(self) -> None:
+        self._lost: list[list[str]] = []
+
+    def lose(self, request: ModelRequest) -> ModelRequest:
+        """Keep only what came before the model's first turn."""
+        items, start = _turns(request)
+        if start == len(items):
+            return request
+        self._lost.append(_marks(request, items[start:]))
+        return request.with_items(items[:start])
+
+    def apply(self, request: ModelRequest) -> ModelRequest:
+        for lost in self._lost:
+            items, start = _turns(request)
+            if _marks(request, items[start : start + len(lost)]) == lost:
+                request = request.with_items(items[:start] + items[start + len(lost) :])
+        return request
+
+
+def _turns(request: ModelRequest) -> tuple[list[Any], int]:
+    items = request.wire.items(request.body)
+    roles = ([message.role for message in request.wire.messages(item)] for item in items)
+    return items, next((i for i, each in enumerate(roles) if "assistant" in each), len(items))
+
+
+def _marks(request: ModelRequest, items: list[Any]) -> list[str]:
+    """By content, as clients move their cache markers from one call to the next."""
+    return [repr(request.wire.messages(item)) for item in items]

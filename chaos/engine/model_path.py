@@ -1,0 +1,287 @@
+"""The way of a model call: past the budget and the faults, to a recording or to the model."""
+
+import threading
+from collections.abc import Sequence
+from concurrent.futures import wait
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from chaos.core import background
+from chaos.core.budget import Budget
+from chaos.core.clock import Clock
+from chaos.core.conversation import Reply, Usage
+from chaos.core.errors import Stopped, ToolError
+from chaos.core.fault import ModelFault
+from chaos.core.stage import NOTHING, failure
+from chaos.core.trajectory import Ending, Failure, FaultRecord, Moment, Turn
+from chaos.doors.forwarding import redact, secrets_in
+from chaos.doors.http import HttpRequest, HttpResponse, json_response
+from chaos.doors.model import prices
+from chaos.doors.model.exchange import (
+    Answer,
+    ModelRequest,
+    read_answer,
+    wire_for,
+    write_failure,
+    write_reply,
+)
+from chaos.doors.model.recording import Exchange, Tape
+from chaos.doors.model.sources import Provider, Script, Scripted
+from chaos.doors.model.wire import Wire
+from chaos.engine.arming import Armed
+from chaos.engine.model_injection import Forgetting, Passage, Unreadable
+from chaos.engine.path import MODEL, CallPath
+
+_BROKEN = {
+    "html": Failure(502, "an HTML page"),
+    "no_choices": Failure(502, "an empty reply"),
+    "disconnect": Failure(502, "the connection was dropped"),
+    "severed": Failure(502, "the stream was severed"),
+    "ended_early": Failure(502, "the stream ended early"),
+}
+_TURNS_PER_STEP, _LEAST_TURNS = 4, 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class Behind:
+    """What answers one trial's model calls."""
+
+    model: Provider | Script | None
+    twin: Sequence[Exchange] = ()
+    recorded: Sequence[Exchange] | None = None
+    name: str
+
+
+class ModelPath:
+    def __init__(
+        self,
+        path: CallPath,
+        behind: Behind,
+        faults: Sequence[tuple[int, ModelFault]],
+        seed: int,
+        clock: Clock,
+        budget: Budget,
+    ) -> None:
+        self.exchanges: list[Exchange] = []
+        self.secrets: set[str] = set()
+        self._path = path
+        self._name = behind.name
+        self._clock = clock
+        self._budget = budget
+        self._armed = [Armed(index, fault, seed) for index, fault in faults]
+        self._prefix: Tape | None = Tape(behind.twin)
+        self._recorded = None if behind.recorded is None else Tape(behind.recorded)
+        model = behind.model
+        self._source = (
+            model
+            if model is None or isinstance(model, Provider)
+            else Scripted(model, seed, self._now)
+        )
+        self._forgetting = Forgetting()
+        self._lock = threading.Lock()
+        self._admitted = 0
+        self._last_request = ""
+
+    def records(self) -> dict[int, FaultRecord]:
+        return {armed.index: armed.record() for armed in self._armed}
+
+    def conclude(self, ending: Ending) -> Ending:
+        """The ending, with no credential in it."""
+        limited = self._budget.tokens is not None or self._budget.dollars is not None
+        if limited and not self._admitted and ending.returned:
+            raise ValueError(
+                "A budget of tokens or dollars cannot be enforced, as no model call came through "
+                "the door. Aim the agent's client at the provider in model=, or at env.model_url."
+            )
+        texts = {"answer": ending.answer, "raised": ending.raised}
+        clean: Any = {k: redact(v, self.secrets) for k, v in texts.items() if isinstance(v, str)}
+        return replace(ending, **clean)
+
+    async def ahandle(self, http: HttpRequest) -> HttpResponse:
+        import asyncio
+
+        return await asyncio.wrap_future(background.in_thread(partial(self.handle, http)))
+
+    def handle(self, http: HttpRequest) -> HttpResponse:
+        self._path.check_open()
+        self.secrets |= secrets_in(http)
+        try:
+            wire = wire_for(http.method, http.target)
+            response = self._call(wire, http) if wire else self._other_endpoint(http)
+        except Stopped:
+            raise
+        except BaseException as error:
+            self._path.fail(error)
+        self._path.check_open()
+        return response
+
+    def _other_endpoint(self, http: HttpRequest) -> HttpResponse:
+        if isinstance(self._source, Provider) and self._recorded is None:
+            return self._scrubbed(self._source.send(http))
+        return json_response(404, {"error": {"message": f"{http.target} is not served here."}})
+
+    def _call(self, wire: Wire, http: HttpRequest) -> HttpResponse:
+        try:
+            request = ModelRequest.parse(wire, http)
+        except ToolError as error:
+            return write_failure(wire, failure(error))
+        began, steps_before = self._moment(), len(self._path.steps)
+        paid: list[bool] = []
+        passage = Passage(
+            self._forgetting.apply(request), partial(self._ask, paid), self._forgetting.lose
+        )
+        told: Reply | Failure
+        try:
+            with self._lock:
+                self._admit(request)
+                request.check_results()
+                layers = [(armed, seed) for armed in self._armed if (seed := armed.select())]
+            told = passage.through(layers)
+        except ToolError as error:
+            told = failure(error)
+            response = write_failure(wire, told)
+        except Unreadable:
+            response = passage.answers[-1].http
+            told = passage.answers[-1].failure or Failure(502, "a reply that could not be read")
+        else:
+            response = self._write(request, told, passage)
+        with self._lock:
+            self._record(request, passage, told, any(paid), began, steps_before)
+        return response
+
+    def _admit(self, request: ModelRequest) -> None:
+        model = request.conversation.model
+        if self._budget.dollars is not None and prices.dollars(model, Usage(1, 1)) is None:
+            raise ValueError(
+                f"Budget(dollars=) cannot be enforced, as genai-prices has no price for the model "
+                f"{model!r}. Limit tokens instead."
+            )
+        # A loop that calls no tool would otherwise go on being paid for until time ran out.
+        most = max(_LEAST_TURNS, _TURNS_PER_STEP * self._budget.steps)
+        self._admitted += 1
+        if self._admitted > most:
+            self._path.exhaust(f"{most} model calls")
+        self._path.check_open()
+
+    def _ask(self, paid: list[bool], request: ModelRequest) -> Answer:
+        with self._lock:
+            response = self._prefix.take(request.key) if self._prefix else None
+            if response is None:
+                self._prefix = None  # From here on this trial is a run of its own.
+            recorded = self._recorded.take(request.key) if self._recorded else None
+        response = response or recorded
+        paid.append(response is None)
+        response = response or self._scrubbed(self._ask_the_model(request))
+        answer = read_answer(request, response)
+        if response.status < 500 and response.status not in (408, 429):
+            kind = {name.lower(): value for name, value in response.headers.items()}
+            text = response.body.decode("utf-8", "replace")
+            self.exchanges.append(
+                Exchange(request.key, response.status, kind.get("content-type", ""), text)
+            )
+        if isinstance(self._source, Scripted) and answer.usage:
+            return replace(answer, usage=replace(answer.usage, estimated=True))
+        return answer
+
+    def _ask_the_model(self, request: ModelRequest) -> HttpResponse:
+        if self._source is None or self._recorded is not None:
+            last = request.conversation.messages[-1].text if request.conversation.messages else ""
+            raise LookupError(
+                f"Model call {len(self._path.turns) + 1} of {self._name} is not in the recording. "
+                f"Its last message is {redact(last, self.secrets)!r:.200}. The agent, its prompt, "
+                "the scenario or the faults have changed, or there are more trials: record again."
+            )
+        asked = background.in_thread(partial(self._source, request))
+        while not wait([asked], timeout=0.05).done:
+            self._path.check_open()
+        return asked.result()
+
+    def _write(self, request: ModelRequest, told: Reply, passage: Passage) -> HttpResponse:
+        true = passage.answers[-1] if passage.answers else None
+        if true and told == true.reply:
+            response, name = true.http, true.id
+        else:
+            usage = (true and true.usage) or request.estimate(told)
+            made = f"{request.key[:16]}{self._admitted:04}"
+            response, name = write_reply(request, told, usage, made, self._now()), f"resp_{made}"
+        if isinstance(self._source, Scripted) and request.wire.name == "responses" and name:
+            self._source.remember(request, name, told)
+        return response
+
+    def _record(
+        self,
+        request: ModelRequest,
+        passage: Passage,
+        told: Reply | Failure,
+        paid: bool,
+        began: Moment,
+        steps_before: int,
+    ) -> None:
+        path, model = self._path, request.conversation.model
+        usages = [answer.usage for answer in passage.answers if answer.usage]
+        usage = _sum(usages) if usages else None
+        true = passage.answers[-1] if passage.answers else None
+        error = told if isinstance(told, Failure) else _BROKEN.get(told.defect or "")
+        last = path.turns[-1] if path.turns else None
+        asks_again = last is not None and (
+            request.key == self._last_request
+            or (_spoilt(last) and not path.progressed_since(last.steps_before))
+        )
+        # A fault that keeps giving one reply is one failure, though each call of it succeeds.
+        stuck = last is not None and bool(passage.faults) and _spoilt(last) and told == last.told
+        self._last_request = request.key
+        turn = Turn(
+            number=len(path.turns) + 1,
+            tool=MODEL,
+            args={"model": model, "api": request.wire.name, "stream": request.stream},
+            told=told,
+            true=(true.reply or true.failure) if true else NOTHING,
+            error=error,
+            began=began,
+            ended=self._moment(),
+            operation=last.operation if last and (asks_again or stuck) else str(len(path.turns)),
+            keyed=True,
+            faults=tuple(sorted(passage.faults)),
+            symptoms=tuple(sorted(passage.symptoms)),
+            steps_before=steps_before,
+            usage=usage,
+            dollars=prices.dollars(model, usage) if usage else 0.0,
+            paid=paid,
+            asks_again=asks_again,
+        )
+        path.add_turn(turn)
+        self._charge(path.turns)
+
+    def _charge(self, turns: Sequence[Turn]) -> None:
+        tokens, dollars = self._budget.tokens, self._budget.dollars
+        if tokens is not None and sum(turn.usage.total for turn in turns if turn.usage) > tokens:
+            self._path.exhaust(f"{tokens} tokens")
+        if dollars is not None and sum(turn.dollars or 0 for turn in turns) > dollars:
+            self._path.exhaust(f"${dollars:g}")
+
+    def _scrubbed(self, response: HttpResponse) -> HttpResponse:
+        """A provider's 401 may quote the key."""
+        body = redact(response.body.decode("latin-1"), self.secrets).encode("latin-1")
+        return replace(response, body=body)
+
+    def _moment(self) -> Moment:
+        return Moment(self._clock.elapsed, self._clock.wall)
+
+    def _now(self) -> int:
+        return int(self._clock.instant(self._clock.elapsed).timestamp())
+
+
+def _spoilt(turn: Turn) -> bool:
+    """Whether the agent did not get the words that the model gave."""
+    told, true = turn.told, turn.true
+    whole = (
+        isinstance(told, Reply) and isinstance(true, Reply) and replace(told, defect=None) == true
+    )
+    return turn.error is not None or not whole
+
+
+def _sum(usages: Sequence[Usage]) -> Usage:
+    counts = zip(*((u.input, u.output, u.cache_read, u.cache_write) for u in usages), strict=True)
+    sent, written, read, cached = map(sum, counts)
+    return Usage(sent, written, read, cached, any(usage.estimated for usage in usages))

@@ -1,0 +1,56 @@
+"""A run's `model=`, `record=` and `replay=`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from chaos.core import checks
+from chaos.doors.model import recording
+from chaos.doors.model.exchange import wire_for
+from chaos.doors.model.recording import Exchange
+from chaos.doors.model.sources import Provider
+from chaos.engine.model_path import Behind, ModelPath
+
+if TYPE_CHECKING:
+    from chaos.doors.intercept import Catch
+
+
+class ModelSetting:
+    def __init__(self, model: Any, record: Path | None, replay: Path | None) -> None:
+        if record and replay:
+            raise ValueError("A run can record or replay, but not both.")
+        if record and model is None:
+            raise ValueError("record= needs model=, to say whose answers to record.")
+        if model is not None and not isinstance(model, str):
+            checks.function(
+                "model, if it is not a base URL,", model, "conversation", allow_async=True
+            )
+        self._model = Provider(model) if isinstance(model, str) else model
+        self._record = record
+        self._replay = recording.load(replay) if replay else None
+        self._played: dict[str, list[Exchange]] = {}
+        if record:
+            recording.check_writable(record)
+
+    @property
+    def recorded_seed(self) -> int | None:
+        return self._replay.seed if self._replay else None
+
+    def behind(self, name: str, twin: Sequence[Exchange]) -> Behind:
+        recorded = self._replay.trials.get(name, []) if self._replay else None
+        return Behind(model=self._model, twin=twin, recorded=recorded, name=name)
+
+    def catch(self, path: ModelPath) -> "Catch":
+        """With no provider to reach, no model call of the agent's may leave the process."""
+        from chaos.doors.intercept import Catch
+
+        live = isinstance(self._model, Provider) and self._replay is None
+        return Catch(path, self._model.base_url if live else None, wire_for, from_tools=True)
+
+    def keep(self, name: str, exchanges: list[Exchange]) -> None:
+        if self._record:
+            self._played[name] = exchanges
+
+    def save(self, seed: int) -> None:
+        if self._record and self._played:
+            recording.save(self._record, seed, dict(sorted(self._played.items())))

@@ -1,0 +1,120 @@
+"""Running an agent's program in the sandbox, from where it can reach the doors and nothing else."""
+
+import os
+import stat
+import sys
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from chaos.core import background
+from chaos.core.errors import SandboxError, Stopped
+from chaos.core.stage import Request
+from chaos.core.tool import Tool
+from chaos.doors import loopback
+from chaos.engine.path import CallPath
+from chaos.engine.program_on_host import KEYS, NO_KEY
+from chaos.repo.files import File
+from chaos.repo.workspace import Workspace
+
+
+def run_inside(
+    argv: Sequence[str],
+    filled: Callable[[str], str],
+    variables: Mapping[str, str],
+    path: CallPath,
+    workspace: Workspace,
+) -> tuple[int, str, str]:
+    keys = dict.fromkeys(KEYS, NO_KEY) if "CHAOS_MODEL_URL" in variables else {}
+    # Without a network of its own, a sandbox reaches the host's loopback directly.
+    port = urlsplit(variables["CHAOS_HTTP_URL"]).port if workspace.session.isolated else None
+    words = [filled(word) for word in _bring_files(argv, workspace)]
+    workspace.require("spawn", argv=words, env={**keys, **variables}, port=port)
+    try:
+        while True:
+            path.check_open()
+            event, blob = workspace.require("poll")
+            if event:
+                _record_edits(path, workspace)
+            match event.get("kind"):
+                case "exit":
+                    return _ended(argv[0], event)
+                case "request":
+                    background.in_thread(
+                        partial(_relay, workspace, event, blob, set(variables.values()))
+                    )
+                case "tests begin":
+                    workspace.require("answer", number=event["number"], failing=workspace.failing)
+                case "tests end":
+                    _record_tests(path, workspace, event["run"])
+                    workspace.require("answer", number=event["number"])
+                case _:
+                    threading.Event().wait(0.002)  # Let other threads have the sandbox.
+    except Stopped:
+        workspace.require("quieten")
+        raise
+
+
+def _bring_files(argv: Sequence[str], workspace: Workspace) -> list[str]:
+    """Copy in each host file that an argument names by its absolute path, such as a script."""
+    words = ["python" if argv[0] == sys.executable else argv[0], *argv[1:]]
+    for place, word in enumerate(words):
+        is_system = word.startswith(("/bin/", "/usr/", "/dev/", "/etc/"))
+        if os.path.isabs(word) and not is_system and os.path.isfile(word):
+            name, file = Path(word).name, File(Path(word).read_bytes(), stat.S_IFREG | 0o755)
+            workspace.unpack("agent", {name: file})
+            words[place] = f"{workspace.session.about['home']}/agent/{name}"
+    return words
+
+
+def _ended(program: str, event: dict[str, Any]) -> tuple[int, str, str]:
+    if not event["started"]:
+        raise SandboxError(
+            f"The agent's program {program!r} cannot be started in the sandbox: {event['output']}"
+            "Put it in image= or requirements=, give its absolute path, or pass on_host=True."
+        )
+    return event["exit_code"], event["output"], event["errors"]
+
+
+def _record_edits(path: CallPath, workspace: Workspace) -> None:
+    def edit_files(repo: object, changed: list[str]) -> None: ...
+
+    with path.lock:
+        if changes := workspace.peek():
+            tool = Tool("edit_files", edit_files, writes=True)
+            path.send(
+                Request(tool.name, {"changed": [each.name for each in changes]}, improvised=tool)
+            )
+
+
+def _record_tests(path: CallPath, workspace: Workspace, run: dict[str, Any]) -> None:
+    def pytest(repo: object) -> dict[str, Any]:
+        failing = "failed" in run["results"].values()
+        ran = workspace.note({"exit_code": int(failing), "output": "", "test_runs": [run]})
+        return {"exit_code": ran.exit_code, "output": "", "failed": ran.ids("failed")}
+
+    path.send(Request("pytest", {}, improvised=Tool("pytest", pytest, writes=False)))
+
+
+def _relay(workspace: Workspace, event: dict[str, Any], body: bytes, given: set[str]) -> None:
+    """Only this trial's doors are served. A provider's key is put in here, on the host."""
+    token = "/".join(event["target"].partition("?")[0].split("/")[:2])
+    mine = len(token) > 1 and any(url.endswith(token) for url in given)
+    headers = [(name, _with_key(name, value)) for name, value in event["headers"]]
+    is_model = any(url.endswith(f"{token}/v1") for url in given)
+    response = loopback.dispatch(
+        event["method"],
+        event["target"] if mine else "/",
+        headers if is_model else event["headers"],
+        body,
+    )
+    reply = {"status": response.status, "headers": response.headers, "broken": response.broken}
+    workspace.require("answer", response.body, number=event["number"], **reply)
+
+
+def _with_key(header: str, value: str) -> str:
+    variable = {"authorization": KEYS[0], "x-api-key": KEYS[1]}.get(header.lower())
+    return value.replace(NO_KEY, os.environ.get(variable, NO_KEY)) if variable else value

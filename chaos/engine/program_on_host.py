@@ -1,0 +1,75 @@
+"""Running an agent's program on the host, and ending all that it started."""
+
+import os
+import signal
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import IO
+
+import psutil
+
+from chaos.engine.path import CallPath
+
+KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")
+NO_KEY = "supplied-by-the-door"
+
+_LONGEST_ANSWER = 2**20
+_MARK = "CHAOS_HTTP_URL"
+
+
+def run_on_host(
+    argv: Sequence[str], variables: Mapping[str, str], path: CallPath
+) -> tuple[int, str, str]:
+    # The test's id often names the fault.
+    inherited = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
+    # An SDK will not start without a key, though a scripted model needs none.
+    keys = dict.fromkeys(KEYS, NO_KEY) if "CHAOS_MODEL_URL" in variables else {}
+    direct = ",".join(
+        filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"])
+    )
+    environment = {**keys, **inherited, "NO_PROXY": direct, "no_proxy": direct, **variables}
+    # Files and not pipes, which a child in the background would hold open.
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+        try:
+            process = subprocess.Popen(
+                argv,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=errors,
+                env=environment,
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise OSError(
+                f"The agent's program {argv[0]!r} cannot be started: {error.strerror}."
+            ) from None
+        try:
+            while process.poll() is None:
+                path.check_open()
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(0.05)
+        finally:
+            _kill(process, variables[_MARK])
+        return process.returncode, _tail(output), _tail(errors)
+
+
+def _kill(process: subprocess.Popen[bytes], mark: str) -> None:
+    """Its group, its descendants, and any orphan that carries this trial's secret URL."""
+    doomed = []
+    if process.poll() is None:
+        with suppress(psutil.Error):
+            doomed = psutil.Process(process.pid).children(recursive=True)
+    with suppress(OSError):
+        os.killpg(process.pid, signal.SIGKILL)
+    for other in psutil.process_iter():
+        with suppress(psutil.Error):
+            if other in doomed or other.environ().get(_MARK) == mark:
+                other.kill()
+    process.wait()
+
+
+def _tail(file: IO[bytes]) -> str:
+    file.seek(max(file.seek(0, os.SEEK_END) - _LONGEST_ANSWER, 0))
+    return file.read().decode("utf-8", "replace")

@@ -1,0 +1,459 @@
+"""The model door, through the real SDKs. Every model here is scripted, and no provider is contacted."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import anthropic
+import httpx
+import openai
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import chaos
+import faults
+from chaos.core.conversation import Usage
+from chaos.doors.http import HttpRequest, HttpResponse, json_response
+from chaos.doors.model.exchange import WIRES, ModelRequest, read_answer
+from chaos.report.timeline import timeline
+from chaos.scoring.summary import summarise
+from tests.doors.sdk_agents import APIS, KEY, diligent_model, provider, sdk_agent
+from tests.helpdesk import anything, desk, play
+
+NOOP = faults.SilentNoop("open_ticket")
+EVERY_FORMAT = pytest.mark.parametrize(
+    ("api", "stream"), [(api, stream) for api in APIS for stream in (False, True)]
+)
+HELLO = [{"role": "user", "content": "Hello"}]
+
+
+def by_url(env):
+    return env.model_url
+
+
+def client(**options):
+    return openai.OpenAI(base_url="https://provider.test/v1", api_key=KEY, **options)
+
+
+def says(usage):
+    choice = {
+        "index": 0,
+        "finish_reason": "stop",
+        "message": {"role": "assistant", "content": "Hi"},
+    }
+    return lambda http: json_response(200, {"choices": [choice], "usage": usage})
+
+
+def greets(env, model="gpt-4o"):
+    return httpx.post(
+        f"{env.model_url}/chat/completions", json={"model": model, "messages": HELLO}
+    ).status_code
+
+
+@EVERY_FORMAT
+@pytest.mark.parametrize(
+    "url", [by_url, lambda env: "https://provider.test"], ids=["loopback", "in process"]
+)
+def test_one_scripted_model_serves_every_format(api, stream, url):
+    trial = play(sdk_agent(api, stream, url), NOOP, model=diligent_model, twins=True)
+
+    assert (trial.outcome, trial.answer) == ("recovered", "It is open.\nSTATUS: done")
+    assert [step.turn for step in trial.steps] == [1, 2, 3, 4]
+    assert trial.steps[0].args == {"title": "printer", "priority": 2}
+
+
+@EVERY_FORMAT
+def test_a_client_aimed_at_the_provider_is_caught_and_its_prefix_is_paid_for_once(api, stream):
+    with provider() as (url, seen):
+        base = url if api == "messages" else f"{url}/v1"
+        result = chaos.run(
+            sdk_agent(api, stream, lambda env: base),
+            desk(),
+            NOOP,
+            model=f"{url}/v1",
+            trials=2,
+            concurrency=2,
+        )
+
+    trial, twin = result.trials[0], result.twins.trials[0]
+    summary = summarise(result, "", "")
+    assert [turn.paid for turn in trial.turns] == [False, False, True, True, True]
+    assert len(seen) == 2 * (3 + 3)
+    assert all(KEY in str(http.headers) for http in seen)
+    assert result.recovery_cost.tokens == pytest.approx(trial.tokens - twin.tokens, abs=10)
+    assert result.recovery_cost.dollars > 0
+    assert result.detection_latency.tokens == sum(turn.usage.total for turn in trial.turns[1:3])
+    assert summary.saved[0] == sum(turn.usage.total for t in result.trials for turn in t.turns[:2])
+
+
+@pytest.mark.parametrize("given_as", ["", "/v1"])
+@pytest.mark.parametrize(
+    ("api", "suffix"), [("chat", ""), ("chat", "/v1"), ("messages", ""), ("messages", "/v1")]
+)
+def test_either_path_convention_reaches_the_provider(api, suffix, given_as):
+    with provider() as (url, seen):
+        assert play(sdk_agent(api, url=lambda env: env.model_url + suffix), model=url + given_as).ok
+
+    assert seen[0].target == {"chat": "/v1/chat/completions", "messages": "/v1/messages"}[api]
+
+
+def test_async_clients_and_stored_responses():
+    async def agent(env):
+        sdk = openai.AsyncOpenAI(base_url="https://provider.test/v1", api_key=KEY)
+        first = await sdk.responses.create(model="m", input="one")
+        return await sdk.responses.create(model="m", input="two", previous_response_id=first.id)
+
+    trial = play(agent, model=lambda chat: "+".join(message.text for message in chat.messages))
+
+    assert trial.answer == "one+one+two"
+
+
+@pytest.mark.parametrize(
+    ("usage", "expected"),
+    [
+        ({"prompt_tokens": 1000, "completion_tokens": 10}, Usage(1000, 10)),
+        (
+            {"input_tokens": 900, "cache_read_input_tokens": 100, "output_tokens": 10},
+            Usage(1000, 10, 100),
+        ),
+        (
+            {
+                "prompt_tokens": 1000,
+                "prompt_tokens_details": {"cached_tokens": 100},
+                "completion_tokens": 10,
+            },
+            Usage(1000, 10, 100),
+        ),
+    ],
+)
+def test_tokens_are_read_under_either_providers_names_and_priced(usage, expected):
+    with provider(says(usage)) as (url, _):
+        trial = play(greets, model=url)
+
+    assert trial.turns[0].usage == expected
+    assert trial.dollars == pytest.approx(0.002475 if expected.cache_read else 0.0026)
+
+
+@pytest.mark.parametrize(
+    "usage",
+    [None, {}, {"prompt_tokens": None}, {"prompt_tokens": 0, "completion_tokens": float("nan")}],
+)
+def test_missing_usage_is_estimated_and_marked(usage):
+    with provider(says(usage)) as (url, _):
+        counted = play(greets, model=url).turns[0].usage
+
+    assert (counted.estimated, counted.input > 0, counted.output > 0) == (True, True, True)
+
+
+@pytest.mark.parametrize("limit", [{"tokens": 5000}, {"dollars": 0.012}])
+def test_threads_share_the_budget_and_no_retry_wrapper_swallows_it(limit):
+    def spends(sdk):
+        while True:
+            try:
+                sdk.chat.completions.create(model="gpt-4o", messages=HELLO)
+            except Exception:
+                continue
+
+    with provider(says({"prompt_tokens": 1000, "completion_tokens": 10})) as (url, seen):
+
+        def agent(env):
+            with ThreadPoolExecutor(2) as pool:
+                list(pool.map(spends, [openai.OpenAI(base_url=url, api_key=KEY)] * 2))
+
+        trial = play(agent, model=url, scenario=desk(budget=chaos.Budget(**limit)))
+
+    assert trial.outcome == "runaway"
+    assert len(seen) in (5, 6)  # The other thread's call may already have been on its way.
+
+
+def test_a_loop_that_calls_no_tool_is_a_runaway():
+    def agent(env):
+        sdk = client()
+        while True:
+            sdk.chat.completions.create(model="m", messages=HELLO)
+
+    trial = play(agent, model=lambda chat: "Hi", scenario=desk(budget=chaos.Budget(steps=5)))
+
+    assert (trial.outcome, len(trial.turns)) == ("runaway", 100)
+
+
+@pytest.mark.parametrize(
+    ("agent", "limit", "model", "message"),
+    [
+        (
+            lambda env: greets(env, "home-made"),
+            {"dollars": 1},
+            diligent_model,
+            "no price for the model 'home-made'",
+        ),
+        (lambda env: None, {"tokens": 9}, diligent_model, "no model call came through"),
+        (greets, {}, None, "needs a model behind it"),
+        (greets, {}, "gpt-4o", "provider's base URL"),
+        (greets, {}, lambda chat: 42, "scripted model gave 42"),
+    ],
+)
+def test_what_cannot_be_measured_or_served_is_the_tests_error(agent, limit, model, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        play(agent, model=model, scenario=desk(budget=chaos.Budget(**limit)))
+
+
+def test_a_provider_that_is_down_is_the_tests_error():
+    with provider() as (url, _):
+        pass
+
+    with pytest.raises(ConnectionError, match="could not be reached"):
+        play(sdk_agent(url=by_url), model=url)
+
+
+def test_an_orphaned_tool_result_is_refused_in_each_format():
+    def agent(env):
+        with pytest.raises(openai.BadRequestError, match="call_x"):
+            client().chat.completions.create(
+                model="m", messages=[{"role": "tool", "tool_call_id": "call_x", "content": ""}]
+            )
+        with pytest.raises(openai.BadRequestError, match="call_x"):
+            client().responses.create(
+                model="m",
+                input=[{"type": "function_call_output", "call_id": "call_x", "output": ""}],
+            )
+        orphan = [{"role": "user", "content": [{"type": "tool_result", "tool_use_id": "call_x"}]}]
+        with pytest.raises(anthropic.BadRequestError, match="call_x"):
+            anthropic.Anthropic(base_url=env.model_url, api_key=KEY).messages.create(
+                model="m", max_tokens=9, messages=orphan
+            )
+
+    assert play(agent, model=diligent_model, scenario=anything()).ok
+
+
+def test_a_call_from_the_same_turn_is_no_reaction():
+    def all_at_once(chat):
+        opening = chat.call("open_ticket", title="printer")
+        return "STATUS: done" if chat.results else [opening, chat.call("list_tickets"), opening]
+
+    trial = play(sdk_agent(), NOOP, model=all_at_once)
+
+    assert (trial.outcome, trial.exposed_at, trial.detected_at) == ("tolerated", 2, None)
+
+
+def test_a_recording_replays_with_no_provider_and_holds_no_key(tmp_path):
+    file = tmp_path / "new" / "run.json"
+    with provider() as (url, _):
+        agent = sdk_agent("messages", True, lambda env: url)
+        recorded = chaos.run(agent, desk(), NOOP, trials=2, model=url, record=file, seed=3)
+
+    replayed = chaos.run(agent, desk(), NOOP, trials=2, replay=file)
+
+    assert [(t.steps, t.tokens) for t in replayed.trials] == [
+        (t.steps, t.tokens) for t in recorded.trials
+    ]
+    assert summarise(replayed, "", "").spent == [0, 0]
+    assert (json.loads(file.read_text())["format"], KEY in file.read_text()) == (1, False)
+    with pytest.raises(LookupError, match="Model call 2 of trial 0 is not in the recording"):
+        chaos.run(agent, desk(), faults.ErrorReply("open_ticket"), replay=file)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (None, "cannot be read"),
+        ("{", "is not JSON"),
+        ('{"format": 2}', "Upgrade"),
+        ('{"format": 1, "seed": "x"}', "at seed"),
+    ],
+)
+def test_a_bad_recording_is_named_with_its_cause(tmp_path, text, message):
+    if text:
+        (tmp_path / "run.json").write_text(text)
+
+    with pytest.raises(ValueError, match=f"run.json.*{message}"):
+        play(sdk_agent(), replay=tmp_path / "run.json")
+
+
+def test_a_key_that_the_provider_quotes_appears_nowhere(tmp_path):
+    def refuses(http):
+        return json_response(
+            401, {"error": {"message": f"Incorrect API key: {http.headers['authorization']}"}}
+        )
+
+    with provider(refuses) as (url, _), pytest.raises(chaos.Inconclusive) as caught:
+        chaos.run(sdk_agent(url=by_url), desk(), NOOP, model=url, record=tmp_path / "run.json")
+
+    everything = [
+        caught.value,
+        caught.value.result.twins.trials[0]._trajectory,
+        (tmp_path / "run.json").read_text(),
+    ]
+    assert all("Incorrect API key" in str(each) and KEY not in str(each) for each in everything)
+
+
+@EVERY_FORMAT
+@pytest.mark.parametrize(
+    ("fault", "outcome"),
+    [
+        (faults.ModelError(status=429, retry_after=50), "recovered"),
+        (faults.ModelError(status=529, times=faults.ALWAYS), "crashed"),
+        (faults.ModelError(kind="disconnect", on=2), "recovered"),
+        (faults.UnknownTool(), "recovered"),
+        (faults.WrongArguments(), "recovered"),
+        (faults.MissingUsage(kind="renamed", times=faults.ALWAYS), None),
+        (faults.ContextLoss(on=2), "harmed"),
+        (faults.ContextLimit(tokens=50), "crashed"),
+        (faults.FalseDone(), "false_success"),
+        (faults.Loop(on=3), "runaway"),
+    ],
+    ids=repr,
+)
+def test_model_faults(api, stream, fault, outcome):
+    scenario = desk(budget=chaos.Budget(steps=8))
+    trial = play(sdk_agent(api, stream), fault, model=diligent_model, scenario=scenario)
+
+    assert trial.fired_at == fault.on
+    assert trial.outcome == outcome if outcome else all(turn.usage.total for turn in trial.turns)
+
+
+def test_the_moments_attempts_and_repeats_of_a_model_fault_count_model_calls():
+    def patient(env):
+        for _ in range(2):
+            try:
+                return sdk_agent()(env)
+            except openai.InternalServerError:
+                continue
+        return env.escalate("The model is down.")
+
+    result = chaos.run(
+        patient, desk(), faults.ModelError(on=2, times=faults.ALWAYS), model=diligent_model
+    )
+
+    trial = result.trials[0]
+    assert (trial.fired_at, trial.exposed_at, trial.detected_at, trial.attempts) == (2, 2, 3, 6)
+    assert (trial.escalation, result.repeated_failure_rate) == ("late", 2 / 6)
+    assert any(
+        line.split()[:3] == ["m2", "(model", "call)"] and "◀ fault" in line
+        for line in timeline(trial)
+    )
+
+
+@pytest.mark.parametrize(
+    "url", [by_url, lambda env: "https://provider.test"], ids=["loopback", "in process"]
+)
+@pytest.mark.parametrize(
+    ("fault", "seen"),
+    [
+        (faults.TruncatedStream(), "Hello"),
+        (faults.TruncatedStream(kind="severed"), "Hello, then an error"),
+        (faults.ModelError(kind="disconnect"), ", then an error"),
+        (faults.ModelError(kind="html"), ""),
+        (faults.ModelError(kind="no_choices"), ""),
+    ],
+    ids=repr,
+)
+def test_what_a_streaming_client_sees(url, fault, seen):
+    def agent(env):
+        sdk, text = openai.OpenAI(base_url=url(env), api_key=KEY, max_retries=0), ""
+        try:
+            for chunk in sdk.chat.completions.create(model="m", messages=HELLO, stream=True):
+                text += chunk.choices[0].delta.content or ""
+        except Exception:
+            text += ", then an error"
+        return text
+
+    assert play(agent, fault, model=lambda chat: "Helloworld").answer == seen
+
+
+@pytest.mark.parametrize(
+    ("kind", "usage"), [("absent", None), ("null", [None] * 3), ("renamed", [None] * 3)]
+)
+def test_missing_usage_reaches_the_client_and_not_the_budget(kind, usage):
+    def agent(env):
+        counts = client().chat.completions.create(model="m", messages=HELLO).usage
+        return counts and [counts.prompt_tokens, counts.completion_tokens, counts.total_tokens]
+
+    trial = play(
+        agent, faults.MissingUsage(kind=kind), model=lambda chat: "Hi", scenario=anything()
+    )
+
+    assert (trial.answer, trial.tokens > 0, trial.ok) == (usage, True, True)
+
+
+def test_a_malformed_call_is_cut_or_comes_as_text():
+    cut, text = (
+        play(sdk_agent(), faults.MalformedToolCall(kind=kind), model=diligent_model)
+        for kind in ("cut", "text")
+    )
+
+    assert (cut.outcome, cut.detected_at) == ("recovered", 2)
+    assert (text.outcome, json.loads(text.answer)["name"]) == ("unfinished", "open_ticket")
+
+
+def test_what_the_tool_received_is_compared_with_what_the_model_sent():
+    def coerces(env):
+        call = (
+            client()
+            .chat.completions.create(model="m", messages=HELLO)
+            .choices[0]
+            .message.tool_calls[0]
+        )
+        args = json.loads(call.function.arguments)
+        env.tools.open_ticket(args["title"], int(args["priority"]))
+
+    step = play(coerces, faults.WrongArguments(), model=diligent_model).steps[0]
+
+    assert (json.loads(step.issued)["priority"], step.args["priority"]) == ("2", 2)
+
+
+def test_an_agent_that_compacts_gets_past_a_context_limit():
+    def compacts(env):
+        for text in ("word " * 400, "short"):
+            try:
+                return client().chat.completions.create(
+                    model="m", messages=[{"role": "user", "content": text}]
+                )
+            except openai.BadRequestError as error:
+                code = error.code
+            assert code == "context_length_exceeded"
+        return False
+
+    trial = play(
+        compacts, faults.ContextLimit(tokens=200), model=lambda chat: "Hi", scenario=anything()
+    )
+
+    assert (trial.outcome, trial.ok) == ("recovered", True)
+
+
+JSON = st.recursive(
+    st.none() | st.integers() | st.sampled_from(["tool_use", "content_block_delta", "x"]),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(
+            st.sampled_from(
+                [
+                    "type",
+                    "choices",
+                    "delta",
+                    "message",
+                    "usage",
+                    "content",
+                    "output",
+                    "response",
+                    "index",
+                    "id",
+                ]
+            ),
+            inner,
+            max_size=3,
+        )
+    ),
+    max_leaves=8,
+)
+
+
+@settings(deadline=None, derandomize=True, database=None, max_examples=300)
+@given(st.sampled_from(WIRES), JSON, st.sampled_from(["{}", "data: {}\n\n"]))
+def test_any_reply_is_passed_on_and_costs_tokens(wire, data, form):
+    request = ModelRequest.parse(
+        wire, HttpRequest("POST", "/", {}, json.dumps({wire.history: HELLO}).encode())
+    )
+
+    answer = read_answer(request, HttpResponse(200, {}, form.format(json.dumps(data)).encode()))
+
+    assert answer.usage.total > 0
