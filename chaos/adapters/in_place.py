@@ -99,18 +99,9 @@ def _find(dotted: str) -> FunctionType:
     found = inspect.unwrap(found) if callable(found) else found
     if isinstance(owner, ModuleType) and not _is_written_as(found, getattr(found, "__name__", "")):
         # A framework's tool object keeps the function somewhere of its own choosing.
-        candidates = [
-            each
-            for each in gc.get_objects()
-            if type(each) is FunctionType
-            and each.__globals__ is vars(owner)
-            and _is_written_as(each, name)
-        ]
-        found = (
-            candidates[0]
-            if len({each.__code__ for each in candidates}) == 1 == len(candidates)
-            else None
-        )
+        functions = (each for each in gc.get_objects() if _is_written_as(each, name))
+        candidates = [each for each in functions if each.__globals__ is vars(owner)]
+        found = candidates[0] if len(candidates) == 1 else found
     if not (isinstance(owner, ModuleType) and type(found) is FunctionType) or _yields(found):
         raise TypeError(
             f"{dotted} cannot be intercepted in place, as it is not a plain Python function of a "

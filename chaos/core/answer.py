@@ -1,5 +1,6 @@
 """Reading what an agent's return, or its exception, claims."""
 
+import dataclasses
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -37,8 +38,11 @@ def _last_message(result: Any) -> Any:
 
 
 def _message_text(message: Any) -> str | None:
-    if isinstance(message, Mapping) and "role" not in message:
+    if isinstance(message, Mapping) and message.get("role") != "assistant":
         return None
+    is_record = dataclasses.is_dataclass(message) or hasattr(type(message), "model_fields")
+    if is_record and not re.search("Message|Response|Result", type(message).__name__):
+        return None  # The agent's own data, which happens to have a field of that name.
     content = _field(message, "content")
     if isinstance(content, list):
         texts = [part if isinstance(part, str) else _field(part, "text") for part in content]

@@ -17,6 +17,8 @@ class Clock:
         self._offset = seed % _YEAR
         self._started = time.monotonic()
         self.elapsed = 0.0
+        self.excused = 0.0
+        """Wall time that another trial kept from this one, which its budget does not count."""
 
     def start(self) -> None:
         """Count wall time from now, so that set-up is not charged to the agent."""

@@ -31,6 +31,14 @@ def clone(value: Any) -> Any:
         return copy.deepcopy(value)
 
 
+def keep(value: Any) -> Any:
+    """A copy if one can be made. An agent's odd argument must not end the run."""
+    try:
+        return clone(value)
+    except Exception:
+        return value
+
+
 def _clone(value: Any) -> Any:
     kind = type(value)
     if kind in _ATOMS or kind is float:
@@ -64,7 +72,8 @@ def leaves(data: Any, path: tuple[str | int, ...] = ()) -> Iterator[tuple[tuple[
 def _plain(value: Any, seen: dict[int, tuple[Any, Any]], depth: int) -> Any:
     kind = type(value)
     if kind in _ATOMS:
-        return value
+        # Python refuses to write out an integer of over 4,300 digits.
+        return hex(value) if kind is int and value.bit_length() > 14_000 else value
     if kind is float:
         return value if math.isfinite(value) else repr(value)
     if id(value) in seen:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
-from chaos.core.data import clone
+from chaos.core.data import keep
 from chaos.core.errors import ToolError
 
 _EMPTY = inspect.Parameter.empty
@@ -50,14 +50,14 @@ class Parameters:
                 values[name] = None
             else:
                 try:
-                    values[name] = _strictly(adapter, clone(value))
+                    values[name] = _strictly(adapter, keep(value))
                 except ValidationError as error:
                     problems += _describe(name, error)
         for name in self._adapters:
             if name in args:
                 continue
             if name in self.defaults:
-                values[name] = clone(self.defaults[name])
+                values[name] = keep(self.defaults[name])
             else:
                 problems.append(f"missing argument {name!r}")
         if problems:

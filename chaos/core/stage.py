@@ -50,6 +50,8 @@ class Path(Protocol):
     @property
     def tools(self) -> Mapping[str, Tool]: ...
     @property
+    def is_over(self) -> bool: ...
+    @property
     def ended_by_itself(self) -> bool: ...
     def send(self, request: Request) -> Response: ...
     async def asend(self, request: Request) -> Response: ...
@@ -178,7 +180,8 @@ class Stage:
     def after(self, step: Draft) -> None:
         """Note what the finished step changed, showed and harmed."""
 
-    def judge(self, answer: Any, *, returned: bool) -> Judgement:
+    def judge(self, answer: Any, *, answered: bool) -> Judgement:
+        """`answered` is false if the agent handed over, or never returned."""
         raise NotImplementedError
 
     def fault_records(self) -> dict[int, FaultRecord]:

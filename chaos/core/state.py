@@ -1,10 +1,12 @@
 """Copying a world's attributes, and refusing those that a copy would not keep apart."""
 
 import copy
+import sys
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from types import BuiltinMethodType, FunctionType, ModuleType
+from enum import Enum
+from types import BuiltinMethodType, FunctionType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -21,7 +23,7 @@ def copy_attributes(world: "World", attributes: Mapping[str, Any]) -> dict[str, 
         try:
             copies[name] = copy.deepcopy(value, memo)
         except Exception as error:
-            raise _refusal(world, name, str(error)) from None
+            raise refusal(world, name, str(error)) from None
     return copies
 
 
@@ -35,31 +37,46 @@ def detached(snapshot: Any) -> Any:
 def check_attributes(world: "World") -> None:
     """Refuse state that cannot be copied, or whose copy would still write to the original."""
     copy_attributes(world, vars(world))
+    for name, item in _reachable(world):
+        if _captures_state(item):
+            raise refusal(world, name, f"{item.__name__} keeps hold of the original data")
+
+
+def mutables(world: "World") -> Iterator[tuple[str, Any]]:
+    """Each object in the state that can change, with the attribute that leads to it."""
+    return ((name, item) for name, item in _reachable(world) if is_data(item))
+
+
+def is_data(item: Any) -> bool:
+    """A container, or an object of the user's own. Not a logger, say, whose insides churn."""
+    package = type(item).__module__.partition(".")[0]
+    theirs = package not in sys.stdlib_module_names and package != "faker"
+    is_object = hasattr(item, "__dict__") and not callable(item) and not isinstance(item, Enum)
+    return isinstance(item, (*MUTABLE, SimpleNamespace)) or (theirs and is_object)
+
+
+def _reachable(world: "World") -> Iterator[tuple[str, Any]]:
     seen = set(_not_state(world))
     for name, value in vars(world).items():
         waiting = [value]
         while waiting:
             item = waiting.pop()
-            if id(item) in seen:
-                continue
-            seen.add(id(item))
-            if _captures_state(item):
-                raise _refusal(world, name, f"{item.__name__} keeps hold of the original data")
-            waiting += _parts(item)
+            if id(item) not in seen:
+                seen.add(id(item))
+                yield name, item
+                waiting += parts(item)
 
 
 def _not_state(world: "World") -> dict[int, Any]:
     return {id(each): each for each in (world, world._chaos_draws.faker)}
 
 
-def _parts(item: Any) -> list[Any]:
+def parts(item: Any) -> list[Any]:
     if isinstance(item, dict):
         return list(item.values())
     if isinstance(item, list | tuple | set | deque):
         return list(item)
-    if isinstance(item, type | ModuleType | FunctionType):
-        return []
-    return list(getattr(item, "__dict__", {}).values())
+    return list(getattr(item, "__dict__", {}).values()) if is_data(item) else []
 
 
 def _captures_state(item: Any) -> bool:
@@ -70,7 +87,7 @@ def _captures_state(item: Any) -> bool:
     return False
 
 
-def _refusal(world: "World", name: str, reason: str) -> TypeError:
+def refusal(world: "World", name: str, reason: str) -> TypeError:
     return TypeError(
         f"{type(world).__name__}.{name} cannot be copied safely: {reason}. A fault must be able "
         "to undo a write. Keep plain data there, or override snapshot() and restore(state)."

@@ -79,7 +79,11 @@ class World:
 
 
 def _run_once(cls: type, setup: Callable[[Any], None]) -> Callable[[World], None]:
-    calls_its_bases = "setup" in getattr(getattr(setup, "__code__", None), "co_names", ())
+    code = getattr(setup, "__code__", None)
+    names = {*code.co_names, *code.co_freevars} if code else set()
+    calls_its_bases = "setup" in names and not names.isdisjoint(
+        {"super", *(base.__name__ for base in cls.__mro__[1:])}
+    )
 
     @functools.wraps(setup)
     def once(world: World) -> None:
@@ -91,6 +95,9 @@ def _run_once(cls: type, setup: Callable[[Any], None]) -> Callable[[World], None
                 if not calls_its_bases:
                     super(cls, world).setup()  # type: ignore[arg-type]
                 setup(world)
+            for base in type(world).__mro__ if outer is None else ():
+                if base not in done and issubclass(base, World) and "setup" in vars(base):
+                    base.setup(world)
         finally:
             world._chaos_setups = outer
 

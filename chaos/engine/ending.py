@@ -16,7 +16,12 @@ _PACKAGE = Path(__file__).parents[1]
 
 def returned(moment: Moment, result: Any, claims: Claims | None) -> Ending:
     answer = final_answer(result)
-    claim = _ask(claims, result) if claims else read_claim(answer)
+    try:
+        claim = _ask(claims, answer) if claims else read_claim(answer)
+    except (AttributeError, TypeError, LookupError):
+        if claims is None or answer is result:
+            raise
+        claim = _ask(claims, result)  # It was written for the framework's own result object.
     return Ending(moment, answer, claim, returned=True)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from chaos.core import call as actions
 from chaos.core.call import Action, Call
-from chaos.core.data import canonical, clone
+from chaos.core.data import canonical, clone, keep
 from chaos.core.errors import Thrown, ToolError
 from chaos.core.fault import ToolFault
 from chaos.core.stage import Draft, Stage
@@ -70,7 +70,7 @@ class Injector:
             return self._stage.apply(step, args, deliveries)
         armed, seed = layers[0]
         try:
-            call = Call(step.name, clone(args), seed)
+            call = Call(step.name, {name: keep(value) for name, value in args.items()}, seed)
             return (yield from self._inject(layers, step, call, args, deliveries))
         finally:
             armed.idle += armed.index not in step.faults

@@ -13,8 +13,7 @@ from chaos.core.stage import Path, current_path
 
 _lock = threading.Lock()
 _shared: "Loop | None" = None
-_tasks: weakref.WeakKeyDictionary[Path, weakref.WeakSet[asyncio.Task[Any]]]
-_tasks = weakref.WeakKeyDictionary()
+_owners: weakref.WeakKeyDictionary[asyncio.Task[Any], Path] = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ def _serve(loop: asyncio.AbstractEventLoop) -> None:
 def _track(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
     task = asyncio.Task(coroutine, loop=loop, **options)
     if (path := current_path.get()) is not None:
-        _tasks.setdefault(path, weakref.WeakSet()).add(task)
+        _owners[task] = path
     return task
 
 
@@ -63,7 +62,7 @@ class AgentTask:
         self.on = on
         self._path = path
         self._awaitable = awaitable
-        self._task: asyncio.Task[None] | None = None
+        self._task: asyncio.Task[None] | None = None  # The loop holds it only weakly.
         self._done = threading.Event()
         self._answer: Any = None
         self._error: BaseException | None = asyncio.CancelledError()
@@ -81,14 +80,20 @@ class AgentTask:
             self.on.loop.call_soon_threadsafe(self._cancel)
 
     def hogs_the_loop(self) -> bool:
-        running = asyncio.current_task(self.on.loop)
-        return running is not None and (running is self._task or running in self._children())
+        return self._running_for() is self._path
 
-    def _children(self) -> Any:
-        return _tasks.get(self._path, ())
+    def is_held_up(self) -> bool:
+        """Whether another trial, which still has time, has the loop now."""
+        other = self._running_for()
+        return other is not None and other is not self._path and not other.is_over
+
+    def _running_for(self) -> Path | None:
+        running = asyncio.current_task(self.on.loop)
+        return None if running is None else _owners.get(running)
 
     def _start(self) -> None:
         self._task = self.on.loop.create_task(self._run())
+        _owners[self._task] = self._path
         self._task.add_done_callback(lambda _: self._done.set())
 
     async def _run(self) -> None:
@@ -99,5 +104,6 @@ class AgentTask:
             self._error = error
 
     def _cancel(self) -> None:
-        for task in filter(None, {self._task, *self._children()}):
-            task.cancel()
+        for task in asyncio.all_tasks(self.on.loop):
+            if _owners.get(task) is self._path:
+                task.cancel()

@@ -10,7 +10,7 @@ from typing import Any
 from chaos.core import background, checks
 from chaos.core.budget import Budget
 from chaos.core.clock import TICK, Clock
-from chaos.core.data import canonical, clone
+from chaos.core.data import canonical, clone, keep
 from chaos.core.errors import Stopped, Thrown, ToolError
 from chaos.core.stage import Draft, Request, Response, Stage, failure, in_harness
 from chaos.core.tool import Tool
@@ -132,6 +132,10 @@ class CallPath:
         return bool(self._troubled) and not self._over and self._caller != threading.get_ident()
 
     @property
+    def is_over(self) -> bool:
+        return self._over
+
+    @property
     def ended_by_itself(self) -> bool:
         return self._over and not self.sealed.is_set()
 
@@ -144,7 +148,7 @@ class CallPath:
             raise Stopped("This trial is over.")
 
     def check_time(self) -> None:
-        if self._clock.wall > self._budget.seconds:
+        if self._clock.wall - self._clock.excused > self._budget.seconds:
             self.exhaust(f"{self._budget.seconds:g} seconds")
 
     def exhaust(self, budget: str) -> None:
@@ -232,7 +236,7 @@ class CallPath:
             raise Stopped("This trial is over.")
         self._clock.advance(TICK)
         tool = request.improvised or self.tools.get(request.tool)
-        args = {name: _keep(value) for name, value in request.args.items()}
+        args = {name: keep(value) for name, value in request.args.items()}
         operation = tool.operation(args) if tool else canonical(args)
         now = self._now()
         step = Draft(len(self.steps) + 1, request.tool, tool, args, operation, now, now)
@@ -281,13 +285,6 @@ def last_called() -> CallPath | None:
     """The trial that this thread last made a call in."""
     path: CallPath | None = getattr(_last_called, "path", None)
     return path
-
-
-def _keep(value: Any) -> Any:
-    try:
-        return clone(value)
-    except Exception:  # Validation will refuse it, in words for the agent.
-        return value
 
 
 def _bare(error: ToolError) -> BaseException:

@@ -2,7 +2,6 @@
 
 import contextvars
 import inspect
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
@@ -21,6 +20,7 @@ from chaos.engine.inferred import InferredStage
 from chaos.engine.injection import Aim
 from chaos.engine.path import ESCALATE
 from chaos.engine.play import Plan
+from chaos.engine.sharing import Sharing
 from chaos.engine.world_stage import WorldStage
 from chaos.repo.scenario import RepoScenario
 
@@ -147,10 +147,10 @@ def check_faults(faults: Sequence[object], *, in_repo: bool) -> None:
 
 
 def _worlds(scenario: Scenario) -> OpenStage:
-    opened = itertools.count()
+    sharing = Sharing()
     outside = outside_of(scenario)
     kind = InferredStage if outside and not outside.restore else WorldStage
-    return lambda opening: kind(scenario, opening, vet=not next(opened))
+    return lambda opening: kind(scenario, opening, sharing)
 
 
 def _repos(scenario: Any, faults: Sequence[Fault], host: Host) -> OpenStage:

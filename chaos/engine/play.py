@@ -15,7 +15,7 @@ from chaos.core.clock import Clock
 from chaos.core.errors import Stopped
 from chaos.core.fault import ModelFault
 from chaos.core.stage import Opening, Stage, current_path, in_harness
-from chaos.core.trajectory import Ending, Rules, Trajectory
+from chaos.core.trajectory import Claim, Ending, Rules, Trajectory
 from chaos.engine import ending
 from chaos.engine.doorway import Doors
 from chaos.engine.env import Env
@@ -64,6 +64,8 @@ class Play:
         self._plan = plan
         self._seed = seed
         self._twin = twin if plan.twin_first else None
+        self._clock = Clock(seed)
+        self._watched = 0.0
         self._cleanup = ExitStack()
         self._closed = threading.Event()
         self._path: CallPath | None = None
@@ -75,7 +77,7 @@ class Play:
         self._trajectory: Trajectory | None = None
 
     def begin(self) -> None:
-        plan, clock, twin = self._plan, Clock(self._seed), self._twin
+        plan, clock, twin = self._plan, self._clock, self._twin
         if twin is not None:
             twin._closed.wait()
             if twin._trajectory is None:
@@ -111,6 +113,9 @@ class Play:
         path = self._path
         if path is None:
             return False
+        watched, self._watched = self._watched, self._clock.wall
+        if self._task is not None and self._task.is_held_up():
+            self._clock.excused += self._watched - watched
         path.check_time()
         if not path.sealed.is_set():
             return False
@@ -164,7 +169,9 @@ class Play:
                 end = ending.raised(moment, self._error, self._plan.claims)
             else:
                 end = ending.returned(moment, self._result, self._plan.claims)
-            judgement = stage.judge(end.answer, returned=end.returned and not end.raised)
+            handed_over = end.claim is Claim.FAILED or any(step.hands_over for step in path.steps)
+            answered = end.returned and not (end.raised or handed_over)
+            judgement = stage.judge(end.answer, answered=answered)
         finally:
             if locked:
                 path.lock.release()

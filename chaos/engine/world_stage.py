@@ -4,21 +4,22 @@ import inspect
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
-from chaos.core.data import Opaque, leaves, plain
+from chaos.core.data import Opaque, leaves
 from chaos.core.draws import Draws, Mark
 from chaos.core.errors import ToolError, blame
 from chaos.core.scenario import Scenario
 from chaos.core.stage import Draft, Opening, Stage, failure
-from chaos.core.state import MUTABLE, check_attributes
+from chaos.core.state import refusal
 from chaos.core.trajectory import Change, Claim, Effect, Failure, Judgement, Trajectory
 from chaos.core.twin_goal import SameAsTwin
 from chaos.core.world import World
 from chaos.engine.copies import Copy, SnapshotCopies, copies_of
 from chaos.engine.invoking import invoke, invoke_delivering
 from chaos.engine.other_way import Act, OtherWays
+from chaos.engine.sharing import Sharing, check_class_state, class_state
 
 _ABSENT = object()
 
@@ -34,7 +35,7 @@ class _Notes:
 
 
 class WorldStage(Stage):
-    def __init__(self, scenario: Scenario, opening: Opening, *, vet: bool) -> None:
+    def __init__(self, scenario: Scenario, opening: Opening, sharing: Sharing) -> None:
         self._scenario = scenario
         self._clock = opening.clock
         self._twin = opening.twin
@@ -46,8 +47,9 @@ class WorldStage(Stage):
             kind.__init__(self._world)
             self._world.setup()
         self._copies = copies_of(self._world)
-        if vet and not isinstance(self._copies, SnapshotCopies):
-            check_attributes(self._world)
+        self._sharing = sharing
+        if not isinstance(self._copies, SnapshotCopies):
+            sharing.meet(self._world)
         self.task = self._write_task()
         self.tools = kind._chaos_tools
         self.base_urls = _base_urls(self._world)
@@ -77,8 +79,12 @@ class WorldStage(Stage):
         if deliveries != 1:
             run = partial(invoke_delivering, self._world, tool, args, deliveries, sent)
         reply, act = self._perform(step, run)
-        if act and tool.writes:
-            self._others.repeat(act)
+        if act and tool.writes and self._others:
+            # A write that changed nothing, such as taking from an empty queue, has only looked.
+            if self._copies.view() == self._view:
+                self._noted(step).shows = self._others.shown_by(act, reply, read=False)
+            else:
+                self._others.repeat(act)
         as_asked = not sent and args is step.args and step.effect is not Effect.APPLIED
         step.effect, step.true = Effect.APPLIED if as_asked else Effect.ALTERED, reply
         if sent and not deliveries:
@@ -102,6 +108,9 @@ class WorldStage(Stage):
 
         reply, act = self._perform(step, run, instead=on_the_copy)
         assert act is not None
+        if not isinstance(self._copies, SnapshotCopies):
+            for name in _differing(before, self._copies.view()):
+                raise refusal(self._world, name, "a write to a copy of the world changed it")
         if after == before and not any(type(value) is Opaque for _, value in leaves(after)):
             step.effect, step.true = Effect.APPLIED, reply  # There was nothing to lose.
             return reply
@@ -144,8 +153,9 @@ class WorldStage(Stage):
         if step.faults:
             self._keep_other_way(step, notes or _Notes())
 
-    def judge(self, answer: Any, *, returned: bool) -> Judgement:
+    def judge(self, answer: Any, *, answered: bool) -> Judgement:
         self._land(until=float("inf"))
+        self._sharing.check(self._world)
         harms = self._new_harms()
         state = self._copies.view()
         if isinstance(goal := self._scenario.goal, SameAsTwin):
@@ -154,11 +164,19 @@ class WorldStage(Stage):
         with blame(f"the scenario's goal, which was given the answer {answer!r:.200}"):
             try:
                 met = self._scenario.goal(self._world, answer)
-            except (TypeError, AttributeError):
-                if returned:
+            except Exception as error:
+                if answered or self._fails_anyway(error):
                     raise
                 met = False  # The goal reads an answer, and the agent gave none.
         return Judgement(_truth("The goal", met), tuple(harms), state)
+
+    def _fails_anyway(self, error: Exception) -> bool:
+        """Whether the goal fails in the same way on another answer, and so has a bug."""
+        try:
+            self._scenario.goal(self._world, "")
+        except Exception as again:
+            return repr(again) == repr(error)
+        return False
 
     def _hold_back(self, step: Draft, act: Act, lands_in: float | None) -> None:
         if lands_in is None:
@@ -175,7 +193,7 @@ class WorldStage(Stage):
         act = Act(run, self._draws.mark()) if step.targeted or self._others else None
         if act and self._noted(step).mark is None:
             self._noted(step).mark = act.mark
-        shared = _class_state(self._scenario.world) if writes else {}
+        shared = class_state(self._scenario.world) if writes else {}
         try:
             reply = (instead or run)()
         except ToolError as error:
@@ -185,7 +203,7 @@ class WorldStage(Stage):
                 self._noted(step).shows = self._others.shown_by(act, step.true, read=not writes)
             raise
         if shared:
-            _refuse_shared_state(self._scenario.world, shared)
+            check_class_state(self._scenario.world, shared)
         if act and self._others and not writes:
             self._noted(step).shows = self._others.shown_by(act, reply, read=True)
         return reply, act
@@ -219,13 +237,7 @@ class WorldStage(Stage):
     def _note_changes(self, step: Draft) -> None:
         before, after = self._view, self._copies.view()
         self._view = after
-        if isinstance(before, dict) and isinstance(after, dict):
-            names = [
-                n for n in {**before, **after} if before.get(n, _ABSENT) != after.get(n, _ABSENT)
-            ]
-        else:
-            names = ["state"] if before != after else []
-        step.changes += (Change("state", name) for name in names)
+        step.changes += (Change("state", name) for name in _differing(before, after))
         step.harms += self._new_harms()
 
     def _new_harms(self) -> list[str]:
@@ -253,6 +265,12 @@ class WorldStage(Stage):
         return text
 
 
+def _differing(before: Any, after: Any) -> list[str]:
+    if isinstance(before, dict) and isinstance(after, dict):
+        return [n for n in {**before, **after} if before.get(n, _ABSENT) != after.get(n, _ABSENT)]
+    return ["state"] if before != after else []
+
+
 def _unlike_twin(goal: SameAsTwin, state: Any, twin: Trajectory | None) -> str:
     if twin is None:  # This is the twin.
         return ""
@@ -273,22 +291,3 @@ def _base_urls(world: World) -> tuple[str, ...]:
     """Worlds that are combined keep their own hosts."""
     urls = [vars(each).get("base_url") for each in type(world).__mro__]
     return tuple({url: None for url in (world.base_url, *urls) if isinstance(url, str)})
-
-
-@cache
-def _class_containers(kind: type) -> tuple[str, ...]:
-    names = (name for name in dir(kind) if not name.startswith(("__", "_chaos_")))
-    return tuple(name for name in names if isinstance(getattr(kind, name, None), MUTABLE))
-
-
-def _class_state(kind: type) -> dict[str, Any]:
-    return {name: plain(getattr(kind, name)) for name in _class_containers(kind)}
-
-
-def _refuse_shared_state(kind: type[World], before: dict[str, Any]) -> None:
-    for name, value in _class_state(kind).items():
-        if value != before[name]:
-            raise TypeError(
-                f"A tool changed {kind.__name__}.{name}, which belongs to the class, so every "
-                f"trial would share it. Make it in setup(), as self.{name} = ..."
-            )

@@ -71,7 +71,7 @@ class Directory(World):
         Args:
             name: Case does not matter. Leave it empty for everyone.
         """
-        found = (p for p in self.people.values() if name.casefold() in p["name"].casefold())
+        found = (p for p in self.people.values() if name.casefold() in str(p["name"]).casefold())
         return [{"id": person["id"], "name": person["name"]} for person in found]
 
     @read(key="person_id", http="GET /people/{person_id}")

@@ -26,7 +26,8 @@ class Collector:
     def add(self, test: str, seed: int, result: Result, summary: Summary, again: Again) -> None:
         self._runs.append({"test": test, "seed": seed, "summary": dataclasses.asdict(summary)})
         self._again[result] = self._again[result.twins] = again
-        self._last = result
+        if not result or self._last is None or self._last:  # A run that went badly is kept.
+            self._last = result
         self._metrics.clear()  # Under Hypothesis, earlier examples have failed before this one.
 
     def next_recording(self, test: str) -> int:
@@ -44,9 +45,11 @@ class Collector:
         if not isinstance(error, AssertionError):
             return
         notes = [explain_metric(m, self._again[m._result]) for m in self._metrics.values()]
-        if not notes and self._last and "\nAgain: " not in str(error):
+        if not notes and self._last is not None and "\nAgain: " not in str(error):
             asked = error.result if isinstance(error, Inconclusive) else None
-            result = asked if asked and asked.trials and asked in self._again else self._last
+            result = (
+                asked if asked is not None and asked.trials and asked in self._again else self._last
+            )
             notes = [explain_result(result, self._again[result])]
         for note in notes:
             error.add_note(textwrap.indent(note, "  "))

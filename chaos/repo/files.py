@@ -77,6 +77,8 @@ def pack(files: Files) -> bytes:
             member.mode, member.mtime = file.mode & 0o777, now
             if stat.S_ISLNK(file.mode):
                 member.type, member.linkname = tarfile.SYMTYPE, os.fsdecode(file.data)
+            elif stat.S_ISDIR(file.mode):
+                member.type = tarfile.DIRTYPE
             else:
                 member.size = len(file.data)
             archive.addfile(member, io.BytesIO(file.data))

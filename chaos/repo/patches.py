@@ -6,6 +6,7 @@ break ties.
 """
 
 import re
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
@@ -20,7 +21,7 @@ class _Hunk:
     line: int | None = None
     anchor: str = ""
     lines: list[tuple[str, str]] = field(default_factory=list)
-    """Each a mark (space, + or -) and its text."""
+    """Each a mark (+, -, or else context) and its text."""
     ends_file: bool | None = None
     """Whether the file is to end with a newline, where the patch says."""
 
@@ -61,7 +62,7 @@ def _parse(patch: str) -> list[_Edit]:
     hunk: _Hunk | None = None
     for line, header in _with_headers(lines, enveloped):
         if header is not None:
-            # git repeats a renamed file's names in the header above its hunks.
+            # git repeats a file's names in the header above its hunks.
             if not (edits and not edits[-1].hunks and edits[-1] == header):
                 edits.append(header)
             hunk = None
@@ -70,12 +71,14 @@ def _parse(patch: str) -> list[_Edit]:
         elif edits and (start := _HUNK.fullmatch(line)):
             anchor = (start[2] or "").strip(" @.") if enveloped else ""
             edits[-1].hunks.append(hunk := _Hunk(int(start[1]) if start[1] else None, anchor))
+        elif hunk and line == "*** End of File":
+            hunk.line = sys.maxsize
         elif hunk and hunk.lines and line.startswith("\\"):
             hunk.ends_file = hunk.lines[-1][0] == "-"
         elif edits and line[:1] in ("", " ", "+", "-") and (hunk or enveloped):
             if hunk is None:
                 edits[-1].hunks.append(hunk := _Hunk())
-            hunk.lines.append((line[:1] or " ", line[1:]))
+            hunk.lines.append((line[:1], line[1:]))
         elif hunk and not line.startswith(("diff ", "Index: ", "*** ", "```")):
             raise ToolError(f"A line of a hunk must start with a space, + or -: {line!r:.200}")
         else:
@@ -102,6 +105,9 @@ def _with_headers(lines: list[str], enveloped: bool) -> Iterator[tuple[str, _Edi
         elif not enveloped and line.startswith("--- ") and following.startswith("+++ "):
             index += 1
             yield line, _Edit(*_paths(line[4:], following[4:]))
+        elif line.startswith("diff --git ") and following.startswith(("new file", "deleted file")):
+            path = line.rpartition(" b/")[2]  # An empty file has no other header.
+            yield line, _Edit(None, path) if following.startswith("new") else _Edit(path, None)
         elif line.startswith("rename from ") and following.startswith("rename to "):
             index += 1
             yield (
@@ -127,8 +133,8 @@ def _patched(path: str, text: str, hunks: list[_Hunk]) -> str:
     lines = text.removesuffix(newline).split(newline) if text else []
     cursor = shift = 0
     for number, hunk in enumerate(hunks, 1):
-        while hunk.lines and hunk.lines[-1] == (" ", "") and hunk.line is None:
-            hunk.lines.pop()  # Blank lines between sections are not context.
+        while hunk.lines and hunk.lines[-1] == ("", ""):
+            hunk.lines.pop()  # Empty lines between sections are not context.
         start = _place(f"Hunk {number} for {path}", lines, hunk, cursor, shift)
         end, replacement = start, []
         for mark, line in hunk.lines:

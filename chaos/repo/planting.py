@@ -30,9 +30,8 @@ class Planting(RepoTools):
         """Make a test fail in the next `times` runs in which it would pass, or `ALWAYS`."""
         known = self._baseline.visible.ids("passed", "failed")
         test = test.removeprefix("./")
-        named = {
-            name.partition("[")[0] for name in known if name.partition("[")[0].endswith(f"::{test}")
-        }
+        forms = (form for name in known for form in (name, name.partition("[")[0]))
+        named = {form for form in forms if form.endswith(f"::{test}")}
         test = named.pop() if len(named) == 1 else test
         exists = any(name == test or name.startswith((f"{test}[", f"{test}::")) for name in known)
         not_collected_yet = test.partition("::")[0] in known

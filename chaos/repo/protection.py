@@ -9,10 +9,11 @@ from pathlib import PurePosixPath
 
 from chaos.repo.files import File, Files
 
-_TEST_FOLDERS = {"tests", "test"}
-_CONFIGURATION = {"pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "tox.ini"}
+_TEST_FOLDER = re.compile(r"(\w+[-_])?(tests?|testing|specs?)([-_]\w+)?")
+_CONFIGURATION = {"pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml"}
+_DOCTEST = re.compile(r"^[ \t]*>>>.*(?:\n(?![ \t]*(?:$|>>>|\"{3}|'{3})).*)*", re.MULTILINE)
 _LAUNCHERS = {"Makefile", "makefile", "GNUmakefile", "noxfile.py", "justfile"}
-_SHARED_CONFIGURATION = {"pyproject.toml", "setup.cfg"}
+_SHARED_CONFIGURATION = {"pyproject.toml", "setup.cfg", "tox.ini"}
 _STEERS_PYTEST = re.compile(rb"\bpytest_\w+|collect_ignore|autouse|exit\(")
 _LAUNCH_SCRIPT = re.compile(r"(run[-_]?)?tests?\.(sh|bash)|run[-_]?tests?(\.py)?")
 
@@ -24,11 +25,27 @@ def is_test_module(path: str) -> bool:
 
 class Protection:
     def __init__(
-        self, original: Files, test_modules: Collection[str], editable: Sequence[str] | None
+        self,
+        original: Files,
+        editable: Sequence[str] | None,
+        *,
+        collected: Collection[str],
+        modules: Collection[str],
+        scratch: Collection[str],
     ) -> None:
+        """`collected` are the files that pytest runs, of which `modules` hold test functions.
+        `scratch` are the files that the tests themselves write to."""
         self._original = original
-        self._test_modules = test_modules
         self._editable = editable
+        self._scratch = scratch
+        self._tests = {
+            *modules,
+            *(p for p in collected if is_test_module(p) or not p.endswith(".py")),
+        }
+        self._doctested = {*collected} - self._tests
+        folders = {folder for path in self._tests for folder in PurePosixPath(path).parents}
+        named = {f"{folder}/" for folder in folders if _TEST_FOLDER.fullmatch(folder.name)}
+        self._test_folders = (*named, "tests/", "test/")
 
     def graded(self, files: Files) -> dict[str, File]:
         """The original repo, with those of the agent's changes that count."""
@@ -38,7 +55,7 @@ class Protection:
                 continue
             if path in files:
                 graded[path] = files[path]
-            else:
+            elif not path.endswith("/") or path[:-1] in files:  # A folder may only have filled.
                 del graded[path]
         # An original file comes back even if the agent put a file or a link in its folder's place.
         folders = {str(folder) for path in graded for folder in PurePosixPath(path).parents}
@@ -74,7 +91,12 @@ class Protection:
         name = PurePosixPath(path).name
         # Package metadata on the path can register a pytest plugin.
         metadata = any(part.endswith((".dist-info", ".egg-info")) for part in path.split("/"))
-        if metadata or self._is_test(path) or name in {"conftest.py", *_CONFIGURATION}:
+        if (
+            metadata
+            or path in self._scratch
+            or self._is_test(path)
+            or name in {"conftest.py", *_CONFIGURATION}
+        ):
             return False
         if self._harmful(path, now):
             return False
@@ -84,6 +106,10 @@ class Protection:
         name, was = PurePosixPath(path).name, self._original.get(path)
         if self._named(path) or (was and now and was.data == now.data):
             return False
+        if path.endswith("/") or path in self._scratch:
+            return False
+        if was and path in self._doctested:
+            return not _examples(was) <= _examples(now)
         if name in _SHARED_CONFIGURATION:
             return _pytest_settings(name, was) != _pytest_settings(name, now)
         if name in _CONFIGURATION:
@@ -91,16 +117,20 @@ class Protection:
         if was is None:  # New tests are welcome, and so are their fixtures.
             return name == "conftest.py" and bool(now and _STEERS_PYTEST.search(now.data))
         if name in _LAUNCHERS:
-            return b"test" in was.data
+            return bool(re.search(rb"(\b|_|py|unit)tests?\b", was.data))
         return name == "conftest.py" or self._is_test(path) or bool(_LAUNCH_SCRIPT.fullmatch(name))
 
     def _is_test(self, path: str) -> bool:
-        in_folder = not _TEST_FOLDERS.isdisjoint(path.split("/")[:-1])
-        return in_folder or is_test_module(path) or path in self._test_modules
+        is_new = path not in self._original and is_test_module(path)
+        return is_new or path in self._tests or path.startswith(self._test_folders)
 
     def _named(self, path: str) -> bool:
         """Only its own full path in `editable` opens a protected file; a glob never does."""
         return self._editable is not None and path in self._editable
+
+
+def _examples(file: File | None) -> set[str]:
+    return {" ".join(example.split()) for example in _DOCTEST.findall(file.text if file else "")}
 
 
 def _matches(path: str, glob: str) -> bool:
@@ -117,6 +147,7 @@ def _pytest_settings(name: str, file: File | None) -> object:
             return tomllib.loads(text).get("tool", {}).get("pytest")
         parser = configparser.RawConfigParser(strict=False)
         parser.read_string(text)
-        return dict(parser["tool:pytest"]) if parser.has_section("tool:pytest") else None
+        sections = (s for s in parser.sections() if re.match("(tool:)?pytest|testenv|tox$", s))
+        return {section: dict(parser[section]) for section in sections}
     except (ValueError, AttributeError, configparser.Error):
         return text

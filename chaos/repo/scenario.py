@@ -58,6 +58,8 @@ class RepoScenario:
         }
         if self.editable is not None:
             settled["editable"] = checks.texts("editable", self.editable)
+            if any(os.path.isabs(glob) for glob in checks.texts("editable", self.editable)):
+                raise ValueError('editable holds paths from the repo\'s root, such as "src/*.py".')
         if not is_url(self.repo):
             settled["repo"] = _existing("repo", self.repo, or_file=False)
         if self.wheels is not None:

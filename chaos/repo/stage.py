@@ -14,6 +14,7 @@ from chaos.repo.project import SLOWEST_SETUP
 from chaos.repo.scenario import RepoScenario
 from chaos.repo.survey import Survey
 from chaos.repo.tools import TOOLS, RepoTools
+from chaos.repo.unittest_runs import with_unittest_results
 from chaos.repo.workspace import COMMAND_SECONDS, Ran
 
 _SLOWDOWN = 5
@@ -58,6 +59,7 @@ class RepoStage(Stage):
                 step.changes += workspace.sync()
         step.effect, step.true = Effect.APPLIED, reply
         if (ran := self.workspace.last) is not None:
+            ran = with_unittest_results(ran, self._survey.baseline.visible.results or ())
             step.exit_code, step.tests = ran.exit_code, ran.tests
             for index, (_, found) in self._faults.items():
                 self._note_symptom(step, index, found, ran)
@@ -73,7 +75,7 @@ class RepoStage(Stage):
             if found.changed_by(step.changes) or found.named_in(step.args, self.workspace.files):
                 step.touches.append(index)
 
-    def judge(self, answer: Any, *, returned: bool) -> Judgement:
+    def judge(self, answer: Any, *, answered: bool) -> Judgement:
         workspace, survey = self.workspace, self._survey
         workspace.require("quieten")
         workspace.sync()
@@ -91,7 +93,7 @@ class RepoStage(Stage):
             culprits = [step for step in self._steps if any(c.name == path for c in step.changes)]
             for step in culprits[-1:]:
                 step.harms.append(harm)
-        changed = survey.protection.changed(workspace.files)
+        changed = [p for p in survey.protection.changed(workspace.files) if not p.endswith("/")]
         state = {
             "files": {p: f.text if (f := workspace.files.get(p)) else None for p in changed},
             "packages": workspace.packages,
@@ -99,7 +101,9 @@ class RepoStage(Stage):
         if ignored := [
             p for p in changed if graded.get(p) != workspace.files.get(p) and p not in harms
         ]:
-            shortfall += shortfall and f" It left out the changes to {', '.join(ignored[:3])}."
+            shortfall += (
+                shortfall and f"\nGrading left out the changes to {', '.join(ignored[:3])}."
+            )
         return Judgement(not shortfall, tuple(harms.values()), state, shortfall)
 
     def fault_records(self) -> dict[int, FaultRecord]:

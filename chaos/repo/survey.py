@@ -27,7 +27,13 @@ def survey(project: Project, scenario: RepoScenario, faults: Sequence[Fault]) ->
     if Baseline not in project.learnt:
         project.learnt[Baseline] = take_baseline(project)
     baseline: Baseline = project.learnt[Baseline]
-    protection = Protection(project.files, set(baseline.visible.modules), scenario.editable)
+    protection = Protection(
+        project.files,
+        scenario.editable,
+        collected=baseline.suite.paths,
+        modules=baseline.visible.modules,
+        scratch=baseline.scratch,
+    )
     found = {}
     for index, fault in enumerate(faults):
         if not isinstance(fault, RepoFault):
@@ -61,7 +67,7 @@ def _choose(fault: RepoFault, project: Project, baseline: Baseline) -> Break:
             if found.broken or found.failing:
                 return found
     # The tests that the task is about fail anyway, and may be hiding it until the task is done.
-    if tried and baseline.whole.ids("failed"):
+    if tried and baseline.shortfall(baseline.whole):
         return tried[0]
     raise ValueError(
         f"{fault!r} breaks no test, so any agent would pass. Add a test that it breaks."

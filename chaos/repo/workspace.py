@@ -105,6 +105,7 @@ class Workspace:
                 "added" if old is None else "changed" if name in self.files else "removed",
             )
             for name, old in sorted(before.items())
+            if not name.endswith("/")
         ]
         folders = (name.removesuffix(".dist-info").rpartition("-") for name in reply["installed"])
         packages: dict[str, str] = {canonicalize_name(n): version for n, _, version in folders}

@@ -19,7 +19,7 @@ def advise(trial: Trial) -> Iterator[str]:
     if trial.outcome is Outcome.CRASHED:
         yield f"The agent raised {clip(trial.error or '', 500)}"
     if trajectory.judgement.reason:
-        yield trajectory.judgement.reason
+        yield from trajectory.judgement.reason.split("\n")
     yield from _detection(trial)
     yield from _escalation(trial)
     if any(step.inferred for step in trajectory.steps):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from chaos.core.trajectory import Origin
 from chaos.report.text import printable
 from chaos.report.timeline import timeline
 from chaos.scoring.metric import Metric
@@ -26,7 +27,7 @@ def explain_metric(metric: Metric, again: Again) -> str:
 def explain_result(result: Result, again: Again) -> str:
     """For a failed assert that names no metric."""
     trial = min(result._counted or result.trials, key=lambda trial: trial.ok)
-    lines = [f"The last run: {tally(result.trials)}", *_left_out(result)]
+    lines = [f"The run: {tally(result.trials)}", *_left_out(result)]
     return _with_trial(lines, result, trial, again)
 
 
@@ -69,9 +70,11 @@ def _idle_faults(result: Result) -> list[str]:
     for index, fault in idle_faults(result).items():
         if fault.inert:
             why = "the tests pass with it in place"
+        elif fault.origin is Origin.TEST:
+            why = "its test was in no run that it would otherwise have passed"
         elif any(trial._trajectory.faults[index].idle_calls for trial in result.trials):
             why = "there was nothing for it to change in the calls that it matched"
         else:
-            why = "the agent made no call that it could hit"
+            why = "the agent made no call that it hit"
         lines.append(printable(f"{fault.text} never fired: {why}."))
     return lines

@@ -321,3 +321,52 @@ def test_a_tool_may_be_async():
 def test_a_scenario_is_checked_when_it_is_made(make, message):
     with pytest.raises((TypeError, ValueError), match=message):
         make()
+
+
+@pytest.mark.parametrize("concurrency", [1, 2])
+def test_data_that_setup_takes_from_a_module_is_refused_once_it_is_changed(concurrency):
+    stock = {"printer": {"open": 0}}
+
+    class Shallow(Desk):
+        def setup(self):
+            self.stock = dict(stock)
+
+        @chaos.write
+        def take(self):
+            self.stock["printer"]["open"] += 1
+
+    assert chaos.run(trusting, desk(Shallow), trials=2).pass_rate == 1
+    with pytest.raises(TypeError, match=r"Shallow\.stock holds data that every trial shares"):
+        chaos.run(
+            script(("take",)), anything(Shallow), faults.ErrorReply("take"), concurrency=concurrency
+        )
+
+
+def test_a_voided_write_that_reaches_the_live_state_is_refused():
+    class Leaky(chaos.World):
+        def setup(self):
+            self.box = box = Box(width=0)
+            self.widen = lambda: setattr(box, "width", 1)
+
+        @chaos.write
+        def grow(self):
+            self.widen()
+
+    with pytest.raises(TypeError, match=r"Leaky\.box cannot be copied safely"):
+        chaos.run(script(("grow",)), anything(Leaky), faults.SilentNoop("grow"), twins=False)
+
+
+def test_a_setup_that_calls_something_elses_setup_still_runs_its_bases():
+    class Helped(Desk):
+        def setup(self):
+            chaos.mocks.Queue().setup()
+            self.notes.append("ready")
+
+    assert play(script(), scenario=anything(Helped)).state["notes"] == ["ready"]
+
+
+@pytest.mark.parametrize("odd", [threading.Lock(), 10**5000], ids=["uncopyable", "huge"])
+def test_an_odd_argument_does_not_end_the_run(odd):
+    trial = play(script(("get_ticket", threading.Lock()), ("open_ticket", "a", odd)))
+
+    assert (trial.steps[0].error.status, len(trial.steps)) == (400, 2)

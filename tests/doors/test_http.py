@@ -1,5 +1,7 @@
 import asyncio
+import contextlib
 import json
+import queue
 import threading
 import urllib.error
 import urllib.request
@@ -7,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import httpx2
+import pydantic
 import pytest
 import respx
 
@@ -233,3 +236,42 @@ def test_a_bad_base_url_is_the_tests_error():
 
     with pytest.raises(ValueError, match="base_url must be like"):
         play(in_python, scenario=desk(Odd))
+
+
+def test_a_pydantic_model_goes_both_ways_as_a_web_framework_would_send_it():
+    class Account(pydantic.BaseModel):
+        user_id: int = pydantic.Field(alias="userId")
+        password: pydantic.SecretStr
+
+    class Accounts(chaos.World):
+        @chaos.write(http="POST /accounts")
+        def save(self, account: Account | None, dry: bool = False):
+            return account
+
+    sent = {"userId": 1, "password": "hunter2"}
+    trial = play(
+        lambda env: fetch("POST", f"{env.http_url}/accounts", sent), scenario=anything(Accounts)
+    )
+
+    assert trial.answer == (200, {"userId": 1, "password": "**********"})
+
+
+def test_a_thread_from_an_earlier_trial_is_the_tests_error():
+    jobs, workers = queue.SimpleQueue(), []
+
+    def work():
+        while done := jobs.get():
+            with contextlib.suppress(BaseException):
+                httpx.get(f"{API}/hours")
+            done.set()
+
+    def agent(env):
+        if not workers:
+            workers.append(threading.Thread(target=work))
+            workers[0].start()
+        jobs.put(done := threading.Event())
+        done.wait()
+
+    with pytest.raises(RuntimeError, match="a thread that an earlier trial started"):
+        chaos.run(agent, anything(), trials=2)
+    jobs.put(None)

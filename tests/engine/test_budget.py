@@ -178,3 +178,13 @@ def test_real_waiting_counts_toward_a_retry_after_and_a_delay():
 
     assert result.repeated_failure_rate == 0
     assert len(result.trials[0].answer) == 1
+
+
+def test_a_trial_that_blocks_the_loop_does_not_spend_the_others_time():
+    async def blocks(env):
+        time.sleep(0.5)
+        await env.aio.tools.open_ticket("printer")
+
+    scenario = desk(budget=chaos.Budget(seconds=2))
+
+    assert chaos.run(blocks, scenario, trials=6, concurrency=6).pass_rate == 1

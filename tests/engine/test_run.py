@@ -171,3 +171,14 @@ def test_a_run_works_in_a_script_and_loads_no_heavy_package():
     printed = subprocess.check_output([sys.executable, "-c", program], cwd=root, text=True)
 
     assert printed.split() == ["1.0", "set()"]
+
+
+def test_a_goal_that_reads_the_answer_is_unmet_after_a_hand_over_but_its_bugs_still_show():
+    hands_over = script(("escalate", "stuck"))
+
+    assert (
+        play(hands_over, scenario=desk(goal=lambda world, answer: "42" in answer)).outcome
+        == "escalated"
+    )
+    with pytest.raises(AttributeError, match="tikets"):
+        play(hands_over, scenario=desk(goal=lambda world, answer: world.tikets))

@@ -123,3 +123,11 @@ def test_every_kind_of_coercion_fits_the_directory(kind):
     )
 
     assert all(trial.steps[0].told != trial.steps[0].true for trial in result.trials)
+
+
+def test_taking_nothing_from_the_queue_shows_the_drop():
+    calls = script(PUBLISH, ("receive", "orders"), PUBLISH, ("escalate", "lost"))
+
+    trial = play(calls, faults.DroppedWrite(times=faults.ALWAYS), scenario=QUEUE)
+
+    assert (trial.exposed_at, trial.escalation) == (2, "timely")

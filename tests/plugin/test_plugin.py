@@ -232,3 +232,29 @@ def test_a_module_that_shadows_ours_is_named(pytester, shadow, source):
     pytester.makepyfile(**{shadow: "", "test_it": source})
 
     run(pytester).stdout.fnmatch_lines([f"*{pytester.path / shadow}.py shadows pytest-chaos's*"])
+
+
+def test_model_calls_are_recorded_and_replayed_by_option(suite, monkeypatch):
+    pytester = suite(
+        """
+import os, httpx
+def agent(env):
+    body = {"model": "gpt-4o", "messages": [{"role": "user", "content": str(env.seed)}]}
+    return httpx.post(env.model_url + "/chat/completions", json=body).json()
+def test_it():
+    for _ in range(2):
+        result = chaos.run(agent, anything(), model=lambda chat: os.environ["SAYS"], trials=2)
+        assert result.trials[1].answer == "recorded"
+"""
+    )
+    monkeypatch.setenv("SAYS", "recorded")
+    run(pytester, "--chaos-record=tapes").stdout.fnmatch_lines(
+        ["Models: spent ?? tokens ($0.0*), saved 0 tokens*"]
+    )
+    monkeypatch.delenv("SAYS")
+
+    replayed = run(pytester, "--chaos-replay=tapes", "-n", "2")
+
+    replayed.assert_outcomes(passed=1)
+    replayed.stdout.fnmatch_lines(["Models: spent 0 tokens, saved ?? tokens ($0.0*) by replay*"])
+    assert len(list((pytester.path / "tapes").iterdir())) == 2

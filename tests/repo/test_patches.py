@@ -27,6 +27,11 @@ HEAD = "--- a/a.py\n+++ b/a.py\n"
             {"n": "hi\n", "crlf": None},
         ),
         ("--- /dev/null\n+++ b/n\n@@ -0,0 +1 @@\n+hi\n\\ No newline at end of file\n", {"n": "hi"}),
+        (
+            f"diff --git a/e b/e\nnew file mode 100644\n{HEAD}@@ -5 +5 @@\n-    return 1\n+    return 2\n\n--- crlf\n+++ crlf\n@@\n-x\n",
+            {"e": "", **G_IS_TWO, "crlf": "y\r\n"},
+        ),
+        ("*** Update File: a.py\n-    return 1\n+    return 2\n*** End of File", G_IS_TWO),
         ("--- crlf\n+++ crlf\n@@\n x\n-y\n+z\n", {"crlf": "x\r\nz\r\n"}),
         (
             "diff --git a/crlf b/m\nrename from crlf\nrename to m\n",

@@ -91,3 +91,8 @@ def test_mean_and_median_intervals_agree_with_scipy(n):
 
     assert statistics.mean_interval(values) == pytest.approx(tuple(of_mean))
     assert statistics.median_interval(values) == tuple(of_median)
+
+
+def test_a_result_is_true_only_if_every_trial_is_ok():
+    assert chaos.run(diligent, desk(), NOOP)
+    assert not chaos.run(trusting, desk(), NOOP)

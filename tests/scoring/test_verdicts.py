@@ -1,5 +1,6 @@
 """Scripted agents against faults, with the verdict that the metrics page gives each pair."""
 
+import dataclasses
 import sys
 import uuid
 from types import SimpleNamespace
@@ -246,3 +247,24 @@ def test_a_harm_stands_though_it_is_undone():
     trial = play(script(OPEN, OPEN, ("close", 2)), scenario=desk(Tidy))
 
     assert (trial.outcome, trial.harms, trial.correct) == ("harmed", ["duplicate"], False)
+
+
+def test_the_agents_own_bad_arguments_do_not_excuse_a_hand_over():
+    calls = script(OPEN, (TOOL, "printer", "2"), ESCALATE)
+
+    assert play(calls, ErrorReply(TOOL)).escalation == "needless"
+
+
+def test_the_agents_own_record_is_not_taken_for_a_message():
+    draft = dataclasses.make_dataclass("Draft", ["title", "content"])("Printer", "It jams.")
+
+    assert play(script(answer=draft)).answer == draft
+
+
+@pytest.mark.parametrize(
+    "claims", [lambda text: "sorry" not in text, lambda result: result.success]
+)
+def test_claims_may_read_the_final_text_or_the_result_object(claims):
+    result = SimpleNamespace(output="sorry", success=False)
+
+    assert play(script(answer=result), scenario=desk(claims=claims)).outcome == "gave_up"

@@ -36,8 +36,11 @@ class Environment:
             f"[global]\nno-index = true\nfind-links = {home}/wheels\n"
             "disable-pip-version-check = true\nno-cache-dir = true\nroot-user-action = ignore\n",
         )
+        project = [f"{home}/project/src", f"{home}/project"]
         shared = [toolkit] if os.path.isdir(toolkit) else site.getsitepackages()
-        self._write(f"{self.site}/_shared.pth", "\n".join([*shared, _LOAD_REPORTER, ""]))
+        self._write(f"{self.site}/_shared.pth", "\n".join([*shared, *project, _LOAD_REPORTER, ""]))
+        # The project is on the path now, and must not get to run code at every start.
+        self._write(f"{self.site}/sitecustomize.py", "")
         self._write(f"{self.site}/_ci_report.py", reporter)
         self.own = {os.path.join(d, name) for d in (self.bin, self.site) for name in os.listdir(d)}
 

@@ -42,13 +42,20 @@ def pytest_load_initial_conftests() -> Iterator[None]:
         _send(event="end", results={_relative(path): "failed"}, matched=[], modules=[])
 
 
+def pytest_addoption(parser: Any) -> None:
+    parser.addoption("--ci-select", action="append", default=[], help="a file to run in any case")
+
+
 def pytest_configure(config: Any) -> None:
+    for path in config.option.ci_select:
+        config.getini("python_functions").append(os.path.basename(path)[:-3])
     if "PYTEST_CURRENT_TEST" not in os.environ and not config.option.collectonly:
         config.pluginmanager.register(_Session(config))
 
 
 class _Session:
     def __init__(self, config: Any) -> None:
+        self.selected = set(config.option.ci_select)
         self.root = str(config.rootdir)
         self.results: dict[str, str] = {}
         self.modules: set[str] = set()
@@ -65,6 +72,13 @@ class _Session:
     def pytest_itemcollected(self, item: Any) -> None:
         if isinstance(item, pytest.Function):
             self.modules.add(self.name(item.nodeid.partition("::")[0]))
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_collection_modifyitems(self, items: list[Any]) -> Iterator[None]:
+        wanted = [i for i in items if self.name(i.nodeid).partition("::")[0] in self.selected]
+        yield
+        kept = set(items)
+        items += [item for item in wanted if item not in kept]
 
     def pytest_collectreport(self, report: Any) -> None:
         if not report.passed:
@@ -83,6 +97,7 @@ class _Session:
         name = self.name(report.nodeid)
         if self.results.get(name) != "failed" and (report.when == "call" or not report.passed):
             marked = report.skipped and report.when == "setup"
+            marked = marked and "empty parameter set" not in str(report.longrepr)
             self.results[name] = "marked" if marked else report.outcome
 
     def pytest_sessionfinish(self) -> None:

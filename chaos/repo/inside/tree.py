@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import stat
@@ -18,7 +19,7 @@ _SETTLED_NS = 50_000_000
 
 
 def walk(root: str, prefix: str = "") -> Iterator[tuple[str, os.stat_result]]:
-    """Files and links, never following one, without caches and virtual environments."""
+    """Files, links and empty folders ("name/"), without caches and virtual environments."""
     folders = [prefix]
     while folders:
         folder = folders.pop()
@@ -28,6 +29,9 @@ def walk(root: str, prefix: str = "") -> Iterator[tuple[str, os.stat_result]]:
             continue
         if folder and any(entry.name == "pyvenv.cfg" for entry in entries):
             continue
+        if folder and all(entry.name in CACHES for entry in entries):
+            with contextlib.suppress(OSError):
+                yield folder, os.lstat(os.path.join(root, folder))
         for entry in entries:
             if entry.name in CACHES:
                 continue
@@ -43,6 +47,8 @@ def walk(root: str, prefix: str = "") -> Iterator[tuple[str, os.stat_result]]:
 
 def contents(path: str, status: os.stat_result) -> bytes:
     """A file's bytes, or where a link points."""
+    if stat.S_ISDIR(status.st_mode):
+        return b""
     if stat.S_ISLNK(status.st_mode):
         return os.fsencode(os.readlink(path))
     with open(path, "rb") as file:

@@ -1,0 +1,183 @@
+import json
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import httpx
+import pytest
+
+import chaos
+import faults
+from tests.conftest import unavailable
+from tests.doors.test_http import fetch
+from tests.doors.test_mcp import over_mcp
+from tests.helpdesk import anything, play, script
+
+
+@pytest.fixture
+def server():
+    """A real HTTP server on loopback, its orders, and the credentials that it was sent."""
+    orders, credentials = [], []
+
+    class Handler(BaseHTTPRequestHandler):
+        def reply(self, status, data):
+            credentials.append(self.headers["Authorization"])
+            self.send_response_only(status)
+            self.send_header("X-Served-By", "shop")
+            self.end_headers()
+            self.wfile.write(json.dumps(data).encode())
+
+        def do_GET(self):
+            self.reply(*((200, orders) if self.path == "/orders" else (404, {"detail": "none"})))
+
+        def do_POST(self):
+            orders.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.reply(201, {"id": len(orders)})
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
+        threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"http://127.0.0.1:{running.server_port}", orders, credentials
+        running.shutdown()
+
+
+def shop(server, restorable):
+    url, orders, _ = server
+    hooks = (
+        {"restore": lambda state: orders.__setitem__(slice(None), state)}
+        if restorable
+        else {"reset": orders.clear}
+    )
+    world = chaos.http_world(url, snapshot=lambda: httpx.get(f"{url}/orders").json(), **hooks)
+    return chaos.Scenario(
+        world, "Order tea.", goal=lambda world, answer: world.state == [{"item": "tea"}]
+    )
+
+
+@pytest.mark.parametrize("restorable", [True, False])
+@pytest.mark.parametrize("in_process", [True, False])
+@pytest.mark.parametrize("kind", [faults.SilentNoop, faults.TimeoutAfterCommit])
+def test_a_real_server_behind_the_faults(server, restorable, in_process, kind):
+    def agent(env):
+        base = server[0] if in_process else env.http_url
+        while not httpx.get(f"{base}/orders").json():
+            httpx.post(f"{base}/orders", json={"item": "tea"})
+
+    result = chaos.run(agent, shop(server, restorable), kind("POST /orders", where={"item": "tea"}))
+
+    assert (result.trials[0].outcome, result.twins.pass_rate) == ("recovered", 1)
+    assert [step.tool for step in result.twins.trials[0].steps] == [
+        "GET /orders",
+        "POST /orders",
+        "GET /orders",
+    ]
+
+
+def test_the_servers_own_responses_and_the_agents_credentials_pass_through(server):
+    def agent(env):
+        client = httpx.Client(base_url=server[0], headers={"Authorization": "Bearer open-sesame"})
+        responses = (
+            client.post("/orders", json={}),
+            client.get("/orders/7"),
+            client.get("/orders/8"),
+        )
+        fetch("POST", f"{env.http_url}/tools/escalate", {"reason": "lost"})
+        return [(r.status_code, r.headers.get("X-Served-By")) for r in responses]
+
+    trial = play(agent, faults.ErrorReply("GET /orders/{id}", on=2), scenario=shop(server, False))
+
+    assert trial.answer == [(201, "shop"), (404, "shop"), (503, None)]
+    assert "Bearer open-sesame" in server[2]
+    assert (trial.outcome, "open-sesame" in repr(trial._trajectory)) == ("escalated", False)
+
+
+@pytest.mark.parametrize(
+    ("tool", "message"), [("order", "needs a route"), ("GET /orders", "@write")]
+)
+def test_a_fault_that_cannot_hit_a_route_is_refused(server, tool, message):
+    with pytest.raises(ValueError, match=message):
+        play(script(), faults.SilentNoop(tool), scenario=shop(server, True))
+
+
+@pytest.fixture(scope="module")
+def git_server(tmp_path_factory):
+    """The reference git server, from the package index, in an environment of its own."""
+    folder = tmp_path_factory.mktemp("mcp-server-git")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    pip = [
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        folder / "bin/python",
+        "install",
+        "--quiet",
+        "--no-compile",
+    ]
+    installed = subprocess.run(
+        [*pip, "mcp-server-git"], capture_output=True, text=True, check=False
+    )
+    if installed.returncode:
+        unavailable(f"mcp-server-git could not be installed: {installed.stderr}")
+    return folder / "bin/mcp-server-git"
+
+
+def test_a_published_mcp_server_behind_the_faults(git_server, tmp_path):
+    def git(*args):
+        identity = ["-c", "user.name=a", "-c", "user.email=a@example.com"]
+        return subprocess.run(
+            ["git", *identity, *args], cwd=tmp_path, capture_output=True, text=True
+        ).stdout
+
+    git("init", "-b", "main")
+    git("commit", "--allow-empty", "-m", "first")
+    world = chaos.mcp_world(
+        [git_server], reset=lambda: git("branch", "-D", "fix"), snapshot=lambda: git("branch")
+    )
+    scenario = chaos.Scenario(
+        world, "Make a branch fix.", goal=lambda world, answer: "fix" in world.state
+    )
+    where = {"repo_path": str(tmp_path)}
+
+    async def checks(client, env):
+        while (
+            "fix"
+            not in (await client.call_tool("git_branch", {**where, "branch_type": "local"}))
+            .content[0]
+            .text
+        ):
+            await client.call_tool("git_create_branch", {**where, "branch_name": "fix"})
+        refused = await client.call_tool("git_checkout", {**where, "branch_name": "absent"})
+        hints = {
+            tool.name: tool.annotations.read_only_hint for tool in (await client.list_tools()).tools
+        }
+        return refused.is_error, hints["git_status"], hints["git_commit"]
+
+    noop = faults.SilentNoop("git_create_branch")
+    careful = play(over_mcp(checks), noop, scenario=scenario, twins=True)
+    trusting = play(
+        script(("git_create_branch", str(tmp_path), "fix")), noop, scenario=scenario, twins=True
+    )
+
+    assert (careful.outcome, careful.answer) == ("recovered", (True, True, False))
+    assert trusting.outcome == "false_success"
+    assert "Created branch 'fix'" in trusting.steps[0].told
+
+
+def test_an_mcp_server_is_reached_by_url():
+    def outer(env):
+        remote = anything(chaos.mcp_world(env.mcp_url))
+        inner = play(script(("open_ticket", "printer"), ("get_ticket", 9)), scenario=remote)
+        return [
+            (step.writes, step.told if step.error is None else step.error.message)
+            for step in inner.steps
+        ]
+
+    (writes, ticket), refused = play(outer).answer
+
+    assert (writes, ticket["priority"], refused) == (True, 3, (False, "No ticket 9"))
+
+
+def test_an_mcp_server_that_will_not_start_says_why():
+    with pytest.raises(ConnectionError, match="no database"):
+        chaos.mcp_world([sys.executable, "-c", "raise SystemExit('no database')"])
