@@ -1,6 +1,7 @@
 """The pytest entry point. It imports neither `chaos` nor `faults` until a test needs them."""
 
 import os
+import re
 import sys
 from collections.abc import Generator, Iterator
 from typing import Any
@@ -115,6 +116,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         parser.addini(f"chaos_{name}", text, type=number if name in _LEAST else None, default="")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests() -> Generator[None, Any, Any]:
+    try:
+        return (yield)
+    except Exception as error:
+        if shadows := _shadows(blamed_in=str(getattr(error, "cause", ""))):
+            error.cause.add_note(shadows)  # type: ignore[attr-defined]
+        raise
+
+
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", f"chaos({', '.join(_OPTIONS)}): a chaos test, and its options"
@@ -150,24 +161,19 @@ def _plugin() -> Any:
     return hooks
 
 
-def _shadows() -> str:
+def _shadows(blamed_in: str | None = None) -> str:
+    """Names the user's modules that stand in our packages' place, if an error is about them."""
     lines = []
     for name in ("chaos", "faults"):
-        module = sys.modules.get(name)
-        file = getattr(module, "__file__", None)
+        file = getattr(sys.modules.get(name), "__file__", None)
         ours = os.path.join(os.path.dirname(__file__), name, "__init__.py")
-        if file and os.path.realpath(file) != os.path.realpath(ours):
+        blamed = blamed_in is None or re.search(f"(module|from|named) '{name}", blamed_in)
+        if file and blamed and os.path.realpath(file) != os.path.realpath(ours):
             lines.append(f"{file} shadows pytest-chaos's {name} package. To use that, rename it.")
     return "\n".join(lines)
 
 
 def _name_shadows(report: Any) -> Any:
-    if report.failed and (shadows := _shadows()):
-        text = str(report.longrepr)
-        if any(
-            f"{word} '{name}" in text
-            for word in ("module", "from", "named")
-            for name in ("chaos", "faults")
-        ):
-            report.sections.append(("chaos", shadows))
+    if report.failed and (shadows := _shadows(blamed_in=str(report.longrepr))):
+        report.sections.append(("chaos", shadows))
     return report

@@ -155,6 +155,8 @@ class Stage:
     has_user = False
     blocking = False
     """Whether a call can take long enough that an event loop must not wait for it."""
+    delicate = False
+    """Whether a call must be left to end by itself. `interrupt` sees to it that it does."""
 
     def apply(self, step: Draft, args: Mapping[str, Any], deliveries: int = 1) -> Any:
         """Carry the call out, and give its reply."""

@@ -3,10 +3,6 @@
 import importlib.util
 
 
-def has_sdk() -> bool:
-    return importlib.util.find_spec("mcp") is not None
-
-
 def require_sdk() -> None:
-    if not has_sdk():
+    if importlib.util.find_spec("mcp") is None:
         raise ImportError("MCP needs its SDK. Run: pip install 'pytest-chaos[mcp]'")

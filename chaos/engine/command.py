@@ -67,20 +67,19 @@ class Command:
         return output.rstrip("\n")
 
     def _run(self, env: Env) -> tuple[int, str, str]:
-        doors, text = env._doors, " ".join([*self.argv, *self.env.values()])
+        doors = env._doors
         values = {"task": env.task, "seed": str(env.seed), "http_url": env.http_url}
-        if doors.has_mcp or "{mcp_url}" in text:
-            values["mcp_url"] = env.mcp_url
-        variables = {}
-        if doors.has_model or "{model_url}" in text:
-            values["model_url"] = url = env.model_url
-            variables = {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_BASE": f"{url}/v1"}
-            variables["ANTHROPIC_BASE_URL"] = url
+        values |= {"mcp_url": env.mcp_url, "model_url": env.model_url}
+        variables = {f"CHAOS_{name.upper()}": value for name, value in values.items()}
+        if doors.has_model:  # Otherwise its SDKs are left to reach their provider by themselves.
+            variables |= dict.fromkeys(
+                ("OPENAI_BASE_URL", "OPENAI_API_BASE"), f"{env.model_url}/v1"
+            )
+            variables["ANTHROPIC_BASE_URL"] = env.model_url
 
         def filled(word: str) -> str:
             return _PLACEHOLDER.sub(lambda found: values[found[1]], word)
 
-        variables |= {f"CHAOS_{name.upper()}": value for name, value in values.items()}
         variables |= {name: filled(value) for name, value in self.env.items()}
         stage: Any = doors.stage
         if hasattr(stage, "workspace") and not self.on_host:

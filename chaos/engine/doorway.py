@@ -1,16 +1,31 @@
 """One trial's doors over HTTP: caught in process, and opened on loopback on demand."""
 
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from chaos.core.stage import Stage
-from chaos.doors.http import Routes, Service
-from chaos.doors.mcp_sdk import has_sdk, require_sdk
+from chaos.doors.http import HttpRequest, HttpResponse, Routes, Service
+from chaos.doors.mcp_sdk import require_sdk
 from chaos.engine.path import CallPath
 
 if TYPE_CHECKING:
     from chaos.doors.intercept import Catch
+
+
+class _OnFirstUse:
+    """Asking for a URL costs nothing and cannot fail, as a debugger may do it in passing."""
+
+    def __init__(self, make: Callable[[], Service]) -> None:
+        self._service = cache(make)
+
+    def handle(self, http: HttpRequest) -> HttpResponse:
+        return self._service().handle(http)
+
+    async def ahandle(self, http: HttpRequest) -> HttpResponse:
+        return await self._service().ahandle(http)
 
 
 class Doors:
@@ -24,10 +39,6 @@ class Doors:
         self._cleanup = cleanup
         self._lock = threading.Lock()
         self._urls: dict[str, str] = {}
-
-    @property
-    def has_mcp(self) -> bool:
-        return has_sdk()
 
     @property
     def intercepts(self) -> bool:
@@ -51,11 +62,10 @@ class Doors:
         with self._lock:
             if door not in self._urls:
                 self._path.check_open()
+                service = _OnFirstUse(partial(self._service, door))
                 try:
-                    self._urls[door] = self._cleanup.enter_context(
-                        serve(self._path, self._service(door))
-                    )
-                except Exception as error:
+                    self._urls[door] = self._cleanup.enter_context(serve(self._path, service))
+                except OSError as error:
                     self._path.fail(error)
                     raise
             return self._urls[door]

@@ -132,6 +132,10 @@ class CallPath:
         return bool(self._troubled) and not self._over and self._caller != threading.get_ident()
 
     @property
+    def in_call(self) -> bool:
+        return self._caller is not None
+
+    @property
     def is_over(self) -> bool:
         return self._over
 

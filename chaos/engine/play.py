@@ -17,6 +17,7 @@ from chaos.core.fault import ModelFault
 from chaos.core.stage import Opening, Stage, current_path, in_harness
 from chaos.core.trajectory import Claim, Ending, Rules, Trajectory
 from chaos.engine import ending
+from chaos.engine.command import Command
 from chaos.engine.doorway import Doors
 from chaos.engine.env import Env
 from chaos.engine.injection import Aim
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from chaos.engine.model_path import ModelPath
     from chaos.engine.model_setting import ModelSetting
 
-_GRACE = 0.5
+_GRACE, _LONG_GRACE = 0.5, 20.0
 _LOCK_WAIT = 10
 
 
@@ -120,7 +121,9 @@ class Play:
         if not path.sealed.is_set():
             return False
         self._sealed_at = self._sealed_at or time.monotonic()
-        return time.monotonic() - self._sealed_at > _GRACE
+        # An interrupt could cut a message to a sandbox in two, or leave a program half killed.
+        delicate = (self._stage.delicate and path.in_call) or isinstance(self._plan.agent, Command)
+        return time.monotonic() - self._sealed_at > (_LONG_GRACE if delicate else _GRACE)
 
     def interrupt(self) -> None:
         """Raise `Stopped` in the agent's thread, as soon as it runs any Python."""

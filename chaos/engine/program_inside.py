@@ -28,7 +28,7 @@ def run_inside(
     path: CallPath,
     workspace: Workspace,
 ) -> tuple[int, str, str]:
-    keys = dict.fromkeys(KEYS, NO_KEY) if "CHAOS_MODEL_URL" in variables else {}
+    keys = dict.fromkeys(KEYS, NO_KEY) if "ANTHROPIC_BASE_URL" in variables else {}
     # Without a network of its own, a sandbox reaches the host's loopback directly.
     port = urlsplit(variables["CHAOS_HTTP_URL"]).port if workspace.session.isolated else None
     words = [filled(word) for word in _bring_files(argv, workspace)]

@@ -25,7 +25,7 @@ def run_on_host(
     # The test's id often names the fault.
     inherited = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
     # An SDK will not start without a key, though a scripted model needs none.
-    keys = dict.fromkeys(KEYS, NO_KEY) if "CHAOS_MODEL_URL" in variables else {}
+    keys = dict.fromkeys(KEYS, NO_KEY) if "ANTHROPIC_BASE_URL" in variables else {}
     direct = ",".join(
         filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"])
     )

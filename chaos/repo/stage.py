@@ -21,7 +21,7 @@ _SLOWDOWN = 5
 
 
 class RepoStage(Stage):
-    blocking = True
+    blocking = delicate = True
 
     def __init__(self, scenario: RepoScenario, survey: Survey, *, faulted: bool) -> None:
         self.task = scenario.task

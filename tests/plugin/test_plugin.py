@@ -258,3 +258,9 @@ def test_it():
     replayed.assert_outcomes(passed=1)
     replayed.stdout.fnmatch_lines(["Models: spent 0 tokens, saved ?? tokens ($0.0*) by replay*"])
     assert len(list((pytester.path / "tapes").iterdir())) == 2
+
+
+def test_a_shadow_that_breaks_a_conftest_is_named(pytester):
+    pytester.makepyfile(chaos="", conftest="import chaos\nchaos.World")
+
+    run(pytester).stderr.fnmatch_lines(["*chaos.py shadows pytest-chaos's*"])

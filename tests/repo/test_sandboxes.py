@@ -1,6 +1,7 @@
 """One set of behaviours that every sandbox must have, and the isolation of the two that isolate."""
 
 import dataclasses
+import functools
 import os
 import signal
 import subprocess
@@ -184,3 +185,26 @@ def test_a_missing_image_is_built_on_first_use_with_progress(docker, monkeypatch
     assert pytest.__version__ in version.decode()
     assert said[0].startswith("Building the sandbox image")
     assert any("COPY tools" in line for line in said)
+
+
+def test_ctrl_c_ends_a_run_and_its_command(pytester, shop, sandbox):
+    marker = f"602.{os.getpid()}"
+    pytester.makepyfile(
+        f"""
+        import chaos
+        def test_waits():
+            task = chaos.RepoScenario({str(shop.repo)!r}, "Wait.", sandbox={sandbox!r})
+            chaos.run(lambda env: env.tools.shell("sleep {marker}"), task, trials=5)
+        """
+    )
+
+    def sleeping():
+        return f"\nsleep {marker}" in subprocess.check_output(["ps", "-eo", "args"], text=True)
+
+    default_handler = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen([sys.executable, "-m", "pytest"], preexec_fn=default_handler) as run:
+        while run.poll() is None and not sleeping():
+            time.sleep(0.1)
+        run.send_signal(signal.SIGINT)
+
+    assert (run.returncode, sleeping()) == (pytest.ExitCode.INTERRUPTED, False)
