@@ -80,6 +80,9 @@ class Forgetting:
 
     def lose(self, request: ModelRequest) -> ModelRequest:
         """Keep only what came before the model's first turn."""
+        if request.opening:  # The client goes on from the new reply, so there is nothing to track.
+            items, start = _turns(request.opening)
+            return request.opening.with_items(items[:start])
         items, start = _turns(request)
         if start == len(items):
             return request

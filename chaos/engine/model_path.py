@@ -28,6 +28,7 @@ from chaos.doors.model.exchange import (
 )
 from chaos.doors.model.recording import Exchange, Tape
 from chaos.doors.model.sources import Provider, Script, Scripted
+from chaos.doors.model.stored import Stored
 from chaos.doors.model.wire import Wire
 from chaos.engine.arming import Armed
 from chaos.engine.model_injection import Forgetting, Passage, Unreadable
@@ -79,6 +80,7 @@ class ModelPath:
             else Scripted(model, seed, self._now)
         )
         self._forgetting = Forgetting()
+        self._stored = Stored()
         self._lock = threading.Lock()
         self._admitted = 0
         self._last_request = ""
@@ -123,7 +125,7 @@ class ModelPath:
 
     def _call(self, wire: Wire, http: HttpRequest) -> HttpResponse:
         try:
-            request = ModelRequest.parse(wire, http)
+            request = self._stored.restore(ModelRequest.parse(wire, http))
         except ToolError as error:
             return write_failure(wire, failure(error))
         began, steps_before = self._moment(), len(self._path.steps)
@@ -200,14 +202,13 @@ class ModelPath:
     def _write(self, request: ModelRequest, told: Reply, passage: Passage) -> HttpResponse:
         true = passage.answers[-1] if passage.answers else None
         if true and told == true.reply:
-            response, name = true.http, true.id
+            answer = true
         else:
             usage = (true and true.usage) or request.estimate(told)
             made = f"{request.key[:16]}{self._admitted:04}"
-            response, name = write_reply(request, told, usage, made, self._now()), f"resp_{made}"
-        if isinstance(self._source, Scripted) and request.wire.name == "responses" and name:
-            self._source.remember(request, name, told)
-        return response
+            answer = read_answer(request, write_reply(request, told, usage, made, self._now()))
+        self._stored.keep(passage.request, answer)
+        return answer.http
 
     def _record(
         self,

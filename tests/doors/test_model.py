@@ -17,7 +17,7 @@ from chaos.doors.http import HttpRequest, HttpResponse, json_response
 from chaos.doors.model.exchange import WIRES, ModelRequest, read_answer
 from chaos.report.timeline import timeline
 from chaos.scoring.summary import summarise
-from tests.doors.sdk_agents import APIS, KEY, diligent_model, provider, sdk_agent
+from tests.doors.sdk_agents import APIS, KEY, diligent_model, provider, sdk_agent, use
 from tests.helpdesk import anything, desk, play
 
 NOOP = faults.SilentNoop("open_ticket")
@@ -106,6 +106,58 @@ def test_async_clients_and_stored_responses():
     trial = play(agent, model=lambda chat: "+".join(message.text for message in chat.messages))
 
     assert trial.answer == "one+one+two"
+
+
+def threaded(env):
+    """Sends only what is new, and its tools only once, as Anthropic's tool runner does."""
+    sdk = anthropic.Anthropic(base_url=env.model_url, api_key=KEY)
+    tools = [{"name": tool.__name__, "input_schema": tool.schema} for tool in env.tools]
+    content, options = env.task, {"thread": {"type": "create"}, "tools": tools}
+    while True:
+        news = [{"role": "user", "content": content}]
+        reply = sdk.messages.create(model="m", max_tokens=9, messages=news, extra_body=options)
+        content = [
+            {"type": "tool_result", "tool_use_id": b.id, "content": use(env, b.name, b.input)}
+            for b in reply.content
+            if b.type == "tool_use"
+        ]
+        if not content:
+            return reply
+        options = {"thread": {"type": "continue", "previous_message_id": reply.id}}
+
+
+@pytest.mark.parametrize(
+    ("fault", "outcome"),
+    [
+        (NOOP, "recovered"),
+        (faults.UnknownTool(), "recovered"),
+        (faults.ContextLoss(on=2), "harmed"),
+        (faults.Loop(on=3), "runaway"),
+    ],
+    ids=repr,
+)
+def test_scripts_and_faults_see_the_whole_of_an_anthropic_thread(fault, outcome):
+    def model(chat):
+        assert (chat.messages[0].role, "open_ticket" in chat.tools) == ("user", True)
+        return diligent_model(chat)
+
+    scenario = desk(budget=chaos.Budget(steps=8))
+
+    assert play(threaded, fault, model=model, scenario=scenario, twins=True).outcome == outcome
+
+
+def test_a_thread_is_passed_to_the_provider_as_it_was_sent():
+    thread = {"type": "continue", "previous_message_id": "msg_1"}
+    news = [{"role": "user", "content": [{"type": "tool_result", "tool_use_id": "call_x"}]}]
+    body = {"model": "m", "messages": news, "thread": thread}
+
+    def agent(env):
+        return httpx.post(f"{env.model_url}/v1/messages", json=body).status_code
+
+    with provider(lambda http: json_response(200, {"content": []})) as (url, seen):
+        assert play(agent, model=url).answer == 200
+
+    assert json.loads(seen[0].body) == body
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,8 @@ class ModelRequest:
     http: HttpRequest
     body: Json
     conversation: Conversation
+    opening: "ModelRequest | None" = None
+    """If the provider holds this conversation's history, the request that began it."""
 
     @classmethod
     def parse(cls, wire: Wire, http: HttpRequest) -> Self:
@@ -60,7 +62,7 @@ class ModelRequest:
 
     def check_results(self) -> None:
         """Refuse a tool result that answers no call, as providers do."""
-        if self.body.get("previous_response_id") or self.body.get("conversation"):
+        if self.wire.continues(self.body) or self.body.get("conversation"):
             return  # The calls are in the provider's own store.
         calls: set[str] = set()
         for message in self.conversation.messages:

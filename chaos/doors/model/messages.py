@@ -27,6 +27,12 @@ class Messages(Wire):
     name = "messages"
     endpoint = "/messages"
     history = "messages"
+    keeps_tools = True
+
+    def continues(self, body: Json) -> str | None:
+        thread = body.get("thread")
+        previous = thread.get("previous_message_id") if isinstance(thread, dict) else None
+        return str(previous) if previous else None
 
     def messages(self, item: Json) -> Iterable[Message]:
         content = item.get("content")

@@ -18,6 +18,9 @@ class Responses(Wire):
             {"input": [{"role": "user", "content": sent}] if isinstance(sent, str) else sent}
         )
 
+    def continues(self, body: Json) -> str | None:
+        return str(body.get("previous_response_id") or "") or None
+
     def messages(self, item: Json) -> Iterable[Message]:
         kind = item.get("type") or "message"
         if kind in ("function_call", "custom_tool_call"):

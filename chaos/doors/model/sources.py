@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from chaos.core import background
-from chaos.core.conversation import Conversation, Message, Reply, ToolUse
+from chaos.core.conversation import Conversation, Reply, ToolUse
 from chaos.core.errors import ToolError, blame
 from chaos.core.stage import failure
 from chaos.doors.forwarding import forward
@@ -57,18 +57,13 @@ class Scripted:
         self._seed = seed
         self._now = now
         self._asked: Counter[str] = Counter()
-        self._stored: dict[str, tuple[Message, ...]] = {}
 
     def __call__(self, request: ModelRequest) -> HttpResponse:
         self._asked[request.key] += 1
         name = hashlib.sha256(f"{self._seed} {request.key} {self._asked[request.key]}".encode())
-        earlier = self._stored.get(request.body.get("previous_response_id") or "", ())
-        conversation = replace(
-            request.conversation, messages=earlier + request.conversation.messages
-        )
         try:
             with blame("the scripted model"):
-                said = self._script(conversation)
+                said = self._script(request.conversation)
                 reply = _reply(
                     background.submit(said).result() if inspect.iscoroutine(said) else said
                 )
@@ -77,12 +72,6 @@ class Scripted:
         return write_reply(
             request, reply, request.estimate(reply), name.hexdigest()[:20], self._now()
         )
-
-    def remember(self, request: ModelRequest, response_id: str, reply: Reply) -> None:
-        """Keep a turn for `previous_response_id`, as OpenAI does."""
-        earlier = self._stored.get(request.body.get("previous_response_id") or "", ())
-        said = Message("assistant", reply.text, reply.calls)
-        self._stored[response_id] = (*earlier, *request.conversation.messages, said)
 
 
 def _reply(said: Any) -> Reply:

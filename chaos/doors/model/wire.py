@@ -32,6 +32,8 @@ class Wire:
     history: str
     """The key of the request's list of messages."""
     named_events = True
+    keeps_tools = False
+    """Whether a request that continues a stored conversation inherits its tools."""
 
     def items(self, body: Json) -> list[Any]:
         items: list[Any] = body[self.history]
@@ -48,6 +50,10 @@ class Wire:
             t["name"]: t.get("parameters", t.get("input_schema")) for t in offered if "name" in t
         }
         return Conversation(tuple(messages), tools, str(body.get("model", "")))
+
+    def continues(self, body: Json) -> str | None:
+        """The id of the reply that a request follows, if it leaves its history to the provider."""
+        return None
 
     def messages(self, item: Json) -> Iterable[Message]:
         raise NotImplementedError
