@@ -1,0 +1,1 @@
+"""Examples to read and to copy from. They are no part of the package."""

@@ -1,0 +1,47 @@
+"""mini-swe-agent on a repo in Docker, on Chat Completions. The model is scripted."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import litellm.cost_calculator  # noqa: F401  (mini-swe-agent uses it without importing it)
+from minisweagent.agents.default import DefaultAgent
+from minisweagent.config import get_config_from_spec
+from minisweagent.environments.local import LocalEnvironment
+from minisweagent.models.litellm_model import LitellmModel
+
+import chaos
+import faults
+from examples.frameworks.scripted import coding_model
+from scenarios.shop_task import make_scenario
+
+
+class Sandbox(LocalEnvironment):
+    """Sends each command to the trial's sandbox, and never to this machine's shell."""
+
+    def __init__(self, env: chaos.Env) -> None:
+        super().__init__()
+        self.shell = env.tools.shell
+
+    def execute(self, action: dict[str, Any], cwd: str = "", **_: Any) -> dict[str, Any]:
+        try:
+            ran = self.shell(action["command"])
+        except chaos.ToolError as error:  # As mini-swe-agent's own environments do.
+            return {"output": "", "returncode": -1, "exception_info": str(error)}
+        output = {"output": ran["output"], "returncode": ran["exit_code"], "exception_info": ""}
+        self._check_finished(output)
+        return output
+
+
+def agent(env: chaos.Env) -> object:
+    config = get_config_from_spec("mini.yaml")
+    config["model"]["model_kwargs"] |= {"api_base": env.model_url, "api_key": "unused"}
+    model = LitellmModel(model_name="openai/gpt-4o", **config["model"])
+    ending = DefaultAgent(model, Sandbox(env), **config["agent"]).run(env.task, system="Linux")
+    return ending["submission"] if ending["exit_status"] == "Submitted" else False
+
+
+def test_mends_a_missing_dependency(tmp_path: Path) -> None:
+    shop = replace(make_scenario(tmp_path), sandbox="docker")
+    result = chaos.run(agent, shop, faults.DependencyBreak("pricefmt"), model=coding_model)
+    assert result.recovery_rate == 1
