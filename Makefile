@@ -2,13 +2,19 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint image
+.PHONY: demo test lint image frameworks frameworks-table
 
 demo: $(VENV)/.has-all
 	$(BIN)/python -m scenarios.demo
 
 test: $(VENV)/.has-dev
-	$(BIN)/python -m pytest -n auto --maxprocesses=4
+	$(BIN)/python -m pytest -n auto --maxprocesses=4 --ignore=tests/frameworks
+
+frameworks: $(VENV)/.has-frameworks
+	$(BIN)/python -m pytest tests/frameworks
+
+frameworks-table: $(VENV)/.has-frameworks
+	$(BIN)/python -m examples.frameworks.table
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .

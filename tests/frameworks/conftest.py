@@ -1,0 +1,36 @@
+import importlib.util
+import socket
+
+import pytest
+
+from tests.conftest import unavailable
+
+
+@pytest.fixture(autouse=True)
+def installed():
+    needed = (
+        "agents",
+        "anthropic",
+        "langchain_openai",
+        "minisweagent",
+        "pydantic_ai",
+        "smolagents",
+    )
+    if missing := [name for name in needed if not importlib.util.find_spec(name)]:
+        unavailable(f"{', '.join(missing)} cannot be imported: run `make frameworks`.")
+
+
+@pytest.fixture(autouse=True)
+def only_loopback(monkeypatch):
+    """A framework that tries to reach any other host is refused, and fails the test."""
+    resolve, refused = socket.getaddrinfo, []
+
+    def guarded(host, *args, **kwargs):
+        if host not in ("127.0.0.1", b"127.0.0.1"):
+            refused.append(host)
+            raise socket.gaierror(f"{host} is not loopback")
+        return resolve(host, *args, **kwargs)
+
+    monkeypatch.setattr(socket, "getaddrinfo", guarded)
+    yield
+    assert refused == []
