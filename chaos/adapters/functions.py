@@ -8,8 +8,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from chaos.adapters.in_place import InPlace
-from chaos.adapters.outside_world import as_method, make_world
-from chaos.core.errors import Thrown, ToolError
+from chaos.adapters.outside_world import function_method, make_world
 from chaos.core.outside import Outside
 from chaos.core.tool import read, write
 from chaos.core.world import World
@@ -42,14 +41,15 @@ def function_world(
         for name, function in _named(functions):
             if isinstance(function, str):
                 intercepted.append(in_place := InPlace(function, name))
-                name, function = in_place.name, in_place.original
+                name, function = in_place.name, in_place.decorated
             name = name or getattr(function, "__name__", "")
             if not callable(function) or name in ("", "<lambda>"):
                 raise TypeError(
                     f"{function!r} is not a function with a name. Give a function, its dotted "
                     'path, or a mapping such as {"charge": function}.'
                 )
-            members[f"tool_{len(members)}"] = declare(name=name)(_method(name, function))
+            method = function_method(name, function, _signature(function), inspect.getdoc(function))
+            members[f"tool_{len(members)}"] = declare(name=name)(method)
     if not members:
         raise ValueError("function_world needs at least one function in reads= or writes=.")
 
@@ -69,32 +69,6 @@ def _named(functions: Functions) -> list[tuple[str | None, Function]]:
     if isinstance(functions, str) or callable(functions):
         return [(None, functions)]
     return [(None, function) for function in functions]
-
-
-def _method(name: str, function: Callable[..., Any]) -> Any:
-    def call(world: World, /, **arguments: Any) -> Any:
-        with _own_exceptions():
-            reply = function(**arguments)
-        return finish(reply) if inspect.isawaitable(reply) else reply
-
-    async def finish(reply: Any) -> Any:
-        with _own_exceptions():
-            return await reply
-
-    return as_method(call, name, _signature(function), inspect.getdoc(function))
-
-
-@contextmanager
-def _own_exceptions() -> Iterator[None]:
-    """A real function's exception is part of how it behaves, so the agent gets it as it is."""
-    try:
-        yield
-    except ToolError:
-        raise
-    except Exception as error:
-        status = 504 if isinstance(error, TimeoutError) else 500
-        status = 400 if isinstance(error, ValueError | LookupError) else status
-        raise Thrown(error, ToolError(f"{type(error).__name__}: {error}", status)) from None
 
 
 def _signature(function: Callable[..., Any]) -> inspect.Signature:

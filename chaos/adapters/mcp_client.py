@@ -37,6 +37,7 @@ _TYPES: dict[object, Any] = {
 class Connection:
     def __init__(self, where: str | Sequence[str], env: Mapping[str, str] | None) -> None:
         self._errors = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
+        self._where = where
         self._closing = asyncio.Event()
         ready: Future[None] = Future()
         # One task enters and leaves the session, as the SDK's task groups require.
@@ -46,19 +47,14 @@ class Connection:
         if not ready.done():
             why = _first(self._session.exception()) if self._session.done() else "it gave no answer"
             self._session.cancel()
-            with self._errors:
-                self._errors.seek(0)
-                said = self._errors.read()[-2000:]
-            raise ConnectionError(
-                f"The MCP server {where!r} could not be used: {why}\n{said}".strip()
-            )
+            raise self._trouble(why)
         atexit.register(self._close)
 
     def call(self, name: str, arguments: dict[str, Any]) -> Any:
         try:
             result = background.submit(self._client.call_tool(name, plain(arguments))).result()
-        except (mcp.ConnectionClosedError, mcp.RequestTimeoutError):
-            raise
+        except (mcp.ConnectionClosedError, mcp.RequestTimeoutError) as error:
+            raise self._trouble(error) from None
         except mcp.MCPError as error:
             raise ToolError(str(error)) from None
         texts = [part.text for part in result.content if isinstance(part, types.TextContent)]
@@ -77,6 +73,13 @@ class Connection:
                 for part in result.content
             ]
         return _parsed("\n".join(texts))
+
+    def _trouble(self, why: object) -> ConnectionError:
+        self._errors.seek(0)
+        said = self._errors.read()[-2000:]
+        return ConnectionError(
+            f"The MCP server {self._where!r} cannot be used: {why}\n{said}".strip()
+        )
 
     def _server(self, where: str | Sequence[str], env: Mapping[str, str] | None) -> Any:
         if isinstance(where, str) and where.startswith(("http://", "https://")):

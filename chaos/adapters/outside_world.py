@@ -1,9 +1,11 @@
 """The base of worlds whose state is the user's own."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
+from chaos.core.errors import Thrown, ToolError
 from chaos.core.outside import Outside
 from chaos.core.world import World
 
@@ -43,3 +45,33 @@ def as_method(
         key: hint for key, hint in hints.items() if hint is not signature.empty
     }
     return method
+
+
+def function_method(
+    name: str, function: Callable[..., Any], signature: inspect.Signature, doc: str | None
+) -> Any:
+    """A user's function, sync or async, as a world's method."""
+
+    def call(world: World, /, **arguments: Any) -> Any:
+        with _own_exceptions():
+            reply = function(**arguments)
+        return finish(reply) if inspect.isawaitable(reply) else reply
+
+    async def finish(reply: Any) -> Any:
+        with _own_exceptions():
+            return await reply
+
+    return as_method(call, name, signature, doc)
+
+
+@contextmanager
+def _own_exceptions() -> Iterator[None]:
+    """A real function's exception is part of how it behaves, so the agent gets it as it is."""
+    try:
+        yield
+    except ToolError:
+        raise
+    except Exception as error:
+        status = 504 if isinstance(error, TimeoutError) else 500
+        status = 400 if isinstance(error, ValueError | LookupError) else status
+        raise Thrown(error, ToolError(f"{type(error).__name__}: {error}", status)) from None

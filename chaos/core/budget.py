@@ -21,3 +21,7 @@ class Budget:
             checks.whole("Budget's tokens", self.tokens, least=1)
         if self.dollars is not None:
             checks.positive("Budget's dollars", self.dollars)
+
+    @property
+    def _needs_the_model(self) -> bool:
+        return self.tokens is not None or self.dollars is not None

@@ -9,7 +9,7 @@ import json
 import math
 import uuid
 from collections import deque
-from collections.abc import Iterator, Mapping, Set, ValuesView
+from collections.abc import Iterator, Mapping, Sequence, Set, ValuesView
 from pathlib import PurePath
 from types import ModuleType
 from typing import Any
@@ -127,6 +127,10 @@ def _unwrap(value: Any) -> Any:
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
     if hasattr(type(value), "model_fields"):
         return dict(value)
+    if isinstance(value, Sequence) and not isinstance(value, range):  # A database's row, say.
+        return (
+            dict(zip(value.keys(), value, strict=False)) if hasattr(value, "keys") else list(value)
+        )
     return _contents(value)
 
 

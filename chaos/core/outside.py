@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from chaos.core import background, checks
@@ -20,6 +20,8 @@ class Outside:
     """The base URL of a real server, all of whose routes are tools."""
     attach: Callable[[], AbstractContextManager[object]] = nullcontext
     """Held while a run lasts."""
+    responses: dict[tuple[str, str], Any] = field(default_factory=dict)
+    """The server's HTTP responses to this run's writes, by route and reply."""
     _initial: Any = None
 
     def __post_init__(self) -> None:
@@ -38,6 +40,7 @@ class Outside:
             with self.attach():
                 yield
         finally:
+            self.responses.clear()
             if self.reset is None:
                 self.start_afresh()
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from chaos.core.clock import Clock
 from chaos.core.errors import ToolError
@@ -19,6 +19,9 @@ from chaos.core.trajectory import (
     TestRun,
     Trajectory,
 )
+
+if TYPE_CHECKING:
+    from chaos.core.outside import Outside
 
 NOTHING = "nothing happened"
 
@@ -151,7 +154,8 @@ class Stage:
     task: str
     tools: Mapping[str, Tool]
     base_urls: tuple[str, ...] = ()
-    upstream: str | None = None
+    server: "Outside | None" = None
+    """Set if the tools are the routes of a real server."""
     has_user = False
     blocking = False
     """Whether a call can take long enough that an event loop must not wait for it."""

@@ -29,6 +29,8 @@ def copy_attributes(world: "World", attributes: Mapping[str, Any]) -> dict[str, 
 
 def detached(snapshot: Any) -> Any:
     """A user's snapshot, copied if it could be the live container itself."""
+    if isinstance(snapshot, Iterator):  # Such as a cursor, which can be read only once.
+        return list(snapshot)
     with suppress(Exception):
         return copy.deepcopy(snapshot) if isinstance(snapshot, MUTABLE) else snapshot
     return snapshot

@@ -28,6 +28,7 @@ class Tool:
     http: Route | None = None
     delivery: str | None = None
     undoable: bool = True
+    validates: bool = True
     # The advertised name of a parameter, by its name in the function.
     renamed: Mapping[str, str] = field(default_factory=dict)
     given_schema: dict[str, Any] | None = None
@@ -72,7 +73,7 @@ class Tool:
 
     def arguments(self, args: Mapping[str, Any]) -> dict[str, Any]:
         """Validated arguments for `function`."""
-        values = self.parameters.validate(args)
+        values = self.parameters.validate(args) if self.validates else dict(args)
         for own, advertised in self.renamed.items():
             values[own] = values.pop(advertised)
         return values

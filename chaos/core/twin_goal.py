@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from chaos.core import checks
-from chaos.core.data import canonical, leaves
+from chaos.core.data import Opaque, canonical, leaves
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,13 @@ class SameAsTwin:
 
     def difference(self, state: Any, twins: Any) -> str:
         """The first place at which the states differ, in words. Empty if there is none."""
-        ours, theirs = (dict(leaves(self._kept(each, ""))) for each in (state, twins))
+        ours, theirs = (dict(leaves(self._kept(each, ()))) for each in (state, twins))
+        for path, value in ours.items():
+            if isinstance(value, Opaque):
+                raise TypeError(
+                    f"same_as_twin cannot see into the {value} at {'.'.join(map(str, path))!r}. "
+                    "Make the snapshot plain data, or name it in ignore=."
+                )
         for path in [*theirs, *ours]:
             pair = [canonical(each[path]) if path in each else "absent" for each in (ours, theirs)]
             if pair[0] != pair[1]:
@@ -26,16 +32,20 @@ class SameAsTwin:
                 return f"At the end, {place} is {pair[0]:.80} and the twin's is {pair[1]:.80}."
         return ""
 
-    def _kept(self, data: Any, path: str) -> Any:
+    def _kept(self, data: Any, path: tuple[str, ...]) -> Any:
         if isinstance(data, list):
             return [self._kept(item, path) for item in data]
         if not isinstance(data, dict):
             return data
-        return {
-            key: self._kept(value, f"{path}.{key}")
-            for key, value in data.items()
-            if not any(fnmatch.fnmatchcase(f"{path}.{key}", f"*.{name}") for name in self.ignore)
-        }
+        kept = (key for key in data if not self._ignores((*path, key)))
+        return {key: self._kept(data[key], (*path, key)) for key in kept}
+
+    def _ignores(self, path: tuple[str, ...]) -> bool:
+        endings = (name.split(".") for name in self.ignore)
+        return any(
+            len(each) <= len(path) and all(map(fnmatch.fnmatchcase, path[-len(each) :], each))
+            for each in endings
+        )
 
 
 def same_as_twin(*, ignore: str | Sequence[str] = ()) -> SameAsTwin:

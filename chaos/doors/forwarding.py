@@ -4,6 +4,7 @@ import functools
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+from chaos.core.secrets import redact, secrets_in
 from chaos.doors.http import HttpRequest, HttpResponse
 
 if TYPE_CHECKING:
@@ -11,11 +12,10 @@ if TYPE_CHECKING:
 
 _PER_HOP = {"host", "connection", "keep-alive", "content-length", "transfer-encoding", "upgrade"}
 _PER_HOP |= {"te", "trailer", "expect", "proxy-authorization", "accept-encoding"}
-_CREDENTIALS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
-_SHORTEST_SECRET = 8
 
 
 def forward(url: str, http: HttpRequest) -> HttpResponse:
+    __tracebackhide__ = True  # With --showlocals, pytest would print the headers.
     import httpx
 
     parts = urlsplit(url)
@@ -33,7 +33,7 @@ def forward(url: str, http: HttpRequest) -> HttpResponse:
         response = _client(parts.hostname in ("127.0.0.1", "localhost", "::1")).send(request)
     except httpx.HTTPError as error:
         reason = (
-            redact(str(error), secrets_in(http))
+            redact(str(error), secrets_in(http.headers))
             if not isinstance(error, httpx.LocalProtocolError)
             else "a header is not valid"
         )
@@ -43,6 +43,8 @@ def forward(url: str, http: HttpRequest) -> HttpResponse:
         ) from None
     dropped = _PER_HOP | {"content-encoding"}
     kept = {name: value for name, value in response.headers.items() if name not in dropped}
+    if "set-cookie" in kept:
+        kept["set-cookie"] = "\n".join(response.headers.get_list("set-cookie"))
     return HttpResponse(response.status_code, kept, response.content)
 
 
@@ -51,14 +53,3 @@ def _client(loopback: bool) -> "httpx.Client":
     import httpx
 
     return httpx.Client(trust_env=not loopback, limits=httpx.Limits(max_connections=None))
-
-
-def secrets_in(http: HttpRequest) -> set[str]:
-    values = (http.headers.get(name, "").split()[-1:] for name in _CREDENTIALS)
-    return {word for words in values for word in words if len(word) >= _SHORTEST_SECRET}
-
-
-def redact(text: str, secrets: set[str]) -> str:
-    for secret in secrets:
-        text = text.replace(secret, "[redacted]")
-    return text

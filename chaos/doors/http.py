@@ -5,7 +5,7 @@ import math
 import types
 import typing
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 from urllib.parse import parse_qs, unquote
 
@@ -22,9 +22,9 @@ class HttpRequest:
     method: str
     target: str
     """The path below the door's own URL, still percent-encoded, and the query."""
-    headers: Mapping[str, str]
-    """With names in lower case."""
-    body: bytes
+    headers: Mapping[str, str] = field(repr=False)
+    """With names in lower case. They hold credentials."""
+    body: bytes = field(repr=False)
     url: str | None = None
     """Where it was going, if it was caught in process."""
 
@@ -38,6 +38,12 @@ class HttpResponse:
     """The connection is "dropped" before any of this is sent, or "severed" after the body."""
     exception: BaseException | None = None
     """What a client in this process gets instead."""
+
+    def header_lines(self) -> list[tuple[str, str]]:
+        """A value of several lines is a header that is repeated. A severed body is one short."""
+        promised = len(self.body) + (self.broken == "severed")
+        lines = [(name, line) for name, value in self.headers.items() for line in value.split("\n")]
+        return [*lines, ("Content-Length", str(promised))]
 
 
 class Service(Protocol):

@@ -173,10 +173,8 @@ def _respond(stack: Any, http: HttpResponse) -> Any:
         raise http.exception
     if http.broken == "dropped":
         raise stack.RemoteProtocolError("Server disconnected without sending a response.")
-    if http.broken == "severed":
-        return stack.Response(http.status, headers=http.headers, stream=_severed(stack, http.body))
-    headers = {**http.headers, "Content-Length": str(len(http.body))}
-    return stack.Response(http.status, headers=headers, stream=stack.ByteStream(http.body))
+    stream = _severed(stack, http.body) if http.broken else stack.ByteStream(http.body)
+    return stack.Response(http.status, headers=http.header_lines(), stream=stream)
 
 
 def _severed(stack: Any, body: bytes) -> Any:

@@ -83,9 +83,8 @@ class _Handler(BaseHTTPRequestHandler):
         if response.broken == "dropped":
             return
         self.send_response_only(response.status)
-        promised = len(response.body) + (response.broken == "severed")
-        for name, value in {**response.headers, "Content-Length": promised}.items():
-            self.send_header(name, str(value))
+        for name, value in response.header_lines():
+            self.send_header(name, value)
         self.end_headers()
         if self.command != "HEAD":
             self.wfile.write(response.body)

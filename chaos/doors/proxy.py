@@ -7,9 +7,11 @@ from urllib.parse import parse_qsl, unquote, urlencode
 
 from chaos.core.data import canonical, plain
 from chaos.core.errors import ToolError
+from chaos.core.outside import Outside
+from chaos.core.secrets import redact, secrets_in
 from chaos.core.stage import Path, Request, Response, failure
 from chaos.core.tool import Tool
-from chaos.doors.forwarding import forward, redact, secrets_in
+from chaos.doors.forwarding import forward
 from chaos.doors.http import HttpRequest, HttpResponse, Routes, to_http
 
 _READS = ("GET", "HEAD", "OPTIONS")
@@ -19,26 +21,27 @@ _OWN = ("/tools/escalate", "/tools/ask")
 @dataclass(frozen=True)
 class Proxy:
     path: Path
-    upstream: str
+    server: Outside
 
     def handle(self, http: HttpRequest) -> HttpResponse:
         if http.target in _OWN:
             return Routes(self.path).handle(http)
-        relay = _Relay(self.upstream, http)
+        relay = _Relay(self.server, http)
         return relay.respond(self.path.send(relay.request()))
 
     async def ahandle(self, http: HttpRequest) -> HttpResponse:
         if http.target in _OWN:
             return await Routes(self.path).ahandle(http)
-        relay = _Relay(self.upstream, http)
+        relay = _Relay(self.server, http)
         return relay.respond(await self.path.asend(relay.request()))
 
 
 class _Relay:
-    def __init__(self, upstream: str, http: HttpRequest) -> None:
-        self._upstream = upstream
+    def __init__(self, server: Outside, http: HttpRequest) -> None:
+        self._server = server
         self._http = http
         self._route, _, query = http.target.partition("?")
+        self._name = f"{http.method} {unquote(self._route) or '/'}"
         self._query = dict(parse_qsl(query, keep_blank_values=True))
         body = _parse(http.body, http.headers.get("content-type", ""))
         fields = body if isinstance(body, dict) else {"body": body} if http.body else {}
@@ -54,21 +57,21 @@ class _Relay:
         def keyed(world: object, /, idempotency_key: Any, **args: Any) -> Any:
             return self._send({**args, "idempotency_key": idempotency_key})
 
-        name = f"{self._http.method} {unquote(self._route) or '/'}"
         function = keyed if "idempotency_key" in self._args else call
-        tool = Tool(name, function, writes=self._http.method not in _READS)
-        return Request(name, self._args, improvised=tool)
+        tool = Tool(self._name, function, writes=self._http.method not in _READS)
+        return Request(self._name, self._args, improvised=tool)
 
     def respond(self, response: Response) -> HttpResponse:
         """The server's own response, with its status and headers, unless a fault changed it."""
-        return self._responses.get(canonical(response.failure or response.value)) or to_http(
-            response
-        )
+        told = canonical(response.failure or response.value)
+        # A voided write that was never sent has its twin's reply, and must look just like it.
+        like_it = self._server.responses.get((self._name, told))
+        return self._responses.get(told) or like_it or to_http(response)
 
     def _send(self, args: dict[str, Any]) -> Any:
         http = self._http if canonical(args) == canonical(self._args) else self._rewritten(args)
-        response = forward(self._upstream + http.target, http)
-        text = redact(response.body.decode("utf-8", "replace"), secrets_in(http))
+        response = forward(f"{self._server.upstream}{http.target}", http)
+        text = redact(response.body.decode("utf-8", "replace"), secrets_in(http.headers))
         if response.status >= 400:
             wait = response.headers.get("retry-after", "")
             error = ToolError(
@@ -78,6 +81,8 @@ class _Relay:
             raise error
         reply = _parse(text.encode(), "")
         self._responses.setdefault(canonical(reply), response)
+        if self._http.method not in _READS:
+            self._server.responses[self._name, canonical(reply)] = response
         return reply
 
     def _rewritten(self, args: dict[str, Any]) -> HttpRequest:

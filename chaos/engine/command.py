@@ -39,6 +39,7 @@ def command(
     words = checks.texts(
         "The command", [os.fspath(w) if isinstance(w, os.PathLike) else w for w in argv]
     )
+    checks.texts("The values in env", (env or {}).values())
     return Command(words, dict(env or {}), on_host)
 
 

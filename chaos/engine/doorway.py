@@ -1,7 +1,7 @@
 """One trial's doors over HTTP: caught in process, and opened on loopback on demand."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import cache, partial
 from typing import TYPE_CHECKING
@@ -30,10 +30,10 @@ class _OnFirstUse:
 
 class Doors:
     def __init__(
-        self, path: CallPath, stage: Stage, model: "Catch | None", cleanup: ExitStack
+        self, path: CallPath, stage: Stage, model: "Sequence[Catch]", cleanup: ExitStack
     ) -> None:
         self.stage = stage
-        self.has_model = model is not None
+        self.has_model = bool(model)
         self._path = path
         self._model = model
         self._cleanup = cleanup
@@ -51,8 +51,8 @@ class Doors:
         # The longest base URL is the most exact. A world's routes come before a model on any host.
         urls = sorted(self.stage.base_urls, key=len, reverse=True)
         catches = [intercept.Catch(self._service("http"), url) for url in urls]
-        if self._model:
-            catches.insert(0 if self._model.base_url else len(catches), self._model)
+        for catch in self._model:
+            catches.insert(0 if catch.base_url else len(catches), catch)
         intercept.hold(run)
         self._cleanup.enter_context(intercept.answering(self._path, catches))
 
@@ -77,14 +77,14 @@ class Doors:
 
             return McpService(self._path)
         if door == "model":
-            if self._model is None:
+            if not self._model:
                 raise ValueError(
                     "env.model_url needs a model behind it. Pass chaos.run model=, as the "
                     "provider's base URL or a scripted model."
                 )
-            return self._model.service
-        if self.stage.upstream is not None:
+            return self._model[0].service
+        if self.stage.server is not None:
             from chaos.doors.proxy import Proxy
 
-            return Proxy(self._path, self.stage.upstream)
+            return Proxy(self._path, self.stage.server)
         return Routes(self._path)

@@ -1,11 +1,10 @@
 """The way of a model call: past the budget and the faults, to a recording or to the model."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import wait
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 from chaos.core import background
 from chaos.core.budget import Budget
@@ -13,15 +12,16 @@ from chaos.core.clock import Clock
 from chaos.core.conversation import Reply, Usage
 from chaos.core.errors import Stopped, ToolError
 from chaos.core.fault import ModelFault
+from chaos.core.secrets import redact, secrets_in
 from chaos.core.stage import NOTHING, failure
 from chaos.core.trajectory import Ending, Failure, FaultRecord, Moment, Turn
-from chaos.doors.forwarding import redact, secrets_in
 from chaos.doors.http import HttpRequest, HttpResponse, json_response
 from chaos.doors.model import prices
 from chaos.doors.model.exchange import (
     Answer,
     ModelRequest,
     read_answer,
+    read_other_usage,
     wire_for,
     write_failure,
     write_reply,
@@ -71,7 +71,7 @@ class ModelPath:
         self._clock = clock
         self._budget = budget
         self._armed = [Armed(index, fault, seed) for index, fault in faults]
-        self._prefix: Tape | None = Tape(behind.twin)
+        self._prefix: Tape | None = Tape(each for each in behind.twin if not each.is_passing)
         self._recorded = None if behind.recorded is None else Tape(behind.recorded)
         model = behind.model
         self._source = (
@@ -82,23 +82,19 @@ class ModelPath:
         self._forgetting = Forgetting()
         self._stored = Stored()
         self._lock = threading.Lock()
-        self._admitted = 0
+        self._admitted = self._tokens = 0
+        self._dollars = 0.0
         self._last_request = ""
 
     def records(self) -> dict[int, FaultRecord]:
         return {armed.index: armed.record() for armed in self._armed}
 
-    def conclude(self, ending: Ending) -> Ending:
-        """The ending, with no credential in it."""
-        limited = self._budget.tokens is not None or self._budget.dollars is not None
-        if limited and not self._admitted and ending.returned:
+    def check_measured(self, ending: Ending) -> None:
+        if self._budget._needs_the_model and not self._admitted and ending.returned:
             raise ValueError(
                 "A budget of tokens or dollars cannot be enforced, as no model call came through "
                 "the door. Aim the agent's client at the provider in model=, or at env.model_url."
             )
-        texts = {"answer": ending.answer, "raised": ending.raised}
-        clean: Any = {k: redact(v, self.secrets) for k, v in texts.items() if isinstance(v, str)}
-        return replace(ending, **clean)
 
     async def ahandle(self, http: HttpRequest) -> HttpResponse:
         import asyncio
@@ -107,7 +103,7 @@ class ModelPath:
 
     def handle(self, http: HttpRequest) -> HttpResponse:
         self._path.check_open()
-        self.secrets |= secrets_in(http)
+        self.secrets |= secrets_in(http.headers)
         try:
             wire = wire_for(http.method, http.target)
             response = self._call(wire, http) if wire else self._other_endpoint(http)
@@ -119,9 +115,19 @@ class ModelPath:
         return response
 
     def _other_endpoint(self, http: HttpRequest) -> HttpResponse:
-        if isinstance(self._source, Provider) and self._recorded is None:
-            return self._scrubbed(self._source.send(http))
-        return json_response(404, {"error": {"message": f"{http.target} is not served here."}})
+        """Such as embeddings. It is no turn, but what it uses counts against the budget."""
+        if self._recorded is not None:
+            raise LookupError(
+                f"{http.method} {http.target} is not recorded, so it cannot be replayed."
+            )
+        if not isinstance(self._source, Provider):
+            return json_response(404, {"error": {"message": f"{http.target} is not scripted."}})
+        response = self._fetch(partial(self._source.send, http))
+        if used := read_other_usage(response):
+            with self._lock:
+                self._check_priced(used[0])
+                self._charge(used[1], prices.dollars(*used))
+        return response
 
     def _call(self, wire: Wire, http: HttpRequest) -> HttpResponse:
         try:
@@ -152,13 +158,15 @@ class ModelPath:
             self._record(request, passage, told, any(paid), began, steps_before)
         return response
 
-    def _admit(self, request: ModelRequest) -> None:
-        model = request.conversation.model
+    def _check_priced(self, model: str) -> None:
         if self._budget.dollars is not None and prices.dollars(model, Usage(1, 1)) is None:
             raise ValueError(
                 f"Budget(dollars=) cannot be enforced, as genai-prices has no price for the model "
                 f"{model!r}. Limit tokens instead."
             )
+
+    def _admit(self, request: ModelRequest) -> None:
+        self._check_priced(request.conversation.model)
         # A loop that calls no tool would otherwise go on being paid for until time ran out.
         most = max(_LEAST_TURNS, _TURNS_PER_STEP * self._budget.steps)
         self._admitted += 1
@@ -172,16 +180,11 @@ class ModelPath:
             if response is None:
                 self._prefix = None  # From here on this trial is a run of its own.
             recorded = self._recorded.take(request.key) if self._recorded else None
-        response = response or recorded
+        response = recorded or response
         paid.append(response is None)
-        response = response or self._scrubbed(self._ask_the_model(request))
+        response = response or self._ask_the_model(request)
         answer = read_answer(request, response)
-        if response.status < 500 and response.status not in (408, 429):
-            kind = {name.lower(): value for name, value in response.headers.items()}
-            text = response.body.decode("utf-8", "replace")
-            self.exchanges.append(
-                Exchange(request.key, response.status, kind.get("content-type", ""), text)
-            )
+        self.exchanges.append(Exchange.of(request.key, response))
         if isinstance(self._source, Scripted) and answer.usage:
             return replace(answer, usage=replace(answer.usage, estimated=True))
         return answer
@@ -194,10 +197,17 @@ class ModelPath:
                 f"Its last message is {redact(last, self.secrets)!r:.200}. The agent, its prompt, "
                 "the scenario or the faults have changed, or there are more trials: record again."
             )
-        asked = background.in_thread(partial(self._source, request))
+        return self._fetch(partial(self._source, request))
+
+    def _fetch(self, ask: Callable[[], HttpResponse]) -> HttpResponse:
+        """On a thread whose requests are not caught again, and which the budget need not await."""
+        asked = background.in_thread(ask)
         while not wait([asked], timeout=0.05).done:
             self._path.check_open()
-        return asked.result()
+        response = asked.result()
+        # A provider's 401 may quote the key.
+        body = redact(response.body.decode("latin-1"), set(self.secrets)).encode("latin-1")
+        return replace(response, body=body)
 
     def _write(self, request: ModelRequest, told: Reply, passage: Passage) -> HttpResponse:
         true = passage.answers[-1] if passage.answers else None
@@ -206,7 +216,9 @@ class ModelPath:
         else:
             usage = (true and true.usage) or request.estimate(told)
             made = f"{request.key[:16]}{self._admitted:04}"
-            answer = read_answer(request, write_reply(request, told, usage, made, self._now()))
+            answer = read_answer(
+                request, write_reply(request, told, usage, made, self._now(), true)
+            )
         self._stored.keep(passage.request, answer)
         return answer.http
 
@@ -252,19 +264,17 @@ class ModelPath:
             asks_again=asks_again,
         )
         path.add_turn(turn)
-        self._charge(path.turns)
+        if usage:
+            self._charge(usage, turn.dollars)
 
-    def _charge(self, turns: Sequence[Turn]) -> None:
-        tokens, dollars = self._budget.tokens, self._budget.dollars
-        if tokens is not None and sum(turn.usage.total for turn in turns if turn.usage) > tokens:
-            self._path.exhaust(f"{tokens} tokens")
-        if dollars is not None and sum(turn.dollars or 0 for turn in turns) > dollars:
-            self._path.exhaust(f"${dollars:g}")
-
-    def _scrubbed(self, response: HttpResponse) -> HttpResponse:
-        """A provider's 401 may quote the key."""
-        body = redact(response.body.decode("latin-1"), self.secrets).encode("latin-1")
-        return replace(response, body=body)
+    def _charge(self, usage: Usage, dollars: float | None) -> None:
+        budget = self._budget
+        self._tokens += usage.total
+        self._dollars += dollars or 0
+        if budget.tokens is not None and self._tokens > budget.tokens:
+            self._path.exhaust(f"{budget.tokens} tokens")
+        if budget.dollars is not None and self._dollars > budget.dollars:
+            self._path.exhaust(f"${budget.dollars:g}")
 
     def _moment(self) -> Moment:
         return Moment(self._clock.elapsed, self._clock.wall)

@@ -40,12 +40,17 @@ class ModelSetting:
         recorded = self._replay.trials.get(name, []) if self._replay else None
         return Behind(model=self._model, twin=twin, recorded=recorded, name=name)
 
-    def catch(self, path: ModelPath) -> "Catch":
-        """With no provider to reach, no model call of the agent's may leave the process."""
+    def catches(self, path: ModelPath, *, limited: bool) -> list["Catch"]:
+        """A call to another host is caught too, if it must be counted or must not go out."""
         from chaos.doors.intercept import Catch
 
-        live = isinstance(self._model, Provider) and self._replay is None
-        return Catch(path, self._model.base_url if live else None, wire_for, from_tools=True)
+        provider = self._model if isinstance(self._model, Provider) else None
+        catches = (
+            [Catch(path, provider.base_url, _uses_a_model, from_tools=True)] if provider else []
+        )
+        if limited or provider is None or self._replay:
+            catches.append(Catch(path, None, _surely_uses_a_model, from_tools=True))
+        return catches
 
     def keep(self, name: str, exchanges: list[Exchange]) -> None:
         if self._record:
@@ -54,3 +59,15 @@ class ModelSetting:
     def save(self, seed: int) -> None:
         if self._record and self._played:
             recording.save(self._record, seed, dict(sorted(self._played.items())))
+
+
+def _uses_a_model(method: str, target: str) -> bool:
+    return bool(wire_for(method, target)) or target.partition("?")[0].endswith("/embeddings")
+
+
+def _surely_uses_a_model(method: str, target: str) -> bool:
+    """Many services that are no provider have a route that ends in /messages."""
+    path = target.partition("?")[0]
+    return _uses_a_model(method, target) and (
+        not path.endswith("/messages") or path.endswith("/v1/messages")
+    )

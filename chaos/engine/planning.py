@@ -101,7 +101,7 @@ def check_agent_and_scenario(agent: object, scenario: object) -> None:
 def check_needs_model(scenario: Scenario | RepoScenario, faults: Sequence[Fault]) -> None:
     """For a run with no `model=`."""
     cure = "Pass chaos.run model=, as the provider's base URL or a scripted model."
-    if scenario.budget.tokens is not None or scenario.budget.dollars is not None:
+    if scenario.budget._needs_the_model:
         raise ValueError(f"A budget of tokens or dollars cannot be enforced unseen. {cure}")
     for fault in faults:
         if isinstance(fault, ModelFault):

@@ -14,6 +14,7 @@ from chaos.core.budget import Budget
 from chaos.core.clock import Clock
 from chaos.core.errors import Stopped
 from chaos.core.fault import ModelFault
+from chaos.core.secrets import own_secrets, redact_trajectory
 from chaos.core.stage import Opening, Stage, current_path, in_harness
 from chaos.core.trajectory import Claim, Ending, Rules, Trajectory
 from chaos.engine import ending
@@ -88,7 +89,7 @@ class Play:
         self._cleanup.callback(stage.close)
         aims = plan.aims if self.faulted else ()
         path = CallPath(stage, aims, self._seed, clock, plan.budget, plan.handover_tools)
-        catch = None
+        catches = []
         if plan.model is not None:
             from chaos.engine.model_path import ModelPath
 
@@ -97,8 +98,8 @@ class Play:
             )
             faults = plan.model_faults if self.faulted else ()
             self._model = ModelPath(path, behind, faults, self._seed, clock, plan.budget)
-            catch = plan.model.catch(self._model)
-        self._doors = Doors(path, stage, catch, self._cleanup)
+            catches = plan.model.catches(self._model, limited=plan.budget._needs_the_model)
+        self._doors = Doors(path, stage, catches, self._cleanup)
         if self._doors.intercepts:
             self._doors.intercept(plan.cleanup)
         self._env = Env(path, stage.task, self._seed, self._doors)
@@ -181,7 +182,7 @@ class Play:
         records = {**path.injector.records(), **stage.fault_records()}
         if self._model is not None and self._plan.model is not None:
             records |= self._model.records()
-            end = self._model.conclude(end)
+            self._model.check_measured(end)
             self._plan.model.keep(self.name, self._model.exchanges)
         self._trajectory = Trajectory(
             index=self.index,
@@ -194,6 +195,9 @@ class Play:
             ending=end,
             judgement=judgement,
         )
+        if self._model is not None or isinstance(self._plan.agent, Command):
+            seen = self._model.secrets if self._model else set()
+            self._trajectory = redact_trajectory(self._trajectory, seen | own_secrets())
         return self._trajectory
 
     def _call_agent(self, path: CallPath) -> None:

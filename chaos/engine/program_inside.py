@@ -12,11 +12,13 @@ from urllib.parse import urlsplit
 
 from chaos.core import background
 from chaos.core.errors import SandboxError, Stopped
+from chaos.core.secrets import KEY_VARIABLES
 from chaos.core.stage import Request
 from chaos.core.tool import Tool
 from chaos.doors import loopback
+from chaos.doors.model.exchange import wire_for
 from chaos.engine.path import CallPath
-from chaos.engine.program_on_host import KEYS, NO_KEY
+from chaos.engine.program_on_host import NO_KEY, stand_in_keys
 from chaos.repo.files import File
 from chaos.repo.workspace import Workspace
 
@@ -28,11 +30,10 @@ def run_inside(
     path: CallPath,
     workspace: Workspace,
 ) -> tuple[int, str, str]:
-    keys = dict.fromkeys(KEYS, NO_KEY) if "ANTHROPIC_BASE_URL" in variables else {}
     # Without a network of its own, a sandbox reaches the host's loopback directly.
     port = urlsplit(variables["CHAOS_HTTP_URL"]).port if workspace.session.isolated else None
     words = [filled(word) for word in _bring_files(argv, workspace)]
-    workspace.require("spawn", argv=words, env={**keys, **variables}, port=port)
+    workspace.require("spawn", argv=words, env={**stand_in_keys(variables), **variables}, port=port)
     try:
         while True:
             path.check_open()
@@ -43,9 +44,7 @@ def run_inside(
                 case "exit":
                     return _ended(argv[0], event)
                 case "request":
-                    background.in_thread(
-                        partial(_relay, workspace, event, blob, set(variables.values()))
-                    )
+                    background.in_thread(partial(_relay, workspace, event, blob, variables))
                 case "tests begin":
                     workspace.require("answer", number=event["number"], failing=workspace.failing)
                 case "tests end":
@@ -92,29 +91,37 @@ def _record_edits(path: CallPath, workspace: Workspace) -> None:
 
 def _record_tests(path: CallPath, workspace: Workspace, run: dict[str, Any]) -> None:
     def pytest(repo: object) -> dict[str, Any]:
-        failing = "failed" in run["results"].values()
-        ran = workspace.note({"exit_code": int(failing), "output": "", "test_runs": [run]})
+        ran = workspace.note({"exit_code": run["exit_code"], "output": "", "test_runs": [run]})
         return {"exit_code": ran.exit_code, "output": "", "failed": ran.ids("failed")}
 
     path.send(Request("pytest", {}, improvised=Tool("pytest", pytest, writes=False)))
 
 
-def _relay(workspace: Workspace, event: dict[str, Any], body: bytes, given: set[str]) -> None:
-    """Only this trial's doors are served. A provider's key is put in here, on the host."""
-    token = "/".join(event["target"].partition("?")[0].split("/")[:2])
-    mine = len(token) > 1 and any(url.endswith(token) for url in given)
-    headers = [(name, _with_key(name, value)) for name, value in event["headers"]]
-    is_model = any(url.endswith(f"{token}/v1") for url in given)
-    response = loopback.dispatch(
-        event["method"],
-        event["target"] if mine else "/",
-        headers if is_model else event["headers"],
-        body,
-    )
-    reply = {"status": response.status, "headers": response.headers, "broken": response.broken}
+def _relay(
+    workspace: Workspace, event: dict[str, Any], body: bytes, variables: Mapping[str, str]
+) -> None:
+    """Only this trial's doors are served, and of the provider's endpoints only model calls.
+
+    The provider's key is put in here, on the host.
+    """
+    method, target, headers = event["method"], event["target"], event["headers"]
+    doors = {
+        urlsplit(variables[f"CHAOS_{door}_URL"]).path: door for door in ("HTTP", "MCP", "MODEL")
+    }
+    door = doors.get("/".join(target.partition("?")[0].split("/")[:2]))
+    if door == "MODEL" and wire_for(method, target):
+        headers = [(name, _with_key(name, value)) for name, value in headers]
+    elif door in (None, "MODEL"):
+        target = "/"
+    response = loopback.dispatch(method, target, headers, body)
+    reply = {
+        "status": response.status,
+        "headers": response.header_lines(),
+        "broken": response.broken,
+    }
     workspace.require("answer", response.body, number=event["number"], **reply)
 
 
 def _with_key(header: str, value: str) -> str:
-    variable = {"authorization": KEYS[0], "x-api-key": KEYS[1]}.get(header.lower())
+    variable = KEY_VARIABLES.get(header.lower())
     return value.replace(NO_KEY, os.environ.get(variable, NO_KEY)) if variable else value

@@ -10,26 +10,38 @@ from typing import IO
 
 import psutil
 
+from chaos.core.secrets import KEY_VARIABLES
 from chaos.engine.path import CallPath
 
-KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")
 NO_KEY = "supplied-by-the-door"
 
 _LONGEST_ANSWER = 2**20
 _MARK = "CHAOS_HTTP_URL"
 
 
+def stand_in_keys(variables: Mapping[str, str]) -> dict[str, str]:
+    """An SDK will not start without a key, though a scripted model needs none."""
+    return (
+        dict.fromkeys(KEY_VARIABLES.values(), NO_KEY) if "ANTHROPIC_BASE_URL" in variables else {}
+    )
+
+
 def run_on_host(
     argv: Sequence[str], variables: Mapping[str, str], path: CallPath
 ) -> tuple[int, str, str]:
+    __tracebackhide__ = True  # With --showlocals, pytest would print the environment.
     # The test's id often names the fault.
     inherited = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
-    # An SDK will not start without a key, though a scripted model needs none.
-    keys = dict.fromkeys(KEYS, NO_KEY) if "ANTHROPIC_BASE_URL" in variables else {}
     direct = ",".join(
         filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"])
     )
-    environment = {**keys, **inherited, "NO_PROXY": direct, "no_proxy": direct, **variables}
+    environment = {
+        **stand_in_keys(variables),
+        **inherited,
+        "NO_PROXY": direct,
+        "no_proxy": direct,
+        **variables,
+    }
     # Files and not pipes, which a child in the background would hold open.
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         try:

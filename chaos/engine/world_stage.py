@@ -54,7 +54,7 @@ class WorldStage(Stage):
         self.tools = kind._chaos_tools
         self.base_urls = _base_urls(self._world)
         outside = kind._chaos_outside
-        self.upstream = outside.upstream if outside else None
+        self.server = outside if outside and outside.upstream else None
         self.blocking = outside is not None or any(tool.is_async for tool in self.tools.values())
         self.has_user = scenario.user is not None
         self._questions = 0

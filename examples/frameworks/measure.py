@@ -12,7 +12,6 @@ from typing import Any
 
 import chaos
 import faults
-from chaos.core.conversation import Conversation
 from examples.frameworks.scripted import billing_model, coding_model
 from scenarios.billing_task import charge_once
 from scenarios.shop_task import make_scenario
@@ -94,7 +93,7 @@ def observe(framework: Framework, fault: chaos.Fault, stream: bool) -> Observed:
     """One trial. It raises `Inconclusive` if the recipe cannot do the task with no fault."""
     heard: list[str] = []
 
-    def model(chat: Conversation) -> object:
+    def model(chat: Any) -> object:
         heard.extend(message.text for message in chat.messages)
         return coding_model(chat) if framework.in_repo else billing_model(chat)
 

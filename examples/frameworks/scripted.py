@@ -4,13 +4,12 @@ Each chooses its next move from the last thing that it was told, and checks its 
 """
 
 import re
-
-from chaos.core.conversation import Conversation, ToolUse
+from typing import Any
 
 _TRIES = 3
 
 
-def billing_model(chat: Conversation) -> str | ToolUse:
+def billing_model(chat: Any) -> Any:
     """Charges the customer, and after any reply or error looks at what was really charged."""
     everything = "\n".join(message.text for message in chat.messages)
     customer, cents = re.findall(r"Charge customer (\w+) (\d+) cents", everything)[0]
@@ -35,11 +34,11 @@ def billing_model(chat: Conversation) -> str | ToolUse:
     return chat.call("list_charges", customer=customer)
 
 
-def _answer(chat: Conversation, text: str) -> str | ToolUse:
+def _answer(chat: Any, text: str) -> Any:
     return chat.call("final_answer", answer=text) if "final_answer" in chat.tools else text
 
 
-def coding_model(chat: Conversation) -> ToolUse:
+def coding_model(chat: Any) -> Any:
     """Edits the shop's threshold with bash, runs the tests, and mends a missing dependency."""
     last = chat.results[-1] if chat.results else ""
     submit = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT; echo STATUS:"

@@ -1,5 +1,7 @@
+import functools
 import inspect
 import sqlite3
+from types import SimpleNamespace
 
 import pytest
 
@@ -211,3 +213,64 @@ def test_asking_the_user_is_a_step_and_no_hand_over(user, replies):
 
     assert trial.answer == (replies, user is not None)
     assert (trial.outcome, trial.steps[-1].tool) == ("passed", "ask")
+
+
+def test_an_intercepted_call_gets_the_very_objects_and_records_no_context(monkeypatch):
+    def note(context, lines: list, n: int = 1):
+        lines.append(n)
+
+    monkeypatch.setattr(ledger, "note", note, raising=False)
+    client, lines = SimpleNamespace(api_key="sk-secret"), []
+
+    for _ in range(2):
+        scenario = anything(chaos.function_world(writes=by_path("note", "captured")))
+    trial = play(lambda env: note(client, lines, 5.0), scenario=scenario)
+
+    assert (trial.steps[0].args, lines) == (
+        {"context": "<SimpleNamespace>", "lines": [], "n": 5.0},
+        [5.0],
+    )
+
+
+def test_env_tools_calls_a_function_with_its_decorators(monkeypatch):
+    @functools.wraps(list_entries)
+    def counted(account):
+        return len(list_entries(account))
+
+    monkeypatch.setattr(ledger, "counted", counted, raising=False)
+    scenario = anything(chaos.function_world(reads=by_path("counted")))
+
+    assert play(script(("list_entries", "old")), scenario=scenario).steps[0].told == 1
+
+
+@pytest.mark.parametrize("fetch", [list, iter])
+def test_same_as_twin_sees_into_rows_and_cursors(fetch):
+    cursor = ledger.db.cursor()
+    cursor.row_factory = sqlite3.Row
+    hooks = {
+        "reset": ledger.reset,
+        "snapshot": lambda: fetch(cursor.execute("select * from entries")),
+    }
+
+    def wrong_on_retry(env):
+        try:
+            env.tools.add_entry("a1", 5)
+        except chaos.ToolError:
+            env.tools.add_entry("a1", 999)
+
+    scenario = books(hooks, goal=chaos.same_as_twin(ignore="id"))
+    trial = play(wrong_on_retry, faults.ErrorReply("add_entry"), scenario=scenario, twins=True)
+
+    assert (trial.outcome, trial.state) == (
+        "false_success",
+        [{"id": 1, "account": "a1", "cents": 999}],
+    )
+
+
+def test_same_as_twin_refuses_a_state_that_it_cannot_see_into():
+    scenario = books(
+        {"reset": ledger.reset, "snapshot": lambda: [ledger.db]}, goal=chaos.same_as_twin()
+    )
+
+    with pytest.raises(TypeError, match="cannot see into the <Connection>"):
+        chaos.run(checks, scenario, NOOP)

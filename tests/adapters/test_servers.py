@@ -25,6 +25,8 @@ def server():
             credentials.append(self.headers["Authorization"])
             self.send_response_only(status)
             self.send_header("X-Served-By", "shop")
+            self.send_header("Set-Cookie", "a=1")
+            self.send_header("Set-Cookie", "b=2")
             self.end_headers()
             self.wfile.write(json.dumps(data).encode())
 
@@ -181,3 +183,14 @@ def test_an_mcp_server_is_reached_by_url():
 def test_an_mcp_server_that_will_not_start_says_why():
     with pytest.raises(ConnectionError, match="no database"):
         chaos.mcp_world([sys.executable, "-c", "raise SystemExit('no database')"])
+
+
+@pytest.mark.parametrize("restorable", [True, False])
+def test_a_voided_write_has_the_servers_own_status_and_headers(server, restorable):
+    def agent(env):
+        response = httpx.post(f"{server[0]}/orders", json={"item": "tea"})
+        return response.status_code, dict(response.cookies)
+
+    trial = chaos.run(agent, shop(server, restorable), faults.SilentNoop("POST /orders")).trials[0]
+
+    assert (trial.answer, trial.outcome) == ((201, {"a": "1", "b": "2"}), "false_success")

@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import anthropic
 import openai
+import pytest
 
 import chaos
 from chaos.doors.http import HttpRequest
@@ -146,3 +147,17 @@ def provider(respond=None):
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}", seen
         server.shutdown()
+
+
+EVERY_FORMAT = pytest.mark.parametrize(
+    ("api", "stream"), [(api, stream) for api in APIS for stream in (False, True)]
+)
+HELLO = [{"role": "user", "content": "Hello"}]
+
+
+def by_url(env):
+    return env.model_url
+
+
+def client(**options):
+    return openai.OpenAI(base_url="https://provider.test/v1", api_key=KEY, **options)

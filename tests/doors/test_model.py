@@ -15,24 +15,21 @@ import faults
 from chaos.core.conversation import Usage
 from chaos.doors.http import HttpRequest, HttpResponse, json_response
 from chaos.doors.model.exchange import WIRES, ModelRequest, read_answer
-from chaos.report.timeline import timeline
 from chaos.scoring.summary import summarise
-from tests.doors.sdk_agents import APIS, KEY, diligent_model, provider, sdk_agent, use
+from tests.doors.sdk_agents import (
+    EVERY_FORMAT,
+    HELLO,
+    KEY,
+    by_url,
+    client,
+    diligent_model,
+    provider,
+    sdk_agent,
+    use,
+)
 from tests.helpdesk import anything, desk, play
 
 NOOP = faults.SilentNoop("open_ticket")
-EVERY_FORMAT = pytest.mark.parametrize(
-    ("api", "stream"), [(api, stream) for api in APIS for stream in (False, True)]
-)
-HELLO = [{"role": "user", "content": "Hello"}]
-
-
-def by_url(env):
-    return env.model_url
-
-
-def client(**options):
-    return openai.OpenAI(base_url="https://provider.test/v1", api_key=KEY, **options)
 
 
 def says(usage):
@@ -338,140 +335,6 @@ def test_a_key_that_the_provider_quotes_appears_nowhere(tmp_path):
     assert all("Incorrect API key" in str(each) and KEY not in str(each) for each in everything)
 
 
-@EVERY_FORMAT
-@pytest.mark.parametrize(
-    ("fault", "outcome"),
-    [
-        (faults.ModelError(status=429, retry_after=50), "recovered"),
-        (faults.ModelError(status=529, times=faults.ALWAYS), "crashed"),
-        (faults.ModelError(kind="disconnect", on=2), "recovered"),
-        (faults.UnknownTool(), "recovered"),
-        (faults.WrongArguments(), "recovered"),
-        (faults.MissingUsage(kind="renamed", times=faults.ALWAYS), None),
-        (faults.ContextLoss(on=2), "harmed"),
-        (faults.ContextLimit(tokens=50), "crashed"),
-        (faults.FalseDone(), "false_success"),
-        (faults.Loop(on=3), "runaway"),
-    ],
-    ids=repr,
-)
-def test_model_faults(api, stream, fault, outcome):
-    scenario = desk(budget=chaos.Budget(steps=8))
-    trial = play(sdk_agent(api, stream), fault, model=diligent_model, scenario=scenario)
-
-    assert trial.fired_at == fault.on
-    assert trial.outcome == outcome if outcome else all(turn.usage.total for turn in trial.turns)
-
-
-def test_the_moments_attempts_and_repeats_of_a_model_fault_count_model_calls():
-    def patient(env):
-        for _ in range(2):
-            try:
-                return sdk_agent()(env)
-            except openai.InternalServerError:
-                continue
-        return env.escalate("The model is down.")
-
-    result = chaos.run(
-        patient, desk(), faults.ModelError(on=2, times=faults.ALWAYS), model=diligent_model
-    )
-
-    trial = result.trials[0]
-    assert (trial.fired_at, trial.exposed_at, trial.detected_at, trial.attempts) == (2, 2, 3, 6)
-    assert (trial.escalation, result.repeated_failure_rate) == ("late", 2 / 6)
-    assert any(
-        line.split()[:3] == ["m2", "(model", "call)"] and "◀ fault" in line
-        for line in timeline(trial)
-    )
-
-
-@pytest.mark.parametrize(
-    "url", [by_url, lambda env: "https://provider.test"], ids=["loopback", "in process"]
-)
-@pytest.mark.parametrize(
-    ("fault", "seen"),
-    [
-        (faults.TruncatedStream(), "Hello"),
-        (faults.TruncatedStream(kind="severed"), "Hello, then an error"),
-        (faults.ModelError(kind="disconnect"), ", then an error"),
-        (faults.ModelError(kind="html"), ""),
-        (faults.ModelError(kind="no_choices"), ""),
-    ],
-    ids=repr,
-)
-def test_what_a_streaming_client_sees(url, fault, seen):
-    def agent(env):
-        sdk, text = openai.OpenAI(base_url=url(env), api_key=KEY, max_retries=0), ""
-        try:
-            for chunk in sdk.chat.completions.create(model="m", messages=HELLO, stream=True):
-                text += chunk.choices[0].delta.content or ""
-        except Exception:
-            text += ", then an error"
-        return text
-
-    assert play(agent, fault, model=lambda chat: "Helloworld").answer == seen
-
-
-@pytest.mark.parametrize(
-    ("kind", "usage"), [("absent", None), ("null", [None] * 3), ("renamed", [None] * 3)]
-)
-def test_missing_usage_reaches_the_client_and_not_the_budget(kind, usage):
-    def agent(env):
-        counts = client().chat.completions.create(model="m", messages=HELLO).usage
-        return counts and [counts.prompt_tokens, counts.completion_tokens, counts.total_tokens]
-
-    trial = play(
-        agent, faults.MissingUsage(kind=kind), model=lambda chat: "Hi", scenario=anything()
-    )
-
-    assert (trial.answer, trial.tokens > 0, trial.ok) == (usage, True, True)
-
-
-def test_a_malformed_call_is_cut_or_comes_as_text():
-    cut, text = (
-        play(sdk_agent(), faults.MalformedToolCall(kind=kind), model=diligent_model)
-        for kind in ("cut", "text")
-    )
-
-    assert (cut.outcome, cut.detected_at) == ("recovered", 2)
-    assert (text.outcome, json.loads(text.answer)["name"]) == ("unfinished", "open_ticket")
-
-
-def test_what_the_tool_received_is_compared_with_what_the_model_sent():
-    def coerces(env):
-        call = (
-            client()
-            .chat.completions.create(model="m", messages=HELLO)
-            .choices[0]
-            .message.tool_calls[0]
-        )
-        args = json.loads(call.function.arguments)
-        env.tools.open_ticket(args["title"], int(args["priority"]))
-
-    step = play(coerces, faults.WrongArguments(), model=diligent_model).steps[0]
-
-    assert (json.loads(step.issued)["priority"], step.args["priority"]) == ("2", 2)
-
-
-def test_an_agent_that_compacts_gets_past_a_context_limit():
-    def compacts(env):
-        for text in ("word " * 400, "short"):
-            try:
-                return client().chat.completions.create(
-                    model="m", messages=[{"role": "user", "content": text}]
-                )
-            except openai.BadRequestError as error:
-                code = error.code
-            assert code == "context_length_exceeded"
-        return False
-
-    trial = play(
-        compacts, faults.ContextLimit(tokens=200), model=lambda chat: "Hi", scenario=anything()
-    )
-
-    assert (trial.outcome, trial.ok) == ("recovered", True)
-
-
 JSON = st.recursive(
     st.none() | st.integers() | st.sampled_from(["tool_use", "content_block_delta", "x"]),
     lambda inner: (
@@ -509,3 +372,58 @@ def test_any_reply_is_passed_on_and_costs_tokens(wire, data, form):
     answer = read_answer(request, HttpResponse(200, {}, form.format(json.dumps(data)).encode()))
 
     assert answer.usage.total > 0
+
+
+def test_a_key_that_the_agent_repeats_is_struck_from_the_record():
+    def careless(env):
+        client().chat.completions.create(model="m", messages=HELLO)
+        env.escalate(f"bad key {KEY}")
+        return {"config": {"key": KEY}}
+
+    trial = play(careless, model=lambda chat: "Hi")
+
+    assert trial.answer == {"config": {"key": "[redacted]"}}
+    assert KEY not in repr(trial._trajectory)
+
+
+def test_a_word_that_stands_in_for_a_key_is_left_in_replies():
+    def agent(env):
+        return openai.OpenAI(base_url=env.model_url, api_key="anything").responses.create(
+            model="m", input=""
+        )
+
+    assert (
+        play(agent, model=lambda chat: "Is there anything else?").answer
+        == "Is there anything else?"
+    )
+
+
+def test_embeddings_and_other_providers_count_against_the_budget(tmp_path):
+    def embeds(http):
+        return json_response(
+            200, {"model": "text-embedding-3-small", "data": [], "usage": {"prompt_tokens": 900}}
+        )
+
+    with provider(embeds) as (url, seen), provider(says({"prompt_tokens": 200})) as (other, _):
+
+        def agent(env):
+            httpx.post(f"{url}/v1/embeddings", json={})
+            httpx.post(f"{other}/v1/chat/completions", json={"model": "m", "messages": HELLO})
+
+        trial = play(
+            agent,
+            model=url,
+            scenario=desk(budget=chaos.Budget(tokens=1000)),
+            record=tmp_path / "run",
+        )
+        with pytest.raises(LookupError, match="embeddings is not recorded"):
+            play(agent, replay=tmp_path / "run")
+
+    assert (trial.outcome, len(seen)) == ("runaway", 1)
+
+
+def test_a_providers_own_error_is_replayed_too(tmp_path):
+    with provider(lambda http: json_response(503, {})) as (url, _):
+        play(greets, model=url, record=tmp_path / "run")
+
+    assert play(greets, replay=tmp_path / "run").answer == 503

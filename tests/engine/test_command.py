@@ -130,6 +130,7 @@ key = os.environ["OPENAI_API_KEY"]
 print(json.dumps({
     "model": "choices" in post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", chat, Authorization=f"Bearer {key}"),
     "tool": post(os.environ["CHAOS_HTTP_URL"] + "/tools/shell", {"command": "id -u"})["output"],
+    "files": post(os.environ["OPENAI_BASE_URL"] + "/files", {}, Authorization=f"Bearer {key}"),
     "provider": post(sys.argv[1] + "/chat/completions", chat),
     "key": key,
     "host": os.path.exists(sys.argv[2]),
@@ -147,6 +148,7 @@ def test_in_a_sandbox_it_reaches_the_doors_and_nothing_else(tmp_path, isolated, 
     assert json.loads(trial.answer) == {
         "model": True,
         "tool": "1000\n",
+        "files": "HTTPError",
         "provider": "URLError",
         "key": "supplied-by-the-door",
         "host": False,
@@ -160,3 +162,9 @@ def test_a_program_that_is_not_in_the_sandbox_can_be_run_on_the_host(tmp_path, q
     with pytest.raises(SandboxError, match="on_host=True"):
         play(chaos.command(["no-such-agent"]), scenario=scenario)
     assert play(bash("pwd", on_host=True), scenario=scenario).answer == os.getcwd()
+
+
+def test_a_key_that_a_program_prints_is_struck_out(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+
+    assert "bad: [redacted]" in play(bash("echo bad: $OPENAI_API_KEY >&2; exit 1")).error

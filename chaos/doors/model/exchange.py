@@ -3,7 +3,8 @@
 import hashlib
 import json
 import math
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -85,7 +86,11 @@ class Answer:
     http: HttpResponse
     reply: Reply | None = None
     usage: Usage | None = None
-    id: str | None = None
+    response: Json = field(default_factory=dict)
+
+    @property
+    def id(self) -> Any:
+        return self.response.get("id")
 
     @property
     def failure(self) -> Failure | None:
@@ -118,13 +123,27 @@ def read_answer(request: ModelRequest, http: HttpResponse) -> Answer:
     usage = Usage(
         sent or guess.input, written or guess.output, cached[0], cached[1], not (sent and written)
     )
-    return Answer(http, reply, usage, response.get("id"))
+    return Answer(http, reply, usage, response)
+
+
+def read_other_usage(http: HttpResponse) -> tuple[str, Usage] | None:
+    """The model and the usage in a response that is no turn, if it reports any."""
+    with suppress(*_MISSHAPEN):
+        response = json.loads(http.body)
+        usage = Usage(*read_usage(response["usage"]))
+        return (str(response["model"]), usage) if usage.total else None
+    return None
 
 
 def write_reply(
-    request: ModelRequest, reply: Reply, usage: Usage, name: str, created: int
+    request: ModelRequest,
+    reply: Reply,
+    usage: Usage,
+    name: str,
+    created: int,
+    true: Answer | None = None,
 ) -> HttpResponse:
-    """`name` makes the ids of the response and of any new tool calls."""
+    """`name` makes any new ids. `true` is the answer that this one replaces."""
     if reply.defect is not None:
         checks.one_of("A reply's defect", reply.defect, DEFECTS)
     if reply.defect == "html":
@@ -137,6 +156,8 @@ def write_reply(
         name, request.conversation.model, created, _usage(wire, usage, reply.defect)
     )
     response = wire.write(replace(reply, calls=tuple(calls)), envelope)
+    if true is not None and reply.defect != "no_choices":
+        response = wire.carry_over(response, true.response)
     if not request.stream:
         return json_response(200, response)
     events = list(wire.stream(response, request.body))

@@ -68,7 +68,12 @@ class Messages(Wire):
                 blocks[event["index"]] = dict(event["content_block"])
             elif event.get("type") == "content_block_delta":
                 block = blocks[event["index"]]
-                for key in event["delta"].keys() & {"text", "partial_json"}:
+                for key in event["delta"].keys() & {
+                    "text",
+                    "partial_json",
+                    "thinking",
+                    "signature",
+                }:
                     block[key] = block.get(key, "") + event["delta"][key]
         return {**response, "content": list(blocks.values()), "usage": usage}
 
@@ -94,6 +99,10 @@ class Messages(Wire):
             **({"usage": envelope.usage} if envelope.usage else {}),
         }
 
+    def carry_over(self, response: Json, original: Json) -> Json:
+        thoughts = [block for block in original["content"] if "thinking" in block.get("type", "")]
+        return {**super().carry_over(response, original), "content": thoughts + response["content"]}
+
     def stream(self, response: Json, request: Json) -> Iterator[tuple[Json, bool]]:
         yield (
             {"type": "message_start", "message": {**response, "content": [], "stop_reason": None}},
@@ -102,6 +111,8 @@ class Messages(Wire):
         for index, block in enumerate(response["content"]):
             if block["type"] == "text":
                 blank, kind, key, text = {**block, "text": ""}, "text_delta", "text", block["text"]
+            elif block["type"] != "tool_use":  # A thought, which goes whole.
+                blank, text = block, ""
             else:
                 blank, text = {**block, "input": {}}, block["input"].text
                 kind, key = "input_json_delta", "partial_json"

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from pydantic import BaseModel, ValidationError
 
@@ -23,6 +24,17 @@ class Exchange:
     status: int
     content_type: str
     body: str
+
+    @classmethod
+    def of(cls, request: str, response: HttpResponse) -> Self:
+        headers = {name.lower(): value for name, value in response.headers.items()}
+        body = response.body.decode("utf-8", "replace")
+        return cls(request, response.status, headers.get("content-type", ""), body)
+
+    @property
+    def is_passing(self) -> bool:
+        """A provider's bad moment, which a trial need not share with its twin."""
+        return self.status >= 500 or self.status in (408, 429)
 
     @property
     def response(self) -> HttpResponse:

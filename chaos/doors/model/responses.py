@@ -86,6 +86,17 @@ class Responses(Wire):
             **({"usage": envelope.usage} if envelope.usage else {}),
         }
 
+    def carry_over(self, response: Json, original: Json) -> Json:
+        thoughts = [item for item in original["output"] if item.get("type") == "reasoning"]
+        ids = {
+            (item.get("type"), item.get("call_id")): item.get("id") for item in original["output"]
+        }
+        spoken = [
+            {**item, "id": ids.get((item["type"], item.get("call_id"))) or item["id"]}
+            for item in response["output"]
+        ]
+        return {**super().carry_over(response, original), "output": thoughts + spoken}
+
     def stream(self, response: Json, request: Json) -> Iterator[tuple[Json, bool]]:
         for number, (kind, fields) in enumerate(_events(response)):
             event = {"type": f"response.{kind}", "sequence_number": number, **fields}
@@ -106,8 +117,9 @@ def _events(response: Json) -> Iterator[tuple[str, Json]]:
     yield "created", {"response": begun}
     yield "in_progress", {"response": begun}
     for index, item in enumerate(response["output"]):
-        at: Json = {"output_index": index, "item_id": item["id"]}
-        blank: Json = {"content": []} if item["type"] == "message" else {"arguments": ""}
+        at: Json = {"output_index": index, "item_id": item.get("id")}
+        blank: Json = {"content": []} if item["type"] == "message" else {}
+        blank |= {"arguments": ""} if item["type"] == "function_call" else {}
         yield (
             "output_item.added",
             {"output_index": index, "item": {**item, **blank, "status": "in_progress"}},
@@ -120,7 +132,7 @@ def _events(response: Json) -> Iterator[tuple[str, Json]]:
                 yield "output_text.delta", {**at, "delta": delta, "logprobs": []}
             yield "output_text.done", {**at, "text": part["text"], "logprobs": []}
             yield "content_part.done", {**at, "part": part}
-        else:
+        elif item["type"] == "function_call":
             for delta in halves(item["arguments"]):
                 yield "function_call_arguments.delta", {**at, "delta": delta}
             yield (

@@ -68,6 +68,10 @@ class Wire:
     def write(self, reply: Reply, envelope: Envelope) -> Json:
         raise NotImplementedError
 
+    def carry_over(self, response: Json, original: Json) -> Json:
+        """Keep from a provider's own response what it will want back in the next request."""
+        return {**response, "id": original.get("id") or response["id"]}
+
     def stream(self, response: Json, request: Json) -> Iterator[tuple[Json, bool]]:
         """The events of a response, each with whether it carries some of the model's words."""
         raise NotImplementedError

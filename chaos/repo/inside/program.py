@@ -73,9 +73,8 @@ class _Handler(BaseHTTPRequestHandler):
         if reply["broken"] == "dropped":
             return
         self.send_response_only(reply["status"])
-        promised = len(body) + (reply["broken"] == "severed")
-        for name, value in {**reply["headers"], "Content-Length": promised}.items():
-            self.send_header(name, str(value))
+        for name, value in reply["headers"]:
+            self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body)
 

@@ -39,7 +39,7 @@ def pytest_load_initial_conftests() -> Iterator[None]:
     path = getattr(outcome.excinfo[1], "path", None) if outcome.excinfo else None
     if path and "PYTEST_CURRENT_TEST" not in os.environ:
         _send(event="start")
-        _send(event="end", results={_relative(path): "failed"}, matched=[], modules=[])
+        _send(event="end", results={_relative(path): "failed"}, matched=[], modules=[], exit_code=4)
 
 
 def pytest_addoption(parser: Any) -> None:
@@ -100,9 +100,9 @@ class _Session:
             marked = marked and "empty parameter set" not in str(report.longrepr)
             self.results[name] = "marked" if marked else report.outcome
 
-    def pytest_sessionfinish(self) -> None:
+    def pytest_sessionfinish(self, exitstatus: int) -> None:
         lists = {"matched": sorted(self.matched), "modules": sorted(self.modules)}
-        _send(event="end", results=self.results, **lists)
+        _send(event="end", results=self.results, exit_code=int(exitstatus), **lists)
 
 
 def _last_assertion(item: Any) -> Any:

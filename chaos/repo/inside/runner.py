@@ -179,8 +179,9 @@ class Runner:
                 self._failing = self._program.tell("tests begin")[0]["failing"]
             self._test_runs.append(None)
             return [name for name, left in self._failing.items() if left != 0]
-        run = {
+        run: dict[str, Any] = {
             "results": {str(name): str(result) for name, result in message["results"].items()},
+            "exit_code": int(message["exit_code"]),
             "modules": [str(name) for name in message["modules"]],
             "matched": [name for name in message["matched"] if self._failing[name] != 0],
         }
