@@ -14,7 +14,7 @@ from chaos.core.trajectory import Trajectory
 from chaos.engine.play import Play
 
 _WATCH_EVERY = 0.05
-_LAST_CHANCE = 1.0
+_LAST_CHANCE = 2.0
 _WIND_DOWN = 10.0
 
 

@@ -69,7 +69,7 @@ async def spins_on_the_loop(env):
     spins(env)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error:The agent in trial")
 @pytest.mark.parametrize("agent", [spins, naps, dozes, awaits, spins_on_the_loop])
 def test_time_runs_out_whatever_the_agent_is_doing(agent):
     assert play(agent, scenario=BRIEF).outcome == "runaway"

@@ -17,7 +17,6 @@ from chaos.doors.http import HttpRequest, HttpResponse
 from chaos.doors.model.exchange import ModelRequest, write_failure, write_reply
 
 Script = Callable[[Conversation], Any]
-Source = Callable[[ModelRequest], HttpResponse]
 
 
 class Provider:
