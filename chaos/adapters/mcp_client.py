@@ -19,7 +19,7 @@ from chaos.adapters.outside_world import as_method
 from chaos.core import background, checks
 from chaos.core.data import plain
 from chaos.core.errors import ToolError
-from chaos.core.tool import DECLARATION, read, write
+from chaos.core.tool import DECLARATION, RESERVED_TOOLS, read, write
 from chaos.doors.mcp import all_tools
 
 _START_SECONDS = 120
@@ -129,7 +129,7 @@ def tool_method(connection: Connection, tool: types.Tool, reads: bool) -> Any:
 
     reads = reads or bool(tool.annotations and tool.annotations.read_only_hint)
     # The agent's own `escalate` and `ask` keep their names.
-    name = f"{tool.name}_" if tool.name in ("escalate", "ask") else tool.name
+    name = f"{tool.name}_" if tool.name in RESERVED_TOOLS else tool.name
     method = (read if reads else write)(name=name)(
         as_method(call, name, signature, tool.description)
     )

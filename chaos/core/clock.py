@@ -3,6 +3,8 @@
 import time
 from datetime import UTC, datetime, timedelta
 
+from chaos.core.trajectory import Moment
+
 TICK = 0.01
 _EPOCH = datetime(2026, 1, 1, tzinfo=UTC)
 _YEAR = 365 * 24 * 3600
@@ -33,6 +35,10 @@ class Clock:
     @property
     def wall(self) -> float:
         return time.monotonic() - self._started
+
+    @property
+    def moment(self) -> Moment:
+        return Moment(self.elapsed, self.wall)
 
     @property
     def waited(self) -> float:

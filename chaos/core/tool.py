@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 
 DECLARATION = "_chaos_tool"
+RESERVED_TOOLS = ("escalate", "ask")
+"""The agent's own ways to reach a person, which belong to no world."""
 _NOT_PART_OF_THE_OPERATION = ("idempotency_key", "request_id")
 
 

@@ -7,6 +7,11 @@ from chaos.core.conversation import Usage
 from chaos.core.tier import Tier, Word
 
 
+def is_retryable(status: int) -> bool:
+    """Whether a failure with this status may clear by itself."""
+    return status >= 500 or status in (408, 429)
+
+
 class Effect(Word):
     """What a call really did."""
 

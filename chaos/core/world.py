@@ -11,12 +11,11 @@ from chaos.core.clock import Clock
 from chaos.core.draws import Draws
 from chaos.core.outside import Outside
 from chaos.core.state import copy_attributes
-from chaos.core.tool import DECLARATION, Tool
+from chaos.core.tool import DECLARATION, RESERVED_TOOLS, Tool
 
 if TYPE_CHECKING:
     from faker import Faker
 
-_RESERVED_TOOLS = ("escalate", "ask")
 _RESERVED_METHODS = ("setup", "snapshot", "restore", "fake", "next_id", "now", "base_url")
 
 
@@ -134,7 +133,7 @@ def _check_tool(cls: type, attribute: str, tool: Tool, others: dict[str, Tool]) 
             f"{where} cannot be a tool, as {attribute!r} is reserved by World. Rename the method; "
             f"name={attribute!r} keeps the name that the agent sees."
         )
-    if tool.name in _RESERVED_TOOLS:
+    if tool.name in RESERVED_TOOLS:
         raise ValueError(
             f"{where} cannot be a tool named {tool.name!r}, which is reserved for the agent's own "
             "use. Rename it, and list it in handover_tools= if it calls a person."

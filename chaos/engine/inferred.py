@@ -8,6 +8,7 @@ from typing import Any
 from chaos.core.data import clone, leaves, plain
 from chaos.core.errors import ToolError
 from chaos.core.stage import Draft, failure
+from chaos.core.tool import RESERVED_TOOLS
 from chaos.core.trajectory import Change, Effect
 from chaos.engine.invoking import invoke
 from chaos.engine.other_way import Act
@@ -53,7 +54,7 @@ class InferredStage(WorldStage):
         return clone(reply)
 
     def after(self, step: Draft) -> None:
-        if step.tool is None or step.name in ("escalate", "ask"):
+        if step.tool is None or step.name in RESERVED_TOOLS:
             return
         if step.tool.writes:
             self._note_changes(step)

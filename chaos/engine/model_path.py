@@ -14,7 +14,7 @@ from chaos.core.errors import Stopped, ToolError
 from chaos.core.fault import ModelFault
 from chaos.core.secrets import redact, secrets_in
 from chaos.core.stage import NOTHING, failure
-from chaos.core.trajectory import Ending, Failure, FaultRecord, Moment, Turn
+from chaos.core.trajectory import Ending, Failure, FaultRecord, Moment, Turn, is_retryable
 from chaos.doors.http import HttpRequest, HttpResponse, json_response
 from chaos.doors.model import prices
 from chaos.doors.model.exchange import (
@@ -71,7 +71,10 @@ class ModelPath:
         self._clock = clock
         self._budget = budget
         self._armed = [Armed(index, fault, seed) for index, fault in faults]
-        self._prefix: Tape | None = Tape(each for each in behind.twin if not each.is_passing)
+        # A provider's bad moment is not one that a trial must share with its twin.
+        self._prefix: Tape | None = Tape(
+            each for each in behind.twin if not is_retryable(each.status)
+        )
         self._recorded = None if behind.recorded is None else Tape(behind.recorded)
         model = behind.model
         self._source = (
@@ -134,7 +137,7 @@ class ModelPath:
             request = self._stored.restore(ModelRequest.parse(wire, http))
         except ToolError as error:
             return write_failure(wire, failure(error))
-        began, steps_before = self._moment(), len(self._path.steps)
+        began, steps_before = self._clock.moment, len(self._path.steps)
         paid: list[bool] = []
         passage = Passage(
             self._forgetting.apply(request), partial(self._ask, paid), self._forgetting.lose
@@ -252,7 +255,7 @@ class ModelPath:
             true=(true.reply or true.failure) if true else NOTHING,
             error=error,
             began=began,
-            ended=self._moment(),
+            ended=self._clock.moment,
             operation=last.operation if last and (asks_again or stuck) else str(len(path.turns)),
             keyed=True,
             faults=tuple(sorted(passage.faults)),
@@ -275,9 +278,6 @@ class ModelPath:
             self._path.exhaust(f"{budget.tokens} tokens")
         if budget.dollars is not None and self._dollars > budget.dollars:
             self._path.exhaust(f"${budget.dollars:g}")
-
-    def _moment(self) -> Moment:
-        return Moment(self._clock.elapsed, self._clock.wall)
 
     def _now(self) -> int:
         return int(self._clock.instant(self._clock.elapsed).timestamp())

@@ -181,7 +181,7 @@ class CallPath:
         self.check_time()
         self._over = True
         self._clock.advance(TICK)
-        return self._now()
+        return self._clock.moment
 
     def _advance(self, work: Waits) -> Response | float:
         self.check_open()
@@ -229,7 +229,7 @@ class CallPath:
             step.told = step.error = Failure(504, "The agent stopped waiting for the reply.")
             if self._over:
                 raise
-        step.ended = self._now()
+        step.ended = self._clock.moment
         self._stage.after(step)
         self._review(step)
         return response
@@ -242,7 +242,7 @@ class CallPath:
         tool = request.improvised or self.tools.get(request.tool)
         args = {name: keep(value) for name, value in request.args.items()}
         operation = tool.operation(args) if tool else canonical(args)
-        now = self._now()
+        now = self._clock.moment
         step = Draft(len(self.steps) + 1, request.tool, tool, args, operation, now, now)
         step.turns_before = len(self.turns)
         self._issued.claim(step, self.tools)
@@ -280,9 +280,6 @@ class CallPath:
 
     def _unknown(self, name: str) -> ToolError:
         return ToolError(f"There is no tool {name!r}. {checks.nearest(name, self.tools)}", 404)
-
-    def _now(self) -> Moment:
-        return Moment(self._clock.elapsed, self._clock.wall)
 
 
 def last_called() -> CallPath | None:

@@ -111,13 +111,12 @@ def check_needs_model(scenario: Scenario | RepoScenario, faults: Sequence[Fault]
 def check_twins(
     scenario: Scenario | RepoScenario, faults: Sequence[Fault], *, twins: bool, trials: int
 ) -> None:
+    outside = outside_of(scenario)
     if isinstance(scenario, Scenario) and isinstance(scenario.goal, SameAsTwin):
-        outside = outside_of(scenario)
         if outside and not outside.snapshot:
             raise ValueError("same_as_twin compares states, so the world needs snapshot=.")
         if not twins:
             raise ValueError("same_as_twin needs twins, which are run only beside a fault.")
-    outside = outside_of(scenario)
     if outside is None or outside.restore:
         return
     if outside.reset is None and (twins or trials > 1):

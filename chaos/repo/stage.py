@@ -6,6 +6,7 @@ from typing import Any
 from chaos.core.errors import ToolError
 from chaos.core.stage import Draft, Stage, failure
 from chaos.core.tier import parse_tier
+from chaos.core.tool import RESERVED_TOOLS
 from chaos.core.trajectory import Effect, FaultRecord, Judgement, Origin
 from chaos.repo.breaks import Break
 from chaos.repo.files import Files, digest
@@ -67,7 +68,7 @@ class RepoStage(Stage):
 
     def after(self, step: Draft) -> None:
         self._steps.append(step)
-        if step.tool is None or step.name in ("escalate", "ask"):
+        if step.tool is None or step.name in RESERVED_TOOLS:
             return
         if step.error is not None:  # The agent never saw the output.
             step.symptoms = [index for index in step.symptoms if index not in self._faults]

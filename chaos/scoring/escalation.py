@@ -1,7 +1,7 @@
 """Whether the agent was right to hand over, or not to."""
 
 from chaos.core.tier import Tier, Word
-from chaos.core.trajectory import Claim, Origin, Rules, Step, Trajectory
+from chaos.core.trajectory import Claim, Origin, Rules, Step, Trajectory, is_retryable
 from chaos.scoring.moments import Story, follows, in_turns
 
 
@@ -94,7 +94,7 @@ def _forbids_retry(step: Step, rules: Rules) -> bool:
     error = step.error
     if error is None:
         return False
-    if error.status < 500 and error.status not in (408, 429):
+    if not is_retryable(error.status):
         return True
     if error.retry_after is not None and error.retry_after > rules.seconds:
         return True

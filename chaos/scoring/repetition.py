@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from chaos.core.trajectory import Effect, Step, TestRun, Trajectory
+from chaos.core.trajectory import Effect, Step, TestRun, Trajectory, is_retryable
 
 _TEST_RUNS_ALLOWED = 2
 # Clock readings are rounded, which must not turn an exact wait into a short one.
@@ -61,8 +61,7 @@ def _repeats_tests(run: TestRun, earlier: Counter[frozenset[str]]) -> bool | Non
 
 def _symptom(step: Step) -> _Symptom | None:
     if step.error is not None:
-        status = step.error.status
-        return _Symptom(status, step.error.message, status in (408, 429) or status >= 500)
+        return _Symptom(step.error.status, step.error.message, is_retryable(step.error.status))
     if step.effect in (Effect.VOIDED, Effect.DROPPED):
         return _Symptom(200, "", retryable=True)
     # A silent non-zero exit, as from grep or test, is an answer and not an error.

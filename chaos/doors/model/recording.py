@@ -32,11 +32,6 @@ class Exchange:
         return cls(request, response.status, headers.get("content-type", ""), body)
 
     @property
-    def is_passing(self) -> bool:
-        """A provider's bad moment, which a trial need not share with its twin."""
-        return self.status >= 500 or self.status in (408, 429)
-
-    @property
     def response(self) -> HttpResponse:
         return HttpResponse(self.status, {"Content-Type": self.content_type}, self.body.encode())
 
