@@ -2,39 +2,17 @@
 
 import socket
 import struct
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any
 
-import docker
 from docker.errors import APIError, DockerException
 from docker.types import LogConfig
 
-from chaos.core.errors import SandboxError
+from chaos.repo.sandbox.engine import LABEL, connect, engine_errors
 from chaos.repo.sandbox.session import BOOT, DISK, HOME, MEMORY, PROCESSES, Launch
 
-LABEL = "pytest-chaos"
 _STDOUT = 1
-
-
-@contextmanager
-def engine_errors(doing: str) -> Iterator[None]:
-    try:
-        yield
-    except (DockerException, OSError) as error:
-        reason = error.explanation if isinstance(error, APIError) else error
-        raise SandboxError(f"Docker could not {doing}: {reason}") from error
-
-
-def connect(timeout: int = 120) -> Any:
-    """A new client, as the SDK does not promise that one can be shared by threads."""
-    try:
-        return docker.from_env(timeout=timeout)
-    except DockerException as error:
-        raise SandboxError(
-            f"The Docker Engine cannot be reached ({error}). Start it, or set DOCKER_HOST."
-        ) from error
 
 
 @dataclass(frozen=True)
@@ -42,13 +20,18 @@ class Docker:
     name = "docker"
 
     image: str
+    own: bool = False
+    """Whether it is the user's image, whose Python packages the repo may use."""
+    borrowed_python: tuple[str, ...] = ()
+    """For an image with no Python, the command that starts the one that was put in for us."""
 
     def launch(self) -> Launch:
-        return Launch(_ContainerPipe(self.image))
+        return Launch(_ContainerPipe(self.image, self.borrowed_python or ("python3",)))
 
 
 class _ContainerPipe:
-    def __init__(self, image: str) -> None:
+    def __init__(self, image: str, python: tuple[str, ...]) -> None:
+        self._python = python
         self._client = connect()
         self._id: str | None = None
         self._stream: Any = None
@@ -85,7 +68,7 @@ class _ContainerPipe:
         # Open and not detached, stdin closes with our connection, and the runner then leaves.
         created = api.create_container(
             image,
-            entrypoint=["python3", "-I", "-B", "-c", BOOT],
+            entrypoint=[*self._python, "-I", "-B", "-c", BOOT],
             command=[],
             user="1000:1000",
             hostname="dev",

@@ -16,7 +16,7 @@ from docker.errors import ImageNotFound
 from chaos.core.errors import SandboxError
 from chaos.repo.sandbox import toolkit
 from chaos.repo.sandbox.cache import Progress, lock
-from chaos.repo.sandbox.container import connect, engine_errors
+from chaos.repo.sandbox.engine import connect, engine_errors
 
 NAME = "pytest-chaos-sandbox"
 PULLED_BASE = "python:3.11-slim"
