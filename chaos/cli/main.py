@@ -1,42 +1,47 @@
-"""The command line."""
+"""The command line.
+
+A command is a module with `add_arguments(parser)` and `run(arguments)`, which gives the exit code.
+Its docstring is its help. All are imported at every start, so each imports what is slow in `run`.
+"""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
+from typing import Protocol
 
+from chaos.cli import doctor, image, mcp_bridge
 from chaos.core.errors import SandboxError
-from chaos.doors.mcp_sdk import require_sdk
+
+
+class Command(Protocol):
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None: ...
+    def run(self, arguments: argparse.Namespace) -> int: ...
+
+
+COMMANDS: dict[str, Command] = {"doctor": doctor, "image": image, "mcp-bridge": mcp_bridge}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="pytest-chaos", description="Fault injection for agents.")
     parser.add_argument("--version", action="version", version=version("pytest-chaos"))
-    commands = parser.add_subparsers(required=True, metavar="command")
-    image = commands.add_parser("image", help="build the Docker sandbox's image, if it is missing")
-    image.set_defaults(command=_image)
-    bridge = commands.add_parser("mcp-bridge", help="serve a trial's MCP URL over stdio")
-    bridge.add_argument("url")
-    bridge.set_defaults(command=_bridge)
-    arguments = vars(parser.parse_args(argv))
+    commands = parser.add_subparsers(required=True, metavar="command", dest="command")
+    for name, command in COMMANDS.items():
+        about = command.__doc__
+        command.add_arguments(commands.add_parser(name, help=about, description=about))
+    arguments = parser.parse_args(argv)
     try:
-        arguments.pop("command")(**arguments)
+        code = COMMANDS[arguments.command].run(arguments)
+        if not sys.stdout.closed:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python would flush again at exit, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except (SandboxError, ImportError) as error:
         print(f"pytest-chaos: {error}", file=sys.stderr)
         return 1
-    return 0
-
-
-def _image() -> None:
-    from chaos.repo.sandbox.image import ensure_image
-
-    print(ensure_image(lambda text: print(text, file=sys.stderr, flush=True)))
-
-
-def _bridge(url: str) -> None:
-    require_sdk()
-    import asyncio
-
-    from chaos.doors.mcp import bridge
-
-    asyncio.run(bridge(url))
+    except KeyboardInterrupt:
+        return 130
+    return code
