@@ -5,165 +5,278 @@ know nothing of the `*** Begin Patch` form. So a hunk is placed by its text, and
 break ties.
 """
 
-import re
-import sys
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+import hashlib
+from bisect import bisect_right
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from chaos.core.errors import ToolError
-
-_HUNK = re.compile(r"@@(?: -(\d+)(?:,\d+)? \+\d+(?:,\d+)? @@.*| ?(.*))")
-_SECTION = re.compile(r"\*\*\* (Update File|Add File|Delete File|Move to): (.+)")
-
-
-@dataclass
-class _Hunk:
-    line: int | None = None
-    anchor: str = ""
-    lines: list[tuple[str, str]] = field(default_factory=list)
-    """Each a mark (+, -, or else context) and its text."""
-    ends_file: bool | None = None
-    """Whether the file is to end with a newline, where the patch says."""
+from chaos.repo.edits import BOM, as_read, at_lines, nearest, split_lines, with_bytes_of
+from chaos.repo.patch_syntax import Change, Hunk, parse
 
 
-@dataclass
-class _Edit:
-    old: str | None
-    new: str | None
-    hunks: list[_Hunk] = field(default_factory=list)
+@dataclass(frozen=True)
+class Patched:
+    """A file as a patch leaves it.
+
+    Attributes:
+        executable: None where the patch sets no mode.
+        source: The path, before the patch, that it was renamed or copied from.
+        link: The patch says that it is a symbolic link, and `text` is its target.
+    """
+
+    text: str
+    executable: bool | None = None
+    source: str | None = None
+    link: bool = False
 
 
-def apply(patch: str, read: Callable[[str], str | None]) -> dict[str, str | None]:
-    """Each touched file's new text, or None if it is to be deleted."""
-    results: dict[str, str | None] = {}
+def apply(patch: str, read: Callable[[str], str | None]) -> dict[str, Patched | None]:
+    """What becomes of each touched file, or None if it is to be deleted."""
+    results: dict[str, Patched | None] = {}
 
-    def current(path: str) -> str | None:
-        return results[path] if path in results else read(path)
+    def look_up(path: str, state: dict[str, Patched | None]) -> Patched | None:
+        if path in state:
+            return state[path]
+        return None if (text := read(path)) is None else Patched(text, source=path)
 
-    for edit in _parse(patch):
-        text = "" if edit.old is None else current(edit.old)
-        if text is None:
-            raise ToolError(f"The patch changes {edit.old}, which does not exist.", 404)
-        if edit.new is not None and edit.new != edit.old and current(edit.new) is not None:
-            raise ToolError(f"The patch adds {edit.new}, which already exists.")
-        if edit.old == edit.new and not any(hunk.lines for hunk in edit.hunks):
-            raise ToolError(f"The patch has no hunk for {edit.old}. Start each with an @@ line.")
-        if edit.old is not None:
-            results[edit.old] = None
-        if edit.new is not None:
-            results[edit.new] = _patched(edit.new, text, edit.hunks)
-    return results
+    def exists(path: str) -> bool:
+        try:
+            return read(path) is not None
+        except ToolError:  # A header may name a copy outside the repo.
+            return False
+
+    for commit in parse(patch, exists):
+        earlier = dict(results)
+        for change in commit:
+            old, new = change.old, change.new
+            before = None if old is None else look_up(old, results)
+            if change.from_git and old and new and old != new:
+                # git copies and renames a file as it was before the commit.
+                before = look_up(old, earlier) or before
+            occupant = None if new in (None, old) else look_up(new or "", results)
+            after = _changed(change, before, occupant)
+            if old is not None and not change.copies:
+                results[old] = None
+            if new is not None:
+                results[new] = after
+    return {
+        path: Patched(file.text, file.executable, None, file.link)
+        if file and file.source == path
+        else file
+        for path, file in results.items()
+        # A series of commits may add a file and remove it again.
+        if file or exists(path)
+    }
 
 
-def _parse(patch: str) -> list[_Edit]:
-    lines = patch.replace("\r\n", "\n").rstrip("\n").split("\n")
-    enveloped = any(_SECTION.fullmatch(line) for line in lines)
-    edits: list[_Edit] = []
-    hunk: _Hunk | None = None
-    for line, header in _with_headers(lines, enveloped):
-        if header is not None:
-            # git repeats a file's names in the header above its hunks.
-            if not (edits and not edits[-1].hunks and edits[-1] == header):
-                edits.append(header)
-            hunk = None
-        elif edits and line.startswith("*** Move to: "):
-            edits[-1].new = line.partition(": ")[2].strip()
-        elif edits and (start := _HUNK.fullmatch(line)):
-            anchor = (start[2] or "").strip(" @.") if enveloped else ""
-            edits[-1].hunks.append(hunk := _Hunk(int(start[1]) if start[1] else None, anchor))
-        elif hunk and line == "*** End of File":
-            hunk.line = sys.maxsize
-        elif hunk and hunk.lines and line.startswith("\\"):
-            hunk.ends_file = hunk.lines[-1][0] == "-"
-        elif edits and line[:1] in ("", " ", "+", "-") and (hunk or enveloped):
-            if hunk is None:
-                edits[-1].hunks.append(hunk := _Hunk())
-            hunk.lines.append((line[:1], line[1:]))
-        elif hunk and not line.startswith(("diff ", "Index: ", "*** ", "```")):
-            raise ToolError(f"A line of a hunk must start with a space, + or -: {line!r:.200}")
+def _changed(change: Change, before: Patched | None, occupant: Patched | None) -> Patched:
+    path = change.new or change.old
+    if change.old == change.new and not (change.mode or any(h.lines for h in change.hunks)):
+        raise ToolError(f"The patch has no hunk for {path}. Start each with an @@ line.")
+    from_nothing = change.old == change.new and [h.line for h in change.hunks] == [0]
+    if before is None and change.old and not (from_nothing and not change.hunks[0].without("+")):
+        verb = "changes" if change.new else "deletes"
+        hint = " It may be already applied." if occupant or not change.new else ""
+        raise ToolError(f"The patch {verb} {change.old}, which does not exist.{hint}", 404)
+    before = before or Patched("")
+    text = _patched(f"{path}", before.text, change)
+    if occupant:
+        same = occupant.text == text
+        hint = "It looks already applied." if same else "Change it, or delete it first."
+        raise ToolError(f"The patch adds {path}, which already exists. {hint}")
+    if change.old == change.new and text == before.text and not change.mode:
+        raise ToolError(f"The patch changes nothing in {path}. It may be already applied.")
+    if change.mode is None:
+        return Patched(text, before.executable, before.source, before.link or change.link)
+    executable = None if change.link else change.mode.endswith("755")
+    return Patched(text, executable, before.source, change.link)
+
+
+def _patched(path: str, text: str, change: Change) -> str:
+    was, will_be = (_is_blob(text, blob) for blob in change.blobs or ("", ""))
+    if will_be and not was and change.old == change.new:
+        raise ToolError(f"The patch is already applied to {path}.")
+    quoted = any(line.startswith(BOM) for hunk in change.hunks for line in hunk.without("+"))
+    bom = BOM if text.startswith(BOM) and not (was or quoted) else ""
+    file = _File(text.removeprefix(bom), verbatim=was)
+    for number, hunk in enumerate(change.hunks, 1):
+        if hunk.lines:
+            file.patch(f"Hunk {number} for {path}", hunk)
+    return bom + "".join(file.lines).removeprefix(bom)
+
+
+def _is_blob(text: str, blob: str) -> bool:
+    try:
+        data = text.encode("utf-8", "surrogateescape")
+    except UnicodeEncodeError:
+        return False
+    digest = hashlib.sha1(b"blob %d\0%b" % (len(data), data), usedforsecurity=False)
+    return bool(blob) and digest.hexdigest().startswith(blob)
+
+
+def _keys(lines: list[str]) -> list[str]:
+    return [as_read(line).rstrip() for line in lines]
+
+
+class _File:
+    """A file's lines as hunks change them. `verbatim` says that git diffed this very text."""
+
+    def __init__(self, text: str, *, verbatim: bool) -> None:
+        self.lines = split_lines(text)
+        self._keys = _keys(self.lines)
+        self._verbatim = verbatim
+        self._cursor = self._shift = 0
+
+    def patch(self, name: str, hunk: Hunk) -> None:
+        wanted = hunk.without("+")
+        start = self._place(name, hunk) if wanted else self._gap(name, hunk)
+        end = start + len(wanted)
+        replacement = self._replacement(hunk, start, end)
+        open_ended = end == len(self.lines) > 0 and not self.lines[-1].endswith("\n")
+        newline = self._newline(start)
+        self.lines[start:end], self._keys[start:end] = replacement, _keys(replacement)
+        self._cursor = start + len(replacement)
+        if hunk.line is not None:
+            self._shift = start - (hunk.line - bool(wanted))
+        self._shift += len(replacement) - len(wanted)
+        for index in range(max(start - 1, 0), min(self._cursor, len(self.lines) - 1)):
+            if not self.lines[index].endswith("\n"):
+                self.lines[index] += newline
+        if open_ended and self.lines and all(text.endswith("\n") for _, text in hunk.lines):
+            self.lines[-1] = self.lines[-1].removesuffix(newline).removesuffix("\n")
+
+    def _replacement(self, hunk: Hunk, start: int, end: int) -> list[str]:
+        present = self.lines[start:end]
+        literal = self._verbatim or not self.lines or (present == hunk.without("+") != [])
+        marks = [mark for mark, _ in hunk.lines if mark != "+"]
+        removed = "".join(line for mark, line in zip(marks, present, strict=True) if mark == "-")
+        added = iter(with_bytes_of(removed, "".join(_ended(hunk.marked("+")))).split("\n"))
+        replacement, index = [], start
+        for mark, text in hunk.lines:
+            if mark == "+":
+                line, newline = next(added), "\n" * text.endswith("\n")
+                if newline and not literal:
+                    line, newline = line.removesuffix("\r"), self._newline(max(start, index - 1))
+                replacement.append(line + newline)
+            elif mark != "-":
+                replacement.append(self.lines[index])
+            index += mark != "+"
+        return replacement
+
+    def _newline(self, index: int) -> str:
+        nearby = self.lines[max(0, index - 2) : index + 1]
+        ended = next((line for line in reversed(nearby) if line.endswith("\n")), "")
+        return "\r\n" if ended.endswith("\r\n") else "\n"
+
+    def _gap(self, name: str, hunk: Hunk) -> int:
+        """Where a hunk goes that only adds lines."""
+        if hunk.line is not None:
+            return max(0, min(hunk.line + self._shift, len(self.lines)))
+        if hunk.at_end or not hunk.anchors or not self.lines:
+            return len(self.lines)
+        anchored = self._anchored(hunk.anchors)
+        if not anchored:
+            raise ToolError(f"{name} does not fit: no line is {hunk.anchors[-1]!r:.200}.")
+        return _only(name, anchored) + 1
+
+    def _place(self, name: str, hunk: Hunk) -> int:
+        wanted, result = _keys(hunk.without("+")), _keys(hunk.without("-"))
+        stated = None if hunk.line is None else hunk.line - 1 + self._shift
+        if stated is not None and self._holds(wanted, stated):
+            place = stated
+        elif stated is not None and hunk.marked("+") and self._holds(result, stated):
+            raise _already_applied(name, stated)
+        elif places := self._find(wanted):
+            place = self._choose(name, hunk, places, stated)
+        elif any(result) and len(done := self._find(result)) == 1 and _leaves_a_trace(hunk):
+            raise _already_applied(name, done[0])
         else:
-            hunk = None
-    if not edits or any(edit.old is None and edit.new is None for edit in edits):
-        raise ToolError(
-            "The patch names no file. Give a unified diff, with --- a/path and +++ b/path lines, "
-            "or *** Begin Patch followed by *** Update File: path."
-        )
-    return edits
+            present = set(self._keys)
+            absent = next((line for line in wanted if line not in present), None)
+            why = "its lines are not in that order"
+            why = why if absent is None else f"no line is {absent!r:.200}"
+            hint = nearest(as_read("".join(self.lines)), "\n".join(wanted))
+            raise ToolError(f"{name} does not fit: {why}.{hint or ' Read the file again.'}")
+        # A hunk that adds lines on one side of its context still fits once it is applied.
+        if not (self._verbatim or hunk.marked("-")) and any(_keys(hunk.marked("+"))):
+            for edge, start in ((-1, place), (0, place + len(wanted) - len(result))):
+                if hunk.lines[edge][0] == "+" and self._holds(result, start):
+                    raise _already_applied(name, start)
+        return place
 
-
-def _with_headers(lines: list[str], enveloped: bool) -> Iterator[tuple[str, _Edit | None]]:
-    """Each line, with the edit that it opens, if any. A header of two lines comes as one."""
-    index = 0
-    while index < len(lines):
-        line, following = lines[index], "".join(lines[index + 1 : index + 2])
-        index += 1
-        section = _SECTION.fullmatch(line)
-        if section and section[1] != "Move to":
-            path = section[2].strip()
-            old = None if section[1] == "Add File" else path
-            yield line, _Edit(old, None if section[1] == "Delete File" else path)
-        elif not enveloped and line.startswith("--- ") and following.startswith("+++ "):
-            index += 1
-            yield line, _Edit(*_paths(line[4:], following[4:]))
-        elif line.startswith("diff --git ") and following.startswith(("new file", "deleted file")):
-            path = line.rpartition(" b/")[2]  # An empty file has no other header.
-            yield line, _Edit(None, path) if following.startswith("new") else _Edit(path, None)
-        elif line.startswith("rename from ") and following.startswith("rename to "):
-            index += 1
-            yield (
-                line,
-                _Edit(line.removeprefix("rename from "), following.removeprefix("rename to ")),
+    def _choose(self, name: str, hunk: Hunk, places: list[int], stated: int | None) -> int:
+        wanted = [line.rstrip("\r\n") for line in hunk.without("+")]
+        if hunk.at_end and places[-1] + len(wanted) == len(self.lines):
+            return places[-1]
+        if stated is not None:
+            least = min(abs(place - stated) for place in places)
+            return _only(name, [place for place in places if abs(place - stated) == least])
+        if hunk.at_end:
+            return places[-1]
+        places = [place for place in places if place >= self._cursor] or places
+        if anchored := self._anchored(hunk.anchors):
+            places = _next_after([line - len(wanted) for line in anchored], places)
+        if not places:
+            result = _keys(hunk.without("-"))
+            if any(result) and (done := _next_after(anchored, self._find(result))):
+                raise _already_applied(name, done[0])
+            raise ToolError(
+                f"{name} fits only above {hunk.anchors[-1]!r:.200}. "
+                "After @@, name a line that comes before the change."
             )
-        else:
-            yield line, None
+        exact = [
+            place
+            for place in places
+            if all(self.lines[i].rstrip("\r\n") == line for i, line in enumerate(wanted, place))
+        ]
+        return _only(name, exact or places)
+
+    def _anchored(self, anchors: list[str]) -> list[int]:
+        """The lines that the last anchor may mean, each anchor following the one before it."""
+        lines: list[int] = []
+        for depth, anchor in enumerate(anchors):
+            hits = [index for index, key in enumerate(self._keys) if anchor in key]
+            hits = [index for index in hits if self._keys[index].strip() == anchor] or hits
+            if depth == 0:
+                lines = [index for index in hits if index >= self._cursor] or hits
+            else:
+                lines = _next_after(lines, hits)
+        return lines
+
+    def _holds(self, keys: list[str], start: int) -> bool:
+        return start >= 0 and self._keys[start : start + len(keys)] == keys
+
+    def _find(self, keys: list[str]) -> list[int]:
+        return [i for i, key in enumerate(self._keys) if key == keys[0] and self._holds(keys, i)]
 
 
-def _paths(*headers: str) -> tuple[str | None, str | None]:
-    old, new = (header.split("\t")[0].strip().strip('"') for header in headers)
-    if old.startswith(("a/", "/dev/null")) and new.startswith(("b/", "/dev/null")):
-        old, new = old.removeprefix("a/"), new.removeprefix("b/")
-    if old in (f"{new}.orig", f"{new}.bak", f"{new}~"):
-        old = new
-    return (None if old == "/dev/null" else old), (None if new == "/dev/null" else new)
+def _leaves_a_trace(hunk: Hunk) -> bool:
+    """Whether finding the hunk's result says more than that its context is there."""
+    marks = [mark for mark, _ in hunk.lines]
+    return "+" in marks or "-" not in (marks[0], marks[-1])
 
 
-def _patched(path: str, text: str, hunks: list[_Hunk]) -> str:
-    newline = "\r\n" if text.count("\r\n") == text.count("\n") > 0 else "\n"
-    ends_file = text.endswith("\n") or not text
-    lines = text.removesuffix(newline).split(newline) if text else []
-    cursor = shift = 0
-    for number, hunk in enumerate(hunks, 1):
-        while hunk.lines and hunk.lines[-1] == ("", ""):
-            hunk.lines.pop()  # Empty lines between sections are not context.
-        start = _place(f"Hunk {number} for {path}", lines, hunk, cursor, shift)
-        end, replacement = start, []
-        for mark, line in hunk.lines:
-            if mark != "-":
-                replacement.append(line if mark == "+" else lines[end])
-            end += mark != "+"
-        lines[start:end] = replacement
-        cursor, shift = start + len(replacement), shift + len(replacement) - (end - start)
-        ends_file = ends_file if hunk.ends_file is None else hunk.ends_file
-    return newline.join(lines) + (newline if lines and ends_file else "")
+def _next_after(lines: list[int], places: list[int]) -> list[int]:
+    """The first of the places after each of the lines."""
+    following = {bisect_right(places, line) for line in lines}
+    return [places[index] for index in sorted(following) if index < len(places)]
 
 
-def _place(name: str, lines: list[str], hunk: _Hunk, cursor: int, shift: int) -> int:
-    anchors = [i + 1 for i in range(cursor, len(lines)) if hunk.anchor and hunk.anchor in lines[i]]
-    wanted = [line.rstrip() for mark, line in hunk.lines if mark != "+"]
-    if not wanted:
-        stated = len(lines) if hunk.line is None else hunk.line + shift
-        return anchors[0] if anchors else max(0, min(stated, len(lines)))
-    have = [line.rstrip() for line in lines]
-    places = [i for i, line in enumerate(have) if line == wanted[0]]
-    places = [i for i in places if have[i : i + len(wanted)] == wanted]
-    if not places:
-        absent = next((line for line in wanted if line not in have), None)
-        why = "its lines are not in that order" if absent is None else f"no line is {absent!r:.200}"
-        raise ToolError(f"{name} does not fit: {why}. Read the file again.")
-    if hunk.line is not None:
-        stated = hunk.line - 1 + shift
-        return min(places, key=lambda place: abs(place - stated))
-    later = [place for place in places if place >= (anchors[0] - 1 if anchors else cursor)]
-    if len(later or places) > 1 and not (anchors and later):
-        raise ToolError(f"{name} fits in {len(later or places)} places. Add the lines around it.")
-    return (later or places)[0]
+def _ended(lines: list[str]) -> list[str]:
+    return [line.removesuffix("\n") + "\n" for line in lines]
+
+
+def _only(name: str, places: list[int]) -> int:
+    if len(places) > 1:
+        raise ToolError(
+            f"{name} fits in {len(places)} places, {at_lines(places)}. Add the lines around it."
+        )
+    return places[0]
+
+
+def _already_applied(name: str, index: int) -> ToolError:
+    return ToolError(
+        f"{name} looks already applied: its result stands {at_lines([index])}. "
+        "Leave it out, or add the lines around it if you meant another place."
+    )
