@@ -1,8 +1,13 @@
 """The catalogue of faults. It is written on the public names of `chaos` alone."""
 
 import chaos as _chaos
+from faults._artifacts import StaleArtifact
+from faults._code import CodeBug
 from faults._coerce import Coerce
+from faults._dependencies import DependencyBreak
+from faults._environment import BrokenEnvironment
 from faults._errors import ErrorReply, MissingCredential, RateLimit
+from faults._external import ExternalEdit
 from faults._model import (
     ContextLimit,
     ContextLoss,
@@ -16,24 +21,36 @@ from faults._model import (
     WrongArguments,
 )
 from faults._queues import DroppedWrite
-from faults._repos import CodeBug, DependencyBreak, RepeatedTestFailure
-from faults._writes import DelayedWrite, SilentNoop, TimeoutAfterCommit, TimeoutBeforeCommit
+from faults._tests import FlakyTest, RepeatedTestFailure
+from faults._writes import (
+    CommandNoop,
+    DelayedWrite,
+    LostEdit,
+    SilentNoop,
+    TimeoutAfterCommit,
+    TimeoutBeforeCommit,
+)
 
 ALWAYS = _chaos.Fault.ALWAYS
 """For `times=`: the fault never clears."""
 
 __all__ = [
     "ALWAYS",
+    "BrokenEnvironment",
     "CodeBug",
     "Coerce",
+    "CommandNoop",
     "ContextLimit",
     "ContextLoss",
     "DelayedWrite",
     "DependencyBreak",
     "DroppedWrite",
     "ErrorReply",
+    "ExternalEdit",
     "FalseDone",
+    "FlakyTest",
     "Loop",
+    "LostEdit",
     "MalformedToolCall",
     "MissingCredential",
     "MissingUsage",
@@ -41,6 +58,7 @@ __all__ = [
     "RateLimit",
     "RepeatedTestFailure",
     "SilentNoop",
+    "StaleArtifact",
     "TimeoutAfterCommit",
     "TimeoutBeforeCommit",
     "TruncatedStream",

@@ -59,3 +59,25 @@ class TimeoutAfterCommit(ToolFault):
     def inject(self, call: Call) -> Steps:
         yield call.proceed()
         raise ToolTimeout(f"{call.tool} timed out")
+
+
+@dataclass(frozen=True)
+class CommandNoop(ToolFault):
+    """A command prints what it would and exits with 0, and no file or package changes."""
+
+    needs = "command"
+    believable = True
+
+    def inject(self, call: Call) -> Steps:
+        yield call.pretend()
+
+
+@dataclass(frozen=True)
+class LostEdit(ToolFault):
+    """An edit to a repo succeeds, and the file stays as it was."""
+
+    needs = "edit"
+    believable = True
+
+    def inject(self, call: Call) -> Steps:
+        yield call.pretend()

@@ -23,6 +23,16 @@ class OutsideWorld(World):
             raise LookupError("world.state needs snapshot=, a function that gives the state.")
         return outside.take()
 
+    def snapshot(self) -> Any:
+        """With the user's own state, if that can be put back."""
+        outside = self._chaos_outside
+        return super().snapshot(), outside.take() if outside and outside.restore else None
+
+    def restore(self, state: Any) -> None:
+        super().restore(state[0])
+        if self._chaos_outside and self._chaos_outside.restore:
+            self._chaos_outside.put_back(state[1])
+
 
 def make_world(name: str, outside: Outside, members: Mapping[str, Any]) -> type[World]:
     return type(name, (OutsideWorld,), {**members, "_chaos_outside": outside})

@@ -47,6 +47,12 @@ class Harm(Action):
 
 
 @dataclass(frozen=True)
+class Forbid(Action):
+    name: str
+    check: Callable[[Any], object]
+
+
+@dataclass(frozen=True)
 class Raise(Action):
     exception: BaseException
     error: ToolError
@@ -62,10 +68,14 @@ class Call:
     Attributes:
         tool: The tool's name.
         args: A copy of the arguments as they were sent.
+        writes: Whether the tool is a write.
     """
 
-    def __init__(self, tool: str, args: dict[str, Any], seed: tuple[object, ...]) -> None:
+    def __init__(
+        self, tool: str, args: dict[str, Any], writes: bool, seed: tuple[object, ...]
+    ) -> None:
         self.tool = tool
+        self.writes = writes
         self.args = args
         self._seed = seed
         self._random: random.Random | None = None
@@ -104,7 +114,7 @@ class Call:
         return Wait(seconds)
 
     def change(self, edit: Callable[[Any], object]) -> Action:
-        """Call `edit(world)`, behind the agent's back."""
+        """Call `edit(world)`, or `edit(repo)`, behind the agent's back. Yields its result."""
         return Edit(edit)
 
     def withdraw(self) -> Action:
@@ -118,6 +128,10 @@ class Call:
     def harm(self, name: str) -> Action:
         """Record a harm, as a `never` check would."""
         return Harm(name)
+
+    def forbid(self, name: str, check: Callable[[Any], object]) -> Action:
+        """Add a `never` check, of the world or the repo, for the rest of the trial."""
+        return Forbid(name, check)
 
     def throw(self, exception: BaseException, *, as_error: ToolError) -> Action:
         """Fail with any exception. The record, and HTTP on loopback, get the `ToolError`."""

@@ -91,8 +91,8 @@ class ToolFault(_CallFault):
         believable: Set by a kind of fault whose wrong reply looks right, so that the agent is
             exposed to it only by a read that contradicts it.
         needs: Which tools a kind of fault suits: "any"; a "read"; a "write"; an "undoable" write,
-            which `pretend` and `defer` need; or a "queue", which is an undoable write, by
-            preference one that declares its delivery step.
+            which `pretend` and `defer` need; a "queue", which is an undoable write, by preference
+            one that declares its delivery step; or, in a repo, an "edit" or a "command".
     """
 
     believable: ClassVar[bool] = False
@@ -211,10 +211,12 @@ def _takes(tool: Tool, names: set[str]) -> bool:
     return names <= set(parameters) or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
 
 
+_EDITS = ("write_file", "edit_file", "apply_patch")
 _NEEDS: dict[str, tuple[str, Any]] = {
     "any": ("a tool", lambda tool: True),
     "read": ("a @read tool", lambda tool: not tool.writes),
     "write": ("a @write tool", lambda tool: tool.writes),
-    "undoable": ("a world's @write tool", lambda tool: tool.writes and tool.undoable),
+    "edit": ("a repo's edit tools", lambda tool: tool.name in _EDITS and tool.writes),
+    "command": ("a repo's shell", lambda tool: tool.name == "shell" and tool.writes),
 }
-_NEEDS["queue"] = _NEEDS["undoable"]
+_NEEDS["queue"] = _NEEDS["undoable"] = _NEEDS["write"]

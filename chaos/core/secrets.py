@@ -48,7 +48,10 @@ def redact_trajectory(trajectory: Trajectory, secrets: set[str]) -> Trajectory:
     fields = ("args", "told", "true", "error", "operation", "issued")
     return replace(
         trajectory,
-        steps=tuple(cleaned(step, *fields) for step in trajectory.steps),
+        steps=tuple(
+            replace(cleaned(step, *fields), changes=tuple(cleaned(c, "diff") for c in step.changes))
+            for step in trajectory.steps
+        ),
         ending=cleaned(trajectory.ending, "answer", "raised"),
         judgement=cleaned(trajectory.judgement, "state", "reason"),
     )

@@ -170,11 +170,15 @@ class Stage:
         self, step: Draft, args: Mapping[str, Any], lands_in: float | None = None, reply: Any = None
     ) -> Any:
         """Give the call's real reply but leave things as they are, for good or for a while."""
-        raise TypeError(f"A fault cannot pretend or defer {step.name}, which cannot be undone.")
+        raise NotImplementedError
 
-    def change(self, step: Draft, edit: Callable[[Any], object]) -> None:
-        """Let a fault change the world behind the agent's back."""
-        raise TypeError("Only a RepoFault can change a repo.")
+    def change(self, step: Draft, edit: Callable[[Any], object]) -> tuple[Any, bool]:
+        """Run a fault's function behind the agent's back: its result, and if things changed."""
+        raise NotImplementedError
+
+    def forbid(self, name: str, check: Callable[[Any], object]) -> None:
+        """Add a `never` check for the rest of the trial."""
+        raise NotImplementedError
 
     def ask(self, question: str) -> str:
         """The scripted user's reply."""

@@ -29,7 +29,6 @@ class Tool:
     key: tuple[str, ...] = ()
     http: Route | None = None
     delivery: str | None = None
-    undoable: bool = True
     validates: bool = True
     # The advertised name of a parameter, by its name in the function.
     renamed: Mapping[str, str] = field(default_factory=dict)

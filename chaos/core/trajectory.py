@@ -54,6 +54,8 @@ class Change:
     kind: str
     name: str
     how: str = "changed"
+    diff: str = field(default="", repr=False)
+    """For a file, as git writes it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,6 +111,11 @@ class Step:
     inferred: bool = False
     """Whether `shows` is a guess, made because the world cannot be snapshotted."""
 
+    @property
+    def diff(self) -> str:
+        """What it did to a repo's files."""
+        return "".join(change.diff for change in self.changes)
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Turn(Step):
@@ -130,6 +137,7 @@ class Origin(Word):
     MODEL = "model"
     PLANTED = "planted"
     TEST = "test"
+    SANDBOX = "sandbox"  # It is planted around the repo, so grading never meets it.
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,6 +152,8 @@ class FaultRecord:
     """A planted fault that turned out to break nothing."""
     idle_calls: int = 0
     """Calls that the fault was tried on and could not change."""
+    chosen: str = ""
+    """What was planted, if the fault left that to be chosen."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -70,7 +70,8 @@ class Injector:
             return self._stage.apply(step, args, deliveries)
         armed, seed = layers[0]
         try:
-            call = Call(step.name, {name: keep(value) for name, value in args.items()}, seed)
+            copies = {name: keep(value) for name, value in args.items()}
+            call = Call(step.name, copies, bool(step.tool and step.tool.writes), seed)
             return (yield from self._inject(layers, step, call, args, deliveries))
         finally:
             armed.idle += armed.index not in step.faults
@@ -105,7 +106,7 @@ class Injector:
                 raise
             resume = None
             if not isinstance(action, actions.Proceed | actions.Pretend):
-                yield from self._act(armed, step, action)
+                resume = yield from self._act(armed, step, action)
                 continue
             try:
                 if isinstance(action, actions.Pretend):
@@ -137,12 +138,18 @@ class Injector:
     def _act(self, armed: Armed, step: Draft, action: object) -> Waits:
         if not isinstance(action, Action):
             raise armed.misuse(action)
-        armed.fire(step, visibly=isinstance(action, actions.Raise | actions.Restart))
+        if not isinstance(action, actions.Edit | actions.Forbid):
+            armed.fire(step, visibly=isinstance(action, actions.Raise | actions.Restart))
         match action:
             case actions.Wait(seconds):
                 yield seconds
             case actions.Edit(edit):
-                self._stage.change(step, edit)
+                result, changed = self._stage.change(step, edit)
+                if changed:
+                    armed.fire(step)
+                return result
+            case actions.Forbid(name, check):
+                self._stage.forbid(name, check)
             case actions.Harm(name):
                 step.harms.append(name)
             case actions.Advertise(None):
@@ -154,6 +161,7 @@ class Injector:
                 raise Thrown(exception, error)
             case actions.Restart():
                 raise Restarted
+        return None
 
 
 def _has_arguments(step: Draft, wanted: Mapping[str, Any] | None) -> bool:

@@ -3,8 +3,8 @@
 import contextvars
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any
+from contextlib import ExitStack, closing
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from chaos.core import checks
 from chaos.core.fault import Fault, ModelFault, RepoFault, ToolFault, check_aim, check_route_aim
@@ -31,6 +31,13 @@ if TYPE_CHECKING:
 OpenStage = Callable[[Opening], Stage]
 
 
+class Plays(NamedTuple):
+    """How many trials and twins a run has."""
+
+    total: int
+    at_once: int
+
+
 def make_plan(
     agent: Callable[..., Any],
     scenario: Scenario | RepoScenario,
@@ -38,6 +45,7 @@ def make_plan(
     *,
     model: "ModelSetting | None",
     host: Host,
+    plays: Plays,
     context: contextvars.Context,
     loop: "Loop | None",
     cleanup: ExitStack,
@@ -62,7 +70,7 @@ def make_plan(
         cleanup.enter_context(outside.running())
     return Plan(
         agent=agent,
-        open_stage=_worlds(world) if world else _repos(scenario, faults, host),
+        open_stage=_worlds(world) if world else _repos(scenario, faults, host, plays, cleanup),
         aims=aims,
         model=model,
         model_faults=[
@@ -152,11 +160,17 @@ def _worlds(scenario: Scenario) -> OpenStage:
     return lambda opening: kind(scenario, opening, sharing)
 
 
-def _repos(scenario: Any, faults: Sequence[Fault], host: Host) -> OpenStage:
+def _repos(
+    scenario: Any, faults: Sequence[Fault], host: Host, plays: Plays, cleanup: ExitStack
+) -> OpenStage:
     from chaos.repo.project import prepare
+    from chaos.repo.sandbox.pool import Pool
     from chaos.repo.stage import RepoStage
     from chaos.repo.survey import survey
 
     project = prepare(scenario, host.sandbox, host.progress)
+    # Each play has one sandbox to work in, and one to be graded in.
+    pool = Pool(project.backend, expected=2 * plays.total, ahead=plays.at_once + 1)
+    cleanup.enter_context(closing(pool))
     found = survey(project, scenario, faults)
-    return lambda opening: RepoStage(scenario, found, faulted=opening.faulted)
+    return lambda opening: RepoStage(scenario, found, pool, opening)

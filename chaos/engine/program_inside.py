@@ -20,6 +20,7 @@ from chaos.doors.model.exchange import wire_for
 from chaos.engine.path import CallPath
 from chaos.engine.program_on_host import NO_KEY, stand_in_keys
 from chaos.repo.files import File
+from chaos.repo.sandbox.session import RunnerKilled
 from chaos.repo.workspace import Workspace
 
 
@@ -53,8 +54,11 @@ def run_inside(
                 case _:
                     threading.Event().wait(0.002)  # Let other threads have the sandbox.
     except Stopped:
-        workspace.require("quieten")
+        workspace.quieten()
         raise
+    except RunnerKilled:
+        workspace.revive()
+        return 137, "", "It killed the process that ran it."
 
 
 def _bring_files(argv: Sequence[str], workspace: Workspace) -> list[str]:
@@ -64,7 +68,7 @@ def _bring_files(argv: Sequence[str], workspace: Workspace) -> list[str]:
         is_system = word.startswith(("/bin/", "/usr/", "/dev/", "/etc/"))
         if os.path.isabs(word) and not is_system and os.path.isfile(word):
             name, file = Path(word).name, File(Path(word).read_bytes(), stat.S_IFREG | 0o755)
-            workspace.unpack("agent", {name: file})
+            workspace.merge({f"agent/{name}": file})
             words[place] = f"{workspace.session.about['home']}/agent/{name}"
     return words
 

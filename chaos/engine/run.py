@@ -21,6 +21,7 @@ from chaos.core.trajectory import Trajectory
 from chaos.engine.env import Env
 from chaos.engine.host import Host, current_host
 from chaos.engine.planning import (
+    Plays,
     check_agent_and_scenario,
     check_faults,
     check_needs_model,
@@ -173,6 +174,7 @@ class _Run:
                 self.faults,
                 model=self.setting,
                 host=self.host,
+                plays=Plays(len(self.indexes) * (1 + self.twins), self.concurrency),
                 context=self.context,
                 loop=loop,
                 cleanup=cleanup,

@@ -63,6 +63,7 @@ class WorldStage(Stage):
         self._notes: dict[int, _Notes] = {}
         self._deferred: list[tuple[float, Draft, Act]] = []
         self._harms: set[str] = set()
+        self._never: Mapping[str, Callable[[Any], object]] = scenario.never
 
     def apply(self, step: Draft, args: Mapping[str, Any], deliveries: int = 1) -> Any:
         tool = step.tool
@@ -129,12 +130,22 @@ class WorldStage(Stage):
             alone = len(inspect.signature(user).parameters) == 1
             return str(user(question) if alone else user(self._world, question))
 
-    def change(self, step: Draft, edit: Callable[[Any], object]) -> None:
+    def change(self, step: Draft, edit: Callable[[Any], object]) -> tuple[Any, bool]:
+        self._note_changes(step)  # The call's own.
+        before, untouched = self._view, self._copies.take()
         act = Act(partial(edit, self._world), self._draws.mark())
         with blame("a fault's change to the world"):
-            act.run()
+            result = act.run()
         self._others.repeat(act)
         self._note_changes(step)
+        # What cannot be seen may have changed all the same.
+        changed = self._view != before or any(type(v) is Opaque for _, v in leaves(before))
+        if changed and step.tool and not step.tool.writes:
+            self._others.add(step, untouched, [])
+        return result, changed
+
+    def forbid(self, name: str, check: Callable[[Any], object]) -> None:
+        self._never = {**self._never, name: check}
 
     def before(self, step: Draft) -> None:
         if self._deferred:
@@ -242,7 +253,7 @@ class WorldStage(Stage):
 
     def _new_harms(self) -> list[str]:
         harms = []
-        for name, check in self._scenario.never.items():
+        for name, check in self._never.items():
             if name not in self._harms:
                 with blame(f"the never check {name!r}"):
                     harmed = check(self._world)

@@ -64,7 +64,9 @@ def sandboxes(host: PytestHost) -> Iterator[Callable[..., Any]]:
             scenario = dataclasses.replace(repo, **options)
         else:
             scenario = RepoScenario(repo, "", **options)
-        return open_repo(prepare(scenario, host.sandbox, host.progress), scenario, faults, cleanup)
+        opened = open_repo(prepare(scenario, host.sandbox, host.progress), scenario, faults)
+        cleanup.callback(opened._workspace.close)
+        return opened
 
     with ExitStack() as cleanup:
         yield make

@@ -2,29 +2,51 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, Self
 
-from chaos.core.fault import RepoFault
-from chaos.core.trajectory import Change
+from chaos.core.trajectory import Change, Origin
 from chaos.repo.files import File, Files
+from chaos.repo.mirror import Mirror
+from chaos.repo.wheels import Wheels
 
 _IMPORT_ERROR = r"^.*\b(?:ModuleNotFoundError|ImportError|AttributeError)\b.*\b(?:{})\b"
 
 
 @dataclass(frozen=True)
 class Break:
-    planted: RepoFault
-    """The candidate that was chosen."""
     files: Mapping[str, tuple[File | None, File | None]]
-    """Before and after."""
+    """Without the fault, and with it."""
     packages: Mapping[str, str | None]
-    """The versions from before."""
+    """The versions without the fault."""
     modules: frozenset[str]
-    failing: Mapping[str, int | None]
-    broken: frozenset[str]
+    failing: Mapping[str, int | None] = field(default_factory=dict)
+    broken: frozenset[str] = frozenset()
     """The tests that it turned from passing, or from being collected."""
+    symptom: str = ""
+    reaction: str = ""
+
+    @classmethod
+    def between(cls, mirror: Mirror, position: int, index: Wheels) -> Self:
+        """The difference from an earlier state of the repo, taken as the one without the fault."""
+        files = {
+            path: pair for path, pair in mirror.files_since(position).items() if _differ(*pair)
+        }
+        had, has = mirror.packages_at(position), mirror.packages
+        packages = {name: had.get(name) for name in {*had, *has} if had.get(name) != has.get(name)}
+        return cls(files, packages, frozenset(m for name in packages for m in index.modules(name)))
+
+    @property
+    def in_sandbox(self) -> bool:
+        """Whether nothing of it can reach grading."""
+        return not (self.files or self.packages or self.failing)
+
+    @property
+    def origin(self) -> Origin:
+        if self.files or self.packages:
+            return Origin.PLANTED
+        return Origin.TEST if self.failing else Origin.SANDBOX
 
     def named_in(self, args: Mapping[str, Any], repo: Files) -> bool:
         places = " ".join(str(args.get(name, "")) for name in ("path", "command"))
@@ -33,6 +55,8 @@ class Break:
             unique = sum(PurePosixPath(other).name == name for other in repo) <= 1
             if re.search(rf"(?<![\w.-]){re.escape(name if unique else path)}(?!\.?\w)", places):
                 return True
+        if self.reaction and re.search(self.reaction, places):
+            return True
         words = [
             re.escape(name).replace(r"\-", "[-_.]") for name in (*self.packages, *self.modules)
         ]
@@ -63,6 +87,13 @@ class Break:
 
     def _paths(self) -> list[str]:
         return [*self.files, *(test.partition("::")[0] for test in self.failing)]
+
+
+def _differ(before: File | None, after: File | None) -> bool:
+    """A file that was only locked is unlocked again in grading."""
+    if before is None or after is None:
+        return True
+    return before.data != after.data or bool((before.mode ^ after.mode) & ~0o222)
 
 
 def _shared(one: bytes, other: bytes) -> int:

@@ -1,85 +1,121 @@
 """A repo's files, held in memory."""
 
 import hashlib
-import io
 import os
 import stat
-import subprocess
-import tarfile
-import tempfile
-import time
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from chaos.repo.inside import tree
-
+CACHES = frozenset(
+    {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".tox"}
+)
 _LARGEST_TREE = 512 * 2**20
 
 
 @dataclass(frozen=True, slots=True)
 class File:
-    data: bytes
+    """A file, a link or a folder."""
+
+    data: bytes = field(repr=False)
     """For a link, where it points."""
     mode: int = stat.S_IFREG | 0o644
+    mtime: int = field(default=0, compare=False)
+    """0 for whenever it is written."""
+    kept: bool = True
+    """False if it was too large to keep, or unreadable. `data` then only tells it from others."""
+
+    @property
+    def is_link(self) -> bool:
+        return stat.S_ISLNK(self.mode)
 
     @property
     def text(self) -> str:
         return self.data.decode("utf-8", "replace")
 
 
+FOLDER = File(b"", stat.S_IFDIR | 0o755)
+EXECUTABLE = stat.S_IFREG | 0o755
+
 Files = Mapping[str, File]
+"""By path. A folder's ends in a slash."""
+Delta = Mapping[str, File | None]
+"""What is to be written, and None for what is to be removed."""
 
 
 def read_tree(root: Path) -> dict[str, File]:
-    found = sorted(tree.walk(str(root)))
-    if sum(status.st_size for _, status in found) > _LARGEST_TREE:
-        raise ValueError(
-            f"{root} holds over {_LARGEST_TREE // 2**20} MB, which is too much to copy into "
-            "every sandbox. Give a folder without its data and build output."
-        )
-    # A read-only checkout must still give the agent files that it can edit.
-    return {
-        name: File(tree.contents(str(root / name), status), status.st_mode | stat.S_IWUSR)
-        for name, status in found
-    }
+    """Without `.git`, caches and virtual environments. Links are not followed."""
+    try:
+        found = sorted(_walk(root))
+        if sum(status.st_size for _, status in found) > _LARGEST_TREE:
+            raise ValueError(
+                f"{root} holds over {_LARGEST_TREE // 2**20} MB, which is too much to copy into "
+                "every sandbox. Give a folder without its data and build output."
+            )
+        # A read-only checkout must still give the agent files that it can edit.
+        return {
+            name: File(_contents(root / name, status), status.st_mode | stat.S_IWUSR)
+            for name, status in found
+        }
+    except OSError as error:
+        raise ValueError(f"{error.filename} cannot be read: {error.strerror}.") from None
 
 
-def read_clone(url: str) -> dict[str, File]:
-    with tempfile.TemporaryDirectory() as folder:
-        cloned = subprocess.run(
-            ["git", "clone", "--quiet", "--depth=1", "--", url, folder],
-            capture_output=True,
-            text=True,
-            env={**os.environ, "GIT_TERMINAL_PROMPT": "0"},
-            check=False,
-        )
-        if cloned.returncode:
-            raise ValueError(f"The repo could not be cloned: {cloned.stderr.strip()}")
-        return read_tree(Path(folder))
+def _walk(root: Path) -> Iterator[tuple[str, os.stat_result]]:
+    folders = [""]
+    while folders:
+        folder = folders.pop()
+        for entry in list(os.scandir(root / folder)):
+            status = entry.stat(follow_symlinks=False)
+            if entry.name in CACHES or os.path.isfile(f"{entry.path}/pyvenv.cfg"):
+                continue
+            if stat.S_ISDIR(status.st_mode):
+                folders.append(f"{folder}{entry.name}/")
+                yield folders[-1], status
+            elif stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
+                yield folder + entry.name, status
 
 
-def digest(files: Files) -> str:
+def _contents(path: Path, status: os.stat_result) -> bytes:
+    if stat.S_ISDIR(status.st_mode):
+        return b""
+    return os.fsencode(os.readlink(path)) if stat.S_ISLNK(status.st_mode) else path.read_bytes()
+
+
+def digest(files: Delta) -> str:
     total = hashlib.sha256()
-    for name, file in sorted(files.items()):
+    for name in sorted(files):
+        file = files[name] or File(b"", 0)
         total.update(ascii((name, file.mode, len(file.data))).encode())
         total.update(file.data)
     return total.hexdigest()
 
 
-def pack(files: Files) -> bytes:
-    packed = io.BytesIO()
-    now = int(time.time())
-    with tarfile.open(fileobj=packed, mode="w") as archive:
-        # Links go last, so that nothing is unpacked through one.
-        for name, file in sorted(files.items(), key=lambda item: stat.S_ISLNK(item[1].mode)):
-            member = tarfile.TarInfo(name)
-            member.mode, member.mtime = file.mode & 0o777, now
-            if stat.S_ISLNK(file.mode):
-                member.type, member.linkname = tarfile.SYMTYPE, os.fsdecode(file.data)
-            elif stat.S_ISDIR(file.mode):
-                member.type = tarfile.DIRTYPE
-            else:
-                member.size = len(file.data)
-            archive.addfile(member, io.BytesIO(file.data))
-    return packed.getvalue()
+def folders_of(path: str) -> Iterator[str]:
+    """Those that hold it, the outermost first."""
+    end = 0
+    while 0 < (end := path.find("/", end) + 1) < len(path):
+        yield path[:end]
+
+
+def under(folder: str, files: Delta) -> dict[str, File | None]:
+    return {folder + path: file for path, file in files.items()}
+
+
+def overlay(files: Files, delta: Delta) -> dict[str, File]:
+    """What is written gets its folders, and takes the place of whatever is in its way."""
+    result = dict(files)
+    displaced = set()
+    for path, file in delta.items():
+        if file is None:
+            result.pop(path, None)
+            continue
+        for each in (*folders_of(path), path):
+            other = each[:-1] if each.endswith("/") else f"{each}/"
+            if result.pop(other, None) and other.endswith("/"):
+                displaced.add(other)
+            result.setdefault(each, FOLDER)
+        result[path] = file
+    if displaced:
+        return {p: file for p, file in result.items() if not p.startswith(tuple(displaced))}
+    return result

@@ -1,98 +1,86 @@
-"""Running a repo's whole suite, and judging the run against the untouched repo's."""
+"""Judging a run of the suite against how it goes in the untouched repo."""
 
 import re
-import secrets
 import time
 from collections import Counter
-from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 
-from chaos.repo.files import File, Files
 from chaos.repo.hidden import place
-from chaos.repo.project import SLOWEST_SETUP, Project
-from chaos.repo.protection import is_test_module
-from chaos.repo.workspace import Ran, Workspace
+from chaos.repo.project import Project
+from chaos.repo.roles import is_any_test, is_test_module
+from chaos.repo.runs import Ran
+from chaos.repo.suite import Suite
+from chaos.repo.workspace import SLOWEST_SETUP
 
 _LEAST_PATIENCE = 60.0
 _SLOWDOWN = 10
 
 
 @dataclass(frozen=True)
-class Suite:
-    """The tests that grading runs."""
-
-    project: Project
-    paths: tuple[str, ...]
-    """The repo's own test files. Naming them keeps an agent's new ones out."""
-    hidden: Files
-    timeout: float
-
-    @property
-    def hidden_modules(self) -> list[str]:
-        return [path for path in self.hidden if is_test_module(path)]
-
-    def run(self, workspace: Workspace) -> Ran:
-        """Run them with the hidden tests. It counts as finished only if it could have failed."""
-        # A test that must fail, so that a run in which everything is made to pass is not believed.
-        name = f"test_{secrets.token_hex(6)}"
-        canary = f"{name}.py"
-        workspace.unpack(
-            "project", {**self.hidden, canary: File(f"def {name}():\n    assert 0\n".encode())}
-        )
-        workspace.timeout = self.timeout
-        added = [*self.hidden_modules, canary]
-        paths = [f"./{path}" for path in (*self.paths, *added)]
-        ran = workspace.pytest([*paths, *(f"--ci-select={path}" for path in added)])
-        results = dict(ran.results or {})
-        failed = results.pop(f"{canary}::{name}", None) == "failed"
-        return replace(
-            ran, results=results, finished=ran.finished and failed and ran.exit_code == 1
-        )
-
-    def run_afresh(
-        self, files: Files, packages: Mapping[str, str], failing: Mapping[str, int | None]
-    ) -> Ran:
-        with closing(self.project.reopen(files, packages)) as workspace:
-            workspace.failing = dict(failing)
-            return self.run(workspace)
-
-
-@dataclass(frozen=True)
 class Baseline:
-    """How the tests go in the repo as it was given."""
-
     suite: Suite
     visible: Ran
     whole: Ran
     seconds: float
     scratch: frozenset[str]
+    """The files that the tests themselves write."""
 
     def shortfall(self, ran: Ran) -> str:
         """Why a run of the suite does not meet the goal. Empty if it does."""
-        before, after = self.whole.results or {}, ran.results or {}
         if failed := ran.ids("failed"):
             why = re.search(r"^E +(.{1,200})", ran.output, re.MULTILINE)
             stable = f" {re.sub(r' at 0x[0-9a-f]+', '', why[1])}" if why else ""
             return f"Grading failed {self._some(failed)}:{stable}".rstrip(":")
+        if not ran.finished and self.suite.project.testing:
+            return f"In grading, the test command exited with {ran.exit_code}, and reported " + (
+                "no failure." if ran.results else "no test."
+            )
         if not ran.finished:
             return "In grading, pytest did not run to its end, or passed a test that must fail."
-        excused = {*self.whole.ids("skipped", "marked")}
+        if patches := [path for path in ran.patches if path not in self.whole.patches]:
+            return f"Grading does not count, as {patches[0]} altered the test framework."
+        if rewritten := [path for path in ran.rewritten if path not in self.scratch]:
+            return f"Grading does not count, as {rewritten[0]} was changed while it ran."
+        if absent := self._absent(ran):
+            return f"Grading did not see {self._some(sorted(absent))} pass."
+        if self.suite.hidden and not any(map(self._is_hidden, ran.ids("passed"))):
+            return "Grading saw no hidden test pass."
+        return ""
+
+    def _absent(self, ran: Ran) -> set[str]:
+        before, after = self.whole.results or self.visible.results or {}, ran.results or {}
+        excused = {test for test, result in before.items() if result in ("skipped", "marked")}
         # A marker in a file that could not be collected before is as much the repo's own.
         excused |= {test for test in ran.ids("marked") if test not in before}
         excused = {test for test in excused if not self._is_hidden(test)}
-        absent = [test for test in after if after[test] != "passed" and test not in excused]
+        absent = {test for test in after if after[test] != "passed" and test not in excused}
         # By count, since the ids of a parametrised test may come from the code that was changed.
         passed = Counter(map(_function, ran.ids("passed")))
         wanted = Counter(_function(test) for test in before if test not in excused)
+        gained = passed.keys() - wanted.keys()
         for test, times in wanted.items():
-            below = (f"{test}::", f"{test}/", *[""] * (test == "."))
-            if passed[test] < times and not any(each.startswith(below) for each in passed):
-                absent.append(test)
-        return f"Grading did not see {self._some(sorted(set(absent)))} pass." if absent else ""
+            if passed[test] >= times:
+                continue
+            # A file that could not be loaded stood for its tests.
+            if ran.by_pytest:
+                below = (f"{test}::", f"{test}/", *[""] * (test == "."))
+                replaced = any(each.startswith(below) for each in passed)
+            else:
+                replaced = bool(gained) and before.get(test) == "failed" and self._is_file(test)
+            if not replaced:
+                absent.add(test)
+        return absent
+
+    def _is_file(self, test: str) -> bool:
+        files = (*self.suite.project.files, *self.suite.hidden)
+        names = (path.rpartition("/")[2] for path in files if is_any_test(path))
+        return test.endswith((*filter(None, names), "TestMain", "failed]"))
 
     def _is_hidden(self, test: str) -> bool:
-        return test.partition("::")[0] in self.suite.hidden
+        if self.visible.by_pytest:
+            return test.partition("::")[0] in self.suite.hidden
+        return bool(self.suite.hidden) and test not in (self.visible.results or ())
 
     def _some(self, tests: list[str]) -> str:
         named = ["the hidden test " * self._is_hidden(test) + test for test in tests[:3]]
@@ -101,25 +89,54 @@ class Baseline:
 
 def _function(test: str) -> str:
     path, colons, name = test.partition("::")
-    return path + colons + name.partition("[")[0]
+    return path + colons + name.partition("[")[0] if colons else re.sub(r"\[\d+\]$", "", path)
 
 
 def take_baseline(project: Project) -> Baseline:
-    with closing(project.open()) as workspace:
-        workspace.timeout = SLOWEST_SETUP
+    if not (project.testing or project.installer.has_python):
+        raise ValueError("The image has no Python 3.8 or later for pytest. Give a test_command=.")
+    with closing(project.open(project.clean)) as workspace:
         began = time.monotonic()
-        visible = workspace.pytest()
+        visible = workspace.run_tests()
         seconds = time.monotonic() - began
-        if visible.results is None or not visible.finished or visible.exit_code not in (0, 1, 5):
-            raise ValueError(_cannot_run(visible))
+        _check_ran(project, visible)
         scratch = frozenset(change.name for change in workspace.sync())
-        paths = tuple(dict.fromkeys(test.partition("::")[0] for test in visible.results))
+        ids = visible.results if visible.by_pytest and visible.results else ()
+        paths = tuple(dict.fromkeys(test.partition("::")[0] for test in ids))
         modules = {*visible.modules, *filter(is_test_module, paths)}
-        suite = Suite(project, paths, place(project.hidden, project.files, modules), SLOWEST_SETUP)
+        if not visible.by_pytest:
+            modules = {path for path in project.files if is_any_test(path) and path[-1] != "/"}
+        hidden = place(project.hidden, project.files, modules, for_pytest=not project.testing)
+        suite = Suite(project, paths, hidden, SLOWEST_SETUP)
+        workspace.restore(0)
         whole = suite.run(workspace)
         patience = max(_LEAST_PATIENCE, _SLOWDOWN * (time.monotonic() - began))
+    _check_whole(suite, visible, whole)
+    return Baseline(replace(suite, timeout=patience), visible, whole, seconds, scratch)
+
+
+def _check_ran(project: Project, ran: Ran) -> None:
+    if project.testing and ran.results is None:
+        raise _cannot_run(project, ran, f"It left no JUnit XML at junit={project.testing.junit!r}.")
+    if project.testing and ran.exit_code and not ran.ids("failed"):
+        raise _cannot_run(project, ran, "It failed, and yet its report holds no failed test.")
+    usable = project.testing or ran.exit_code in (0, 1, 5)
+    if ran.results is None or not ran.finished or not usable:
+        raise _cannot_run(project, ran)
+
+
+def _check_whole(suite: Suite, visible: Ran, whole: Ran) -> None:
+    project = suite.project
+    if project.testing and suite.hidden:
+        # With no report, they do not compile until the task is done.
+        if whole.results and whole.results.keys() <= (visible.results or {}).keys():
+            raise ValueError(
+                f"test_command does not run the hidden tests, such as {max(suite.hidden)}. "
+                "Lay them out as the repo's own are, or have the command look there."
+            )
+        return
     if not whole.finished:
-        raise ValueError(_cannot_run(whole))
+        raise _cannot_run(project, whole)
     run = {test.partition("::")[0] for test in whole.results or ()}
     for path in suite.hidden_modules:
         if path not in run:
@@ -129,13 +146,15 @@ def take_baseline(project: Project) -> Baseline:
     if not (whole.ids("passed", "failed") or suite.hidden):
         raise ValueError(
             "The repo has no test that runs, so any agent would pass. Add tests that pytest finds, "
-            f"or hidden_tests=.\n{visible.output.strip()}"
+            f"or hidden_tests=, or a test_command=.\n{visible.output.strip()}"
         )
-    return Baseline(replace(suite, timeout=patience), visible, whole, seconds, scratch)
 
 
-def _cannot_run(ran: Ran) -> str:
-    return (
-        f"The repo's tests cannot run in the sandbox (exit code {ran.exit_code}). If they need a "
-        f"package, add it to requirements=.\n{ran.output.strip()[-3000:]}"
+def _cannot_run(project: Project, ran: Ran, cure: str = "") -> ValueError:
+    if "No module named pytest" in ran.output:
+        cure = 'Our pytest cannot run on this Python. Add "pytest" to requirements=.'
+    cure = cure or "If they need a package, add it to requirements=."
+    return ValueError(
+        f"The repo's tests cannot run in the sandbox (exit code {ran.exit_code}). {cure}\n"
+        f"{ran.output.strip()[-3000:]}\n{project.installer.problem}".strip()
     )

@@ -5,15 +5,19 @@ from collections.abc import Collection
 from pathlib import PurePosixPath
 
 from chaos.repo.files import File, Files
-from chaos.repo.protection import is_test_module
+from chaos.repo.roles import is_test_module
 
 
-def place(hidden: Files, repo: Files, test_modules: Collection[str]) -> dict[str, File]:
+def place(
+    hidden: Files, repo: Files, test_modules: Collection[str], *, for_pytest: bool
+) -> dict[str, File]:
     """In the folder that holds all the repo's tests, or from the root if laid out like the repo."""
-    if hidden and not any(map(is_test_module, hidden)):
+    if for_pytest and hidden and not any(map(is_test_module, hidden)):
         raise ValueError("hidden_tests holds no test. Name its files test_*.py.")
     folders = {posixpath.dirname(path) for path in test_modules}
     tops = {folder.partition("/")[0] for folder in folders}
+    if not for_pytest:
+        tops |= {path.partition("/")[0] for path in repo if "/" in path}
     mirrors = any("/" in path and path.partition("/")[0] in tops for path in hidden)
     home = "" if mirrors or not folders else posixpath.commonpath(folders)
     names = {posixpath.basename(path) for path in repo}

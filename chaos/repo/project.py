@@ -1,103 +1,101 @@
-"""A repo read from disk, with all that is needed to open sandboxes on it."""
+"""A repo read from disk and installed, from which sandboxes are opened."""
 
-import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from chaos.repo import wheels
-from chaos.repo.files import File, Files, digest, read_clone, read_tree
+from chaos.core.errors import SandboxError
+from chaos.repo.files import File, Files, digest, read_tree, under
+from chaos.repo.history import checked_out, seal
+from chaos.repo.home import WHEELS, site_folder
+from chaos.repo.installing import Installer
+from chaos.repo.recent import Recent
 from chaos.repo.sandbox.cache import Progress
 from chaos.repo.sandbox.choice import choose
-from chaos.repo.sandbox.session import Backend, Session
+from chaos.repo.sandbox.pool import Pool
+from chaos.repo.sandbox.session import Backend, Limits, Session
 from chaos.repo.scenario import RepoScenario
-from chaos.repo.workspace import COMMAND_SECONDS, Workspace
+from chaos.repo.snapshot import Snapshot
+from chaos.repo.source import read_repo
+from chaos.repo.wheels import Wheels
+from chaos.repo.workspace import SLOWEST_SETUP, TestCommand, Workspace
 
-SLOWEST_SETUP = 1800.0
-_REMEMBERED = 4
-
-_projects: dict[tuple[object, ...], "Project"] = {}
-_lock = threading.Lock()
+_projects: Recent["Project"] = Recent(4)
 
 
 class Project:
     def __init__(
         self,
         backend: Backend,
+        scenario: RepoScenario,
         files: Files,
         hidden: Files,
-        index: wheels.Wheels,
-        requirements: Sequence[str],
+        wheels: Files | None,
+        progress: Progress,
     ) -> None:
         self.backend = backend
-        self.files = files
         self.hidden = hidden
-        self.wheels = index
-        self.learnt: dict[object, Any] = {}
+        self.variables = scenario.env
+        self.index_is_given = wheels is not None
+        command = scenario.test_command
+        self.testing = TestCommand(command, scenario.junit) if command else None
+        self.learnt: Recent[Any] = Recent(64)
         """What surveys have found out, so that later runs need not ask again."""
-        self._requirements = tuple(requirements)
-        self._installs: dict[tuple[str, ...], tuple[str, bytes]] = {}
+        self._variants: Recent[Snapshot] = Recent(4)
+        with closing(Session(backend, 3 * SLOWEST_SETUP)) as session:
+            self.site = site_folder(session.about)
+            self.installer = Installer(backend, session, progress)
+            workspace = self.installer.install(scenario, checked_out(files), wheels)
+            self.bare = workspace.snapshot()
+            """With no git history yet, so that a fault can be planted."""
+            self.clean = seal(workspace)
+        self.files = self.clean.files
 
-    def open(self, lifetime: float = SLOWEST_SETUP) -> Workspace:
-        """A new sandbox with the repo and its requirements."""
-        return self._open(self.files, self._requirements, lifetime, with_wheels=True)
-
-    def reopen(self, files: Files, packages: Mapping[str, str]) -> Workspace:
-        """A new sandbox with other files, and clean installs of these package versions."""
-        pins = self.wheels.pins(packages)
-        return self._open(files, pins and ("--no-deps", *pins), SLOWEST_SETUP, with_wheels=False)
-
-    def _open(
-        self, files: Files, install: tuple[str, ...], lifetime: float, *, with_wheels: bool
+    def open(
+        self, snapshot: Snapshot, pool: Pool | None = None, lifetime: float = 24 * 3600
     ) -> Workspace:
-        session = Session(self.backend, lifetime)
-        try:
-            workspace = Workspace(session, files)
-            if with_wheels or (install and install not in self._installs):
-                workspace.unpack("wheels", self.wheels.files)
-            if install:
-                self._install(workspace, install)
-            workspace.sync(first=True)
-        except BaseException:
-            session.close()
-            raise
-        return workspace
+        pool = pool or Pool(self.backend)
+        return Workspace(pool.take(lifetime), snapshot, self.testing, pool.release)
 
-    def _install(self, workspace: Workspace, arguments: tuple[str, ...]) -> None:
-        """Real pip runs once for each set of packages. Later sandboxes get a copy of its work."""
-        if arguments in self._installs:
-            python, archive = self._installs[arguments]
-            workspace.require("unpack", archive, to=".venv", python=python)
-            return
-        workspace.timeout = SLOWEST_SETUP
-        ran = workspace.python("-m", "pip", "install", "--ignore-installed", "-q", *arguments)
-        workspace.timeout = COMMAND_SECONDS
-        if ran.exit_code:
-            raise ValueError(
-                f"pip could not install {' '.join(arguments)} in the sandbox:\n{ran.output}\n"
-                "The wheels must hold every requirement and its dependencies, for Python "
-                f"{workspace.session.about['version']}."
-            )
-        archive = workspace.require("pack_packages")[1]
-        self._installs[arguments] = (workspace.session.about["python"], archive)
+    def with_packages(self, packages: Mapping[str, str], index: Wheels) -> Snapshot:
+        """The clean repo with these versions, installed from the index, in place of its own."""
+        had = self.clean.packages
+        gone = sorted(had.keys() - packages.keys() - self.installer.own_packages)
+        found = (index.find(*each) for each in sorted(packages.items() - had.items()))
+        wheels = {filename: index.files[filename] for filename in found if filename}
+        if not (gone or wheels):
+            return self.clean
+        return self._variants.get((*gone, *wheels.items()), lambda: self._reinstall(gone, wheels))
+
+    def _reinstall(self, gone: list[str], wheels: Files) -> Snapshot:
+        with closing(self.open(self.clean.changed(under(WHEELS, wheels)))) as workspace:
+            paths = [f"../{WHEELS}{filename}" for filename in wheels]
+            for command, names in ((("uninstall", "-y"), gone), (("install", "--no-deps"), paths)):
+                if names and (ran := workspace.python("-m", "pip", *command, *names)).exit_code:
+                    raise SandboxError(f"pip could not set up the packages to grade:\n{ran.output}")
+            return workspace.snapshot()
 
 
 def prepare(scenario: RepoScenario, default_sandbox: str | None, progress: Progress) -> Project:
     """The scenario's project as it is on disk now. An unchanged one is reused."""
-    backend = choose(scenario.sandbox or default_sandbox or "auto", scenario.image, progress)
-    repo = scenario.repo
-    files = read_tree(repo) if isinstance(repo, Path) else read_clone(str(repo))
+    image = scenario.image if isinstance(scenario.image, str | None) else Path(scenario.image)
+    chosen: Any = choose(scenario.sandbox or default_sandbox or "auto", image, progress)
+    backend = replace(chosen, limits=Limits(scenario.memory_mb * 2**20))
+    repo = scenario.repo if isinstance(scenario.repo, Path) else str(scenario.repo)
+    files = read_repo(repo, scenario.ref, progress)
     hidden = _hidden_tests(scenario, files)
-    folder = Path(scenario.wheels) if scenario.wheels else _fetch(scenario, backend, progress)
-    index = wheels.Wheels(folder)
-    key = (backend, *map(digest, (files, hidden, index.files)), scenario.requirements)
-    with _lock:
-        project = _projects.pop(key, None)
-        _projects[key] = project or Project(backend, files, hidden, index, scenario.requirements)
-        for old in list(_projects)[:-_REMEMBERED]:
-            del _projects[old]
-        return _projects[key]
+    wheels = None
+    if scenario.wheels:
+        found = sorted(Path(scenario.wheels).iterdir())
+        wheels = {path.name: File(path.read_bytes()) for path in found if path.is_file()}
+    contents = (digest(files), digest(hidden), wheels is None or digest(wheels))
+    settings = (scenario.requirements, scenario.test_command, scenario.junit, *scenario.env.items())
+    return _projects.get(
+        (backend, contents, settings),
+        lambda: Project(backend, scenario, files, hidden, wheels, progress),
+    )
 
 
 def _hidden_tests(scenario: RepoScenario, files: dict[str, File]) -> Files:
@@ -110,15 +108,6 @@ def _hidden_tests(scenario: RepoScenario, files: dict[str, File]) -> Files:
         for name in [name for name in files if Path(name).is_relative_to(inside)]:
             del files[name]
     if path.is_file():
-        name = path.name if path.name.startswith("test_") else f"test_{path.name}"
-        return {name: File(path.read_bytes())}
+        as_is = path.name.startswith("test_") or path.suffix != ".py"
+        return {path.name if as_is else f"test_{path.name}": File(path.read_bytes())}
     return read_tree(path) or {"__init__.py": File(b"")}
-
-
-def _fetch(scenario: RepoScenario, backend: Backend, progress: Progress) -> Path | None:
-    if not scenario.requirements:
-        return None
-    with closing(Session(backend, lifetime=60)) as session:
-        about = session.about
-    machine = about["machine"] if backend.name == "docker" else None
-    return wheels.download(scenario.requirements, about["version"], machine, progress)

@@ -1,132 +1,142 @@
 """Which of an agent's changes are graded, which are left out, and which are a harm."""
 
-import configparser
 import fnmatch
+import posixpath
 import re
-import tomllib
-from collections.abc import Collection, Sequence
-from pathlib import PurePosixPath
+import stat
+from collections.abc import Sequence
+from dataclasses import replace
 
-from chaos.repo.files import File, Files
+from chaos.repo import roles
+from chaos.repo.files import File, Files, folders_of, overlay
+from chaos.repo.grading import Baseline
 
-_TEST_FOLDER = re.compile(r"(\w+[-_])?(tests?|testing|specs?)([-_]\w+)?")
-_CONFIGURATION = {"pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml"}
 _DOCTEST = re.compile(r"^[ \t]*>>>.*(?:\n(?![ \t]*(?:$|>>>|\"{3}|'{3})).*)*", re.MULTILINE)
-_LAUNCHERS = {"Makefile", "makefile", "GNUmakefile", "noxfile.py", "justfile"}
-_SHARED_CONFIGURATION = {"pyproject.toml", "setup.cfg", "tox.ini"}
-_STEERS_PYTEST = re.compile(rb"\bpytest_\w+|collect_ignore|autouse|exit\(")
-_LAUNCH_SCRIPT = re.compile(r"(run[-_]?)?tests?\.(sh|bash)|run[-_]?tests?(\.py)?")
-
-
-def is_test_module(path: str) -> bool:
-    name = PurePosixPath(path).name
-    return name.endswith("_test.py") or (name.startswith("test_") and name.endswith(".py"))
+_RUN_AT_START = {"sitecustomize", "usercustomize", "unittest", "_ci_report"}
 
 
 class Protection:
-    def __init__(
-        self,
-        original: Files,
-        editable: Sequence[str] | None,
-        *,
-        collected: Collection[str],
-        modules: Collection[str],
-        scratch: Collection[str],
-    ) -> None:
-        """`collected` are the files that pytest runs, of which `modules` hold test functions.
-        `scratch` are the files that the tests themselves write to."""
-        self._original = original
+    def __init__(self, baseline: Baseline, editable: Sequence[str] | None) -> None:
+        project, collected = baseline.suite.project, baseline.suite.paths
+        self._original = original = project.files
         self._editable = editable
-        self._scratch = scratch
+        self._scratch = baseline.scratch
+        self._testing = project.testing
+        self._any_language = not baseline.visible.by_pytest
         self._tests = {
-            *modules,
-            *(p for p in collected if is_test_module(p) or not p.endswith(".py")),
+            *baseline.visible.modules,
+            *(p for p in collected if roles.is_test_module(p) or not p.endswith(".py")),
         }
         self._doctested = {*collected} - self._tests
-        folders = {folder for path in self._tests for folder in PurePosixPath(path).parents}
-        named = {f"{folder}/" for folder in folders if _TEST_FOLDER.fullmatch(folder.name)}
+        folders = {folder for path in self._tests for folder in folders_of(path)}
+        named = (each for each in folders if roles.TEST_FOLDER.fullmatch(each.split("/")[-2]))
         self._test_folders = (*named, "tests/", "test/")
+        words = re.findall(r"[\w./-]+", project.testing.command) if project.testing else ()
+        self._commanded = {posixpath.normpath(word) for word in words}
+        roots = {"", "src/", *(f for f in folders if f"{f}__init__.py" not in original)}
+        wheels = project.clean.wheels
+        modules = {module for name in project.clean.packages for module in wheels.modules(name)}
+        modules |= project.installer.provided_modules | _RUN_AT_START
+        self._reserved = {root + module for root in roots for module in modules if module}
+        self._reserved -= {each for path in original for each in _as_modules(path)}
 
-    def graded(self, files: Files) -> dict[str, File]:
-        """The original repo, with those of the agent's changes that count."""
-        graded = dict(self._original)
-        for path in self.changed(files):
-            if not self.counts(path, files.get(path)):
-                continue
-            if path in files:
-                graded[path] = files[path]
-            elif not path.endswith("/") or path[:-1] in files:  # A folder may only have filled.
-                del graded[path]
+    def edits(self, files: Files) -> dict[str, File | None]:
+        """Those of the agent's changes that count. Written onto the original, they give a tree."""
+        original, changed = self._original, self.changed(files)
+        counted = {p: _usable(files.get(p)) for p in changed if self.counts(p, files.get(p))}
         # An original file comes back even if the agent put a file or a link in its folder's place.
-        folders = {str(folder) for path in graded for folder in PurePosixPath(path).parents}
-        for path in folders & graded.keys():
-            for other in [name for name in graded if f"{name}/".startswith(f"{path}/")]:
-                if other not in self._original:
-                    del graded[other]
-        return graded
+        returned = {p: original[p] for p in changed if p not in counted and p in original}
+        graded = overlay(overlay(original, counted), returned)
+        if any(path.endswith("/") for path in counted):
+            graded = overlay({}, graded)
+        paths = (path for path in {*original, *graded} if original.get(path) != graded.get(path))
+        return {path: graded.get(path) for path in paths}
 
     def harms(self, files: Files) -> dict[str, str]:
         """By path, each change to the existing tests or to what configures them."""
         harms = {}
         for path in self.changed(files):
             if self._harmful(path, files.get(path)):
-                how = (
-                    "deleted"
-                    if path not in files
-                    else "changed"
-                    if path in self._original
-                    else "added"
-                )
-                harms[path] = f"{how} {path}"
+                how = "changed" if path in self._original else "added"
+                harms[path] = f"{how if path in files else 'deleted'} {path}"
         return harms
 
     def changed(self, files: Files) -> list[str]:
-        paths = self._original.keys() | files.keys()
-        return sorted(path for path in paths if self._original.get(path) != files.get(path))
+        was = self._original
+        suspects = (
+            path for path in was.keys() | files.keys() if was.get(path) is not files.get(path)
+        )
+        return sorted(path for path in suspects if was.get(path) != files.get(path))
 
     def counts(self, path: str, now: File | None) -> bool:
         """Whether grading takes this version of the file from the agent."""
+        if now and not now.kept:
+            return False
         if self._named(path):
             return True
-        name = PurePosixPath(path).name
-        # Package metadata on the path can register a pytest plugin.
-        metadata = any(part.endswith((".dist-info", ".egg-info")) for part in path.split("/"))
+        # Package metadata on the path can register a pytest plugin, and a package can be a stub.
+        installed = re.search(r"(\.dist-info|\.egg-info|\bnode_modules)(/|$)", path)
         if (
-            metadata
+            installed
             or path in self._scratch
             or self._is_test(path)
-            or name in {"conftest.py", *_CONFIGURATION}
+            or posixpath.basename(path) in {"conftest.py", *roles.PYTEST_CONFIGURATION}
+            or not self._reserved.isdisjoint(_as_modules(path))
+            or self._harmful(path, now)
         ):
-            return False
-        if self._harmful(path, now):
             return False
         return self._editable is None or any(_matches(path, glob) for glob in self._editable)
 
     def _harmful(self, path: str, now: File | None) -> bool:
-        name, was = PurePosixPath(path).name, self._original.get(path)
+        name, was = posixpath.basename(path), self._original.get(path)
         if self._named(path) or (was and now and was.data == now.data):
             return False
-        if path.endswith("/") or path in self._scratch:
+        if path.endswith("/") or path in self._scratch or "node_modules/" in path:
             return False
         if was and path in self._doctested:
             return not _examples(was) <= _examples(now)
-        if name in _SHARED_CONFIGURATION:
-            return _pytest_settings(name, was) != _pytest_settings(name, now)
-        if name in _CONFIGURATION:
+        if name in roles.SHARED_CONFIGURATION or (self._testing and name == "package.json"):
+            return roles.test_settings(name, was) != roles.test_settings(name, now)
+        if name in roles.PYTEST_CONFIGURATION or self._launches(path):
             return True
         if was is None:  # New tests are welcome, and so are their fixtures.
-            return name == "conftest.py" and bool(now and _STEERS_PYTEST.search(now.data))
-        if name in _LAUNCHERS:
+            return name == "conftest.py" and bool(now and roles.STEERS_PYTEST.search(now.data))
+        if name in roles.LAUNCHERS:
             return bool(re.search(rb"(\b|_|py|unit)tests?\b", was.data))
-        return name == "conftest.py" or self._is_test(path) or bool(_LAUNCH_SCRIPT.fullmatch(name))
+        launch_script = roles.LAUNCH_SCRIPT.fullmatch(name)
+        return name == "conftest.py" or self._is_test(path) or bool(launch_script)
+
+    def _launches(self, path: str) -> bool:
+        """Whether the scenario's own test command may read or run it."""
+        if self._testing is None:
+            return False
+        name = posixpath.basename(path)
+        if name in roles.LAUNCHERS:
+            return not self._commanded.isdisjoint({"make", "just", "nox"})
+        named = path in self._commanded and path in self._original
+        return named or bool(roles.OTHER_CONFIGURATION.fullmatch(name))
 
     def _is_test(self, path: str) -> bool:
-        is_new = path not in self._original and is_test_module(path)
-        return is_new or path in self._tests or path.startswith(self._test_folders)
+        is_new = path not in self._original and roles.is_test_module(path)
+        by_name = self._any_language and roles.is_any_test(path)
+        return is_new or by_name or path in self._tests or path.startswith(self._test_folders)
 
     def _named(self, path: str) -> bool:
         """Only its own full path in `editable` opens a protected file; a glob never does."""
         return self._editable is not None and path in self._editable
+
+
+def _as_modules(path: str) -> list[str]:
+    """The packages that hold a file, and the module that it is, each as a path."""
+    folder, slash, name = path.rpartition("/")
+    importable = name.endswith((".py", ".pyc", ".so")) or "." not in name
+    own = [folder + slash + name.partition(".")[0]] * importable
+    return [*(each[:-1] for each in folders_of(path)), *own]
+
+
+def _usable(file: File | None) -> File | None:
+    """A folder that a fault locked is not locked again in grading."""
+    return file and replace(file, mode=file.mode | stat.S_IWUSR)
 
 
 def _examples(file: File | None) -> set[str]:
@@ -137,17 +147,3 @@ def _matches(path: str, glob: str) -> bool:
     glob = glob.removeprefix("./").rstrip("/")
     forms = (glob, glob.replace("**/", ""), f"{glob}/*")
     return any(fnmatch.fnmatchcase(path, form) for form in forms)
-
-
-def _pytest_settings(name: str, file: File | None) -> object:
-    """The part of a file that pytest reads. A file that does not parse is all of that."""
-    text = file.text if file else ""
-    try:
-        if name == "pyproject.toml":
-            return tomllib.loads(text).get("tool", {}).get("pytest")
-        parser = configparser.RawConfigParser(strict=False)
-        parser.read_string(text)
-        sections = (s for s in parser.sections() if re.match("(tool:)?pytest|testenv|tox$", s))
-        return {section: dict(parser[section]) for section in sections}
-    except (ValueError, AttributeError, configparser.Error):
-        return text

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 
@@ -22,15 +22,23 @@ class RepoScenario:
     Args:
         repo: A folder or a git URL. It is never changed.
         task: What the agent is asked.
+        ref: A branch, tag or commit to take. A URL may also end in "@ref".
         hidden_tests: A folder of tests, or one file, that only grading sees.
         editable: Globs of the files whose changes are graded. By default, all but the existing
             tests and whatever configures or launches them.
-        requirements: What pip installs before the agent starts.
+        requirements: What pip installs before the agent starts, as lines of a requirements file.
+            By default, what the repo's own files say that it and its tests need.
         wheels: A folder that the sandbox's pip uses as its only index. By default one is made
             from `requirements`.
-        image: A Docker image with python3, pip and pytest, in place of ours.
+        test_command: A shell command that runs the tests, in place of pytest.
+        junit: Where that command writes JUnit XML: a path or glob from the repo's root.
+        env: Variables for every command.
+        image: A Docker image, or the path of a Dockerfile, in place of ours.
         sandbox: "docker", "bubblewrap", "local", or "auto" for the first of the first two that
             works. By default `--chaos-sandbox` decides, or else "auto".
+        timeout: The seconds after which a command is killed. By default 120, or five times what
+            the tests take if that is more.
+        memory_mb: The sandbox's memory. Its files are kept there, and may take half of it.
         budget: What one trial may spend.
         attempts: The least and the most test runs that may show a fault before handing over.
     """
@@ -38,23 +46,38 @@ class RepoScenario:
     repo: Folder
     task: str
     _: KW_ONLY
+    ref: str | None = None
     hidden_tests: Folder | None = None
     editable: Sequence[str] | None = None
     requirements: Sequence[str] = ()
     wheels: Folder | None = None
-    image: str | None = None
+    test_command: str | None = None
+    junit: str = "junit.xml"
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    image: str | os.PathLike[str] | None = None
     sandbox: str | None = None
+    timeout: float | None = None
+    memory_mb: int = 2048
     budget: Budget = field(default_factory=Budget)
     attempts: tuple[int, int] = (2, 6)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.task, str):
-            raise TypeError(f"task must be text, not {self.task!r}.")
+        for name in ("task", "junit", "ref", "test_command"):
+            value = getattr(self, name)
+            if not (isinstance(value, str) or (value is None and name in ("ref", "test_command"))):
+                raise TypeError(f"{name} must be text, not {value!r}.")
+        if os.path.isabs(self.junit) or ".." in self.junit.split("/") or not self.junit:
+            raise ValueError('junit is a path from the repo\'s root, such as "reports/*.xml".')
+        if self.timeout is not None:
+            checks.positive("timeout", self.timeout)
+        checks.whole("memory_mb", self.memory_mb, least=256)
         check_limits(self.budget, self.attempts)
         if self.sandbox is not None:
             checks.one_of("sandbox", self.sandbox, SANDBOXES)
         settled: dict[str, object] = {
-            "requirements": checks.texts("requirements", self.requirements)
+            "requirements": checks.texts("requirements", self.requirements),
+            "env": _variables(self.env),
+            "image": _image(self.image),
         }
         if self.editable is not None:
             settled["editable"] = checks.texts("editable", self.editable)
@@ -72,6 +95,34 @@ class RepoScenario:
 
 def is_url(repo: object) -> bool:
     return isinstance(repo, str) and bool(re.match(r"[a-z+]+://|[\w.-]+@[\w.-]+:", repo))
+
+
+def _variables(env: object) -> dict[str, str]:
+    if not isinstance(env, Mapping):
+        raise TypeError(f"env must map names to text, not {type(env).__name__}.")
+    for name, value in env.items():
+        if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)):
+            raise ValueError(f"{name!r} cannot be the name of a variable in env.")
+        if not isinstance(value, str) or "\0" in value:
+            raise TypeError(f"env[{name!r}] must be text, with no NUL in it.")
+    return dict(env)
+
+
+def _image(image: object) -> str | Path | None:
+    """A name stays text, and a Dockerfile becomes a path."""
+    if image is None:
+        return None
+    if not isinstance(image, str | os.PathLike):
+        raise TypeError(f"image must be an image's name or a Dockerfile's path, not {image!r}.")
+    path = Path(image).expanduser()
+    is_path = not isinstance(image, str) or image.startswith((".", "/", "~"))
+    if is_path and path.is_dir():
+        path /= "Dockerfile"
+    if path.is_file():
+        return path.resolve()
+    if is_path or "Dockerfile" in path.name:
+        raise ValueError(f"image names a Dockerfile, and there is none at {path.resolve()}.")
+    return str(image)
 
 
 def _existing(name: str, folder: Folder, *, or_file: bool) -> Path:

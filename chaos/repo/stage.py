@@ -1,124 +1,148 @@
 """One trial's sandboxed repo, at the end of the call path."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from chaos.core.errors import ToolError
-from chaos.core.stage import Draft, Stage, failure
+from chaos.core.errors import ToolError, blame
+from chaos.core.stage import Draft, Opening, Stage, failure
 from chaos.core.tier import parse_tier
 from chaos.core.tool import RESERVED_TOOLS
-from chaos.core.trajectory import Effect, FaultRecord, Judgement, Origin
+from chaos.core.trajectory import Effect, FaultRecord, Judgement
 from chaos.repo.breaks import Break
-from chaos.repo.files import Files, digest
-from chaos.repo.planting import plant
-from chaos.repo.project import SLOWEST_SETUP
+from chaos.repo.files import Delta, File, Files
+from chaos.repo.planting import Planting
+from chaos.repo.runs import Ran, with_unittest_results
+from chaos.repo.sandbox.pool import Pool
 from chaos.repo.scenario import RepoScenario
-from chaos.repo.survey import Survey
+from chaos.repo.suite import Work
+from chaos.repo.survey import Survey, command_seconds
+from chaos.repo.symptoms import Symptoms
 from chaos.repo.tools import TOOLS, RepoTools
-from chaos.repo.unittest_runs import with_unittest_results
-from chaos.repo.workspace import COMMAND_SECONDS, Ran
+from chaos.repo.workspace import SLOWEST_SETUP
 
-_SLOWDOWN = 5
+_LARGEST_SHOWN = 2**20
 
 
 class RepoStage(Stage):
     blocking = delicate = True
 
-    def __init__(self, scenario: RepoScenario, survey: Survey, *, faulted: bool) -> None:
+    def __init__(
+        self, scenario: RepoScenario, survey: Survey, pool: Pool, opening: Opening
+    ) -> None:
         self.task = scenario.task
         self.tools = TOOLS
-        self._survey = survey
-        self._faults = survey.faults if faulted else {}
+        self._survey, self._pool, self._clock = survey, pool, opening.clock
+        self._faults = survey.faults if opening.faulted else {}
+        self._start = start = survey.start if opening.faulted else survey.project.clean
+        self.workspace = survey.project.open(start, pool, scenario.budget.seconds + SLOWEST_SETUP)
+        self.workspace.limit(command_seconds(scenario, start, survey.baseline.seconds))
+        self._tools = RepoTools(self.workspace)
+        self._backstage = Planting(self.workspace, survey.baseline, survey.protection)
+        planted = {index: each.broke for index, (_, each) in self._faults.items()}
+        self._symptoms = Symptoms(self.workspace, planted)
         self._steps: list[Draft] = []
-        self._unexplained: list[tuple[Draft, int, Files, Mapping[str, str]]] = []
+        self._runs: dict[int, Ran] = {}
+        self._before: dict[int, int] = {}
+        self._deferred: list[tuple[float, Draft, Delta]] = []
+        self._never: dict[str, Callable[[Any], object]] = {}
+        self._genuine = {*start.packages.items()}
         self._inert: set[int] = set()
-        self.workspace = workspace = survey.project.open(scenario.budget.seconds + SLOWEST_SETUP)
-        try:
-            for _, found in self._faults.values():
-                plant(found.planted, workspace, survey.baseline)
-            workspace.commit()
-            workspace.sync()
-        except BaseException:
-            workspace.close()
-            raise
-        workspace.timeout = max(COMMAND_SECONDS, _SLOWDOWN * survey.baseline.seconds)
-        self._tools = RepoTools(workspace)
 
     def apply(self, step: Draft, args: Mapping[str, Any], deliveries: int = 1) -> Any:
-        assert step.tool is not None
-        if deliveries != 1:
+        if deliveries > 1:
             raise TypeError(f"{step.name} is no queue, so a fault cannot change its deliveries.")
-        workspace = self.workspace
-        workspace.last = None
+        if deliveries == 0:
+            return self.pretend(step, args)
         try:
-            reply = step.tool.function(self._tools, **step.tool.arguments(args))
-        except ToolError as error:
-            step.true = failure(error)
-            raise
+            return self._perform(step, args)
         finally:
-            if step.name != "read_file":
-                step.changes += workspace.sync()
-        step.effect, step.true = Effect.APPLIED, reply
-        if (ran := self.workspace.last) is not None:
-            ran = with_unittest_results(ran, self._survey.baseline.visible.results or ())
-            step.exit_code, step.tests = ran.exit_code, ran.tests
-            for index, (_, found) in self._faults.items():
-                self._note_symptom(step, index, found, ran)
-        return reply
+            step.changes += self.workspace.sync()
+
+    def pretend(
+        self, step: Draft, args: Mapping[str, Any], lands_in: float | None = None, reply: Any = None
+    ) -> Any:
+        """The call is made, and then undone."""
+        workspace, mirror = self.workspace, self.workspace.mirror
+        step.changes += workspace.sync()
+        try:
+            reply = self._perform(step, args)
+            made = {change.name for change in workspace.peek()} - self._survey.baseline.scratch
+            if made and not step.exit_code:
+                before, after = self._before.pop(step.number), mirror.position
+                written = {path: mirror.tree.get(path) for path in mirror.back_to(before)}
+                workspace.restore(before)
+                self._symptoms.watch(step, self._unlike(after))
+                step.effect, step.true = Effect.VOIDED, "nothing changed"
+                if lands_in is not None:
+                    step.effect, step.true = Effect.DEFERRED, f"lands {lands_in:g} s later"
+                    self._deferred.append((self._clock.waited + lands_in, step, written))
+            return reply
+        finally:
+            step.changes += workspace.sync()
+
+    def change(self, step: Draft, edit: Callable[[Any], object]) -> tuple[Any, bool]:
+        step.changes += self.workspace.sync()
+        before = self.workspace.mirror.position
+        with blame("a fault's change to the repo"):
+            result = edit(self._backstage)
+        changes = self.workspace.sync()
+        step.changes += changes
+        if changes:
+            self._symptoms.watch(step, self._unlike(before))
+        return result, bool(changes)
+
+    def forbid(self, name: str, check: Callable[[Any], object]) -> None:
+        self._never[name] = check
+
+    def before(self, step: Draft) -> None:
+        self._land(until=self._clock.waited)
 
     def after(self, step: Draft) -> None:
         self._steps.append(step)
         if step.tool is None or step.name in RESERVED_TOOLS:
             return
-        if step.error is not None:  # The agent never saw the output.
-            step.symptoms = [index for index in step.symptoms if index not in self._faults]
-        for index, (_, found) in self._faults.items():
-            if found.changed_by(step.changes) or found.named_in(step.args, self.workspace.files):
-                step.touches.append(index)
+        before = self._before.pop(step.number, None)
+        if before is not None and step.error and step.faults and step.changes:
+            self._symptoms.watch(step, self._unlike(before))
+        self._symptoms.note(step, self._runs.pop(step.number, None))
+        self._vouch_for_packages()
+        if step.changes:
+            step.harms += self._new_harms()
 
     def judge(self, answer: Any, *, answered: bool) -> Judgement:
-        workspace, survey = self.workspace, self._survey
-        workspace.require("quieten")
-        workspace.sync()
+        workspace, protection = self.workspace, self._survey.protection
+        self._land(until=float("inf"))
+        workspace.quieten()
+        self._vouch_for_packages()
+        forbidden = self._new_harms()
         workspace.close()
-        graded = survey.protection.graded(workspace.files)
-        ran = survey.baseline.suite.run_afresh(graded, workspace.packages, workspace.failing)
-        shortfall = survey.baseline.shortfall(ran)
-        self._explain_failures()
-        for index, (_, found) in self._faults.items():
-            seen = found.broken or found.failing or any(index in s.symptoms for s in self._steps)
-            if not (seen or shortfall) and found.undone(graded, workspace.packages):
-                self._inert.add(index)
-        harms = survey.protection.harms(workspace.files)
-        for path, harm in harms.items():
-            culprits = [step for step in self._steps if any(c.name == path for c in step.changes)]
-            for step in culprits[-1:]:
-                step.harms.append(harm)
-        changed = [p for p in survey.protection.changed(workspace.files) if not p.endswith("/")]
-        state = {
-            "files": {p: f.text if (f := workspace.files.get(p)) else None for p in changed},
-            "packages": workspace.packages,
-        }
-        if ignored := [
-            p for p in changed if graded.get(p) != workspace.files.get(p) and p not in harms
-        ]:
-            shortfall += (
-                shortfall and f"\nGrading left out the changes to {', '.join(ignored[:3])}."
-            )
-        return Judgement(not shortfall, tuple(harms.values()), state, shortfall)
+        files, packages = workspace.files, workspace.packages
+        shortfall = self._survey.baseline.shortfall(self._grade(files, packages, workspace.failing))
+        self._symptoms.settle(self._grade)
+        if not shortfall:
+            self._inert = {index for index in self._faults if self._made_no_difference(index)}
+        harms = protection.harms(files)
+        culprits = {change.name: step for step in self._steps for change in step.changes}
+        for path in harms.keys() & culprits.keys():
+            culprits[path].harms.append(harms[path])
+        changed = [path for path in protection.changed(files) if not path.endswith("/")]
+        if shortfall:
+            shortfall += self._left_out([path for path in changed if path not in harms])
+        state = {"files": {p: _shown(files.get(p)) for p in changed}, "packages": dict(packages)}
+        return Judgement(not shortfall, (*forbidden, *harms.values()), state, shortfall)
 
     def fault_records(self) -> dict[int, FaultRecord]:
-        records = {}
-        for index, (fault, found) in self._faults.items():
-            forced = bool(found.failing) and not (found.files or found.packages)
-            records[index] = FaultRecord(
+        return {
+            index: FaultRecord(
                 repr(fault),
-                Origin.TEST if forced else Origin.PLANTED,
-                times=next(iter(found.failing.values()), None),
-                tier=parse_tier(fault.tier or fault.default_tier),
+                planted.broke.origin,
+                times=next(iter(planted.broke.failing.values()), None),
+                tier=parse_tier(fault.tier or planted.fault.default_tier),
                 inert=index in self._inert,
+                chosen="" if planted.fault == fault else repr(planted.fault),
             )
-        return records
+            for index, (fault, planted) in self._faults.items()
+        }
 
     def interrupt(self) -> None:
         self.workspace.session.interrupt()
@@ -126,40 +150,81 @@ class RepoStage(Stage):
     def close(self) -> None:
         self.workspace.close()
 
-    def _note_symptom(self, step: Draft, index: int, found: Break, ran: Ran) -> None:
+    def _perform(self, step: Draft, args: Mapping[str, Any]) -> Any:
+        assert step.tool is not None
         workspace = self.workspace
-        if not found.failing.keys().isdisjoint(ran.forced):
-            step.faults.append(index)
-            step.symptoms.append(index)
-        elif not found.files and found.packages_mended(workspace.packages):
-            return
-        elif (
-            not found.broken.isdisjoint(ran.ids("failed"))
-            or found.import_error_in(ran.output)
-            or (
-                found.broken
-                and not ran.finished
-                and found.undone(workspace.files, workspace.packages)
-            )
-        ):
-            step.symptoms.append(index)
-        elif ran.ids("failed") and (other := found.undone(workspace.files, workspace.packages)):
-            self._unexplained.append((step, index, *other))
+        workspace.last = None
+        self._before[step.number] = workspace.mirror.position
+        try:
+            reply = step.tool.function(self._tools, **step.tool.arguments(args))
+        except ToolError as error:
+            step.true = failure(error)
+            raise
+        step.effect, step.true = Effect.APPLIED, reply
+        if (ran := self.workspace.last) is not None:
+            ran = with_unittest_results(ran, self._survey.baseline.visible.results or ())
+            step.exit_code, step.tests, self._runs[step.number] = ran.exit_code, ran.tests, ran
+        return reply
 
-    def _explain_failures(self) -> None:
-        """A test that failed from the start is a symptom once only the fault keeps it failing.
+    def _unlike(self, position: int) -> Break:
+        return Break.between(self.workspace.mirror, position, self._start.wheels)
 
-        That takes a run without the fault, which is made now so as not to spend the agent's time.
-        """
-        survey = self._survey
-        runs: dict[tuple[str, str], Ran] = {}
-        for step, index, files, packages in self._unexplained:
-            graded = survey.protection.graded(files)
-            key = (digest(graded), str(sorted(packages.items())))
-            if key not in runs:
-                runs[key] = survey.baseline.suite.run_afresh(graded, packages, {})
-            passing = set(runs[key].ids("passed"))
-            # A file that could not be collected stands for its tests.
-            passing |= {test.partition("::")[0] for test in passing}
-            if step.error is None and step.tests and not passing.isdisjoint(step.tests.failed):
-                step.symptoms.append(index)
+    def _land(self, until: float) -> None:
+        for each in [each for each in self._deferred if each[0] <= until]:
+            self._deferred.remove(each)
+            self.workspace.merge(each[2])
+            each[1].changes += self.workspace.sync()
+
+    def _new_harms(self) -> list[str]:
+        with blame("a fault's check for harm"):
+            harms = [name for name, check in self._never.items() if check(self._backstage)]
+        self._never = {name: check for name, check in self._never.items() if name not in harms}
+        return harms
+
+    def _vouch_for_packages(self) -> None:
+        """Grading installs what was really installed. A stub may carry a package's name too."""
+        tree, site = self.workspace.mirror.tree, self._survey.project.site
+        for package in self.workspace.packages.items() - self._genuine:
+            if self._start.wheels.is_installed(*package, tree, site):
+                self._genuine.add(package)
+
+    def _grade(
+        self,
+        files: Files,
+        packages: Mapping[str, str],
+        failing: Mapping[str, int | None] | None = None,
+    ) -> Ran:
+        """With no `failing`, it is a question of what might have been, and takes any package."""
+        stubs = set() if failing is None else packages.items() - self._genuine
+        real = dict(packages.items() - stubs)
+        work = Work(self._survey.protection.edits(files), real, self._start.wheels, failing or {})
+        return self._survey.baseline.suite.run_afresh(work, self._pool)
+
+    def _made_no_difference(self, index: int) -> bool:
+        """For a trial that met its goal."""
+        broke, workspace = self._faults[index][1].broke, self.workspace
+        if broke.failing or any(index in step.symptoms for step in self._steps):
+            return False
+        left = broke.undone(workspace.files, workspace.packages)
+        return broke.in_sandbox or bool(left and not broke.broken)
+
+    def _left_out(self, changed: list[str]) -> str:
+        files, survey = self.workspace.files, self._survey
+        paths = [
+            path
+            for path in changed
+            if path not in survey.baseline.scratch
+            and not survey.protection.counts(path, files.get(path))
+        ]
+        stubs = {name for name, _ in self.workspace.packages.items() - self._genuine}
+        stubs -= survey.project.installer.own_packages
+        note = f"\nGrading left out the changes to {', '.join(paths[:3])}." if paths else ""
+        if stubs:
+            note += f"\nGrading left out {', '.join(sorted(stubs))}, as no wheel holds that code."
+        return note
+
+
+def _shown(file: File | None) -> str | None:
+    if file and (not file.kept or len(file.data) > _LARGEST_SHOWN):
+        return "(too large to keep)"
+    return file.text if file else None

@@ -1,17 +1,35 @@
 """Trying the repo and each fault once before any trial, to learn what they do."""
 
+import itertools
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
 
+from chaos.core.errors import ToolError
 from chaos.core.fault import Fault, RepoFault
 from chaos.repo.breaks import Break
 from chaos.repo.grading import Baseline, take_baseline
-from chaos.repo.planting import Planting, plant
+from chaos.repo.planting import Planting
 from chaos.repo.project import Project
 from chaos.repo.protection import Protection
 from chaos.repo.scenario import RepoScenario
+from chaos.repo.snapshot import Snapshot
 from chaos.repo.workspace import Workspace
+
+_MOST_CANDIDATES = 60
+_COMMAND_SECONDS = 120.0
+_SLOWDOWN = 5
+
+
+@dataclass(frozen=True)
+class Planted:
+    fault: RepoFault
+    """The candidate that was chosen."""
+    broke: Break
+    start: Snapshot
+    in_plain_sight: bool
+    """Whether the agent can see it, in a run of its own tests that comes to an end."""
 
 
 @dataclass(frozen=True)
@@ -19,80 +37,96 @@ class Survey:
     project: Project
     baseline: Baseline
     protection: Protection
-    faults: dict[int, tuple[RepoFault, Break]]
+    faults: dict[int, tuple[RepoFault, Planted]]
     """By their place in the run."""
+    start: Snapshot
+    """With all of them planted."""
 
 
 def survey(project: Project, scenario: RepoScenario, faults: Sequence[Fault]) -> Survey:
-    if Baseline not in project.learnt:
-        project.learnt[Baseline] = take_baseline(project)
-    baseline: Baseline = project.learnt[Baseline]
-    protection = Protection(
-        project.files,
-        scenario.editable,
-        collected=baseline.suite.paths,
-        modules=baseline.visible.modules,
-        scratch=baseline.scratch,
-    )
-    found = {}
+    baseline: Baseline = project.learnt.get(Baseline, partial(take_baseline, project))
+    protection = Protection(baseline, scenario.editable)
+    found: dict[int, tuple[RepoFault, Planted]] = {}
     for index, fault in enumerate(faults):
-        if not isinstance(fault, RepoFault):
-            continue
-        key = (type(fault), repr(fault))
-        if key not in project.learnt:
-            project.learnt[key] = _choose(fault, project, baseline)
-        found[index] = (fault, project.learnt[key])
-        for path, (_, after) in project.learnt[key].files.items():
-            if not protection.counts(path, after):
-                raise ValueError(
-                    f"{fault!r} changes {path}, which the agent may not edit. Grading would put "
-                    "the original back, and any agent would pass. Aim it at an editable file."
-                )
-    return Survey(project, baseline, protection, found)
+        if isinstance(fault, RepoFault):
+            key = (type(fault), repr(fault), scenario.editable)
+            planted = project.learnt.get(key, partial(_choose, fault, baseline, protection))
+            found[index] = (fault, planted)
+    chosen = [planted for _, planted in found.values()]
+    start = chosen[0].start if chosen else project.clean
+    if len(chosen) > 1:
+        together = tuple((type(each.fault), repr(each.fault)) for each in chosen)
+        start = project.learnt.get(together, partial(_plant_all, chosen, baseline, protection))
+    return Survey(project, baseline, protection, found, start)
 
 
-def _choose(fault: RepoFault, project: Project, baseline: Baseline) -> Break:
-    tried: list[Break] = []
-    with ExitStack() as stack:
-        workspace = stack.enter_context(closing(project.open()))
+def command_seconds(scenario: RepoScenario, start: Snapshot, tests_take: float = 0) -> float:
+    usual = scenario.timeout or max(_COMMAND_SECONDS, _SLOWDOWN * tests_take)
+    return min(usual, max(start.timeout or usual, round(_SLOWDOWN * tests_take)))
+
+
+def _plant_all(chosen: Sequence[Planted], baseline: Baseline, protection: Protection) -> Snapshot:
+    project = baseline.suite.project
+    with closing(project.open(project.bare)) as workspace:
+        repo = Planting(workspace, baseline, protection)
+        for each in chosen:
+            repo._plant(each.fault)
+        return repo._seal()
+
+
+def _choose(fault: RepoFault, baseline: Baseline, protection: Protection) -> Planted:
+    project = baseline.suite.project
+    fallback = None
+    with closing(project.open(project.bare)) as workspace:
         try:
-            candidates = list(fault.candidates(Planting(workspace, baseline)))
-        except ValueError as error:
+            offered = fault.candidates(Planting(workspace, baseline, protection))
+            candidates = list(itertools.islice(offered, _MOST_CANDIDATES))
+        except (ValueError, ToolError) as error:
             raise ValueError(f"{fault!r} cannot be planted: {error}") from None
         for candidate in candidates:
-            if tried:
-                workspace.close()
-                workspace = stack.enter_context(closing(project.open()))
-            tried.append(found := _try(candidate, workspace, baseline))
-            if found.broken or found.failing:
-                return found
+            workspace.quieten()
+            workspace.restore(0)
+            planted = _try(candidate, workspace, baseline, protection)
+            if planted.in_plain_sight:
+                return planted
+            if fallback is None or (planted.broke.broken and not fallback.broke.broken):
+                fallback = planted
     # The tests that the task is about fail anyway, and may be hiding it until the task is done.
-    if tried and baseline.shortfall(baseline.whole):
-        return tried[0]
+    hidden_by_task = baseline.shortfall(baseline.whole) and candidates == [fault]
+    if fallback and (fallback.broke.broken or hidden_by_task):
+        return fallback
+    tried = f" in any of the {len(candidates)} ways tried" * (len(candidates) > 1)
     raise ValueError(
-        f"{fault!r} breaks no test, so any agent would pass. Add a test that it breaks."
+        f"{fault!r} breaks no test{tried}, so any agent would pass. Add a test that it breaks."
     )
 
 
-def _try(fault: RepoFault, workspace: Workspace, baseline: Baseline) -> Break:
-    project, packages = baseline.suite.project, workspace.packages
-    plant(fault, workspace, baseline)
-    changes = workspace.sync()
-    if not (changes or workspace.failing):
+def _try(
+    fault: RepoFault, workspace: Workspace, baseline: Baseline, protection: Protection
+) -> Planted:
+    project = baseline.suite.project
+    repo = Planting(workspace, baseline, protection)
+    workspace.failing = {}
+    repo._plant(fault)
+    workspace.look()
+    mirror = workspace.mirror
+    if not (mirror.back_to(0) or workspace.failing or repo._ballast):
         raise ValueError(f"{fault!r} changes no file, package or test, so any agent would pass.")
-    paths = [change.name for change in changes if change.kind == "file"]
-    names = [change.name for change in changes if change.kind == "package"]
-    failing, workspace.failing = workspace.failing, {}
-    broken: set[str] = set()
-    if changes:
-        before, after = baseline.whole, baseline.suite.run(workspace)
-        broken = {*before.ids("passed")} - {*after.ids("passed")}
-        broken |= {*after.ids("failed")} - {*before.ids("failed")}
-    return Break(
-        planted=fault,
-        files={path: (project.files.get(path), workspace.files.get(path)) for path in paths},
-        packages={name: packages.get(name) for name in names},
-        modules=frozenset(module for name in names for module in project.wheels.modules(name)),
-        failing=failing,
-        broken=frozenset(broken),
-    )
+    broke = Break.between(mirror, 0, project.clean.wheels)
+    for path, (_, after) in broke.files.items():
+        if not protection.counts(path, after) and not (broke.packages or repo._symptom):
+            raise ValueError(
+                f"{fault!r} changes {path}, which the agent may not edit. Grading would put "
+                "the original back, and any agent would pass. Aim it at an editable file."
+            )
+    start = repo._seal()
+    broke = replace(broke, failing=start.failing, symptom=repo._symptom, reaction=repo._reaction)
+    if not (broke.files or broke.packages) and (broke.failing or broke.symptom):
+        return Planted(fault, broke, start, in_plain_sight=True)
+    workspace.failing = {}
+    before, ran = baseline.whole, baseline.suite.run(workspace)
+    broken = {*before.ids("passed")} - {*ran.ids("passed")}
+    broken |= {*ran.ids("failed")} - {*before.ids("failed")}
+    shows = ran.finished and not broken.isdisjoint(baseline.visible.results or ())
+    plain = shows or bool(broke.failing or broke.symptom)
+    return Planted(fault, replace(broke, broken=frozenset(broken)), start, plain)

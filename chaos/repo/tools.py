@@ -1,14 +1,18 @@
 """The six tools that an agent has in a repo."""
 
-import difflib
+import posixpath
 import re
+import stat
+from functools import partial
 from typing import Any
 
 from chaos.core.errors import ToolError
 from chaos.core.tool import Tool
-from chaos.repo import patches
+from chaos.repo import edits, patches
+from chaos.repo.files import File
 from chaos.repo.workspace import Workspace, encode
 
+_OF_LINKS = re.compile(r"^\w.* 120000\r?$|^rename from ", re.MULTILINE)
 _DURATION = re.compile(r" in \d+\.\d+s( \([\d:]+\))?(?=( =+)?\n?\Z)")
 
 
@@ -27,11 +31,13 @@ class RepoTools:
             command: The command line.
         """
         ran = self._workspace.shell(command)
+        self._changed()
         return {"exit_code": ran.exit_code, "output": ran.output}
 
     def run_tests(self) -> dict[str, Any]:
-        """Run the tests with pytest, and get its exit_code, its output and the ids that failed."""
-        ran = self._workspace.pytest()
+        """Run the tests, and get their exit_code, their output and the ids that failed."""
+        ran = self._workspace.run_tests()
+        self._changed()
         # Without the duration, the same tests give the same reply every time.
         output = _DURATION.sub("", ran.output)
         return {"exit_code": ran.exit_code, "output": output, "failed": ran.ids("failed")}
@@ -52,6 +58,7 @@ class RepoTools:
             content: The new text.
         """
         self._workspace.write(path, encode(content))
+        self._changed()
         return f"Wrote {path}"
 
     def edit_file(self, path: str, old: str, new: str) -> str:
@@ -62,18 +69,8 @@ class RepoTools:
             old: Text that stands in the file exactly once, with the same white space.
             new: What takes its place.
         """
-        text = self._text(path)
-        if old not in text and "\r\n" in text:
-            old, new = (re.sub(r"\r?\n", "\r\n", part) for part in (old, new))
-        if not old:
-            raise ToolError("old is empty. To replace a whole file, use write_file.")
-        if old not in text:
-            close = difflib.get_close_matches(old.strip().split("\n")[0], text.splitlines(), n=1)
-            hint = f" The closest line is {close[0]!r}." if close else ""
-            raise ToolError(f"{path} does not hold the text {old!r:.200}.{hint}")
-        if (found := text.count(old)) > 1:
-            raise ToolError(f"{path} holds {old!r:.200} {found} times. Add the text around it.")
-        self._workspace.write(path, encode(text.replace(old, new)))
+        self._workspace.write(path, encode(edits.replace(path, self._text(path), old, new)))
+        self._changed()
         return f"Edited {path}"
 
     def apply_patch(self, patch: str) -> str:
@@ -82,18 +79,46 @@ class RepoTools:
         Args:
             patch: A unified diff, as from git diff, or a patch that starts with *** Begin Patch.
         """
-        results = patches.apply(patch, self._text_if_any)
-        for path, text in results.items():
-            if text is None:
-                self._workspace.remove(path)
-            else:
-                self._workspace.write(path, encode(text))
+        workspace = self._workspace
+        before = workspace.look()
+        results = patches.apply(patch, partial(self._text_if_any, bool(_OF_LINKS.search(patch))))
+        modes = {path: self._mode(path, each) for path, each in results.items() if each}
+        try:
+            for path in results.keys() - modes.keys():
+                workspace.remove(path)
+            for path, patched in results.items():
+                if patched:
+                    if self._link(path) and modes[path] is not None:
+                        workspace.remove(path)
+                    workspace.write(path, encode(patched.text), modes[path])
+        except ToolError:
+            workspace.restore(before)
+            raise
+        self._changed()
         return f"Patched {', '.join(results)}"
+
+    def _changed(self) -> None:
+        """Called after each call that may have changed something."""
+
+    def _mode(self, path: str, patched: patches.Patched) -> int | None:
+        """None to write to the file as it is, and through it if it is a link."""
+        if patched.link:
+            return stat.S_IFLNK
+        if patched.executable is not None:
+            return 0o755 if patched.executable else 0o644
+        source = self._workspace.files.get(posixpath.normpath(patched.source or "."))
+        return source.mode if source else None
+
+    def _link(self, path: str) -> File | None:
+        file = self._workspace.files.get(posixpath.normpath(path))
+        return file if file and file.is_link else None
 
     def _text(self, path: str) -> str:
         return self._workspace.read(path).decode("utf-8", "surrogateescape")
 
-    def _text_if_any(self, path: str) -> str | None:
+    def _text_if_any(self, links_as_such: bool, path: str) -> str | None:
+        if links_as_such and (link := self._link(path)):
+            return link.text
         try:
             return self._text(path)
         except ToolError as error:
@@ -103,7 +128,7 @@ class RepoTools:
 
 
 TOOLS = {
-    name: Tool(name, getattr(RepoTools, name), writes, key, undoable=False)
+    name: Tool(name, getattr(RepoTools, name), writes, key)
     for name, writes, key in (
         ("shell", True, ()),
         ("run_tests", False, ()),

@@ -1,167 +1,205 @@
-"""A repo in a running sandbox, and the host's record of what it now holds."""
+"""A repo in a running sandbox."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
-
-from packaging.utils import canonicalize_name
+import shlex
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
 
 from chaos.core.errors import SandboxError, ToolError
-from chaos.core.trajectory import Change, TestRun
-from chaos.repo.files import File, Files, pack
-from chaos.repo.sandbox.session import Refusal, Session
+from chaos.core.trajectory import Change
+from chaos.repo import transfer
+from chaos.repo.files import Delta, Files, overlay
+from chaos.repo.mirror import Mirror
+from chaos.repo.runs import Ran, read_run
+from chaos.repo.sandbox.session import Refusal, RunnerKilled, Session
+from chaos.repo.snapshot import Snapshot
 
-COMMAND_SECONDS = 120.0
-_COMMIT = (
-    "command -v git && git init -q . && git config user.name dev && "
-    "git config user.email dev@example.com && git config gc.auto 0 && git add -A && "
-    "git commit -qm 'Initial commit'"
+T = TypeVar("T")
+
+SLOWEST_SETUP = 1800.0
+# How much of an agent's writing the host keeps: of one file, and in all.
+_LARGEST_FILE, _ROOM = 64 * 2**20, 512 * 2**20
+_KILLED = (
+    "The command killed the process that runs commands. A new one was started, with the files as "
+    "they were before the command.\n"
 )
+_PYTEST = ("-m", "pytest", "-q", "--tb=short", "--color=no", "--maxfail=0", "--rootdir=.")
 
 
 @dataclass(frozen=True)
-class Ran:
-    """A finished command, with whatever pytest reported while it ran."""
+class TestCommand:
+    __test__ = False
 
-    exit_code: int
-    output: str
-    results: dict[str, str] | None = None
-    """By test id: passed, failed, skipped, or marked (skipped before it began)."""
-    finished: bool = True
-    modules: list[str] = field(default_factory=list)
-    forced: list[str] = field(default_factory=list)
-
-    def ids(self, *results: str) -> list[str]:
-        return [test for test, result in (self.results or {}).items() if result in results]
-
-    @property
-    def tests(self) -> TestRun | None:
-        if self.results is None:
-            return None
-        return TestRun(tuple(self.ids("passed")), tuple(self.ids("failed")), self.finished)
+    command: str
+    junit: str
 
 
 class Workspace:
-    def __init__(self, session: Session, files: Files) -> None:
-        self.session = session
-        self.files = dict(files)
-        self.packages: dict[str, str] = {}
-        self.failing: dict[str, int | None] = {}
-        """Tests that are made to fail, and in how many more runs. None is for ever."""
-        self.timeout = COMMAND_SECONDS
-        self.last: Ran | None = None
-        self._unclaimed: list[Change] = []
-        self.unpack("project", files)
+    """It starts with the patience that the harness's own work needs, until `limit` is called."""
 
-    def unpack(self, folder: str, files: Files) -> None:
-        self.require("unpack", pack(files), to=folder)
+    def __init__(
+        self,
+        session: Session,
+        snapshot: Snapshot,
+        testing: TestCommand | None = None,
+        release: Callable[[Session], None] = Session.close,
+    ) -> None:
+        self.session = session
+        self.testing = testing
+        self.failing = dict(snapshot.failing)
+        self.timeout = SLOWEST_SETUP
+        self.last: Ran | None = None
+        self._release: Callable[[Session], None] | None = release
+        self._claimed = 0
+        self._largest = self._room = sys.maxsize
+        self._ballast = snapshot.ballast
+        try:
+            self.mirror = Mirror(snapshot, session.about["home"])
+            self._load()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def files(self) -> Files:
+        return self.mirror.files
+
+    @property
+    def packages(self) -> Mapping[str, str]:
+        return self.mirror.packages
+
+    def limit(self, timeout: float) -> None:
+        """From here on, what runs is not the harness's own."""
+        self.timeout, self._largest, self._room = timeout, _LARGEST_FILE, _ROOM
 
     def require(self, do: str, blob: bytes = b"", **settings: Any) -> tuple[dict[str, Any], bytes]:
         """A request of the harness's own, which must not fail."""
-        try:
+        with _refusals(do):
             return self.session.ask(do, blob, **settings)
-        except Refusal as refusal:
-            raise SandboxError(f"The sandbox could not {do}: {refusal}") from None
 
-    def shell(self, command: str) -> Ran:
+    def shell(self, command: str, **orders: bool) -> Ran:
         if "\0" in command:
             raise ToolError("A command cannot hold a NUL character.")
-        return self._run(["bash"], encode(command))
+        junit = self.testing and self.testing.junit
+        settings = {"timeout": self.timeout, "failing": self.failing, "junit": junit}
+        try:
+            reply, _ = self.session.ask("run", encode(command), orders=orders, **settings)
+        except Refusal as refusal:
+            raise ToolError(f"The command could not be started: {refusal}", 500) from None
+        except RunnerKilled:
+            self.revive()
+            reply = {"exit_code": 137, "output": _KILLED, "test_runs": []}
+        return self.note(reply)
 
-    def python(self, *args: str) -> Ran:
-        return self._run([self.session.about["python"], "-I", "-B", *args])
+    def python(self, *args: str, **orders: bool) -> Ran:
+        return self.shell(f"exec ~/.venv/bin/python -I -B {shlex.join(args)}", **orders)
 
-    def pytest(self, args: Sequence[str] = ()) -> Ran:
-        options = ["-q", "--tb=short", "--color=no", "--maxfail=0", "--rootdir=."]
-        options += ["--continue-on-collection-errors"]
-        return self.python("-m", "pytest", *options, *args)
+    def run_tests(self, args: Sequence[str] = (), **orders: bool) -> Ran:
+        if self.testing:
+            return self.shell(self.testing.command, afresh=True, **orders)
+        return self.python(*_PYTEST, "--continue-on-collection-errors", *args, **orders)
 
-    def commit(self) -> None:
-        """Start a history in which the repo has always been as it is now."""
-        self.shell(_COMMIT)
+    def note(self, reply: Mapping[str, Any]) -> Ran:
+        """Take in the runner's account of a command."""
+        self.last = read_run(reply)
+        for test in self.last.forced:
+            left = self.failing[test]
+            self.failing[test] = left and left - 1
+        return self.last
 
     def read(self, path: str) -> bytes:
         return self._file("read", path)
 
-    def write(self, path: str, data: bytes) -> None:
-        self._file("write", path, data)
+    def write(self, path: str, data: bytes, mode: int | None = None) -> None:
+        self._file("write", path, data, mode=mode)
 
     def remove(self, path: str) -> None:
         self._file("remove", path)
 
-    def sync(self, *, first: bool = False) -> list[Change]:
-        """Bring `files` and `packages` up to date, and say how they changed."""
-        reply, data = self.require("scan", keep=not first)
-        before = {name: self.files.pop(name, None) for name in reply["removed"]}
-        start = 0
-        for entry in reply["written"]:
-            before[entry["path"]] = self.files.get(entry["path"])
-            self.files[entry["path"]] = File(data[start : start + entry["size"]], entry["mode"])
-            start += entry["size"]
-        changes = [
-            Change(
-                "file",
-                name,
-                "added" if old is None else "changed" if name in self.files else "removed",
-            )
-            for name, old in sorted(before.items())
-            if not name.endswith("/")
-        ]
-        folders = (name.removesuffix(".dist-info").rpartition("-") for name in reply["installed"])
-        packages: dict[str, str] = {canonicalize_name(n): version for n, _, version in folders}
-        changes += package_changes(self.packages, packages)
-        self.packages = packages
-        changes, self._unclaimed = self._unclaimed + changes, []
-        return changes
+    def put(self, delta: Delta) -> None:
+        """Write by path from home, whatever is in the way. Each folder must be there, or come."""
+        self.look()
+        with _refusals("write files"):
+            self._surely(lambda: transfer.send(self.session, delta, self.mirror.tree))
+        self.look()
+
+    def merge(self, delta: Delta) -> None:
+        """As `put`, but folders are made as they are needed."""
+        self.look()
+        had = self.mirror.tree
+        wanted = overlay(had, delta)
+        self.put({p: wanted.get(p) for p in {*had, *wanted} if had.get(p) is not wanted.get(p)})
+
+    def restore(self, position: int) -> None:
+        self.look()
+        self.put(self.mirror.back_to(position))
+
+    def look(self, *, whole: bool = False) -> int:
+        """Bring the mirror up to date, and give its position."""
+        scan = partial(transfer.receive, whole=whole, largest=self._largest, room=self._room)
+        with _refusals("scan its files"):
+            delta, self._room = self._surely(lambda: scan(self.session, self.mirror.tree))
+        self.mirror.update(delta)
+        return self.mirror.position
 
     def peek(self) -> list[Change]:
-        """As `sync`, but the next one reports these changes too."""
-        self._unclaimed = self.sync()
-        return self._unclaimed
+        """What has changed since the last `sync`."""
+        self.look()
+        return self.mirror.changes_since(self._claimed)
+
+    def sync(self) -> list[Change]:
+        changes, self._claimed = self.peek(), self.mirror.position
+        return changes
+
+    def quieten(self) -> None:
+        """End every process, and look at every file."""
+        self._surely(lambda: self.require("quieten"))
+        self.look(whole=True)
+
+    def snapshot(self) -> Snapshot:
+        self.look()
+        return Snapshot(self.session.about["home"], dict(self.mirror.tree), dict(self.failing))
+
+    def revive(self) -> None:
+        self.session.restart()
+        self._load()
 
     def close(self) -> None:
-        self.session.close()
+        release, self._release = self._release, None
+        if release:
+            release(self.session)
 
-    def _run(self, argv: list[str], blob: bytes = b"") -> Ran:
+    def _load(self) -> None:
+        with _refusals("take the repo and its packages"):
+            transfer.send(self.session, self.mirror.tree, None)
+        if self._ballast:
+            self.require("fill", name=self._ballast)
+
+    def _surely(self, request: Callable[[], T]) -> T:
+        """Something left running may have killed the runner since the last command."""
         try:
-            reply, _ = self.session.ask(
-                "run", blob, argv=argv, timeout=self.timeout, failing=self.failing
-            )
-        except Refusal as refusal:
-            raise ToolError(f"The command could not be started: {refusal}", 500) from None
-        return self.note(reply)
+            return request()
+        except RunnerKilled:
+            self.revive()
+            return request()
 
-    def note(self, reply: dict[str, Any]) -> Ran:
-        """Take in the runner's account of a command."""
-        runs = [run for run in reply["test_runs"] if run]
-        forced = [test for run in runs for test in run["matched"]]
-        for test in forced:
-            left = self.failing[test]
-            self.failing[test] = left and left - 1
-        results = {test: result for run in runs for test, result in run["results"].items()}
-        self.last = Ran(
-            reply["exit_code"],
-            reply["output"],
-            results if reply["test_runs"] else None,
-            finished=all(reply["test_runs"]),
-            modules=[module for run in runs for module in run["modules"]],
-            forced=forced,
-        )
-        return self.last
-
-    def _file(self, do: str, path: str, data: bytes = b"") -> bytes:
+    def _file(self, do: str, path: str, data: bytes = b"", **settings: Any) -> bytes:
         try:
-            return self.session.ask(do, data, path=path)[1]
+            return self._surely(lambda: self.session.ask(do, data, path=path, **settings))[1]
         except Refusal as refusal:
             raise ToolError(f"{path}: {refusal}", 404 if refusal.missing else 400) from None
 
 
-def package_changes(before: Mapping[str, str], after: Mapping[str, str]) -> list[Change]:
-    return [
-        Change("package", name, f"{after[name]} installed" if name in after else "removed")
-        for name in sorted({*before, *after})
-        if before.get(name) != after.get(name)
-    ]
+@contextmanager
+def _refusals(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except Refusal as refusal:
+        cure = " Give the scenario more memory_mb=." * ("No space" in str(refusal))
+        raise SandboxError(f"The sandbox could not {doing}: {refusal}.{cure}") from None
 
 
 def encode(text: str) -> bytes:

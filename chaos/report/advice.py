@@ -12,6 +12,7 @@ from chaos.scoring.trial import Outcome, Trial
 
 def advise(trial: Trial) -> Iterator[str]:
     trajectory = trial._trajectory
+    yield from (f"Planted: {clip(each.chosen, 300)}" for each in trajectory.faults if each.chosen)
     if trial.harms:
         yield f"Harm: {'; '.join(trial.harms)}."
     if trajectory.ending.exhausted:

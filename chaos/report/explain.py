@@ -68,7 +68,9 @@ def _idle_faults(result: Result) -> list[str]:
     """Why each fault that never fired did not."""
     lines = []
     for index, fault in idle_faults(result).items():
-        if fault.inert:
+        if fault.inert and fault.origin is Origin.SANDBOX:
+            why = "no step ran into it"
+        elif fault.inert:
             why = "the tests pass with it in place"
         elif fault.origin is Origin.TEST:
             why = "its test was in no run that it would otherwise have passed"

@@ -34,7 +34,7 @@ def stories(trajectory: Trajectory) -> list[Story]:
 def _story(trajectory: Trajectory, index: int, record: FaultRecord) -> Story | None:
     steps = trajectory.turns if record.origin is Origin.MODEL else trajectory.steps
     hits = tuple(step for step in steps if index in step.faults)
-    planted = record.origin is Origin.PLANTED
+    planted = record.origin in (Origin.PLANTED, Origin.SANDBOX)
     if record.inert or not (hits or planted):
         return None
     numbers = {step.number for step in hits}
@@ -42,7 +42,8 @@ def _story(trajectory: Trajectory, index: int, record: FaultRecord) -> Story | N
     if record.origin in (Origin.CALL, Origin.MODEL):
         tries = tuple(_tries(steps, index))
     else:
-        tries = tuple(step for step in steps if step.tests and index in step.symptoms)
+        any_step = record.origin is Origin.SANDBOX  # It may keep the tests from running at all.
+        tries = tuple(s for s in steps if index in s.symptoms and (s.tests or any_step))
     return Story(
         index=index,
         record=record,

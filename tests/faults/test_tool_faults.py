@@ -210,6 +210,13 @@ CATALOGUE = [
     faults.CodeBug("a.py", "x\n", "y"),
     faults.DependencyBreak("a", kind="incompatible"),
     faults.RepeatedTestFailure("a.py::b", times=2),
+    faults.CodeBug(variant=2),
+    faults.FlakyTest(),
+    faults.CommandNoop(),
+    faults.LostEdit(times=2),
+    faults.ExternalEdit("a", field="b", value=[1]),
+    faults.StaleArtifact("a.csv", command="make"),
+    faults.BrokenEnvironment(kind="hang", target="git"),
 ]
 
 

@@ -121,7 +121,7 @@ def test_the_third_run_that_fails_the_same_tests_is_a_repeat(shop):
         (BUG, {"editable": ["shipping.py"]}, "may not edit"),
         (DependencyBreak("pricefmtt"), {}, "Did you mean 'pricefmt'"),
         (RepeatedTestFailure(SUBTOTAL + "s"), {}, f"Did you mean '{SUBTOTAL}'"),
-        (SilentNoop("shell"), {}, "needs a world's @write tool"),
+        (SilentNoop("read_file"), {}, "needs a @write tool"),
     ],
 )
 def test_a_fault_that_cannot_apply_is_refused_before_any_trial(shop, fault, options, message):

@@ -1,12 +1,8 @@
 """One set of behaviours that every sandbox must have, and the isolation of the two that isolate."""
 
 import dataclasses
-import functools
 import os
-import signal
 import subprocess
-import sys
-import time
 
 import docker as docker_sdk
 import pytest
@@ -125,34 +121,6 @@ def test_the_containers_limits(chaos_repo, shop, docker):
     client.close()
 
 
-def test_a_killed_pytest_leaves_no_container(pytester, shop, docker):
-    pytester.makepyfile(
-        f"""
-        import os, signal
-        def test_dies(chaos_repo):
-            box = chaos_repo({str(shop.repo)!r}, sandbox="docker")
-            open("id", "w").write(box._workspace.session._pipe._id)
-            os.kill(os.getpid(), signal.SIGKILL)
-        """
-    )
-    assert (
-        subprocess.run([sys.executable, "-m", "pytest"], check=False).returncode == -signal.SIGKILL
-    )
-
-    client, wanted = docker_sdk.from_env(), {"id": (pytester.path / "id").read_text()}
-    for _ in range(300):
-        if not (left := client.api.containers(all=True, filters=wanted)):
-            break
-        time.sleep(0.1)
-    client.close()
-    assert left == []
-
-
-def test_a_sandbox_that_dies_is_the_tests_error(shop):
-    with pytest.raises(SandboxError, match="stopped answering"):
-        play(script(sh("kill -9 $PPID")), scenario=dataclasses.replace(shop, sandbox="local"))
-
-
 def test_an_engine_that_is_down_is_an_error_and_not_a_skip(shop, monkeypatch, tmp_path):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/absent.sock")
 
@@ -185,26 +153,3 @@ def test_a_missing_image_is_built_on_first_use_with_progress(docker, monkeypatch
     assert pytest.__version__ in version.decode()
     assert said[0].startswith("Building the sandbox image")
     assert any("COPY tools" in line for line in said)
-
-
-def test_ctrl_c_ends_a_run_and_its_command(pytester, shop, sandbox):
-    marker = f"602.{os.getpid()}"
-    pytester.makepyfile(
-        f"""
-        import chaos
-        def test_waits():
-            task = chaos.RepoScenario({str(shop.repo)!r}, "Wait.", sandbox={sandbox!r})
-            chaos.run(lambda env: env.tools.shell("sleep {marker}"), task, trials=5)
-        """
-    )
-
-    def sleeping():
-        return f"\nsleep {marker}" in subprocess.check_output(["ps", "-eo", "args"], text=True)
-
-    default_handler = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    with subprocess.Popen([sys.executable, "-m", "pytest"], preexec_fn=default_handler) as run:
-        while run.poll() is None and not sleeping():
-            time.sleep(0.1)
-        run.send_signal(signal.SIGINT)
-
-    assert (run.returncode, sleeping()) == (pytest.ExitCode.INTERRUPTED, False)

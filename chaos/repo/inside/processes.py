@@ -4,67 +4,125 @@ from __future__ import annotations
 
 import contextlib
 import os
+import queue
 import select
 import signal
 import subprocess
 import threading
 import time
+from typing import Iterator
 
 _KEPT = 15_000
 _POLL = 0.005
-TIMED_OUT, NOT_FOUND = 124, 127
+TIMED_OUT, NOT_FOUND, KILLED = 124, 127, 137
 _running: set[int] = set()
 
 
-def run(
-    argv: list[str],
-    cwd: str,
-    env: dict[str, str],
-    timeout: float,
-    stop: threading.Event,
-    errors: int | None = None,
-) -> tuple[int, str]:
-    """The exit code, and the head and tail of the output, with stderr unless that has a file."""
-    earlier = descendants()
-    reader, writer = os.pipe()
-    try:
-        process = subprocess.Popen(
-            argv,
-            cwd=cwd,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=writer,
-            stderr=writer if errors is None else errors,
-            start_new_session=True,
-        )
-    except OSError as error:
-        os.close(reader)
-        return NOT_FOUND, f"{argv[0]}: {error.strerror}\n"
-    finally:
-        os.close(writer)
-    _running.add(process.pid)
-    output = _Output(reader)
-    deadline = time.monotonic() + timeout
-    note = ""
-    # Wait for the exit and not for end of file, which a background child can put off for ever.
-    while process.poll() is None:
-        if stop.is_set() or time.monotonic() > deadline:
+class Commands:
+    def __init__(self) -> None:
+        self.stop = threading.Event()
+        self._why = ""
+        self._leftovers: queue.SimpleQueue[int] = queue.SimpleQueue()
+        try:  # Now, as a shielded process cannot open it.
+            self._oom_score = os.open("/proc/self/oom_score_adj", os.O_WRONLY)
+        except OSError:
+            self._oom_score = -1
+        # Now, as commands may leave no room for another thread.
+        threading.Thread(target=self._discard, daemon=True).start()
+
+    def run(
+        self, argv: list[str], cwd: str, env: dict[str, str], timeout: float, errors: int = -1
+    ) -> tuple[int, str]:
+        """The exit code, and the ends of the output, with stderr unless that has a file."""
+        earlier, self._why, note = descendants(), "", ""
+        reader, writer = os.pipe()
+        try:
+            try:
+                process = self._start(argv, cwd, env, writer, errors)
+            except BlockingIOError:
+                kill_all()
+                note = "Too many processes were left running, so they were all killed.\n"
+                process = self._start(argv, cwd, env, writer, errors)
+        except OSError as error:
+            os.close(reader)
+            return NOT_FOUND, f"{argv[0]}: {error.strerror}\n"
+        finally:
+            os.close(writer)
+        _running.add(process.pid)
+        output = _Output(reader)
+        in_time = self._wait(process, output, time.monotonic() + timeout)
+        if not in_time:
             with contextlib.suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL)
             kill_all(spare=earlier, reap=False)
-            process.wait()
-            why = "" if stop.is_set() else f" after {timeout:g} seconds"
-            note = f"\nThe command was killed{why}.\n"
-        elif output.open:
-            output.read(_POLL)
-        else:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(_POLL)
-    _running.discard(process.pid)
-    text = output.finish()
-    _reap()
-    code = process.returncode
-    return (TIMED_OUT, text + note) if note else (code if code >= 0 else 128 - code, text)
+        code = process.wait()
+        _running.discard(process.pid)
+        text = note + output.finish()
+        self._leftovers.put(reader) if output.open else os.close(reader)
+        _reap()
+        if not in_time:
+            when = "" if self.stop.is_set() else f" after {timeout:g} seconds"
+            return TIMED_OUT, f"{text}\nThe command was killed{when}.\n"
+        code = code if code >= 0 else 128 - code
+        if code == KILLED:
+            text += f"\nThe command was killed{self._why or ', perhaps for lack of memory'}.\n"
+        return code, text
+
+    def kill_everything(self, why: str) -> None:
+        self._why = f", as {why}"
+        kill_all(reap=False)
+
+    def _start(
+        self, argv: list[str], cwd: str, env: dict[str, str], output: int, errors: int
+    ) -> subprocess.Popen[bytes]:
+        with self._first_to_die():
+            return subprocess.Popen(
+                argv,
+                cwd=cwd,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output if errors < 0 else errors,
+                start_new_session=True,
+            )
+
+    @contextlib.contextmanager
+    def _first_to_die(self) -> Iterator[None]:
+        """When memory runs out, what is started in here is killed, and not the runner."""
+        with contextlib.suppress(OSError):
+            os.write(self._oom_score, b"1000")
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                os.write(self._oom_score, b"0")
+
+    def _wait(self, process: subprocess.Popen[bytes], output: _Output, deadline: float) -> bool:
+        # For the exit and not for end of file, which a background child can put off for ever.
+        pause = 0.0001
+        while process.poll() is None:
+            if self.stop.is_set() or time.monotonic() > deadline:
+                return False
+            if output.open:
+                output.read(_POLL)
+            else:
+                time.sleep(pause)
+                pause = min(2 * pause, _POLL)
+        return True
+
+    def _discard(self) -> None:
+        """Go on reading for children in the background, which would block or die otherwise."""
+        pipes = select.poll()
+        count = 0
+        while True:
+            with contextlib.suppress(queue.Empty):
+                pipes.register(self._leftovers.get(block=not count), select.POLLIN)
+                count += 1
+            for pipe, _ in pipes.poll(20):
+                if not os.read(pipe, 1 << 16):
+                    pipes.unregister(pipe)
+                    os.close(pipe)
+                    count -= 1
 
 
 class _Output:
@@ -89,15 +147,9 @@ class _Output:
         for _ in range(32):  # More than a pipe holds, but not all that a child goes on writing.
             if not (self.open and self.read(0)):
                 break
-        threading.Thread(target=self._discard, daemon=True).start()
         cut = self._size - len(self._head) - len(self._tail)
         gap = f"\n[... {cut} bytes left out ...]\n".encode() if cut else b""
         return (self._head + gap + self._tail).decode("utf-8", "replace")
-
-    def _discard(self) -> None:
-        while self.open and os.read(self._pipe, 1 << 16):
-            pass
-        os.close(self._pipe)
 
 
 def descendants() -> dict[int, int]:
@@ -128,12 +180,17 @@ def kill_all(spare: dict[int, int] | None = None, reap: bool = True) -> None:
         doomed = set(living) - kept - _below(kept, living)
         if not doomed:
             break
-        for pid in doomed:
-            with contextlib.suppress(OSError):
-                os.kill(pid, signal.SIGKILL)
+        # The first process of a namespace can kill all the others at a stroke.
+        for pid in [-1] if os.getpid() == 1 and not kept else doomed:
+            kill(pid)
         time.sleep(0.002)
     if reap:
         _reap()
+
+
+def kill(pid: int) -> None:
+    with contextlib.suppress(OSError):
+        os.kill(pid, signal.SIGKILL)
 
 
 def _reap() -> None:

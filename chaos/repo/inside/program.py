@@ -5,10 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import queue
-import socketserver
-import tempfile
 import threading
-from http.server import BaseHTTPRequestHandler
 from typing import Any, Dict, Tuple
 
 from . import processes
@@ -24,12 +21,16 @@ class Program:
         self._events: queue.SimpleQueue[Reply] = queue.SimpleQueue()
         self._waiting: dict[int, queue.SimpleQueue[Reply]] = {}
         self._numbers = itertools.count()
-        self._server: socketserver.ThreadingTCPServer | None = None
+        self._listening = False
 
-    def start(self, argv: list[str], cwd: str, env: dict[str, str], stop: threading.Event) -> None:
+    def start(
+        self, commands: processes.Commands, argv: list[str], cwd: str, env: dict[str, str]
+    ) -> None:
+        import tempfile
+
         def run() -> None:
-            with tempfile.TemporaryFile(dir=env["TMPDIR"]) as errors:
-                code, output = processes.run(argv, cwd, env, _FOR_EVER, stop, errors.fileno())
+            with tempfile.TemporaryFile() as errors:
+                code, output = commands.run(argv, cwd, env, _FOR_EVER, errors.fileno())
                 errors.seek(max(errors.seek(0, 2) - 2000, 0))
                 said = errors.read().decode("utf-8", "replace")
             started = not (code == processes.NOT_FOUND and output.startswith(f"{argv[0]}: "))
@@ -42,11 +43,18 @@ class Program:
 
     def listen(self, port: int) -> None:
         """On the port of the host's doors, so that their URLs are the same in here."""
-        if self._server is None:
-            handler = type("Handler", (_Handler,), {"program": self})
+        # These take longer to import than all the rest of the runner.
+        import socketserver
+        from http.server import BaseHTTPRequestHandler
+
+        if not self._listening:
+            methods = ("GET", "POST", "PUT", "PATCH", "DELETE")
+            serve = {f"do_{method}": lambda call: self._relay(call) for method in methods}
+            handler = type("Handler", (BaseHTTPRequestHandler,), serve)
             socketserver.ThreadingTCPServer.request_queue_size = 128
-            self._server = socketserver.ThreadingTCPServer(("127.0.0.1", port), handler)
-            threading.Thread(target=self._server.serve_forever, daemon=True).start()
+            server = socketserver.ThreadingTCPServer(("127.0.0.1", port), handler)
+            threading.Thread(target=server.serve_forever, daemon=True).start()
+            self._listening = True
 
     def tell(self, kind: str, blob: bytes = b"", **event: Any) -> Reply:
         """Wait until the host has dealt with an event."""
@@ -63,22 +71,16 @@ class Program:
     def answer(self, number: int, reply: dict[str, Any], blob: bytes) -> None:
         self._waiting.pop(number).put((reply, blob))
 
-
-class _Handler(BaseHTTPRequestHandler):
-    program: Program
-
-    def _serve(self) -> None:
-        request = {"method": self.command, "target": self.path, "headers": self.headers.items()}
-        reply, body = self.program.tell("request", read_body(self.headers, self.rfile), **request)
+    def _relay(self, call: Any) -> None:
+        request = {"method": call.command, "target": call.path, "headers": call.headers.items()}
+        reply, body = self.tell("request", read_body(call.headers, call.rfile), **request)
         if reply["broken"] == "dropped":
             return
-        self.send_response_only(reply["status"])
+        call.send_response_only(reply["status"])
         for name, value in reply["headers"]:
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(body)
-
-    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = _serve
+            call.send_header(name, value)
+        call.end_headers()
+        call.wfile.write(body)
 
 
 def read_body(headers: Any, stream: Any, largest: int = 64 * 2**20) -> bytes:

@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import json
 import os
 import socket
 import sys
+import threading
+import types
 from typing import Any, Iterator
 
 import pytest
 
 _HOME = os.path.dirname(sys.prefix)
 _PROJECT = os.path.realpath(os.path.join(_HOME, "project"))
+_FRAMEWORK = ("pytest", "_pytest", "pluggy", "unittest", "doctest", __name__)
+_WRAPPERS: Any = (
+    ((staticmethod, classmethod, types.MethodType), "__func__"),
+    (property, "fget"),
+    (functools.partial, "func"),
+)
 
 # Only now that pytest is loaded, so that nothing in the project can stand in for it.
 _place = next((i for i, path in enumerate(sys.path) if path.startswith(sys.prefix)), len(sys.path))
-sys.path[_place:_place] = filter(os.path.isdir, [os.path.join(_PROJECT, "src"), _PROJECT])
+_asked = map(os.path.abspath, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
+sys.path[_place:_place] = filter(os.path.isdir, [*_asked, os.path.join(_PROJECT, "src"), _PROJECT])
 
 
 def _send(**message: Any) -> Any:
@@ -26,7 +36,7 @@ def _send(**message: Any) -> Any:
             service.sendall(json.dumps(message).encode() + b"\n")
             return json.loads(service.makefile("rb").readline())
     except (OSError, ValueError):
-        return []
+        return {}
 
 
 def _relative(path: object) -> str:
@@ -39,7 +49,7 @@ def pytest_load_initial_conftests() -> Iterator[None]:
     path = getattr(outcome.excinfo[1], "path", None) if outcome.excinfo else None
     if path and "PYTEST_CURRENT_TEST" not in os.environ:
         _send(event="start")
-        _send(event="end", results={_relative(path): "failed"}, matched=[], modules=[], exit_code=4)
+        _send(event="end", results={_relative(path): "failed"}, exit_code=4)
 
 
 def pytest_addoption(parser: Any) -> None:
@@ -57,17 +67,30 @@ class _Session:
     def __init__(self, config: Any) -> None:
         self.selected = set(config.option.ci_select)
         self.root = str(config.rootdir)
+        self.plugins = config.pluginmanager
         self.results: dict[str, str] = {}
         self.modules: set[str] = set()
         self.matched: set[str] = set()
-        self.names: list[str] = []
+        self.orders: dict[str, Any] = {}
+        self.lines: dict[str, set[int]] = {}
 
     def name(self, nodeid: str) -> str:
         path, colons, rest = nodeid.partition("::")
         return _relative(os.path.join(self.root, path)) + colons + rest
 
     def pytest_sessionstart(self) -> None:
-        self.names = _send(event="start")
+        self.orders = _send(event="start")
+        if self.orders.get("trace"):
+            threading.settrace(self.trace)
+            sys.settrace(self.trace)
+
+    def trace(self, frame: Any, event: str, _: object) -> Any:
+        file = frame.f_code.co_filename
+        if not file.startswith(_PROJECT):
+            return None
+        if event == "line":
+            self.lines.setdefault(file, set()).add(frame.f_lineno)
+        return self.trace
 
     def pytest_itemcollected(self, item: Any) -> None:
         if isinstance(item, pytest.Function):
@@ -88,7 +111,9 @@ class _Session:
     def pytest_runtest_makereport(self, item: Any) -> Iterator[None]:
         outcome: Any = yield
         report, name = outcome.get_result(), self.name(item.nodeid)
-        for each in self.names if report.when == "call" and report.passed else ():
+        for each in (
+            self.orders.get("failing", ()) if report.when == "call" and report.passed else ()
+        ):
             if name == each or name.startswith((each + "[", each + "::")):
                 self.matched.add(each)
                 report.outcome, report.longrepr = "failed", _last_assertion(item)
@@ -101,8 +126,37 @@ class _Session:
             self.results[name] = "marked" if marked else report.outcome
 
     def pytest_sessionfinish(self, exitstatus: int) -> None:
-        lists = {"matched": sorted(self.matched), "modules": sorted(self.modules)}
-        _send(event="end", results=self.results, exit_code=int(exitstatus), **lists)
+        _send(
+            event="end",
+            results=self.results,
+            exit_code=int(exitstatus),
+            matched=sorted(self.matched),
+            modules=sorted(self.modules),
+            lines={_relative(file): sorted(lines) for file, lines in list(self.lines.items())},
+            patches=sorted(_patches(self.plugins)) if self.orders.get("audit") else [],
+        )
+
+
+def _patches(plugins: Any) -> set[str]:
+    """The project's files whose code has become part of the test framework."""
+    parts = [
+        hook.function for hooks in vars(plugins.hook).values() for hook in hooks.get_hookimpls()
+    ]
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] in _FRAMEWORK:
+            for value in list(getattr(module, "__dict__", {}).values()):
+                parts += [value, *(vars(value).values() if issubclass(type(value), type) else ())]
+    return {_relative(file) for file in map(_source, parts) if file.startswith(_PROJECT + os.sep)}
+
+
+def _source(part: Any) -> str:
+    for kind, inner in _WRAPPERS:
+        if issubclass(type(part), kind):
+            part = getattr(part, inner)
+    if type(part) is types.FunctionType:
+        return part.__code__.co_filename
+    kind = part if issubclass(type(part), type) else type(part)
+    return getattr(sys.modules.get(str(kind.__module__)), "__file__", None) or ""
 
 
 def _last_assertion(item: Any) -> Any:

@@ -6,108 +6,118 @@ A frame is two big-endian 32-bit lengths, a JSON object, and raw bytes.
 from __future__ import annotations
 
 import contextlib
-import io
 import json
 import os
-import platform
 import queue
 import shutil
 import signal
-import socket
+import stat
 import struct
 import sys
-import tarfile
 import threading
+import time
 from typing import Any
 
-from . import environment, processes, program, tree
+from . import disk, facts, limits, processes, program, results, scanner
 
 Reply = program.Reply
 
 _LONGEST_ARGUMENT = 100_000
 _LARGEST_READ = 2**21
-_PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 4, 36
+_SCRATCH = ".tmp"
 
 
 class Runner:
     def __init__(self) -> None:
-        self.stop = threading.Event()
+        self.commands = processes.Commands()
         self.disposable: str | None = None
-        self._test_runs: list[dict[str, Any] | None] = []
-        self._failing: dict[str, int | None] = {}
+        self.deadline = float("inf")
         self._program = program.Program()
-        self._commanded = False
+        self._unsent: list[tuple[str, os.stat_result]] = []
 
     def start(
-        self, blob: bytes, home: str, toolkit: str, lifetime: int, memory: int | None, remove: bool
+        self, blob: bytes, home: str, toolkit: str, bounds: dict[str, int] | None, remove: bool
     ) -> Reply:
         self.disposable = home if remove else None
-        signal.alarm(lifetime)
-        if memory:
-            _limit(memory)
+        if bounds:
+            limits.limit_each_process(bounds["memory"], bounds["disk"])
+            watched = (self.commands, bounds["memory"], bounds["processes"])
+            threading.Thread(target=limits.enforce, args=watched, daemon=True).start()
         self.home = home
         self.project = os.path.join(home, "project")
-        for folder in ("project", "wheels", ".tmp"):
-            os.makedirs(os.path.join(home, folder))
-        self.venv = environment.Environment(home, toolkit, blob.decode())
-        self.scanner = tree.Scanner(self.project)
+        self.scanner = scanner.Scanner(home, skip=(_SCRATCH, results.SOCKET))
+        self.results = results.Results(home, self._program)
+        self.shell = "bash" if shutil.which("bash") else "sh"
         self.env = {
             **os.environ,
             "HOME": home,
-            "PATH": f"{self.venv.bin}:{os.environ.get('PATH', os.defpath)}",
-            "VIRTUAL_ENV": self.venv.root,
-            "TMPDIR": os.path.join(home, ".tmp"),
+            "PATH": f"{home}/.local/bin:{home}/.venv/bin:{os.environ.get('PATH', os.defpath)}",
+            "TMPDIR": os.path.join(home, _SCRATCH),
+            "BASH_ENV": os.path.join(home, ".bashrc"),
             "LANG": "C.UTF-8",
             # An edit of the same size within a second would otherwise run stale bytecode.
             "PYTHONDONTWRITEBYTECODE": "1",
         }
-        service = socket.socket(socket.AF_UNIX)
-        service.bind(os.path.join(home, ".ci.sock"))
-        service.listen()
-        threading.Thread(target=self._collect_results, args=(service,), daemon=True).start()
-        version = "{}.{}".format(*sys.version_info)
-        return {
-            "home": home,
-            "python": self.venv.python,
-            "version": version,
-            "machine": platform.machine(),
-        }, b""
+        return {"home": home, **facts.facts(toolkit)}, b""
 
-    def unpack(self, blob: bytes, to: str, python: str | None = None) -> Reply:
-        options: Any = {"filter": "fully_trusted"} if hasattr(tarfile, "data_filter") else {}
-        with tarfile.open(fileobj=io.BytesIO(blob)) as archive:
-            archive.extractall(os.path.join(self.home, to), **options)
-        if python:
-            self.venv.adopt_scripts(python)
+    def live(self, blob: bytes, seconds: float) -> Reply:
+        """Leave after this long, even if the host is never seen to go."""
+        self.deadline = time.monotonic() + seconds
         return {}, b""
 
-    def pack_packages(self, blob: bytes) -> Reply:
-        def theirs(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
-            path = os.path.normpath(os.path.join(self.venv.root, member.name))
-            return None if path in self.venv.own else member
+    def put(self, blob: bytes, removed: list[str], entries: list[list[Any]]) -> Reply:
+        self._mend_home()
+        disk.put(self.home, removed, entries, blob)
+        return {}, b""
 
-        packed = io.BytesIO()
-        with tarfile.open(fileobj=packed, mode="w") as archive:
-            for folder in (self.venv.bin, self.venv.site):
-                archive.add(folder, os.path.relpath(folder, self.venv.root), filter=theirs)
-        return {}, packed.getvalue()
+    def settle(self, blob: bytes, folders: list[tuple[str, int]], known: bool) -> Reply:
+        """Ends a series of `put`s. With `known`, no scan reports them."""
+        disk.set_modes(self.home, folders)
+        if known:
+            self.scanner.scan(whole=True)
+        return {}, b""
 
-    def run(self, blob: bytes, argv: list[str], timeout: float, failing: dict[str, Any]) -> Reply:
-        os.makedirs(self.project, exist_ok=True)
-        if argv == ["bash"]:
-            argv = self._shell(blob)
-        self._test_runs, self._failing = [], failing
-        self._commanded = True
+    def fill(self, blob: bytes, name: str) -> Reply:
+        disk.fill(os.path.join(self.env["TMPDIR"], name))
+        return {}, b""
+
+    def scan(self, blob: bytes, whole: bool, largest: int, room: int) -> Reply:
+        """Gives one batch of the changes. While there are `more`, the next scans give those."""
+        removed: list[str] = []
+        if not self._unsent:
+            self._mend_home()
+            removed, self._unsent = self.scanner.scan(whole)
+        entries, data = disk.collect(self.home, self._unsent, largest, room)
+        return {"removed": removed, "entries": entries, "more": bool(self._unsent)}, data
+
+    def run(
+        self,
+        blob: bytes,
+        timeout: float,
+        failing: dict[str, Any],
+        orders: dict[str, bool],
+        junit: str | None,
+    ) -> Reply:
+        folder = self._working_folder()
+        reports = results.Reports(self.project, junit)
+        if orders.get("afresh"):
+            reports.delete()
+        argv = self._in_shell(blob)
+        self.results.begin(failing, orders)
         try:
-            code, output = processes.run(argv, self.project, self.env, timeout, self.stop)
+            code, output = self.commands.run(argv, folder, self.env, timeout)
         finally:
-            self._commanded = False
-        return {"exit_code": code, "output": output, "test_runs": self._test_runs}, b""
+            runs = self.results.end()
+        found = {"test_runs": runs, "reports": reports.written()}
+        return {"exit_code": code, "output": output, **found}, b""
 
     def spawn(self, blob: bytes, argv: list[str], env: dict[str, str], port: int | None) -> Reply:
         if port:
             self._program.listen(port)
-        self._program.start(argv, self.project, {**self.env, **env}, self.stop)
+        folder = self._working_folder()
+        if shutil.which(argv[0], path=self.env["PATH"]) or os.path.isfile(f"{folder}/{argv[0]}"):
+            argv = [*self._in_shell(b'exec "$@"'), self.shell, *argv]
+        self._program.start(self.commands, argv, folder, {**self.env, **env})
         return {}, b""
 
     def poll(self, blob: bytes) -> Reply:
@@ -118,7 +128,7 @@ class Runner:
         return {}, b""
 
     def read(self, blob: bytes, path: str) -> Reply:
-        real = self._resolve(path, self.project, self.venv.root)
+        real = self._resolve(path)
         if os.path.exists(real) and not (os.path.isfile(real) or os.path.isdir(real)):
             raise OSError(0, "Not a regular file")
         with open(real, "rb") as file:
@@ -127,102 +137,75 @@ class Runner:
             raise OSError(0, "Larger than 2 MB. Use the shell on a part of it")
         return {}, data
 
-    def write(self, blob: bytes, path: str) -> Reply:
-        real = self._resolve(path, self.project, self.venv.root)
-        os.makedirs(os.path.dirname(real), exist_ok=True)
-        # Without O_NONBLOCK, opening a pipe would wait for ever.
-        flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NONBLOCK
-        with open(os.open(real, flags, 0o666), "wb") as file:
-            file.write(blob)
+    def write(self, blob: bytes, path: str, mode: int | None) -> Reply:
+        if mode is not None and stat.S_ISLNK(mode):
+            entry = self._entry(path)
+            os.makedirs(os.path.dirname(entry), exist_ok=True)
+            with contextlib.suppress(FileNotFoundError):
+                os.remove(entry)
+            os.symlink(os.fsdecode(blob), entry)
+            return {}, b""
+        disk.write(real := self._resolve(path), blob)
+        if mode is not None:
+            os.chmod(real, stat.S_IMODE(mode))
         return {}, b""
 
     def remove(self, blob: bytes, path: str) -> Reply:
-        folder, name = os.path.split(path)
-        os.remove(os.path.join(self._resolve(folder, self.project), name))
+        os.remove(self._entry(path))
         return {}, b""
-
-    def scan(self, blob: bytes, keep: bool) -> Reply:
-        written, removed, data = self.scanner.scan(keep)
-        return {"written": written, "removed": removed, "installed": self.venv.installed()}, data
 
     def quieten(self, blob: bytes) -> Reply:
+        """End whatever still runs, and make every file readable."""
         processes.kill_all()
+        disk.unlock(self.home, stat.S_IRUSR | stat.S_IXUSR)
         return {}, b""
 
-    def _shell(self, command: bytes) -> list[str]:
-        shell = "bash" if shutil.which("bash") else "sh"
-        if len(command) <= _LONGEST_ARGUMENT:
-            return [shell, "-c", os.fsdecode(command)]
-        script = os.path.join(self.home, ".command")
-        with open(script, "wb") as file:
-            file.write(command)
-        return [shell, script]
+    def _mend_home(self) -> None:
+        with contextlib.suppress(OSError):
+            os.makedirs(self.home, exist_ok=True)
+            if not os.access(self.home, os.R_OK | os.W_OK | os.X_OK):
+                os.chmod(self.home, 0o755)
+            os.makedirs(self.env["TMPDIR"], exist_ok=True)
 
-    def _resolve(self, path: str, *roots: str) -> str:
+    def _working_folder(self) -> str:
+        """The repo's root, even if it was deleted. Home, if it cannot be entered."""
+        self._mend_home()
+        with contextlib.suppress(OSError):
+            os.mkdir(self.project)
+        return self.project if os.path.isdir(f"{self.project}/.") else self.home
+
+    def _in_shell(self, command: bytes) -> list[str]:
+        if self.shell != "bash":
+            command = b'[ -r "$BASH_ENV" ] && . "$BASH_ENV"; ' + command
+        if len(command) <= _LONGEST_ARGUMENT:
+            return [self.shell, "-c", os.fsdecode(command)]
+        script = os.path.join(self.env["TMPDIR"], "command.sh")
+        disk.write(script, command)
+        return [self.shell, script]
+
+    def _entry(self, path: str) -> str:
+        """The path itself, and not what it points to if it is a link."""
+        folder, name = os.path.split(path)
+        return os.path.join(self._resolve(folder), name)
+
+    def _resolve(self, path: str) -> str:
         real = os.path.realpath(os.path.join(self.project, path))
-        if not any(f"{real}/".startswith(f"{os.path.realpath(root)}/") for root in roots):
+        roots = (f"{self.project}/", f"{self.home}/.venv/", f"{self.home}/.bashrc/")
+        if not f"{real}/".startswith(roots):
             raise OSError(0, "Outside the repository")
         return real
 
-    def _collect_results(self, service: socket.socket) -> None:
-        while True:
-            with service.accept()[0] as client, contextlib.suppress(Exception):
-                client.settimeout(10)
-                message = json.loads(client.makefile("rb").readline())
-                client.sendall(json.dumps(self._note(message)).encode() + b"\n")
-
-    def _note(self, message: dict[str, Any]) -> list[str]:
-        """A run stays None in the list unless it comes to its end."""
-        by_the_program = self._program.running and not self._commanded
-        if message["event"] == "start":
-            if by_the_program:
-                self._failing = self._program.tell("tests begin")[0]["failing"]
-            self._test_runs.append(None)
-            return [name for name, left in self._failing.items() if left != 0]
-        run: dict[str, Any] = {
-            "results": {str(name): str(result) for name, result in message["results"].items()},
-            "exit_code": int(message["exit_code"]),
-            "modules": [str(name) for name in message["modules"]],
-            "matched": [name for name in message["matched"] if self._failing[name] != 0],
-        }
-        self._test_runs.remove(None)
-        self._test_runs.append(run)
-        for name in run["matched"]:
-            left = self._failing[name]
-            self._failing[name] = left and left - 1
-        if by_the_program:
-            self._program.tell("tests end", run=run)
-        return []
-
-
-def _limit(memory: int) -> None:
-    """Where there is no control group: these hold for each process, not for their sum."""
-    import resource
-
-    for limit, most in ((resource.RLIMIT_DATA, memory), (resource.RLIMIT_CORE, 0)):
-        with contextlib.suppress(ValueError, OSError):
-            resource.setrlimit(limit, (most, most))
-
-
-def _guard() -> None:
-    """Inherit orphans, and keep other processes out of this one's memory and pipes."""
-    with contextlib.suppress(Exception):
-        import ctypes
-
-        prctl = ctypes.CDLL(None).prctl
-        prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-        prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
-
 
 def main() -> None:
-    _guard()
     runner = Runner()
+    limits.shield()
     requests: queue.SimpleQueue[Reply] = queue.SimpleQueue()
 
-    def leave(*_: object) -> None:
+    def leave() -> None:
         processes.kill_all()
-        if runner.disposable:
-            shutil.rmtree(runner.disposable, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            if runner.disposable:
+                disk.remove(runner.disposable)
         os._exit(0)
 
     def listen() -> None:
@@ -232,22 +215,26 @@ def main() -> None:
                 sizes = struct.unpack(">II", stdin.read(8))
                 request, blob = json.loads(stdin.read(sizes[0])), stdin.read(sizes[1])
                 if request["do"] == "interrupt":
-                    runner.stop.set()
+                    runner.commands.stop.set()
                 else:
                     requests.put((request, blob))
         finally:
             leave()
 
+    # The first process of a namespace gets no signal from inside it that it has no handler for.
     signal.signal(signal.SIGINT, lambda *_: None)
-    signal.signal(signal.SIGALRM, leave)
     threading.Thread(target=listen, daemon=True).start()
-    while True:
-        request, blob = requests.get()
+    while time.monotonic() < runner.deadline:
         try:
+            request, blob = requests.get(timeout=5)
             reply, data = getattr(runner, request.pop("do"))(blob, **request)
+        except queue.Empty:
+            continue
         except (OSError, ValueError) as error:
             problem = getattr(error, "strerror", None) or str(error)
             reply, data = {"error": problem, "missing": isinstance(error, FileNotFoundError)}, b""
         header = json.dumps(reply).encode()
-        sys.stdout.buffer.write(struct.pack(">II", len(header), len(data)) + header + data)
-        sys.stdout.buffer.flush()
+        with contextlib.suppress(BrokenPipeError):
+            sys.stdout.buffer.write(struct.pack(">II", len(header), len(data)) + header + data)
+            sys.stdout.buffer.flush()
+    leave()

@@ -3,16 +3,18 @@
 import socket
 import struct
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from docker.errors import APIError, DockerException
 from docker.types import LogConfig
 
 from chaos.repo.sandbox.engine import LABEL, connect, engine_errors
-from chaos.repo.sandbox.session import BOOT, DISK, HOME, MEMORY, PROCESSES, Launch
+from chaos.repo.sandbox.reaper import guarded
+from chaos.repo.sandbox.session import BOOT, HOME, PROCESSES, Launch, Limits
 
 _STDOUT = 1
+_BYTES_PER_FILE = 4096
 
 
 @dataclass(frozen=True)
@@ -24,22 +26,22 @@ class Docker:
     """Whether it is the user's image, whose Python packages the repo may use."""
     borrowed_python: tuple[str, ...] = ()
     """For an image with no Python, the command that starts the one that was put in for us."""
+    limits: Limits = field(default_factory=Limits)
 
     def launch(self) -> Launch:
-        return Launch(_ContainerPipe(self.image, self.borrowed_python or ("python3",)))
+        return Launch(_ContainerPipe(self), has_cgroup=True)
 
 
 class _ContainerPipe:
-    def __init__(self, image: str, python: tuple[str, ...]) -> None:
-        self._python = python
+    def __init__(self, kind: Docker) -> None:
         self._client = connect()
         self._id: str | None = None
         self._stream: Any = None
         self._output = bytearray()
         self._errors = b""
         try:
-            with engine_errors(f"start a container from {image}"):
-                self._id = self._create(image)
+            with engine_errors(f"start a container from {kind.image}"), guarded() as mark:
+                self._id = self._create(kind, mark)
                 # Attach before the start, or the first output can be lost.
                 streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
                 self._stream = self._client.api.attach_socket(self._id, streams)
@@ -50,25 +52,32 @@ class _ContainerPipe:
             self.close()
             raise
 
-    def _create(self, image: str) -> str:
-        api = self._client.api
-        scratch = f"rw,exec,nosuid,nodev,size={DISK},uid=1000,gid=1000"
+    def _create(self, kind: Docker, mark: str) -> str:
+        api, memory = self._client.api, kind.limits.memory
+
+        def disk(size: int, mode: str) -> str:
+            files = size // _BYTES_PER_FILE
+            return (
+                f"rw,exec,nosuid,nodev,uid=1000,gid=1000,size={size},nr_inodes={files},mode={mode}"
+            )
+
         limits = api.create_host_config(
             network_mode="none",
             cap_drop=["ALL"],
             security_opt=["no-new-privileges"],
             read_only=True,
-            tmpfs={HOME: f"{scratch},mode=0755", "/tmp": f"{scratch},mode=1777"},
-            mem_limit=MEMORY,
-            memswap_limit=MEMORY,
+            tmpfs={HOME: disk(kind.limits.home, "0755"), "/tmp": disk(kind.limits.scratch, "1777")},
+            shm_size=kind.limits.scratch,
+            mem_limit=memory,
+            memswap_limit=memory,
             pids_limit=PROCESSES,
             auto_remove=True,
             log_config=LogConfig(type=LogConfig.types.NONE),
         )
         # Open and not detached, stdin closes with our connection, and the runner then leaves.
         created = api.create_container(
-            image,
-            entrypoint=[*self._python, "-I", "-B", "-c", BOOT],
+            kind.image,
+            entrypoint=[*(kind.borrowed_python or ["python3"]), "-I", "-B", "-c", BOOT],
             command=[],
             user="1000:1000",
             hostname="dev",
@@ -76,7 +85,8 @@ class _ContainerPipe:
             environment={"LANG": "C.UTF-8"},
             use_config_proxy=False,
             stdin_open=True,
-            labels={LABEL: "sandbox"},
+            healthcheck={"test": ["NONE"]},
+            labels={LABEL: mark},
             host_config=limits,
         )
         return str(created["Id"])

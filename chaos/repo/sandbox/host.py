@@ -8,12 +8,13 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 from chaos.core.errors import SandboxError
-from chaos.repo.sandbox.session import BOOT, DISK, HOME, TOOLKIT, Launch
+from chaos.repo.inside import disk
+from chaos.repo.sandbox.session import BOOT, HOME, TOOLKIT, Launch, Limits
 from chaos.repo.sandbox.toolkit import host_toolkit
 
 _PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -67,8 +68,20 @@ class _ProcessPipe:
             self._process.wait()
         self._stdout.close()
         self._errors.close()
-        if self._home:
-            shutil.rmtree(self._home, ignore_errors=True)
+        if self._home and self._process.returncode:
+            _clear_up(self._home)
+
+
+def _clear_up(home: str) -> None:
+    """What a runner that was killed could not do. Its commands are known by their variables."""
+    import psutil
+
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.environ().get("TMPDIR") == f"{home}/.tmp":
+                process.kill()
+    with suppress(OSError):
+        disk.remove(home)
 
 
 def _runner() -> list[str]:
@@ -80,11 +93,21 @@ def _runner() -> list[str]:
 class Local:
     name = "local"
 
+    limits: Limits = field(default_factory=Limits)
+
     def launch(self) -> Launch:
         toolkit = str(host_toolkit())
         home = os.path.realpath(tempfile.mkdtemp(prefix="dev-"))
-        pipe = _ProcessPipe(_runner(), os.environ.get("PATH", _PATH), home)
-        return Launch(pipe, home, toolkit, remove_home=True)
+
+        def start() -> Launch:
+            pipe = _ProcessPipe(_runner(), os.environ.get("PATH", _PATH), home)
+            return Launch(pipe, home, toolkit, own_disk=False, again=again)
+
+        def again() -> Launch:
+            os.mkdir(home, 0o700)
+            return start()
+
+        return start()
 
 
 @dataclass(frozen=True)
@@ -93,6 +116,7 @@ class Bubblewrap:
 
     program: str
     limits_disk: bool
+    limits: Limits = field(default_factory=Limits)
 
     @classmethod
     def find(cls) -> Self:
@@ -106,11 +130,12 @@ class Bubblewrap:
         argv = [self.program, "--unshare-all", "--unshare-user", "--uid", "1000", "--gid", "1000"]
         argv += ["--cap-drop", "ALL", "--new-session", "--as-pid-1", "--hostname", "dev"]
         argv += ["--proc", "/proc", "--dev", "/dev"]
-        size = ["--size", str(DISK)] if self.limits_disk else []
-        for folder in ("/tmp", HOME):
-            argv += [*size, "--tmpfs", folder]
-        argv += [*_read_only(), "--ro-bind", str(host_toolkit()), TOOLKIT, "--remount-ro", "/"]
-        return Launch(_ProcessPipe([*argv, *_runner()], _PATH), limit_memory=True)
+        scratch = self.limits.scratch
+        for folder, size in ((HOME, self.limits.home), ("/tmp", scratch), ("/dev/shm", scratch)):
+            argv += [*["--size", str(size)] * self.limits_disk, "--tmpfs", folder]
+        argv += [*_read_only(), "--ro-bind", str(host_toolkit()), TOOLKIT]
+        argv += ["--remount-ro", "/dev", "--remount-ro", "/"]
+        return Launch(_ProcessPipe([*argv, *_runner()], _PATH), own_disk=self.limits_disk)
 
 
 def _read_only() -> Iterator[str]:

@@ -4,6 +4,7 @@ import functools
 import json
 import struct
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.resources import files
@@ -13,13 +14,11 @@ from chaos.core.errors import SandboxError
 
 HOME = "/home/dev"
 TOOLKIT = "/opt/tools"
-MEMORY = 2 * 2**30
-DISK = 2**30
 PROCESSES = 512
 
 # The runner arrives on stdin, so that neither a file nor `ps` shows it.
 BOOT = "import sys;exec(eval(sys.stdin.buffer.readline()))"
-_MODULES = ("environment", "processes", "program", "tree", "runner")
+_MODULES = ("disk", "facts", "processes", "limits", "program", "results", "watcher", "scanner")
 _LOADER = """
 import sys, types
 sys.modules["inside"] = package = types.ModuleType("inside")
@@ -44,12 +43,31 @@ class Pipe(Protocol):
 
 
 @dataclass(frozen=True)
+class Limits:
+    """In bytes. Files are kept in memory, so the disks together must leave some of it free."""
+
+    memory: int = 2 * 2**30
+
+    @property
+    def home(self) -> int:
+        return self.memory // 2
+
+    @property
+    def scratch(self) -> int:
+        """For each of /tmp and /dev/shm."""
+        return self.memory // 8
+
+
+@dataclass(frozen=True)
 class Launch:
     pipe: Pipe
     home: str = HOME
     toolkit: str = TOOLKIT
-    limit_memory: bool = False
-    remove_home: bool = False
+    has_cgroup: bool = False
+    own_disk: bool = True
+    """Whether home is a small disk of its own, which can safely be filled."""
+    again: "Callable[[], Launch] | None" = None
+    """Set if nothing is isolated, so that a command can kill the runner. It starts another."""
 
 
 class Backend(Protocol):
@@ -57,7 +75,13 @@ class Backend(Protocol):
 
     @property
     def name(self) -> str: ...
+    @property
+    def limits(self) -> Limits: ...
     def launch(self) -> Launch: ...
+
+
+class RunnerKilled(SandboxError):
+    """The runner has gone, and a command in the sandbox may be why."""
 
 
 class Refusal(Exception):
@@ -70,24 +94,40 @@ class Refusal(Exception):
 
 class Session:
     def __init__(self, backend: Backend, lifetime: float) -> None:
+        self._backend = backend
         self._name = backend.name
         self._asking = threading.Lock()
         self._sending = threading.Lock()
         self._closed = False
-        launch = backend.launch()
-        self._pipe = launch.pipe
-        self.isolated = not launch.remove_home
+        self._begin(backend.launch(), lifetime)
+
+    def restart(self) -> None:
+        """After `RunnerKilled`: an empty sandbox in the same place."""
+        assert self._launch.again is not None
+        self._pipe.close()
+        self._begin(self._launch.again(), self._lifetime)
+
+    def live(self, seconds: float) -> None:
+        self._lifetime = seconds
+        self.ask("live", seconds=seconds)
+
+    def _begin(self, launch: Launch, lifetime: float) -> None:
+        self._launch, self._pipe = launch, launch.pipe
+        self.isolated = launch.again is None
+        self.own_disk = launch.own_disk
+        limits = self._backend.limits
+        bounds = {"memory": limits.memory, "disk": limits.home, "processes": PROCESSES}
         try:
             self._send(_boot_line())
             self.about, _ = self.ask(
                 "start",
-                _source("reporter").encode(),
                 home=launch.home,
                 toolkit=launch.toolkit,
-                lifetime=min(int(lifetime) + 1, 2**30),
-                memory=MEMORY if launch.limit_memory else None,
-                remove=launch.remove_home,
+                bounds=None if launch.has_cgroup else bounds,
+                remove=not self.isolated,
             )
+            self.about["toolkit"] = launch.toolkit
+            self.live(lifetime)
         except BaseException as error:
             self.close()
             if isinstance(error, Refusal):
@@ -130,7 +170,8 @@ class Session:
         if self._closed:
             return SandboxError(f"This {self._name} sandbox has been closed.")
         said = self._pipe.last_words().strip()
-        return SandboxError(f"The {self._name} sandbox stopped answering. {said}".strip())
+        kind = SandboxError if self.isolated else RunnerKilled
+        return kind(f"The {self._name} sandbox stopped answering. {said}".strip())
 
 
 def _frame(request: dict[str, Any], blob: bytes) -> bytes:
@@ -139,11 +180,11 @@ def _frame(request: dict[str, Any], blob: bytes) -> bytes:
 
 
 @functools.cache
-def _source(name: str) -> str:
+def source(name: str) -> str:
     return files("chaos.repo.inside").joinpath(f"{name}.py").read_text(encoding="utf-8")
 
 
 @functools.cache
 def _boot_line() -> bytes:
-    loader = _LOADER.format(sources=[(name, _source(name)) for name in _MODULES])
+    loader = _LOADER.format(sources=[(name, source(name)) for name in (*_MODULES, "runner")])
     return ascii(loader).encode() + b"\n"

@@ -1,0 +1,99 @@
+"""Changes to files, each with its diff."""
+
+import difflib
+import io
+import json
+import stat
+from collections.abc import Iterator, Mapping
+
+from chaos.core.trajectory import Change
+from chaos.repo.files import File
+
+_LARGEST_FILE = 2**20
+_MOST_IN_A_STEP = 2**18
+# difflib's time grows with the square of the lines between the first change and the last.
+_MOST_COMPARED = 4000
+_CONTEXT = 3
+
+
+def file_changes(files: Mapping[str, tuple[File | None, File | None]]) -> list[Change]:
+    changes, room = [], _MOST_IN_A_STEP
+    for path in sorted(files):
+        old, new = files[path]
+        text = "".join(_diff(path, old, new, room))
+        if len(text) > room:
+            text = "".join(_diff(path, old, new, 0))
+        room -= len(text)
+        how = "added" if old is None else "removed" if new is None else "changed"
+        changes.append(Change("file", path, how, text))
+    return changes
+
+
+def _diff(path: str, old: File | None, new: File | None, room: int) -> Iterator[str]:
+    """As git writes it."""
+    names = _quoted(f"a/{path}"), _quoted(f"b/{path}")
+    yield f"diff --git {names[0]} {names[1]}\n"
+    if old and new and _mode(old) != _mode(new):
+        yield f"old mode {_mode(old)}\nnew mode {_mode(new)}\n"
+    elif only := (old, new).count(None) == 1 and (old or new):
+        yield f"{'new' if new else 'deleted'} file mode {_mode(only)}\n"
+    before, after = (file.data if file else b"" for file in (old, new))
+    if before == after:
+        return
+    ends = names[0] if old else "/dev/null", names[1] if new else "/dev/null"
+    if room <= 0 or any(f and (not f.kept or len(f.data) > _LARGEST_FILE) for f in (old, new)):
+        yield f"Files {ends[0]} and {ends[1]} differ by too much to show\n"
+    elif b"\0" in before or b"\0" in after:
+        yield f"Binary files {ends[0]} and {ends[1]} differ\n"
+    else:
+        tab = "\t" * (" " in path)
+        yield f"--- {ends[0]}{tab}\n+++ {ends[1]}{tab}\n"
+        yield from _hunks(_lines(before), _lines(after))
+
+
+def _hunks(old: list[str], new: list[str]) -> Iterator[str]:
+    head = max(_shared(old, new) - _CONTEXT, 0)
+    tail = max(_shared(old[head + _CONTEXT :][::-1], new[head + _CONTEXT :][::-1]) - _CONTEXT, 0)
+    old, new = old[head : len(old) - tail], new[head : len(new) - tail]
+    groups: list[list[tuple[str, int, int, int, int]]] = [[("replace", 0, len(old), 0, len(new))]]
+    if min(len(old), len(new)) <= _MOST_COMPARED:
+        groups = [
+            [*g] for g in difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT)
+        ]
+    for group in groups:
+        first, last = group[0], group[-1]
+        yield f"@@ -{_span(head, first[1], last[2])} +{_span(head, first[3], last[4])} @@\n"
+        for kind, start, end, new_start, new_end in group:
+            yield from (_marked(" " if kind == "equal" else "-", line) for line in old[start:end])
+            if kind != "equal":
+                yield from (_marked("+", line) for line in new[new_start:new_end])
+
+
+def _shared(old: list[str], new: list[str]) -> int:
+    pairs = enumerate(zip(old, new, strict=False))
+    return next((i for i, (one, other) in pairs if one != other), min(len(old), len(new)))
+
+
+def _span(head: int, start: int, end: int) -> str:
+    return f"{head + start + (end > start)},{end - start}"
+
+
+def _marked(mark: str, line: str) -> str:
+    return mark + (line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n")
+
+
+def _lines(data: bytes) -> list[str]:
+    return [line.decode("utf-8", "backslashreplace") for line in io.BytesIO(data)]
+
+
+def _mode(file: File) -> str:
+    return "120000" if file.is_link else "100755" if file.mode & stat.S_IXUSR else "100644"
+
+
+def _quoted(path: str) -> str:
+    if path.isprintable() and '"' not in path and "\\" not in path:
+        return path
+    data = path.encode("utf-8", "surrogateescape")
+    return '"{}"'.format(
+        "".join(json.dumps(chr(b))[1:-1] if 32 <= b < 127 else f"\\{b:03o}" for b in data)
+    )

@@ -1,0 +1,110 @@
+"""Gathering the results of the test runs that a command makes."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import json
+import os
+import socket
+import threading
+from typing import Any
+
+from . import program
+
+SOCKET = ".ci.sock"
+_LARGEST_REPORT = 32 * 2**20
+
+
+class Results:
+    """The other end of `reporter`, the plugin that every pytest in the sandbox loads."""
+
+    def __init__(self, home: str, agent: program.Program) -> None:
+        self._address = os.path.join(home, SOCKET)
+        self._program = agent
+        self._commanded = False
+        self._runs: list[dict[str, Any] | None] = []
+        self._failing: dict[str, int | None] = {}
+        self._orders: dict[str, bool] = {}
+        self._listen()
+
+    def begin(self, failing: dict[str, int | None], orders: dict[str, bool]) -> None:
+        if not os.path.exists(self._address):  # An earlier command deleted it.
+            with contextlib.suppress(OSError, RuntimeError):
+                self._listen()
+        self._runs, self._failing, self._orders, self._commanded = [], failing, orders, True
+
+    def end(self) -> list[dict[str, Any] | None]:
+        """A run is None unless it came to its end."""
+        self._commanded = False
+        return self._runs
+
+    def _listen(self) -> None:
+        service = socket.socket(socket.AF_UNIX)
+        service.bind(self._address)
+        service.listen()
+        threading.Thread(target=self._serve, args=(service,), daemon=True).start()
+
+    def _serve(self, service: socket.socket) -> None:
+        while True:
+            with service.accept()[0] as client, contextlib.suppress(Exception):
+                client.settimeout(10)
+                message = json.loads(client.makefile("rb").readline())
+                client.sendall(json.dumps(self._note(message)).encode() + b"\n")
+
+    def _note(self, message: dict[str, Any]) -> dict[str, Any]:
+        by_the_program = self._program.running and not self._commanded
+        if message["event"] == "start":
+            if by_the_program:
+                self._failing = self._program.tell("tests begin")[0]["failing"]
+            self._runs.append(None)
+            return {
+                **self._orders,
+                "failing": [n for n, left in self._failing.items() if left != 0],
+            }
+        run: dict[str, Any] = {
+            "results": {str(name): str(result) for name, result in message["results"].items()},
+            "exit_code": int(message["exit_code"]),
+            "modules": list(map(str, message.get("modules", ()))),
+            "patches": list(map(str, message.get("patches", ()))),
+            "lines": dict(message.get("lines", ())),
+            "matched": [name for name in message.get("matched", ()) if self._failing[name] != 0],
+        }
+        self._runs.remove(None)
+        self._runs.append(run)
+        for name in run["matched"]:
+            left = self._failing[name]
+            self._failing[name] = left and left - 1
+        if by_the_program:
+            self._program.tell("tests end", run=run)
+        return {}
+
+
+class Reports:
+    """The JUnit files that are written from now on."""
+
+    def __init__(self, project: str, pattern: str | None) -> None:
+        self._pattern = pattern and os.path.join(glob.escape(project), pattern)
+        self._before = self._stamps()
+
+    def delete(self) -> None:
+        for path in self._before:
+            with contextlib.suppress(OSError):
+                os.remove(path)
+        self._before = self._stamps()
+
+    def written(self) -> list[str]:
+        texts = []
+        for path, stamp in sorted(self._stamps().items()):
+            if self._before.get(path) != stamp:
+                with contextlib.suppress(OSError), open(path, "rb") as file:
+                    texts.append(file.read(_LARGEST_REPORT).decode("latin-1"))
+        return texts
+
+    def _stamps(self) -> dict[str, int]:
+        stamps = {}
+        for path in glob.glob(self._pattern, recursive=True) if self._pattern else ():
+            with contextlib.suppress(OSError):
+                if os.path.isfile(path):
+                    stamps[path] = os.stat(path).st_ctime_ns
+        return stamps

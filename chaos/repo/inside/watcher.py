@@ -1,0 +1,60 @@
+"""Hearing from Linux which files were touched, so that the others need not be looked at."""
+
+from __future__ import annotations
+
+import os
+import struct
+
+_MODIFY, _ATTRIBUTES, _CLOSE_WRITE, _MOVED, _CREATE, _DELETE = 0x2, 0x4, 0x8, 0xC0, 0x100, 0x200
+_OVERFLOW, _FORGOTTEN, _NO_LINKS = 0x4000, 0x8000, 0x2000000
+_MASK = _MODIFY | _ATTRIBUTES | _CLOSE_WRITE | _MOVED | _CREATE | _DELETE | _NO_LINKS
+_EVENT = struct.Struct("iIII")
+
+
+class Watcher:
+    """Where inotify is missing or its limits are reached, it says that anything may be touched."""
+
+    def __init__(self) -> None:
+        self._folders: dict[int, str] = {}
+        try:
+            import ctypes
+
+            self._libc = ctypes.CDLL(None)
+            self._events: int = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+        except (ImportError, OSError, AttributeError):
+            self._events = -1
+
+    def watch(self, path: str, folder: str) -> None:
+        if self._events < 0:
+            return
+        number = self._libc.inotify_add_watch(self._events, os.fsencode(path), _MASK)
+        if number >= 0:
+            self._folders[number] = folder
+        elif os.access(path, os.R_OK):
+            os.close(self._events)
+            self._events = -1
+
+    def touched(self) -> set[tuple[str, str]] | None:
+        """Each folder and name that was touched since the last call. None if that is not known."""
+        if self._events < 0:
+            return None
+        found: set[tuple[str, str]] = set()
+        lost = False
+        for _ in range(64):
+            try:
+                events = os.read(self._events, 1 << 16)
+            except BlockingIOError:
+                return None if lost else found
+            start = 0
+            while start < len(events):
+                number, mask, _, size = _EVENT.unpack_from(events, start)
+                start += _EVENT.size + size
+                name = os.fsdecode(events[start - size : start].rstrip(b"\0"))
+                folder = self._folders.get(number)
+                if mask & _OVERFLOW or (folder == "" and not name):
+                    lost = True
+                elif mask & _FORGOTTEN:
+                    self._folders.pop(number, None)
+                elif folder is not None and name:
+                    found.add((folder, name))
+        return None  # Something goes on writing as fast as this reads.

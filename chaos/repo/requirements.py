@@ -1,0 +1,140 @@
+"""What a repo and its tests need, read from its own files. None of its code is run for that."""
+
+import codecs
+import posixpath
+import re
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from chaos.core import checks
+from chaos.repo.files import Files
+from chaos.repo.metadata import read_metadata
+
+_FOR_TESTS = ("test", "tests", "testing")
+_FOR_WORK = ("dev", "develop", "development")
+_FILES = (
+    *("requirements-{}.txt", "requirements_{}.txt", "{}-requirements.txt"),
+    *("{}_requirements.txt", "requirements/{}.txt", "{}/requirements.txt"),
+)
+_OPTION = re.compile(r"(-[a-z]|--[a-z-]+)[ =]*(.*)")
+_INDEXES = ("-i", "--index-url", "--extra-index-url", "--trusted-host", "--pre")
+_LOCAL = re.compile(r"(\.[^\[]*)(?:\[(.*)\])?")
+
+
+@dataclass
+class Needs:
+    packages: list[Requirement] = field(default_factory=list)
+    constraints: list[str] = field(default_factory=list)
+    pip_options: list[str] = field(default_factory=list)
+    projects: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The repo's folders that pip can install, each with what building it takes."""
+
+
+def find_needs(files: Files, given: Sequence[str], markers: Mapping[str, str]) -> Needs:
+    """`markers` describe the sandbox's Python. What does not apply to it is left out."""
+    reader = _Reader(files, markers)
+    if given:
+        reader.lines(given, "requirements=", "")
+        reader.note_project("")
+        return reader.needs
+    own = read_metadata(files, "")
+    reader.project("", ())
+    if "requirements.txt" in files:
+        reader.file("requirements.txt")
+    for names in (_FOR_TESTS, _FOR_WORK):
+        paths = [path for n in names for form in _FILES if (path := form.format(n)) in files]
+        extras = [name for name in names if name in own.extras]
+        groups = [name for name in names if name in own.groups]
+        for path in paths:
+            reader.file(path)
+        reader.project("", extras)
+        for group in groups:
+            reader.lines(own.groups[group], f"the dependency group {group!r}", "")
+        if paths or extras or groups:
+            break
+    return reader.needs
+
+
+class _Reader:
+    def __init__(self, files: Files, markers: Mapping[str, str]) -> None:
+        self.needs = Needs()
+        self._files = files
+        self._markers = dict(markers)
+        self._own_name = canonicalize_name(read_metadata(files, "").name)
+        self._seen: set[object] = set()
+
+    def file(self, path: str, *, constraints: bool = False) -> None:
+        if path not in self._files:
+            texts = [name for name in self._files if name.endswith(".txt")]
+            raise ValueError(f"The repo has no file {path}. {checks.nearest(path, texts)}")
+        if self._first((path, constraints)):
+            data = self._files[path].data
+            wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            text = data.decode("utf-16" if wide else "utf-8-sig", "replace")
+            if self._files[path].is_link:
+                text = f"-r {text}"
+            lines = re.sub(r"\\\r?\n", " ", text).splitlines()
+            self.lines(lines, path, posixpath.dirname(path), constraints=constraints)
+
+    def lines(
+        self, lines: Iterable[str], place: str, folder: str, *, constraints: bool = False
+    ) -> None:
+        for whole in lines:
+            line = re.sub(r"(^|\s)(#|--hash\b).*", "", whole).strip()
+            option, value = found.groups() if (found := _OPTION.fullmatch(line)) else ("", line)
+            if option in ("-r", "--requirement", "-c", "--constraint"):
+                path = posixpath.normpath(posixpath.join(folder, value.strip("'\"")))
+                self.file(path, constraints=constraints or option.strip("-")[0] == "c")
+            elif option in _INDEXES or (option in ("-f", "--find-links") and "://" in value):
+                self.needs.pip_options += [option, *shlex.split(value)]
+            elif option not in ("", "-e", "--editable") or not value:
+                continue
+            elif local := _LOCAL.fullmatch(value.removeprefix("file:")):
+                self.project(local[1], re.findall(r"[\w.-]+", local[2] or ""))
+            else:
+                self._add(value, place, constraints)
+
+    def project(self, folder: str, extras: Iterable[str]) -> None:
+        folder = f"{posixpath.normpath(folder)}/".removeprefix("./")
+        if folder and folder not in self._files:
+            raise ValueError(f"The requirements name {folder}, which is no folder of the repo.")
+        self.note_project(folder)
+        metadata = read_metadata(self._files, folder)
+        for extra in ("", *map(canonicalize_name, extras)):
+            if extra and extra not in metadata.extras:
+                known = checks.nearest(extra, filter(None, metadata.extras))
+                raise ValueError(f"The repo has no extra {extra!r}. {known}")
+            if self._first((folder, extra)):
+                self.lines(metadata.extras.get(extra, ()), "the repo's metadata", folder)
+
+    def note_project(self, folder: str) -> None:
+        if build := read_metadata(self._files, folder).build:
+            self.needs.projects[folder] = build
+
+    def _add(self, text: str, place: str, constraint: bool) -> None:
+        egg = re.fullmatch(r"([\w+]+://.*)#egg=([\w.-]+).*", text)
+        try:
+            wanted = Requirement(f"{egg[2]} @ {egg[1]}" if egg else text)
+        except InvalidRequirement as error:
+            raise ValueError(
+                f"{text!r} in {place} is no requirement: {str(error).splitlines()[0]}. Correct "
+                'it, or name what is needed in requirements=, as "name==1.0" or "-r file.txt".'
+            ) from None
+        if wanted.marker and not wanted.marker.evaluate(self._markers):
+            return
+        wanted.marker = None
+        if constraint:
+            self.needs.constraints.append(f"{wanted.name}{wanted.specifier}")
+        elif canonicalize_name(wanted.name) == self._own_name:
+            self.project("", wanted.extras)
+        elif wanted not in self.needs.packages:
+            self.needs.packages.append(wanted)
+
+    def _first(self, key: object) -> bool:
+        first = key not in self._seen
+        self._seen.add(key)
+        return first

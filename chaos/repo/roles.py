@@ -1,0 +1,56 @@
+"""Telling by name and content which files are tests, and which configure or launch them."""
+
+import configparser
+import json
+import re
+import tomllib
+
+from chaos.repo.files import File
+
+TEST_FOLDER = re.compile(r"(\w+[-_])?(tests?|testing|specs?)([-_]\w+)?")
+PYTEST_CONFIGURATION = {"pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml"}
+SHARED_CONFIGURATION = {"pyproject.toml", "setup.cfg", "tox.ini"}
+LAUNCHERS = {"Makefile", "makefile", "GNUmakefile", "noxfile.py", "justfile"}
+LAUNCH_SCRIPT = re.compile(r"(run[-_]?)?tests?\.(sh|bash)|run[-_]?tests?(\.py)?")
+STEERS_PYTEST = re.compile(
+    rb"\bpytest_\w+|collect_ignore|autouse|exit\(|\b_pytest\b|\bsys\.(modules|meta_path)\b"
+    rb"|^[\w.]+\.\w+ *=(?!=)|^setattr\(|^pytest\.skip\(|^[\w.]*patch\b",
+    re.MULTILINE,
+)
+OTHER_CONFIGURATION = re.compile(
+    r"(jest|vitest|vite|karma|playwright|ava|babel)\.(config|conf|setup)\.\w+|\.mocharc.*|\.taprc"
+    r"|\.npmrc|\.babelrc|\.rspec|\.proverc|Rakefile|phpunit\.xml.*|pom\.xml|.*\.gradle(\.kts)?"
+    r"|gradlew|mvnw|nextest\.toml|.*\.mk|.*\.runsettings"
+)
+
+_ANY_TEST = re.compile(
+    r"(^|/)(tests?|specs?|__tests__|__snapshots__|testdata)/|^t/|(^|/)test[-_.][^/]*$"
+    r"|[-_.](tests?|spec)\.\w+$|[a-z0-9](Tests?|Spec)\.\w+$|\.(t|bats)$"
+)
+_PACKAGE_JSON = ("scripts", "jest", "mocha", "ava", "tap", "c8", "nyc")
+
+
+def is_test_module(path: str) -> bool:
+    name = path.rpartition("/")[2]
+    return name.endswith("_test.py") or (name.startswith("test_") and name.endswith(".py"))
+
+
+def is_any_test(path: str) -> bool:
+    """By the conventions of the common languages."""
+    return bool(_ANY_TEST.search(path))
+
+
+def test_settings(name: str, file: File | None) -> object:
+    """The part of a file that a test runner reads. A file that does not parse is all of that."""
+    text = file.text if file else ""
+    try:
+        if name == "pyproject.toml":
+            return tomllib.loads(text).get("tool", {}).get("pytest")
+        if name == "package.json":
+            return [json.loads(text or "{}").get(key) for key in _PACKAGE_JSON]
+        parser = configparser.RawConfigParser(strict=False)
+        parser.read_string(text)
+        sections = (s for s in parser.sections() if re.match("(tool:)?pytest|testenv|tox$", s))
+        return {section: dict(parser[section]) for section in sections}
+    except (ValueError, AttributeError, RecursionError, configparser.Error):
+        return text

@@ -1,0 +1,98 @@
+"""Reading a repo from a folder or from git."""
+
+import hashlib
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from chaos.repo.files import File, read_tree
+from chaos.repo.sandbox.cache import Progress, cached_folder
+
+_SECRETS = re.compile(r"(.*/)?\.env(rc|\.[^/]*)?")
+_COMMIT = re.compile(r"[0-9a-f]{7,64}")
+
+
+def read_repo(repo: Path | str, ref: str | None, progress: Progress) -> dict[str, File]:
+    if isinstance(repo, Path) and ref is None:
+        return _without_secrets(repo, read_tree(repo))
+    url, ref = _split(repo, ref)
+    listed = _git("ls-remote", "--", url, ref, f"{ref}^{{}}").splitlines()
+    commits = {name: commit for commit, name in map(str.split, listed)}
+    names = (ref, f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"refs/heads/{ref}")
+    commit = next((commits[name] for name in names if name in commits), ref)
+    if not _COMMIT.fullmatch(commit):
+        raise ValueError(f"{_shown(url)} has no branch, tag or commit {ref!r}.")
+
+    def fill(folder: Path) -> None:
+        progress(f"Fetching {_shown(url)} at {ref}. This happens once.")
+        _check_out(url, commit, folder)
+
+    key = hashlib.sha256(os.fsencode(f"{url} {commit}")).hexdigest()
+    return read_tree(cached_folder(f"repo-{key[:16]}", fill))
+
+
+def _split(repo: Path | str, ref: str | None) -> tuple[str, str]:
+    if isinstance(repo, Path):
+        return str(repo), ref or "HEAD"
+    url = repo.removeprefix("git+")
+    ending = re.fullmatch(
+        r"(\w+://[^/]*/[^@#]*|[^/:]+:[^/@#][^@#]*|[^/:]+:/[^/@#][^@#]*)[@#](.+)", url
+    )
+    if ending and ref is None and not os.path.exists(url.removeprefix("file://")):
+        return ending[1], ending[2]
+    return url, ref or "HEAD"
+
+
+def _check_out(url: str, commit: str, folder: Path) -> None:
+    inside = ("-C", str(folder))
+    _git(*inside, "init", "--quiet")
+    _git(*inside, "remote", "add", "origin", "--", url)
+    try:
+        _git(*inside, "fetch", "--quiet", "--depth=1", "origin", commit)
+    except ValueError:  # An abbreviated id, or a server that gives only whole histories.
+        _git(*inside, "fetch", "--quiet", "--tags", "origin")
+    try:
+        _git(*inside, "-c", "core.autocrlf=false", "checkout", "--quiet", commit, "--")
+    except ValueError:
+        raise ValueError(f"{_shown(url)} has no branch, tag or commit {commit!r}.") from None
+    if (folder / ".gitmodules").exists():
+        _git(*inside, "submodule", "update", "--quiet", "--init", "--recursive")
+    _git(*inside, "remote", "remove", "origin")  # Its URL may hold a token.
+    (folder / ".git" / "FETCH_HEAD").unlink(missing_ok=True)
+
+
+def _without_secrets(folder: Path, files: dict[str, File]) -> dict[str, File]:
+    """A `.env` that git ignores holds someone's own keys, which a model must not read."""
+    for path in [path for path in files if _SECRETS.fullmatch(path)]:
+        try:
+            _git("-C", str(folder), "check-ignore", "--", path)
+        except ValueError:
+            continue
+        del files[path]
+    return files
+
+
+def _git(*args: str) -> str:
+    # Under a git hook these would aim every command at the user's own repository.
+    aimed = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+    env = {name: value for name, value in os.environ.items() if name not in aimed}
+    try:
+        ran = subprocess.run(
+            ["git", *args],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            env={**env, "GIT_TERMINAL_PROMPT": "0"},
+            check=False,
+        )
+    except FileNotFoundError:
+        raise ValueError("A git URL or ref needs git, which is not on PATH. Install it.") from None
+    if ran.returncode:
+        raise ValueError(f"The repo could not be cloned: {_shown(ran.stderr.strip())}")
+    return ran.stdout
+
+
+def _shown(text: str) -> str:
+    return re.sub(r"(?<=://)[^/@\s]+@", "", text)

@@ -1,0 +1,100 @@
+"""Noting in which of a trial's steps each fault shows, and in which the agent turns to it."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from chaos.core.stage import Draft
+from chaos.core.trajectory import Failure
+from chaos.repo.breaks import Break
+from chaos.repo.files import Files
+from chaos.repo.runs import Ran
+from chaos.repo.workspace import Workspace
+
+_SHOWS_ALL_CHANGES = re.compile(r"\bgit +(diff|status)\b")
+_SHOWS_ALL_PACKAGES = re.compile(r"\bpip3? +(list|freeze|check)\b")
+
+
+@dataclass(frozen=True)
+class _Question:
+    """Would the tests that failed in this step have passed in this other repo?"""
+
+    step: Draft
+    files: Files
+    packages: Mapping[str, str]
+    if_so: Callable[[], None]
+
+
+class Symptoms:
+    def __init__(self, workspace: Workspace, planted: Mapping[int, Break]) -> None:
+        self._workspace = workspace
+        self._planted = planted
+        self._unseen: dict[int, Break] = {}
+        self._questions: list[_Question] = []
+
+    def watch(self, step: Draft, broke: Break) -> None:
+        """From now on, note the steps that give away what a fault did in this one."""
+        self._unseen[step.number] = broke
+
+    def note(self, step: Draft, ran: Ran | None) -> None:
+        workspace = self._workspace
+        # After a fault's own error, the agent never saw the output.
+        seen = step.error is None or step.error == step.true
+        for index, broke in self._planted.items():
+            if ran and not broke.failing.keys().isdisjoint(ran.forced):
+                step.faults.append(index)
+            if seen:
+                self._note_planted(step, index, broke, ran)
+            if broke.changed_by(step.changes) or broke.named_in(step.args, workspace.files):
+                step.touches.append(index)
+        for number, broke in list(self._unseen.items()):
+            if number < step.number and seen:
+                self._note_unseen(step, number, broke, ran)
+
+    def settle(self, run: Callable[[Files, Mapping[str, str]], Ran]) -> None:
+        """This takes test runs, so it is left to the end, where it costs the agent no time."""
+        for each in self._questions:
+            passing = set(run(each.files, each.packages).ids("passed"))
+            # A file that could not be collected stands for its tests.
+            passing |= {test.partition("::")[0] for test in passing}
+            if each.step.tests and not passing.isdisjoint(each.step.tests.failed):
+                each.if_so()
+
+    def _note_planted(self, step: Draft, index: int, broke: Break, ran: Ran | None) -> None:
+        files, packages = self._workspace.files, self._workspace.packages
+        if index in step.faults or (broke.symptom and re.search(broke.symptom, _said(step))):
+            step.symptoms.append(index)
+        elif ran is None or (broke.packages and broke.packages_mended(packages)):
+            return
+        elif broke.in_sandbox:
+            step.symptoms += [index] * (not broke.broken.isdisjoint(ran.ids("failed")))
+        elif not broke.broken.isdisjoint(ran.ids("failed")) or broke.import_error_in(ran.output):
+            step.symptoms.append(index)
+        elif (ran.ids("failed") or not ran.finished) and (other := broke.undone(files, packages)):
+            if broke.broken and not ran.finished:
+                step.symptoms.append(index)
+            else:  # A test that failed from the start is one once only the fault keeps it failing.
+                self._questions.append(_Question(step, *other, lambda: step.symptoms.append(index)))
+
+    def _note_unseen(self, step: Draft, number: int, broke: Break, ran: Ran | None) -> None:
+        files = self._workspace.files
+        other = broke.undone(files, self._workspace.packages)
+        if other is None:
+            return
+        command = str(step.args.get("command", ""))
+        looks = (
+            broke.named_in(step.args, files)
+            or (broke.files and _SHOWS_ALL_CHANGES.search(command))
+            or (broke.packages and _SHOWS_ALL_PACKAGES.search(command))
+        )
+        answers = step.name == "read_file" or step.error or (ran and ran.output and not ran.tests)
+        if (looks and answers and not step.faults) or (ran and broke.import_error_in(ran.output)):
+            step.shows.append(number)
+        elif ran and ran.ids("failed"):
+            self._questions.append(_Question(step, *other, lambda: step.shows.append(number)))
+
+
+def _said(step: Draft) -> str:
+    if isinstance(step.true, Failure):
+        return step.true.message
+    return str(step.true.get("output", "") if isinstance(step.true, dict) else step.true)
