@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint image frameworks frameworks-table
+.PHONY: demo test lint image frameworks frameworks-table bench
 
 demo: $(VENV)/.has-all
 	$(BIN)/python -m scenarios.demo
@@ -15,6 +15,9 @@ frameworks: $(VENV)/.has-frameworks
 
 frameworks-table: $(VENV)/.has-frameworks
 	$(BIN)/python -m examples.frameworks.table
+
+bench: $(VENV)/.has-all
+	$(BIN)/python -m benchmarks
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .

@@ -1,0 +1,68 @@
+"""Timing things side by side, and showing how they compare."""
+
+import os
+import platform
+import re
+import statistics
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import TypeVar
+
+import psutil
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Times are in seconds. The target is the most that ours may be, in baselines."""
+
+    what: str
+    ours: float
+    against: str
+    baseline: float
+    target: Fraction
+
+    @property
+    def ratio(self) -> float:
+        """Infinite if the baseline, being a difference of two times, was lost in the noise."""
+        return self.ours / self.baseline if self.baseline > 0 else float("inf")
+
+
+def timed(work: Callable[[], T]) -> tuple[float, T]:
+    start = time.perf_counter()
+    result = work()
+    return time.perf_counter() - start, result
+
+
+def medians(*sides: Callable[[], float], rounds: int) -> list[float]:
+    """Each side does its work once and gives the seconds that count, so it can set up untimed.
+
+    They take turns, so that a busy spell slows them all. One more round comes first, to warm up.
+    """
+    times = [[side() for side in sides] for _ in range(1 + rounds)]
+    return [statistics.median(each) for each in zip(*times[1:], strict=True)]
+
+
+def table(comparisons: Iterable[Comparison]) -> str:
+    lines = ["| What | Ours | Baseline | Ratio | Target | Result |", "|---|---|---|---|---|---|"]
+    lines += (
+        f"| {each.what} | {each.ours * 1000:,.2f} ms | {each.baseline * 1000:,.2f} ms, "
+        f"{each.against} | {each.ratio:.3f} | at most {each.target} "
+        f"| {'met' if each.ratio <= each.target else 'missed'} |"
+        for each in comparisons
+    )
+    return "\n".join(lines)
+
+
+def hardware() -> str:
+    about = Path("/proc/cpuinfo")
+    model = re.search(r"^model name\s*: (.+)", about.read_text() if about.exists() else "", re.M)
+    return (
+        f"Medians, on {os.cpu_count()} cores of {model[1] if model else platform.machine()} with "
+        f"{psutil.virtual_memory().total / 2**30:.0f} GiB, {platform.system()} "
+        f"{platform.release()} and Python {platform.python_version()}."
+    )

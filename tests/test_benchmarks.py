@@ -1,0 +1,26 @@
+from fractions import Fraction
+
+from benchmarks.__main__ import find
+from benchmarks.comparison import Comparison, medians, table
+
+
+def test_the_sandbox_benchmark_runs_at_a_tiny_size(docker):
+    rows = table(find()["sandboxes"](small=3, large=3, rounds=1)).splitlines()[2:]
+
+    assert [row.split(" | ")[0] for row in rows] == [
+        "| A command, with its checkpoint",
+        "| A fresh trial from a warm pool, 3 files",
+        "| A checkpoint of one change, 3 files",
+    ]
+
+
+def test_sides_take_turns_and_the_first_round_does_not_count():
+    seconds = iter([900, 900, 1, 10, 2, 20, 9, 90]).__next__
+
+    assert medians(seconds, seconds, rounds=3) == [2, 20]
+
+
+def test_a_target_is_met_up_to_its_ratio_and_never_against_no_baseline():
+    rows = [Comparison("a", 1, "b", baseline, Fraction(1, 4)) for baseline in (4, 3.9, -1)]
+
+    assert [row.split()[-2] for row in table(rows).splitlines()[2:]] == ["met", "missed", "missed"]
