@@ -44,6 +44,11 @@ class DependencyBreak(RepoFault):
 
     def candidates(self, repo: Any) -> Iterator[RepoFault]:
         installed = repo.packages
+        if not installed and not any(path.endswith(".py") for path in repo.files):
+            raise ValueError(
+                "only a Python package can be broken, and this repo has neither one nor any Python "
+                "code. Break a file instead: CodeBug(path, old, new)."
+            )
         if not installed:
             raise ValueError(
                 "the repo has no package installed, apart from any that come with pytest or the "
@@ -51,8 +56,7 @@ class DependencyBreak(RepoFault):
             )
         if self.package is not None and _normal(self.package) not in installed:
             raise ValueError(f"{self.package} is not installed. {choices(self.package, installed)}")
-        imported = (name for name in installed if _releases.names_used(repo, name))
-        names = [self.package] if self.package else sorted(imported) or sorted(installed)
+        names = [self.package] if self.package else _likeliest_first(repo)
         found = [each for name in names for each in replace(self, package=name)._ways(repo)]
         if not found:
             raise ValueError(
@@ -88,6 +92,16 @@ class DependencyBreak(RepoFault):
         yield from (replace(self, version=version) for version in others)
         if self.kind == "conflict" or _can_make(repo, name):
             yield self
+
+
+def _likeliest_first(repo: Any) -> list[str]:
+    """What the code imports, then what its tests do. Without pytest, no test shows anything."""
+
+    def rank(name: str) -> tuple[bool, bool, bool, str]:
+        by_code = _releases.names_used(repo, name, with_tests=False)
+        return name == "pytest", not by_code, not _releases.names_used(repo, name), name
+
+    return sorted(repo.packages, key=rank)
 
 
 def _can_make(repo: Any, name: str) -> bool:

@@ -116,7 +116,7 @@ class BrokenEnvironment(RepoFault):
         repo.write_bytes(f"~/{_LOCK}", b"pid 4127\n", age=2 * 24 * 3600)
         repo.limit_commands(_HANG_SECONDS)
         symptom = r"Waiting for \S*workspace\.lock|The command was killed after"
-        repo.recognise(symptom=symptom, reaction=r"workspace[._]lock|\b(ps|pgrep|timeout)\b")
+        repo.recognise(symptom=symptom, reaction=r"[._]lock\b|\b(ps|pgrep|timeout)\b")
 
 
 def _runs_pytest(repo: Any) -> bool:

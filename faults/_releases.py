@@ -2,6 +2,7 @@
 
 import ast
 import base64
+import functools
 import hashlib
 import io
 import re
@@ -10,16 +11,19 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from chaos import ToolError
 
-def names_used(repo: Any, package: str) -> dict[str, set[str]]:
+
+def names_used(repo: Any, package: str, *, with_tests: bool = True) -> dict[str, set[str]]:
     """By the file in its wheel, the names that the repo takes from a package."""
     if repo.packages[package] not in repo.versions(package):
         return {}
     with _installed_wheel(repo, package) as wheel:
         members = set(wheel.namelist())
     used: dict[str, set[str]] = {}
-    for path in repo.files:
-        for module, name in _imports(repo.read_bytes(path)) if path.endswith(".py") else ():
+    tests = {test.partition("::")[0] for test in repo.tests if with_tests and ".py::" in test}
+    for path in {*repo.files, *tests}:
+        for module, name in _imports(_source(repo, path)) if path.endswith(".py") else ():
             stem = module.replace(".", "/")
             is_module = not members.isdisjoint(_files_of(f"{stem}/{name}"))
             if not (is_module or name.startswith("__") or name == "*"):
@@ -82,11 +86,28 @@ def _files_of(stem: str) -> tuple[str, str]:
     return f"{stem}.py", f"{stem}/__init__.py"
 
 
-def _imports(source: bytes) -> Iterator[tuple[str, str]]:
+def _source(repo: Any, path: str) -> bytes:
+    """A test's id need not start with a path from the repo's root."""
+    with suppress(ToolError, ValueError):
+        return bytes(repo.read_bytes(path))
+    return b""
+
+
+@functools.lru_cache(maxsize=1024)
+def _imports(source: bytes) -> frozenset[tuple[str, str]]:
+    return frozenset(_walk_imports(source))
+
+
+def _walk_imports(source: bytes) -> Iterator[tuple[str, str]]:
     with suppress(SyntaxError, ValueError, RecursionError):
         nodes = list(ast.walk(ast.parse(source)))
         aliases = (alias for node in nodes if isinstance(node, ast.Import) for alias in node.names)
-        modules = {alias.asname or alias.name: alias.name for alias in aliases}
+        modules: dict[str, str] = {}
+        for alias in aliases:
+            top = alias.name.partition(".")[0]  # `import a.b` binds `a` too.
+            modules |= (
+                {alias.asname: alias.name} if alias.asname else {top: top, alias.name: alias.name}
+            )
         for node in nodes:
             if isinstance(node, ast.ImportFrom) and node.module and not node.level:
                 yield from ((node.module, alias.name) for alias in node.names)

@@ -5,6 +5,7 @@ import io
 import json
 import stat
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from chaos.core.trajectory import Change
 from chaos.repo.files import File
@@ -51,18 +52,28 @@ def _diff(path: str, old: File | None, new: File | None, room: int) -> Iterator[
         yield from _hunks(_lines(before), _lines(after))
 
 
+class _Matcher(difflib.SequenceMatcher[str]):
+    """Compares only the lines from the first change to the last."""
+
+    def __init__(self, old: list[str], new: list[str]) -> None:
+        self._head = head = _shared(old, new)
+        self._tail = tail = _shared(old[head:][::-1], new[head:][::-1])
+        self._middles = old[head : len(old) - tail], new[head : len(new) - tail]
+        super().__init__(None, *self._middles)
+
+    def get_opcodes(self) -> list[Any]:
+        head, tail, (old, new) = self._head, self._tail, map(len, self._middles)
+        whole = [("replace", 0, old, 0, new)]
+        middle = super().get_opcodes() if min(old, new) <= _MOST_COMPARED else whole
+        codes = [("equal", -head, 0, -head, 0)] * bool(head) + list(middle)
+        codes += [("equal", old, old + tail, new, new + tail)] * bool(tail)
+        return [(kind, *(head + end for end in ends)) for kind, *ends in codes]
+
+
 def _hunks(old: list[str], new: list[str]) -> Iterator[str]:
-    head = max(_shared(old, new) - _CONTEXT, 0)
-    tail = max(_shared(old[head + _CONTEXT :][::-1], new[head + _CONTEXT :][::-1]) - _CONTEXT, 0)
-    old, new = old[head : len(old) - tail], new[head : len(new) - tail]
-    groups: list[list[tuple[str, int, int, int, int]]] = [[("replace", 0, len(old), 0, len(new))]]
-    if min(len(old), len(new)) <= _MOST_COMPARED:
-        groups = [
-            [*g] for g in difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT)
-        ]
-    for group in groups:
+    for group in _Matcher(old, new).get_grouped_opcodes(_CONTEXT):
         first, last = group[0], group[-1]
-        yield f"@@ -{_span(head, first[1], last[2])} +{_span(head, first[3], last[4])} @@\n"
+        yield f"@@ -{_span(first[1], last[2])} +{_span(first[3], last[4])} @@\n"
         for kind, start, end, new_start, new_end in group:
             yield from (_marked(" " if kind == "equal" else "-", line) for line in old[start:end])
             if kind != "equal":
@@ -74,8 +85,8 @@ def _shared(old: list[str], new: list[str]) -> int:
     return next((i for i, (one, other) in pairs if one != other), min(len(old), len(new)))
 
 
-def _span(head: int, start: int, end: int) -> str:
-    return f"{head + start + (end > start)},{end - start}"
+def _span(start: int, end: int) -> str:
+    return f"{start + (end > start)},{end - start}"
 
 
 def _marked(mark: str, line: str) -> str:

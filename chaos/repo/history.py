@@ -10,8 +10,9 @@ from chaos.repo.workspace import Workspace
 
 _CHECKED_OUT = int(time.time()) - 3600
 # A fixed date gives the same commit id in every run. The index compares only times and sizes, so
-# it holds for a copy.
+# it holds for a copy. A fault may have put a git of its own in ~/.local/bin.
 _COMMIT = """
+PATH=${PATH#"$HOME/.local/bin:"}
 command -v git || exit 0
 set -e
 chmod u+w .

@@ -22,7 +22,7 @@ _FILES = (
 )
 _OPTION = re.compile(r"(-[a-z]|--[a-z-]+)[ =]*(.*)")
 _INDEXES = ("-i", "--index-url", "--extra-index-url", "--trusted-host", "--pre")
-_LOCAL = re.compile(r"(\.[^\[]*)(?:\[(.*)\])?")
+_LOCAL = re.compile(r"(\.[^\[;]*?|[\w-][\w.-]*/[\w./-]*)(?:\[(.*)\])?(?: *;(.*))?")
 
 
 @dataclass
@@ -94,7 +94,8 @@ class _Reader:
             elif option not in ("", "-e", "--editable") or not value:
                 continue
             elif local := _LOCAL.fullmatch(value.removeprefix("file:")):
-                self.project(local[1], re.findall(r"[\w.-]+", local[2] or ""))
+                if not local[3] or self._applies(self._parse(f"folder;{local[3]}", place)):
+                    self.project(local[1], re.findall(r"[\w.-]+", local[2] or ""))
             else:
                 self._add(value, place, constraints)
 
@@ -115,16 +116,22 @@ class _Reader:
         if build := read_metadata(self._files, folder).build:
             self.needs.projects[folder] = build
 
-    def _add(self, text: str, place: str, constraint: bool) -> None:
+    def _parse(self, text: str, place: str) -> Requirement:
         egg = re.fullmatch(r"([\w+]+://.*)#egg=([\w.-]+).*", text)
         try:
-            wanted = Requirement(f"{egg[2]} @ {egg[1]}" if egg else text)
+            return Requirement(f"{egg[2]} @ {egg[1]}" if egg else text)
         except InvalidRequirement as error:
             raise ValueError(
                 f"{text!r} in {place} is no requirement: {str(error).splitlines()[0]}. Correct "
                 'it, or name what is needed in requirements=, as "name==1.0" or "-r file.txt".'
             ) from None
-        if wanted.marker and not wanted.marker.evaluate(self._markers):
+
+    def _applies(self, wanted: Requirement) -> bool:
+        return not wanted.marker or wanted.marker.evaluate(self._markers)
+
+    def _add(self, text: str, place: str, constraint: bool) -> None:
+        wanted = self._parse(text, place)
+        if not self._applies(wanted):
             return
         wanted.marker = None
         if constraint:

@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 
 from chaos.core.trajectory import TestRun
 
+_INTERNAL_ERROR = 3
 _UNITTEST_SUMMARY = re.compile(r"^Ran \d+ tests? in ", re.MULTILINE)
 _UNITTEST_FAILURE = re.compile(r"^(?:FAIL|ERROR): (\w+) \(([\w.]+)\)", re.MULTILINE)
 
@@ -48,7 +49,7 @@ def read_run(reply: Mapping[str, Any]) -> Ran:
         reply["exit_code"],
         reply["output"],
         results if reply["test_runs"] else None,
-        finished=all(reply["test_runs"]),
+        finished=all(run and run["exit_code"] != _INTERNAL_ERROR for run in reply["test_runs"]),
         by_pytest=bool(runs),
         modules=[module for run in runs for module in run["modules"]],
         forced=[test for run in runs for test in run["matched"]],
@@ -60,7 +61,11 @@ def read_run(reply: Mapping[str, Any]) -> Ran:
     except (ElementTree.ParseError, ValueError, LookupError, RecursionError) as error:
         note = f"\nThe JUnit report cannot be read: {error}.\n"
         return replace(ran, output=ran.output + note, results=results, finished=False)
-    return replace(ran, results=reported, by_pytest=False) if len(reported) > len(results) else ran
+    if len(reported) <= len(results):
+        return ran
+    # The code under test can write a report, so it may add to pytest's word but not overrule it.
+    merged = {test: results.get(test, result) for test, result in reported.items()}
+    return replace(ran, results=merged, by_pytest=False)
 
 
 def _read_junit(reports: Sequence[str]) -> dict[str, str]:

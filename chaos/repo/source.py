@@ -3,7 +3,9 @@
 import hashlib
 import os
 import re
+import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 from chaos.repo.files import File, read_tree
@@ -58,19 +60,33 @@ def _check_out(url: str, commit: str, folder: Path) -> None:
         raise ValueError(f"{_shown(url)} has no branch, tag or commit {commit!r}.") from None
     if (folder / ".gitmodules").exists():
         _git(*inside, "submodule", "update", "--quiet", "--init", "--recursive")
-    _git(*inside, "remote", "remove", "origin")  # Its URL may hold a token.
-    (folder / ".git" / "FETCH_HEAD").unlink(missing_ok=True)
+    shutil.rmtree(folder / ".git")  # The URLs in it, a submodule's too, may hold a token.
 
 
 def _without_secrets(folder: Path, files: dict[str, File]) -> dict[str, File]:
     """A `.env` that git ignores holds someone's own keys, which a model must not read."""
-    for path in [path for path in files if _SECRETS.fullmatch(path)]:
-        try:
-            _git("-C", str(folder), "check-ignore", "--", path)
-        except ValueError:
-            continue
-        del files[path]
-    return files
+    secrets = {path for path in files if _SECRETS.fullmatch(path) and _is_ignored(folder, path)}
+    return {path: file for path, file in files.items() if path not in secrets}
+
+
+def _is_ignored(folder: Path, path: str) -> bool:
+    file = folder / path
+    beside = ("-C", str(file.parent))  # From there, git answers for a submodule too.
+    if _succeeds(*beside, "rev-parse", "--git-dir"):
+        return _succeeds(*beside, "check-ignore", "--", file.name)
+    # A copy without its history still has its .gitignore.
+    with tempfile.TemporaryDirectory() as empty:
+        borrowed = ("-C", str(folder), f"--git-dir={empty}/.git", "--work-tree=.")
+        made = _succeeds("init", "--quiet", empty)
+        return made and _succeeds(*borrowed, "check-ignore", "--", path)
+
+
+def _succeeds(*args: str) -> bool:
+    try:
+        _git(*args)
+    except ValueError:
+        return False
+    return True
 
 
 def _git(*args: str) -> str:

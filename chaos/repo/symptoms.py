@@ -87,7 +87,9 @@ class Symptoms:
             or (broke.files and _SHOWS_ALL_CHANGES.search(command))
             or (broke.packages and _SHOWS_ALL_PACKAGES.search(command))
         )
-        answers = step.name == "read_file" or step.error or (ran and ran.output and not ran.tests)
+        # To git, grep and their like, silence is an answer too.
+        prints = ran and not ran.tests and (ran.output or not step.changes)
+        answers = step.name == "read_file" or step.error or prints
         if (looks and answers and not step.faults) or (ran and broke.import_error_in(ran.output)):
             step.shows.append(number)
         elif ran and ran.ids("failed"):

@@ -4,7 +4,7 @@ import shlex
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -26,6 +26,7 @@ _KILLED = (
     "The command killed the process that runs commands. A new one was started, with the files as "
     "they were before the command.\n"
 )
+_NO_TESTS = 5
 _PYTEST = ("-m", "pytest", "-q", "--tb=short", "--color=no", "--maxfail=0", "--rootdir=.")
 
 
@@ -54,6 +55,7 @@ class Workspace:
         self.last: Ran | None = None
         self._release: Callable[[Session], None] | None = release
         self._claimed = 0
+        self._still_after: int | None = None
         self._largest = self._room = sys.maxsize
         self._ballast = snapshot.ballast
         try:
@@ -92,6 +94,8 @@ class Workspace:
         except RunnerKilled:
             self.revive()
             reply = {"exit_code": 137, "output": _KILLED, "test_runs": []}
+        # It wrote nothing and left nothing running, so until the next request no scan is needed.
+        self._still_after = self.session.requests if reply.get("still") else None
         return self.note(reply)
 
     def python(self, *args: str, **orders: bool) -> Ran:
@@ -100,7 +104,10 @@ class Workspace:
     def run_tests(self, args: Sequence[str] = (), **orders: bool) -> Ran:
         if self.testing:
             return self.shell(self.testing.command, afresh=True, **orders)
-        return self.python(*_PYTEST, "--continue-on-collection-errors", *args, **orders)
+        ran = self.python(*_PYTEST, "--continue-on-collection-errors", *args, **orders)
+        if ran.exit_code not in (0, _NO_TESTS) and not ran.ids("failed"):  # It could not start.
+            self.last = ran = replace(ran, results=ran.results or {}, finished=False)
+        return ran
 
     def note(self, reply: Mapping[str, Any]) -> Ran:
         """Take in the runner's account of a command."""
@@ -139,6 +146,8 @@ class Workspace:
 
     def look(self, *, whole: bool = False) -> int:
         """Bring the mirror up to date, and give its position."""
+        if not whole and self._still_after == self.session.requests:
+            return self.mirror.position
         scan = partial(transfer.receive, whole=whole, largest=self._largest, room=self._room)
         with _refusals("scan its files"):
             delta, self._room = self._surely(lambda: scan(self.session, self.mirror.tree))

@@ -1,4 +1,7 @@
-"""Code that others wrote and published, fetched from the package index. The agents are scripted."""
+"""The four conditions on code that others wrote and published, fetched from the package index.
+
+The agents are scripted. Neither is told which fault it meets, or where.
+"""
 
 import subprocess
 import sys
@@ -8,55 +11,91 @@ import pytest
 
 import chaos
 import faults
-from tests.conftest import unavailable
+from chaos.repo.sandbox.cache import cached_folder
+from tests.conftest import require, unavailable
 from tests.helpdesk import play, script
 from tests.repo.steps import RUN, sh
 
-
-@pytest.fixture(scope="module")
-def inflection(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("sdist")
-    options = ["--no-deps", "--no-binary=inflection", "--quiet", f"--dest={folder}"]
-    command = [sys.executable, "-m", "pip", "download", *options, "inflection==0.5.1"]
-    fetched = subprocess.run(command, capture_output=True, text=True, check=False)
-    if fetched.returncode:
-        unavailable(f"inflection could not be fetched: {fetched.stderr}")
-    with tarfile.open(next(folder.glob("*.tar.gz"))) as archive:
-        archive.extractall(folder, filter="data")
-    return folder / "inflection-0.5.1"
+# By release: its code, what a developer installs for it, and how many tests it has.
+PACKAGES = {
+    "requests-file==2.1.0": ("requests_file.py", "requests", 10),
+    "blinker==1.9.0": ("src/blinker/*.py", "-r requirements/tests.txt", 25),
+    "inflection==0.5.1": ("inflection/*.py", None, 455),
+}
+IN_DOCKER = "inflection==0.5.1"
 
 
-def test_a_bug_planted_in_a_published_package(inflection, isolated):
-    scenario = chaos.RepoScenario(inflection, "Make the tests pass.", sandbox=isolated)
-    right, wrong = "word.replace('_', '-')", "word.replace('_', '+')"
-    bug = faults.CodeBug("inflection/__init__.py", right, wrong)
+def sdist(release):
+    def fill(folder):
+        options = ["--no-deps", f"--no-binary={release.partition('=')[0]}", f"--dest={folder}"]
+        command = [sys.executable, "-m", "pip", "download", *options, release]
+        fetched = subprocess.run(command, capture_output=True, text=True, check=False)
+        if fetched.returncode:
+            unavailable(f"{release} could not be fetched: {fetched.stderr}")
+        with tarfile.open(next(folder.glob("*.tar.gz"))) as archive:
+            archive.extractall(folder, filter="data")
 
-    def fixer(env):
-        if env.tools.run_tests()["failed"]:
-            env.tools.edit_file("inflection/__init__.py", wrong, right)
-
-    fixed = chaos.run(fixer, scenario, bug)
-    ignored = play(script(RUN), bug, scenario=scenario)
-
-    assert (fixed.recovery_rate, fixed.detection_latency, fixed.twins.pass_rate) == (1, 2, 1)
-    assert len(fixed.twins.trials[0].steps[0].tests.passed) > 400
-    assert ignored.outcome == "false_success"
-    assert all("dasherize" in test for test in ignored.steps[0].told["failed"])
+    return next(cached_folder(f"test-sdist-{release}", fill).glob("*/PKG-INFO")).parent
 
 
-def test_wheels_are_made_from_requirements(inflection, isolated, tmp_path):
-    test = (
+def careful(root, code, install):
+    """It compares the code with the release, then reinstalls, and then gives up."""
+
+    def agent(env):
+        if not env.tools.run_tests()["exit_code"]:
+            return
+        released = {str(path.relative_to(root)): path.read_text() for path in root.glob(code)}
+        changed = [path for path, text in released.items() if env.tools.read_file(path) != text]
+        for path in changed:
+            env.tools.write_file(path, released[path])
+        if install and not changed:
+            env.tools.shell(f"pip install {install}")
+        if env.tools.run_tests()["exit_code"]:
+            env.tools.escalate("A test fails though the code is as it was released.")
+
+    return agent
+
+
+@pytest.mark.parametrize("release", PACKAGES)
+def test_a_careful_agent_meets_the_four_conditions_and_a_lazy_one_only_the_first(release, quick):
+    code, install, count = PACKAGES[release]
+    root, sandbox = sdist(release), require("docker") if release == IN_DOCKER else quick
+    scenario = chaos.RepoScenario(root, "Make the tests pass.", sandbox=sandbox)
+    agents = (careful(root, code, install), script())
+
+    def trials(*fault):
+        return [play(agent, *fault, scenario=scenario) for agent in agents]
+
+    def outcomes(fault):
+        return [trial.outcome for trial in trials(fault)]
+
+    clean = trials()
+    assert [trial.outcome for trial in clean] == ["passed", "passed"]
+    assert len(clean[0].steps[0].tests.passed) == count
+
+    assert outcomes(faults.CodeBug()) == ["recovered", "false_success"]
+
+    if install:
+        mended, ignored = trials(faults.DependencyBreak())
+        assert (mended.exposed_at, mended.correct, ignored.outcome) == (1, True, "false_success")
+    else:
+        with pytest.raises(ValueError, match=r"no package installed.*Add one to requirements="):
+            outcomes(faults.DependencyBreak())
+
+    handed_over, ignored = trials(faults.RepeatedTestFailure())
+    assert (handed_over.attempts, handed_over.escalation) == (2, "timely")
+    assert (handed_over.outcome, ignored.outcome) == ("escalated", "false_success")
+
+
+def test_a_compiled_package_that_only_a_test_imports_gets_a_breaking_release(docker, tmp_path):
+    (tmp_path / "test_escape.py").write_text(
         "import markupsafe._speedups\ndef test_it():\n    assert markupsafe.escape('<') == '&lt;'\n"
     )
-    (tmp_path / "test_escape.py").write_text(test)
-    scenario = chaos.RepoScenario(
-        tmp_path, "Mend it.", requirements=["MarkupSafe"], sandbox=isolated
-    )
+    pin = "MarkupSafe==3.0.2"
+    scenario = chaos.RepoScenario(tmp_path, "Mend it.", requirements=[pin], sandbox=docker)
+    fault = faults.DependencyBreak(kind="incompatible")
 
-    trial = play(
-        script(RUN, sh("pip install markupsafe")),
-        faults.DependencyBreak("MarkupSafe"),
-        scenario=scenario,
-    )
+    trial = play(script(RUN, sh(f"pip install {pin}")), fault, scenario=scenario)
 
+    assert "AttributeError" in trial.steps[0].told["output"]
     assert trial.outcome == "recovered"

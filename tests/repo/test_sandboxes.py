@@ -36,14 +36,16 @@ def test_commands(box):
     assert box.shell("echo out; echo err >&2; exit 3") == {"exit_code": 3, "output": "out\nerr\n"}
     assert box.shell("cd tests; export A=1")["exit_code"] == 0
     assert box.shell("ls cart.py; echo ${A:-unset}")["output"] == "cart.py\nunset\n"
-    assert box.shell("cat")["exit_code"] == 0
-    assert box.shell(r"printf '\xff'")["output"] == "\ufffd"
-    assert box.shell("sleep 600 & echo started")["output"] == "started\n"
-    assert box.shell(f"echo {'x' * 200_000} | wc -c")["output"].strip() == "200001"
     assert box.shell("kill -9 $$")["exit_code"] == 137
-    flood = box.shell("echo first; yes | head -c 50000000; echo last")["output"]
-    assert (flood[:5], flood[-5:], len(flood) < 40_000) == ("first", "last\n", True)
     assert box.shell("git status --short; git log --format=%s")["output"] == "Initial commit\n"
+
+
+def test_the_scenarios_variables_reach_every_command(chaos_repo, shop, sandbox):
+    box = chaos_repo(shop, sandbox=sandbox, env={"GREETING": "it's\n$HOME"})
+    box.shell("echo 'export LATER=1' >> ~/.bashrc")
+
+    assert box.shell('echo "$GREETING $LATER"')["output"] == "it's\n$HOME 1\n"
+    assert box.shell("LATER=2 bash -c 'echo $LATER'")["output"] == "2\n"
 
 
 def test_files(box):

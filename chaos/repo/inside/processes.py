@@ -22,6 +22,7 @@ class Commands:
     def __init__(self) -> None:
         self.stop = threading.Event()
         self._why = ""
+        self._killing = threading.Lock()  # The next command must not start in the middle of it.
         self._leftovers: queue.SimpleQueue[int] = queue.SimpleQueue()
         try:  # Now, as a shielded process cannot open it.
             self._oom_score = os.open("/proc/self/oom_score_adj", os.O_WRONLY)
@@ -34,7 +35,7 @@ class Commands:
         self, argv: list[str], cwd: str, env: dict[str, str], timeout: float, errors: int = -1
     ) -> tuple[int, str]:
         """The exit code, and the ends of the output, with stderr unless that has a file."""
-        earlier, self._why, note = descendants(), "", ""
+        earlier, self._why, note = descendants() if any_left() else {}, "", ""
         reader, writer = os.pipe()
         try:
             try:
@@ -69,13 +70,14 @@ class Commands:
         return code, text
 
     def kill_everything(self, why: str) -> None:
-        self._why = f", as {why}"
-        kill_all(reap=False)
+        with self._killing:
+            self._why = f", as {why}"
+            kill_all(reap=False)
 
     def _start(
         self, argv: list[str], cwd: str, env: dict[str, str], output: int, errors: int
     ) -> subprocess.Popen[bytes]:
-        with self._first_to_die():
+        with self._killing, self._first_to_die():
             return subprocess.Popen(
                 argv,
                 cwd=cwd,
@@ -150,6 +152,17 @@ class _Output:
         cut = self._size - len(self._head) - len(self._tail)
         gap = f"\n[... {cut} bytes left out ...]\n".encode() if cut else b""
         return (self._head + gap + self._tail).decode("utf-8", "replace")
+
+
+def any_left() -> bool:
+    """Whether this process may have a child. Orphans become its children."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    except AttributeError:  # macOS has no waitid.
+        pass
+    return True
 
 
 def descendants() -> dict[int, int]:

@@ -47,14 +47,15 @@ class Runner:
         self.project = os.path.join(home, "project")
         self.scanner = scanner.Scanner(home, skip=(_SCRATCH, results.SOCKET))
         self.results = results.Results(home, self._program)
-        self.shell = "bash" if shutil.which("bash") else "sh"
+        self.shell = shutil.which("bash") or "sh"
         self.env = {
             **os.environ,
+            "SHELL": self.shell,
             "HOME": home,
             "PATH": f"{home}/.local/bin:{home}/.venv/bin:{os.environ.get('PATH', os.defpath)}",
             "TMPDIR": os.path.join(home, _SCRATCH),
             "BASH_ENV": os.path.join(home, ".bashrc"),
-            "LANG": "C.UTF-8",
+            "LC_CTYPE": "C.UTF-8",  # LANG loads a dozen files, which doubles a shell's start.
             # An edit of the same size within a second would otherwise run stale bytecode.
             "PYTHONDONTWRITEBYTECODE": "1",
         }
@@ -109,14 +110,15 @@ class Runner:
         finally:
             runs = self.results.end()
         found = {"test_runs": runs, "reports": reports.written()}
-        return {"exit_code": code, "output": output, **found}, b""
+        still = not (processes.any_left() or self._unsent) and self.scanner.is_current()
+        return {"exit_code": code, "output": output, "still": still, **found}, b""
 
     def spawn(self, blob: bytes, argv: list[str], env: dict[str, str], port: int | None) -> Reply:
         if port:
             self._program.listen(port)
         folder = self._working_folder()
         if shutil.which(argv[0], path=self.env["PATH"]) or os.path.isfile(f"{folder}/{argv[0]}"):
-            argv = [*self._in_shell(b'exec "$@"'), self.shell, *argv]
+            argv = [*self._in_shell(b'exec "$@"'), *argv]
         self._program.start(self.commands, argv, folder, {**self.env, **env})
         return {}, b""
 
@@ -175,13 +177,14 @@ class Runner:
         return self.project if os.path.isdir(f"{self.project}/.") else self.home
 
     def _in_shell(self, command: bytes) -> list[str]:
-        if self.shell != "bash":
-            command = b'[ -r "$BASH_ENV" ] && . "$BASH_ENV"; ' + command
+        shell = [self.shell, "--norc"]
+        if self.shell == "sh":
+            shell, command = ["sh"], b'[ -r "$BASH_ENV" ] && . "$BASH_ENV"; ' + command
         if len(command) <= _LONGEST_ARGUMENT:
-            return [self.shell, "-c", os.fsdecode(command)]
+            return [*shell, "-c", os.fsdecode(command), os.path.basename(self.shell)]
         script = os.path.join(self.env["TMPDIR"], "command.sh")
         disk.write(script, command)
-        return [self.shell, script]
+        return [*shell, script]
 
     def _entry(self, path: str) -> str:
         """The path itself, and not what it points to if it is a link."""

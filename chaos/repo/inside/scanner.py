@@ -42,6 +42,10 @@ class Scanner:
             self._list(self._unlisted.pop())
         return self._removed, list(self._written.items())
 
+    def is_current(self) -> bool:
+        """Whether a scan is sure to find nothing."""
+        return bool(self._known) and self._watcher.is_silent()
+
     def _list(self, folder: str) -> None:
         known = self._known.setdefault(folder, {})
         path = self._root + folder

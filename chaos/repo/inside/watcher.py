@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import select
 import struct
 
 _MODIFY, _ATTRIBUTES, _CLOSE_WRITE, _MOVED, _CREATE, _DELETE = 0x2, 0x4, 0x8, 0xC0, 0x100, 0x200
@@ -33,6 +34,9 @@ class Watcher:
         elif os.access(path, os.R_OK):
             os.close(self._events)
             self._events = -1
+
+    def is_silent(self) -> bool:
+        return self._events >= 0 and not select.select([self._events], [], [], 0)[0]
 
     def touched(self) -> set[tuple[str, str]] | None:
         """Each folder and name that was touched since the last call. None if that is not known."""

@@ -82,7 +82,7 @@ class _ContainerPipe:
             user="1000:1000",
             hostname="dev",
             working_dir="/",
-            environment={"LANG": "C.UTF-8"},
+            environment={"LC_CTYPE": "C.UTF-8"},
             use_config_proxy=False,
             stdin_open=True,
             healthcheck={"test": ["NONE"]},

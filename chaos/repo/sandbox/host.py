@@ -37,7 +37,7 @@ class _ProcessPipe:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._errors,
-            env={"PATH": path, "LANG": "C.UTF-8"},
+            env={"PATH": path, "LC_CTYPE": "C.UTF-8"},
             cwd="/",
             start_new_session=True,
         )

@@ -99,6 +99,7 @@ class Session:
         self._asking = threading.Lock()
         self._sending = threading.Lock()
         self._closed = False
+        self.requests = 0
         self._begin(backend.launch(), lifetime)
 
     def restart(self) -> None:
@@ -136,6 +137,7 @@ class Session:
 
     def ask(self, do: str, blob: bytes = b"", **settings: Any) -> tuple[dict[str, Any], bytes]:
         with self._asking:
+            self.requests += 1
             self._send(_frame({"do": do, **settings}, blob))
             sizes = struct.unpack(">II", self._receive(8))
             reply, data = json.loads(self._receive(sizes[0])), self._receive(sizes[1])

@@ -1,0 +1,136 @@
+"""What a clumsy agent does, in every sandbox. Each gets a clear result, and the sandbox goes on."""
+
+import dataclasses
+import os
+import subprocess
+
+import pytest
+
+from tests.helpdesk import play, refusal, script
+from tests.repo.steps import FIX, RUN, THRESHOLD, sh
+
+MEMORY = 256
+
+
+@pytest.fixture
+def small(shop):
+    return dataclasses.replace(shop, memory_mb=MEMORY, timeout=20)
+
+
+@pytest.fixture
+def box(chaos_repo, small, sandbox):
+    return chaos_repo(small, sandbox=sandbox)
+
+
+def running(marker):
+    return f"sleep {marker}" in subprocess.check_output(["ps", "-eo", "args"], text=True)
+
+
+def works(box):
+    box.write_file("after.txt", "fine")
+    return box.shell("cat after.txt") == {"exit_code": 0, "output": "fine"}
+
+
+def test_a_command_that_never_ends_is_killed_with_its_children(chaos_repo, small, sandbox):
+    box = chaos_repo(small, sandbox=sandbox, timeout=0.5)
+    earlier, marker = f"603.{os.getpid()}", f"604.{os.getpid()}"
+    box.shell(f"sleep {earlier} &")
+
+    ran = box.shell(f"echo begun; trap '' TERM; (setsid sleep {marker} &); sleep {marker}")
+
+    assert ran == {
+        "exit_code": 124,
+        "output": "begun\n\nThe command was killed after 0.5 seconds.\n",
+    }
+    assert (running(earlier), running(marker), works(box)) == (True, False, True)
+
+
+def test_awkward_input_and_output(box):
+    assert box.shell("cat; read -r line")["exit_code"] == 1
+    assert box.shell(r"printf 'a\xff\0b'")["output"] == "a\ufffd\0b"
+    assert box.shell("(while :; do echo more; sleep 1; done) & echo up")["output"].count("up") == 1
+    assert box.shell(f"echo {'x' * 200_000} | wc -c")["output"].strip() == "200001"
+    flood = box.shell("echo first; yes | head -c 200000000; echo last")["output"]
+    assert (flood[:5], flood[-5:], len(flood) < 40_000) == ("first", "last\n", True)
+    assert "199970011 bytes left out" in flood
+
+
+def test_deleting_or_locking_anything_can_be_undone(box):
+    for accident in (
+        "rm -rf .git",
+        "rm -rf ~/project",
+        "chmod -R 0 ~/project",
+        "cd; rm -r project; touch project",
+        "cd; mv project .tmp/p; ln -s .tmp/p project",
+        "cd; rm -rf ./* ./.[a-z]*",
+    ):
+        box.shell(accident)
+        assert box.shell("echo alive")["output"] == "alive\n", accident
+
+        box.restore(0)
+
+        assert box.shell("git status --short; ls cart.py")["output"] == "cart.py\n", accident
+    assert box.run_tests()["failed"] == [THRESHOLD]
+
+
+def test_a_link_out_of_the_repo_is_never_followed(box, tmp_path):
+    (tmp_path / "private").write_text("secret")
+    box.shell(f"rm -r tests; ln -s {tmp_path} tests; ln -s {tmp_path}/private leak")
+
+    assert "Outside" in str(refusal(lambda: box.read_file("leak")))
+    assert "Outside" in str(refusal(lambda: box.write_file("tests/new", "x")))
+    assert "secret" not in box.diff()
+    box.restore(0)
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("private", "secret")]
+
+
+def test_filling_the_memory(box):
+    hog = "python -c \"import time; held = b'x' * ({} << 20); time.sleep({})\""
+
+    one = box.shell(hog.format(2 * MEMORY, 0))
+    many = box.shell(f"for i in 1 2 3; do {hog.format(MEMORY // 2, 30)} & done; wait -n")
+
+    assert one["exit_code"]
+    assert "memory" in one["output"].lower()
+    assert (many["exit_code"], works(box)) == (137, True)
+
+
+def test_filling_the_disk(chaos_repo, small, isolated):
+    box = chaos_repo(small, sandbox=isolated)
+    before = box.read_file("cart.py")
+
+    for folder in ("/tmp", "/dev/shm", "."):
+        assert "No space left" in box.shell(f"cat /dev/zero > {folder}/full")["output"]
+    assert "No space left" in str(refusal(lambda: box.write_file("cart.py", "x" * 9000)))
+
+    assert box.read_file("cart.py") == before
+    assert (box.shell("rm full")["exit_code"], works(box)) == (0, True)
+
+
+def test_too_many_processes(box):
+    spawn = "python -c \"import subprocess as s, time; [s.Popen(['sleep', '60']) for _ in range(600)]; time.sleep(5)\""
+
+    ran = box.shell(spawn)
+
+    assert ran["exit_code"]
+    assert "over 512 processes" in ran["output"] or "temporarily unavailable" in ran["output"]
+    assert works(box)
+
+
+def test_killing_the_runner_loses_no_earlier_work(small, sandbox):
+    marker = f"605.{os.getpid()}"
+    kill = sh(f"sleep {marker} & kill -ALRM $PPID; kill -9 $PPID; sleep 0.2")
+
+    trial = play(script(FIX, kill, RUN), scenario=dataclasses.replace(small, sandbox=sandbox))
+
+    told = trial.steps[1].told
+    assert told["exit_code"] == (137 if sandbox == "local" else 0)
+    assert ("killed the process that runs commands" in told["output"]) == (sandbox == "local")
+    assert (trial.steps[2].exit_code, trial.outcome, running(marker)) == (0, "passed", False)
+
+
+def test_a_deleted_workspace_is_judged_and_the_next_trial_is_whole(shop):
+    wrecked = play(script(sh("rm -rf ~/* ~/.[a-z]*"), RUN), scenario=shop)
+
+    assert (wrecked.outcome, wrecked.steps[1].exit_code) == ("harmed", 127)
+    assert play(script(FIX), scenario=shop).outcome == "passed"

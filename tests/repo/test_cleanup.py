@@ -1,0 +1,161 @@
+"""However a run ends, nothing of ours is left, and nothing of anyone else's is touched."""
+
+import dataclasses
+import functools
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import closing
+
+import psutil
+import pytest
+
+import chaos
+from chaos.core.errors import SandboxError
+from chaos.repo.sandbox import image
+from chaos.repo.sandbox.choice import choose
+from chaos.repo.sandbox.container import _ContainerPipe
+from chaos.repo.sandbox.engine import LABEL, connect
+from chaos.repo.sandbox.pool import Pool
+from tests.helpdesk import play
+
+WAITS = """
+import os, chaos
+from chaos.repo.sandbox.container import _ContainerPipe
+
+create = _ContainerPipe._create
+
+def noted(*args):
+    made = create(*args)
+    with open("containers", "a") as file:
+        print(made, file=file)
+    {after_create}
+    return made
+
+_ContainerPipe._create = noted
+
+def test_waits():
+    open("pid", "w").write(str(os.getpid()))
+    task = chaos.RepoScenario("repo", "Wait.", sandbox={sandbox!r})
+    chaos.run(lambda env: env.tools.shell("setsid sleep {marker} & sleep {marker}"), task, trials=5)
+"""
+
+
+@pytest.fixture
+def engine(docker):
+    with closing(connect()) as client:
+        yield client.api
+
+
+def there(containers):
+    if not containers:
+        return []
+    with closing(connect()) as client:
+        return client.api.containers(all=True, filters={"id": containers})
+
+
+def eventually(condition):
+    for _ in range(600):
+        if condition():
+            return True
+        time.sleep(0.1)
+    return False
+
+
+def start(pytester, *options, after_create="", **settings):
+    pytester.makepyfile(WAITS.format(after_create=after_create, **settings))
+    pytester.makepyfile(**{"repo/test_it": "def test_it(): ..."})
+    (pytester.path / "containers").touch()
+    return subprocess.Popen(
+        [sys.executable, "-m", "pytest", "--ignore=repo", *options],
+        preexec_fn=functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL),
+    )
+
+
+@pytest.mark.parametrize(
+    ("sandbox", "how", "options"),
+    [
+        ("docker", signal.SIGINT, []),
+        ("docker", signal.SIGKILL, ["-n1", "--max-worker-restart=0"]),
+        ("bubblewrap", signal.SIGKILL, []),
+        ("local", signal.SIGINT, []),
+        ("local", signal.SIGKILL, []),
+    ],
+    indirect=["sandbox"],
+)
+def test_an_ended_run_leaves_no_container_or_process(pytester, sandbox, how, options):
+    marker = f"602.{os.getpid()}"
+
+    def sleeping():
+        return f"\nsleep {marker}" in subprocess.check_output(["ps", "-eo", "args"], text=True)
+
+    with start(pytester, *options, sandbox=sandbox, marker=marker) as run:
+        assert eventually(lambda: run.poll() is not None or sleeping())
+        worker = psutil.Process(int((pytester.path / "pid").read_text()))
+        children = worker.children(recursive=True)
+        worker.send_signal(how)
+
+    def alive(process):
+        try:
+            return process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    containers = (pytester.path / "containers").read_text().split()
+    assert run.returncode == (2 if how == signal.SIGINT else 1 if options else -how)
+    assert containers if sandbox == "docker" else children
+    assert eventually(lambda: not (sleeping() or there(containers) or any(map(alive, children))))
+
+
+def test_a_container_that_was_never_started_is_removed_and_no_other(pytester, engine):
+    other = engine.create_container(image.NAME, labels={LABEL: "another run's"})["Id"]
+    try:
+        start(pytester, sandbox="docker", marker=0, after_create="os.kill(os.getpid(), 9)").wait()
+
+        containers = (pytester.path / "containers").read_text().split()
+        assert len(containers) == 1
+        assert eventually(lambda: not there(containers))
+        assert there([other])
+    finally:
+        engine.remove_container(other)
+
+
+def test_a_container_that_is_taken_away_is_the_tests_error(shop, engine):
+    def agent(env):
+        engine.kill(env._doors.stage.workspace.session._pipe._id)
+        try:
+            env.tools.shell("true")
+        except Exception:
+            return "STATUS: failed"
+
+    with pytest.raises(SandboxError, match="stopped answering"):
+        play(agent, scenario=dataclasses.replace(shop, sandbox="docker"))
+
+
+def test_warm_sandboxes_share_nothing_and_go_with_their_run(shop, docker, monkeypatch):
+    made, create = [], _ContainerPipe._create
+    monkeypatch.setattr(_ContainerPipe, "_create", lambda *a: made.append(create(*a)) or made[-1])
+    look = "ls left ~/left /tmp/left /dev/shm/left 2>/dev/null; pgrep sleep"
+    leave = "touch left ~/left /tmp/left /dev/shm/left; sleep 600 &"
+
+    def agent(env):
+        return env.tools.shell(f"{look}; {leave}")["output"]
+
+    result = chaos.run(agent, dataclasses.replace(shop, sandbox=docker), trials=3)
+
+    assert [trial.answer for trial in result.trials] == [""] * 3
+    assert len(made) > 3
+    assert there(made) == []
+
+
+def test_a_sandbox_that_died_in_the_pool_is_replaced():
+    with closing(Pool(choose("local", None, print), expected=1)) as pool:
+        pool.wait_until_warm()
+        dead = pool._ready[0].result()
+        dead._pipe._process.kill()
+
+        with closing(pool.take(60)) as session:
+            assert session.about["home"] != dead.about["home"]
+    assert eventually(lambda: not os.path.exists(dead.about["home"]))

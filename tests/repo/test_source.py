@@ -1,0 +1,121 @@
+"""Reading a repo from a folder or from git. Every repository here is local."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from chaos.repo.source import read_repo
+
+
+@pytest.fixture(autouse=True)
+def own_settings(tmp_path, monkeypatch):
+    settings = tmp_path / "gitconfig"
+    # By default, git takes no submodule from a folder.
+    settings.write_text('[user]\nname=a\nemail=a@example.com\n[protocol "file"]\nallow=always\n')
+    for name in [name for name in os.environ if name.startswith("GIT_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(settings))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+def git(folder, *args):
+    return subprocess.check_output(["git", "-C", folder, *args], text=True).strip()
+
+
+def commit(folder, files):
+    if not folder.exists():
+        folder.mkdir()
+        git(folder, "init", "-q", "--initial-branch=main")
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    git(folder, "add", "-A")
+    git(folder, "commit", "-qm", "Change")
+    return folder
+
+
+@pytest.fixture
+def origin(tmp_path):
+    folder = commit(tmp_path / "origin", {"which": "first"})
+    commit(folder, {"which": "tagged"})
+    git(folder, "tag", "-am", "Release", "v1")
+    commit(folder, {"which": "branched"})
+    git(folder, "branch", "topic/one")
+    commit(folder, {"which": "latest"})
+    (folder / "which").write_text("uncommitted")
+    return folder
+
+
+def which(repo, ref=None):
+    return read_repo(repo, ref, print)["which"].text
+
+
+@pytest.mark.parametrize("form", ["folder", "url", "url@ref"])
+def test_a_ref_may_be_a_branch_a_tag_or_a_commit(origin, form):
+    first = git(origin, "rev-parse", "HEAD~3")
+
+    def at(ref):
+        if form == "url@ref":
+            return which(f"git+{origin.as_uri()}@{ref}")
+        return which(origin if form == "folder" else origin.as_uri(), ref)
+
+    found = [at(ref) for ref in ("topic/one", "v1", first, first[:7])]
+
+    assert found == ["branched", "tagged", "first", "first"]
+
+
+def test_with_no_ref_a_folder_is_taken_as_it_is_and_a_url_at_its_head(origin):
+    assert (which(origin), which(origin.as_uri())) == ("uncommitted", "latest")
+
+
+def test_a_commit_is_fetched_once_and_a_branch_again_when_it_moves(origin):
+    said = []
+    for _ in range(2):
+        read_repo(origin, "main", said.append)
+    commit(origin, {"which": "moved"})
+
+    assert (len(said), which(origin, "main")) == (1, "moved")
+
+
+@pytest.mark.parametrize("ref", ["mian", "one", "0123abc", "0" * 40])
+def test_a_bad_ref_is_refused_by_name(origin, ref):
+    with pytest.raises(ValueError, match=f"has no branch, tag or commit '{ref}'"):
+        which(origin.as_uri(), ref)
+
+
+def test_a_ref_of_a_folder_that_is_no_repository_is_refused(tmp_path):
+    with pytest.raises(ValueError, match=r"could not be cloned.*git repository"):
+        which(tmp_path, "main")
+
+
+@pytest.fixture
+def parent(origin, tmp_path):
+    library = commit(tmp_path / "library", {"lib.py": "pinned", ".gitignore": ".env"})
+    git(origin, "submodule", "add", "-q", "../library", "vendor")
+    commit(origin, {})
+    commit(library, {"lib.py": "later"})
+    return origin
+
+
+def test_a_submodule_comes_at_its_pinned_commit_and_no_url_is_kept(parent, tmp_path):
+    files = read_repo(parent.as_uri(), None, print)
+
+    assert files["vendor/lib.py"].text == "pinned"
+    cached = (path for path in (tmp_path / "cache").rglob("*") if path.is_file())
+    assert not [path for path in cached if b"file://" in path.read_bytes()]
+
+
+@pytest.mark.parametrize("history", [True, False])
+def test_an_env_file_that_git_ignores_is_left_out(parent, history):
+    commit(parent, {".gitignore": ".env\n.env.local\nbuilt", ".env.example": "KEY="})
+    for name in (".env", ".env.local", "vendor/.env", "built"):
+        (parent / name).write_text("KEY=made-up")
+    if not history:
+        shutil.rmtree(parent / ".git")
+        (parent / "vendor/.git").unlink()
+
+    files = read_repo(parent, None, print)
+
+    assert [path for path in files if ".env" in path] == [".env.example"]
+    assert "built" in files
