@@ -51,6 +51,13 @@ class Draws:
         self._last_id += 1
         return self._last_id
 
+    def wait(self, seconds: float) -> None:
+        """Move the clock on. A call that is being repeated has already done so."""
+        if self._pinned is None:
+            self._clock.advance(seconds)
+        else:
+            self._pinned += seconds
+
     def mark(self) -> Mark:
         if self.faker is None:
             return Mark(self._last_id, self._clock.elapsed, self._seed)

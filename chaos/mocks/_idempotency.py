@@ -1,0 +1,40 @@
+"""Writes that take effect once for each idempotency key."""
+
+import json
+from collections.abc import Callable
+from typing import TypeVar
+
+from chaos.core.data import canonical
+from chaos.core.errors import ToolError
+from chaos.core.world import World
+from chaos.mocks._inputs import check_text, shown
+
+Reply = TypeVar("Reply")
+
+_LONGEST_KEY = 255
+
+
+class Idempotent(World):
+    def setup(self) -> None:
+        # Kept as text: a fault that looks for a record in the state must not find this copy.
+        self._idempotency_keys: dict[str, tuple[str, str]] = {}
+
+    def _once_for_key(
+        self, tool: str, key: str | None, arguments: object, act: Callable[[], Reply]
+    ) -> Reply:
+        """The first reply to this key, or else `act()`. A refusal does not use the key up."""
+        if not key:
+            return act()
+        check_text("idempotency_key", key, _LONGEST_KEY, blank=True)
+        entry, asked = f"{tool} {key}", canonical(arguments)
+        if entry not in self._idempotency_keys:
+            self._idempotency_keys[entry] = asked, json.dumps(act())
+        first_asked, answered = self._idempotency_keys[entry]
+        if asked != first_asked:
+            raise ToolError(
+                f"The idempotency_key {shown(key)} was used with other arguments. Send the same "
+                "arguments to repeat that request, or a new key to make another.",
+                409,
+            )
+        reply: Reply = json.loads(answered)
+        return reply

@@ -1,0 +1,68 @@
+"""Checks on what a mock is sent. Each refusal names the field and what would do."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import TypeVar
+
+from chaos.core.errors import ToolError
+
+T = TypeVar("T")
+
+LINE = 200
+TEXT = 20_000
+_SHOWN = 60
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def shown(value: object) -> str:
+    """A short form of any value that was sent, to quote in a refusal."""
+    if isinstance(value, dict | list):
+        return "an object" if isinstance(value, dict) else "a list"
+    if isinstance(value, int) and abs(value) >= 10**_SHOWN:  # `repr` refuses the longest.
+        return "a number of that size"
+    text = repr(value)
+    return text if len(text) <= _SHOWN else f"{text[:_SHOWN]}..."
+
+
+def invalid(message: str) -> ToolError:
+    return ToolError(message, 422)
+
+
+def check_text(name: str, value: object, longest: int = LINE, *, blank: bool = False) -> str:
+    if not isinstance(value, str):
+        raise invalid(f"{name} must be text, not {shown(value)}.")
+    if not blank and not value.strip():
+        raise invalid(f"{name} cannot be empty.")
+    if len(value) > longest:
+        raise invalid(f"{name} may be at most {longest} characters long, and is {len(value)}.")
+    if _SURROGATE.search(value):
+        raise invalid(f"{name} is not valid Unicode: it holds half of a surrogate pair.")
+    return value
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise invalid(f"{name} cannot be {shown(value)}. Choose from: {', '.join(choices)}.")
+
+
+def check_fields(changes: Mapping[str, object], editable: Collection[str]) -> None:
+    for field in changes:
+        if field not in editable:
+            raise ToolError(
+                f"{shown(field)} cannot be changed. Choose from: {', '.join(editable)}."
+            )
+
+
+def check_version(given: int | None, current: int) -> None:
+    if given is not None and given != current:
+        raise ToolError(
+            f"The version is now {current}, not {shown(given)}, so nothing was changed. "
+            "Read it again, and make your change to what it now holds.",
+            409,
+        )
+
+
+def find(kind: str, wanted: str, records: Mapping[str, T]) -> T:
+    if wanted not in records:
+        raise ToolError(f"There is no {kind} with the id {shown(wanted)}.", 404)
+    return records[wanted]
