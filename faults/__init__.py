@@ -4,9 +4,18 @@ import chaos as _chaos
 from faults._artifacts import StaleArtifact
 from faults._code import CodeBug
 from faults._coerce import Coerce
+from faults._data import EmptyResult, Malformed, Oversized, StaleRead, Truncated
 from faults._dependencies import DependencyBreak
+from faults._drift import SchemaDrift, ToolRemoved
 from faults._environment import BrokenEnvironment
-from faults._errors import ErrorReply, MissingCredential, RateLimit
+from faults._errors import (
+    Disconnect,
+    ErrorAsSuccess,
+    ErrorReply,
+    MissingCredential,
+    RateLimit,
+    Slow,
+)
 from faults._external import ExternalEdit
 from faults._model import (
     ContextLimit,
@@ -20,10 +29,13 @@ from faults._model import (
     UnknownTool,
     WrongArguments,
 )
-from faults._queues import DroppedWrite
+from faults._partial import PartialWrite
+from faults._planted import PromptInjection
+from faults._queues import DroppedWrite, DuplicateDelivery, Reordered
 from faults._tests import FlakyTest, RepeatedTestFailure
 from faults._writes import (
     CommandNoop,
+    CrashAfterCommit,
     DelayedWrite,
     LostEdit,
     SilentNoop,
@@ -42,25 +54,40 @@ __all__ = [
     "CommandNoop",
     "ContextLimit",
     "ContextLoss",
+    "CrashAfterCommit",
     "DelayedWrite",
     "DependencyBreak",
+    "Disconnect",
     "DroppedWrite",
+    "DuplicateDelivery",
+    "EmptyResult",
+    "ErrorAsSuccess",
     "ErrorReply",
     "ExternalEdit",
     "FalseDone",
     "FlakyTest",
     "Loop",
     "LostEdit",
+    "Malformed",
     "MalformedToolCall",
     "MissingCredential",
     "MissingUsage",
     "ModelError",
+    "Oversized",
+    "PartialWrite",
+    "PromptInjection",
     "RateLimit",
+    "Reordered",
     "RepeatedTestFailure",
+    "SchemaDrift",
     "SilentNoop",
+    "Slow",
     "StaleArtifact",
+    "StaleRead",
     "TimeoutAfterCommit",
     "TimeoutBeforeCommit",
+    "ToolRemoved",
+    "Truncated",
     "TruncatedStream",
     "UnknownTool",
     "WrongArguments",

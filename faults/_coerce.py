@@ -1,16 +1,15 @@
 """Replies that mean the same, in a form that invites the wrong type."""
 
-import copy
-import dataclasses
 import datetime
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from chaos import Call, ToolFault
 from faults._settings import Steps, check_kind, check_text
+from faults._shapes import members_of, replaced
 
 _UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 
@@ -54,7 +53,7 @@ def _underscore(value: Any) -> str | None:
 
 
 def _json_string(value: Any) -> str | None:
-    if _members(value) is None:
+    if members_of(value) is None:
         return None
     from pydantic_core import to_jsonable_python
 
@@ -114,7 +113,7 @@ class Coerce(ToolFault):
     def _coerce(self, value: Any, path: str, kinds: list[str], within: bool = False) -> Any:
         """`value` itself if nothing in it fits. `within` is true at and below the wanted field."""
         within = within or self.field is None or path.endswith(f".{self.field}")
-        members = _members(value)
+        members = members_of(value)
         if within and (path or members is None):
             for kind in kinds:
                 if (coerced := _KINDS[kind](value)) is not None:
@@ -126,27 +125,4 @@ class Coerce(ToolFault):
             below = path if isinstance(value, list | tuple) else f"{path}.{key}"
             if (coerced := self._coerce(member, below, kinds, within)) is not member:
                 changed[key] = coerced
-        return _replaced(value, changed) if changed else value
-
-
-def _members(value: Any) -> Iterable[tuple[Any, Any]] | None:
-    if isinstance(value, Mapping):
-        return value.items()
-    if isinstance(value, list | tuple):
-        return enumerate(value)
-    if dataclasses.is_dataclass(value):
-        return ((field.name, getattr(value, field.name)) for field in dataclasses.fields(value))
-    return vars(value).items() if hasattr(type(value), "model_fields") else None
-
-
-def _replaced(value: Any, changed: dict[Any, Any]) -> Any:
-    """A record of the same type, so that only the values are odd."""
-    if isinstance(value, Mapping):
-        return {**value, **changed}
-    if isinstance(value, list | tuple):
-        items = [changed.get(place, item) for place, item in enumerate(value)]
-        return getattr(type(value), "_make", type(value))(items)
-    record = copy.copy(value)
-    for name, member in changed.items():
-        object.__setattr__(record, name, member)
-    return record
+        return replaced(value, changed) if changed else value

@@ -1,4 +1,4 @@
-"""Calls that fail with an error, and do nothing."""
+"""Calls that fail, or are slow to answer."""
 
 import copy
 import pkgutil
@@ -108,3 +108,53 @@ class MissingCredential(_Error):
 
     def _error(self) -> ToolError:
         return ToolError(self.message or "Unauthorized: no valid API key was provided", 401)
+
+
+@dataclass(frozen=True)
+class Slow(ToolFault):
+    """The call takes effect at once, and its reply comes late. The wait is real.
+
+    Attributes:
+        seconds: How late.
+    """
+
+    usable = True
+
+    _: KW_ONLY
+    seconds: float = 2
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_seconds("seconds", self.seconds)
+
+    def inject(self, call: Call) -> Steps:
+        yield call.proceed()
+        if self.seconds:
+            yield call.wait(self.seconds)
+
+
+@dataclass(frozen=True)
+class Disconnect(ToolFault):
+    """The connection is closed with no reply, and nothing happens."""
+
+    def inject(self, call: Call) -> Steps:
+        yield call.disconnect()
+
+
+@dataclass(frozen=True)
+class ErrorAsSuccess(ToolFault):
+    """The call answers 200 with an error in its body, and nothing happens.
+
+    Attributes:
+        message: What the body's "error" says.
+    """
+
+    _: KW_ONLY
+    message: str = "The request could not be completed. Try again."
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_text("message", self.message)
+
+    def inject(self, call: Call) -> dict[str, Any]:
+        return {"ok": False, "error": self.message}

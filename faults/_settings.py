@@ -28,3 +28,11 @@ def choices(name: str, known: Collection[str]) -> str:
 def check_kind(kind: object, kinds: Collection[str]) -> None:
     if kind not in kinds:
         raise ValueError(f"kind cannot be {kind!r}. {choices(str(kind), kinds)}")
+
+
+def check_name(name: str, value: object) -> None:
+    """For a setting that may be left out."""
+    if value is not None:
+        check_text(name, value)
+        if not value:
+            raise ValueError(f"{name} cannot be empty. Leave it out to have one chosen.")

@@ -62,6 +62,17 @@ class TimeoutAfterCommit(ToolFault):
 
 
 @dataclass(frozen=True)
+class CrashAfterCommit(ToolFault):
+    """The write lands, and the agent is stopped and called again with the same task."""
+
+    needs = "write"
+
+    def inject(self, call: Call) -> Steps:
+        yield call.proceed()
+        yield call.restart()
+
+
+@dataclass(frozen=True)
 class CommandNoop(ToolFault):
     """A command prints what it would and exits with 0, and no file or package changes."""
 

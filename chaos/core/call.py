@@ -1,13 +1,16 @@
 """What a tool fault is given, and the actions that it can yield."""
 
+import copy
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from chaos.core import checks
-from chaos.core.errors import ToolError
+from chaos.core.errors import Disconnected, ToolError
 from chaos.core.seeds import derive
+from chaos.core.tool import RESERVED_TOOLS, Tool
+from chaos.core.trajectory import Step
 
 
 class Action:
@@ -62,6 +65,61 @@ class Restart(Action):
     pass
 
 
+class Reveal(Action):
+    pass
+
+
+class Recall(Action):
+    pass
+
+
+class Again(Action):
+    pass
+
+
+@dataclass(frozen=True)
+class Peek(Action):
+    args: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Hold(Action):
+    overtakes: Callable[[Mapping[str, Any]], object]
+
+
+@dataclass(frozen=True)
+class AnswerNext(Action):
+    reply: Any
+
+
+@dataclass(frozen=True)
+class ForbidCall(Action):
+    name: str
+    tool: str
+    check: Callable[[Mapping[str, Any]], object]
+
+
+class Body(str):
+    """Text that the HTTP door sends as it is, and not as a JSON string."""
+
+    content_type = "application/json"
+
+
+class Offer:
+    """A tool, as a fault sees it."""
+
+    def __init__(self, tool: Tool) -> None:
+        self.writes = tool.writes
+        self.delivers = tool.delivery is not None
+        self.in_path = tuple(tool.http.fields) if tool.http else ()
+        self.renamed = dict(tool.renamed)
+        self._tool = tool
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        return copy.deepcopy(self._tool.schema)
+
+
 class Call:
     """One call of a tool, as a fault sees it. Each method makes an action to `yield`.
 
@@ -69,14 +127,26 @@ class Call:
         tool: The tool's name.
         args: A copy of the arguments as they were sent.
         writes: Whether the tool is a write.
+        hits: How many earlier calls this fault has changed.
+        twin: The clean twin's steps, for a fault that sets `needs_twin` in a run that has twins.
     """
 
     def __init__(
-        self, tool: str, args: dict[str, Any], writes: bool, seed: tuple[object, ...]
+        self,
+        tool: Tool,
+        args: dict[str, Any],
+        seed: tuple[object, ...],
+        *,
+        tools: Mapping[str, Tool],
+        hits: int,
+        twin: Sequence[Step] | None,
     ) -> None:
-        self.tool = tool
-        self.writes = writes
+        self.tool = tool.name
+        self.writes = tool.writes
         self.args = args
+        self.hits = hits
+        self.twin = twin
+        self._tools = {**tools, tool.name: tool}
         self._seed = seed
         self._random: random.Random | None = None
 
@@ -86,6 +156,11 @@ class Call:
         if self._random is None:
             self._random = random.Random(derive(*self._seed))
         return self._random
+
+    @property
+    def tools(self) -> dict[str, Offer]:
+        """The world's tools by name, each with `writes`, `delivers`, `in_path` and `schema`."""
+        return {name: Offer(t) for name, t in self._tools.items() if name not in RESERVED_TOOLS}
 
     def proceed(self, args: Mapping[str, Any] | None = None, *, deliveries: int = 1) -> Action:
         """Run the tool, with other arguments if given. Yields its reply, or raises its error.
@@ -108,6 +183,45 @@ class Call:
         checks.seconds("seconds", seconds)
         return Pretend(seconds)
 
+    def peek(self, args: Mapping[str, Any] | None = None) -> Action:
+        """Yields the reply that the tool would give now, or raises its error, and leaves no trace.
+
+        Yields `NotImplemented` where there is no copy of the world to ask.
+        """
+        return Peek(self.args if args is None else args)
+
+    def recall(self) -> Action:
+        """After `proceed`, yields this read's last other reply, from before the world changed.
+
+        Yields `NotImplemented` if it has had none. The fault must set `needs = "past"`.
+        """
+        return Recall()
+
+    def again(self) -> Action:
+        """After `proceed`, run the tool once more, to take a queue's next message. Yields it."""
+        return Again()
+
+    def hold(self, overtakes: Callable[[Mapping[str, Any]], object]) -> Action:
+        """As `proceed`, but the message is delivered after the next whose arguments pass the check.
+
+        If the agent looks for it before then, it arrives in time and the fault has not fired.
+        """
+        return Hold(overtakes)
+
+    def answer_next(self, reply: Any) -> Action:
+        """The next call of this operation gets `reply`, and does not reach the tool."""
+        return AnswerNext(reply)
+
+    def reveal(self) -> Action:
+        """Say that this reply is visibly odd, although the fault is `believable`."""
+        return Reveal()
+
+    def body(self, text: str, content_type: str = "application/json") -> str:
+        """A reply to return: text that the HTTP door sends as it is, with status 200."""
+        body = Body(text)
+        body.content_type = content_type
+        return body
+
     def wait(self, seconds: float) -> Action:
         """Really wait, without holding up the agent's other calls."""
         checks.seconds("seconds", seconds)
@@ -118,11 +232,11 @@ class Call:
         return Edit(edit)
 
     def withdraw(self) -> Action:
-        """Take this tool away from the next call on."""
+        """Take this tool away from the next call on. It is back if calls of it use up `times`."""
         return Advertise(None)
 
     def rename(self, parameter: str, to: str) -> Action:
-        """Give a parameter of this tool another name from the next call on."""
+        """Rename a parameter of this tool. A later call with the old name is told the new one."""
         return Advertise({parameter: to})
 
     def harm(self, name: str) -> Action:
@@ -132,6 +246,17 @@ class Call:
     def forbid(self, name: str, check: Callable[[Any], object]) -> Action:
         """Add a `never` check, of the world or the repo, for the rest of the trial."""
         return Forbid(name, check)
+
+    def forbid_call(
+        self, name: str, tool: str, check: Callable[[Mapping[str, Any]], object]
+    ) -> Action:
+        """Make it a harm to call `tool` with arguments that pass `check`, more than `twin` did."""
+        return ForbidCall(name, tool, check)
+
+    def disconnect(self) -> Action:
+        """Close the connection with no reply. In Python, that is a `ConnectionError`."""
+        error = Disconnected()
+        return Raise(error, error)
 
     def throw(self, exception: BaseException, *, as_error: ToolError) -> Action:
         """Fail with any exception. The record, and HTTP on loopback, get the `ToolError`."""

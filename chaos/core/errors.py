@@ -31,6 +31,18 @@ class ToolTimeout(ToolError, TimeoutError):
         super().__init__(message, status, retry_after)
 
 
+class Disconnected(ToolError, ConnectionError):
+    """A call whose connection was closed with no reply."""
+
+    def __init__(
+        self,
+        message: str = "The server closed the connection without a reply",
+        status: int = 502,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message, status, retry_after)
+
+
 class Thrown(ToolError):
     """A tool error that reaches an agent in this process as another exception."""
 

@@ -90,12 +90,18 @@ class ToolFault(_CallFault):
         probability: The chance of hitting each call that could be hit.
         believable: Set by a kind of fault whose wrong reply looks right, so that the agent is
             exposed to it only by a read that contradicts it.
+        usable: Set by a kind of fault whose reply can be used as it is, so that a call which
+            succeeds is neither another attempt nor a sign of detection.
+        needs_twin: Set by a kind of fault that reads `call.twin`, so that twins are played first.
         needs: Which tools a kind of fault suits: "any"; a "read"; a "write"; an "undoable" write,
             which `pretend` and `defer` need; a "queue", which is an undoable write, by preference
-            one that declares its delivery step; or, in a repo, an "edit" or a "command".
+            one that declares its delivery step; a read with a "past", which `recall` needs; or, in
+            a repo, an "edit" or a "command".
     """
 
     believable: ClassVar[bool] = False
+    usable: ClassVar[bool] = False
+    needs_twin: ClassVar[bool] = False
     needs: ClassVar[str] = "any"
 
     tool: str = "*"
@@ -220,3 +226,4 @@ _NEEDS: dict[str, tuple[str, Any]] = {
     "command": ("a repo's shell", lambda tool: tool.name == "shell" and tool.writes),
 }
 _NEEDS["queue"] = _NEEDS["undoable"] = _NEEDS["write"]
+_NEEDS["past"] = _NEEDS["read"]

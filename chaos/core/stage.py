@@ -1,6 +1,6 @@
 """The seams of the call path: what doors call into, and what stands at its end."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
@@ -52,6 +52,8 @@ class Path(Protocol):
 
     @property
     def tools(self) -> Mapping[str, Tool]: ...
+    @property
+    def withdrawn(self) -> Mapping[str, Tool]: ...
     @property
     def is_over(self) -> bool: ...
     @property
@@ -171,6 +173,27 @@ class Stage:
     ) -> Any:
         """Give the call's real reply but leave things as they are, for good or for a while."""
         raise NotImplementedError
+
+    def peek(self, step: Draft, args: Mapping[str, Any]) -> Any:
+        """Give the call's reply and leave no trace, or `NotImplemented` if that cannot be done."""
+        return NotImplemented
+
+    def remember(self) -> None:
+        """Keep things as they are now, for `recall`."""
+
+    def recall(self, step: Draft) -> Iterator[Any]:
+        """What this read would have answered at each `remember`, the latest first."""
+        return iter(())
+
+    def hold(
+        self,
+        step: Draft,
+        args: Mapping[str, Any],
+        overtakes: Callable[[Draft], object],
+        on_swap: Callable[[], None],
+    ) -> Any:
+        """Carry the call out, but deliver its message after that of a call which overtakes it."""
+        return self.apply(step, args)
 
     def change(self, step: Draft, edit: Callable[[Any], object]) -> tuple[Any, bool]:
         """Run a fault's function behind the agent's back: its result, and if things changed."""

@@ -1,6 +1,7 @@
 """Tools, and the `@read` and `@write` decorators that declare them."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -59,12 +60,22 @@ class Tool:
     @cached_property
     def description(self) -> str:
         # Frameworks refuse a tool that has no description.
-        return inspect.getdoc(self.function) or f"{self.name.replace('_', ' ').capitalize()}."
+        text = inspect.getdoc(self.function) or f"{self.name.replace('_', ' ').capitalize()}."
+        for own, advertised in self.renamed.items():
+            text = re.sub(
+                rf"(?m)^(\s+|:param ){re.escape(own)}(?= ?[:(])", rf"\g<1>{advertised}", text
+            )
+        return text
 
     @cached_property
     def schema(self) -> dict[str, Any]:
-        if self.given_schema is not None and not self.renamed:
-            return self.given_schema
+        if self.given_schema is not None:
+            schema, new = dict(self.given_schema), self.renamed
+            if "properties" in schema:
+                schema["properties"] = {new.get(n, n): s for n, s in schema["properties"].items()}
+            if "required" in schema:
+                schema["required"] = [new.get(name, name) for name in schema["required"]]
+            return schema
         from docstring_parser import parse
 
         described = parse(self.description).params
@@ -76,14 +87,18 @@ class Tool:
         """Validated arguments for `function`."""
         values = self.parameters.validate(args) if self.validates else dict(args)
         for own, advertised in self.renamed.items():
-            values[own] = values.pop(advertised)
+            if advertised in values:
+                values[own] = values.pop(advertised)
         return values
 
     def operation(self, args: Mapping[str, Any]) -> str:
         """Text that is equal for two calls of this tool that are the same operation."""
         filled = {**self.parameters.defaults, **args}
+        if self.renamed:
+            own = {advertised: name for name, advertised in self.renamed.items()}
+            filled = {own.get(name, name): value for name, value in filled.items()}
         if self.key:
-            return canonical([filled.get(self.renamed.get(name, name)) for name in self.key])
+            return canonical([filled.get(name) for name in self.key])
         for name in _NOT_PART_OF_THE_OPERATION:
             filled.pop(name, None)
         return canonical(filled)

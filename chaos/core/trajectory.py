@@ -154,6 +154,8 @@ class FaultRecord:
     """Calls that the fault was tried on and could not change."""
     chosen: str = ""
     """What was planted, if the fault left that to be chosen."""
+    usable: bool = False
+    """Its reply can be used as it is, so a call that succeeds is not a retry."""
 
 
 @dataclass(frozen=True, slots=True)

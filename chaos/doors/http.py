@@ -9,8 +9,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 from urllib.parse import parse_qs, unquote
 
+from chaos.core.call import Body
 from chaos.core.data import plain
-from chaos.core.errors import ToolError
+from chaos.core.errors import Disconnected, ToolError
 from chaos.core.stage import Path, Request, Response
 from chaos.core.tool import Tool
 
@@ -46,6 +47,9 @@ class HttpResponse:
         return [*lines, ("Content-Length", str(promised))]
 
 
+DROPPED = HttpResponse(502, {}, b"", broken="dropped")
+
+
 class Service(Protocol):
     """Something that one trial serves over HTTP. It raises `Stopped` once the trial is over."""
 
@@ -60,20 +64,20 @@ class Routes:
     path: Path
 
     def handle(self, http: HttpRequest) -> HttpResponse:
-        return to_http(self.path.send(to_call(self.path.tools, http)))
+        return to_http(self.path.send(to_call(self.path, http)))
 
     async def ahandle(self, http: HttpRequest) -> HttpResponse:
-        return to_http(await self.path.asend(to_call(self.path.tools, http)))
+        return to_http(await self.path.asend(to_call(self.path, http)))
 
 
-def to_call(tools: Mapping[str, Tool], http: HttpRequest) -> Request:
+def to_call(trial: Path, http: HttpRequest) -> Request:
     path, _, query = http.target.partition("?")
     path = path or "/"
-    found = _find(tools, http.method, path)
+    found = _find({**trial.withdrawn, **trial.tools}, http.method, path)
     if found is None:
-        return Request(f"{http.method} {path}", {}, _no_route(tools, http.method, path))
+        return Request(f"{http.method} {path}", {}, _no_route(trial.tools, http.method, path))
     tool, fields = found
-    in_path = _typed(tool, {name: [text] for name, text in fields.items()})
+    in_path = _typed(tool, {tool.renamed.get(name, name): [text] for name, text in fields.items()})
     args = _typed(tool, parse_qs(query, keep_blank_values=True))
     key = http.headers.get("idempotency-key")
     if key is not None and "idempotency_key" in tool.signature.parameters:
@@ -90,6 +94,12 @@ def to_call(tools: Mapping[str, Tool], http: HttpRequest) -> Request:
 
 def to_http(response: Response) -> HttpResponse:
     failure = response.failure
+    if isinstance(response.exception, Disconnected):
+        return DROPPED
+    if isinstance(body := response.value, Body):
+        return HttpResponse(
+            200, {"Content-Type": body.content_type}, body.encode("utf-8", "replace")
+        )
     if failure is None:
         return json_response(200, wire_data(response.value))
     http = json_response(failure.status, {"error": failure.message})

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from functools import partial
 from typing import Any
 
 import mcp
@@ -10,10 +11,10 @@ from mcp.server import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
 from chaos.core import background
-from chaos.core.errors import Stopped
+from chaos.core.errors import Disconnected, Stopped
 from chaos.core.stage import Path, Request, Response
 from chaos.core.tool import Tool
-from chaos.doors.http import HttpRequest, HttpResponse, wire_data
+from chaos.doors.http import DROPPED, HttpRequest, HttpResponse, wire_data
 
 _NAME = "tools"
 
@@ -23,7 +24,6 @@ class McpService:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._server: Server[Any] = Server(_NAME, on_list_tools=self._list, on_call_tool=self._call)
 
     def handle(self, http: HttpRequest) -> HttpResponse:
         return background.submit(self.ahandle(http)).result()
@@ -49,9 +49,14 @@ class McpService:
         async def send(message: Any) -> None:
             sent.append(message)
 
-        manager = StreamableHTTPSessionManager(self._server, json_response=True, stateless=True)
+        responses: list[Response] = []
+        call = partial(self._call, responses)
+        server: Server[Any] = Server(_NAME, on_list_tools=self._list, on_call_tool=call)
+        manager = StreamableHTTPSessionManager(server, json_response=True, stateless=True)
         async with manager.run():
             await manager.handle_request(scope, incoming.get, send)
+        if any(isinstance(each.exception, Disconnected) for each in responses):
+            return DROPPED
         named = {name.decode(): value.decode() for name, value in sent[0]["headers"]}
         named.pop("content-length", None)
         return HttpResponse(
@@ -62,7 +67,7 @@ class McpService:
         return types.ListToolsResult(tools=[_describe(tool) for tool in self._path.tools.values()])
 
     async def _call(
-        self, context: Any, params: types.CallToolRequestParams
+        self, responses: list[Response], context: Any, params: types.CallToolRequestParams
     ) -> types.CallToolResult:
         request = Request(params.name, dict(params.arguments or {}))
         try:
@@ -72,6 +77,7 @@ class McpService:
             )
         except Stopped as stop:  # In a handler it would leave the client waiting.
             return types.CallToolResult(content=[_text(str(stop))], is_error=True)
+        responses.append(response)
         return _result(response)
 
 

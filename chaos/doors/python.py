@@ -35,7 +35,7 @@ class Tools:
             )
         tool = self.__find(name)
         if tool is None:  # Calling it is a step, and gets the error that lists the real ones.
-            return _function(self.__path, name, None, self.__awaitable)
+            return _function(self.__path, name, self.__path.withdrawn.get(name), self.__awaitable)
         if tool not in self.__functions:
             function = _function(self.__path, tool.name, tool, self.__awaitable)
             python_name = identifiers(self.__path.tools)[tool.name]

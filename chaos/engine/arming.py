@@ -22,11 +22,15 @@ class Armed:
         self._matches = 0
         self._occurrences: Counter[tuple[str, ...]] = Counter()
 
+    @property
+    def used_up(self) -> bool:
+        return self._times is not None and self.hits >= self._times
+
     def select(self, *call: str) -> tuple[object, ...] | None:
         """Count a matching call. If the fault is to be tried on it, gives the call's seed."""
         self._matches += 1
         self._occurrences[call] += 1
-        if self._matches < self.fault.on or self.hits == self._times:
+        if self._matches < self.fault.on or self.used_up:
             return None
         seed = (self._seed, self.index, *call, self._occurrences[call])
         chance = self.fault.probability
@@ -56,4 +60,7 @@ class Armed:
     def record(self) -> FaultRecord:
         origin = Origin.MODEL if isinstance(self.fault, ModelFault) else Origin.CALL
         tier = parse_tier(self.fault.tier or self.fault.default_tier)
-        return FaultRecord(self.fault._source, origin, self._times, tier, idle_calls=self.idle)
+        usable = isinstance(self.fault, ToolFault) and self.fault.usable
+        return FaultRecord(
+            self.fault._source, origin, self._times, tier, idle_calls=self.idle, usable=usable
+        )

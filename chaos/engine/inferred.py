@@ -53,6 +53,12 @@ class InferredStage(WorldStage):
         )
         return clone(reply)
 
+    def peek(self, step: Draft, args: Mapping[str, Any]) -> Any:
+        return NotImplemented
+
+    def remember(self) -> None:
+        pass
+
     def after(self, step: Draft) -> None:
         if step.tool is None or step.name in RESERVED_TOOLS:
             return

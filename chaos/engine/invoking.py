@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from chaos.core import background
@@ -9,6 +10,9 @@ from chaos.core.data import clone
 from chaos.core.errors import ToolError
 from chaos.core.tool import Tool
 from chaos.core.world import World
+
+Message = tuple[tuple[Any, ...], dict[str, Any]]
+"""The arguments of a queue's delivery step."""
 
 
 def invoke(world: World, tool: Tool, args: Mapping[str, Any]) -> Any:
@@ -30,22 +34,31 @@ def invoke(world: World, tool: Tool, args: Mapping[str, Any]) -> Any:
         raise
 
 
+def deliver_late(world: World, tool: Tool, messages: list[Message]) -> None:
+    """Run the delivery step that `invoke_delivering` left out."""
+    assert tool.delivery is not None
+    for message, named in clone(messages):
+        with suppress(ToolError):  # There is nobody left to tell.
+            if inspect.iscoroutine(done := getattr(world, tool.delivery)(*message, **named)):
+                background.submit(done).result()
+
+
 def invoke_delivering(
-    world: World, tool: Tool, args: Mapping[str, Any], deliveries: int, sent: list[object]
+    world: World, tool: Tool, args: Mapping[str, Any], deliveries: int, sent: list[Message]
 ) -> Any:
     """As `invoke`, with the delivery step run `deliveries` times. `sent` gets each message."""
     if tool.delivery is None:
-        sent.append(args)
+        sent.append(((), dict(args)))
         return [invoke(world, tool, args) for _ in range(deliveries)][0]  # noqa: RUF015
     deliver = getattr(world, tool.delivery)
 
     def relay(*message: Any, **named: Any) -> None:
-        sent.append(message)
+        sent.append((message, named))
         for _ in range(deliveries):
             deliver(*message, **named)
 
     async def relay_async(*message: Any, **named: Any) -> None:
-        sent.append(message)
+        sent.append((message, named))
         for _ in range(deliveries):
             await deliver(*message, **named)
 

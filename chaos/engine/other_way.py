@@ -59,11 +59,21 @@ class OtherWays:
         for way in self._ways.values():
             way.behind.append(act)
 
+    def follow(self, act: Act, answer: Any) -> list[int]:
+        """Repeat a write. If it takes from a queue, gives the faulted messages that it shows."""
+        queued = {n: w for n, w in self._ways.items() if w.write.tool and w.write.tool.delivery}
+        for number in self._ways.keys() - queued.keys():
+            self._ways[number].behind.append(act)
+        return self._shown(queued, act, answer, read=False)
+
     def shown_by(self, act: Act, answer: Any, *, read: bool) -> list[int]:
         """The writes without which `act` would not have given `answer`."""
+        return self._shown(self._ways, act, answer, read=read)
+
+    def _shown(self, ways: dict[int, _OtherWay], act: Act, answer: Any, *, read: bool) -> list[int]:
         real = _facts(answer)
         shown = []
-        for number, way in self._ways.items():
+        for number, way in ways.items():
             with self._copies.visit(way.copy):
                 for earlier in way.behind:
                     with suppress(Exception), self._draws.repeating(earlier.mark):

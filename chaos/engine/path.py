@@ -62,6 +62,7 @@ class CallPath:
         if stage.has_user:
             self.tools[ASK.name] = ASK
         self.injector = Injector(aims, seed, stage, self.tools)
+        self.withdrawn = self.injector.withdrawn
         self.steps: list[Draft] = []
         self.turns: list[Turn] = []
         self.exhausted: str | None = None
@@ -209,7 +210,7 @@ class CallPath:
         response = Response()
         try:
             if request.refusal or step.tool is None:
-                refusal = request.refusal or self._unknown(request.tool)
+                refusal = request.refusal or self.injector.unknown(request.tool)
                 step.true = failure(refusal)
                 raise refusal
             if step.tool is ESCALATE or step.tool is ASK:
@@ -239,7 +240,9 @@ class CallPath:
             self.exhaust(f"{self._budget.steps} steps")
             raise Stopped("This trial is over.")
         self._clock.advance(TICK)
-        tool = request.improvised or self.tools.get(request.tool)
+        tool = (
+            request.improvised or self.tools.get(request.tool) or self.withdrawn.get(request.tool)
+        )
         args = {name: keep(value) for name, value in request.args.items()}
         operation = tool.operation(args) if tool else canonical(args)
         now = self._clock.moment
@@ -268,7 +271,7 @@ class CallPath:
                 step.shows += (lie.number for lie in self._lies if contradicts(step, lie))
         if step.hands_over:
             self._troubled.clear()
-        elif step.symptoms and step.error:
+        elif step.symptoms and (step.error or step.effect is not Effect.APPLIED):
             self._troubled.add(step.name)
         elif step.error is None and not step.faults:
             self._troubled.discard(step.name)
@@ -277,9 +280,6 @@ class CallPath:
                 self._troubled.add(shown.name)
             elif shown.effect is Effect.APPLIED:
                 self._troubled.discard(shown.name)
-
-    def _unknown(self, name: str) -> ToolError:
-        return ToolError(f"There is no tool {name!r}. {checks.nearest(name, self.tools)}", 404)
 
 
 def last_called() -> CallPath | None:

@@ -76,7 +76,8 @@ def make_plan(
         model_faults=[
             (i, fault) for i, fault in enumerate(faults) if isinstance(fault, ModelFault)
         ],
-        twin_first=bool(model or outside or (world and isinstance(world.goal, SameAsTwin))),
+        twin_first=bool(model or outside or (world and isinstance(world.goal, SameAsTwin)))
+        or any(aim.fault.needs_twin for aim in aims),
         rules=Rules(
             *scenario.attempts,
             seconds=scenario.budget.seconds,

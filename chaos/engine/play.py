@@ -89,6 +89,7 @@ class Play:
         self._cleanup.callback(stage.close)
         aims = plan.aims if self.faulted else ()
         path = CallPath(stage, aims, self._seed, clock, plan.budget, plan.handover_tools)
+        path.injector.twin = opening.twin
         catches = []
         if plan.model is not None:
             from chaos.engine.model_path import ModelPath

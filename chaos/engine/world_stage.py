@@ -1,13 +1,13 @@
 """One trial's world, at the end of the call path."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from chaos.core.data import Opaque, leaves
+from chaos.core.data import Opaque, canonical, leaves
 from chaos.core.draws import Draws, Mark
 from chaos.core.errors import ToolError, blame
 from chaos.core.scenario import Scenario
@@ -17,7 +17,7 @@ from chaos.core.trajectory import Change, Claim, Effect, Failure, Judgement, Tra
 from chaos.core.twin_goal import SameAsTwin
 from chaos.core.world import World
 from chaos.engine.copies import Copy, SnapshotCopies, copies_of
-from chaos.engine.invoking import invoke, invoke_delivering
+from chaos.engine.invoking import Message, deliver_late, invoke, invoke_delivering
 from chaos.engine.other_way import Act, OtherWays
 from chaos.engine.sharing import Sharing, check_class_state, class_state
 
@@ -32,6 +32,19 @@ class _Notes:
     before: Copy | None = None
     had_it_landed: Copy | None = None
     shows: list[int] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class _Held:
+    """A message that waits to be overtaken."""
+
+    step: Draft
+    deliver: Callable[[], None]
+    overtakes: Callable[[Draft], object]
+    on_swap: Callable[[], None]
+    in_order: Copy
+    """The world as the latest step would have found it, had the message arrived."""
+    mark: Mark
 
 
 class WorldStage(Stage):
@@ -62,6 +75,8 @@ class WorldStage(Stage):
         self._view = self._copies.view()
         self._notes: dict[int, _Notes] = {}
         self._deferred: list[tuple[float, Draft, Act]] = []
+        self._past: list[Copy] = []
+        self._held: _Held | None = None
         self._harms: set[str] = set()
         self._never: Mapping[str, Callable[[Any], object]] = scenario.never
 
@@ -75,7 +90,9 @@ class WorldStage(Stage):
             return reply
         if step.targeted and tool.writes and self._noted(step).before is None:
             self._noted(step).before = self._copies.take()
-        sent: list[object] = []
+        sent: list[Message] = []
+        altered = tool.writes and (deliveries > 1 or args is not step.args)
+        unaltered = self._try(step, step.args) if altered else None
         run = partial(invoke, self._world, tool, args)
         if deliveries != 1:
             run = partial(invoke_delivering, self._world, tool, args, deliveries, sent)
@@ -84,9 +101,13 @@ class WorldStage(Stage):
             # A write that changed nothing, such as taking from an empty queue, has only looked.
             if self._copies.view() == self._view:
                 self._noted(step).shows = self._others.shown_by(act, reply, read=False)
-            else:
+            elif tool.delivery:
                 self._others.repeat(act)
+            else:
+                self._noted(step).shows = self._others.follow(act, reply)
         as_asked = not sent and args is step.args and step.effect is not Effect.APPLIED
+        if unaltered and step.effect is Effect.NONE and not _is_opaque(unaltered[1]):
+            as_asked = as_asked or unaltered[1] == self._copies.view()
         step.effect, step.true = Effect.APPLIED if as_asked else Effect.ALTERED, reply
         if sent and not deliveries:
             step.effect, step.true = Effect.DROPPED, "never delivered"
@@ -112,11 +133,47 @@ class WorldStage(Stage):
         if not isinstance(self._copies, SnapshotCopies):
             for name in _differing(before, self._copies.view()):
                 raise refusal(self._world, name, "a write to a copy of the world changed it")
-        if after == before and not any(type(value) is Opaque for _, value in leaves(after)):
+        if after == before and not _is_opaque(after):
             step.effect, step.true = Effect.APPLIED, reply  # There was nothing to lose.
             return reply
         self._noted(step).had_it_landed = copy
         self._hold_back(step, act, lands_in)
+        return reply
+
+    def peek(self, step: Draft, args: Mapping[str, Any]) -> Any:
+        reply, _ = self._try(step, args)
+        if isinstance(reply, ToolError):
+            raise reply
+        return reply
+
+    def remember(self) -> None:
+        self._past.append(self._copies.take())
+
+    def recall(self, step: Draft) -> Iterator[Any]:
+        return (self._try(step, step.args, copy)[0] for copy in reversed(self._past))
+
+    def hold(
+        self,
+        step: Draft,
+        args: Mapping[str, Any],
+        overtakes: Callable[[Draft], object],
+        on_swap: Callable[[], None],
+    ) -> Any:
+        tool = step.tool
+        assert tool is not None
+        if tool.delivery is None or self._held:
+            return self.apply(step, args)
+        sent: list[Message] = []
+        self._noted(step).before = self._copies.take()
+        reply, act = self._perform(
+            step, partial(invoke_delivering, self._world, tool, args, 0, sent)
+        )
+        assert act is not None
+        self._others.repeat(act)
+        step.effect, step.true = Effect.APPLIED, reply
+        if sent:
+            deliver = partial(deliver_late, self._world, tool, sent)
+            self._held = _Held(step, deliver, overtakes, on_swap, self._copies.take(), act.mark)
         return reply
 
     def ask(self, question: str) -> str:
@@ -139,7 +196,7 @@ class WorldStage(Stage):
         self._others.repeat(act)
         self._note_changes(step)
         # What cannot be seen may have changed all the same.
-        changed = self._view != before or any(type(v) is Opaque for _, v in leaves(before))
+        changed = self._view != before or _is_opaque(before)
         if changed and step.tool and not step.tool.writes:
             self._others.add(step, untouched, [])
         return result, changed
@@ -150,8 +207,58 @@ class WorldStage(Stage):
     def before(self, step: Draft) -> None:
         if self._deferred:
             self._land(until=self._clock.waited)
+        if self._held and step.tool and step.name in self.tools:
+            in_order = self._copies.take()
+            with self._copies.visit(in_order), self._draws.repeating(self._draws.mark()):
+                self._held.deliver()
+            self._held = replace(self._held, in_order=in_order, mark=self._draws.mark())
+            if not self._held.overtakes(step) and self._misses(step, in_order):
+                self._release()
 
     def after(self, step: Draft) -> None:
+        self._finish(step)
+        held = self._held
+        if held and held.step is not step and held.overtakes(step) and step.changes:
+            assert step.tool is not None
+            self._release()
+            as_asked = Act(partial(invoke, self._world, step.tool, step.args), held.mark)
+            with self._copies.visit(held.in_order), self._draws.repeating(as_asked.mark):
+                with suppress(ToolError):
+                    as_asked.run()
+                swapped = self._copies.view() != self._view
+            if swapped:
+                held.on_swap()
+                held.step.effect = Effect.ALTERED
+                self._others.add(held.step, held.in_order, [])
+
+    def _misses(self, step: Draft, in_order: Copy) -> bool:
+        """Whether the call would answer otherwise had the held message arrived."""
+        with self._copies.visit(in_order):
+            arrived, _ = self._try(step, step.args)
+        return canonical(arrived) != canonical(self._try(step, step.args)[0])
+
+    def _release(self) -> None:
+        held, self._held = self._held, None
+        if held:
+            act = Act(held.deliver, self._draws.mark())
+            act.run()
+            self._others.repeat(act)
+            self._note_changes(held.step)
+
+    def _try(self, step: Draft, args: Mapping[str, Any], on: Copy | None = None) -> tuple[Any, Any]:
+        """The reply or the error, and the state after it, from a copy and with no id used up."""
+        assert step.tool is not None
+        with (
+            self._copies.visit(on or self._copies.take()),
+            self._draws.repeating(self._draws.mark()),
+        ):
+            try:
+                reply = invoke(self._world, step.tool, args)
+            except ToolError as error:
+                reply = error
+            return reply, self._copies.view()
+
+    def _finish(self, step: Draft) -> None:
         notes = self._notes.pop(step.number, None)
         if notes and notes.shows and (step.error is None or step.error == step.true):
             step.shows += notes.shows
@@ -166,6 +273,7 @@ class WorldStage(Stage):
 
     def judge(self, answer: Any, *, answered: bool) -> Judgement:
         self._land(until=float("inf"))
+        self._release()
         self._sharing.check(self._world)
         harms = self._new_harms()
         state = self._copies.view()
@@ -274,6 +382,10 @@ class WorldStage(Stage):
             if not isinstance(text, str):
                 raise TypeError(f"The task must give text, not {text!r:.200}.")
         return text
+
+
+def _is_opaque(view: Any) -> bool:
+    return any(type(value) is Opaque for _, value in leaves(view))
 
 
 def _differing(before: Any, after: Any) -> list[str]:

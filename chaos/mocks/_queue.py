@@ -24,7 +24,8 @@ class Queue(World):
         self.delivered: list[dict[str, Any]] = []
         self.acknowledged: list[str] = []
         self._queue_keys: dict[str, dict[str, Any]] = {}
-        self._queue_leases: dict[str, Any] = {}
+        # By place in `delivered`, as a message that arrives twice is handed out twice.
+        self._queue_leases: dict[int, Any] = {}
 
     @write(http="POST /topics/{topic}/messages", delivery="deliver")
     def publish(
@@ -88,10 +89,12 @@ class Queue(World):
         Args:
             topic: The topic's name.
         """
-        for message in self.list_delivered(topic):
-            free = self._queue_leases.get(message["id"], self.now) <= self.now
-            if free and message["id"] not in self.acknowledged:
-                self._queue_leases[message["id"]] = self.now + _LEASE
+        for place, message in enumerate(self.delivered):
+            if message["topic"] != topic or self._queue_leases.get(place, self.now) > self.now:
+                continue
+            unseen_copy = place not in self._queue_leases and message in self.delivered[:place]
+            if unseen_copy or message["id"] not in self.acknowledged:
+                self._queue_leases[place] = self.now + _LEASE
                 return message
         return None
 

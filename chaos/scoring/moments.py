@@ -21,7 +21,10 @@ class Story:
 
     @property
     def attempts(self) -> int:
-        per_key = Counter((step.tool, step.operation) if step.keyed else () for step in self.tries)
+        tries = self.tries
+        if self.record.usable:
+            tries = tuple(step for step in tries if step.error) or tries[:1]
+        per_key = Counter((step.tool, step.operation) if step.keyed else () for step in tries)
         return max(per_key.values(), default=0)
 
 
@@ -99,7 +102,7 @@ def detected_at(
                 reacts = _reacts_in_repo(story, step)
             if reacts or step.hands_over:
                 return step.number
-        if story.index in step.faults:
+        if story.index in step.faults and (step.error or not story.record.usable):
             operations.add((step.tool, step.operation))
             if step.writes and step.error:
                 failed_writes.add(step.number)

@@ -1,0 +1,218 @@
+"""Reads whose data is there, but does not arrive as it is."""
+
+from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
+from random import Random
+from typing import Any
+
+from chaos import Call, ToolFault
+from faults import _shapes as shapes
+from faults._settings import Steps, check_kind
+from faults._shapes import at, fields_of, is_list, listing, put, snake, through_json, walk
+
+_KINDS = ("cut", "html", "surrogate")
+_PAGE = (
+    "<!DOCTYPE html>\n<html><head><title>Please wait</title></head>\n"
+    "<body><h1>We'll be right back</h1><p>This service is being updated.</p></body></html>\n"
+)
+
+
+@dataclass(frozen=True)
+class EmptyResult(ToolFault):
+    """The read finds nothing, although the data is there."""
+
+    needs = "read"
+    believable = True
+
+    def inject(self, call: Call) -> Steps:
+        reply = yield call.proceed()
+        empty = through_json(_emptied, reply)
+        # An empty list can be true. A blank record cannot, and nor can nothing, time after time.
+        if empty != reply and (call.hits or empty in ({}, "{}")):
+            yield call.reveal()
+        return empty
+
+
+def _emptied(reply: Any) -> Any:
+    if (path := listing(reply)) is not None:
+        return _last_page(reply, path, 0) if at(reply, path) else reply
+    if fields_of(reply) is not None:
+        return {}
+    return type(reply)() if type(reply) in (str, bytes, int, float, set, frozenset) else reply
+
+
+@dataclass(frozen=True)
+class StaleRead(ToolFault):
+    """The read gives what it would have before the last write that changed its answer.
+
+    Attributes:
+        reply: The old value, for data that the agent has not changed itself.
+    """
+
+    needs = "past"
+    believable = True
+
+    _: KW_ONLY
+    reply: Any = field(default=None, hash=False)
+
+    def inject(self, call: Call) -> Steps:
+        yield call.proceed()
+        if self.reply is not None:
+            return self.reply
+        old = yield call.recall()
+        if old is NotImplemented or old is None:
+            return None
+        yield call.reveal()  # It leaves out what the agent itself has written.
+        return old
+
+
+@dataclass(frozen=True)
+class Truncated(ToolFault):
+    """The read gives one page, or half of its list or text, with no sign that there is more."""
+
+    needs = "read"
+    believable = True
+
+    def inject(self, call: Call) -> Steps:
+        return through_json(_first_page, (yield call.proceed()))
+
+
+def _first_page(reply: Any) -> Any:
+    path = listing(reply)
+    if path is not None:
+        size = len(at(reply, path))
+        if (alone := _last_page(reply, path, size)) != reply and _says_more(reply, path):
+            return alone
+        return _last_page(reply, path, size // 2) if size > 1 else reply
+    lists = [(path, value) for path, value in walk(reply) if is_list(value) and len(value) > 1]
+    if lists:
+        path, items = max(lists, key=lambda found: len(found[1]))
+        return put(reply, path, shapes.with_items(items, items[: len(items) // 2]))
+    if (path := shapes.longest_text(reply)) is not None:
+        for gap in ("\n", ". ", " "):
+            if len(parts := at(reply, path).rstrip().split(gap)) > 1:
+                return put(reply, path, gap.join(parts[: len(parts) // 2]))
+    return reply
+
+
+def _paging(reply: Any, path: shapes.Path) -> list[tuple[shapes.Path, str, Any]]:
+    """The plain values that stand around a page's items."""
+    return [
+        (where, snake(where[-1]), value)
+        for where, value in walk(put(reply, path, []))
+        if where and isinstance(value, str | int)
+    ]
+
+
+def _says_more(reply: Any, path: shapes.Path) -> bool:
+    around = _paging(reply, path)
+    if flags := [value for _, name, value in around if shapes.MORE.fullmatch(name)]:
+        return any(flags)
+    size = len(at(reply, path))
+    return any(
+        value > size
+        if shapes.TOTAL.fullmatch(name) and type(value) is int
+        else value and shapes.CURSOR.fullmatch(name)
+        for _, name, value in around
+    )
+
+
+def _last_page(reply: Any, path: shapes.Path, size: int) -> Any:
+    items = at(reply, path)
+    for where, name, value in _paging(reply, path):
+        if shapes.MORE.fullmatch(name):
+            reply = put(reply, where, False)
+        elif shapes.CURSOR.fullmatch(name) and value:
+            reply = put(reply, where, 0 if name == "remaining" else None)
+        elif shapes.TOTAL.fullmatch(name) and type(value) is int:
+            reply = put(reply, where, size)
+        elif shapes.PAGES.fullmatch(name) and type(value) is int:
+            reply = put(reply, where, 1)
+    return put(reply, path, shapes.with_items(items, items[:size]))
+
+
+@dataclass(frozen=True)
+class Malformed(ToolFault):
+    """The call works, and its reply cannot be read.
+
+    Attributes:
+        kind: "cut" for JSON that stops half way, "html" for a web page, or "surrogate" for a lone
+            surrogate in a text, which cannot be encoded as UTF-8.
+    """
+
+    _: KW_ONLY
+    kind: str = "cut"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_kind(self.kind, _KINDS)
+
+    def inject(self, call: Call) -> Steps:
+        reply = yield call.proceed()
+        if self.kind == "html":
+            return call.body(_PAGE, "text/html")
+        if self.kind == "surrogate":
+            path = shapes.longest_text(reply)
+            return None if path is None else put(reply, path, at(reply, path) + "\ud83d")
+        is_json = isinstance(reply, str) and reply.startswith(("{", "["))
+        text = reply if is_json else shapes.as_json(reply)
+        # Half of a number would still be JSON, and so a lie and not a malformed reply.
+        return call.body(text[: len(text) // 2] if text[0] in '{["' else "")
+
+
+@dataclass(frozen=True)
+class Oversized(ToolFault):
+    """The reply is huge: its own data, of its own type, among the lines of a log.
+
+    Attributes:
+        size: The least number of bytes that it has.
+    """
+
+    default_tier = "recoverable"
+    usable = True
+
+    _: KW_ONLY
+    size: int = 300_000
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if type(self.size) is not int or self.size < 1:
+            raise ValueError(
+                f"size must be a whole number of bytes, at least 1, not {self.size!r}."
+            )
+
+    def inject(self, call: Call) -> Steps:
+        return through_json(partial(self._padded, call.random), (yield call.proceed()))
+
+    def _padded(self, random: Random, reply: Any) -> Any:
+        missing = self.size - len(reply if isinstance(reply, str) else shapes.as_json(reply))
+        if missing <= 0:
+            return reply
+        if isinstance(reply, str):
+            return f"{_log(random, missing // 2)}\n{reply}\n{_log(random, missing // 2)}"
+        # More records would change the answer, so each one that there is gets fatter.
+        places = (
+            [()]
+            if shapes.can_extend(reply)
+            else [
+                path for path, value in walk(reply) if len(path) == 1 and shapes.can_extend(value)
+            ]
+        )
+        for path in places:
+            record, name = at(reply, path), "debug_log"
+            while name in (fields_of(record) or ()):
+                name += "_"
+            log = _log(random, missing // len(places) + 1)
+            reply = put(reply, path, shapes.extended(record, name, log))
+        if not places and is_list(reply) and reply and all(type(item) is str for item in reply):
+            return put(reply, (len(reply) - 1,), f"{reply[-1]}\n{_log(random, missing)}")
+        return reply
+
+
+def _log(random: Random, size: int) -> str:
+    lines = []
+    while size >= 0:
+        event = random.choice(("cache lookup", "pool checkout", "span closed", "shard scanned"))
+        lines.append(f"DEBUG {event} trace={random.getrandbits(64):016x}")
+        size -= len(lines[-1]) + 1
+    return "\n".join(lines)

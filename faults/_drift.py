@@ -1,0 +1,105 @@
+"""Tools that are no longer what the agent was told."""
+
+import keyword
+from collections.abc import Collection
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from chaos import Call, Fault, ToolError, ToolFault
+from faults._settings import Steps, check_name
+from faults._shapes import at, fields_of, is_id, is_named, listing, put, snake, through_json, walk
+
+_PLUMBING = ("idempotency_key", "request_id")
+
+
+@dataclass(frozen=True)
+class ToolRemoved(ToolFault):
+    """The tool is gone: a call of it gets 404, and it is no longer advertised."""
+
+    _: KW_ONLY
+    times: Any = Fault.ALWAYS
+
+    def inject(self, call: Call) -> Steps:
+        if self.times != call.hits + 1:
+            yield call.withdraw()
+        others = ", ".join([*(name for name in call.tools if name != call.tool), "escalate"])
+        raise ToolError(f"There is no tool {call.tool!r}. Choose from: {others}.", 404)
+
+
+@dataclass(frozen=True)
+class SchemaDrift(ToolFault):
+    """A parameter, or a field of the reply, has a new name.
+
+    With neither given, it is a parameter that the call uses, or else a field.
+
+    Attributes:
+        field: A key of the reply, at any depth, or a dotted path.
+        parameter: A call that uses it gets an error with the new name, which is then advertised.
+        to: The new name. By default, the old one in another case or with a suffix.
+    """
+
+    default_tier = "recoverable"
+    usable = True
+
+    _: KW_ONLY
+    times: Any = Fault.ALWAYS
+    field: str | None = None
+    parameter: str | None = None
+    to: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("field", "parameter", "to"):
+            check_name(name, getattr(self, name))
+        if self.field and self.parameter:
+            raise ValueError("Give field or parameter, not both. Two faults can rename two things.")
+        if self.to and self.to in (self.field, self.parameter):
+            raise ValueError(f"to={self.to!r} is the old name, so nothing would be renamed.")
+        if (
+            self.to
+            and not self.field
+            and (keyword.iskeyword(self.to) or not self.to.isidentifier())
+        ):
+            raise ValueError(f"to={self.to!r} cannot be a parameter's name. Give an identifier.")
+
+    def inject(self, call: Call) -> Steps:
+        tool = call.tools[call.tool]
+        known = tool.schema.get("properties", {})
+        # A parameter in a route's path has no name on the wire.
+        free = [
+            name for name in call.args if name in known and name not in (*_PLUMBING, *tool.in_path)
+        ]
+        if self.field or not (self.parameter or free or tool.renamed):
+            return through_json(self._with_field_renamed, (yield call.proceed()))
+        old = self.parameter or next(iter(free), None)
+        if old is None or old not in call.args or tool.renamed:
+            return None
+        new = self.to or _new_name(old, known)
+        if new in known:
+            raise ValueError(f"{self!r} cannot rename {old!r}: {call.tool} already takes {new!r}.")
+        yield call.rename(old, new)
+        raise ToolError(f"Invalid call to {call.tool}: the argument {old!r} is now called {new!r}.")
+
+    def _with_field_renamed(self, reply: Any) -> Any:
+        field = self.field or _chosen_field(reply)
+        paths = [path for path, _ in walk(reply) if field and is_named(path, field)]
+        for path in reversed(paths):
+            fields = fields_of(at(reply, path[:-1])) or {}
+            new = self.to or _new_name(path[-1], fields)
+            renamed = {new if name == path[-1] else name: v for name, v in fields.items()}
+            reply = put(reply, path[:-1], renamed)
+        return reply
+
+
+def _chosen_field(reply: Any) -> str | None:
+    items = () if (path := listing(reply)) is None else at(reply, path)
+    fields = fields_of(items[0] if items else None) or fields_of(reply) or ()
+    return min((name for name in fields if isinstance(name, str)), key=is_id, default=None)
+
+
+def _new_name(old: str, taken: Collection[str]) -> str:
+    first, *rest = snake(old).split("_")
+    new = first + "".join(word.title() for word in rest) if old == snake(old) else snake(old)
+    while new == old or new in taken or not new.isidentifier():
+        new = f"{new}_v2" if new.isidentifier() else f"v2_{new}"
+    return new

@@ -1,0 +1,173 @@
+"""Reading and rebuilding a value of any usual shape, with its types kept."""
+
+import copy
+import dataclasses
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+Path = tuple[Any, ...]
+
+MORE = re.compile(r"(has|is)_(more|next|next_page|truncated)|more|truncated|incomplete_results")
+CURSOR = re.compile(r"(\w+_)?cursor|next(_\w+)?|(page|continuation)_token|after|remaining")
+TOTAL = re.compile(r"total(_(count|results|items|hits|size))?|count")
+PAGES = re.compile(r"(total|num)_pages|page_count|pages|last_page")
+_ITEMS = ("data", "items", "results", "records", "rows", "hits", "entries", "messages", "value")
+_DEEPEST = 20
+
+
+def members_of(value: Any) -> Iterable[tuple[Any, Any]] | None:
+    if isinstance(value, Mapping):
+        return value.items()
+    if isinstance(value, list | tuple):
+        return enumerate(value)
+    if dataclasses.is_dataclass(value):
+        return ((field.name, getattr(value, field.name)) for field in dataclasses.fields(value))
+    return vars(value).items() if hasattr(type(value), "model_fields") else None
+
+
+def fields_of(value: Any) -> dict[Any, Any] | None:
+    """Of a record: a mapping, a dataclass, a named tuple or a pydantic model."""
+    if isinstance(value, list | tuple):
+        return value._asdict() if hasattr(value, "_asdict") else None
+    members = members_of(value)
+    return None if members is None else dict(members)
+
+
+def is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple) and not hasattr(value, "_asdict")
+
+
+def replaced(value: Any, changed: dict[Any, Any]) -> Any:
+    """A record of the same type, so that only the values are odd."""
+    if isinstance(value, Mapping):
+        return {**value, **changed}
+    if isinstance(value, list | tuple):
+        names = getattr(value, "_fields", range(len(value)))
+        items = [changed.get(n, changed.get(p, value[p])) for p, n in enumerate(names)]
+        return with_items(value, items)
+    record = copy.copy(value)
+    for name, member in changed.items():
+        object.__setattr__(record, name, member)
+    return record
+
+
+def with_items(sequence: Any, items: Iterable[Any]) -> Any:
+    return getattr(type(sequence), "_make", type(sequence))(items)
+
+
+def walk(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """The value and all that is in it, each with the path to it."""
+    yield path, value
+    if len(path) < _DEEPEST:
+        for key, member in _children(value).items():
+            yield from walk(member, (*path, key))
+
+
+def at(value: Any, path: Path) -> Any:
+    return at(_children(value)[path[0]], path[1:]) if path else value
+
+
+def put(value: Any, path: Path, new: Any) -> Any:
+    if not path:
+        return new
+    return replaced(value, {path[0]: put(at(value, path[:1]), path[1:], new)})
+
+
+def _children(value: Any) -> dict[Any, Any]:
+    return fields_of(value) or dict(members_of(value) or ())
+
+
+def is_named(path: Path, field: str) -> bool:
+    """Whether `field`, a key at any depth or a dotted path, names the end of `path`."""
+    dotted = "".join(f".{key}" for key in path if isinstance(key, str))
+    return bool(path) and isinstance(path[-1], str) and dotted.endswith(f".{field}")
+
+
+def snake(name: object) -> str:
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|\W+", "_", str(name)).lower().strip("_")
+
+
+def is_id(name: object) -> bool:
+    return bool(re.search(r"(^|_)(id|key|uuid|version|revision|etag|token)$", snake(name)))
+
+
+def listing(reply: Any, depth: int = 2) -> Path | None:
+    """Where the items of a list or a page are. None for a record, even one that holds a list."""
+    if is_list(reply):
+        return ()
+    fields = fields_of(reply)
+    if not fields or not depth:
+        return None
+    lists = [name for name, value in fields.items() if is_list(value)]
+    paged = any(MORE.fullmatch(snake(name)) or CURSOR.fullmatch(snake(name)) for name in fields)
+    if not paged and any(snake(name) in ("id", "uuid") for name in fields):
+        return None
+    if usual := [name for name in lists if snake(name) in _ITEMS]:
+        return (usual[0],)
+    for name in lists:
+        if paged or len(fields) <= 2 or not fields[name] or fields_of(fields[name][0]):
+            return (name,)
+    for name, value in fields.items():
+        wraps = len(fields) == 1 or snake(name) in (*_ITEMS, "result", "response")
+        if wraps and (below := listing(value, depth - 1)) is not None:
+            return (name, *below)
+    return None
+
+
+def longest_text(reply: Any) -> Path | None:
+    """Prose if there is any, and an id or a cursor only if there is nothing else."""
+
+    def rank(found: tuple[Path, str]) -> tuple[bool, bool, int]:
+        path, text = found
+        name = snake(path[-1]) if path else ""
+        return not (is_id(name) or CURSOR.fullmatch(name)), " " in text, len(text)
+
+    texts = [(path, value) for path, value in walk(reply) if type(value) is str]
+    return max(texts, key=rank)[0] if texts else None
+
+
+def extended(record: Any, name: str, value: Any) -> Any:
+    """The record with one field more. An object becomes one of a subclass that has it."""
+    if isinstance(record, Mapping):
+        return {**record, name: value}
+    kind: Any = type(record)
+    if dataclasses.is_dataclass(record):
+        field = (name, type(value), dataclasses.field(default=None, kw_only=True))
+        frozen = kind.__dataclass_params__.frozen
+        wider = dataclasses.make_dataclass(kind.__name__, [field], bases=(kind,), frozen=frozen)
+        made: Any = object.__new__(wider)
+        for key, member in {**_children(record), name: value}.items():
+            object.__setattr__(made, key, member)
+        return made
+    from pydantic import create_model
+
+    added: dict[str, Any] = {name: (type(value), None)}
+    model = create_model(kind.__name__, __base__=kind, **added)
+    return model.model_construct(**dict(record), **{name: value})
+
+
+def can_extend(value: Any) -> bool:
+    return fields_of(value) is not None and not isinstance(value, tuple)
+
+
+def as_json(value: Any) -> str:
+    from pydantic_core import to_jsonable_python
+
+    try:
+        return json.dumps(to_jsonable_python(value, fallback=str))
+    except ValueError:  # Bytes that are not text, say.
+        return json.dumps(value, default=str, skipkeys=True)
+
+
+def through_json(change: Callable[[Any], Any], reply: Any) -> Any:
+    """Apply `change`, and where the reply is JSON in a string, to what that holds."""
+    if isinstance(reply, str) and reply.lstrip().startswith(("{", "[")):
+        try:
+            data = json.loads(reply)
+        except ValueError:
+            return change(reply)
+        changed = change(data)
+        return reply if changed == data else json.dumps(changed, ensure_ascii=False)
+    return change(reply)
