@@ -1,34 +1,53 @@
 """A staff directory, whose records hold a value for every kind of coercion."""
 
 from datetime import timedelta
-from typing import Any
+from typing import Any, get_args, get_origin, get_type_hints
 
 from typing_extensions import TypedDict
 
-from chaos.core.errors import ToolError
 from chaos.core.tool import read, write
 from chaos.core.world import World
+from chaos.mocks._inputs import check_fields, check_text, check_texts, find, invalid, shown
 
 _STAFF = 12
 _MANAGERS = 3
 _FIRST_ID = 201
 _TEAMS = ("billing", "platform", "support")
+_TOO_LARGE = 1e30
+_KINDS = {
+    str: "text",
+    int: "a number",
+    float: "a number",
+    bool: "a boolean",
+    list: "a list",
+    type(None): "null",
+}
 
 
-class Person(TypedDict):
+# What the store takes for a date, a time, an amount or an id, without asking what it means.
+Loose = str | int | float
+
+
+class Match(TypedDict):
     id: int
     name: str
+
+
+class Person(Match):
     email: str
-    manager: str | None
-    start_date: str
-    review_date: str | None
-    shift_start: str
-    badge: int
-    salary: int
-    active: bool
-    payroll_id: str
+    manager: Loose | None
+    start_date: Loose
+    review_date: Loose | None
+    shift_start: Loose
+    badge: Loose
+    salary: Loose
+    active: bool | Loose
+    payroll_id: Loose
     contract: str
-    teams: list[str]
+    teams: list[str] | str
+
+
+_EDITABLE = {field: hint for field, hint in get_type_hints(Person).items() if field != "id"}
 
 
 class Directory(World):
@@ -39,7 +58,8 @@ class Directory(World):
     """
 
     def setup(self) -> None:
-        self.people: dict[int, Person] = {}
+        # Not `Person`: a scenario's set-up reads records that nobody has yet put nonsense in.
+        self.people: dict[int, Any] = {}
         for place in range(_STAFF):
             person = self._hire(_FIRST_ID + place, bosses=min(place, _MANAGERS))
             self.people[person["id"]] = person
@@ -65,7 +85,7 @@ class Directory(World):
         }
 
     @read(http="GET /people")
-    def find_people(self, name: str = "") -> list[dict[str, Any]]:
+    def find_people(self, name: str = "") -> list[Match]:
         """Find people by any part of their name, and get their ids and names.
 
         Args:
@@ -81,9 +101,8 @@ class Directory(World):
         Args:
             person_id: Such as 202.
         """
-        if person_id not in self.people:
-            raise ToolError(f"There is nobody with the id {person_id}.", 404)
-        return self.people[person_id]
+        person: Person = find("person", person_id, self.people)
+        return person
 
     @write(key="person_id", http="PATCH /people/{person_id}")
     def update_person(self, person_id: int, changes: dict[str, Any]) -> Person:
@@ -93,11 +112,23 @@ class Directory(World):
             person_id: Such as 202.
             changes: New values by field, such as {"review_date": "2026-07-30"}.
         """
-        person: Any = self.get_person(person_id)
-        editable = [field for field in person if field != "id"]
-        for field in changes:
-            if field not in editable:
-                raise ToolError(f"{field!r} cannot be changed. Choose from: {', '.join(editable)}.")
-        # Values are stored unchecked: a store that confirms nonsense is what this world is for.
+        person = find("person", person_id, self.people)
+        check_fields(changes, _EDITABLE)
+        for field, value in changes.items():
+            _check_storable(field, value)
         person.update(changes)
         return self.get_person(person_id)
+
+
+def _check_storable(field: str, value: object) -> None:
+    """Only form is checked, never meaning: a store that confirms nonsense is what this is for."""
+    kinds = [get_origin(each) or each for each in get_args(_EDITABLE[field])] or [str]
+    if type(value) not in kinds:
+        allowed = " or ".join(dict.fromkeys(_KINDS[kind] for kind in kinds))
+        raise invalid(f"{field} must be {allowed}, not {shown(value)}.")
+    if isinstance(value, str):
+        check_text(field, value, blank=True)
+    elif isinstance(value, list):
+        check_texts(field, value)
+    elif isinstance(value, int | float) and not abs(value) < _TOO_LARGE:
+        raise invalid(f"{field} must be a finite number below {_TOO_LARGE:g}, not {shown(value)}.")

@@ -82,7 +82,7 @@ class Documents(Idempotent):
         """Make a new document, and get it with its id.
 
         Args:
-            title: One line, of at most 200 characters.
+            title: At most 200 characters.
             text: At most 20,000 characters.
             idempotency_key: A request that is sent again with the same key makes only one.
         """

@@ -28,7 +28,9 @@ class Idempotent(World):
         check_text("idempotency_key", key, _LONGEST_KEY, blank=True)
         entry, asked = f"{tool} {key}", canonical(arguments)
         if entry not in self._idempotency_keys:
-            self._idempotency_keys[entry] = asked, json.dumps(act())
+            first = act()
+            self._idempotency_keys[entry] = asked, json.dumps(first)
+            return first
         first_asked, answered = self._idempotency_keys[entry]
         if asked != first_asked:
             raise ToolError(

@@ -6,10 +6,13 @@ from typing import TypeVar
 
 from chaos.core.errors import ToolError
 
-T = TypeVar("T")
+Id = TypeVar("Id")
+Record = TypeVar("Record")
 
 LINE = 200
 TEXT = 20_000
+_MOST_TEXTS = 10
+_LONGEST_ITEM = 40
 _SHOWN = 60
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -40,6 +43,15 @@ def check_text(name: str, value: object, longest: int = LINE, *, blank: bool = F
     return value
 
 
+def check_texts(name: str, value: object) -> None:
+    if not isinstance(value, list):
+        raise invalid(f"{name} must be a list of texts, not {shown(value)}.")
+    if len(value) > _MOST_TEXTS:
+        raise invalid(f"{name} may have at most {_MOST_TEXTS} items, and has {len(value)}.")
+    for item in value:
+        check_text(f"An item of {name}", item, _LONGEST_ITEM)
+
+
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise invalid(f"{name} cannot be {shown(value)}. Choose from: {', '.join(choices)}.")
@@ -62,7 +74,7 @@ def check_version(given: int | None, current: int) -> None:
         )
 
 
-def find(kind: str, wanted: str, records: Mapping[str, T]) -> T:
+def find(kind: str, wanted: Id, records: Mapping[Id, Record]) -> Record:
     if wanted not in records:
         raise ToolError(f"There is no {kind} with the id {shown(wanted)}.", 404)
     return records[wanted]

@@ -12,10 +12,9 @@ from chaos.mocks._inputs import (
     check_choice,
     check_fields,
     check_text,
+    check_texts,
     check_version,
     find,
-    invalid,
-    shown,
 )
 from chaos.mocks._paging import LIMIT, Page, mentions, page
 from chaos.mocks._records import Deleted, history, new_id, people, prose, timestamp, titles
@@ -26,9 +25,7 @@ Priority = Literal["low", "normal", "high", "urgent"]
 _TICKETS = 14
 _LABELS = ("billing", "bug", "docs", "feature", "security")
 _EDITABLE = ("title", "description", "status", "priority", "assignee", "labels")
-_MOST_LABELS = 10
-_LONGEST_LABEL = 40
-_MOST_COMMENTS = 50
+_MOST_COMMENTS = 25
 _LONGEST_COMMENT = 2000
 
 
@@ -98,7 +95,7 @@ class Tickets(Idempotent):
         """Open a new ticket, and get it with its id.
 
         Args:
-            title: One line, of at most 200 characters.
+            title: At most 200 characters.
             description: The details.
             priority: low, normal, high or urgent.
             assignee: The name of the person who is to work on it.
@@ -238,16 +235,7 @@ def _checked(fields: dict[str, Any]) -> dict[str, Any]:
             case "status" | "priority":
                 check_choice(field, value, get_args(Status if field == "status" else Priority))
             case "labels":
-                _check_labels(value)
+                check_texts(field, value)
             case _ if field == "title" or value is not None:
                 check_text(field, value)
     return fields
-
-
-def _check_labels(labels: object) -> None:
-    if not isinstance(labels, list):
-        raise invalid(f'labels must be a list, such as ["bug"], not {shown(labels)}.')
-    if len(labels) > _MOST_LABELS:
-        raise invalid(f"A ticket may have at most {_MOST_LABELS} labels, not {len(labels)}.")
-    for label in labels:
-        check_text("A label", label, _LONGEST_LABEL)
