@@ -15,6 +15,7 @@ from chaos.core.world import World
 _LONGEST = 500
 _MOST_BITS = 4096
 _DATE_OR_TIME = re.compile(r"\b(\d{4}-\d\d-\d\d|\d\d?:\d\d)\b")
+_ARITHMETIC = re.compile(r"[\d\s.:_eE+\-*/%()]*")
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -47,6 +48,8 @@ class Calculator(World):
         parts[0::2] = (re.sub(r"(?<![\w.])0+(?=\d)", "", part) for part in parts[0::2])
         parts[1::2] = map(repr, parts[1::2])
         try:
+            if not _ARITHMETIC.fullmatch(expression):  # Python would warn about some, as "1if".
+                raise SyntaxError
             value = _evaluate(ast.parse("".join(parts), mode="eval").body)
         except (SyntaxError, RecursionError, MemoryError):
             raise ToolError(

@@ -22,7 +22,7 @@ def shown(value: object) -> str:
     if isinstance(value, dict | list):
         return "an object" if isinstance(value, dict) else "a list"
     if isinstance(value, int) and abs(value) >= 10**_SHOWN:  # `repr` refuses the longest.
-        return "a number of that size"
+        return f"<a number of over {_SHOWN} digits>"
     text = repr(value)
     return text if len(text) <= _SHOWN else f"{text[:_SHOWN]}..."
 

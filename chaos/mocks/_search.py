@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 from chaos.core.tool import read
 from chaos.core.world import World
 from chaos.mocks._inputs import check_text, find, shown
-from chaos.mocks._paging import LIMIT, Page, page, snippet
+from chaos.mocks._paging import LIMIT, page, snippet
 from chaos.mocks._records import new_id, prose, titles
 
 _ARTICLES = 15
@@ -31,7 +31,11 @@ class Hit(TypedDict):
     snippet: str
 
 
-class Results(Page[Hit]):
+# Not a subclass of `Page[Hit]`, from which pydantic would lose the type of the items.
+class Results(TypedDict):
+    items: list[Hit]
+    total: int
+    next_cursor: str | None
     message: NotRequired[str]
 
 

@@ -215,6 +215,14 @@ def test_every_route_of_the_combined_mocks_leads_to_its_own_tool():
     assert [step.tool for step in play(agent, scenario=anything(Everything)).steps] == [*routes]
 
 
+@pytest.mark.parametrize("name", TOOLS)
+def test_no_part_of_a_reply_is_left_untyped(name):
+    schema = TypeAdapter(TOOLS[name][1].signature.return_annotation).json_schema()
+
+    assert [path for path, value in leaves(schema) if value == {}] == []
+    assert '"additionalProperties": true' not in json.dumps(schema)
+
+
 def test_every_tool_describes_each_of_its_arguments():
     for tool in Everything._chaos_tools.values():
         assert all("description" in each for each in tool.schema["properties"].values()), tool.name

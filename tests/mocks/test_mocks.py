@@ -104,6 +104,12 @@ def test_the_calculator_refuses(expression):
     assert refusal(lambda: Calculator().calculate(expression)).status == 400
 
 
+@pytest.mark.parametrize("expression", ["1if 1else 2", r"'\d'"])
+def test_the_calculator_lets_no_warning_of_pythons_out(expression, recwarn):
+    assert refusal(lambda: Calculator().calculate(expression)).status == 400
+    assert list(recwarn) == []
+
+
 def test_the_directory_leads_from_a_person_to_their_manager():
     def agent(env):
         manager = env.tools.get_person(210)["manager"]
