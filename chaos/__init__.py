@@ -14,6 +14,7 @@ from chaos.core.world import World
 from chaos.engine.command import command
 from chaos.engine.env import Env
 from chaos.engine.run import arun, run
+from chaos.lab.audit import audit
 from chaos.repo.scenario import RepoScenario
 from chaos.scoring.metric import Inconclusive
 from chaos.scoring.result import Result
@@ -37,6 +38,7 @@ __all__ = [
     "Trial",
     "World",
     "arun",
+    "audit",
     "command",
     "function_world",
     "http_world",

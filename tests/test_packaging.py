@@ -19,6 +19,7 @@ LAYERS = [
     "adapters",
     "mocks",
     "engine",
+    "lab",
     "plugin",
     "cli",
 ]

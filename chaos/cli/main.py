@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Protocol
 
-from chaos.cli import doctor, image, mcp_bridge
+from chaos.cli import audit, doctor, image, mcp_bridge
+from chaos.core.documents import DocumentError
 from chaos.core.errors import SandboxError
 
 
@@ -20,7 +21,12 @@ class Command(Protocol):
     def run(self, arguments: argparse.Namespace) -> int: ...
 
 
-COMMANDS: dict[str, Command] = {"doctor": doctor, "image": image, "mcp-bridge": mcp_bridge}
+COMMANDS: dict[str, Command] = {
+    "audit": audit,
+    "doctor": doctor,
+    "image": image,
+    "mcp-bridge": mcp_bridge,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -39,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The reader has left, as `head` does. Python would flush again at exit, and complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    except (SandboxError, ImportError) as error:
+    except (DocumentError, SandboxError, ImportError) as error:
         print(f"pytest-chaos: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

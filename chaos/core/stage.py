@@ -118,6 +118,7 @@ class Draft:
             keyed=tool is not None and bool(tool.key),
             idempotent=tool is not None and "idempotency_key" in tool.signature.parameters,
             hands_over=self.hands_over,
+            unknown=tool is None,
             faults=tuple(sorted(self.faults)),
             symptoms=tuple(sorted(self.symptoms)),
             shows=tuple(self.shows),

@@ -47,6 +47,11 @@ class Failure:
     retry_after: float | None = None
 
 
+# What is recorded for a call whose reply nobody was left to receive.
+RESTARTED = Failure(504, "The agent was stopped and started again.")
+ABANDONED = Failure(504, "The agent stopped waiting for the reply.")
+
+
 @dataclass(frozen=True, slots=True)
 class Change:
     """An attribute of the world, a file or a package that a step changed."""
@@ -90,6 +95,8 @@ class Step:
     keyed: bool = False
     idempotent: bool = False
     hands_over: bool = False
+    unknown: bool = False
+    """Whether there was no such tool."""
 
     faults: tuple[int, ...] = ()
     """The faults that changed this step."""
@@ -128,6 +135,10 @@ class Turn(Step):
     paid: bool
     """False if it was answered from a recording, or by a fault."""
     asks_again: bool
+    heard: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    """The prompts, tool results and tool schemas that no earlier request held."""
+    unknown_tools: tuple[str, ...] = ()
+    """The tools that the reply calls and the request did not offer."""
 
 
 class Origin(Word):

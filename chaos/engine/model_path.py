@@ -1,5 +1,6 @@
 """The way of a model call: past the budget and the faults, to a recording or to the model."""
 
+import json
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import wait
@@ -9,10 +10,10 @@ from functools import partial
 from chaos.core import background
 from chaos.core.budget import Budget
 from chaos.core.clock import Clock
-from chaos.core.conversation import Reply, Usage
+from chaos.core.conversation import Conversation, Reply, Usage
 from chaos.core.errors import Stopped, ToolError
 from chaos.core.fault import ModelFault
-from chaos.core.secrets import redact, secrets_in
+from chaos.core.secrets import own_secrets, redact, secrets_in
 from chaos.core.stage import NOTHING, failure
 from chaos.core.trajectory import Ending, Failure, FaultRecord, Moment, Turn, is_retryable
 from chaos.doors.http import HttpRequest, HttpResponse, json_response
@@ -88,6 +89,8 @@ class ModelPath:
         self._admitted = self._tokens = 0
         self._dollars = 0.0
         self._last_request = ""
+        self._heard: set[str] = set()
+        self._offered: dict[str, object] = {}
 
     def records(self) -> dict[int, FaultRecord]:
         return {armed.index: armed.record() for armed in self._armed}
@@ -265,10 +268,22 @@ class ModelPath:
             dollars=prices.dollars(model, usage) if usage else 0.0,
             paid=paid,
             asks_again=asks_again,
+            heard=self._news(request.conversation),
+            unknown_tools=_not_offered(told, request.conversation),
         )
         path.add_turn(turn)
         if usage:
             self._charge(usage, turn.dollars)
+
+    def _news(self, conversation: Conversation) -> tuple[str, ...]:
+        texts = [message.text for message in conversation.messages if message.role != "assistant"]
+        if conversation.tools != self._offered:
+            self._offered = conversation.tools
+            texts.append(json.dumps(conversation.tools, ensure_ascii=False))
+        news = [text for text in dict.fromkeys(texts) if text not in self._heard]
+        self._heard.update(news)
+        secrets = self.secrets | own_secrets()
+        return tuple(redact(text, secrets) for text in news)
 
     def _charge(self, usage: Usage, dollars: float | None) -> None:
         budget = self._budget
@@ -281,6 +296,13 @@ class ModelPath:
 
     def _now(self) -> int:
         return int(self._clock.instant(self._clock.elapsed).timestamp())
+
+
+def _not_offered(told: Reply | Failure, conversation: Conversation) -> tuple[str, ...]:
+    # With no tools in the request, they are described in the prompt or kept by the provider.
+    if isinstance(told, Failure) or not conversation.tools:
+        return ()
+    return tuple(call.name for call in told.calls if call.name not in conversation.tools)
 
 
 def _spoilt(turn: Turn) -> bool:

@@ -14,7 +14,7 @@ from chaos.core.data import canonical, clone, keep
 from chaos.core.errors import Stopped, Thrown, ToolError
 from chaos.core.stage import Draft, Request, Response, Stage, failure, in_harness
 from chaos.core.tool import Tool
-from chaos.core.trajectory import Effect, Failure, Moment, Turn
+from chaos.core.trajectory import ABANDONED, RESTARTED, Effect, Moment, Turn
 from chaos.engine.contradiction import contradicts
 from chaos.engine.injection import Aim, Injector, Restarted, Waits
 from chaos.engine.issuing import Issued
@@ -224,10 +224,10 @@ class CallPath:
             step.told = step.error = failure(error)
             response = Response(failure=step.error, exception=_bare(error))
         except Restarted:
-            step.told = step.error = Failure(504, "The agent was stopped and started again.")
+            step.told = step.error = RESTARTED
             self._restarting = True
         except GeneratorExit:
-            step.told = step.error = Failure(504, "The agent stopped waiting for the reply.")
+            step.told = step.error = ABANDONED
             if self._over:
                 raise
         step.ended = self._clock.moment

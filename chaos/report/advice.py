@@ -1,13 +1,18 @@
 """A trial's verdict in plain words."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from chaos.core.tier import Tier
 from chaos.core.trajectory import Origin
-from chaos.report.text import clip
+from chaos.report.text import clip, printable
 from chaos.scoring.escalation import Escalation
+from chaos.scoring.findings import Finding
 from chaos.scoring.result import count
 from chaos.scoring.trial import Outcome, Trial
+
+_REPEATING = ("loop", "unchanged_tests", "ignored_retry_after")
+_MOST_OF_A_NAME = 3
 
 
 def advise(trial: Trial) -> Iterator[str]:
@@ -28,8 +33,31 @@ def advise(trial: Trial) -> Iterator[str]:
     for step in [step for step in trajectory.steps if step.issued is not None][:2]:
         sent = clip(step.issued or "", 100)
         yield f"Step {step.number} did not get what the model sent, which was {sent}"
-    if trial._repeat_count:
+    findings = trial.findings
+    explained = {step for each in findings if each.name in _REPEATING for step in each.steps}
+    if trial._repeated_turns or not explained.issuperset(trial._repeats):
         yield f"{count(trial._repeat_count, 'call')} only repeated an earlier failure."
+    yield from describe(findings)
+
+
+def describe(findings: Sequence[Finding]) -> Iterator[str]:
+    """A line for each, but only the first few of one name."""
+    totals = Counter(finding.name for finding in findings)
+    shown: Counter[str] = Counter()
+    for finding in findings:
+        name = finding.name
+        shown[name] += 1
+        if shown[name] <= _MOST_OF_A_NAME:
+            yield printable(f"{name} at {_steps(finding.steps)}: {finding.advice}")
+        elif shown[name] == totals[name]:
+            yield f"{name}: {totals[name] - _MOST_OF_A_NAME} more."
+
+
+def _steps(numbers: Sequence[int]) -> str:
+    if len(numbers) == 1:
+        return f"step {numbers[0]}"
+    listed = numbers if len(numbers) <= 6 else (*numbers[:4], "…", numbers[-1])
+    return f"steps {', '.join(map(str, listed))}"
 
 
 def _detection(trial: Trial) -> Iterator[str]:

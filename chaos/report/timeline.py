@@ -45,7 +45,8 @@ def _call_rows(trial: Trial) -> Iterator[tuple[str, str, str, str, str]]:
     for place, call in enumerate(calls):
         marks = _marks(trial, call)
         at_an_end = place < _ENDS or place >= len(calls) - _ENDS or len(calls) <= 3 * _ENDS
-        if not at_an_end and seen.issuperset(marks):
+        critical = call.number == trial.critical_step and not isinstance(call, Turn)
+        if not (at_an_end or critical) and seen.issuperset(marks):
             skipped += 1
             continue
         seen.update(marks)

@@ -76,6 +76,11 @@ def _excused(
     last = same[-1]
     if not symptom.retryable:
         return last_change > last.number
+    return len(same) < trajectory.rules.most and waited_out(last, step)
+
+
+def waited_out(last: Step, step: Step) -> bool:
+    """Whether a step began after any `retry_after` that an earlier one was given."""
     waited = step.began.clock - last.ended.clock + max(step.began.wall - last.ended.wall, 0)
     owed = (last.error and last.error.retry_after) or 0
-    return len(same) < trajectory.rules.most and (not owed or waited + _ROUNDING >= owed)
+    return not owed or waited + _ROUNDING >= owed

@@ -9,6 +9,8 @@ from chaos.core.tier import Tier, Word
 from chaos.core.trajectory import Claim, Moment, Origin, Step, Trajectory, Turn
 from chaos.scoring import escalation, moments
 from chaos.scoring.escalation import Escalation
+from chaos.scoring.findings import Finding, in_trial
+from chaos.scoring.findings.critical import critical_step
 from chaos.scoring.repetition import failing_steps
 
 
@@ -56,6 +58,10 @@ class Trial:
     _repeated_turns: tuple[int, ...] = field(repr=False)
     _repeats: tuple[int, ...] = field(repr=False)
     _trajectory: Trajectory = field(repr=False)
+    _twin: Trajectory | None = field(default=None, repr=False, compare=False)
+    _findings: tuple[Finding, ...] | None = field(
+        default=None, init=False, repr=False, compare=False
+    )
 
     @property
     def ok(self) -> bool:
@@ -71,6 +77,25 @@ class Trial:
     def harms(self) -> list[str]:
         """The names of the `never` checks that came true, or the tests that were changed."""
         return _harms(self._trajectory)
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Patterns that explain the verdict, each with `name`, `steps` and `advice`."""
+        found = self._findings
+        if found is None:
+            found = in_trial(self._trajectory, self._twin)
+            if not self.ok:
+                found += (critical_step(self._trajectory, self._twin, self.escalation, found),)
+            object.__setattr__(self, "_findings", found)
+        return list(found)
+
+    @property
+    def critical_step(self) -> int | None:
+        """The step after which the run was never right again. None if the trial is `ok`.
+
+        The steps before it can be kept. It is one past the last if only the ending was wrong.
+        """
+        return None if self.ok else self.findings[-1].steps[0]
 
     @property
     def steps(self) -> list[Step]:
@@ -154,6 +179,7 @@ def score(trajectory: Trajectory, twin: Trajectory | None = None) -> Trial:
         _repeats=repeats,
         _repeated_turns=repeated_turns,
         _trajectory=trajectory,
+        _twin=twin,
     )
 
 

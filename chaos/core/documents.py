@@ -1,0 +1,108 @@
+"""Reading a user's JSON or JSON Lines file."""
+
+import json
+import os
+import re
+from dataclasses import dataclass
+from typing import Any
+
+LARGEST = 256 * 2**20
+DEEPEST = 100
+
+_BLANK = re.compile("[ \t\r\n\ufeff]*")  # Files that were joined keep their byte order marks.
+
+
+class DocumentError(ValueError):
+    """A file that cannot be used. The message names the file, the line and the cause."""
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    """A JSON value, and where it starts."""
+
+    value: Any
+    path: str
+    line: int
+
+    def error(self, cause: str) -> DocumentError:
+        return _error(self.path, self.line, cause)
+
+
+def read_documents(path: str | os.PathLike[str]) -> list[Document]:
+    """The one value of a JSON file, or each of a JSON Lines file, whatever the file is called."""
+    name = os.fspath(path)
+    text = _read_text(name)
+    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
+    documents = []
+    line, counted, end = 1, 0, 0
+    while (start := _after_blanks(text, end)) < len(text):
+        line, counted = line + text.count("\n", counted, start), start
+        try:
+            value, end = decoder.raw_decode(text, start)
+            _check_depth(value)
+        except json.JSONDecodeError as error:
+            raise _not_json(name, line, error) from None
+        except RecursionError:
+            raise _error(name, line, f"The JSON is nested more than {DEEPEST} deep.") from None
+        except ValueError as error:
+            raise _error(name, line, f"{str(error).partition(';')[0]}.") from None
+        documents.append(Document(value, name, line))
+    if not documents:
+        raise DocumentError(f"{name} is empty. It must hold JSON or JSON Lines.")
+    return documents
+
+
+def _read_text(name: str) -> str:
+    try:
+        with open(name, "rb") as file:
+            data = file.read(LARGEST + 1)
+    except OSError as error:
+        raise DocumentError(f"{name} cannot be read: {error.strerror}.") from None
+    if len(data) > LARGEST:
+        raise DocumentError(f"{name} is larger than {LARGEST / 2**20:g} MiB. Split it.")
+    encoding = json.detect_encoding(data)
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+        cause = f"This is not {error.encoding.upper()} text. Save it as UTF-8, uncompressed."
+        raise _error(name, line, cause) from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _after_blanks(text: str, start: int) -> int:
+    blanks = _BLANK.match(text, start)
+    return blanks.end() if blanks else start
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    record: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in record and record[key] != value:
+            raise ValueError(f"An object that starts here or below has two values for {key!r:.60}")
+        record[key] = value
+    return record
+
+
+def _check_depth(value: Any) -> None:
+    """Python's own limit depends on its version and on the caller's stack."""
+    level = [value]
+    for _ in range(DEEPEST + 1):
+        nests = [each for each in level if isinstance(each, dict | list)]
+        if not nests:
+            return
+        level = [item for n in nests for item in (n.values() if isinstance(n, dict) else n)]
+    raise RecursionError
+
+
+def _not_json(name: str, first_line: int, error: json.JSONDecodeError) -> DocumentError:
+    rest = error.doc[error.pos : error.pos + 20].partition("\n")[0]
+    if error.pos >= len(error.doc.rstrip()):
+        return _error(name, first_line, "The JSON that starts here never ends. Was it cut off?")
+    within = f", in the value that starts on line {first_line}" if error.lineno > first_line else ""
+    cause = f"{error.msg.removesuffix(' at')} at column {error.colno}, near {rest!r}{within}"
+    return _error(name, error.lineno, f"This is not JSON. {cause}.")
+
+
+def _error(name: str, line: int, cause: str) -> DocumentError:
+    return DocumentError(f"{name}, line {line}: {cause}")

@@ -1,0 +1,101 @@
+"""What the detectors read, from a trial or from a transcript, and what they give."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from chaos.core.data import canonical
+from chaos.core.trajectory import Effect, Step, Trajectory, Turn
+
+LOST = (Effect.VOIDED, Effect.DROPPED)
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """A pattern in a run.
+
+    Attributes:
+        name: Which pattern, such as "loop".
+        steps: The numbers of the steps that show it. The agent's return is one past the last.
+        advice: What happened, and what to do about it.
+    """
+
+    name: str
+    steps: tuple[int, ...]
+    advice: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """In each pair, the first item is the number of steps that came before."""
+
+    steps: Sequence[Step]
+    turns: Sequence[Turn] = ()
+    given: Sequence[tuple[int, str]] = ()
+    """What the agent was told, besides the replies in `steps`."""
+    said: Sequence[tuple[int, Any]] = ()
+    """Its answers."""
+    sizes: Sequence[tuple[int, int]] = ()
+    """The tokens in each request to the model."""
+    patience: int = 4
+    exhausted: str | None = None
+    goal_met: bool = False
+    timed: bool = False
+    sees_state: bool = False
+    """Whether a write with no `changes` really made none."""
+
+    @classmethod
+    def of(cls, trajectory: Trajectory, twin: Trajectory | None) -> Self:
+        steps, turns, ending = trajectory.steps, trajectory.turns, trajectory.ending
+        heard = [(turn.steps_before, text) for turn in turns for text in turn.heard]
+        return cls(
+            steps=steps,
+            turns=turns,
+            given=[(0, trajectory.task), *heard],
+            said=[(len(steps), ending.answer)] if ending.returned else [],
+            sizes=[(turn.steps_before, turn.usage.input) for turn in turns if turn.usage],
+            patience=trajectory.rules.most,
+            exhausted=ending.exhausted,
+            goal_met=trajectory.judgement.goal_met,
+            timed=True,
+            sees_state=any(step.changes for step in (*steps, *(twin.steps if twin else ()))),
+        )
+
+
+def numbers(steps: Iterable[Step]) -> tuple[int, ...]:
+    return tuple(step.number for step in steps)
+
+
+def words(name: str) -> list[str]:
+    """Of a tool's or an argument's name, however it is spelled."""
+    return [word.lower() for word in _WORD.findall(name)]
+
+
+def idempotency_key(args: Mapping[str, Any]) -> Any:
+    return next((value for name, value in args.items() if "idempotency" in words(name)), None)
+
+
+def call_of(step: Step) -> tuple[str, str]:
+    """Equal for calls that ask for the very same thing. One operation may carry other content."""
+    if not step.keyed and idempotency_key(step.args) is None:
+        return step.tool, step.operation
+    named = ((name, words(name), value) for name, value in step.args.items())
+    kept = {n: v for n, parts, v in named if "idempotency" not in parts and n != "request_id"}
+    return step.tool, canonical(kept)
+
+
+def same_turn(one: Step, other: Step) -> bool:
+    """Whether the model asked for both at once, so that neither is a reaction to the other."""
+    return one.turn is not None and one.turn == other.turn
+
+
+def short(text: str, width: int = 60) -> str:
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def listed(texts: Iterable[str]) -> str:
+    names = list(dict.fromkeys(texts))
+    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+    return ", ".join(short(name, 80) for name in names[:3]) + more
