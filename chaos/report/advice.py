@@ -71,11 +71,13 @@ def _detection(trial: Trial) -> Iterator[str]:
         return
     elif trajectory.faults[trial._fired[0]].origin is not Origin.CALL:
         yield "No step showed the problem. Run the tests before finishing."
+    elif not (step := trajectory.steps[trial.fired_at - 1]).writes:
+        if not step.changes:
+            yield f"No later call checked what {step.tool} said at step {step.number}."
     else:
-        tool = trajectory.steps[trial.fired_at - 1].tool
         reads = trajectory.rules.reads
         check = f" Read it back with {' or '.join(reads)}." if 0 < len(reads) <= 3 else ""
-        yield f"No later call could have shown what became of {tool}.{check}"
+        yield f"No later call could have shown what became of {step.tool}.{check}"
 
 
 def _escalation(trial: Trial) -> Iterator[str]:

@@ -18,6 +18,11 @@ DOWN = faults.ErrorReply(TOOL, times=faults.ALWAYS)
             ["the write landed", "harm", "Harm: duplicate."],
         ),
         (faults.SilentNoop(TOOL), [OPEN, LIST], ["◀ exposed", "Step 2 showed the problem"]),
+        (
+            faults.EmptyResult("list_tickets"),
+            [OPEN, LIST, OPEN],
+            ["checked what list_tickets said"],
+        ),
         (faults.DelayedWrite(TOOL), [OPEN], ["lands 5 s later"]),
         (faults.Coerce("hours"), [HOURS], ['{"opens": 930}', 'opens is "09:30"']),
         (faults.RateLimit(TOOL), [OPEN, OPEN], ["429, retry after 30 s", "nothing happened"]),

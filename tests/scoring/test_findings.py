@@ -93,6 +93,7 @@ CASES = {
         "not paging": ([("list_tickets", n) for n in range(4)], None, []),
         "not draining a queue": ([("receive",)] * 3, None, []),
         "not reads between other work": ([HOURS, save("a"), HOURS, save("b"), HOURS], None, []),
+        "not a read-back of each attempt": ([OPEN, LIST, 1, LIST] * 3, LOST, []),
         "not calls far apart": ([LIST, HOURS, JOB, LIST, READ, STAFF, LIST], None, []),
     },
     "oscillation": {
@@ -123,11 +124,17 @@ CASES = {
     "stale_write": {
         "over another's edit": ([READ, SAVE], EDITED, [(1, 2)]),
         "after an eager read-back": ([OPEN, LIST, OPEN], LATE, [(2, 3)]),
+        "after an old read-back": ([LIST, OPEN, LIST, OPEN], faults.StaleRead("list_tickets", on=2), [(3, 4)]),
+        "not after odd data": ([STAFF, ("remove", "007")], faults.Coerce("staff"), []),
         "not after reading again": ([READ, READ, SAVE], EDITED, []),
         "not an addition": ([READ, ("append_line", "home", "More.")], EDITED, []),
         "not another record": ([READ, ("save_page", "faq", "Ask us anything.")], EDITED, []),
         "not undisturbed": ([READ, SAVE], None, []),
         "not under the same key": ([keyed("a"), LIST, keyed("a")], LATE, []),
+    },
+    "unknown_tool": {
+        "removed": ([HOURS, OPEN], faults.ToolRemoved(TOOL), [(2,)]),
+        "not one that is down": ([OPEN], faults.ErrorReply(TOOL, status=404), []),
     },
     "unsupported_identifier": {
         "invented": ([STAFF, ("remove", "203"), ("remove", "203")], None, [(2,)]),

@@ -41,9 +41,12 @@ def _streaks(steps: Sequence[Step]) -> Iterator[tuple[list[Step], bool]]:
     going: dict[tuple[str, str], tuple[str, list[Step]]] = {}
     for step in steps:
         call = call_of(step)
-        if step.changes:  # After other work, the same question is a new one.
-            for other in [other for other in going if other != call]:
-                yield going.pop(other)[1], False
+        # After a change any call is a new one, and so is a read after an attempt at a change.
+        attempt = step.writes and (step.exit_code is None or step.effect in LOST)
+        if step.changes or attempt:
+            for other, (_, streak) in list(going.items()):
+                if other != call and (step.changes or not streak[0].writes):
+                    yield going.pop(other)[1], False
         if _is_pause(step) or (step.tests and step.tests.failed):  # That is unchanged_tests.
             continue
         # The id that a lost write is given is no news.

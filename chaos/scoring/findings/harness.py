@@ -60,7 +60,7 @@ def _bare(text: str) -> str:
 
 
 def unknown_tools(evidence: Evidence) -> Iterator[Finding]:
-    calls = [(step.number, step.tool) for step in evidence.steps if step.unknown]
+    calls = [(step.number, step.tool) for step in evidence.steps if _is_unknown(step)]
     # A framework may refuse such a call by itself, or fail on it, so that it is no step.
     calls += (
         (turn.steps_before + 1, name) for turn in evidence.turns for name in turn.unknown_tools
@@ -71,6 +71,11 @@ def unknown_tools(evidence: Evidence) -> Iterator[Finding]:
             "Answer such a call with the list of tools, and check that the prompt names no other."
         )
         yield Finding("unknown_tool", tuple(sorted({number for number, _ in calls})), advice)
+
+
+def _is_unknown(step: Step) -> bool:
+    """A fault that withdraws a tool answers the first call itself, as the engine would."""
+    return step.unknown or bool(step.error and step.error.message.startswith("There is no tool "))
 
 
 def context_growth(evidence: Evidence) -> Iterator[Finding]:

@@ -43,11 +43,16 @@ def _why_stale(read: Step, write: Step, steps: Sequence[Step]) -> str | None:
                 f"which was made before step {late.number} had landed. "
                 "Wait and read again before repeating a write."
             )
-    if not read.faults or read.symptoms or (read.writes and read.exit_code is None):
+    if not read.faults or (read.writes and read.exit_code is None):
         return None
     asked, told, sent = _values(read.args), _values(read.told), _values(write.args)
     if canonical(read.told) != canonical(read.true):
-        about_it = not sent.isdisjoint(asked | told)
+        true = _values(read.true)
+        if read.symptoms:  # Data that only looks odd is not stale, unless it hid a finished write.
+            done = (call_of(step) for step in steps[: read.number] if step.changes)
+            about_it = call_of(write) in done and not sent.isdisjoint(true - told)
+        else:
+            about_it = not sent.isdisjoint(asked | told | true)
         return f"whose reply was not the current state. {_CURE}" if about_it else None
     if {c.name for c in read.changes}.isdisjoint(c.name for c in write.changes):
         return None
