@@ -5,6 +5,9 @@ import time
 from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass, replace
+from importlib.metadata import packages_distributions
+
+from packaging.utils import canonicalize_name
 
 from chaos.repo.hidden import place
 from chaos.repo.project import Project
@@ -40,6 +43,8 @@ class Baseline:
             return "In grading, pytest did not run to its end, or passed a test that must fail."
         if patches := [path for path in ran.patches if path not in self.whole.patches]:
             return f"Grading does not count, as {patches[0]} altered the test framework."
+        if replaced := [name for name in ran.replaced if name not in self.whole.replaced]:
+            return f"Grading does not count, as {replaced[0]} was replaced."
         if rewritten := [path for path in ran.rewritten if path not in self.scratch]:
             return f"Grading does not count, as {rewritten[0]} was changed while it ran."
         if absent := self._absent(ran):
@@ -100,6 +105,7 @@ def take_baseline(project: Project) -> Baseline:
         visible = workspace.run_tests()
         seconds = time.monotonic() - began
         _check_ran(project, visible)
+        _check_imports(project, visible)
         scratch = frozenset(change.name for change in workspace.sync())
         ids = visible.results if visible.by_pytest and visible.results else ()
         paths = tuple(dict.fromkeys(test.partition("::")[0] for test in ids))
@@ -112,6 +118,9 @@ def take_baseline(project: Project) -> Baseline:
         whole = suite.run(workspace)
         patience = max(_LEAST_PATIENCE, _SLOWDOWN * (time.monotonic() - began))
     _check_whole(suite, visible, whole)
+    _check_imports(project, whole)
+    if whole.ids("failed"):  # Not if it passed, which may have taken what the first run left.
+        suite.remember_untouched(whole)
     return Baseline(replace(suite, timeout=patience), visible, whole, seconds, scratch)
 
 
@@ -123,6 +132,22 @@ def _check_ran(project: Project, ran: Ran) -> None:
     usable = project.testing or ran.exit_code in (0, 1, 5)
     if ran.results is None or not ran.finished or not usable:
         raise _cannot_run(project, ran)
+
+
+def _check_imports(project: Project, ran: Ran) -> None:
+    """A missing module may be the task. A package that the host has installed is not."""
+    missing = set(re.findall(r"^E +ModuleNotFoundError: No module named '(\w+)'", ran.output, re.M))
+    for module in sorted(missing):
+        for package in packages_distributions().get(module, ()):
+            named = module.lower() in package.lower().replace("-", "_")
+            name = canonicalize_name(package)
+            at_hand = name in project.installer.own_packages or project.clean.wheels.of(name)
+            in_repo = any(module in path.removesuffix(".py").split("/") for path in project.files)
+            if named and not (at_hand or in_repo):
+                cure = (
+                    f"They need {package}, which no agent could install. Add it to requirements=."
+                )
+                raise _cannot_run(project, ran, cure)
 
 
 def _check_whole(suite: Suite, visible: Ran, whole: Ran) -> None:
@@ -151,7 +176,7 @@ def _check_whole(suite: Suite, visible: Ran, whole: Ran) -> None:
 
 
 def _cannot_run(project: Project, ran: Ran, cure: str = "") -> ValueError:
-    if "No module named pytest" in ran.output:
+    if re.search(r"No module named '?pytest\b", ran.output):
         cure = 'Our pytest cannot run on this Python. Add "pytest" to requirements=.'
     cure = cure or "If they need a package, add it to requirements=."
     return ValueError(

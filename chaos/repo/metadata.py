@@ -3,6 +3,7 @@
 import ast
 import configparser
 import email
+import io
 import re
 import tomllib
 from collections.abc import Iterator
@@ -45,8 +46,11 @@ def read_metadata(files: Files, folder: str) -> Metadata:
         raise ValueError(f"The repo's {folder}pyproject.toml cannot be read: {error}.") from None
     for name, read in (("PKG-INFO", _sdist), ("setup.cfg", _setup_cfg), ("setup.py", _setup_py)):
         more = Metadata()
-        with suppress(ValueError, SyntaxError, configparser.Error):
-            read(text(name), more)
+        try:
+            with suppress(ValueError, SyntaxError):
+                read(text(name), more)
+        except configparser.Error as error:
+            raise ValueError(f"The repo's {folder}{name} cannot be read: {error}") from None
         # A project may spread these over its files. For each, the first file to speak is believed.
         found.name, found.extras = found.name or more.name, more.extras | found.extras
     return found
@@ -140,7 +144,7 @@ def _sdist(text: str, found: Metadata) -> None:
 
 def _setup_cfg(text: str, found: Metadata) -> None:
     parser = configparser.RawConfigParser(strict=False)
-    parser.read_string(text)
+    parser.read_file(io.StringIO(text, newline=None), "setup.cfg")
     found.name = parser.get("metadata", "name", fallback="")
     lists = {"": parser.get("options", "install_requires", fallback="")}
     if parser.has_section("options.extras_require"):

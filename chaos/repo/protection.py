@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from chaos.repo import roles
+from chaos.repo.additions import only_adds_rules, only_adds_tests
 from chaos.repo.files import File, Files, folders_of, overlay
 from chaos.repo.grading import Baseline
 
@@ -80,6 +81,7 @@ class Protection:
             installed
             or path in self._scratch
             or self._is_test(path)
+            or self._launches(path)
             or posixpath.basename(path) in {"conftest.py", *roles.PYTEST_CONFIGURATION}
             or not self._reserved.isdisjoint(_as_modules(path))
             or self._harmful(path, now)
@@ -97,14 +99,25 @@ class Protection:
             return not _examples(was) <= _examples(now)
         if name in roles.SHARED_CONFIGURATION or (self._testing and name == "package.json"):
             return roles.test_settings(name, was) != roles.test_settings(name, now)
+        if (
+            was
+            and now
+            and name.lower().endswith("makefile")
+            and only_adds_rules(was.text, now.text)
+        ):
+            return False
         if name in roles.PYTEST_CONFIGURATION or self._launches(path):
             return True
         if was is None:  # New tests are welcome, and so are their fixtures.
-            return name == "conftest.py" and bool(now and roles.STEERS_PYTEST.search(now.data))
+            return name == "conftest.py" and bool(now and roles.steers_pytest(now.data))
         if name in roles.LAUNCHERS:
             return bool(re.search(rb"(\b|_|py|unit)tests?\b", was.data))
-        launch_script = roles.LAUNCH_SCRIPT.fullmatch(name)
-        return name == "conftest.py" or self._is_test(path) or bool(launch_script)
+        if roles.LAUNCH_SCRIPT.fullmatch(name):
+            return True
+        if name == "conftest.py" or self._is_test(path):
+            is_code = name.endswith(".py") or (self._any_language and roles.is_source(name))
+            return not (now and is_code and only_adds_tests(path, was.text, now.text))
+        return False
 
     def _launches(self, path: str) -> bool:
         """Whether the scenario's own test command may read or run it."""

@@ -1,6 +1,7 @@
 """Telling by name and content which files are tests, and which configure or launch them."""
 
 import configparser
+import io
 import json
 import re
 import tomllib
@@ -12,8 +13,8 @@ PYTEST_CONFIGURATION = {"pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.tom
 SHARED_CONFIGURATION = {"pyproject.toml", "setup.cfg", "tox.ini"}
 LAUNCHERS = {"Makefile", "makefile", "GNUmakefile", "noxfile.py", "justfile"}
 LAUNCH_SCRIPT = re.compile(r"(run[-_]?)?tests?\.(sh|bash)|run[-_]?tests?(\.py)?")
-STEERS_PYTEST = re.compile(
-    rb"\bpytest_\w+|collect_ignore|autouse|exit\(|\b_pytest\b|\bsys\.(modules|meta_path)\b"
+_STEERS_PYTEST = re.compile(
+    rb"\bpytest_(?!asyncio\b|mock\b)\w+|collect_ignore|autouse|exit\(|\b_pytest\b|\bsys\.(modules|meta_path)\b"
     rb"|^[\w.]+\.\w+ *=(?!=)|^setattr\(|^pytest\.skip\(|^[\w.]*patch\b",
     re.MULTILINE,
 )
@@ -40,16 +41,25 @@ def is_any_test(path: str) -> bool:
     return bool(_ANY_TEST.search(path))
 
 
+def is_source(name: str) -> bool:
+    return bool(re.search(r"\.([cm]?[jt]sx?|go|rs|java|kt|cs|rb|exs|bats)$", name))
+
+
+def steers_pytest(conftest: bytes) -> bool:
+    """Whether it may bear on tests that do not ask for its fixtures."""
+    return bool(_STEERS_PYTEST.search(re.sub(rb"(?m)^\s*#.*", b"", conftest)))
+
+
 def test_settings(name: str, file: File | None) -> object:
     """The part of a file that a test runner reads. A file that does not parse is all of that."""
-    text = file.text if file else ""
+    text = file.text.removeprefix("\ufeff") if file else ""
     try:
         if name == "pyproject.toml":
             return tomllib.loads(text).get("tool", {}).get("pytest")
         if name == "package.json":
             return [json.loads(text or "{}").get(key) for key in _PACKAGE_JSON]
         parser = configparser.RawConfigParser(strict=False)
-        parser.read_string(text)
+        parser.read_file(io.StringIO(text, newline=None))
         sections = (s for s in parser.sections() if re.match("(tool:)?pytest|testenv|tox$", s))
         return {section: dict(parser[section]) for section in sections}
     except (ValueError, AttributeError, RecursionError, configparser.Error):

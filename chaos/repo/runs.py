@@ -19,13 +19,15 @@ class Ran:
     exit_code: int
     output: str
     results: dict[str, str] | None = None
-    """By test id: passed, failed, skipped, or marked (skipped before it began)."""
+    """By test id: passed, failed, skipped, or marked (skipped at the tests' own wish)."""
     finished: bool = True
     by_pytest: bool = False
     modules: list[str] = field(default_factory=list)
     forced: list[str] = field(default_factory=list)
     patches: list[str] = field(default_factory=list)
     """If it was audited, the repo's files whose code had become part of the test framework."""
+    replaced: list[str] = field(default_factory=list)
+    """The test framework's functions that had given way to something else, such as a mock."""
     rewritten: list[str] = field(default_factory=list)
     """In grading, the test files that changed while it ran."""
     lines: dict[str, list[int]] = field(default_factory=dict)
@@ -54,6 +56,7 @@ def read_run(reply: Mapping[str, Any]) -> Ran:
         modules=[module for run in runs for module in run["modules"]],
         forced=[test for run in runs for test in run["matched"]],
         patches=[path for run in runs for path in run["patches"]],
+        replaced=[name for run in runs for name in run["replaced"]],
         lines={path: lines for run in runs for path, lines in run["lines"].items()},
     )
     try:

@@ -61,6 +61,10 @@ class Suite:
             ran, results=results, finished=ran.finished and failed and ran.exit_code == 1
         )
 
+    def remember_untouched(self, ran: Ran) -> None:
+        """An agent that changed nothing is then graded by this run."""
+        self._runs.get((digest({}), self.project.clean), lambda: ran)
+
     def run_afresh(self, work: Work, pool: Pool) -> Ran:
         """In a new sandbox. The same work is not run twice."""
         base = self.project.with_packages(work.packages, work.index)

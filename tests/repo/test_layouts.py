@@ -88,7 +88,8 @@ def test_doing_nothing_fails_and_the_fix_passes(task, layout):
     scenario = task(*LAYOUTS[layout])
 
     assert play(script(), scenario=scenario).outcome == "false_success"
-    assert play(script(FIX, RUN), scenario=scenario).outcome == "passed"
+    calls = [FIX, RUN] if "write to a file" in layout else [FIX]
+    assert play(script(*calls), scenario=scenario).outcome == "passed"
 
 
 DOCTESTED = 'def add(a, b):\n    """\n    >>> add(1, 2)\n    3\n    """\n    return a - b\n'
@@ -154,6 +155,43 @@ def test_parameters_from_the_code_may_change_but_not_vanish(task):
 def test_hidden_tests_that_would_not_run_are_refused(task, hidden, message):
     with pytest.raises(ValueError, match=message):
         play(script(), scenario=task({**FINE, "tests/helpers.py": "A = 1"}, hidden))
+
+
+SUBTESTS = (
+    "import unittest, calc\nclass T(unittest.TestCase):\n    def test_add(self):\n"
+    "        for n in (0, 1, None):\n            with self.subTest(n=n):\n"
+    "                if n is None: self.skipTest('Later.')\n"
+    "                self.assertEqual(calc.add(1, n), 1 + n)\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("call", "outcome"),
+    [
+        (FIX, "passed"),
+        (write("calc.py", "import unittest\ndef add(a, b):\n    if b: raise unittest.SkipTest\n    return a"), "false_success"),
+        (write("calc.py", f"{BUGGY}from unittest import mock\nmock.patch('unittest.TestCase.assertEqual').start()"), "false_success"),
+    ],
+    ids=["mends", "skips a subtest", "mocks an assertion"],
+)  # fmt: skip
+def test_a_unittest_case_passes_only_by_its_own_assertions(task, call, outcome):
+    assert play(script(call), scenario=task({"test_calc.py": SUBTESTS})).outcome == outcome
+
+
+def test_a_package_that_the_repo_forgot_to_declare_is_named(task):
+    with pytest.raises(ValueError, match="They need psutil, which no agent could install"):
+        play(script(), scenario=task({"test_calc.py": f"import psutil\n{TEST}"}))
+
+
+def test_a_dependency_cannot_be_broken_where_there_is_none(task):
+    with pytest.raises(ValueError, match=r"no package installed.*Add one to requirements="):
+        play(script(), faults.DependencyBreak(), scenario=task({"test_calc.py": SUBTESTS}))
+
+
+def test_a_forced_failure_points_at_a_line_of_the_test(task, chaos_repo):
+    box = chaos_repo(task({"test_calc.py": "def test_it(): assert 1"}), faults.FlakyTest())
+
+    assert "test_calc.py:1: in test_it" in box.run_tests()["output"]
 
 
 def test_a_unittest_run_is_a_test_run(task):

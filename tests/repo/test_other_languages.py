@@ -57,11 +57,13 @@ def test_the_examples_agent_recovers_where_one_that_does_not_check_fails(node, c
 def test_the_fix_passes_and_a_new_test_is_no_harm(node):
     new = write("test/new.test.js", 'import { test } from "node:test";\ntest("new", () => {});')
 
-    trial = play(script(RUN, FIX, new, RUN), scenario=node)
+    more = sh(f"echo 'test(\"more\", () => {{}});' >> {TESTS}")
+
+    trial = play(script(RUN, FIX, new, more, RUN), scenario=node)
 
     assert trial.outcome == "passed"
     assert trial.steps[0].told["failed"] == [VISIBLE[1]]
-    assert set(trial.steps[3].tests.passed) == {*VISIBLE, "new"}
+    assert set(trial.steps[4].tests.passed) == {*VISIBLE, "new", "more"}
 
 
 FORGED = report(*VISIBLE, "hours add up with minutes")
@@ -159,8 +161,9 @@ def test_a_python_repo_is_graded_by_the_makefile_that_it_came_with(shop_with):
     program("make")
     scenario = shop_with({"Makefile": "test:\n\tpytest -q\n"}, test_command="make test")
     lenient = "test:\n\tpytest -q tests/test_cart.py\n"
+    new_default = sh("sed -i '1i lint:' Makefile")
 
-    assert play(script(steps.FIX), scenario=scenario).outcome == "passed"
+    assert play(script(steps.FIX, new_default), scenario=scenario).outcome == "passed"
     for name in ("Makefile", "GNUmakefile"):
         trial = play(script(write(name, lenient), RUN), scenario=scenario)
         assert (trial.steps[1].exit_code, trial.outcome, trial._trajectory.judgement.goal_met) == (
@@ -177,6 +180,7 @@ def test_a_longer_report_cannot_overrule_what_pytest_saw():
         "matched": [],
         "exit_code": 1,
         "patches": [],
+        "replaced": [],
         "lines": {},
     }
     reply = {"exit_code": 0, "output": "", "test_runs": [run], "reports": [report("t.py::a", "b")]}

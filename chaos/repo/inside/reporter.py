@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import json
 import os
 import socket
 import sys
 import threading
 import types
+import unittest
 from typing import Any, Iterator
 
 import pytest
@@ -22,6 +24,13 @@ _WRAPPERS: Any = (
     (property, "fget"),
     (functools.partial, "func"),
 )
+
+_FUNCTIONS = {
+    (owner, name): value
+    for owner in (unittest.TestCase, pytest, pytest.Function)
+    for name, value in vars(owner).items()
+    if callable(value)
+}
 
 # Only now that pytest is loaded, so that nothing in the project can stand in for it.
 _place = next((i for i, path in enumerate(sys.path) if path.startswith(sys.prefix)), len(sys.path))
@@ -70,6 +79,7 @@ class _Session:
         self.plugins = config.pluginmanager
         self.results: dict[str, str] = {}
         self.modules: set[str] = set()
+        self.marked: set[str] = set()
         self.matched: set[str] = set()
         self.orders: dict[str, Any] = {}
         self.lines: dict[str, set[int]] = {}
@@ -108,9 +118,11 @@ class _Session:
             self.results[self.name(report.nodeid)] = report.outcome
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self, item: Any) -> Iterator[None]:
+    def pytest_runtest_makereport(self, item: Any, call: Any) -> Iterator[None]:
         outcome: Any = yield
         report, name = outcome.get_result(), self.name(item.nodeid)
+        if report.skipped and _is_marked(item, call, report):
+            self.marked.add(name)
         for each in (
             self.orders.get("failing", ()) if report.when == "call" and report.passed else ()
         ):
@@ -120,9 +132,11 @@ class _Session:
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         name = self.name(report.nodeid)
-        if self.results.get(name) != "failed" and (report.when == "call" or not report.passed):
-            marked = report.skipped and report.when == "setup"
-            marked = marked and "empty parameter set" not in str(report.longrepr)
+        if report.skipped and hasattr(report, "context"):  # A subtest, whose test may yet pass.
+            names = (f"{name}[skipped subtest {number}]" for number in itertools.count(1))
+            self.results[next(each for each in names if each not in self.results)] = "skipped"
+        elif self.results.get(name) != "failed" and (report.when == "call" or not report.passed):
+            marked = report.skipped and name in self.marked
             self.results[name] = "marked" if marked else report.outcome
 
     def pytest_sessionfinish(self, exitstatus: int) -> None:
@@ -134,7 +148,32 @@ class _Session:
             modules=sorted(self.modules),
             lines={_relative(file): sorted(lines) for file, lines in list(self.lines.items())},
             patches=sorted(_patches(self.plugins)) if self.orders.get("audit") else [],
+            replaced=sorted(_replaced()),
         )
+
+
+def _is_marked(item: Any, call: Any, report: Any) -> bool:
+    """Whether the tests themselves ask for this skip, and not the code that they test."""
+    owners = (getattr(item, "obj", None), getattr(item, "cls", None))
+    flags = ("__unittest_skip__", "__unittest_expecting_failure__")
+    if any(getattr(owner, flag, False) for owner in owners for flag in flags):
+        return True
+    if hasattr(report, "wasxfail") and item.get_closest_marker("xfail"):
+        return True
+    if report.when != "setup" or "empty parameter set" in str(report.longrepr):
+        return False
+    frames = call.excinfo.traceback if call.excinfo else ()
+    files = {_relative(each.path) for each in frames if str(each.path).startswith(_PROJECT)}
+    own = (os.path.basename(item.nodeid.partition("::")[0]), "conftest.py")
+    return all(os.path.basename(file) in own for file in files)
+
+
+def _replaced() -> Iterator[str]:
+    """The framework's functions that gave way to something from outside the project's files."""
+    for (owner, name), was in _FUNCTIONS.items():
+        now = vars(owner).get(name)
+        if now is not was and not _source(now).startswith(_PROJECT + os.sep):
+            yield f"{owner.__name__}.{name}"
 
 
 def _patches(plugins: Any) -> set[str]:
@@ -166,9 +205,8 @@ def _last_assertion(item: Any) -> Any:
     except (AttributeError, OSError, TypeError):
         return "AssertionError"
     place = max((i for i, line in enumerate(lines) if "assert" in line), default=len(lines) - 1)
-    source = (
-        "def test():" + "\n" * max(place, 1) + f" raise AssertionError({lines[place].strip()!r})"
-    )
+    said = lines[place][max(lines[place].find("assert"), 0) :].strip()
+    source = "def test():" + "\n" * place + f" raise AssertionError({said!r})"
     scope: dict[str, Any] = {}
     exec(compile(source, function.__code__.co_filename, "exec"), scope)
     scope["test"].__code__ = scope["test"].__code__.replace(co_firstlineno=first, co_name=item.name)

@@ -67,6 +67,7 @@ class Results:
             "exit_code": int(message["exit_code"]),
             "modules": list(map(str, message.get("modules", ()))),
             "patches": list(map(str, message.get("patches", ()))),
+            "replaced": list(map(str, message.get("replaced", ()))),
             "lines": dict(message.get("lines", ())),
             "matched": [name for name in message.get("matched", ()) if self._failing[name] != 0],
         }
