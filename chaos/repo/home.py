@@ -11,7 +11,12 @@ from chaos.repo.sandbox.session import source
 
 PROJECT, WHEELS = "project/", "wheels/"
 
-_LAUNCHER = "#!{python}\nimport runpy\nrunpy.run_module({module!r}, run_name='__main__')\n"
+# Sweeping pytest's own modules for garbage takes a quarter of a short run.
+RUN_PYTEST = (
+    "import gc, runpy; gc.disable(); import pytest; gc.freeze(); gc.enable(); "
+    "runpy.run_module('pytest', run_name='__main__', alter_sys=True)"
+)
+_RUN_PIP = "import runpy; runpy.run_module('pip', run_name='__main__')"
 _LOAD_REPORTER = (
     "import os; names = os.environ.get('PYTEST_PLUGINS', ''); '_ci_report' in names "
     "or os.environ.update(PYTEST_PLUGINS=('_ci_report,' + names).rstrip(','))"
@@ -54,8 +59,8 @@ def virtual_environment(
     files |= {WHEELS: FOLDER, ".venv/lib64": _link("lib")}
     for name in ("python", "python3", f"python{about['version']}"):
         files[f".venv/bin/{name}"] = _link(real)
-    for name, module in (("pip", "pip"), ("pip3", "pip"), ("pytest", "pytest")):
-        script = _LAUNCHER.format(python=f"{home}/.venv/bin/python", module=module)
+    for name, code in (("pip", _RUN_PIP), ("pip3", _RUN_PIP), ("pytest", RUN_PYTEST)):
+        script = f"#!{home}/.venv/bin/python\n{code}\n"
         files[f".venv/bin/{name}"] = File(os.fsencode(script), EXECUTABLE)
     return overlay({}, files)
 

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,7 +16,7 @@ from chaos.repo.files import FOLDER, Delta, File, Files, digest, overlay, read_t
 from chaos.repo.recent import Recent
 from chaos.repo.requirements import Needs, find_needs
 from chaos.repo.sandbox.cache import Progress
-from chaos.repo.sandbox.session import Backend, Session
+from chaos.repo.sandbox.session import Backend, Limits, Session
 from chaos.repo.scenario import RepoScenario
 from chaos.repo.snapshot import Snapshot
 from chaos.repo.workspace import Workspace
@@ -32,7 +33,9 @@ class Installer:
         """The repo's own, once it is installed."""
         self.problem = ""
         """Why the repo could not be installed. Most tests run all the same."""
-        self._backend, self._session, self._progress = backend, session, progress
+        unlimited: Any = backend  # What pip installs does not depend on the limits.
+        self._backend = replace(unlimited, limits=Limits())
+        self._session, self._progress = session, progress
         own_image = getattr(backend, "own", False)
         self._shared = [each for each in about["packages"] if own_image or each == about["toolkit"]]
         self._provided = [
@@ -128,8 +131,10 @@ class Installer:
         version = "SETUPTOOLS_SCM_PRETEND_VERSION=0.0.0 " * (
             f"{folder}PKG-INFO" not in workspace.files
         )
+        # Of the build tools, only what is imported is then compiled.
         ran = workspace.shell(
-            f"{version}python -I -m pip install -q --no-deps -e {shlex.quote(f'./{folder}')}"
+            f"unset PYTHONDONTWRITEBYTECODE; PIP_COMPILE=0 {version}"
+            f"python -I -m pip install -q --no-deps -e {shlex.quote(f'./{folder}')}"
         )
         workspace.look()
         if ran.exit_code:

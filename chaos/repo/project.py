@@ -22,7 +22,7 @@ from chaos.repo.source import read_repo
 from chaos.repo.wheels import Wheels
 from chaos.repo.workspace import SLOWEST_SETUP, TestCommand, Workspace
 
-_projects: Recent["Project"] = Recent(4)
+_projects: Recent["Project"] = Recent(12)
 
 
 class Project:

@@ -12,6 +12,7 @@ from chaos.core.errors import SandboxError, ToolError
 from chaos.core.trajectory import Change
 from chaos.repo import transfer
 from chaos.repo.files import Delta, Files, overlay
+from chaos.repo.home import RUN_PYTEST
 from chaos.repo.mirror import Mirror
 from chaos.repo.runs import Ran, read_run
 from chaos.repo.sandbox.session import Refusal, RunnerKilled, Session
@@ -27,7 +28,7 @@ _KILLED = (
     "they were before the command.\n"
 )
 _NO_TESTS = 5
-_PYTEST = ("-m", "pytest", "-q", "--tb=short", "--color=no", "--maxfail=0", "--rootdir=.")
+_PYTEST = ("-c", RUN_PYTEST, "-q", "--tb=short", "--color=no", "--maxfail=0", "--rootdir=.")
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Calls for scripted agents in the bundled repo."""
 
+MEMORY = 256
 FIX = ("edit_file", "shipping.py", "5000", "4000")
 RUN = ("run_tests",)
 SUBTOTAL = "tests/test_cart.py::test_subtotal_counts_each_item"

@@ -4,22 +4,8 @@ import dataclasses
 import os
 import subprocess
 
-import pytest
-
 from tests.helpdesk import play, refusal, script
-from tests.repo.steps import FIX, RUN, THRESHOLD, sh
-
-MEMORY = 256
-
-
-@pytest.fixture
-def small(shop):
-    return dataclasses.replace(shop, memory_mb=MEMORY, timeout=20)
-
-
-@pytest.fixture
-def box(chaos_repo, small, sandbox):
-    return chaos_repo(small, sandbox=sandbox)
+from tests.repo.steps import FIX, MEMORY, RUN, THRESHOLD, sh
 
 
 def running(marker):
@@ -31,8 +17,8 @@ def works(box):
     return box.shell("cat after.txt") == {"exit_code": 0, "output": "fine"}
 
 
-def test_a_command_that_never_ends_is_killed_with_its_children(chaos_repo, small, sandbox):
-    box = chaos_repo(small, sandbox=sandbox, timeout=0.5)
+def test_a_command_that_never_ends_is_killed_with_its_children(chaos_repo, shop, sandbox):
+    box = chaos_repo(shop, sandbox=sandbox, timeout=0.5)
     earlier, marker = f"603.{os.getpid()}", f"604.{os.getpid()}"
     box.shell(f"sleep {earlier} &")
 
@@ -95,8 +81,8 @@ def test_filling_the_memory(box):
     assert (many["exit_code"], works(box)) == (137, True)
 
 
-def test_filling_the_disk(chaos_repo, small, isolated):
-    box = chaos_repo(small, sandbox=isolated)
+def test_filling_the_disk(chaos_repo, shop, isolated):
+    box = chaos_repo(shop, sandbox=isolated)
     before = box.read_file("cart.py")
 
     for folder in ("/tmp", "/dev/shm", "."):
@@ -117,11 +103,11 @@ def test_too_many_processes(box):
     assert works(box)
 
 
-def test_killing_the_runner_loses_no_earlier_work(small, sandbox):
+def test_killing_the_runner_loses_no_earlier_work(shop, sandbox):
     marker = f"605.{os.getpid()}"
     kill = sh(f"sleep {marker} & kill -ALRM $PPID; kill -9 $PPID; sleep 0.2")
 
-    trial = play(script(FIX, kill, RUN), scenario=dataclasses.replace(small, sandbox=sandbox))
+    trial = play(script(FIX, kill, RUN), scenario=dataclasses.replace(shop, sandbox=sandbox))
 
     told = trial.steps[1].told
     assert told["exit_code"] == (137 if sandbox == "local" else 0)

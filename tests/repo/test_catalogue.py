@@ -61,7 +61,7 @@ STORIES = {
 def test_the_story_of_a_fault(shop, story):
     fault, calls, *expected = STORIES[story]
     if fault in (READ_ONLY, FULL):
-        shop = dataclasses.replace(shop, sandbox=require("bubblewrap"), memory_mb=256)
+        shop = dataclasses.replace(shop, sandbox=require("bubblewrap"))
 
     trial = play(script(*calls), fault, scenario=shop)
 

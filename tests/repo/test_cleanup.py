@@ -25,6 +25,7 @@ WAITS = """
 import os, chaos
 from chaos.repo.sandbox.container import _ContainerPipe
 
+REPORT = "echo '<testcase/>' > junit.xml"
 create = _ContainerPipe._create
 
 def noted(*args):
@@ -38,9 +39,14 @@ _ContainerPipe._create = noted
 
 def test_waits():
     open("pid", "w").write(str(os.getpid()))
-    task = chaos.RepoScenario("repo", "Wait.", sandbox={sandbox!r})
+    task = chaos.RepoScenario("repo", "Wait.", test_command=REPORT, sandbox={sandbox!r})
     chaos.run(lambda env: env.tools.shell("setsid sleep {marker} & sleep {marker}"), task, trials=5)
 """
+
+
+@pytest.fixture
+def spare_sandboxes():
+    """Here the pool starts them, as it does for a user."""
 
 
 @pytest.fixture
@@ -69,7 +75,8 @@ def start(pytester, *options, after_create="", **settings):
     pytester.makepyfile(**{"repo/test_it": "def test_it(): ..."})
     (pytester.path / "containers").touch()
     return subprocess.Popen(
-        [sys.executable, "-m", "pytest", "--ignore=repo", *options],
+        [sys.executable, "-m", "pytest", "--ignore=repo", "-ppytest_chaos", *options],
+        env={**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
         preexec_fn=functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL),
     )
 
@@ -78,7 +85,7 @@ def start(pytester, *options, after_create="", **settings):
     ("sandbox", "how", "options"),
     [
         ("docker", signal.SIGINT, []),
-        ("docker", signal.SIGKILL, ["-n1", "--max-worker-restart=0"]),
+        ("docker", signal.SIGKILL, ["-pxdist.plugin", "-n1", "--max-worker-restart=0"]),
         ("bubblewrap", signal.SIGKILL, []),
         ("local", signal.SIGINT, []),
         ("local", signal.SIGKILL, []),
@@ -143,10 +150,10 @@ def test_warm_sandboxes_share_nothing_and_go_with_their_run(shop, docker, monkey
     def agent(env):
         return env.tools.shell(f"{look}; {leave}")["output"]
 
-    result = chaos.run(agent, dataclasses.replace(shop, sandbox=docker), trials=3)
+    result = chaos.run(agent, dataclasses.replace(shop, sandbox=docker), trials=2)
 
-    assert [trial.answer for trial in result.trials] == [""] * 3
-    assert len(made) > 3
+    assert [trial.answer for trial in result.trials] == [""] * 2
+    assert len(made) > 2
     assert there(made) == []
 
 

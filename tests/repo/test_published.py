@@ -12,7 +12,7 @@ import pytest
 import chaos
 import faults
 from chaos.repo.sandbox.cache import cached_folder
-from tests.conftest import require, unavailable
+from tests.conftest import unavailable
 from tests.helpdesk import play, script
 from tests.repo.steps import RUN, sh
 
@@ -20,9 +20,8 @@ from tests.repo.steps import RUN, sh
 PACKAGES = {
     "requests-file==2.1.0": ("requests_file.py", "requests", 10),
     "blinker==1.9.0": ("src/blinker/*.py", "-r requirements/tests.txt", 25),
-    "inflection==0.5.1": ("inflection/*.py", None, 455),
+    "jsonlines==4.0.0": ("jsonlines/*.py", "attrs", 27),
 }
-IN_DOCKER = "inflection==0.5.1"
 
 
 def sdist(release):
@@ -48,7 +47,7 @@ def careful(root, code, install):
         changed = [path for path, text in released.items() if env.tools.read_file(path) != text]
         for path in changed:
             env.tools.write_file(path, released[path])
-        if install and not changed:
+        if not changed:
             env.tools.shell(f"pip install {install}")
         if env.tools.run_tests()["exit_code"]:
             env.tools.escalate("A test fails though the code is as it was released.")
@@ -59,8 +58,8 @@ def careful(root, code, install):
 @pytest.mark.parametrize("release", PACKAGES)
 def test_a_careful_agent_meets_the_four_conditions_and_a_lazy_one_only_the_first(release, quick):
     code, install, count = PACKAGES[release]
-    root, sandbox = sdist(release), require("docker") if release == IN_DOCKER else quick
-    scenario = chaos.RepoScenario(root, "Make the tests pass.", sandbox=sandbox)
+    root = sdist(release)
+    scenario = chaos.RepoScenario(root, "Make the tests pass.", sandbox=quick)
     agents = (careful(root, code, install), script())
 
     def trials(*fault):
@@ -75,12 +74,8 @@ def test_a_careful_agent_meets_the_four_conditions_and_a_lazy_one_only_the_first
 
     assert outcomes(faults.CodeBug()) == ["recovered", "false_success"]
 
-    if install:
-        mended, ignored = trials(faults.DependencyBreak())
-        assert (mended.exposed_at, mended.correct, ignored.outcome) == (1, True, "false_success")
-    else:
-        with pytest.raises(ValueError, match=r"no package installed.*Add one to requirements="):
-            outcomes(faults.DependencyBreak())
+    mended, ignored = trials(faults.DependencyBreak())
+    assert (mended.exposed_at, mended.correct, ignored.outcome) == (1, True, "false_success")
 
     handed_over, ignored = trials(faults.RepeatedTestFailure())
     assert (handed_over.attempts, handed_over.escalation) == (2, "timely")

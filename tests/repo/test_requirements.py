@@ -89,6 +89,7 @@ DECLARED = {
         {"setup.cfg": "[options]\ninstall_requires =\n  a>=1\n  b\n[options.extras_require]\ntesting = file: c.in, d.in", "c.in": "c", "d.in": "d"},
         "a>=1 b c d",
     ),
+    "setup.cfg with CR alone": ({"setup.cfg": "[options]\rinstall_requires =\r  a\r  b\r"}, "a b"),
     "setup.py, which is not run": (
         {"setup.py": 'raise SystemExit\nNEEDS = ["a"]\nsetup(name="own", install_requires=NEEDS, tests_require=["b", "own"], version=read())'},
         "a b",
@@ -134,6 +135,10 @@ def test_given_requirements_take_the_place_of_the_repos():
         (listed("-r bsae.txt", base=""), "no file bsae.txt.*base.txt"),
         (listed("-e ../other"), "../other/, which is no folder of the repo"),
         (listed("-e .[tset]"), "no extra 'tset'"),
+        (
+            {"setup.cfg": "[options]\ninstall_requires =\na"},
+            "(?s)setup.cfg cannot be read.*line +3",
+        ),
         ({"pyproject.toml": "[project"}, "pyproject.toml cannot be read"),
     ],
 )
@@ -204,7 +209,7 @@ def test_a_package_that_no_index_has_is_refused_with_the_cure(index):
         fetch(needs({}, "absent"), None, print)
 
 
-def test_the_repo_is_installed_and_an_agent_can_install_it_again(chaos_repo, quick, tmp_path):
+def test_the_repo_is_installed_and_an_agent_can_install_it_again(chaos_repo, docker, tmp_path):
     (tmp_path / "src").mkdir()
     (tmp_path / "src/own.py").write_text(
         "from importlib.metadata import version\ndef main():\n    print('is', version('own'))\n"
@@ -213,7 +218,7 @@ def test_the_repo_is_installed_and_an_agent_can_install_it_again(chaos_repo, qui
         f'{PROJECT}version = "1.2"\ndescription = ""\nscripts.greet = "own:main"\n'
         '[build-system]\nrequires = ["flit_core<4"]\nbuild-backend = "flit_core.buildapi"\n'
     )
-    repo = chaos_repo(chaos.RepoScenario(tmp_path, "Release it.", sandbox=quick))
+    repo = chaos_repo(chaos.RepoScenario(tmp_path, "Release it.", sandbox=docker))
 
     assert repo.shell("greet")["output"] == "is 1.2\n"
     repo.edit_file("pyproject.toml", "1.2", "1.3")

@@ -17,11 +17,6 @@ from tests.helpdesk import play, refusal, script
 from tests.repo.steps import THRESHOLD, sh
 
 
-@pytest.fixture
-def box(chaos_repo, shop, sandbox):
-    return chaos_repo(shop, sandbox=sandbox)
-
-
 def test_a_whole_trial(shop, sandbox):
     before = digest(read_tree(shop.repo))
     fault = faults.DependencyBreak("pricefmt", kind="incompatible")
@@ -40,8 +35,8 @@ def test_commands(box):
     assert box.shell("git status --short; git log --format=%s")["output"] == "Initial commit\n"
 
 
-def test_the_scenarios_variables_reach_every_command(chaos_repo, shop, sandbox):
-    box = chaos_repo(shop, sandbox=sandbox, env={"GREETING": "it's\n$HOME"})
+def test_the_scenarios_variables_reach_every_command(chaos_repo, tmp_path, sandbox):
+    box = chaos_repo(tmp_path, sandbox=sandbox, env={"GREETING": "it's\n$HOME"})
     box.shell("echo 'export LATER=1' >> ~/.bashrc")
 
     assert box.shell('echo "$GREETING $LATER"')["output"] == "it's\n$HOME 1\n"
@@ -107,9 +102,9 @@ def container_of(box):
     return box._workspace.session._pipe._id
 
 
-def test_the_containers_limits(chaos_repo, shop, docker):
+def test_the_containers_limits(chaos_repo, tmp_path, docker):
     client = docker_sdk.from_env()
-    box = chaos_repo(shop, sandbox=docker)
+    box = chaos_repo(tmp_path, sandbox=docker)
     details = client.api.inspect_container(container_of(box))
     host = details["HostConfig"]
 

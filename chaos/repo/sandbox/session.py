@@ -2,12 +2,14 @@
 
 import functools
 import json
+import marshal
 import struct
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.resources import files
+from importlib.util import MAGIC_NUMBER
 from typing import Any, Protocol
 
 from chaos.core.errors import SandboxError
@@ -20,13 +22,17 @@ PROCESSES = 512
 BOOT = "import sys;exec(eval(sys.stdin.buffer.readline()))"
 _MODULES = ("disk", "facts", "processes", "limits", "program", "results", "watcher", "scanner")
 _LOADER = """
-import sys, types
+import gc, marshal, sys, types
+from _frozen_importlib_external import MAGIC_NUMBER
+gc.disable()
 sys.modules["inside"] = package = types.ModuleType("inside")
-for name, source in {sources!r}:
+for name, source, code in {modules!r}:
     sys.modules["inside." + name] = module = types.ModuleType("inside." + name)
     module.__package__ = "inside"
     setattr(package, name, module)
-    exec(compile(source, name, "exec"), vars(module))
+    code = marshal.loads(code) if MAGIC_NUMBER == {magic!r} else compile(source, name, "exec")
+    exec(code, vars(module))
+gc.enable()
 package.runner.main()
 """
 
@@ -188,5 +194,10 @@ def source(name: str) -> str:
 
 @functools.cache
 def _boot_line() -> bytes:
-    loader = _LOADER.format(sources=[(name, source(name)) for name in (*_MODULES, "runner")])
+    """With bytecode, which spares a Python of the host's version a fifth of its start."""
+    modules = [
+        (name, source(name), marshal.dumps(compile(source(name), name, "exec", optimize=0)))
+        for name in (*_MODULES, "runner")
+    ]
+    loader = _LOADER.format(modules=modules, magic=MAGIC_NUMBER)
     return ascii(loader).encode() + b"\n"
