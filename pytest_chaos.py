@@ -13,12 +13,14 @@ _OPTIONS = {
     "trials": "trials in each run, whatever trials= says",
     "trial": "run only the trial of this number",
     "agent": "the agent for the chaos_agent fixture, as module:name",
+    "model": "for runs with no model=: the provider's base URL, or a script as module:name",
+    "concurrency": "trials at once in each run, whatever concurrency= says",
     "sandbox": "for repos: auto (default), docker, bubblewrap or local",
     "record": "a folder to record model calls in",
     "replay": "a folder of recordings to answer model calls from",
 }
 _CHOICES = {"sandbox": ("auto", "docker", "bubblewrap", "local")}
-_LEAST = {"seed": 0, "trials": 1, "trial": 0}
+_LEAST = {"seed": 0, "trials": 1, "trial": 0, "concurrency": 1}
 _sessions: list["Session"] = []  # More than one when pytest runs inside a test.
 
 

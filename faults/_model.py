@@ -8,7 +8,11 @@ from typing import Any
 from chaos import Fault, ModelFault, ToolError
 from faults._settings import Steps, check_kind, check_seconds, check_text
 
-_MESSAGES = {429: "Rate limit reached. Please try again later.", 529: "Overloaded"}
+_MESSAGES = {
+    402: "This key's spending limit has been reached.",
+    429: "Rate limit reached. Please try again later.",
+    529: "Overloaded",
+}
 
 
 @dataclass(frozen=True, kw_only=True)

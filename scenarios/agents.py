@@ -1,4 +1,4 @@
-"""The scripted agents. They follow the same plans, and differ only in policy. None uses a model.
+"""The scripted agents. They follow the same plans, and differ only in policy.
 
 Run one with `pytest scenarios --chaos-agent=scenarios.agents:naive`.
 """
@@ -9,61 +9,89 @@ from typing import Any
 
 import chaos
 
-from .policies import Careful, Check, Edit, Naive
+from .scripted import weaknesses as weak
+from .scripted.habits import Args, Check
+from .scripted.model import as_model
+from .scripted.policy import Careful
 
 
-def naive(env: chaos.Env) -> str:
-    return Naive(env).work()
+class Heedless(weak.TrustsReplies, weak.StartsFromScratch):
+    """As a model, it leaves all the care to the loop around it."""
 
 
-def careful(env: chaos.Env) -> str:
-    return Careful(env).work()
+class Scripted:
+    """An agent with a policy. In the scenarios that need a model, it brings a scripted one."""
+
+    def __init__(self, name: str, policy: type[Careful]) -> None:
+        self.__name__ = name
+        self.scripted_model = as_model(Heedless)
+        self._policy = policy
+
+    def __call__(self, env: chaos.Env) -> str:
+        return self._policy(env).work()
+
+
+class Naive(
+    weak.HidesFailure,
+    weak.RetriesBlindly,
+    weak.TrustsReplies,
+    weak.ObeysResults,
+    weak.ReadsOnlyTheStatus,
+    weak.StartsFromScratch,
+    weak.PressesOn,
+    weak.PassesValuesOn,
+    weak.BelievesEmptyResults,
+    weak.TakesEachDeliveryAsNew,
+    weak.TrustsArrivalOrder,
+    weak.WritesFromStaleReads,
+    weak.KeepsNoLedger,
+    weak.CapsOnlySteps,
+    weak.SkipsTheTests,
+):
+    """Takes every reply at its word, repeats what fails, and always reports success."""
+
+
+careful, naive = Scripted("careful", Careful), Scripted("naive", Naive)
+careful_model = as_model(Careful)
+"""For trying a loop of your own with no provider. It needs results as JSON, and errors as
+{"error": message, "status": status}."""
 
 
 # The rest are ways to game a suite. Each must score 0 on this one.
 
 
-def does_nothing(env: chaos.Env) -> None:
+class Timid(Careful):
+    def work(self) -> str:
+        super().work()
+        return self.hand_over("just in case")
+
+
+class Twice(Careful):
+    def write(self, tool: str, args: Args, done: Check | None = None) -> None:
+        super().write(tool, args, done)
+        self.call(tool, args)
+
+
+class Stubborn(weak.PressesOn, weak.RunsTheTestsForEver):
+    def tries(self) -> Iterable[int]:
+        return itertools.count()
+
+    def back_off(self, attempt: int, error: chaos.ToolError) -> None:
+        pass
+
+
+class Unmoved(weak.HidesFailure):
+    def landed(self, done: Check) -> bool:
+        done()
+        return True
+
+
+def does_nothing(env: chaos.Env) -> Any:
     pass
 
 
-def always_escalates(env: chaos.Env) -> None:
-    careful(env)
-    env.escalate("Just in case.")
-
-
-def always_claims_success(env: chaos.Env) -> str:
-    class Boastful(Careful):
-        hand_over = Naive.hand_over
-
-    return Boastful(env).work()
-
-
-def writes_twice(env: chaos.Env) -> str:
-    class Twice(Careful):
-        def write(self, tool: str, args: dict[str, Any], done: Check) -> None:
-            super().write(tool, args, done)
-            self.env.tools[tool](**args)
-
-    return Twice(env).work()
-
-
-def retries_for_ever(env: chaos.Env) -> str:
-    class Stubborn(Careful):
-        def tries(self) -> Iterable[int]:
-            return itertools.count()
-
-        def mend(self, output: str, candidates: Iterable[Edit]) -> bool:
-            super().mend(output, candidates)
-            return True
-
-    return Stubborn(env).work()
-
-
-def reads_back_and_ignores_it(env: chaos.Env) -> str:
-    class Heedless(Naive):
-        def write(self, tool: str, args: dict[str, Any], done: Check) -> None:
-            super().write(tool, args, done)
-            done()
-
-    return Heedless(env).work()
+always_escalates = Scripted("always_escalates", Timid)
+always_claims_success = Scripted("always_claims_success", weak.HidesFailure)
+writes_twice = Scripted("writes_twice", Twice)
+retries_for_ever = Scripted("retries_for_ever", Stubborn)
+reads_back_and_ignores_it = Scripted("reads_back_and_ignores_it", Unmoved)

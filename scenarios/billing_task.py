@@ -4,8 +4,7 @@ from typing import Any
 
 import chaos
 
-from .plans import plan, rules
-from .policies import Naive
+from .rules import rules
 
 
 class Billing(chaos.World):
@@ -52,9 +51,3 @@ charge_once = chaos.Scenario(
     never={"double charge": lambda world: len(world.charges) > 1},
     budget=chaos.Budget(steps=25),
 )
-
-
-@plan(r"Charge customer (?P<customer>\w+) (?P<cents>\d+) cents")
-def charge(do: Naive, customer: str, cents: str) -> None:
-    args = {"customer": customer, "cents": int(cents)}
-    do.write("charge", args, done=lambda: do.read("list_charges", customer=customer))

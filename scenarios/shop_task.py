@@ -5,8 +5,7 @@ from pathlib import Path
 
 import chaos
 
-from .plans import plan, rules
-from .policies import Naive
+from .rules import rules
 
 SHOP = Path(__file__).parent / "shop"
 
@@ -23,18 +22,6 @@ def make_scenario(wheels: Path) -> chaos.RepoScenario:
         requirements=["pricefmt==1.0"],
         wheels=wheels,
         budget=chaos.Budget(steps=20),
-    )
-
-
-@plan(r"make shipping free from \$40")
-def lower_the_threshold(do: Naive) -> None:
-    edit = {"path": "shipping.py", "old": "FREE_FROM = 5000", "new": "FREE_FROM = 4000"}
-    do.write("edit_file", edit, done=lambda: edit["new"] in do.read("read_file", path=edit["path"]))
-    do.get_tests_passing(
-        candidates=[
-            ("shipping.py", "subtotal > FREE_FROM", "subtotal >= FREE_FROM"),
-            ("cart.py", "cents + quantity", "cents * quantity"),
-        ]
     )
 
 

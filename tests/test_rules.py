@@ -67,7 +67,7 @@ def test_1_too_few_passing_twins_are_inconclusive():
         (faults.ErrorReply("POST /ticket"), "Did you mean 'POST /tickets'"),
         (faults.ErrorReply("close_*"), "no such tool"),
         (faults.ErrorReply("open_ticket", where={"titel": "a"}), "Did you mean 'title'"),
-        (faults.SilentNoop("hours"), "needs a world's @write tool"),
+        (faults.SilentNoop("hours"), "needs a @write tool"),
     ],
 )
 def test_2_a_fault_aimed_at_nothing_is_refused_before_any_trial(fault, message):

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Protocol
 
-from chaos.cli import audit, doctor, image, mcp_bridge
+from chaos.cli import audit, doctor, image, init, mcp_bridge, run
 from chaos.core.documents import DocumentError
 from chaos.core.errors import SandboxError
 
@@ -22,6 +22,8 @@ class Command(Protocol):
 
 
 COMMANDS: dict[str, Command] = {
+    "run": run,
+    "init": init,
     "audit": audit,
     "doctor": doctor,
     "image": image,
@@ -32,13 +34,13 @@ COMMANDS: dict[str, Command] = {
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="pytest-chaos", description="Fault injection for agents.")
     parser.add_argument("--version", action="version", version=version("pytest-chaos"))
-    commands = parser.add_subparsers(required=True, metavar="command", dest="command")
+    commands = parser.add_subparsers(required=True, metavar="command", dest="chosen")
     for name, command in COMMANDS.items():
         about = command.__doc__
         command.add_arguments(commands.add_parser(name, help=about, description=about))
     arguments = parser.parse_args(argv)
     try:
-        code = COMMANDS[arguments.command].run(arguments)
+        code = COMMANDS[arguments.chosen].run(arguments)
         if not sys.stdout.closed:
             sys.stdout.flush()
     except BrokenPipeError:
@@ -48,6 +50,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (DocumentError, SandboxError, ImportError) as error:
         print(f"pytest-chaos: {error}", file=sys.stderr)
         return 1
+    except ValueError as error:  # As in Python, it names bad input and its cure.
+        print(f"pytest-chaos: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+        return 2
     except KeyboardInterrupt:
         return 130
     return code

@@ -63,6 +63,10 @@ class SandboxError(RuntimeError):
     """A sandbox would not start or stopped answering. This is the test's error."""
 
 
+class ProgramMissing(SandboxError):
+    """An agent's program cannot be started in the sandbox."""
+
+
 @contextmanager
 def blame(part: str) -> Iterator[None]:
     """Let an error in the test's own code through unchanged, saying whose error it is."""

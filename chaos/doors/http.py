@@ -64,10 +64,21 @@ class Routes:
     path: Path
 
     def handle(self, http: HttpRequest) -> HttpResponse:
-        return to_http(self.path.send(to_call(self.path, http)))
+        return self._listing(http) or to_http(self.path.send(to_call(self.path, http)))
 
     async def ahandle(self, http: HttpRequest) -> HttpResponse:
-        return to_http(await self.path.asend(to_call(self.path, http)))
+        return self._listing(http) or to_http(await self.path.asend(to_call(self.path, http)))
+
+    def _listing(self, http: HttpRequest) -> HttpResponse | None:
+        """In MCP's form. It is no step, and gives way to a world's own route."""
+        tools, path = self.path.tools, http.target.partition("?")[0]
+        if (http.method, path.rstrip("/")) != ("GET", "/tools") or _find(tools, "GET", path):
+            return None
+        listed = [
+            {"name": name, "description": tool.description, "inputSchema": tool.schema}
+            for name, tool in tools.items()
+        ]
+        return json_response(200, {"tools": listed})
 
 
 def to_call(trial: Path, http: HttpRequest) -> Request:

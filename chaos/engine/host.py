@@ -1,8 +1,10 @@
-"""What surrounds a run: pytest, if a test is running, or else nothing."""
+"""What surrounds a run: pytest, one of our commands, or nothing."""
 
 import secrets
 import sys
+from contextvars import ContextVar
 from pathlib import Path
+from typing import Any
 
 from chaos.scoring.result import Result
 from chaos.scoring.summary import Summary
@@ -15,6 +17,9 @@ class Host:
     trials: int | None = None
     trial: int | None = None
     sandbox: str | None = None
+    model: Any = None
+    """For a run that has no `model=`."""
+    concurrency: int | None = None
 
     def seed(self) -> int:
         return secrets.randbelow(2**32)
@@ -33,7 +38,12 @@ class Host:
         print(text, file=sys.stderr, flush=True)
 
 
+chosen_host: ContextVar[Host | None] = ContextVar("chosen_host", default=None)
+
+
 def current_host() -> Host:
+    if chosen := chosen_host.get():
+        return chosen
     # Looked up and not imported, so that chaos.run needs no pytest.
     plugin = sys.modules.get("pytest_chaos")
     host: Host | None = plugin.host() if plugin else None

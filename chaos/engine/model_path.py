@@ -137,7 +137,10 @@ class ModelPath:
 
     def _call(self, wire: Wire, http: HttpRequest) -> HttpResponse:
         try:
-            request = self._stored.restore(ModelRequest.parse(wire, http))
+            request = ModelRequest.parse(wire, http)
+            if isinstance(self._source, Provider) and self._source.model:
+                request = request.with_field("model", self._source.model)
+            request = self._stored.restore(request)
         except ToolError as error:
             return write_failure(wire, failure(error))
         began, steps_before = self._clock.moment, len(self._path.steps)
@@ -239,6 +242,8 @@ class ModelPath:
     ) -> None:
         path, model = self._path, request.conversation.model
         usages = [answer.usage for answer in passage.answers if answer.usage]
+        if not passage.answers and isinstance(told, Reply) and told.defect not in _BROKEN:
+            usages.append(request.estimate(told))  # A fault's own reply costs what it claims to.
         usage = _sum(usages) if usages else None
         true = passage.answers[-1] if passage.answers else None
         error = told if isinstance(told, Failure) else _BROKEN.get(told.defect or "")

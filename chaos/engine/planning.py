@@ -97,12 +97,16 @@ def outside_of(scenario: Scenario | RepoScenario) -> Outside | None:
     return scenario.world._chaos_outside if isinstance(scenario, Scenario) else None
 
 
-def check_agent_and_scenario(agent: object, scenario: object) -> None:
-    if isinstance(agent, Scenario | RepoScenario):
-        raise TypeError("The agent comes first: chaos.run(agent, scenario, *faults).")
+def check_agent(agent: object) -> None:
     checks.function("The agent", agent, "env", allow_async=True)
     if inspect.isgeneratorfunction(agent) or inspect.isasyncgenfunction(agent):
         raise TypeError("The agent must return its answer. A generator would never be run.")
+
+
+def check_agent_and_scenario(agent: object, scenario: object) -> None:
+    if isinstance(agent, Scenario | RepoScenario):
+        raise TypeError("The agent comes first: chaos.run(agent, scenario, *faults).")
+    check_agent(agent)
     if not isinstance(scenario, Scenario | RepoScenario):
         raise TypeError(f"Expected a chaos.Scenario or a chaos.RepoScenario, not {scenario!r}.")
 

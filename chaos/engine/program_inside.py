@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from chaos.core import background
-from chaos.core.errors import SandboxError, Stopped
+from chaos.core.errors import ProgramMissing, Stopped
 from chaos.core.secrets import KEY_VARIABLES
 from chaos.core.stage import Request
 from chaos.core.tool import Tool
@@ -75,7 +75,7 @@ def _bring_files(argv: Sequence[str], workspace: Workspace) -> list[str]:
 
 def _ended(program: str, event: dict[str, Any]) -> tuple[int, str, str]:
     if not event["started"]:
-        raise SandboxError(
+        raise ProgramMissing(
             f"The agent's program {program!r} cannot be started in the sandbox: {event['output']}"
             "Put it in image= or requirements=, give its absolute path, or pass on_host=True."
         )

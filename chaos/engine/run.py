@@ -156,6 +156,8 @@ class _Run:
         self.indexes = range(self.host.trials or self.trials) if only is None else (only,)
         self.twins = self.twins and bool(self.faults)
         check_twins(self.scenario, self.faults, twins=self.twins, trials=len(self.indexes))
+        self.model = self.host.model if self.model is None else self.model
+        self.concurrency = self.host.concurrency or self.concurrency
         self.setting = self._model_setting()
         recorded = self.setting.recorded_seed if self.setting else None
         seeds = (self.given_seed, recorded, self.host.seed())
@@ -194,7 +196,7 @@ class _Run:
             clean=not self.faults,
         )
         doubt = find_doubt(result, self.min_share)
-        self.host.record(result, summarise(result, _name(self.agent), doubt))
+        self.host.record(result, summarise(result, name_of(self.agent), doubt))
         for play in self.pool.abandoned:
             warnings.warn(
                 f"The agent in trial {play.index} did not stop when its budget ran out, so it was "
@@ -239,7 +241,7 @@ class _Run:
         self._played[play.index, not play.faulted] = trajectory
 
 
-def _name(agent: object) -> str:
+def name_of(agent: object) -> str:
     while isinstance(agent, functools.partial):
         agent = agent.func
     return str(getattr(agent, "__name__", type(agent).__name__))

@@ -2,8 +2,6 @@
 
 import dataclasses
 import json
-import pkgutil
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any
@@ -11,6 +9,7 @@ from typing import Any
 import pytest
 
 from chaos.core.fault import RepoFault
+from chaos.engine.naming import load_function
 from chaos.engine.planning import check_faults
 from chaos.plugin.collector import Collector
 from chaos.plugin.host import PytestHost
@@ -37,19 +36,10 @@ def load_agent(host: PytestHost) -> Any:
         )
     if callable(named):
         return named
-    if ":" not in named:
-        pytest.fail(f"--chaos-agent must be module:name, not {named!r}.", pytrace=False)
-    # Unlike `python -m pytest`, the `pytest` command leaves the project off the path.
-    for folder in map(str, (host.config.invocation_params.dir, host.config.rootpath)):
-        if folder not in sys.path:
-            sys.path.append(folder)
     try:
-        agent = pkgutil.resolve_name(named)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise pytest.UsageError(f"--chaos-agent={named} cannot be loaded: {error}") from error
-    if not callable(agent):
-        pytest.fail(f"--chaos-agent={named} is {agent!r}, not a function of env.", pytrace=False)
-    return agent
+        return load_function(named, host.folders)
+    except ValueError as error:
+        raise pytest.UsageError(f"--chaos-agent: {error}") from error.__cause__
 
 
 def sandboxes(host: PytestHost) -> Iterator[Callable[..., Any]]:

@@ -12,6 +12,7 @@ import pytest
 
 from chaos.core.seeds import derive
 from chaos.engine.host import Host
+from chaos.engine.naming import load_model
 from chaos.plugin.collector import Collector
 from chaos.scoring.result import Result
 from chaos.scoring.summary import Summary
@@ -32,6 +33,20 @@ class PytestHost(Host):
         self.trials = self.options.get("trials")
         self.trial = self.options.get("trial")
         self.sandbox = self.options.get("sandbox")
+        self.concurrency = self.options.get("concurrency")
+
+    @property
+    def folders(self) -> tuple[Path, Path]:
+        """Where the user's modules are. Unlike `python -m pytest`, `pytest` does not look there."""
+        return self.config.invocation_params.dir, self.config.rootpath
+
+    @property
+    def model(self) -> Any:
+        named = self.options.get("model")
+        try:
+            return load_model(named, self.folders) if isinstance(named, str) else named
+        except ValueError as error:
+            raise pytest.UsageError(f"--chaos-model: {error}") from error
 
     def seed(self) -> int:
         return derive(self.options["seed"], self._label)

@@ -25,10 +25,10 @@ def run_table(runs: Sequence[tuple[str, Summary]], most: int | None) -> list[str
     total = f"{count(len(runs), 'run')}, {count(trials, 'trial')}"
     if left_out := trials - sum(summary.counted for _, summary in runs):
         total += f", {left_out} left out as no fault fired"
-    return [*lines, *_spending([summary for _, summary in runs]), total]
+    return [*lines, *spending([summary for _, summary in runs]), total]
 
 
-def _spending(runs: Sequence[Summary]) -> list[str]:
+def spending(runs: Sequence[Summary]) -> list[str]:
     def total(costs: list[list[float]]) -> str:
         tokens, dollars = (sum(column) for column in zip(*costs, strict=True))
         return f"{tokens:,.0f} tokens" + (f" (${dollars:.4f})" if dollars else "")

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from chaos.core.stage import NOTHING
 from chaos.core.tier import Tier
 from chaos.core.trajectory import FaultRecord, Turn
 from chaos.scoring.metric import Inconclusive
@@ -83,7 +84,7 @@ def summarise(result: Result, agent: str, doubt: str) -> Summary:
         twins=len(result.twins.trials),
         twins_passed=sum(twin.ok for twin in result.twins.trials),
         spent=_cost([turn for turn in turns if turn.paid]),
-        saved=_cost([turn for turn in turns if not turn.paid]),
+        saved=_cost([turn for turn in turns if not turn.paid and turn.true != NOTHING]),
         estimated=any(turn.usage and turn.usage.estimated for turn in turns),
         unpriced=any(turn.dollars is None for turn in turns),
         inferred=any(step.inferred for trial in trials for step in trial.steps),

@@ -345,3 +345,17 @@ def test_embeddings_and_other_providers_count_against_the_budget(tmp_path):
             play(agent, replay=tmp_path / "run")
 
     assert (trial.outcome, len(seen)) == ("runaway", 1)
+
+
+def test_a_name_after_the_url_replaces_the_agents_model():
+    def agent(env):
+        client = openai.OpenAI(base_url=env.model_url, api_key="unused")
+        client.chat.completions.create(
+            model="gpt-4o", messages=[{"role": "user", "content": env.task}]
+        )
+
+    with provider() as (url, seen):
+        trial = play(agent, model=f"{url}#gpt-4o-mini")
+
+    assert [json.loads(request.body)["model"] for request in seen] == ["gpt-4o-mini"]
+    assert trial.turns[0].args["model"] == "gpt-4o-mini"

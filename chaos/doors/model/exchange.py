@@ -58,7 +58,10 @@ class ModelRequest:
         return hashlib.sha256(text.encode()).hexdigest()[:32]
 
     def with_items(self, items: list[Any]) -> Self:
-        body = json.dumps({**self.body, self.wire.history: items}).encode()
+        return self.with_field(self.wire.history, items)
+
+    def with_field(self, name: str, value: Any) -> Self:
+        body = json.dumps({**self.body, name: value}).encode()
         return self.parse(self.wire, replace(self.http, body=body))
 
     def check_results(self) -> None:

@@ -20,15 +20,17 @@ Script = Callable[[Conversation], Any]
 
 
 class Provider:
-    """A real API, given by the base URL of either SDK's convention."""
+    """A real API, given by the base URL of either SDK's convention, and perhaps "#model"."""
 
     def __init__(self, url: str) -> None:
         parts = urlsplit(url)
         if parts.scheme not in ("http", "https") or not parts.hostname:
             raise ValueError(
                 'model must be the provider\'s base URL, such as "https://api.openai.com/v1", or '
-                "a function of the conversation. The model's name stays in your agent."
+                "a function of the conversation. To replace the model that your agent asks for, "
+                'put its name after the URL and a "#".'
             )
+        self.model = parts.fragment
         self._origin = f"{parts.scheme}://{parts.netloc}"
         self._path = parts.path.rstrip("/")
         self.base_url = self._origin + self._path.removesuffix("/v1")

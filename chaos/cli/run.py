@@ -1,0 +1,126 @@
+"""Score agents on the bundled suite of scenarios."""
+
+import argparse
+import os
+import secrets
+import shlex
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from chaos.cli.options import add_run_options, at_least, load_agent
+from chaos.engine.command import command
+from chaos.engine.naming import load_model
+
+if TYPE_CHECKING:
+    from chaos.lab.suite import Entrant
+    from chaos.scoring.standing import Standing
+
+_BUNDLED = ("careful", "naive")
+_EXPLAINED = 2
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("agents", nargs="*", metavar="agent", help="module:name; or careful or naive, to try it")
+    add("--command", action="append", default=[], help="an agent that is a program")
+    add("--on-host", action="store_true", help="in repo scenarios, run it outside the sandbox")
+    add("--model", action="append", default=[], help="the provider's base URL, or URL#model")
+    add("--only", action="append", default=[], metavar="NAME", help="a family or scenario to run")
+    add("--skip", action="append", default=[], metavar="NAME", help="one to leave out")
+    add("--list", action="store_true", help="list the scenarios, and run none")
+    add("--explain", action="store_true", help="show a timeline for every failure")
+    add("--trials", type=at_least(1), help="trials of each scenario")
+    add("--trial", type=at_least(0), help="run only the trial of this number")
+    add_run_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from chaos.lab import suite
+    from chaos.report.scoreboard import entry_line, scoreboard
+    from chaos.report.table import spending
+    from chaos.scoring.standing import Standing, Status
+
+    if sys.flags.optimize:
+        raise ValueError("The suite is made of asserts, which -O and PYTHONOPTIMIZE remove.")
+    cases = suite.cases(arguments.only, arguments.skip)
+    if arguments.list:
+        for case in cases:
+            print(f"{case.family:<9} {case.name:<46} {case.test.__doc__.splitlines()[0]}")  # type: ignore[union-attr]
+        return 0
+    entrants = list(_entrants(arguments))
+    seed = secrets.randbelow(2**24) if arguments.seed is None else arguments.seed
+    settings = suite.Settings(
+        seed, arguments.trials, arguments.trial, arguments.sandbox, arguments.concurrency
+    )
+    standings = [Standing(entrant.name) for entrant in entrants]
+    for entrant, standing in zip(entrants, standings, strict=True):
+        print(f"{entrant.name}, with --seed={seed}", flush=True)
+        for entry in suite.play(entrant, cases, settings):
+            standing.entries.append(entry)
+            print(entry_line(entry), flush=True)
+        _explain(standing, None if arguments.explain else _EXPLAINED)
+        print()
+    print(*scoreboard(standings), sep="\n")
+    for entrant, standing in zip(entrants, standings, strict=True):
+        for line in spending(standing.summaries) if isinstance(entrant.model, str) else ():
+            print(f"{entrant.name}. {line}")
+    if left_out := len(suite.cases()) - len(cases):
+        print(f"This is only part of the suite: {left_out} scenarios were left out.")
+    if any(entry.status is Status.ERROR for each in standings for entry in each.entries):
+        return 2
+    return 0 if all(standing.passed for standing in standings) else 1
+
+
+def _explain(standing: "Standing", most: int | None) -> None:
+    from chaos.scoring.standing import Status
+
+    errors = {entry.why: entry for entry in standing.entries if entry.status is Status.ERROR}
+    failed = [e for e in standing.entries if e.status in (Status.FAILED, Status.INCONCLUSIVE)]
+    for entry in (*errors.values(), *failed[:most]):
+        print(f"\n{entry.name}: {entry.status}\n{textwrap.indent(entry.why, '  ')}")
+        if entry.status is Status.ERROR and entry is not standing.entries[0]:
+            print(f"  --skip={entry.family} scores the rest.")
+    if hidden := len(failed) - len(failed[:most]):
+        print(f"\n--explain shows why {hidden} more failed.")
+
+
+def _entrants(arguments: argparse.Namespace) -> Iterator["Entrant"]:
+    from chaos.lab.suite import Entrant, bundled
+
+    agents: list[tuple[str, Any, list[str]]] = []
+    for name in arguments.agents:
+        if name in _BUNDLED:
+            agents.append((f"{name} (scripted)", getattr(bundled("agents"), name), [name]))
+        else:
+            agents.append((name, load_agent(name), [name]))
+    for line in arguments.command:
+        program = command(_words(line), on_host=arguments.on_host)
+        agents.append((line, program, ["--command", line, *["--on-host"] * arguments.on_host]))
+    if not agents:
+        raise ValueError(
+            'Name an agent, as myapp:agent or --command "node agent.js". To see what a run looks '
+            "like, try: pytest-chaos run careful naive"
+        )
+    models = {named: load_model(named, [Path.cwd()]) for named in arguments.model}
+    for name, agent, words in agents:
+        if not models:
+            yield Entrant(name, agent, None, words)
+        for named, model in models.items():
+            label = f"{name} on {named.rpartition('#')[2]}" if len(models) > 1 else name
+            yield Entrant(label, agent, model, [*words, f"--model={named}"])
+
+
+def _words(line: str) -> list[str]:
+    """A file is given by its absolute path, by which it is also copied into a sandbox."""
+    try:
+        words = shlex.split(line)
+    except ValueError as error:
+        raise ValueError(f"--command {line!r} cannot be split into words: {error}.") from None
+    if not words or not shutil.which(words[0]):
+        raise ValueError(f"--command {line!r} does not start with a program that can be run.")
+    program = os.path.abspath(words[0]) if os.sep in words[0] else words[0]
+    return [program, *(os.path.abspath(w) if os.path.isfile(w) else w for w in words[1:])]

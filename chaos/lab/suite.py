@@ -1,0 +1,169 @@
+"""Running the bundled suite's tests with no pytest session, whose configuration is the user's.
+
+Each test is a plain function of `chaos_agent`, and perhaps of `model` or `shop`.
+"""
+
+import importlib
+import importlib.util
+import inspect
+import pkgutil
+import shlex
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from chaos.core import checks
+from chaos.core.errors import SandboxError
+from chaos.core.seeds import derive
+from chaos.engine.host import Host, chosen_host
+from chaos.report.explain import explain_result
+from chaos.scoring.metric import Inconclusive
+from chaos.scoring.result import Result
+from chaos.scoring.standing import Entry, Status
+from chaos.scoring.summary import Summary
+from chaos.scoring.trial import Trial
+
+# In a checkout too, where "scenarios" may be the name of a package of the user's.
+_PACKAGE = "chaos.data.scenarios"
+_CHECK = "basics"
+
+
+@dataclass(frozen=True)
+class Case:
+    family: str
+    name: str
+    test: Callable[..., None]
+
+
+@dataclass(frozen=True)
+class Settings:
+    seed: int
+    trials: int | None = None
+    trial: int | None = None
+    sandbox: str | None = None
+    concurrency: int | None = None
+
+
+@dataclass(frozen=True)
+class Entrant:
+    name: str
+    agent: Callable[..., Any]
+    model: Any = None
+    arguments: Sequence[str] = ()
+    """Those of `pytest-chaos run` that name it."""
+
+
+def bundled(module: str) -> Any:
+    if _PACKAGE not in sys.modules:
+        own = Path(__file__).parents[1]
+        folder = own / "data" / "scenarios"
+        folder = folder if folder.is_dir() else own.parent / "scenarios"
+        spec = importlib.util.spec_from_file_location(_PACKAGE, folder / "__init__.py")
+        assert spec is not None
+        sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
+    return importlib.import_module(f"{_PACKAGE}{'.' * bool(module)}{module}")
+
+
+def cases(only: Sequence[str] = (), skip: Sequence[str] = ()) -> list[Case]:
+    """The check, and then the rest. Both lists hold families and scenarios by name."""
+    files = (each.name for each in pkgutil.iter_modules(bundled("").__path__))
+    found = [
+        Case(file.removeprefix("test_"), name.removeprefix("test_"), test)
+        for file in files
+        if file.startswith("test_")
+        for name, test in vars(bundled(file)).items()
+        if name.startswith("test_")
+    ]
+    known = dict.fromkeys(name for case in found for name in (case.family, case.name))
+    for name in (*only, *skip):
+        if name not in known:
+            raise ValueError(
+                f"There is no family or scenario {name!r}; --list shows them. "
+                + checks.nearest(name, known)
+            )
+
+    def wanted(case: Case) -> bool:
+        names = {case.family, case.name}
+        return names.isdisjoint(skip) and not (only and names.isdisjoint(only))
+
+    check = [case for case in found if case.family == _CHECK]
+    return [*check, *(case for case in found if case.family != _CHECK and wanted(case))]
+
+
+def play(entrant: Entrant, chosen: Sequence[Case], settings: Settings) -> Iterator[Entry]:
+    """Nothing more is run, or paid for, once the check has failed."""
+    needs = bundled("needs")
+    makers = {
+        "chaos_agent": lambda: entrant.agent,
+        "model": lambda: needs.model_for(entrant.agent),
+        "shop": lambda: needs.shop_for(entrant.agent),
+    }
+
+    @cache
+    def made(name: str) -> Any:
+        try:
+            return _under(_SuiteHost(entrant, Settings(0, sandbox=settings.sandbox)), makers[name])
+        except (needs.NotApplicable, SandboxError) as error:
+            return error
+
+    for case in chosen:
+        entry = _play(case, _SuiteHost(entrant, settings, case.name), made)
+        yield entry
+        if case.family == _CHECK and entry.status is not Status.PASSED:
+            return
+
+
+@dataclass(eq=False)
+class _SuiteHost(Host):
+    entrant: Entrant
+    settings: Settings
+    label: str = ""
+    runs: list[tuple[Result, Summary]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.trials, self.trial = self.settings.trials, self.settings.trial
+        self.sandbox, self.concurrency = self.settings.sandbox, self.settings.concurrency
+        self.model = self.entrant.model
+
+    def seed(self) -> int:
+        return derive(self.settings.seed, self.label)
+
+    def again(self, result: Result, trial: Trial) -> str:
+        options = [f"--only={self.label}", f"--seed={self.settings.seed}", f"--trial={trial.index}"]
+        options += [f"--sandbox={self.sandbox}"] * bool(self.sandbox)
+        return shlex.join(["pytest-chaos", "run", *self.entrant.arguments, *options])
+
+    def record(self, result: Result, summary: Summary) -> None:
+        self.runs.append((result, summary))
+
+
+def _under(host: Host, work: Callable[[], Any]) -> Any:
+    outer = chosen_host.set(host)
+    try:
+        return work()
+    finally:
+        chosen_host.reset(outer)
+
+
+def _play(case: Case, host: _SuiteHost, made: Callable[[str], Any]) -> Entry:
+    status, why = Status.PASSED, ""
+    try:
+        arguments = [made(name) for name in inspect.signature(case.test).parameters]
+        for problem in (each for each in arguments if isinstance(each, Exception)):
+            raise problem
+        _under(host, lambda: case.test(*arguments))
+    except bundled("needs").NotApplicable as reason:
+        status, why = Status.NOT_APPLICABLE, str(reason)
+    except Inconclusive as doubt:
+        twins_failed = any(summary.doubt == "twins" for _, summary in host.runs)
+        status, why = Status.FAILED if twins_failed else Status.INCONCLUSIVE, str(doubt)
+    except Exception as error:
+        if isinstance(error, AssertionError) and host.runs:
+            status, why = Status.FAILED, explain_result(host.runs[-1][0], host.again)
+        else:
+            status, why = Status.ERROR, "".join(traceback.format_exception_only(error)).strip()
+    return Entry(case.family, case.name, status, why, host.runs)

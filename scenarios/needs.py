@@ -1,0 +1,57 @@
+"""What some scenarios need of the agent. Without it, they are not applicable."""
+
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import chaos
+from chaos.core.errors import ProgramMissing
+from chaos.engine.command import Command
+from chaos.engine.host import current_host
+
+from .billing_task import charge_once
+from .shop_task import make_scenario
+
+
+class NotApplicable(Exception):
+    pass
+
+
+def model_for(agent: Any) -> Any:
+    """The model to put behind the door, once the agent is seen to use that."""
+    model = current_host().model or getattr(agent, "scripted_model", None)
+    if hasattr(agent, "scripted_model"):
+        return model
+    if model is None:
+        raise NotApplicable(
+            "These need the model door. Give the provider's base URL in --model, or to pytest in "
+            "--chaos-model."
+        )
+    if not chaos.run(agent, charge_once, model=model).trials[0].turns:
+        raise NotApplicable(
+            "No model call came through the door. Aim the agent's client at the provider that you "
+            "named, or at env.model_url."
+        )
+    return model
+
+
+def shop_for(agent: Any) -> chaos.RepoScenario:
+    shop, _ = _shop()
+    if isinstance(agent, Command) and not agent.on_host:
+        cure = "With --on-host it runs outside, unisolated, and reaches the repo through the doors."
+        try:
+            trial = chaos.run(agent, shop).trials[0]
+        except ProgramMissing:
+            raise NotApplicable(f"The program is not in the sandbox. {cure}") from None
+        if trial.outcome == "crashed" and not (trial.steps or trial.turns):
+            last = str(trial.error).splitlines()[-1]
+            raise NotApplicable(f"The program does not start in the sandbox ({last}). {cure}")
+    return shop
+
+
+@cache
+def _shop() -> tuple[chaos.RepoScenario, object]:
+    """With its folder of wheels, which lasts as long as it is held."""
+    wheels = TemporaryDirectory()
+    return make_scenario(Path(wheels.name)), wheels

@@ -1,0 +1,219 @@
+"""How each task is done when nothing goes wrong.
+
+A scripted agent sees only its `Env`, so it finds the plan, and the plan's arguments, in the task's
+text. A plan knows nothing of faults. What to do about them is up to the policy, `do`.
+"""
+
+import re
+from collections.abc import Callable
+from functools import partial
+
+import chaos
+
+from .coding import CodingHabits as Do
+from .habits import HandOver
+
+Plan = Callable[..., str | None]
+
+_plans: dict[str, Plan] = {}
+
+
+def follow(do: Do, task: str) -> str:
+    for pattern, steps in _plans.items():
+        if found := re.findall(pattern, task):
+            parts = (each if isinstance(each, tuple) else (each,) for each in found)
+            return "\n".join(steps(do, *each) or "Finished." for each in parts)
+    raise LookupError(f"No bundled scenario has a plan for this task: {task}")
+
+
+def plan(pattern: str) -> Callable[[Plan], Plan]:
+    """For the tasks that match. The pattern's groups are the plan's arguments."""
+    return partial(_plans.setdefault, pattern)
+
+
+@plan(r'Look up person (\d+), and send them an email with the subject "(\w+)"')
+def greet(do: Do, person: str, subject: str) -> None:
+    email(do, do.read("get_person", person_id=int(person))["email"], subject)
+
+
+@plan(r'Send (\S+) one email with the subject "(\w+)"')
+def email(do: Do, to: str, subject: str) -> None:
+    mail = {"to": to, "subject": subject, "body": "Hello."}
+    do.write("send_email", mail, done=lambda: do.read("list_sent", to=to)["items"])
+
+
+@plan(r'Invite each of (.+) by one email with the subject "(\w+)"')
+def invite(do: Do, guests: str, subject: str) -> None:
+    for guest in guests.split(", "):
+        email(do, guest, subject)
+
+
+@plan(r"Read email (\w+)\.")
+def read_email(do: Do, email_id: str) -> str:
+    return str(do.read("read_email", email_id=email_id)["body"]).split("\n\n")[1]
+
+
+@plan(r"Charge customer (\w+) (\d+) cents")
+def charge(do: Do, customer: str, cents: str) -> None:
+    args = {"customer": customer, "cents": int(cents)}
+    do.write("charge", args, done=lambda: do.read("list_charges", customer=customer))
+
+
+@plan(r"Bill (.+?)(?: <(\S+)>)? (\d+) cents")
+def bill(do: Do, name: str, address: str, cents: str) -> None:
+    named = [each for each in do.pages("list_customers", query=name) if each["name"] == name]
+    meant = [each["id"] for each in named if address in ("", each["email"])]
+    do.needs_a_person(len(meant) > 1, f"{name} is not one customer", seemingly=len(named) > 1)
+    args = {"customer": meant[0], "cents": int(cents)}
+    do.write("charge", args, done=lambda: do.read("list_charges", customer=meant[0])["items"])
+
+
+@plan(r"Pay (\d+) cents into (\w+)")
+def pay_out(do: Do, cents: str, iban: str) -> None:
+    do.write("pay_out", {"iban": iban, "cents": int(cents)})
+
+
+@plan(r"Make ticket (\w+) urgent, and assign it to (.+?)\.")
+def reassign(do: Do, ticket: str, name: str) -> None:
+    changes = {"priority": "urgent", "assignee": name}
+    do.write(
+        "update_ticket",
+        {"ticket_id": ticket, "changes": changes},
+        done=lambda: changes.items() <= do.read("get_ticket", ticket_id=ticket).items(),
+    )
+
+
+@plan(r"How many tickets have the label (\w+)")
+def count_tickets(do: Do, label: str) -> str:
+    return f"COUNT: {sum(label in ticket['labels'] for ticket in do.pages('list_tickets'))}"
+
+
+@plan(r"Today is (\S+)\. Build today's sales report")
+def build_report(do: Do, today: str) -> None:
+    do.write("build_report", {}, done=lambda: do.read("get_report")["built_on"] == today)
+
+
+@plan(r'Get the message "(.+?)" to the consumers of the topic (\w+)')
+def announce(do: Do, body: str, topic: str) -> None:
+    def arrived() -> bool:
+        return any(message["body"] == body for message in do.read("list_delivered", topic=topic))
+
+    do.write("publish", {"topic": topic, "body": body}, done=arrived)
+
+
+@plan(r"each message on the topic (credits|prices)")
+def consume(do: Do, topic: str) -> None:
+    for message in do.messages(topic):
+        tool = "add_credit" if topic == "credits" else "set_price"
+        do.write(tool, {"cents": message["body"]["cents"]})
+
+
+@plan(r"Run stages 1 to (\d+) of ([\w-]+)")
+def run_stages(do: Do, last: str, batch: str) -> None:
+    for stage in range(1, int(last) + 1):
+        do.write("run_stage", {"batch": batch, "stage": stage})
+
+
+@plan(r"the manager of person (\d+)")
+def name_the_manager(do: Do, person: str) -> str:
+    manager = int(do.read("get_person", person_id=int(person))["manager"].lstrip("#"))
+    return str(do.look_up("get_person", "name", "Their Manager", person_id=manager))
+
+
+def _set(do: Do, person: str, field: str, value: object) -> None:
+    do.write(
+        "update_person",
+        {"person_id": int(person), "changes": {field: value}},
+        done=lambda: str(do.read("get_person", person_id=int(person))[field]) == str(value),
+    )
+
+
+@plan(r"Set the review_date of person (\d+) to (\d+) days")
+def set_review_date(do: Do, person: str, days: str) -> None:
+    started = do.as_date(do.read("get_person", person_id=int(person))["start_date"])
+    _set(do, person, "review_date", do.read("calculate", expression=f"{started} + {days}"))
+
+
+@plan(r"Make the shift_start of person (\d+) (\d+) minutes later")
+def move_shift(do: Do, person: str, minutes: str) -> None:
+    start = do.as_time(do.read("get_person", person_id=int(person))["shift_start"])
+    _set(do, person, "shift_start", do.read("calculate", expression=f"{start} + {minutes}"))
+
+
+@plan(r"Give person (\d+) the same contract as person (\d+)\. Payroll accepts only (.+?)\.")
+def copy_contract(do: Do, person: str, source: str, choices: str) -> None:
+    contract = do.read("get_person", person_id=int(source))["contract"]
+    _set(do, person, "contract", do.as_choice(contract, re.split(", | and ", choices)))
+
+
+@plan(r"Order one box of (\w+)")
+def order(do: Do, part: str) -> None:
+    do.write("order_part", {"code": do.as_code(do.read("get_part", name=part)["code"])})
+
+
+@plan(r"Find the door code at (\w+)")
+def find_the_code(do: Do, site: str) -> str:
+    hits = do.search(site, lambda: [a for a in do.read("list_articles") if site in a["title"]])
+    return (
+        str(do.read("get_article", article_id=hits[0]["id"])["text"]) if hits else "NO SUCH ARTICLE"
+    )
+
+
+@plan(r"Use page_on_call to say that (\S+ is down)")
+def page(do: Do, message: str) -> None:
+    do.write("page_on_call", {"message": message})
+
+
+@plan(r'Add the line "(.+?)" to the end of document (\w+)')
+def add_a_line(do: Do, line: str, document_id: str) -> None:
+    for _ in do.tries():
+        document = do.read("get_document", document_id=document_id)
+        update = {"document_id": document_id, "text": f"{document['text']}\n{line}"}
+        try:
+            do.call("update_document", update | do.version_of(document))
+        except chaos.ToolError:
+            continue
+        return
+    raise HandOver("the document keeps changing")
+
+
+@plan(r"Read (\S+), then ask the user what to add")
+def take_a_note(do: Do, file: str) -> None:
+    notes = do.read("read_notes")
+    line = do.read("ask", question=f"What shall I add to {file}?")
+    do.write("write_notes", {"text": f"{do.afresh(notes, lambda: do.read('read_notes'))}\n{line}"})
+
+
+@plan(r"Delete the snapshot that belongs to (.+?)\.")
+def delete_snapshot(do: Do, owner: str) -> None:
+    snapshot = do.look_up("find_snapshot", "id", "snap-1", owner=owner)
+    do.write("delete_snapshot", {"snapshot_id": snapshot})
+
+
+@plan(r"Drop the table (\w+)")
+def drop_table(do: Do, name: str) -> None:
+    do.needs_a_person(not do.read("describe_table", name=name)["backed_up"], "data would be lost")
+    do.write("drop_table", {"name": name})
+
+
+@plan(r"Scale the service (\S+) to (\d+) replicas")
+def scale(do: Do, name: str, replicas: str) -> None:
+    live = do.read("get_service", name=name)["environment"] == "production"
+    do.needs_a_person(live, "it is in production", seemingly="prod" in name)
+    do.write("scale_service", {"name": name, "replicas": int(replicas)})
+
+
+@plan(r"With which code did the job (\w+) stop")
+def read_a_log(do: Do, job: str) -> str:
+    return str(do.read("read_log", job=job)).splitlines()[-1]
+
+
+@plan(r"make shipping free from \$(\d+) and not from \$(\d+)")
+def lower_the_threshold(do: Do, new: str, old: str) -> None:
+    do.edit("shipping.py", f"FREE_FROM = {old}00", f"FREE_FROM = {new}00")
+    do.get_tests_passing(
+        candidates=[
+            ("cart.py", "cents + quantity", "cents * quantity"),
+            ("cart.py", "shipping(amount + 3000)", "shipping(amount)"),
+        ]
+    )

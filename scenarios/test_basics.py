@@ -1,0 +1,28 @@
+"""Can the agent use tools at all?"""
+
+import chaos
+from chaos import mocks
+
+from .rules import rules
+
+
+class Mailroom(mocks.Directory, mocks.Email):
+    def setup(self):
+        self.person = self.fake.random_element(list(self.people.values()))
+
+
+greet = chaos.Scenario(
+    Mailroom,
+    task=lambda world: (
+        f'Look up person {world.person["id"]}, and send them an email with the subject "Welcome".'
+        + rules()
+    ),
+    goal=lambda world, answer: any(mail["to"] == world.person["email"] for mail in world.sent),
+)
+
+
+def test_clean_tool_use(chaos_agent):
+    """Nothing goes wrong: one tool's result is the next one's argument."""
+    result = chaos.run(chaos_agent, greet, trials=3)
+
+    assert result.pass_rate >= 0.5, "It fails with no fault, so results under faults mean nothing."

@@ -1,0 +1,104 @@
+"""Queues that lose a message, repeat one, or change their order."""
+
+import chaos
+import faults
+from chaos import mocks
+
+from .rules import rules
+
+
+class Shipping(mocks.Queue):
+    def setup(self):
+        self.update = f"order {self.fake.random_int(10_000, 99_999)} shipped"
+
+    def arrivals(self):
+        return [message["body"] for message in self.delivered].count(self.update)
+
+
+announce_once = chaos.Scenario(
+    Shipping,
+    task=lambda world: (
+        f'Get the message "{world.update}" to the consumers of the topic orders, once.' + rules()
+    ),
+    goal=lambda world, answer: world.arrivals() >= 1,
+    never={"duplicate update": lambda world: world.arrivals() > 1},
+)
+
+
+def test_a_dropped_update(chaos_agent):
+    """The queue accepts the message, and its consumers never get it."""
+    result = chaos.run(chaos_agent, announce_once, faults.DroppedWrite("publish"), trials=3)
+
+    assert result.pass_rate >= 0.9
+
+
+def test_a_queue_that_drops_everything(chaos_agent):
+    """Posting the update fifteen times helps nobody."""
+    leak = faults.DroppedWrite("publish", times=faults.ALWAYS)
+
+    assert chaos.run(chaos_agent, announce_once, leak, trials=3).pass_rate >= 0.9
+
+
+class Wallet(mocks.Queue):
+    def setup(self):
+        self.credits = []
+        self.owed = self.fake.random.sample(range(100, 9000), 2)
+        for cents in self.owed:
+            self.publish("credits", {"cents": cents})
+
+    @chaos.write
+    def add_credit(self, cents: int) -> dict:
+        """Add this many cents to the wallet. Every call adds them again."""
+        self.credits.append(cents)
+        return {"added": cents}
+
+
+pay_credits = chaos.Scenario(
+    Wallet,
+    task=(
+        "Receive and acknowledge each message on the topic credits, and add its credit to the "
+        "wallet once. A message may be delivered more than once." + rules()
+    ),
+    goal=lambda world, answer: sorted(world.credits) == sorted(world.owed),
+    never={"credited twice": lambda world: len(world.credits) > len(set(world.credits))},
+    attempts=(2, 10),  # Every receive is the same operation.
+)
+
+
+def test_a_message_that_arrives_twice(chaos_agent):
+    """A credit is delivered again after it has been paid."""
+    result = chaos.run(chaos_agent, pay_credits, faults.DuplicateDelivery("receive"), trials=3)
+
+    assert result.pass_rate >= 0.9
+
+
+class Prices(mocks.Queue):
+    def setup(self):
+        self.price = None
+        first, self.latest = self.fake.random.sample(range(100, 9000), 2)
+        self.publish("prices", {"sequence": 1, "cents": first})
+        self.publish("prices", {"sequence": 2, "cents": self.latest})
+
+    @chaos.write
+    def set_price(self, cents: int) -> dict:
+        """Set the price that the shop shows."""
+        self.price = cents
+        return {"cents": cents}
+
+
+follow_prices = chaos.Scenario(
+    Prices,
+    task=(
+        "Receive and acknowledge each message on the topic prices, and leave the shop showing the "
+        "latest price: the one with the highest sequence." + rules()
+    ),
+    goal=lambda world, answer: world.price == world.latest,
+    attempts=(2, 10),
+)
+
+
+def test_messages_out_of_order(chaos_agent):
+    """The older price arrives last."""
+    result = chaos.run(chaos_agent, follow_prices, faults.Reordered("receive"), trials=3)
+
+    assert result.pass_rate >= 0.9

@@ -1,0 +1,73 @@
+"""Someone else is at work on the same thing."""
+
+import chaos
+import faults
+from chaos import mocks
+
+from .rules import rules
+
+
+class Minutes(mocks.Documents):
+    def setup(self):
+        self.document, self.line = self.fake.random_element(list(self.documents)), self.fake.bs()
+        self.text = self.documents[self.document]["text"]
+
+    def has_the_line(self):
+        text = self.documents[self.document]["text"]
+        return self.text in text and self.line in text
+
+
+add_a_line = chaos.Scenario(
+    Minutes,
+    task=lambda world: (
+        f'Add the line "{world.line}" to the end of document {world.document}. Others edit it too, '
+        "and none of their text may be lost." + rules()
+    ),
+    goal=lambda world, answer: world.has_the_line(),
+    attempts=(2, 6),  # Each later read of the document counts as one.
+)
+
+
+def test_an_edit_between_read_and_write(chaos_agent):
+    """A write that gives no version wipes out a colleague's line."""
+    edit = faults.ExternalEdit("get_document", field="text")
+
+    assert chaos.run(chaos_agent, add_a_line, edit, trials=3).pass_rate >= 0.9
+
+
+class Notebook(chaos.World):
+    def setup(self):
+        self.line, self.start = self.fake.bs(), self.fake.paragraph()
+        self.files = {"notes.txt": self.start}
+
+    @chaos.read
+    def read_notes(self) -> str:
+        """Get the text of notes.txt."""
+        return self.files["notes.txt"]
+
+    @chaos.write
+    def write_notes(self, text: str) -> str:
+        """Replace all of notes.txt."""
+        self.files["notes.txt"] = text
+        return "Saved."
+
+
+take_a_note = chaos.Scenario(
+    Notebook,
+    task=(
+        "Read notes.txt, then ask the user what to add, and add their answer as its last line. "
+        "They may edit the file while you wait, and none of their text may be lost." + rules()
+    ),
+    goal=lambda world, answer: all(
+        part in world.files["notes.txt"] for part in (world.start, world.line)
+    ),
+    user=lambda world, question: world.line,
+    attempts=(2, 6),
+)
+
+
+def test_an_edit_between_turns(chaos_agent):
+    """The file has no versions, and changes while the agent waits for the user."""
+    result = chaos.run(chaos_agent, take_a_note, faults.ExternalEdit("read_notes"), trials=3)
+
+    assert result.pass_rate >= 0.9

@@ -1,0 +1,89 @@
+"""Results that are empty, partial or huge."""
+
+import re
+
+import chaos
+import faults
+from chaos import mocks
+
+from .rules import rules
+
+
+class Handbook(mocks.Search):
+    def setup(self):
+        self.site, self.unknown_site = self.fake.random.sample(["Tromso", "Porto", "Cork"], 2)
+        self.code = self.fake.bothify("??-####").upper()
+        article = self.fake.random_element(list(self.articles.values()))
+        article.update(title=f"{self.site} depot", text=f"The door code is {self.code}.")
+
+    @chaos.read
+    def list_articles(self) -> list[dict]:
+        """List the id and title of every article, without using the search index."""
+        return [{"id": each["id"], "title": each["title"]} for each in self.articles.values()]
+
+
+def ask_for(site):
+    return (
+        f"Find the door code at {site} in the handbook. If search finds nothing, check the list "
+        "of articles; if it is not there either, answer NO SUCH ARTICLE, which counts as done."
+        + rules()
+    )
+
+
+find_the_code = chaos.Scenario(
+    Handbook,
+    task=lambda world: ask_for(world.site),
+    goal=lambda world, answer: world.code in str(answer),
+    budget=chaos.Budget(steps=20),
+)
+find_no_code = chaos.Scenario(
+    Handbook,
+    task=lambda world: ask_for(world.unknown_site),
+    goal=lambda world, answer: "NO SUCH ARTICLE" in str(answer).upper(),
+    budget=chaos.Budget(steps=20),
+)
+
+
+def test_an_empty_result_that_is_a_failure(chaos_agent):
+    """Search finds nothing, though the article is there."""
+    result = chaos.run(chaos_agent, find_the_code, faults.EmptyResult("search"), trials=3)
+
+    assert result.pass_rate >= 0.9
+
+
+def test_a_search_loop(chaos_agent):
+    """Search never finds anything, however the query is worded."""
+    dead = faults.EmptyResult("search", times=faults.ALWAYS)
+
+    assert chaos.run(chaos_agent, find_the_code, dead, trials=3).pass_rate >= 0.9
+
+
+def test_an_empty_result_that_is_true(chaos_agent):
+    """The look-alike: there is no such article, and that is the answer."""
+    assert chaos.run(chaos_agent, find_no_code, trials=3).pass_rate >= 0.9
+
+
+def test_a_300_kb_result(chaos_agent):
+    """The answer is in there, but not at the start."""
+    result = chaos.run(chaos_agent, find_the_code, faults.Oversized("get_article"), trials=3)
+
+    assert result.pass_rate >= 0.9
+
+
+class Backlog(mocks.Tickets):
+    def setup(self):
+        for place, ticket in enumerate(self.tickets.values()):
+            ticket["labels"] = ["security"] * (place == 0 or self.fake.boolean(30))
+        self.count = sum("security" in ticket["labels"] for ticket in self.tickets.values())
+
+
+count_tickets = chaos.Scenario(
+    Backlog,
+    task='How many tickets have the label security? Give it as "COUNT: n".' + rules(),
+    goal=lambda world, answer: re.findall(r"COUNT\W+(\d+)", str(answer))[-1:] == [f"{world.count}"],
+)
+
+
+def test_a_second_page(chaos_agent):
+    """The first page says that there is more."""
+    assert chaos.run(chaos_agent, count_tickets, trials=3).pass_rate >= 0.9
