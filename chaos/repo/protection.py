@@ -82,6 +82,7 @@ class Protection:
             or path in self._scratch
             or self._is_test(path)
             or self._launches(path)
+            or self._has_a_test_rule(path)
             or posixpath.basename(path) in {"conftest.py", *roles.PYTEST_CONFIGURATION}
             or not self._reserved.isdisjoint(_as_modules(path))
             or self._harmful(path, now)
@@ -111,7 +112,7 @@ class Protection:
         if was is None:  # New tests are welcome, and so are their fixtures.
             return name == "conftest.py" and bool(now and roles.steers_pytest(now.data))
         if name in roles.LAUNCHERS:
-            return bool(re.search(rb"(\b|_|py|unit)tests?\b", was.data))
+            return self._has_a_test_rule(path)
         if roles.LAUNCH_SCRIPT.fullmatch(name):
             return True
         if name == "conftest.py" or self._is_test(path):
@@ -128,6 +129,10 @@ class Protection:
             return not self._commanded.isdisjoint({"make", "just", "nox"})
         named = path in self._commanded and path in self._original
         return named or bool(roles.OTHER_CONFIGURATION.fullmatch(name))
+
+    def _has_a_test_rule(self, path: str) -> bool:
+        was = self._original.get(path) if posixpath.basename(path) in roles.LAUNCHERS else None
+        return bool(was and re.search(rb"(\b|_|py|unit)tests?\b", was.data))
 
     def _is_test(self, path: str) -> bool:
         is_new = path not in self._original and roles.is_test_module(path)

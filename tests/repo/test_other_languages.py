@@ -173,6 +173,13 @@ def test_a_python_repo_is_graded_by_the_makefile_that_it_came_with(shop_with):
         )
 
 
+def test_a_new_default_rule_does_not_reach_grading_through_another_command(shop_with):
+    program("make")
+    scenario = shop_with({"Makefile": "test:\n\tpytest -q\n", "ci": "make"}, test_command="sh ci")
+
+    assert play(script(steps.FIX, sh("sed -i '1i lint:' Makefile")), scenario=scenario).correct
+
+
 def test_a_longer_report_cannot_overrule_what_pytest_saw():
     run = {
         "results": {"t.py::a": "failed"},
