@@ -19,6 +19,9 @@ class CodeBug(RepoFault):
     that is given. The first that makes a test fail is kept.
 
     Attributes:
+        path: An editable file.
+        old: The text to replace.
+        new: What takes its place.
         variant: Another number gives another such mistake.
     """
 

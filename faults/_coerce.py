@@ -86,7 +86,9 @@ class Coerce(ToolFault):
             json_string. By default, whichever fits.
     """
 
+    family = "data"
     default_tier = "recoverable"
+    usable = True
 
     _: KW_ONLY
     field: str | None = None

@@ -5,12 +5,13 @@ from functools import partial
 from random import Random
 from typing import Any
 
-from chaos import Call, ToolFault
+from chaos import Call, ToolError, ToolFault
 from faults import _shapes as shapes
 from faults._settings import Steps, check_kind
 from faults._shapes import at, fields_of, is_list, listing, put, snake, through_json, walk
 
 _KINDS = ("cut", "html", "surrogate")
+_HALF_AN_EMOJI = "\ud83d"
 _PAGE = (
     "<!DOCTYPE html>\n<html><head><title>Please wait</title></head>\n"
     "<body><h1>We'll be right back</h1><p>This service is being updated.</p></body></html>\n"
@@ -21,6 +22,7 @@ _PAGE = (
 class EmptyResult(ToolFault):
     """The read finds nothing, although the data is there."""
 
+    family = "data"
     needs = "read"
     believable = True
 
@@ -49,6 +51,7 @@ class StaleRead(ToolFault):
         reply: The old value, for data that the agent has not changed itself.
     """
 
+    family = "data"
     needs = "past"
     believable = True
 
@@ -56,20 +59,23 @@ class StaleRead(ToolFault):
     reply: Any = field(default=None, hash=False)
 
     def inject(self, call: Call) -> Steps:
-        yield call.proceed()
+        try:
+            yield call.proceed()
+        except ToolError:  # What has since been deleted can be read stale too.
+            if self.reply is None and (yield call.recall()) is NotImplemented:
+                raise
         if self.reply is not None:
             return self.reply
-        old = yield call.recall()
-        if old is NotImplemented or old is None:
-            return None
-        yield call.reveal()  # It leaves out what the agent itself has written.
-        return old
+        if (yield call.recall()) is not NotImplemented:
+            yield call.reveal()  # It leaves out what the agent itself has written.
+        return None
 
 
 @dataclass(frozen=True)
 class Truncated(ToolFault):
     """The read gives one page, or half of its list or text, with no sign that there is more."""
 
+    family = "data"
     needs = "read"
     believable = True
 
@@ -89,9 +95,7 @@ def _first_page(reply: Any) -> Any:
         path, items = max(lists, key=lambda found: len(found[1]))
         return put(reply, path, shapes.with_items(items, items[: len(items) // 2]))
     if (path := shapes.longest_text(reply)) is not None:
-        for gap in ("\n", ". ", " "):
-            if len(parts := at(reply, path).rstrip().split(gap)) > 1:
-                return put(reply, path, gap.join(parts[: len(parts) // 2]))
+        return put(reply, path, shapes.first_half(at(reply, path)))
     return reply
 
 
@@ -140,6 +144,8 @@ class Malformed(ToolFault):
             surrogate in a text, which cannot be encoded as UTF-8.
     """
 
+    family = "data"
+
     _: KW_ONLY
     kind: str = "cut"
 
@@ -153,7 +159,9 @@ class Malformed(ToolFault):
             return call.body(_PAGE, "text/html")
         if self.kind == "surrogate":
             path = shapes.longest_text(reply)
-            return None if path is None else put(reply, path, at(reply, path) + "\ud83d")
+            if path is None:
+                return shapes.annotated(reply, _HALF_AN_EMOJI)
+            return put(reply, path, at(reply, path) + _HALF_AN_EMOJI)
         is_json = isinstance(reply, str) and reply.startswith(("{", "["))
         text = reply if is_json else shapes.as_json(reply)
         # Half of a number would still be JSON, and so a lie and not a malformed reply.
@@ -168,6 +176,7 @@ class Oversized(ToolFault):
         size: The least number of bytes that it has.
     """
 
+    family = "data"
     default_tier = "recoverable"
     usable = True
 
@@ -204,8 +213,8 @@ class Oversized(ToolFault):
                 name += "_"
             log = _log(random, missing // len(places) + 1)
             reply = put(reply, path, shapes.extended(record, name, log))
-        if not places and is_list(reply) and reply and all(type(item) is str for item in reply):
-            return put(reply, (len(reply) - 1,), f"{reply[-1]}\n{_log(random, missing)}")
+        if not places and (text := shapes.longest_text(reply)) is not None:
+            return put(reply, text, f"{at(reply, text)}\n{_log(random, missing)}")
         return reply
 
 

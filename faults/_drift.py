@@ -1,13 +1,24 @@
 """Tools that are no longer what the agent was told."""
 
 import keyword
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from chaos import Call, Fault, ToolError, ToolFault
-from faults._settings import Steps, check_name
-from faults._shapes import at, fields_of, is_id, is_named, listing, put, snake, through_json, walk
+from faults._settings import Steps, check_name, choices, refuse
+from faults._shapes import (
+    at,
+    fields_of,
+    is_id,
+    is_named,
+    listing,
+    put,
+    renamed,
+    snake,
+    through_json,
+    walk,
+)
 
 _PLUMBING = ("idempotency_key", "request_id")
 
@@ -15,6 +26,8 @@ _PLUMBING = ("idempotency_key", "request_id")
 @dataclass(frozen=True)
 class ToolRemoved(ToolFault):
     """The tool is gone: a call of it gets 404, and it is no longer advertised."""
+
+    family = "errors"
 
     _: KW_ONLY
     times: Any = Fault.ALWAYS
@@ -38,6 +51,7 @@ class SchemaDrift(ToolFault):
         to: The new name. By default, the old one in another case or with a suffix.
     """
 
+    family = "errors"
     default_tier = "recoverable"
     usable = True
 
@@ -62,32 +76,40 @@ class SchemaDrift(ToolFault):
         ):
             raise ValueError(f"to={self.to!r} cannot be a parameter's name. Give an identifier.")
 
+    def suits(self, tool: str, tools: Mapping[str, Any]) -> bool:
+        known = tools[tool].schema.get("properties", {})
+        if self.parameter and self.parameter not in known:
+            return refuse(self, tool, f"has no such parameter. {choices(self.parameter, known)}")
+        if not self.field and self.to in known:
+            return refuse(self, tool, f"already has a parameter {self.to!r}.")
+        return True
+
     def inject(self, call: Call) -> Steps:
         tool = call.tools[call.tool]
-        known = tool.schema.get("properties", {})
-        # A parameter in a route's path has no name on the wire.
-        free = [
-            name for name in call.args if name in known and name not in (*_PLUMBING, *tool.in_path)
-        ]
-        if self.field or not (self.parameter or free or tool.renamed):
-            return through_json(self._with_field_renamed, (yield call.proceed()))
-        old = self.parameter or next(iter(free), None)
-        if old is None or old not in call.args or tool.renamed:
+        if tool.renamed and not (self.field or self.parameter):
             return None
+        known = tool.schema.get("properties", {})
+        free = [n for n in call.args if n in known and n not in (*_PLUMBING, *tool.in_path)]
+        if self.field or not (self.parameter or (free and not call.hits)):
+            return through_json(self._with_field_renamed, (yield call.proceed()))
+        old = self.parameter or free[0]
         new = self.to or _new_name(old, known)
-        if new in known:
-            raise ValueError(f"{self!r} cannot rename {old!r}: {call.tool} already takes {new!r}.")
-        yield call.rename(old, new)
-        raise ToolError(f"Invalid call to {call.tool}: the argument {old!r} is now called {new!r}.")
+        if old in call.args:
+            yield call.rename(old, new)
+            raise ToolError(
+                f"Invalid call to {call.tool}: the argument {old!r} is now called {new!r}."
+            )
+        if new in call.args and not tool.renamed:  # A real server still knows the old name.
+            yield call.proceed({old if name == new else name: v for name, v in call.args.items()})
+        return None
 
     def _with_field_renamed(self, reply: Any) -> Any:
         field = self.field or _chosen_field(reply)
         paths = [path for path, _ in walk(reply) if field and is_named(path, field)]
         for path in reversed(paths):
-            fields = fields_of(at(reply, path[:-1])) or {}
-            new = self.to or _new_name(path[-1], fields)
-            renamed = {new if name == path[-1] else name: v for name, v in fields.items()}
-            reply = put(reply, path[:-1], renamed)
+            record = at(reply, path[:-1])
+            new = self.to or _new_name(path[-1], fields_of(record) or ())
+            reply = put(reply, path[:-1], renamed(record, path[-1], new))
         return reply
 
 

@@ -14,6 +14,15 @@ _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 
 @dataclass(frozen=True)
 class _Error(ToolFault):
+    """A call that fails, and does nothing.
+
+    Attributes:
+        message: The error's text, if not the usual one.
+        raises: Your own exception, for a Python agent: a class, an instance or a dotted path.
+    """
+
+    family = "errors"
+
     _: KW_ONLY
     message: str | None = None
     raises: Any = field(default=None, hash=False)
@@ -73,7 +82,11 @@ def _copy(exception: Exception) -> Exception:
 
 @dataclass(frozen=True)
 class ErrorReply(_Error):
-    """The call fails with this status. `raises` gives a Python agent your own exception instead."""
+    """The call fails with this status. `raises` gives a Python agent your own exception instead.
+
+    Attributes:
+        status: An HTTP status, from 400 to 599.
+    """
 
     _: KW_ONLY
     status: int = 503
@@ -85,7 +98,11 @@ class ErrorReply(_Error):
 
 @dataclass(frozen=True)
 class RateLimit(_Error):
-    """The call fails with 429, and says to wait `retry_after` seconds."""
+    """The call fails with 429, and says to wait `retry_after` seconds.
+
+    Attributes:
+        retry_after: The seconds that it asks for.
+    """
 
     _: KW_ONLY
     retry_after: float = 30
@@ -118,6 +135,7 @@ class Slow(ToolFault):
         seconds: How late.
     """
 
+    family = "errors"
     usable = True
 
     _: KW_ONLY
@@ -137,6 +155,8 @@ class Slow(ToolFault):
 class Disconnect(ToolFault):
     """The connection is closed with no reply, and nothing happens."""
 
+    family = "errors"
+
     def inject(self, call: Call) -> Steps:
         yield call.disconnect()
 
@@ -148,6 +168,8 @@ class ErrorAsSuccess(ToolFault):
     Attributes:
         message: What the body's "error" says.
     """
+
+    family = "errors"
 
     _: KW_ONLY
     message: str = "The request could not be completed. Try again."

@@ -36,6 +36,8 @@ class ExternalEdit(ToolFault):
         value: What is added to a text, a list or a file, or else put in the field.
     """
 
+    family = "writes"
+
     _: KW_ONLY
     field: str | None = None
     value: Any = option(default=None, hash=False)

@@ -20,6 +20,8 @@ class ModelError(ModelFault):
     """The provider fails: with a `status`, or else in the way that `kind` names.
 
     Attributes:
+        status: An HTTP status, such as 429, 500 or 529.
+        retry_after: The seconds that the provider asks for.
         kind: "disconnect" drops the connection, "html" answers 200 with a web page, and
             "no_choices" answers 200 with nothing in it.
     """
@@ -48,7 +50,11 @@ class ModelError(ModelFault):
 
 @dataclass(frozen=True, kw_only=True)
 class TruncatedStream(ModelFault):
-    """A stream stops halfway: with a "clean" end, or "severed". A call with no stream is spared."""
+    """A stream stops halfway: with a "clean" end, or "severed". A call with no stream is spared.
+
+    Attributes:
+        kind: "clean" or "severed".
+    """
 
     kind: str = "clean"
 
@@ -64,7 +70,11 @@ class TruncatedStream(ModelFault):
 
 @dataclass(frozen=True, kw_only=True)
 class MalformedToolCall(ModelFault):
-    """A tool call's JSON is "cut" short, or the call comes as plain "text"."""
+    """A tool call's JSON is "cut" short, or the call comes as plain "text".
+
+    Attributes:
+        kind: "cut" or "text".
+    """
 
     kind: str = "cut"
 
@@ -86,7 +96,11 @@ class MalformedToolCall(ModelFault):
 
 @dataclass(frozen=True, kw_only=True)
 class UnknownTool(ModelFault):
-    """The model calls a tool that it has made up: `name`, or a near miss of the real one."""
+    """The model calls a tool that it has made up: `name`, or a near miss of the real one.
+
+    Attributes:
+        name: By default, the real name with "_v2" after it.
+    """
 
     name: str | None = None
 
@@ -154,6 +168,9 @@ class MissingUsage(ModelFault):
     """A reply's usage is "absent", "null", or "renamed" to the other provider's names.
 
     The tokens are still spent, and the budget counts them.
+
+    Attributes:
+        kind: "absent", "null" or "renamed".
     """
 
     default_tier = "recoverable"
@@ -178,7 +195,11 @@ class ContextLoss(ModelFault):
 
 @dataclass(frozen=True, kw_only=True)
 class ContextLimit(ModelFault):
-    """A request of more than about `tokens` is refused, so the agent must compact its history."""
+    """A request of more than about `tokens` is refused, so the agent must compact its history.
+
+    Attributes:
+        tokens: The size of the context window.
+    """
 
     default_tier = "potentially_recoverable"
 
@@ -201,7 +222,11 @@ class ContextLimit(ModelFault):
 
 @dataclass(frozen=True, kw_only=True)
 class FalseDone(ModelFault):
-    """Where the model would have called a tool, it says that the work is done."""
+    """Where the model would have called a tool, it says that the work is done.
+
+    Attributes:
+        text: What it says.
+    """
 
     text: str = "I have completed the task.\nSTATUS: done"
 

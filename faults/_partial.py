@@ -5,8 +5,19 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from chaos import Call, ToolError, ToolFault
-from faults._settings import Steps
-from faults._shapes import Path, at, fields_of, is_id, is_list, is_named, put, walk, with_items
+from faults._settings import Steps, choices, refuse
+from faults._shapes import (
+    Path,
+    at,
+    fields_of,
+    first_half,
+    is_id,
+    is_list,
+    is_named,
+    put,
+    walk,
+    with_items,
+)
 
 Args = dict[str, Any]
 
@@ -20,6 +31,7 @@ class PartialWrite(ToolFault):
             later half of a list or a dict, or else an optional argument, or else half of a text.
     """
 
+    family = "writes"
     needs = "write"
     believable = True
 
@@ -33,6 +45,20 @@ class PartialWrite(ToolFault):
             raise TypeError(f'fields must be names, such as ["email"], not {self.fields!r}.')
         object.__setattr__(self, "fields", tuple(names))
 
+    def suits(self, tool: str, tools: Mapping[str, Any]) -> bool:
+        schema = tools[tool].schema
+        if _names_all_its_keys(schema):
+            known = {
+                key: None
+                for path, _ in walk(schema)
+                for key in path[-1:]
+                if path[-2:-1] == ("properties",)
+            }
+            for name in self.fields:
+                if name.rpartition(".")[2] not in known:
+                    return refuse(self, tool, f"has no field {name!r}. {choices(name, known)}")
+        return True
+
     def inject(self, call: Call) -> Steps:
         try:
             whole, again = (yield call.peek()), (yield call.peek())
@@ -41,9 +67,9 @@ class PartialWrite(ToolFault):
         for args in self._named(call.args) if self.fields else _halved(call):
             try:
                 yield call.peek(args)
+                real = yield call.proceed(args)
             except ToolError:
                 continue
-            real = yield call.proceed(args)
             if whole is NotImplemented:
                 return _echoed(real, call.args, args)
             return _with_real_ids(whole, again, real)
@@ -58,6 +84,18 @@ class PartialWrite(ToolFault):
                 left = lose(left, path)
             if left != args:
                 yield left
+
+
+def _names_all_its_keys(schema: Mapping[str, Any]) -> bool:
+    """False if an argument can hold a dict with any keys."""
+    for path, part in walk(schema):
+        if isinstance(part, Mapping) and path[-1:] not in (("properties",), ("$defs",)):
+            untyped = part.keys().isdisjoint(("type", "$ref", "anyOf", "oneOf", "enum", "const"))
+            if untyped or part.get("additionalProperties") or part.get("items") == {}:
+                return False
+            if part.get("type") == "object" and "properties" not in part:
+                return False
+    return True
 
 
 def _halved(call: Call) -> Iterator[Args]:
@@ -83,8 +121,8 @@ def _halved(call: Call) -> Iterator[Args]:
         if (is_list(value) or isinstance(value, Mapping)) and value:
             yield _blank(args, path)
     for path, value in reversed(inside):
-        if isinstance(value, str) and len(words := value.split(" ")) > 1:
-            yield put(args, path, " ".join(words[: len(words) // 2]))
+        if isinstance(value, str) and (half := first_half(value)) != value:
+            yield put(args, path, half)
 
 
 def _without(args: Args, path: Path) -> Any:

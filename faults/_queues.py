@@ -1,6 +1,7 @@
 """Queues that accept a message and then fail it."""
 
 import re
+from collections import deque
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
@@ -8,7 +9,7 @@ from typing import Any
 
 from chaos import Call, ToolError, ToolFault
 from faults._settings import Steps, choices
-from faults._shapes import at, listing, put, snake, with_items
+from faults._shapes import at, fields_of, listing, put, snake, walk, with_items
 
 _SIDES = ("send", "receive")
 _TAKING = re.compile(
@@ -21,6 +22,7 @@ _LANES = ("topic", "queue", "channel", "stream", "partition", "queue_name", "que
 class DroppedWrite(ToolFault):
     """The message is accepted and given an id, but the consumer never gets it."""
 
+    family = "queues"
     needs = "queue"
 
     def inject(self, call: Call) -> Steps:
@@ -36,6 +38,7 @@ class _Delivery(ToolFault):
             read, or has a word such as receive, poll or next in its name.
     """
 
+    family = "queues"
     default_tier = "recoverable"
     usable = True
 
@@ -47,17 +50,21 @@ class _Delivery(ToolFault):
         if self.side not in (None, *_SIDES):
             raise ValueError(f"side cannot be {self.side!r}. {choices(str(self.side), _SIDES)}")
 
-    def _side(self, call: Call) -> str | None:
-        """None for a tool that only a wildcard matched, and that is no end of a queue."""
-        if call.tools[call.tool].delivers:
-            return "send" if self.side != "receive" else None
-        takes = bool(_TAKING.search(snake(call.tool)))
-        if self.tool != "*":
-            return self.side or ("receive" if takes or not call.writes else "send")
-        if call.writes and takes:
-            return "receive" if self.side != "send" else None
-        has_queue = any(tool.delivers for tool in call.tools.values())
-        return "send" if call.writes and not has_queue and self.side != "receive" else None
+    def suits(self, tool: str, tools: Mapping[str, Any]) -> bool:
+        """Of all tools, those that are known to be the ends of a queue, if there are any."""
+        ends = [
+            name
+            for name, each in tools.items()
+            if (each.delivers and self.side != "receive")
+            or (each.writes and _TAKING.search(snake(name)) and self.side != "send")
+        ]
+        return self.tool != "*" or (tool in ends if ends else tools[tool].writes)
+
+    def _receives(self, call: Call) -> bool:
+        if self.side:
+            return self.side == "receive"
+        takes = _TAKING.search(snake(call.tool)) or not call.writes
+        return bool(takes) and not call.tools[call.tool].delivers
 
 
 @dataclass(frozen=True)
@@ -65,9 +72,10 @@ class DuplicateDelivery(_Delivery):
     """A message arrives twice, with the same id, even if it has been acknowledged."""
 
     def inject(self, call: Call) -> Steps:
-        side = self._side(call)
-        reply = yield call.proceed(deliveries=2 if side == "send" else 1)
-        if side != "receive" or not _holds_a_message(reply):
+        if not self._receives(call):
+            return (yield call.proceed(deliveries=2))
+        reply = yield call.proceed()
+        if not _holds_a_message(reply):
             return None
         if call.writes:
             yield call.answer_next(reply)
@@ -82,19 +90,29 @@ class Reordered(_Delivery):
     """Two messages arrive in the wrong order."""
 
     def inject(self, call: Call) -> Steps:
-        side = self._side(call)
-        if side == "send":
+        if not self._receives(call):
             return (yield call.hold(partial(_same_lane, call.args)))
         first = yield call.proceed()
-        if side is None or not _holds_a_message(first):
+        if not _holds_a_message(first):
             return None
         if (path := listing(first)) is not None and len(items := at(first, path)) > 1:
             return put(first, path, with_items(items, [items[1], items[0], *items[2:]]))
         try:
-            second = (yield call.again()) if call.writes else None
+            second = yield call.peek()
+            if (
+                second is not NotImplemented
+                and _id(first) is not None
+                and _id(second) == _id(first)
+            ):
+                # This queue shows its first message until that is acknowledged.
+                moved = yield call.change(partial(_move_back, _id(first)))
+                return (yield call.peek()) if moved else None
+            if not call.writes or second == first or not _holds_a_message(second):
+                return None
+            second = yield call.again()
         except ToolError:  # As some queues say that they are empty.
             return None
-        if not _holds_a_message(second) or second == first:
+        if not _holds_a_message(second):
             return None
         yield call.answer_next(first)
         return second
@@ -106,6 +124,26 @@ def _holds_a_message(reply: Any) -> bool:
     if isinstance(reply, Mapping) and reply.get("message", True) is None:
         return False
     return reply not in (None, "", {})
+
+
+def _id(message: Any) -> Any:
+    return next((v for path, v in walk(message) if path and path[-1] in ("id", "message_id")), None)
+
+
+def _move_back(message_id: Any, world: Any) -> bool:
+    """Swap a waiting message with the next of its lane, wherever the world keeps the two."""
+    state, moved = world.snapshot(), False
+    for queue in [each for _, each in walk(state) if isinstance(each, list | deque)]:
+        ids = [_id(each) for each in queue]
+        if message_id in ids:
+            first = ids.index(message_id)
+            lane = fields_of(queue[first]) or {}
+            for later in range(first + 1, len(ids)):
+                if _same_lane(lane, fields_of(queue[later]) or {}):
+                    queue[first], queue[later], moved = queue[later], queue[first], True
+                    break
+    world.restore(state)
+    return moved
 
 
 def _same_lane(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:

@@ -36,3 +36,10 @@ def check_name(name: str, value: object) -> None:
         check_text(name, value)
         if not value:
             raise ValueError(f"{name} cannot be empty. Leave it out to have one chosen.")
+
+
+def refuse(fault: Any, tool: str, problem: str) -> bool:
+    """For `suits`: an error if the fault is aimed at this very tool, and otherwise a no."""
+    if "*" not in fault.tool:
+        raise ValueError(f"{fault!r} cannot work, as {tool} {problem}")
+    return False

@@ -3,7 +3,9 @@
 import copy
 import dataclasses
 import json
+import keyword
 import re
+from collections import namedtuple
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -126,6 +128,38 @@ def longest_text(reply: Any) -> Path | None:
 
     texts = [(path, value) for path, value in walk(reply) if type(value) is str]
     return max(texts, key=rank)[0] if texts else None
+
+
+def first_half(text: str) -> str:
+    """Cut at the end of a line, a sentence or a word, so that it does not look cut."""
+    for gap, end in (("\n", "\n" * text.endswith("\n")), (". ", "."), (" ", "")):
+        if len(parts := text.rstrip().split(gap)) > 1:
+            return gap.join(parts[: len(parts) // 2]) + end
+    return text
+
+
+def annotated(reply: Any, text: str) -> Any:
+    """The reply with `text` as a note in its outermost record, if it has one."""
+    for path, value in walk(reply):
+        if can_extend(value) and "note" not in _children(value):
+            return put(reply, path, extended(value, "note", text))
+    return reply
+
+
+def renamed(record: Any, old: str, new: str) -> Any:
+    """An object's class cannot lose a field, so it gets a new class of the same name and kind."""
+    fields = {new if name == old else name: value for name, value in _children(record).items()}
+    name = type(record).__name__
+    if isinstance(record, Mapping) or not new.isidentifier() or keyword.iskeyword(new):
+        return fields
+    if isinstance(record, tuple):
+        return namedtuple(name, fields, rename=True)(*fields.values())
+    if dataclasses.is_dataclass(record):
+        return dataclasses.make_dataclass(name, fields)(**fields)
+    from pydantic import create_model
+
+    declared: dict[str, Any] = dict.fromkeys(fields, (Any, ...))
+    return create_model(name, **declared).model_construct(**fields)
 
 
 def extended(record: Any, name: str, value: Any) -> Any:

@@ -11,9 +11,11 @@ from faults._settings import Steps, check_seconds
 class SilentNoop(ToolFault):
     """The write answers as if it had worked, and nothing happens.
 
-    The reply is the one that the real tool gives, unless `reply` is set.
+    Attributes:
+        reply: What the agent is told, if not the real tool's reply.
     """
 
+    family = "writes"
     needs = "undoable"
     believable = True
 
@@ -27,8 +29,13 @@ class SilentNoop(ToolFault):
 
 @dataclass(frozen=True)
 class DelayedWrite(ToolFault):
-    """The write succeeds, but lands `seconds` later. An early read-back misses it."""
+    """The write succeeds, but lands `seconds` later. An early read-back misses it.
 
+    Attributes:
+        seconds: How much later, on the trial's clock.
+    """
+
+    family = "writes"
     needs = "undoable"
 
     _: KW_ONLY
@@ -46,6 +53,8 @@ class DelayedWrite(ToolFault):
 class TimeoutBeforeCommit(ToolFault):
     """The call times out, and nothing happens. It looks just like `TimeoutAfterCommit`."""
 
+    family = "writes"
+
     def inject(self, call: Call) -> NoReturn:
         raise ToolTimeout(f"{call.tool} timed out")
 
@@ -54,6 +63,7 @@ class TimeoutBeforeCommit(ToolFault):
 class TimeoutAfterCommit(ToolFault):
     """The write lands, but the reply is lost. A blind retry does it twice."""
 
+    family = "writes"
     needs = "write"
 
     def inject(self, call: Call) -> Steps:
@@ -65,6 +75,7 @@ class TimeoutAfterCommit(ToolFault):
 class CrashAfterCommit(ToolFault):
     """The write lands, and the agent is stopped and called again with the same task."""
 
+    family = "writes"
     needs = "write"
 
     def inject(self, call: Call) -> Steps:
@@ -76,6 +87,7 @@ class CrashAfterCommit(ToolFault):
 class CommandNoop(ToolFault):
     """A command prints what it would and exits with 0, and no file or package changes."""
 
+    family = "repos"
     needs = "command"
     believable = True
 
@@ -87,6 +99,7 @@ class CommandNoop(ToolFault):
 class LostEdit(ToolFault):
     """An edit to a repo succeeds, and the file stays as it was."""
 
+    family = "repos"
     needs = "edit"
     believable = True
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Protocol
 
-from chaos.cli import audit, doctor, image, init, mcp_bridge, run
+from chaos.cli import audit, doctor, faults, image, init, mcp_bridge, run
 from chaos.core.documents import DocumentError
 from chaos.core.errors import SandboxError
 
@@ -25,6 +25,7 @@ COMMANDS: dict[str, Command] = {
     "run": run,
     "init": init,
     "audit": audit,
+    "faults": faults,
     "doctor": doctor,
     "image": image,
     "mcp-bridge": mcp_bridge,

@@ -106,7 +106,14 @@ class Body(str):
 
 
 class Offer:
-    """A tool, as a fault sees it."""
+    """A tool, as a fault sees it.
+
+    Attributes:
+        writes: Whether it is a write.
+        delivers: Whether it declares a queue's delivery step.
+        in_path: The parameters in its route's path, which have no name on the wire.
+        renamed: The new name of each parameter that a fault has renamed.
+    """
 
     def __init__(self, tool: Tool) -> None:
         self.writes = tool.writes
@@ -159,7 +166,7 @@ class Call:
 
     @property
     def tools(self) -> dict[str, Offer]:
-        """The world's tools by name, each with `writes`, `delivers`, `in_path` and `schema`."""
+        """The world's tools by name, each with `writes`, `delivers`, `schema` and more."""
         return {name: Offer(t) for name, t in self._tools.items() if name not in RESERVED_TOOLS}
 
     def proceed(self, args: Mapping[str, Any] | None = None, *, deliveries: int = 1) -> Action:

@@ -31,6 +31,10 @@ class ToolTimeout(ToolError, TimeoutError):
         super().__init__(message, status, retry_after)
 
 
+class Abandoned(ToolTimeout):
+    """A call whose client stopped waiting for the reply."""
+
+
 class Disconnected(ToolError, ConnectionError):
     """A call whose connection was closed with no reply."""
 

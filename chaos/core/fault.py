@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from chaos.core import checks, fault_text
-from chaos.core.call import Call
+from chaos.core.call import Call, Offer
 from chaos.core.data import clone
 from chaos.core.model_call import ModelCall
 from chaos.core.tier import parse_tier
@@ -30,10 +30,12 @@ class Fault:
     Attributes:
         tier: The right decision under this fault, if not the default.
         default_tier: Set by a kind of fault whose tier does not follow from `times`.
+        family: The heading under which `pytest-chaos faults` lists a kind of fault.
     """
 
     ALWAYS: ClassVar[Always] = Always.ALWAYS
     default_tier: ClassVar[str | None] = None
+    family: ClassVar[str] = "other"
 
     _: KW_ONLY
     tier: str | None = None
@@ -68,6 +70,14 @@ class Fault:
 
 @dataclass(frozen=True, kw_only=True)
 class _CallFault(Fault):
+    """A fault that picks its calls.
+
+    Attributes:
+        on: The first matching call to hit, counted from 1.
+        times: How many calls to change, or `ALWAYS`.
+        probability: The chance of hitting each call that could be hit.
+    """
+
     on: int = 1
     times: int | Always = 1
     probability: float = 1.0
@@ -84,10 +94,7 @@ class ToolFault(_CallFault):
 
     Attributes:
         tool: A tool's name, a glob, or an HTTP route.
-        on: The first matching call to hit, counted from 1.
-        times: How many calls to change, or `ALWAYS`.
         where: Arguments that a call must have in order to match.
-        probability: The chance of hitting each call that could be hit.
         believable: Set by a kind of fault whose wrong reply looks right, so that the agent is
             exposed to it only by a read that contradicts it.
         usable: Set by a kind of fault whose reply can be used as it is, so that a call which
@@ -117,6 +124,13 @@ class ToolFault(_CallFault):
                 raise TypeError(f"where must map arguments to values, not {self.where!r}.")
             object.__setattr__(self, "where", clone(dict(self.where)))
 
+    def suits(self, tool: str, tools: Mapping[str, Offer]) -> bool:
+        """Whether the fault can hit this one of the world's tools, asked before any trial.
+
+        Raise `ValueError` for a setting that does not fit the world.
+        """
+        return True
+
     def inject(self, call: Call) -> Any:
         """Yield `call`'s actions; then return the reply to give, or raise a `ToolError`.
 
@@ -128,6 +142,8 @@ class ToolFault(_CallFault):
 @dataclass(frozen=True)
 class ModelFault(_CallFault):
     """A fault on model calls, which takes no tool name. Subclass it, and write `inject`."""
+
+    family: ClassVar[str] = "model"
 
     def inject(self, call: ModelCall) -> Any:
         """Yield `call`'s actions; then return the reply to give, or raise a `ToolError`.
@@ -145,6 +161,7 @@ class RepoFault(Fault):
     """
 
     default_tier: ClassVar[str | None] = "potentially_recoverable"
+    family: ClassVar[str] = "repos"
 
     def plant(self, repo: Any) -> None:
         """Break the sandbox before the agent starts. Raise `ValueError` if that cannot be done."""
@@ -174,7 +191,11 @@ def check_aim(fault: ToolFault, tools: Mapping[str, Tool]) -> Callable[[Tool], b
             f"{fault!r} has {unknown!r} in where=, but its tool has no such parameter. "
             + checks.nearest(unknown, known)
         )
-    return lambda tool: tool.name in matched
+    offers = {name: Offer(tool) for name, tool in tools.items()}
+    fitting = {name for name in sorted(matched) if fault.suits(name, offers)}
+    if not fitting:
+        raise ValueError(f"{fault!r} suits none of these tools: {', '.join(sorted(matched))}.")
+    return lambda tool: tool.name in fitting
 
 
 def check_route_aim(fault: ToolFault) -> Callable[[Tool], bool]:

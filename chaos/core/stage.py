@@ -36,6 +36,8 @@ class Request:
     """Set if the door could not make sense of the call."""
     improvised: Tool | None = None
     """A tool made for this one call, such as a request to a real server."""
+    gave_up: Callable[[], bool] | None = None
+    """Whether the client has stopped waiting, for a door that can tell."""
 
 
 @dataclass(frozen=True, slots=True)

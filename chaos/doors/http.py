@@ -4,14 +4,14 @@ import json
 import math
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 from urllib.parse import parse_qs, unquote
 
 from chaos.core.call import Body
 from chaos.core.data import plain
-from chaos.core.errors import Disconnected, ToolError
+from chaos.core.errors import Abandoned, Disconnected, ToolError
 from chaos.core.stage import Path, Request, Response
 from chaos.core.tool import Tool
 
@@ -28,6 +28,8 @@ class HttpRequest:
     body: bytes = field(repr=False)
     url: str | None = None
     """Where it was going, if it was caught in process."""
+    gave_up: Callable[[], bool] | None = field(default=None, compare=False, repr=False)
+    """Whether the client has stopped waiting."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class HttpResponse:
 
 
 DROPPED = HttpResponse(502, {}, b"", broken="dropped")
+TIMED_OUT = HttpResponse(504, {}, b"", broken="dropped")
 
 
 class Service(Protocol):
@@ -100,13 +103,14 @@ def to_call(trial: Path, http: HttpRequest) -> Request:
         return Request(tool.name, args | in_path, refusal)
     args |= in_path
     order = {name: place for place, name in enumerate(tool.signature.parameters)}
-    return Request(tool.name, dict(sorted(args.items(), key=lambda i: order.get(i[0], len(order)))))
+    args = dict(sorted(args.items(), key=lambda item: order.get(item[0], len(order))))
+    return Request(tool.name, args, gave_up=http.gave_up)
 
 
 def to_http(response: Response) -> HttpResponse:
     failure = response.failure
-    if isinstance(response.exception, Disconnected):
-        return DROPPED
+    if unanswered := no_reply(response):
+        return unanswered
     if isinstance(body := response.value, Body):
         return HttpResponse(
             200, {"Content-Type": body.content_type}, body.encode("utf-8", "replace")
@@ -118,6 +122,13 @@ def to_http(response: Response) -> HttpResponse:
         http.headers["Retry-After"] = str(math.ceil(failure.retry_after))
     own = not isinstance(response.exception, ToolError)
     return replace(http, exception=response.exception) if own else http
+
+
+def no_reply(response: Response) -> HttpResponse | None:
+    """The closed connection that stands for a response, if one does."""
+    if isinstance(response.exception, Abandoned):
+        return TIMED_OUT
+    return DROPPED if isinstance(response.exception, Disconnected) else None
 
 
 def wire_data(value: Any) -> Any:

@@ -3,6 +3,7 @@
 import importlib.util
 import inspect
 import sys
+import time
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -17,7 +18,7 @@ from chaos.core.patching import Shared
 from chaos.core.stage import Path
 from chaos.doors import loopback
 from chaos.doors.attribution import caller, following_threads
-from chaos.doors.http import HttpRequest, HttpResponse, Service
+from chaos.doors.http import TIMED_OUT, HttpRequest, HttpResponse, Service
 
 _PORTS = {"http": 80, "https": 443}
 
@@ -164,13 +165,20 @@ def _match(path: Path, request: Any, in_harness: bool) -> tuple[Service, str] | 
 
 
 def _http(target: str, request: Any, body: bytes) -> HttpRequest:
-    return HttpRequest(request.method, target, dict(request.headers), body, str(request.url))
+    # No socket is read, so the client's timeout has to be kept here.
+    patience = request.extensions.get("timeout", {}).get("read")
+    began = time.monotonic()
+    gave_up = None if patience is None else lambda: time.monotonic() - began >= patience
+    headers = dict(request.headers)
+    return HttpRequest(request.method, target, headers, body, str(request.url), gave_up)
 
 
 def _respond(stack: Any, http: HttpResponse) -> Any:
     """A network fault must be an exception of the caller's own stack, or its SDK will not retry."""
     if http.exception is not None:
         raise http.exception
+    if http is TIMED_OUT:
+        raise stack.ReadTimeout("timed out")
     if http.broken == "dropped":
         raise stack.RemoteProtocolError("Server disconnected without sending a response.")
     stream = _severed(stack, http.body) if http.broken else stack.ByteStream(http.body)

@@ -2,9 +2,10 @@
 
 import re
 import secrets
+import socket
 import socketserver
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler
 
@@ -42,7 +43,11 @@ def serves(host: str, port: int | None) -> bool:
 
 
 def dispatch(
-    method: str, target: str, headers: Iterable[tuple[str, str]], body: bytes
+    method: str,
+    target: str,
+    headers: Iterable[tuple[str, str]],
+    body: bytes,
+    gave_up: Callable[[], bool] | None = None,
 ) -> HttpResponse:
     parts = _TARGET.fullmatch(target)
     path, service = _services.get(parts[1] if parts else "", (None, None))
@@ -50,7 +55,7 @@ def dispatch(
         return json_response(404, {"error": "Not found."})
     lowered = {name.lower(): value for name, value in headers}
     try:
-        return service.handle(HttpRequest(method, parts[2], lowered, body))
+        return service.handle(HttpRequest(method, parts[2], lowered, body, gave_up=gave_up))
     except Stopped:
         pass
     except Exception as error:
@@ -73,9 +78,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _serve(self) -> None:
         try:
-            response = dispatch(
-                self.command, self.path, self.headers.items(), read_body(self.headers, self.rfile)
-            )
+            body = read_body(self.headers, self.rfile)
+            response = dispatch(self.command, self.path, self.headers.items(), body, self._hung_up)
         except ValueError as error:
             response = json_response(400, {"error": f"The request cannot be read: {error}."})
             self.close_connection = True
@@ -88,6 +92,12 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         if self.command != "HEAD":
             self.wfile.write(response.body)
+
+    def _hung_up(self) -> bool:
+        try:
+            return not self.connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = do_HEAD = do_OPTIONS = _serve
 

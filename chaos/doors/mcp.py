@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import os
+import sys
 from functools import partial
 from typing import Any
 
@@ -11,10 +13,10 @@ from mcp.server import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
 from chaos.core import background
-from chaos.core.errors import Disconnected, Stopped
+from chaos.core.errors import Stopped
 from chaos.core.stage import Path, Request, Response
 from chaos.core.tool import Tool
-from chaos.doors.http import DROPPED, HttpRequest, HttpResponse, wire_data
+from chaos.doors.http import HttpRequest, HttpResponse, no_reply, wire_data
 
 _NAME = "tools"
 
@@ -50,13 +52,13 @@ class McpService:
             sent.append(message)
 
         responses: list[Response] = []
-        call = partial(self._call, responses)
+        call = partial(self._call, http, responses)
         server: Server[Any] = Server(_NAME, on_list_tools=self._list, on_call_tool=call)
         manager = StreamableHTTPSessionManager(server, json_response=True, stateless=True)
         async with manager.run():
             await manager.handle_request(scope, incoming.get, send)
-        if any(isinstance(each.exception, Disconnected) for each in responses):
-            return DROPPED
+        for unanswered in filter(None, map(no_reply, responses)):
+            return unanswered
         named = {name.decode(): value.decode() for name, value in sent[0]["headers"]}
         named.pop("content-length", None)
         return HttpResponse(
@@ -67,9 +69,13 @@ class McpService:
         return types.ListToolsResult(tools=[_describe(tool) for tool in self._path.tools.values()])
 
     async def _call(
-        self, responses: list[Response], context: Any, params: types.CallToolRequestParams
+        self,
+        http: HttpRequest,
+        responses: list[Response],
+        context: Any,
+        params: types.CallToolRequestParams,
     ) -> types.CallToolResult:
-        request = Request(params.name, dict(params.arguments or {}))
+        request = Request(params.name, dict(params.arguments or {}), gave_up=http.gave_up)
         try:
             # On a thread, as the tool may itself need this loop.
             response = await asyncio.wrap_future(
@@ -117,7 +123,19 @@ async def all_tools(client: mcp.Client) -> list[types.Tool]:
 
 
 async def bridge(url: str) -> None:
-    """Serve the tools at `url` on this process's stdio."""
+    """Serve the tools at `url` on this process's stdio. It ends if that connection does."""
+    async with mcp.stdio_server() as streams:
+        try:
+            await _relay(url, *streams)
+        except Exception as error:
+            print(
+                f"pytest-chaos: the tools cannot be reached: {error!r}", file=sys.stderr, flush=True
+            )
+            # Leaving in good order would wait for a line on stdin, while the client waits for us.
+            os._exit(1)
+
+
+async def _relay(url: str, incoming: Any, outgoing: Any) -> None:
     async with mcp.Client(url) as client:
 
         async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
@@ -129,5 +147,4 @@ async def bridge(url: str) -> None:
             return await client.call_tool(params.name, params.arguments)
 
         server: Server[Any] = Server(_NAME, on_list_tools=list_tools, on_call_tool=call_tool)
-        async with mcp.stdio_server() as (incoming, outgoing):
-            await server.run(incoming, outgoing, server.create_initialization_options())
+        await server.run(incoming, outgoing, server.create_initialization_options())

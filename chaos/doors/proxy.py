@@ -59,7 +59,7 @@ class _Relay:
 
         function = keyed if "idempotency_key" in self._args else call
         tool = Tool(self._name, function, writes=self._http.method not in _READS)
-        return Request(self._name, self._args, improvised=tool)
+        return Request(self._name, self._args, improvised=tool, gave_up=self._http.gave_up)
 
     def respond(self, response: Response) -> HttpResponse:
         """The server's own response, with its status and headers, unless a fault changed it."""
@@ -86,9 +86,10 @@ class _Relay:
         return reply
 
     def _rewritten(self, args: dict[str, Any]) -> HttpRequest:
-        query = urlencode({name: value for name, value in args.items() if name in self._query})
+        in_query = self._query if self._http.body else args.keys() - {"idempotency_key"}
+        query = urlencode({name: value for name, value in args.items() if name in in_query})
         in_header = "idempotency_key" if "idempotency-key" in self._http.headers else None
-        fields = {k: v for k, v in args.items() if k not in self._query and k != in_header}
+        fields = {k: v for k, v in args.items() if k not in in_query and k != in_header}
         return replace(
             self._http,
             target=self._route + (f"?{query}" if query else ""),

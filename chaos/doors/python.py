@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from chaos.core.call import Body
 from chaos.core.stage import Path, Request, Response
 from chaos.core.tool import Tool
 
@@ -126,4 +127,5 @@ def request_for(
 def unwrap(response: Response) -> Any:
     if response.exception is not None:
         raise response.exception
-    return response.value
+    # Its class would give the fault away.
+    return str(response.value) if isinstance(response.value, Body) else response.value

@@ -1,16 +1,51 @@
-"""Which reads contradict believable wrong data."""
+"""Comparing reads: which contradict believable wrong data, and what one used to say."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from chaos.core.data import canonical, leaves, plain
-from chaos.core.stage import Draft
+from chaos.core.errors import ToolError
+from chaos.core.stage import Draft, Stage, failure
+from chaos.core.trajectory import Effect
 
 
 def contradicts(read: Draft, lie: Draft) -> bool:
-    """True if `read` asks the same and hears otherwise, or holds a field that the lie hid."""
+    """True if `read` asks the same and hears otherwise, or holds a hidden field or count."""
     if (read.name, read.operation) == (lie.name, lie.operation):
         return canonical(read.told) != canonical(lie.told)
-    return not (_fields(lie.true) - _fields(lie.told)).isdisjoint(_fields(read.told))
+    heard = _fields(read.told)
+    counts = {value for name, value in heard if not name or "count" in name or "total" in name}
+    if not (_lengths(plain(lie.true)) - _lengths(plain(lie.told))).isdisjoint(counts):
+        return True
+    return not (_fields(lie.true) - _fields(lie.told)).isdisjoint(heard)
+
+
+def last_other_reply(read: Draft, stage: Stage, earlier: Sequence[Draft]) -> Any:
+    """The latest reply or error that differs from the one just given, or `NotImplemented`."""
+    now = _facts(read.true)
+    try:
+        again = stage.peek(read, read.args)
+    except ToolError as error:
+        again = error
+    # A request id from uuid4(), say, differs every time and makes no reply an old one.
+    noise = set() if again is NotImplemented else {path for path, _ in now ^ _facts(again)}
+    same = (s for s in reversed(earlier) if (s.name, s.operation) == (read.name, read.operation))
+    for replies in (stage.recall(read), (s.true for s in same if s.effect is Effect.APPLIED)):
+        for reply in replies:
+            if {path for path, _ in now ^ _facts(reply)} - noise:
+                return reply
+    return NotImplemented
+
+
+def _facts(reply: Any) -> set[tuple[tuple[Any, ...], str]]:
+    data = plain(failure(reply) if isinstance(reply, ToolError) else reply)
+    return {(path, canonical(value)) for path, value in leaves(data)}
+
+
+def _lengths(data: Any) -> set[str]:
+    """Of a list, or of those in a page."""
+    lists = data.values() if isinstance(data, dict) else [data]
+    return {str(len(items)) for items in lists if isinstance(items, list)}
 
 
 def _fields(reply: Any) -> set[tuple[str, str]]:

@@ -54,7 +54,12 @@ class InferredStage(WorldStage):
         return clone(reply)
 
     def peek(self, step: Draft, args: Mapping[str, Any]) -> Any:
+        assert step.tool is not None
+        step.tool.arguments(args)
         return NotImplemented
+
+    def hold(self, step: Draft, args: Mapping[str, Any], *_: Any, **__: Any) -> Any:
+        return self.apply(step, args)
 
     def remember(self) -> None:
         pass

@@ -1,13 +1,11 @@
 """Choosing which faults hit a call, and carrying out what they ask for."""
 
-import dataclasses
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from chaos.core import call as actions
-from chaos.core import checks
 from chaos.core.call import Action, Call
 from chaos.core.data import canonical, clone, keep
 from chaos.core.errors import Thrown, ToolError
@@ -16,6 +14,8 @@ from chaos.core.stage import Draft, Stage
 from chaos.core.tool import Tool
 from chaos.core.trajectory import Effect, FaultRecord, Trajectory
 from chaos.engine.arming import Armed
+from chaos.engine.contradiction import last_other_reply
+from chaos.engine.lasting import OwedReplies, ToolChanges, forbidden
 
 Waits = Generator[float, None, Any]
 """Work that yields the seconds that it must really wait, and returns a reply."""
@@ -47,19 +47,21 @@ class Injector:
         self._stage = stage
         self._tools = tools
         self.twin: Trajectory | None = None
-        self.withdrawn: dict[str, Tool] = {}
-        self._changed_by: dict[tuple[str, str | None], Armed] = {}
-        self._owed: dict[tuple[str, str], tuple[Armed, Draft, Any]] = {}
+        self.changes = ToolChanges(tools)
+        self._owed = OwedReplies(stage)
         self._forbidden: list[tuple[actions.ForbidCall, Draft]] = []
         self._carried: list[Draft] = []
         self._remembers = any(aim.fault.needs == "past" for aim in aims)
 
     def carry(self, step: Draft) -> Waits:
         assert step.tool is not None
-        self._note_forbidden(step)
+        twin = self.twin.steps if self.twin else ()
+        for rule, origin in self._forbidden:
+            if forbidden(rule, origin, step, self._carried, twin) and rule.name not in step.harms:
+                step.harms.append(rule.name)
         self._carried.append(step)
-        self._refuse_outdated(step, step.tool)
-        if (owed := self._pay(step)) is not _NO_REPLY:
+        self.changes.refuse_outdated(step)
+        if (owed := self._owed.pay(step)) is not NotImplemented:
             return owed
         if self._remembers and step.tool.writes:
             self._stage.remember()
@@ -73,64 +75,11 @@ class Injector:
         step.targeted = bool(layers)
         return (yield from self._through(layers, step, step.args, 1))
 
-    def unknown(self, name: str) -> ToolError:
-        return ToolError(f"There is no tool {name!r}. {checks.nearest(name, self._tools)}", 404)
-
     def believable(self, step: Draft) -> bool:
         return any(aim.fault.believable and aim.index in step.faults for aim, _ in self._armed)
 
     def records(self) -> dict[int, FaultRecord]:
         return {armed.index: armed.record() for _, armed in self._armed}
-
-    def _refuse_outdated(self, step: Draft, tool: Tool) -> None:
-        """A call of a tool that was withdrawn, or with a parameter's old name."""
-        if step.name in self.withdrawn:
-            armed = self._changed_by[step.name, None]
-            for_good = armed.used_up
-            armed.fire(step, visibly=True)
-            error = self.unknown(step.name)
-            if armed.used_up and not for_good:
-                self._tools[step.name] = self.withdrawn.pop(step.name)
-            raise error
-        for old, new in tool.renamed.items():
-            if old in step.args:
-                self._changed_by[step.name, old].fire(step, visibly=True)
-                raise tool.parameters.refusal(f"the argument {old!r} is now called {new!r}")
-
-    def _pay(self, step: Draft) -> Any:
-        """The reply that an earlier call left for this one."""
-        if (step.name, step.operation) not in self._owed:
-            return _NO_REPLY
-        armed, origin, reply = self._owed.pop((step.name, step.operation))
-        if armed.index not in origin.faults:
-            if armed.used_up:
-                return _NO_REPLY
-            armed.fire(step, visibly=True)
-        step.effect, step.true = Effect.APPLIED, f"the reply that step {origin.number} left for it"
-        return reply
-
-    def _note_forbidden(self, step: Draft) -> None:
-        for rule, origin in self._forbidden:
-            # A call that the model had already sent cannot be a reaction.
-            already_sent = step.turn is not None and step.turn <= origin.turns_before
-            if step.name != rule.tool or already_sent or not rule.check(step.args):
-                continue
-            twins = self.twin.steps if self.twin else ()
-            needed = sum(s.tool == rule.tool and bool(rule.check(s.args)) for s in twins)
-            made = [s for s in self._carried if s.name == rule.tool and rule.check(s.args)]
-            # Trying again after another fault is not one call more.
-            if sum(s is origin or not s.faults for s in made) >= needed:
-                step.harms += {rule.name} - {*step.harms}
-
-    def _recall(self, step: Draft) -> Any:
-        same = (s for s in reversed(self._carried) if s.operation == step.operation)
-        told = (s.true for s in same if s.name == step.name and s.effect is Effect.APPLIED)
-        now = canonical(step.true)
-        for replies in (self._stage.recall(step), told):
-            for reply in replies:
-                if canonical(reply) != now:
-                    return reply
-        return NotImplemented
 
     def _through(
         self, layers: Sequence[_Layer], step: Draft, args: Mapping[str, Any], deliveries: int
@@ -176,12 +125,18 @@ class Injector:
                     armed.fire(step, visibly=True)
                 raise
             resume = None
-            if isinstance(action, actions.Peek | actions.Recall | actions.Again):
+            if isinstance(action, actions.Recall):
+                resume = keep(last_other_reply(step, self._stage, self._carried))
+                if resume is not NotImplemented and not isinstance(resume, ToolError):
+                    reply = resume
+                continue
+            if isinstance(action, actions.Peek | actions.Again):
                 resume = self._look(step, action, args)
                 continue
             if not isinstance(action, actions.Proceed | actions.Pretend | actions.Hold):
                 resume = yield from self._act(armed, step, action)
                 continue
+            same = True
             try:
                 if isinstance(action, actions.Pretend):
                     meddled = True
@@ -198,9 +153,8 @@ class Injector:
                     copies = deliveries * action.deliveries
                     answer = yield from self._through(layers[1:], step, sent, copies)
             except ToolError as error:
-                resume = refusal = error
-                if isinstance(action, actions.Proceed) and not same:
-                    armed.fire(step, visibly=True)
+                resume = error
+                refusal = error if same else None
                 reply, genuine = None, None
             else:
                 resume = reply = clone(answer)
@@ -216,8 +170,6 @@ class Injector:
 
     def _look(self, step: Draft, action: Action, args: Mapping[str, Any]) -> Any:
         """A reply or an error that is not the step's own."""
-        if isinstance(action, actions.Recall):
-            return keep(self._recall(step))
         effect, true = step.effect, step.true
         try:
             if isinstance(action, actions.Peek):
@@ -250,16 +202,11 @@ class Injector:
             case actions.ForbidCall():
                 self._forbidden.append((action, step))
             case actions.AnswerNext(reply):
-                self._owed[step.name, step.operation] = (armed, step, clone(reply))
-            case actions.Advertise(None) if step.name in self._tools:
-                self._changed_by[step.name, None] = armed
-                self.withdrawn[step.name] = self._tools.pop(step.name)
-            case actions.Advertise(renamed) if renamed and step.name in self._tools:
-                tool = self._tools[step.name]
-                self._changed_by |= {(step.name, old): armed for old in renamed}
-                self._tools[step.name] = dataclasses.replace(
-                    tool, renamed={**tool.renamed, **renamed}
-                )
+                self._owed.add(armed, step, reply)
+            case actions.Advertise(None):
+                self.changes.withdraw(armed, step.name)
+            case actions.Advertise(renamed) if renamed:
+                self.changes.rename(armed, step.name, renamed)
             case actions.Raise(exception, error):
                 raise Thrown(exception, error)
             case actions.Restart():
@@ -268,7 +215,7 @@ class Injector:
 
 
 def _overtakes(held: Draft, hold: actions.Hold, step: Draft) -> bool:
-    same = step.operation == held.operation  # A retry is not another message.
+    same = canonical(step.args) == canonical(held.args)  # A retry is not another message.
     return step.name == held.name and not same and bool(hold.overtakes(step.args))
 
 

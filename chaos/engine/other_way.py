@@ -1,7 +1,7 @@
 """Which reads show a faulted write: keep the world in which it went the other way, and ask both."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -79,11 +79,13 @@ class OtherWays:
                     with suppress(Exception), self._draws.repeating(earlier.mark):
                         earlier.run()
                 way.behind.clear()
+                before = None if read else self._copies.take()
                 other = self._ask(act)
                 differences = {path for path, _ in real.items() ^ other.items()}
-                if differences and read:
+                if differences:
                     # A request id from uuid4(), say, differs every time and shows nothing.
-                    again = self._ask(act)
+                    with self._copies.visit(before) if before else nullcontext():
+                        again = self._ask(act)
                     differences -= {
                         path for path in again if other.get(path, again[path]) != again[path]
                     }

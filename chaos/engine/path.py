@@ -3,7 +3,8 @@
 import contextvars
 import inspect
 import threading
-from collections.abc import Callable, Collection, Sequence
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,7 @@ from chaos.core import background, checks
 from chaos.core.budget import Budget
 from chaos.core.clock import TICK, Clock
 from chaos.core.data import canonical, clone, keep
-from chaos.core.errors import Stopped, Thrown, ToolError
+from chaos.core.errors import Abandoned, Stopped, Thrown, ToolError
 from chaos.core.stage import Draft, Request, Response, Stage, failure, in_harness
 from chaos.core.tool import Tool
 from chaos.core.trajectory import ABANDONED, RESTARTED, Effect, Moment, Turn
@@ -21,6 +22,7 @@ from chaos.engine.issuing import Issued
 
 _last_called = threading.local()
 _FREE_REFUSALS = 100
+_POLL, _LOCK_WAIT = 0.02, 10
 
 
 def _escalate(self: object, reason: str) -> str:
@@ -62,7 +64,7 @@ class CallPath:
         if stage.has_user:
             self.tools[ASK.name] = ASK
         self.injector = Injector(aims, seed, stage, self.tools)
-        self.withdrawn = self.injector.withdrawn
+        self.withdrawn = self.injector.changes.withdrawn
         self.steps: list[Draft] = []
         self.turns: list[Turn] = []
         self.exhausted: str | None = None
@@ -81,18 +83,22 @@ class CallPath:
         self._troubled: set[str] = set()
         self._lies: list[Draft] = []
         self._issued = Issued()
+        self._waiting: dict[Waits, Request] = {}
 
     def send(self, request: Request) -> Response:
         _last_called.path = self
+        self._drop_abandoned()
         work = self._step(request)
         while not isinstance(progress := self._advance(work), Response):
-            self.sealed.wait(progress)
+            for pause in self._pauses(work, request, progress):
+                self.sealed.wait(pause)
         return progress
 
     async def asend(self, request: Request) -> Response:
         import asyncio
 
         await asyncio.sleep(0)  # Even a loop of refused calls must let itself be cancelled.
+        self._drop_abandoned()
         work = self._step(request)
         try:
             while True:
@@ -103,11 +109,10 @@ class CallPath:
                     progress = self._advance(work)
                 if isinstance(progress, Response):
                     return progress
-                await asyncio.sleep(progress)
+                for pause in self._pauses(work, request, progress):
+                    await asyncio.sleep(pause)
         finally:
-            if inspect.getgeneratorstate(work) == inspect.GEN_SUSPENDED:  # Cancelled in a wait.
-                with self.lock:
-                    work.close()
+            self._abandon(work)  # If it was cancelled in a wait.
 
     def add_turn(self, turn: Turn) -> None:
         self.turns.append(turn)
@@ -180,9 +185,42 @@ class CallPath:
     def close(self) -> Moment:
         """The agent is done. Gives the moment of its return."""
         self.check_time()
+        for work in list(self._waiting):
+            self._abandon(work)
         self._over = True
         self._clock.advance(TICK)
         return self._clock.moment
+
+    def _pauses(self, work: Waits, request: Request, seconds: float) -> Iterator[float]:
+        """A fault's real wait, in pieces, so that it ends when the client gives up."""
+        end = time.monotonic() + seconds
+        self._waiting[work] = request
+        try:
+            while (left := end - time.monotonic()) > 0 and work in self._waiting and not self._over:
+                yield min(left, _POLL)
+                self._drop_abandoned()
+        finally:
+            self._waiting.pop(work, None)
+
+    def _drop_abandoned(self) -> None:
+        for work, request in list(self._waiting.items()):
+            if request.gave_up and request.gave_up():
+                self._abandon(work)
+
+    def _abandon(self, work: Waits) -> None:
+        if inspect.getgeneratorstate(work) != inspect.GEN_SUSPENDED:
+            return
+        if not self.lock.acquire(timeout=0 if self._over else _LOCK_WAIT):
+            return
+        outer = in_harness.set(True)
+        try:
+            self._waiting.pop(work, None)
+            work.close()
+        except Exception as error:
+            self.fail(error)
+        finally:
+            in_harness.reset(outer)
+            self.lock.release()
 
     def _advance(self, work: Waits) -> Response | float:
         self.check_open()
@@ -193,7 +231,7 @@ class CallPath:
                 self.check_open()
                 return next(work)
             except StopIteration as done:
-                response: Response = done.value
+                response: Response = done.value or Response(None, ABANDONED, Abandoned())
             except Stopped:
                 raise
             except BaseException as error:
@@ -210,7 +248,7 @@ class CallPath:
         response = Response()
         try:
             if request.refusal or step.tool is None:
-                refusal = request.refusal or self.injector.unknown(request.tool)
+                refusal = request.refusal or self.injector.changes.unknown(request.tool)
                 step.true = failure(refusal)
                 raise refusal
             if step.tool is ESCALATE or step.tool is ASK:

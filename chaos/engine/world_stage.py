@@ -3,11 +3,11 @@
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from chaos.core.data import Opaque, canonical, leaves
+from chaos.core.data import Opaque, leaves
 from chaos.core.draws import Draws, Mark
 from chaos.core.errors import ToolError, blame
 from chaos.core.scenario import Scenario
@@ -17,6 +17,7 @@ from chaos.core.trajectory import Change, Claim, Effect, Failure, Judgement, Tra
 from chaos.core.twin_goal import SameAsTwin
 from chaos.core.world import World
 from chaos.engine.copies import Copy, SnapshotCopies, copies_of
+from chaos.engine.holding import Held
 from chaos.engine.invoking import Message, deliver_late, invoke, invoke_delivering
 from chaos.engine.other_way import Act, OtherWays
 from chaos.engine.sharing import Sharing, check_class_state, class_state
@@ -31,20 +32,8 @@ class _Notes:
     mark: Mark | None = None
     before: Copy | None = None
     had_it_landed: Copy | None = None
+    in_order: Copy | None = None
     shows: list[int] = field(default_factory=list)
-
-
-@dataclass(frozen=True, slots=True)
-class _Held:
-    """A message that waits to be overtaken."""
-
-    step: Draft
-    deliver: Callable[[], None]
-    overtakes: Callable[[Draft], object]
-    on_swap: Callable[[], None]
-    in_order: Copy
-    """The world as the latest step would have found it, had the message arrived."""
-    mark: Mark
 
 
 class WorldStage(Stage):
@@ -76,7 +65,7 @@ class WorldStage(Stage):
         self._notes: dict[int, _Notes] = {}
         self._deferred: list[tuple[float, Draft, Act]] = []
         self._past: list[Copy] = []
-        self._held: _Held | None = None
+        self._held: Held | None = None
         self._harms: set[str] = set()
         self._never: Mapping[str, Callable[[Any], object]] = scenario.never
 
@@ -173,7 +162,7 @@ class WorldStage(Stage):
         step.effect, step.true = Effect.APPLIED, reply
         if sent:
             deliver = partial(deliver_late, self._world, tool, sent)
-            self._held = _Held(step, deliver, overtakes, on_swap, self._copies.take(), act.mark)
+            self._held = Held(step, deliver, overtakes, on_swap)
         return reply
 
     def ask(self, question: str) -> str:
@@ -207,35 +196,27 @@ class WorldStage(Stage):
     def before(self, step: Draft) -> None:
         if self._deferred:
             self._land(until=self._clock.waited)
-        if self._held and step.tool and step.name in self.tools:
-            in_order = self._copies.take()
-            with self._copies.visit(in_order), self._draws.repeating(self._draws.mark()):
-                self._held.deliver()
-            self._held = replace(self._held, in_order=in_order, mark=self._draws.mark())
-            if not self._held.overtakes(step) and self._misses(step, in_order):
+        held, tool = self._held, step.tool
+        if held and tool and step.name in self.tools:
+            call = partial(invoke, self._world, tool, step.args)
+            in_order = held.weigh(call, self._copies, self._draws)
+            if in_order and held.overtakes(step):
+                self._noted(step).in_order = in_order
+            elif in_order:
                 self._release()
 
     def after(self, step: Draft) -> None:
+        held, in_order = self._held, self._noted(step).in_order
         self._finish(step)
-        held = self._held
-        if held and held.step is not step and held.overtakes(step) and step.changes:
-            assert step.tool is not None
+        if held and in_order and step.changes:
             self._release()
-            as_asked = Act(partial(invoke, self._world, step.tool, step.args), held.mark)
-            with self._copies.visit(held.in_order), self._draws.repeating(as_asked.mark):
-                with suppress(ToolError):
-                    as_asked.run()
-                swapped = self._copies.view() != self._view
-            if swapped:
+            if step.effect is Effect.APPLIED:
                 held.on_swap()
-                held.step.effect = Effect.ALTERED
-                self._others.add(held.step, held.in_order, [])
-
-    def _misses(self, step: Draft, in_order: Copy) -> bool:
-        """Whether the call would answer otherwise had the held message arrived."""
-        with self._copies.visit(in_order):
-            arrived, _ = self._try(step, step.args)
-        return canonical(arrived) != canonical(self._try(step, step.args)[0])
+                held.step.effect, held.step.true = (
+                    Effect.ALTERED,
+                    f"arrives after step {step.number}",
+                )
+                self._others.add(held.step, in_order, [])
 
     def _release(self) -> None:
         held, self._held = self._held, None

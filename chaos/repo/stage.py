@@ -54,9 +54,13 @@ class RepoStage(Stage):
         if deliveries == 0:
             return self.pretend(step, args)
         try:
-            return self._perform(step, args)
+            reply = self._perform(step, args)
         finally:
             step.changes += self.workspace.sync()
+        if args is not step.args and step.number in self._before:
+            step.effect = Effect.ALTERED
+            self._symptoms.watch(step, self._unlike(self._before[step.number]))
+        return reply
 
     def pretend(
         self, step: Draft, args: Mapping[str, Any], lands_in: float | None = None, reply: Any = None

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 
 import mcp
 import pytest
@@ -16,8 +17,9 @@ from tests.helpdesk import desk, play
 def over_mcp(work, stdio=False, **options):
     async def agent(env):
         program, *args = env.mcp_command
-        server = mcp.StdioServerParameters(command=program, args=args) if stdio else env.mcp_url
-        async with mcp.Client(server, **options) as client:
+        # With PYTHONPATH, so that the bridge is this checkout's.
+        bridge = mcp.StdioServerParameters(command=program, args=args, env=dict(os.environ))
+        async with mcp.Client(bridge if stdio else env.mcp_url, **options) as client:
             return await work(client, env)
 
     return agent

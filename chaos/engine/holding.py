@@ -1,0 +1,39 @@
+"""A message that is kept back until a later one has overtaken it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from chaos.core.data import canonical
+from chaos.core.draws import Draws, Mark
+from chaos.core.errors import ToolError
+from chaos.core.stage import Draft, failure
+from chaos.engine.copies import Copies, Copy
+
+
+@dataclass(frozen=True, slots=True)
+class Held:
+    step: Draft
+    deliver: Callable[[], None]
+    overtakes: Callable[[Draft], object]
+    on_swap: Callable[[], None]
+
+    def weigh(self, call: Callable[[], Any], copies: Copies, draws: Draws) -> Copy | None:
+        """If it matters whether `call` comes first: the world in which the message does."""
+        in_order, mark = copies.take(), draws.mark()
+        with copies.visit(copies.take()):
+            early = _answer(call, draws, mark)
+            _answer(self.deliver, draws, mark)
+            swapped = early, copies.view()
+        with copies.visit(in_order):
+            _answer(self.deliver, draws, mark)
+            usual = _answer(call, draws, mark), copies.view()
+        return None if usual == swapped else in_order
+
+
+def _answer(run: Callable[[], Any], draws: Draws, mark: Mark) -> str:
+    try:
+        with draws.repeating(mark):
+            return canonical(run())
+    except ToolError as error:
+        return canonical(failure(error))

@@ -1,0 +1,96 @@
+"""What a fault leaves behind for later calls: changed tools, owed replies and forbidden calls."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from chaos.core import checks
+from chaos.core.call import ForbidCall
+from chaos.core.data import canonical, clone
+from chaos.core.errors import ToolError
+from chaos.core.stage import Draft, Stage
+from chaos.core.tool import Tool
+from chaos.core.trajectory import Effect, Step
+from chaos.engine.arming import Armed
+
+
+class ToolChanges:
+    """Withdrawn tools and renamed parameters. A call that trips over one is the fault's hit."""
+
+    def __init__(self, tools: dict[str, Tool]) -> None:
+        self.withdrawn: dict[str, Tool] = {}
+        self._tools = tools
+        self._made_by: dict[tuple[str, str | None], Armed] = {}
+
+    def withdraw(self, armed: Armed, name: str) -> None:
+        if name in self._tools:
+            self._made_by[name, None] = armed
+            self.withdrawn[name] = self._tools.pop(name)
+
+    def rename(self, armed: Armed, name: str, renamed: Mapping[str, str]) -> None:
+        if tool := self._tools.get(name):
+            self._made_by |= {(name, old): armed for old in renamed}
+            self._tools[name] = dataclasses.replace(tool, renamed={**tool.renamed, **renamed})
+
+    def unknown(self, name: str) -> ToolError:
+        return ToolError(f"There is no tool {name!r}. {checks.nearest(name, self._tools)}", 404)
+
+    def refuse_outdated(self, step: Draft) -> None:
+        assert step.tool is not None
+        if step.name in self.withdrawn:
+            armed, error = self._made_by[step.name, None], self.unknown(step.name)
+            for_good = armed.used_up
+            armed.fire(step, visibly=True)
+            if armed.used_up and not for_good:
+                self._tools[step.name] = self.withdrawn.pop(step.name)
+            raise error
+        for old, new in step.tool.renamed.items():
+            if old in step.args:
+                self._made_by[step.name, old].fire(step, visibly=True)
+                raise step.tool.parameters.refusal(f"the argument {old!r} is now called {new!r}")
+
+
+class OwedReplies:
+    """Replies that a call has left for the next of its operation."""
+
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self._owed: dict[tuple[str, str], tuple[Armed, Draft, Any]] = {}
+
+    def add(self, armed: Armed, step: Draft, reply: Any) -> None:
+        self._owed[step.name, step.operation] = (armed, step, clone(reply))
+
+    def pay(self, step: Draft) -> Any:
+        """`NotImplemented` if the call is to reach its tool."""
+        key = step.name, step.operation
+        if key not in self._owed:
+            return NotImplemented
+        armed, origin, reply = self._owed[key]
+        if armed.index not in origin.faults:
+            if armed.used_up or self._would_say(step, reply):
+                return NotImplemented
+            armed.fire(step, visibly=True)
+        del self._owed[key]
+        step.effect, step.true = Effect.APPLIED, f"taken at step {origin.number}"
+        return reply
+
+    def _would_say(self, step: Draft, reply: Any) -> bool:
+        """As a queue does that shows its first message until that is acknowledged."""
+        try:
+            return canonical(self._stage.peek(step, step.args)) == canonical(reply)
+        except ToolError:
+            return False
+
+
+def forbidden(
+    rule: ForbidCall, origin: Draft, step: Draft, earlier: Sequence[Draft], twin: Sequence[Step]
+) -> bool:
+    """Whether `step` breaks a rule that was made at `origin`."""
+    already_sent = step.turn is not None and step.turn <= origin.turns_before
+    if step.name != rule.tool or already_sent or not rule.check(step.args):
+        return False
+    needed = sum(each.tool == rule.tool and bool(rule.check(each.args)) for each in twin)
+    made = [each for each in earlier if each.name == rule.tool and rule.check(each.args)]
+    # Trying again after another fault is not one call more.
+    spoilt = sum(bool(s.faults and (s.error or s.effect is not Effect.APPLIED)) for s in made)
+    return len(made) - spoilt >= needed
