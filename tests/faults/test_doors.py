@@ -5,6 +5,7 @@ import http.client
 import json
 import urllib.request
 from contextlib import suppress
+from dataclasses import replace
 
 import httpx
 import httpx2
@@ -12,9 +13,12 @@ import pytest
 
 import chaos
 import faults
+from scenarios.shop_task import make_scenario
+from tests.adapters.test_servers import server, shop  # noqa: F401
+from tests.conftest import require
 from tests.doors.test_mcp import over_mcp
 from tests.faults.test_verdicts import Busy
-from tests.helpdesk import Desk, anything, desk, play
+from tests.helpdesk import Desk, anything, desk, play, script
 
 TOOL = "open_ticket"
 TICKET = {"title": "printer"}
@@ -208,3 +212,31 @@ def test_a_world_that_cannot_be_restored():
         whole,
         whole | {"email": None},
     )
+
+
+@pytest.mark.parametrize(
+    ("fault", "kept"),
+    [
+        (faults.PartialWrite("POST /orders"), {"item": "tea"}),
+        (faults.SchemaDrift("POST /orders", parameter="item", to="sku"), {"item": "tea", "n": 2}),
+        (faults.Disconnect("POST /orders"), {"sku": "tea", "n": 2}),
+    ],
+    ids=["PartialWrite", "SchemaDrift", "Disconnect"],
+)
+def test_in_front_of_a_real_server(server, fault, kept):  # noqa: F811
+    def agent(env):
+        for name in ("item", "sku"):
+            with suppress(httpx.RemoteProtocolError):
+                if httpx.post(f"{env.http_url}/orders", json={name: "tea", "n": 2}).is_success:
+                    return
+
+    assert play(agent, fault, scenario=shop(server, restorable=True)).state == [kept]
+
+
+def test_a_partial_write_in_a_repo(tmp_path):
+    scenario = replace(make_scenario(tmp_path), sandbox=require("bubblewrap"))
+    calls = script(("write_file", "notes.txt", "one\ntwo\n"), ("read_file", "notes.txt"))
+    trial = play(calls, faults.PartialWrite("write_file"), scenario=scenario)
+
+    assert (trial.fired_at, trial.exposed_at) == (1, 2)
+    assert "two" not in trial.steps[1].told
