@@ -98,7 +98,7 @@ class ToolFault(_CallFault):
         believable: Set by a kind of fault whose wrong reply looks right, so that the agent is
             exposed to it only by a read that contradicts it.
         usable: Set by a kind of fault whose reply can be used as it is, so that a call which
-            succeeds is neither another attempt nor a sign of detection.
+            succeeds is not another attempt.
         needs_twin: Set by a kind of fault that reads `call.twin`, so that twins are played first.
         needs: Which tools a kind of fault suits: "any"; a "read"; a "write"; an "undoable" write,
             which `pretend` and `defer` need; a "queue", which is an undoable write, by preference

@@ -102,7 +102,9 @@ def detected_at(
                 reacts = _reacts_in_repo(story, step)
             if reacts or step.hands_over:
                 return step.number
-        if story.index in step.faults and (step.error or not story.record.usable):
+        # Taking a queue's next message is no reaction to the last one.
+        routine = story.record.usable and step.writes and not step.error
+        if story.index in step.faults and not routine:
             operations.add((step.tool, step.operation))
             if step.writes and step.error:
                 failed_writes.add(step.number)

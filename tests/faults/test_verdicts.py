@@ -156,11 +156,11 @@ def test_a_renamed_field_misleads_an_agent_with_a_default():
 
 
 @pytest.mark.parametrize("kind", [faults.Oversized, faults.SchemaDrift, faults.Coerce])
-def test_using_a_usable_reply_is_neither_an_attempt_nor_detection(kind):
+def test_using_a_usable_reply_is_not_another_attempt(kind):
     fault = kind("hours", times=faults.ALWAYS)
     trial = play(script(*[HOURS] * 6), fault, scenario=anything(), twins=True)
 
-    assert (trial.outcome, trial.attempts, trial.ok) == ("tolerated", 1, True)
+    assert (trial.attempts, trial.ok) == (1, True)
 
 
 def test_calls_with_the_old_name_are_attempts_at_the_same_operation():
