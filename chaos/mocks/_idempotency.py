@@ -14,6 +14,18 @@ Reply = TypeVar("Reply")
 _LONGEST_KEY = 255
 
 
+def check_key(key: str) -> None:
+    check_text("idempotency_key", key, _LONGEST_KEY, blank=True)
+
+
+def key_conflict(key: str | None) -> ToolError:
+    return ToolError(
+        f"The idempotency_key {shown(key)} was used with other arguments. Send the same "
+        "arguments to repeat that request, or a new key to make another.",
+        409,
+    )
+
+
 class Idempotent(World):
     def setup(self) -> None:
         # Kept as text: a fault that looks for a record in the state must not find this copy.
@@ -25,7 +37,7 @@ class Idempotent(World):
         """The first reply to this key, or else `act()`. A refusal does not use the key up."""
         if not key:
             return act()
-        check_text("idempotency_key", key, _LONGEST_KEY, blank=True)
+        check_key(key)
         entry, asked = f"{tool} {key}", canonical(arguments)
         if entry not in self._idempotency_keys:
             first = act()
@@ -33,10 +45,6 @@ class Idempotent(World):
             return first
         first_asked, answered = self._idempotency_keys[entry]
         if asked != first_asked:
-            raise ToolError(
-                f"The idempotency_key {shown(key)} was used with other arguments. Send the same "
-                "arguments to repeat that request, or a new key to make another.",
-                409,
-            )
+            raise key_conflict(key)
         reply: Reply = json.loads(answered)
         return reply

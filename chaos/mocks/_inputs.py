@@ -1,7 +1,8 @@
 """Checks on what a mock is sent. Each refusal names the field and what would do."""
 
+import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, ValuesView
 from typing import TypeVar
 
 from chaos.core.errors import ToolError
@@ -13,7 +14,9 @@ LINE = 200
 TEXT = 20_000
 _MOST_TEXTS = 10
 _LONGEST_ITEM = 40
+_DEEPEST = 20
 _SHOWN = 60
+_MANY = (list, tuple, ValuesView)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -50,6 +53,22 @@ def check_texts(name: str, value: object) -> None:
         raise invalid(f"{name} may have at most {_MOST_TEXTS} items, and has {len(value)}.")
     for item in value:
         check_text(f"An item of {name}", item, _LONGEST_ITEM)
+
+
+def check_json(name: str, value: object) -> None:
+    try:
+        text = json.dumps(value, allow_nan=False, ensure_ascii=False)
+    except (TypeError, ValueError, RecursionError):
+        raise invalid(
+            f"{name} must be plain JSON: text, finite numbers, booleans, null, lists and objects."
+        ) from None
+    check_text(name, text, TEXT)
+    level = [value]
+    for _ in range(_DEEPEST + 1):
+        inner = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [item for each in inner if isinstance(each, _MANY) for item in each]
+    if level:
+        raise invalid(f"{name} may be nested at most {_DEEPEST} deep.")
 
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:

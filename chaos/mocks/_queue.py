@@ -1,13 +1,36 @@
 """A message queue, with both its ends."""
 
 from datetime import timedelta
-from typing import Any
+from typing import Any, Literal
 
-from chaos.core.errors import ToolError
+from typing_extensions import TypedDict
+
+from chaos.core.data import canonical
 from chaos.core.tool import read, write
 from chaos.core.world import World
+from chaos.mocks._idempotency import check_key, key_conflict
+from chaos.mocks._inputs import TEXT, check_json, check_text, find
+from chaos.mocks._records import timestamp
 
 _LEASE = timedelta(seconds=30)
+
+Status = Literal["accepted", "delivered", "acknowledged"]
+
+
+class Message(TypedDict):
+    id: str
+    topic: str
+    body: str | dict[str, Any]
+    sent_at: str
+
+
+class TrackedMessage(Message):
+    status: Status
+
+
+class Receipt(TypedDict):
+    id: str
+    status: Status
 
 
 class Queue(World):
@@ -20,75 +43,80 @@ class Queue(World):
     """
 
     def setup(self) -> None:
-        self.accepted: list[dict[str, Any]] = []
-        self.delivered: list[dict[str, Any]] = []
+        self.accepted: list[Message] = []
+        self.delivered: list[Message] = []
         self.acknowledged: list[str] = []
-        self._queue_keys: dict[str, dict[str, Any]] = {}
+        self._queue_keys: dict[str, Message] = {}
         # By place in `delivered`, as a message that arrives twice is handed out twice.
         self._queue_leases: dict[int, Any] = {}
 
     @write(http="POST /topics/{topic}/messages", delivery="deliver")
     def publish(
         self, topic: str, body: str | dict[str, Any], idempotency_key: str | None = None
-    ) -> dict[str, Any]:
+    ) -> Receipt:
         """Send a message to a topic. The reply says that it was accepted, not that it arrived.
 
         Args:
             topic: The topic's name.
-            body: Text, or a JSON object.
+            body: Text or a JSON object, of at most 20,000 characters.
             idempotency_key: A message that is sent again with the same key arrives only once.
         """
-        if not topic.strip():
-            raise ToolError("topic cannot be empty.")
+        check_text("topic", topic)
+        if isinstance(body, str):
+            check_text("body", body, TEXT, blank=True)
+        else:
+            check_json("body", body)
+        check_key(idempotency_key or "")
         message = self._queue_keys.get(idempotency_key or "")
         if message is None:
-            sent_at = self.now.isoformat(timespec="seconds")
             message = {
                 "id": f"msg_{self.next_id()}",
                 "topic": topic,
                 "body": body,
-                "sent_at": sent_at,
+                "sent_at": timestamp(self),
             }
             self.accepted.append(message)
             if idempotency_key:
                 self._queue_keys[idempotency_key] = message
-        elif (message["topic"], message["body"]) != (topic, body):
-            raise ToolError("That idempotency_key was used for a different message.", 409)
+        elif canonical((message["topic"], message["body"])) != canonical((topic, body)):
+            raise key_conflict(idempotency_key)
         if message not in self.delivered:
             self.deliver(message)
         return {"id": message["id"], "status": "accepted"}
 
-    def deliver(self, message: dict[str, Any]) -> None:
+    def deliver(self, message: Message) -> None:
         """Hand a message to the consumers. Override it, calling `super()`, to act on arrivals."""
         self.delivered.append(message)
 
     @read(key="message_id", http="GET /messages/{message_id}")
-    def get_message(self, message_id: str) -> dict[str, Any]:
+    def get_message(self, message_id: str) -> TrackedMessage:
         """Get a message and its status: accepted, delivered or acknowledged.
 
         Args:
             message_id: The id that publish gave.
         """
         message = self._message(message_id, self.accepted)
-        status = "delivered" if message in self.delivered else "accepted"
+        status: Status = "delivered" if message in self.delivered else "accepted"
         return {**message, "status": "acknowledged" if message_id in self.acknowledged else status}
 
     @read(http="GET /topics/{topic}/messages")
-    def list_delivered(self, topic: str) -> list[dict[str, Any]]:
+    def list_delivered(self, topic: str) -> list[Message]:
         """List the messages that have reached a topic's consumers, oldest first.
 
         Args:
             topic: The topic's name.
         """
+        check_text("topic", topic)
         return [message for message in self.delivered if message["topic"] == topic]
 
     @write(http="POST /topics/{topic}/receive")
-    def receive(self, topic: str) -> dict[str, Any] | None:
+    def receive(self, topic: str) -> Message | None:
         """Take a topic's next message, or null. It comes back in 30 s unless it is acknowledged.
 
         Args:
             topic: The topic's name.
         """
+        check_text("topic", topic)
         for place, message in enumerate(self.delivered):
             if message["topic"] != topic or self._queue_leases.get(place, self.now) > self.now:
                 continue
@@ -99,7 +127,7 @@ class Queue(World):
         return None
 
     @write(key="message_id", http="POST /messages/{message_id}/ack")
-    def acknowledge(self, message_id: str) -> dict[str, Any]:
+    def acknowledge(self, message_id: str) -> Receipt:
         """Say that a received message has been dealt with.
 
         Args:
@@ -110,8 +138,5 @@ class Queue(World):
             self.acknowledged.append(message_id)
         return {"id": message_id, "status": "acknowledged"}
 
-    def _message(self, message_id: str, among: list[dict[str, Any]]) -> dict[str, Any]:
-        for message in among:
-            if message["id"] == message_id:
-                return message
-        raise ToolError(f"There is no message {message_id!r}.", 404)
+    def _message(self, message_id: str, among: list[Message]) -> Message:
+        return find("message", message_id, {message["id"]: message for message in among})

@@ -1,7 +1,8 @@
 """Ids, timestamps and prose for a mock's records, from the trial's seed and clock alone."""
 
 from datetime import timedelta
-from typing import Literal
+from functools import cache
+from typing import Any, Literal
 
 from typing_extensions import TypedDict
 
@@ -31,9 +32,13 @@ def history(world: World, count: int) -> list[str]:
 
 def full_name(world: World) -> str:
     # Faker's weighted draw adds up a thousand weights for every name.
-    names = world.fake.provider("faker.providers.person")
-    draw = world.fake.random
-    return f"{draw.choice(list(names.first_names))} {draw.choice(list(names.last_names))}"
+    provider: Any = type(world.fake.provider("faker.providers.person"))
+    return " ".join(map(world.fake.random.choice, _names(provider)))
+
+
+@cache
+def _names(provider: Any) -> tuple[list[str], list[str]]:
+    return list(provider.first_names), list(provider.last_names)
 
 
 def people(world: World, count: int) -> list[tuple[str, str]]:

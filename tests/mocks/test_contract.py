@@ -20,12 +20,7 @@ from tests.helpdesk import anything, play, refusal
 
 MOCKS = [getattr(mocks, name) for name in mocks.__all__]
 Everything = type("Everything", tuple(MOCKS), {})
-TOOLS = {
-    name: (mock, tool)
-    for mock in MOCKS
-    if mock is not mocks.Queue
-    for name, tool in mock._chaos_tools.items()
-}
+TOOLS = {name: (mock, tool) for mock in MOCKS for name, tool in mock._chaos_tools.items()}
 LARGEST_REPLY = 100_000
 
 ODD_TEXTS = ["", " ", "\0", "\ud800", "a\udfffb", "a\nb", "é" * 200, "x" * 20_000, "x " * 100_000]
@@ -43,6 +38,8 @@ def filled(mock):
     world.setup()
     if mock is mocks.Payments:
         world.charge(next(iter(world.customers)), 500)
+    if mock is mocks.Queue:
+        world.publish("1", "1")
     return world
 
 
@@ -56,6 +53,8 @@ def valid_arguments(world, tool):
         "document_id": lambda: state["documents"][0],
         "email_id": lambda: state["inbox"][0]["id"],
         "article_id": lambda: state["articles"][0],
+        "message_id": lambda: state["delivered"][0]["id"],
+        "body": lambda: "1",
         "person_id": lambda: 202,
         "changes": lambda: {"name" if "people" in state else "title": "Ada"},
         "to": lambda: "ada@example.com",
@@ -71,11 +70,12 @@ def odd_values(world, hint):
     if typing.get_origin(hint) in (types.UnionType, typing.Union):
         return [value for each in typing.get_args(hint) for value in odd_values(world, each)]
     if typing.get_origin(hint) is dict:
-        fields = next(iter(next(each for each in vars(world).values() if each).values()))
-        nested = [*ODD_VALUES, 10**5000]
+        records = next(each for each in vars(world).values() if each)
+        fields = next(iter(records.values())) if isinstance(records, dict) else ["any"]
+        nested = [*ODD_VALUES, 10**5000, {1}, b"", json.loads("[" * 500 + "]" * 500)]
         return [{}, *({text: 1} for text in ODD_TEXTS), *({f: v} for f in fields for v in nested)]
     return {
-        str: ODD_TEXTS,
+        str: [*ODD_TEXTS, 10**5000, [10**5000]],
         int: [*ODD_INTEGERS, 10**5000],
         float: [*ODD_FLOATS, *ODD_INTEGERS],
         list[str]: [[], ["a"] * 999, *([text] for text in ODD_TEXTS)],
@@ -140,6 +140,8 @@ def test_any_run_of_calls_keeps_the_contract(mock):
             return st.dictionaries(st.sampled_from(fields), values, max_size=3)
         if parameter.name == "expression":
             return EXPRESSIONS | texts
+        if parameter.name == "body" and mock is mocks.Queue:
+            return texts | st.dictionaries(texts, values, max_size=3)
         if parameter.annotation in (str, str | None):
             return texts
         return st.from_type(parameter.annotation)
@@ -180,7 +182,9 @@ def test_a_key_repeats_its_first_reply_and_refuses_other_arguments(name):
     mock, tool = TOOLS[name]
     world = filled(mock)
     args = valid_arguments(world, tool) | {"idempotency_key": "k"}
-    varied = next(each for each in ("cents", "title", "text") if each in tool.signature.parameters)
+    varied = next(
+        each for each in ("cents", "title", "text", "topic") if each in tool.signature.parameters
+    )
     first, other, bad = (1, 2, 0) if varied == "cents" else ("a", "b", "")
 
     def send(**changed):
@@ -218,6 +222,9 @@ def test_every_route_of_the_combined_mocks_leads_to_its_own_tool():
 @pytest.mark.parametrize("name", TOOLS)
 def test_no_part_of_a_reply_is_left_untyped(name):
     schema = TypeAdapter(TOOLS[name][1].signature.return_annotation).json_schema()
+    if TOOLS[name][0] is mocks.Queue:  # A body is whatever its sender made it.
+        for message in (schema, *schema.get("$defs", {}).values()):
+            message.get("properties", {}).pop("body", None)
 
     assert [path for path, value in leaves(schema) if value == {}] == []
     assert '"additionalProperties": true' not in json.dumps(schema)
