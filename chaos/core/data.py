@@ -60,6 +60,14 @@ def canonical(value: Any) -> str:
     return json.dumps(plain(value), sort_keys=True)
 
 
+def quoted(value: Any, width: int) -> str:
+    """The start of a value's `repr`, for an error about it, which must not fail in its turn."""
+    try:
+        return repr(value)[:width]
+    except Exception:  # A huge integer, deep nesting, or a broken `__repr__`.
+        return f"<{type(value).__name__} that cannot be shown>"
+
+
 def leaves(data: Any, path: tuple[str | int, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
     """Each scalar and empty container in JSON data, with the path to it."""
     if data and isinstance(data, dict | list):

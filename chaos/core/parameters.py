@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
-from chaos.core.data import keep
+from chaos.core.data import keep, quoted
 from chaos.core.errors import ToolError
 
 _EMPTY = inspect.Parameter.empty
@@ -134,7 +134,8 @@ def _literal(text: str) -> Any:
 
 def _describe(name: str, error: ValidationError) -> list[str]:
     return [
-        f"{'.'.join(map(str, (name, *item['loc'])))}: {item['msg']}, got {item['input']!r:.80}"
+        f"{'.'.join(map(str, (name, *item['loc'])))}: {item['msg']}, got "
+        + quoted(item["input"], 80)
         for item in error.errors()[:3]
     ]
 

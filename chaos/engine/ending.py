@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from chaos.core.answer import final_answer, gives_up, read_claim
+from chaos.core.data import quoted
 from chaos.core.errors import Stopped, blame
 from chaos.core.trajectory import Claim, Ending, Moment
 
@@ -39,7 +40,7 @@ def raised(moment: Moment, error: BaseException, claims: Claims | None) -> Endin
 
 
 def _ask(claims: Claims, subject: Any) -> Claim:
-    with blame(f"the scenario's claims, which was given {subject!r:.200}"):
+    with blame(f"the scenario's claims, which was given {quoted(subject, 200)}"):
         verdict = claims(subject)
     if verdict is None:
         return Claim.NONE

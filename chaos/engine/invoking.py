@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from chaos.core import background
-from chaos.core.data import clone
+from chaos.core.data import clone, quoted
 from chaos.core.errors import ToolError
 from chaos.core.tool import Tool
 from chaos.core.world import World
@@ -28,8 +28,8 @@ def invoke(world: World, tool: Tool, args: Mapping[str, Any]) -> Any:
     except Exception as error:
         error.add_note(
             f"This is an error in the tool {type(world).__name__}.{tool.name}, called with "
-            f"{dict(args)!r:.200}, so it is not charged to the agent. To refuse a call, raise "
-            "chaos.ToolError."
+            f"{quoted(dict(args), 200)}, so it is not charged to the agent. To refuse a call, "
+            "raise chaos.ToolError."
         )
         raise
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from chaos.core.data import Opaque, leaves
+from chaos.core.data import Opaque, leaves, quoted
 from chaos.core.draws import Draws, Mark
 from chaos.core.errors import ToolError, blame
 from chaos.core.scenario import Scenario
@@ -261,7 +261,7 @@ class WorldStage(Stage):
         if isinstance(goal := self._scenario.goal, SameAsTwin):
             difference = _unlike_twin(goal, state, self._twin)
             return Judgement(not difference, tuple(harms), state, difference)
-        with blame(f"the scenario's goal, which was given the answer {answer!r:.200}"):
+        with blame(f"the scenario's goal, which was given the answer {quoted(answer, 200)}"):
             try:
                 met = self._scenario.goal(self._world, answer)
             except Exception as error:
