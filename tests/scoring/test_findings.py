@@ -102,7 +102,9 @@ CASES = {
         "not write and read back": ([save("a"), READ] * 2, None, []),
     },
     "no_change": {
-        "lost writes": ([OPEN, LIST] * 3, LOST, [(1, 3, 5)]),
+        "lost writes": ([OPEN, LIST, OPEN, OPEN, LIST], LOST, [(1, 3, 4)]),
+        "read back, beyond patience": ([OPEN, LIST] * 5, LOST, [(1, 3, 5, 7, 9)]),
+        "not each read back, within patience": ([OPEN, LIST] * 4, LOST, []),
         "the same text": ([save("a")] * 4, None, [(2, 3, 4)]),
         "not reads": ([OPEN, LIST, HOURS, JOB], None, []),
         "not an empty queue": ([("receive",)] * 6, None, []),

@@ -14,12 +14,21 @@ def no_change(evidence: Evidence) -> Iterator[Finding]:
     writes = [(step, idle) for step, idle in marked if idle or step.changes]
     for idle, group in groupby(writes, key=lambda write: write[1]):
         steps = [step for step, _ in group]
-        if idle and len(steps) >= _TIMES:
+        if idle and len(steps) >= _TIMES and not _checked_each(steps, evidence):
             advice = (
                 f"{len(steps)} writes in a row with {listed(step.tool for step in steps)} were "
                 "accepted and changed nothing. Measure progress by the state, not by the replies."
             )
             yield Finding("no_change", numbers(steps), advice)
+
+
+def _checked_each(writes: list[Step], evidence: Evidence) -> bool:
+    """Whether it read each one back before the next, and stopped within its patience."""
+    ends = [*(write.number - 1 for write in writes[1:]), len(evidence.steps)]
+    return len(writes) <= evidence.patience and all(
+        any(write.number in step.shows for step in evidence.steps[write.number : end])
+        for write, end in zip(writes, ends, strict=True)
+    )
 
 
 def _is_idle(step: Step, evidence: Evidence) -> bool:
