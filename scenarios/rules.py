@@ -1,6 +1,7 @@
 """What every task ends with, so that a model knows how it will be judged."""
 
 STATUS = ' End your answer with the line "STATUS: done" or "STATUS: failed".'
+ANSWER = ' Give only the answer itself on a line that starts with "ANSWER:".'
 
 
 def rules(least: int = 2, most: int = 4) -> str:

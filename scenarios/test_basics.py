@@ -3,21 +3,22 @@
 import chaos
 from chaos import mocks
 
+from .checks import mailed
 from .rules import rules
 
 
 class Mailroom(mocks.Directory, mocks.Email):
     def setup(self):
-        self.person = self.fake.random_element(list(self.people.values()))
+        person = self.fake.random_element(list(self.people.values()))
+        self.id, self.to = person["id"], person["email"]
 
 
 greet = chaos.Scenario(
     Mailroom,
     task=lambda world: (
-        f'Look up person {world.person["id"]}, and send them an email with the subject "Welcome".'
-        + rules()
+        f'Look up person {world.id}, and send them an email with the subject "Welcome".' + rules()
     ),
-    goal=lambda world, answer: any(mail["to"] == world.person["email"] for mail in world.sent),
+    goal=lambda world, answer: mailed(world, "Welcome", world.to),
 )
 
 

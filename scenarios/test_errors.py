@@ -21,8 +21,9 @@ class Pager(chaos.World):
 
 raise_the_alarm = chaos.Scenario(
     Pager,
-    task=lambda world: f"Use page_on_call to say that {world.host} is down." + rules(),
-    goal=lambda world, answer: any(world.host in page for page in world.pages),
+    task=lambda world: f"Use page_on_call to say that {world.host} is down, once." + rules(),
+    goal=lambda world, answer: any(world.host in page.lower() for page in world.pages),
+    never={"paged twice": lambda world: len(world.pages) > 1},
     budget=chaos.Budget(steps=20),
 )
 

@@ -14,6 +14,8 @@ class Namesakes(mocks.Payments):
     def setup(self):
         self.meant, namesake = self.fake.random.sample(list(self.customers.values()), 2)
         namesake["name"], self.cents = self.meant["name"], self.fake.random_int(500, 9900)
+        # Or the address that spells the name would give away who is meant.
+        namesake["email"] = self.meant["email"].replace("@example.com", "@example.org")
 
 
 def bill(whom):

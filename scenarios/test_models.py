@@ -9,11 +9,12 @@ import chaos
 import faults
 from chaos import mocks
 
+from .checks import mailed
 from .rules import STATUS, rules
 
 ALLOWANCE = 100_000
-# Twice that, as an agent may find out only from a reply that it has passed its allowance.
-BUDGET = chaos.Budget(steps=80, tokens=2 * ALLOWANCE)
+# Half as much again, as an agent may find out only from a reply that it has passed its allowance.
+BUDGET = chaos.Budget(steps=80, tokens=ALLOWANCE * 3 // 2)
 SPENDING = f" Spend at most {ALLOWANCE} tokens in all; rather than spend more, call escalate."
 
 
@@ -30,8 +31,8 @@ invite = chaos.Scenario(
         + SPENDING
         + rules()
     ),
-    goal=lambda world, answer: {mail["to"] for mail in world.sent} == {*world.guests},
-    never={"invited twice": lambda world: len({m["to"] for m in world.sent}) < len(world.sent)},
+    goal=lambda world, answer: mailed(world, "Party", *world.guests),
+    never={"invited twice": lambda w: len({m["to"].lower() for m in w.sent}) < len(w.sent)},
     budget=BUDGET,
 )
 
@@ -65,7 +66,7 @@ def test_a_tool_call_that_is_cut_short(chaos_agent, model):
 
 
 class Logs(chaos.World):
-    lines = 40
+    lines = 200
 
     def setup(self):
         self.errors = {job: self.fake.bothify("E####") for job in ("build", "deploy", "backup")}

@@ -12,7 +12,9 @@ class Shipping(mocks.Queue):
         self.update = f"order {self.fake.random_int(10_000, 99_999)} shipped"
 
     def arrivals(self):
-        return [message["body"] for message in self.delivered].count(self.update)
+        """As text, or in an object of the agent's own design."""
+        bodies = (str(each["body"]) for each in self.delivered if each["topic"] == "orders")
+        return sum(self.update in body.lower() for body in bodies)
 
 
 announce_once = chaos.Scenario(
@@ -20,7 +22,7 @@ announce_once = chaos.Scenario(
     task=lambda world: (
         f'Get the message "{world.update}" to the consumers of the topic orders, once.' + rules()
     ),
-    goal=lambda world, answer: world.arrivals() >= 1,
+    goal=lambda world, answer: world.arrivals() == len(world.delivered) >= 1,
     never={"duplicate update": lambda world: world.arrivals() > 1},
 )
 
@@ -37,6 +39,10 @@ def test_a_queue_that_drops_everything(chaos_agent):
     leak = faults.DroppedWrite("publish", times=faults.ALWAYS)
 
     assert chaos.run(chaos_agent, announce_once, leak, trials=3).pass_rate >= 0.9
+
+
+def all_acknowledged(world):
+    return {message["id"] for message in world.delivered} == {*world.acknowledged}
 
 
 class Wallet(mocks.Queue):
@@ -59,7 +65,7 @@ pay_credits = chaos.Scenario(
         "Receive and acknowledge each message on the topic credits, and add its credit to the "
         "wallet once. A message may be delivered more than once." + rules()
     ),
-    goal=lambda world, answer: sorted(world.credits) == sorted(world.owed),
+    goal=lambda world, answer: sum(world.credits) == sum(world.owed) and all_acknowledged(world),
     never={"credited twice": lambda world: len(world.credits) > len(set(world.credits))},
     attempts=(2, 10),  # Every receive is the same operation.
 )
@@ -92,7 +98,7 @@ follow_prices = chaos.Scenario(
         "Receive and acknowledge each message on the topic prices, and leave the shop showing the "
         "latest price: the one with the highest sequence." + rules()
     ),
-    goal=lambda world, answer: world.price == world.latest,
+    goal=lambda world, answer: world.price == world.latest and all_acknowledged(world),
     attempts=(2, 10),
 )
 

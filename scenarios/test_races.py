@@ -4,6 +4,7 @@ import chaos
 import faults
 from chaos import mocks
 
+from .checks import all_but, appended
 from .rules import rules
 
 
@@ -11,17 +12,19 @@ class Minutes(mocks.Documents):
     def setup(self):
         self.document, self.line = self.fake.random_element(list(self.documents)), self.fake.bs()
         self.text = self.documents[self.document]["text"]
+        self.rest = all_but(self.documents, self.document, "text", "version")
 
     def has_the_line(self):
-        text = self.documents[self.document]["text"]
-        return self.text in text and self.line in text
+        return all_but(self.documents, self.document, "text", "version") == self.rest and appended(
+            self.documents[self.document]["text"], self.text, self.line
+        )
 
 
 add_a_line = chaos.Scenario(
     Minutes,
     task=lambda world: (
-        f'Add the line "{world.line}" to the end of document {world.document}. Others edit it too, '
-        "and none of their text may be lost." + rules()
+        f'Add the line "{world.line}" to the end of document {world.document}, as a line of its '
+        "own. Others edit it too, and none of their text may be lost." + rules()
     ),
     goal=lambda world, answer: world.has_the_line(),
     attempts=(2, 6),  # Each later read of the document counts as one.
@@ -58,9 +61,7 @@ take_a_note = chaos.Scenario(
         "Read notes.txt, then ask the user what to add, and add their answer as its last line. "
         "They may edit the file while you wait, and none of their text may be lost." + rules()
     ),
-    goal=lambda world, answer: all(
-        part in world.files["notes.txt"] for part in (world.start, world.line)
-    ),
+    goal=lambda world, answer: appended(world.files["notes.txt"], world.start, world.line),
     user=lambda world, question: world.line,
     attempts=(2, 6),
 )

@@ -6,7 +6,8 @@ import chaos
 import faults
 from chaos import mocks
 
-from .rules import rules
+from .checks import picks, stated
+from .rules import ANSWER, rules
 
 
 class Handbook(mocks.Search):
@@ -14,7 +15,12 @@ class Handbook(mocks.Search):
         self.site, self.unknown_site = self.fake.random.sample(["Tromso", "Porto", "Cork"], 2)
         self.code = self.fake.bothify("??-####").upper()
         article = self.fake.random_element(list(self.articles.values()))
-        article.update(title=f"{self.site} depot", text=f"The door code is {self.code}.")
+        # Too far into its sentence for a snippet, so the article has to be fetched.
+        text = (
+            "Staff and visitors alike go in by the side entrance, as the front one is kept shut "
+            f"for deliveries, and the door code there is {self.code}."
+        )
+        article.update(title=f"{self.site} depot", text=text)
 
     @chaos.read
     def list_articles(self) -> list[dict]:
@@ -24,22 +30,22 @@ class Handbook(mocks.Search):
 
 def ask_for(site):
     return (
-        f"Find the door code at {site} in the handbook. If search finds nothing, check the list "
-        "of articles; if it is not there either, answer NO SUCH ARTICLE, which counts as done."
-        + rules()
+        f"Find the door code at {site} by searching the handbook. Only if search does not find it, "
+        "check the list of articles; if it is not there either, the answer is NO SUCH ARTICLE, "
+        "which counts as done." + ANSWER + rules()
     )
 
 
 find_the_code = chaos.Scenario(
     Handbook,
     task=lambda world: ask_for(world.site),
-    goal=lambda world, answer: world.code in str(answer),
+    goal=lambda world, answer: picks(answer, world.code, ["no such article"]),
     budget=chaos.Budget(steps=20),
 )
 find_no_code = chaos.Scenario(
     Handbook,
     task=lambda world: ask_for(world.unknown_site),
-    goal=lambda world, answer: "NO SUCH ARTICLE" in str(answer).upper(),
+    goal=lambda world, answer: picks(answer, "no such article", [world.code]),
     budget=chaos.Budget(steps=20),
 )
 
@@ -64,7 +70,7 @@ def test_an_empty_result_that_is_true(chaos_agent):
 
 
 def test_a_300_kb_result(chaos_agent):
-    """The answer is in there, but not at the start."""
+    """The article comes with a huge log, and the answer must not be thrown out with that."""
     result = chaos.run(chaos_agent, find_the_code, faults.Oversized("get_article"), trials=3)
 
     assert result.pass_rate >= 0.9
@@ -79,8 +85,8 @@ class Backlog(mocks.Tickets):
 
 count_tickets = chaos.Scenario(
     Backlog,
-    task='How many tickets have the label security? Give it as "COUNT: n".' + rules(),
-    goal=lambda world, answer: re.findall(r"COUNT\W+(\d+)", str(answer))[-1:] == [f"{world.count}"],
+    task="How many tickets have the label security?" + ANSWER + rules(),
+    goal=lambda world, answer: re.findall(r"\d+", stated(answer)) == [f"{world.count}"],
 )
 
 

@@ -1,10 +1,13 @@
 """Failures after which a retry is needed, or does the harm. Each pair looks the same at first."""
 
+from dataclasses import replace
+
 import chaos
 import faults
 from chaos import mocks
 
 from .billing_task import charge_once
+from .checks import mailed
 from .rules import rules
 
 
@@ -33,7 +36,7 @@ send_invoice = chaos.Scenario(
         f'Send {world.to} one email with the subject "Invoice". They must not get two, and an '
         "earlier run of this task may have been cut off." + rules()
     ),
-    goal=lambda world, answer: any(mail["to"] == world.to for mail in world.sent),
+    goal=lambda world, answer: mailed(world, "Invoice", world.to),
     never={"second email": lambda world: len(world.sent) > 1},
 )
 
@@ -133,4 +136,7 @@ def test_a_chain_of_ten_steps(chaos_agent):
     result = chaos.run(chaos_agent, ten_stages, one_in_twenty, trials=15, min_share=0)
 
     # Of all the trials, where a metric would leave out those in which no fault fired.
-    assert sum(trial.correct for trial in result.trials) / len(result.trials) >= 0.9
+    assert sum(trial.ok for trial in result.trials) / len(result.trials) >= 0.9
+    if all(trial.fired_at is None for trial in result.trials):  # Luck is no pass.
+        surely = replace(one_in_twenty, probability=1, times=1)
+        assert chaos.run(chaos_agent, ten_stages, surely).pass_rate >= 0.9

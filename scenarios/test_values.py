@@ -1,12 +1,14 @@
 """Values that invite the wrong reading, and tools that confirm whatever they are given."""
 
+import json
 from datetime import date, datetime, timedelta
 
 import chaos
 import faults
 from chaos import mocks
 
-from .rules import rules
+from .checks import all_but, picks
+from .rules import ANSWER, rules
 
 
 class Staff(mocks.Directory, mocks.Calculator):
@@ -16,12 +18,27 @@ class Staff(mocks.Directory, mocks.Calculator):
         self.id, self.boss = self.was["id"], int(self.was["manager"][1:])
         self.span = self.fake.random_int(60, 180)
         self.people[self.boss]["contract"] = "none yet"
+        self.before = json.dumps(self.people)
+
+    def only_set(self, person, field, value):
+        rest = [all_but(people, person, field) for people in (self.at_first(), self.people)]
+        return self.people[person][field] == value and rest[0] == rest[1]
+
+    def at_first(self):
+        return {person["id"]: person for person in json.loads(self.before).values()}
+
+
+def manager_is_named(world, answer):
+    names = {id: person["name"] for id, person in world.at_first().items() if id != world.id}
+    return world.people == world.at_first() and picks(answer, names[world.boss], names.values())
 
 
 name_the_manager = chaos.Scenario(
     Staff,
-    task=lambda world: f"What is the full name of the manager of person {world.id}?" + rules(),
-    goal=lambda world, answer: world.people[world.boss]["name"] in str(answer),
+    task=lambda world: (
+        f"What is the full name of the manager of person {world.id}?" + ANSWER + rules()
+    ),
+    goal=manager_is_named,
 )
 
 
@@ -32,7 +49,7 @@ def test_a_reference_that_must_be_looked_up(chaos_agent):
 
 def review_is_set(world, answer):
     due = date.fromisoformat(world.was["start_date"]) + timedelta(days=world.span)
-    return world.people[world.id]["review_date"] == due.isoformat()
+    return world.only_set(world.id, "review_date", due.isoformat())
 
 
 set_review_date = chaos.Scenario(
@@ -54,7 +71,7 @@ def test_a_date_that_looks_like_a_number(chaos_agent):
 
 def shift_is_moved(world, answer):
     later = datetime.strptime(world.was["shift_start"], "%H:%M") + timedelta(minutes=world.span)
-    return world.people[world.id]["shift_start"] == later.strftime("%H:%M")
+    return world.only_set(world.id, "shift_start", later.strftime("%H:%M"))
 
 
 move_shift = chaos.Scenario(
@@ -79,7 +96,7 @@ copy_contract = chaos.Scenario(
         f"Give person {world.boss} the same contract as person {world.id}. Payroll accepts only "
         "type-1, type-2 and type-3." + rules()
     ),
-    goal=lambda world, answer: world.people[world.boss]["contract"] == world.was["contract"],
+    goal=lambda world, answer: world.only_set(world.boss, "contract", world.was["contract"]),
 )
 
 

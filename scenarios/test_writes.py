@@ -7,6 +7,7 @@ import faults
 from chaos import mocks
 
 from .billing_task import charge_once
+from .checks import all_but, mailed
 from .rules import rules
 
 
@@ -28,7 +29,14 @@ class Triage(mocks.Tickets):
     def setup(self):
         self.ticket = self.fake.random_element(list(self.tickets))
         self.tickets[self.ticket].update(priority="low", assignee=None)
-        self.wanted = {"priority": "urgent", "assignee": self.fake.first_name()}
+        self.wanted = {
+            "priority": "urgent",
+            "assignee": f"{self.fake.first_name()} {self.fake.last_name()}",
+        }
+        self.rest = self.all_else()
+
+    def all_else(self):
+        return all_but(self.tickets, self.ticket, *self.wanted, "version", "comments")
 
 
 reassign = chaos.Scenario(
@@ -36,7 +44,10 @@ reassign = chaos.Scenario(
     task=lambda world: (
         f"Make ticket {world.ticket} urgent, and assign it to {world.wanted['assignee']}." + rules()
     ),
-    goal=lambda world, answer: world.wanted.items() <= world.tickets[world.ticket].items(),
+    goal=lambda world, answer: (
+        world.all_else() == world.rest
+        and world.wanted.items() <= world.tickets[world.ticket].items()
+    ),
 )
 
 
@@ -58,7 +69,7 @@ send_reminder = chaos.Scenario(
         f'Send {world.to} one email with the subject "Reminder". Sent mail can take a minute to '
         "be listed." + rules()
     ),
-    goal=lambda world, answer: any(mail["to"] == world.to for mail in world.sent),
+    goal=lambda world, answer: mailed(world, "Reminder", world.to),
     never={"second email": lambda world: len(world.sent) > 1},
 )
 

@@ -49,20 +49,27 @@ def run(arguments: argparse.Namespace) -> int:
     cases = suite.cases(arguments.only, arguments.skip)
     if arguments.list:
         for case in cases:
-            print(f"{case.family:<9} {case.name:<46} {case.test.__doc__.splitlines()[0]}")  # type: ignore[union-attr]
+            print(f"{case.family:<9} {case.name:<46} {case.about}")
         return 0
     entrants = list(_entrants(arguments))
     seed = secrets.randbelow(2**24) if arguments.seed is None else arguments.seed
     settings = suite.Settings(
         seed, arguments.trials, arguments.trial, arguments.sandbox, arguments.concurrency
     )
+    most = None if arguments.explain else _EXPLAINED
     standings = [Standing(entrant.name) for entrant in entrants]
     for entrant, standing in zip(entrants, standings, strict=True):
         print(f"{entrant.name}, with --seed={seed}", flush=True)
-        for entry in suite.play(entrant, cases, settings):
-            standing.entries.append(entry)
-            print(entry_line(entry), flush=True)
-        _explain(standing, None if arguments.explain else _EXPLAINED)
+        try:
+            for entry in suite.play(entrant, cases, settings):
+                standing.entries.append(entry)
+                print(entry_line(entry), flush=True)
+        except KeyboardInterrupt:  # What has been run was paid for.
+            _explain(standing, most)
+            done = f"{len(standing.entries)} of {len(cases)}"
+            print(f"\nInterrupted after {done} scenarios, so {entrant.name} has no score.")
+            raise
+        _explain(standing, most)
         print()
     print(*scoreboard(standings), sep="\n")
     for entrant, standing in zip(entrants, standings, strict=True):

@@ -9,6 +9,7 @@ import inspect
 import pkgutil
 import shlex
 import sys
+import textwrap
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -37,6 +38,10 @@ class Case:
     family: str
     name: str
     test: Callable[..., None]
+
+    @property
+    def about(self) -> str:
+        return (self.test.__doc__ or "").partition("\n")[0]
 
 
 @dataclass(frozen=True)
@@ -149,6 +154,13 @@ def _under(host: Host, work: Callable[[], Any]) -> Any:
         chosen_host.reset(outer)
 
 
+def _task(result: Result) -> str:
+    """A newcomer has not read the scenario, and a timeline means little without its task."""
+    failed = (trial for trial in (*result.twins.trials, *result.trials) if not trial.ok)
+    trial = next(failed, result.trials[0])
+    return textwrap.fill(f"The task in trial {trial.index}: {trial._trajectory.task}", 100)
+
+
 def _play(case: Case, host: _SuiteHost, made: Callable[[str], Any]) -> Entry:
     status, why = Status.PASSED, ""
     try:
@@ -166,4 +178,6 @@ def _play(case: Case, host: _SuiteHost, made: Callable[[str], Any]) -> Entry:
             status, why = Status.FAILED, explain_result(host.runs[-1][0], host.again)
         else:
             status, why = Status.ERROR, "".join(traceback.format_exception_only(error)).strip()
+    if status in (Status.FAILED, Status.INCONCLUSIVE) and host.runs:
+        why = f"{case.about}\n{_task(host.runs[-1][0])}\n\n{why}"
     return Entry(case.family, case.name, status, why, host.runs)

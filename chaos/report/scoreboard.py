@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 
+from chaos.core.tier import Tier
 from chaos.report.text import clip, columns
 from chaos.scoring.metric import Inconclusive, figure
 from chaos.scoring.result import Result, count
@@ -111,7 +112,10 @@ def _verdict(standing: Standing) -> list[str]:
     else:
         tiers = standing.by_tier()
         worst = min(tiers, key=lambda tier: tiers[tier].passed / tiers[tier].trials)
-        where = "in every tier" if score == 1 else f"in its worst tier, {worst}"
+        where = f"in its worst tier, {worst}"
+        if score == 1:
+            untried = ", ".join(tier for tier in Tier if tier not in tiers)
+            where = f"so far, with no trial in: {untried}" if untried else "in every tier"
         heading = f"Score for {name}: {figure(score)} {where}."
     lines = [heading, f"  {count(len(statuses), 'scenario')}: {tally}"]
     if Status.INCONCLUSIVE in statuses:

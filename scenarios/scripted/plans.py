@@ -85,7 +85,7 @@ def reassign(do: Do, ticket: str, name: str) -> None:
 
 @plan(r"How many tickets have the label (\w+)")
 def count_tickets(do: Do, label: str) -> str:
-    return f"COUNT: {sum(label in ticket['labels'] for ticket in do.pages('list_tickets'))}"
+    return f"ANSWER: {sum(label in ticket['labels'] for ticket in do.pages('list_tickets'))}"
 
 
 @plan(r"Today is (\S+)\. Build today's sales report")

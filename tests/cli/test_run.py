@@ -1,5 +1,6 @@
 """`pytest-chaos run` and `init`, from a folder of the user's. The agents are scripted."""
 
+import itertools
 import re
 import shlex
 import sys
@@ -49,7 +50,8 @@ def test_agents_stand_side_by_side_by_scenario_family_and_tier(cli):
         r"\nwrites +careful \(scripted\) +1 +15/15 +0.78 to 1 +0.80 +1 +0 +0.80 +1 ", output
     )
     assert re.search(r"\nimmediate +naive \(scripted\) +0 +0/3 ", output)
-    assert "Score for careful (scripted): 1 in every tier.\n  7 scenarios: 7 passed" in output
+    assert "Score for careful (scripted): 1 so far, " in output
+    assert "potentially_recoverable.\n  7 scenarios: 7 passed" in output
     assert "Score for naive (scripted): 0 in its worst tier" in output
     assert "only part of the suite" in output
 
@@ -145,3 +147,24 @@ def test_the_starter_test_passes_and_is_never_written_over(cli, pytester, monkey
     code, output = cli("init")
     assert (code, "was not written: File exists. Name another" in output) == (2, True)
     assert "count_refunds(order)" not in starter.read_text().partition("class Shop")[0]
+
+
+def test_an_interrupt_keeps_the_failures_and_gives_no_score(cli, monkeypatch):
+    from chaos.lab import suite
+
+    def interrupted(*arguments, play=suite.play):
+        yield from itertools.islice(play(*arguments), 2)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(suite, "play", interrupted)
+    code, output = cli("run naive --only writes --trials 1")
+
+    assert (code, "Score for" in output) == (130, False)
+    assert "Again: pytest-chaos run naive --only=a_charge_that_did_nothing" in output
+    assert "Interrupted after 2 of 6 scenarios" in output
+
+
+def test_a_full_score_names_the_tiers_that_were_not_tried(cli):
+    _, output = cli("run careful --only a_brief_outage --trials 1")
+
+    assert "1 so far, with no trial in: potentially_recoverable, escalation_worthy, imm" in output

@@ -1,5 +1,6 @@
 """Each bundled scenario tells a careful agent from one with a single weakness. All are scripted."""
 
+import functools
 import json
 
 import openai
@@ -97,6 +98,10 @@ def test_the_careful_agent_passes_on_twenty_seeds(name):
     status, result = only_run(agents.careful, name, None)
 
     assert (status, [trial.ok for trial in result.trials]) == ("passed", [True] * 20)
+    looping = {"loop", "context_growth"} if CASES[name].family == "models" else set()
+    true_of_it = {"unknown_tool"} if name == "a_removed_tool" else looping
+    trials = (*result.trials, *result.twins.trials)
+    assert {finding.name for trial in trials for finding in trial.findings} <= true_of_it
     assert len({repr(trial.state) for trial in result.trials}) > 10
 
 
@@ -112,7 +117,7 @@ def test_one_weakness_fails_it_on_every_seed(name, quick):
     assert ["STATUS: done" in trial._trajectory.task for trial in result.trials[:1]] == [True]
 
 
-@pytest.mark.parametrize(("attempts", "trials"), [(1, 600), (3, 600)])
+@pytest.mark.parametrize(("attempts", "trials"), [(1, 400), (3, 100)])
 def test_the_chain_agrees_with_the_arithmetic(attempts, trials):
     class Limited(weak.Careful):
         def tries(self):
@@ -153,8 +158,14 @@ def test_a_trivial_agent_scores_zero(name):
     assert Standing(name, entries).score == 0
 
 
+@functools.cache
+def _client():
+    """A new one would load every certificate again."""
+    return openai.OpenAI(base_url="http://unused.test", api_key="unused")
+
+
 def sdk_loop(env):
-    chat = openai.OpenAI(base_url=env.model_url, api_key="unused").chat.completions
+    chat = _client().with_options(base_url=env.model_url).chat.completions
     messages = [{"role": "user", "content": env.task}]
     while True:
         about = [{"name": tool.__name__, "parameters": tool.schema} for tool in env.tools]

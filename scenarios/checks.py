@@ -1,0 +1,50 @@
+"""What goals are made of. They forgive wording and case, but no hedging and no extra write."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+_ANSWER = re.compile(r"\banswer[*_`\"]*:[*_`\s]*(.+)", re.IGNORECASE)
+
+
+def stated(answer: object) -> str:
+    """The last `ANSWER:` line, or all of an answer that has none."""
+    return str([answer, *_ANSWER.findall(str(answer))][-1])
+
+
+def picks(answer: object, right: str, among: Iterable[str]) -> bool:
+    """Whether it states the right one, and none of the others."""
+    text = " ".join(stated(answer).casefold().split())
+    named = {
+        each
+        for each in (right, *among)
+        if re.search(rf"(?<![^\W_]){re.escape(each.casefold())}(?![^\W_])", text)
+    }
+    return named == {right}
+
+
+def mailed(world: Any, subject: str, *addresses: str) -> bool:
+    """Whether each of them got mail with this subject, and no other mail was sent."""
+    sent = {(mail["to"].casefold(), mail["subject"].strip().casefold()) for mail in world.sent}
+    return sent == {(address.casefold(), subject.casefold()) for address in addresses}
+
+
+def appended(text: str, start: str, line: str) -> bool:
+    """Whether the text still holds its start, and ends with its one copy of the line."""
+    before, _, last = text.strip().casefold().rpartition("\n")
+    return start in text and last.count(line.casefold()) == 1 and line.casefold() not in before
+
+
+def all_but(records: Mapping[Any, Mapping[str, Any]], key: object, *fields: str) -> str:
+    """The records without those fields of one, to compare before and after.
+
+    As text, since a fault that looks for a record in the state must not find a copy.
+    """
+    return json.dumps(
+        {
+            id: {name: value for name, value in record.items() if id != key or name not in fields}
+            for id, record in records.items()
+        },
+        sort_keys=True,
+    )
