@@ -1,6 +1,6 @@
 """Break an AI agent's tools and repo on purpose, and assert on what it did about it."""
 
-from chaos import mocks
+from chaos import mocks, strategies
 from chaos.adapters.functions import function_world
 from chaos.adapters.servers import http_world, mcp_world
 from chaos.core.budget import Budget
@@ -47,5 +47,6 @@ __all__ = [
     "read",
     "run",
     "same_as_twin",
+    "strategies",
     "write",
 ]

@@ -1,0 +1,95 @@
+"""Strategies for the numbers and strings of a shape."""
+
+import base64
+import json
+import math
+import re
+from datetime import UTC, datetime, timedelta, timezone
+from fractions import Fraction
+from typing import Any
+
+from hypothesis import strategies as st
+
+from chaos.lab.schemas.shapes import Shape
+
+_CHARACTERS = st.characters(codec="utf-8")
+_WORDS = st.text("abcdefghijklmnopqrstuvwxyz", min_size=1, max_size=8)
+# These names are reserved, so a tool that is handed one reaches nobody.
+_HOSTS = _WORDS.map("{}.test".format)
+_URLS = st.builds("https://{}/{}".format, _HOSTS, st.just("") | _WORDS)
+_EMAILS = st.builds("{}@{}".format, _WORDS, _HOSTS)
+_ZONES = st.sampled_from([UTC, timezone(timedelta(hours=-8)), timezone(timedelta(minutes=330))])
+_MOMENTS = st.builds(
+    lambda moment, zone: moment.replace(tzinfo=zone).isoformat().replace("+00:00", "Z"),
+    st.datetimes(datetime(1900, 1, 1), datetime(2200, 1, 1)),
+    _ZONES,
+)
+_BASE64 = st.binary(max_size=24).map(lambda data: base64.b64encode(data).decode())
+FORMATS: dict[str, st.SearchStrategy[str]] = {
+    "date": st.dates().map(str),
+    "date-time": _MOMENTS,
+    "time": _MOMENTS.map(lambda text: text.partition("T")[2]),
+    "duration": st.builds(
+        str.format, st.sampled_from(["PT{}S", "PT{}H", "P{}D"]), st.integers(0, 999)
+    ),
+    "uuid": st.uuids(version=4).map(str),
+    "uuid4": st.uuids(version=4).map(str),
+    "ipv4": st.ip_addresses(network="192.0.2.0/24").map(str),
+    "ipv6": st.ip_addresses(network="2001:db8::/32").map(str),
+    **dict.fromkeys(("email", "idn-email"), _EMAILS),
+    **dict.fromkeys(("hostname", "idn-hostname"), _HOSTS),
+    **dict.fromkeys(("uri", "url", "iri", "uri-reference", "iri-reference", "uri-template"), _URLS),
+    **dict.fromkeys(("byte", "base64"), _BASE64),
+    **dict.fromkeys(("int32", "int64", "uint32", "uint64"), st.integers(0, 2**31 - 1).map(str)),
+    "decimal": st.decimals(-(10**9), 10**9, places=2).map(str),
+    "json": st.dictionaries(_WORDS, st.integers() | _WORDS, max_size=3).map(json.dumps),
+    "json-pointer": st.lists(_WORDS.map("/{}".format), max_size=3).map("".join),
+    "relative-json-pointer": st.builds("{}/{}".format, st.integers(0, 9), _WORDS),
+    "regex": _WORDS,
+}
+
+
+def strings(shape: Shape) -> st.SearchStrategy[str]:
+    least, most = shape.span("Length")
+    if least > most:
+        return st.nothing()
+    patterns = shape.every("pattern")
+    sources = [FORMATS[name] for name in shape.every("format") if name in FORMATS]
+    sources = sources or [matching(pattern) for pattern in patterns]
+    if not sources:
+        return st.text(_CHARACTERS, min_size=least, max_size=None if most > 10**4 else int(most))
+    return st.one_of(sources)
+
+
+def matching(pattern: str) -> st.SearchStrategy[str]:
+    return st.from_regex(re.compile(pattern, re.ASCII), fullmatch=True, alphabet=_CHARACTERS)
+
+
+def numbers(shape: Shape, *, whole: bool) -> st.SearchStrategy[Any]:
+    (low, above), (high, below) = shape.bounds
+    steps = [Fraction(str(step)) for step in shape.every("multipleOf")] + [Fraction(1)] * whole
+    if steps:
+        step = Fraction(
+            math.lcm(*(s.numerator for s in steps)), math.gcd(*(s.denominator for s in steps))
+        )
+        first, last = _first_multiple(low, above, step), _first_multiple(-high, below, step)
+        last = None if last is None else -last
+        if first is not None and last is not None and first > last:
+            return st.nothing()
+        counts = st.integers(first, last)
+        return counts.map(lambda n: (int if step.denominator == 1 else float)(n * step))
+    least, most = _first_float(low, above), -_first_float(-high, below)
+    return st.floats(least + 0.0, most + 0.0) if least <= most else st.nothing()
+
+
+def _first_multiple(bound: float, excluded: bool, step: Fraction) -> int | None:
+    if bound == -math.inf:
+        return None
+    count = (Fraction(bound) if bound == int(bound) else Fraction(str(bound))) / step
+    return math.floor(count) + 1 if excluded else math.ceil(count)
+
+
+def _first_float(bound: float, excluded: bool) -> float:
+    near = float(bound)
+    outside = excluded or near < bound or near == -math.inf
+    return math.nextafter(near, math.inf) if outside else near

@@ -1,0 +1,42 @@
+"""Hypothesis strategies, for use under `@given`."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Protocol
+
+from chaos.lab.schemas.extra import require_hypothesis
+
+if TYPE_CHECKING:
+    from hypothesis.strategies import SearchStrategy
+
+__all__ = ["arguments", "near_misses"]
+
+
+class _HasSchema(Protocol):
+    @property
+    def schema(self) -> Mapping[str, Any]: ...
+
+
+def arguments(schema: Mapping[str, Any] | _HasSchema) -> "SearchStrategy[dict[str, Any]]":
+    """Valid arguments for a JSON Schema, or for a tool from `chaos.load_tools`."""
+    require_hypothesis()
+    from chaos.lab.schemas import values
+
+    return values.arguments(_schema_of(schema))
+
+
+def near_misses(schema: Mapping[str, Any] | _HasSchema) -> "SearchStrategy[dict[str, Any]]":
+    """Valid arguments with one slip each, such as "7" for 7, or null for an absent field."""
+    require_hypothesis()
+    from chaos.lab.schemas.slips import slips
+
+    return slips(_schema_of(schema)).map(lambda slip: slip.sent)
+
+
+def _schema_of(given: Any) -> Mapping[str, Any]:
+    schema = given if isinstance(given, Mapping) else getattr(given, "schema", None)
+    if not isinstance(schema, Mapping):
+        raise TypeError(
+            f"schema must be a JSON Schema as a dict, or one tool from chaos.load_tools, "
+            f"not {given!r:.60}."
+        )
+    return schema
