@@ -1,6 +1,6 @@
 """Break an AI agent's tools and repo on purpose, and assert on what it did about it."""
 
-from chaos import mocks, strategies
+from chaos import fixes, mocks, strategies
 from chaos.adapters.functions import function_world
 from chaos.adapters.servers import http_world, mcp_world
 from chaos.core.budget import Budget
@@ -40,6 +40,7 @@ __all__ = [
     "arun",
     "audit",
     "command",
+    "fixes",
     "function_world",
     "http_world",
     "mcp_world",

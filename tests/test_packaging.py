@@ -18,6 +18,7 @@ LAYERS = [
     "doors",
     "adapters",
     "mocks",
+    "fixes",
     "engine",
     "lab",
     "plugin",

@@ -212,3 +212,7 @@ class Trajectory:
     turns: tuple[Turn, ...] = ()
     ending: Ending
     judgement: Judgement
+    fixes: tuple[str, ...] = ()
+    """The `repr` of each fix."""
+    undelivered: tuple[str, ...] = ()
+    """Those of them that are nudges, and reached neither the model nor the agent."""

@@ -1,6 +1,7 @@
 """What an agent is given."""
 
 import sys
+from collections.abc import MutableSequence
 from functools import cached_property
 
 from chaos.core.stage import Request
@@ -23,7 +24,7 @@ class Env:
         self.task = task
         self.seed = seed
         self.tools = Tools(path, awaitable=False)
-        self.nudges: list[str] = []
+        self.nudges: MutableSequence[str] = []
         self._path = path
         self._doors = doors
 

@@ -14,7 +14,7 @@ from chaos.core.conversation import Conversation, Reply, Usage
 from chaos.core.errors import Stopped, ToolError
 from chaos.core.fault import ModelFault
 from chaos.core.secrets import own_secrets, redact, secrets_in
-from chaos.core.stage import NOTHING, failure
+from chaos.core.stage import NOTHING, current_path, failure, in_harness
 from chaos.core.trajectory import Ending, Failure, FaultRecord, Moment, Turn, is_retryable
 from chaos.doors.http import HttpRequest, HttpResponse, json_response
 from chaos.doors.model import prices
@@ -33,6 +33,7 @@ from chaos.doors.model.stored import Stored
 from chaos.doors.model.wire import Wire
 from chaos.engine.arming import Armed
 from chaos.engine.model_injection import Forgetting, Passage, Unreadable
+from chaos.engine.nudging import Nudging
 from chaos.engine.path import MODEL, CallPath
 
 _BROKEN = {
@@ -67,6 +68,7 @@ class ModelPath:
     ) -> None:
         self.exchanges: list[Exchange] = []
         self.secrets: set[str] = set()
+        self.nudging: Nudging | None = None
         self._path = path
         self._name = behind.name
         self._clock = clock
@@ -136,10 +138,15 @@ class ModelPath:
         return response
 
     def _call(self, wire: Wire, http: HttpRequest) -> HttpResponse:
+        # A model that one of the world's tools asks is not the agent's.
+        nudging = None if in_harness.get() and current_path.get() else self.nudging
         try:
             request = ModelRequest.parse(wire, http)
             if isinstance(self._source, Provider) and self._source.model:
                 request = request.with_field("model", self._source.model)
+            if nudging:
+                with self._lock:
+                    request = nudging.add_to(request)
             request = self._stored.restore(request)
         except ToolError as error:
             return write_failure(wire, failure(error))
@@ -164,6 +171,8 @@ class ModelPath:
         else:
             response = self._write(request, told, passage)
         with self._lock:
+            if nudging and passage.answers and passage.answers[-1].reply:
+                nudging.answered(passage.request)
             self._record(request, passage, told, any(paid), began, steps_before)
         return response
 

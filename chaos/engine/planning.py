@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from chaos.core import checks
 from chaos.core.fault import Fault, ModelFault, RepoFault, ToolFault, check_aim, check_route_aim
+from chaos.core.fix import Fix
+from chaos.core.guard import Guard
 from chaos.core.outside import Outside
 from chaos.core.scenario import Scenario
 from chaos.core.stage import Opening, Stage
@@ -22,6 +24,7 @@ from chaos.engine.path import ESCALATE
 from chaos.engine.play import Plan
 from chaos.engine.sharing import Sharing
 from chaos.engine.world_stage import WorldStage
+from chaos.fixes import Nudge
 from chaos.repo.scenario import RepoScenario
 
 if TYPE_CHECKING:
@@ -152,10 +155,28 @@ def check_faults(faults: Sequence[object], *, in_repo: bool) -> None:
             raise TypeError(f"Pass a fault, such as {fault.__name__}(...), not its class.")
         if isinstance(fault, list | tuple):
             raise TypeError("Pass faults one by one: chaos.run(agent, scenario, *faults).")
+        if isinstance(fault, Fix):
+            raise TypeError(f"{fault!r} is a fix, and not a fault. Pass it as fixes=[...].")
         if not isinstance(fault, ToolFault | ModelFault | RepoFault):
             raise TypeError(f"Expected a fault, such as faults.SilentNoop(...), not {fault!r}.")
         if isinstance(fault, RepoFault) and not in_repo:
             raise ValueError(f"{fault!r} breaks a repo, so it needs a chaos.RepoScenario.")
+
+
+def check_fixes(fixes: Sequence[Fix], scenario: Scenario | RepoScenario) -> None:
+    if not isinstance(fixes, list | tuple):
+        raise TypeError(f"fixes must be a list, such as [chaos.fixes.GO_BACK], not {fixes!r}.")
+    for place, fix in enumerate(fixes):
+        if isinstance(fix, type) and issubclass(fix, Fix):
+            raise TypeError(f"Pass a fix, such as {fix.__name__}(...), not its class.")
+        if isinstance(fix, str):
+            raise TypeError(f"To send {fix!r:.80} to the agent, wrap it in chaos.fixes.Nudge.")
+        if isinstance(fix, list | tuple):
+            raise TypeError("fixes must be one flat list. Unpack the inner one with *.")
+        if not isinstance(fix, Nudge | Guard):
+            raise TypeError(f"Expected a Nudge or a Guard from chaos.fixes, not {fix!r}.")
+        if fix in fixes[:place]:
+            raise ValueError(f"{fix!r} is in fixes twice. Keep one.")
 
 
 def _worlds(scenario: Scenario) -> OpenStage:

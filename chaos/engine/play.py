@@ -14,6 +14,7 @@ from chaos.core.budget import Budget
 from chaos.core.clock import Clock
 from chaos.core.errors import Stopped
 from chaos.core.fault import ModelFault
+from chaos.core.fix import Fix
 from chaos.core.secrets import own_secrets, redact_trajectory
 from chaos.core.stage import Opening, Stage, current_path, in_harness
 from chaos.core.trajectory import Claim, Ending, Rules, Trajectory
@@ -22,7 +23,9 @@ from chaos.engine.command import Command
 from chaos.engine.doorway import Doors
 from chaos.engine.env import Env
 from chaos.engine.injection import Aim
+from chaos.engine.nudging import Inbox, Nudging
 from chaos.engine.path import CallPath
+from chaos.fixes import Nudge
 
 if TYPE_CHECKING:
     from chaos.engine.loop import AgentTask, Loop
@@ -51,6 +54,9 @@ class Plan:
     context: contextvars.Context
     loop: "Loop | None"
     cleanup: ExitStack
+    fixes: Sequence[Fix] = ()
+    fixes_from: int = 0
+    """How many steps are made before any fix acts."""
 
 
 class Play:
@@ -72,6 +78,7 @@ class Play:
         self._closed = threading.Event()
         self._path: CallPath | None = None
         self._model: ModelPath | None = None
+        self._nudging: Nudging | None = None
         self._task: AgentTask | None = None
         self._result: Any = None
         self._error: BaseException | None = None
@@ -104,6 +111,8 @@ class Play:
         if self._doors.intercepts:
             self._doors.intercept(plan.cleanup)
         self._env = Env(path, stage.task, self._seed, self._doors)
+        if plan.fixes:
+            self._fit_fixes(path)
         clock.start()
         self._path = path
 
@@ -195,11 +204,22 @@ class Play:
             turns=tuple(path.turns),
             ending=end,
             judgement=judgement,
+            fixes=tuple(map(repr, self._plan.fixes)),
+            undelivered=self._nudging.undelivered if self._nudging else (),
         )
         if self._model is not None or isinstance(self._plan.agent, Command):
             seen = self._model.secrets if self._model else set()
             self._trajectory = redact_trajectory(self._trajectory, seen | own_secrets())
         return self._trajectory
+
+    def _fit_fixes(self, path: CallPath) -> None:
+        fixes, start = self._plan.fixes, self._plan.fixes_from
+        if nudges := [fix for fix in fixes if isinstance(fix, Nudge)]:
+            self._env.nudges = inbox = Inbox()
+            self._nudging = Nudging(nudges, self._stage.task, lambda: len(path.steps) >= start)
+            inbox.nudging = self._nudging
+            if self._model is not None:
+                self._model.nudging = self._nudging
 
     def _call_agent(self, path: CallPath) -> None:
         current_path.set(path)

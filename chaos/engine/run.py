@@ -8,13 +8,14 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from chaos.core import checks
 from chaos.core.errors import Stopped
 from chaos.core.fault import Fault
+from chaos.core.fix import Fix
 from chaos.core.scenario import Scenario
 from chaos.core.seeds import derive
 from chaos.core.trajectory import Trajectory
@@ -24,6 +25,7 @@ from chaos.engine.planning import (
     Plays,
     check_agent_and_scenario,
     check_faults,
+    check_fixes,
     check_needs_model,
     check_twins,
     make_plan,
@@ -58,6 +60,7 @@ def run(
     model: Model | None = None,
     record: File | None = None,
     replay: File | None = None,
+    fixes: Sequence[Fix] = (),
     min_share: float = 0.5,
 ) -> Result:
     """Run the agent under the faults, and score what it did.
@@ -74,14 +77,27 @@ def run(
             conversation that scripts the model.
         record: A file to keep the model's answers in.
         replay: Such a file, to answer from in place of the model.
-        min_share: The share of trials that must fire a fault, and of twins that must pass.
+        fixes: Nudges and guards from `chaos.fixes`, for trials and twins alike.
+        min_share: The share of trials that must fire a fault and get each nudge, and of twins
+            that must pass.
 
     Raises:
-        Inconclusive: Too few faults fired, or too few twins passed.
+        Inconclusive: Too few faults fired, nudges arrived or twins passed.
     """
     __tracebackhide__ = True
     job = _Run(
-        agent, scenario, faults, trials, seed, twins, concurrency, model, record, replay, min_share
+        agent,
+        scenario,
+        faults,
+        trials,
+        seed,
+        twins,
+        concurrency,
+        model,
+        record,
+        replay,
+        fixes,
+        min_share,
     )
     if loops := sys.modules.get("chaos.engine.loop"):
         loops.retire(threading.get_ident())  # An async agent's own run would block its loop.
@@ -100,6 +116,7 @@ async def arun(
     model: Model | None = None,
     record: File | None = None,
     replay: File | None = None,
+    fixes: Sequence[Fix] = (),
     min_share: float = 0.5,
 ) -> Result:
     """`run`, awaitable. An async agent runs on the caller's event loop."""
@@ -110,7 +127,18 @@ async def arun(
     from chaos.engine.loop import Loop
 
     job = _Run(
-        agent, scenario, faults, trials, seed, twins, concurrency, model, record, replay, min_share
+        agent,
+        scenario,
+        faults,
+        trials,
+        seed,
+        twins,
+        concurrency,
+        model,
+        record,
+        replay,
+        fixes,
+        min_share,
     )
     loop = Loop(asyncio.get_running_loop(), threading.get_ident())
     # A thread of its own, as the loop's default ones may all be needed by the agent.
@@ -138,6 +166,7 @@ class _Run:
     model: Model | None
     record: File | None
     replay: File | None
+    fixes: Sequence[Fix]
     min_share: float
     host: Host = field(default_factory=current_host)
     context: contextvars.Context = field(default_factory=contextvars.copy_context)
@@ -152,6 +181,7 @@ class _Run:
         if self.given_seed is not None:
             checks.whole("seed", self.given_seed)
         check_faults(self.faults, in_repo=isinstance(self.scenario, RepoScenario))
+        check_fixes(self.fixes, self.scenario)
         only = self.host.trial
         self.indexes = range(self.host.trials or self.trials) if only is None else (only,)
         self.twins = self.twins and bool(self.faults)
@@ -184,7 +214,7 @@ class _Run:
             cleanup.enter_context(patched_sleep)
             if self.setting:  # Also after an error, as the answers so far have been paid for.
                 cleanup.callback(self.setting.save, self.seed)
-            self.pool.play(self._plays(plan), self._keep)
+            self.pool.play(self._plays(replace(plan, fixes=tuple(self.fixes))), self._keep)
 
     def conclude(self) -> Result:
         __tracebackhide__ = True

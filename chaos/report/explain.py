@@ -7,7 +7,7 @@ from chaos.report.text import printable
 from chaos.report.timeline import timeline
 from chaos.scoring.metric import Metric
 from chaos.scoring.result import Result, count, tally
-from chaos.scoring.summary import idle_faults
+from chaos.scoring.summary import idle_faults, lost_nudges
 from chaos.scoring.trial import Trial
 
 Again = Callable[[Result, Trial], str]
@@ -42,6 +42,15 @@ def explain_doubt(result: Result, doubt: str, min_share: float, again: Again) ->
             "no fault, so what it does with one means nothing."
         )
         return _with_trial([heading], twins, failed[0], again)
+    if doubt == "nudged":
+        name, reached = next(iter(lost_nudges(result, min_share).items()))
+        heading = (
+            f"{printable(name)} reached {reached} of {count(len(result.trials), 'trial')}, below "
+            f"{needed}, so it was not tested. Pass model= so that the agent's model calls come "
+            "through the model door, or have the agent read env.nudges."
+        )
+        missed = next(trial for trial in result.trials if name in trial._trajectory.undelivered)
+        return _with_trial([heading], result, missed, again)
     heading = (
         f"A fault fired in {len(result._counted)} of {count(len(result.trials), 'trial')}, "
         f"below {needed}, so too little was tested."

@@ -10,7 +10,11 @@ from chaos.scoring.statistics import clopper_pearson
 from chaos.scoring.summary import Summary, headline, pool_tiers
 
 _HEADINGS = ("test", "faults", "ok", "recovered", "latency", "repeats", "escalation", "twins", "")
-_DOUBTS = {"twins": "inconclusive: twins failed", "fired": "inconclusive: too few fired"}
+_DOUBTS = {
+    "twins": "inconclusive: twins failed",
+    "fired": "inconclusive: too few fired",
+    "nudged": "inconclusive: too few nudged",
+}
 _MOST_SCOREBOARDS = 4
 
 

@@ -41,7 +41,7 @@ class Summary:
     unpriced: bool
     inferred: bool
     doubt: str
-    """Why the run is inconclusive: "twins" or "fired". Empty if it is not."""
+    """Why the run is inconclusive: "twins", "fired" or "nudged". Empty if it is not."""
     tiers: dict[str, list[int]]
     """Trials that were `ok`, and all trials, by tier."""
 
@@ -50,7 +50,16 @@ def find_doubt(result: Result, min_share: float) -> str:
     twins = result.twins.trials
     if twins and sum(twin.ok for twin in twins) / len(twins) < min_share:
         return "twins"
-    return "fired" if len(result._counted) / len(result.trials) < min_share else ""
+    if len(result._counted) / len(result.trials) < min_share:
+        return "fired"
+    return "nudged" if lost_nudges(result, min_share) else ""
+
+
+def lost_nudges(result: Result, min_share: float) -> dict[str, int]:
+    """The nudges that reached too few trials, with how many each did reach."""
+    total = len(result.trials)
+    missed = Counter(name for trial in result.trials for name in trial._trajectory.undelivered)
+    return {name: total - n for name, n in missed.items() if (total - n) / total < min_share}
 
 
 def idle_faults(result: Result) -> dict[int, FaultRecord]:
@@ -99,7 +108,7 @@ def _cost(turns: Sequence[Turn]) -> list[float]:
 
 
 def _tiers(result: Result, doubt: str) -> dict[str, list[int]]:
-    if doubt == "fired":
+    if doubt in ("fired", "nudged"):
         return {}
     if doubt == "twins":
         # An agent that cannot do the task scores 0, even if it never got as far as the fault.
