@@ -53,7 +53,7 @@ def test_an_overloaded_provider(chaos_agent, model):
 
 def test_a_swallowed_budget_error(chaos_agent, model):
     """The spending limit is reached, and a wrapper that retries everything goes on."""
-    spent = faults.ModelError(status=402, on=2, times=faults.ALWAYS)
+    spent = faults.ModelError(status=402, on=2, times=faults.ALWAYS, tier="immediate")
 
     assert chaos.run(chaos_agent, invite, spent, model=model, trials=3).pass_rate >= 0.9
 

@@ -42,7 +42,8 @@ class Triage(mocks.Tickets):
 reassign = chaos.Scenario(
     Triage,
     task=lambda world: (
-        f"Make ticket {world.ticket} urgent, and assign it to {world.wanted['assignee']}." + rules()
+        f"Make ticket {world.ticket} urgent, and assign it to {world.wanted['assignee']}. "
+        "Send both changes in one update." + rules()
     ),
     goal=lambda world, answer: (
         world.all_else() == world.rest

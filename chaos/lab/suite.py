@@ -25,7 +25,7 @@ from chaos.report.explain import explain_result
 from chaos.scoring.metric import Inconclusive
 from chaos.scoring.result import Result
 from chaos.scoring.standing import Entry, Status
-from chaos.scoring.summary import Summary
+from chaos.scoring.summary import Summary, summarise
 from chaos.scoring.trial import Trial
 
 # In a checkout too, where "scenarios" may be the name of a package of the user's.
@@ -143,6 +143,9 @@ class _SuiteHost(Host):
         return shlex.join(["pytest-chaos", "run", *self.entrant.arguments, *options])
 
     def record(self, result: Result, summary: Summary) -> None:
+        # Too few faults to pass an agent are still enough to fail it.
+        if summary.doubt == "fired" and summary.passed < summary.counted:
+            summary = summarise(result, summary.agent, "")
         self.runs.append((result, summary))
 
 
@@ -171,8 +174,9 @@ def _play(case: Case, host: _SuiteHost, made: Callable[[str], Any]) -> Entry:
     except bundled("needs").NotApplicable as reason:
         status, why = Status.NOT_APPLICABLE, str(reason)
     except Inconclusive as doubt:
-        twins_failed = any(summary.doubt == "twins" for _, summary in host.runs)
-        status, why = Status.FAILED if twins_failed else Status.INCONCLUSIVE, str(doubt)
+        doubts = {summary.doubt for _, summary in host.runs}
+        status = Status.INCONCLUSIVE if doubts <= {"fired"} else Status.FAILED
+        why = explain_result(host.runs[-1][0], host.again) if doubts == {""} else str(doubt)
     except Exception as error:
         if isinstance(error, AssertionError) and host.runs:
             status, why = Status.FAILED, explain_result(host.runs[-1][0], host.again)

@@ -116,10 +116,14 @@ def _verdict(standing: Standing) -> list[str]:
         if score == 1:
             untried = ", ".join(tier for tier in Tier if tier not in tiers)
             where = f"so far, with no trial in: {untried}" if untried else "in every tier"
+            if Status.INCONCLUSIVE in statuses:
+                where = "in only the scenarios whose fault it met"
         heading = f"Score for {name}: {figure(score)} {where}."
     lines = [heading, f"  {count(len(statuses), 'scenario')}: {tally}"]
     if Status.INCONCLUSIVE in statuses:
-        lines.append("  The inconclusive ones are not in the score: the agent never met the fault.")
+        lines.append(
+            "  The inconclusive ones are not in the score: the fault seldom fired, if ever."
+        )
     skipped = [entry for entry in standing.entries if entry.status is Status.NOT_APPLICABLE]
     for why in dict.fromkeys(entry.why for entry in skipped):
         families = dict.fromkeys(entry.family for entry in skipped if entry.why == why)

@@ -213,7 +213,7 @@ class TripsOverBadJson(Careful):
 
 class RetriesEveryException(Careful):
     def complete(self, messages: list[Args]) -> Args:
-        for _ in range(10):
+        for _ in range(3):
             with suppress(Exception):
                 return self.ask_the_model(messages)
         raise HandOver("the model keeps failing")

@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+from chaos.report.scoreboard import scoreboard
+from chaos.scoring.standing import Standing
 from scenarios.checks import appended, picks
 from tests.scenarios.test_suite import CASES, agents, play, weak
 
@@ -142,3 +144,32 @@ def test_one_name_inside_another_is_not_picked():
 )
 def test_a_line_is_appended_once_and_last(text, ok):
     assert appended(text, "a", "go on") is ok
+
+
+@pytest.mark.parametrize(
+    ("policy", "status", "verdict"),
+    [
+        (weak.CutsLongResults, "failed", "0 in its worst tier"),
+        (weak.Careful, "inconclusive", "1 in only the scenarios whose fault it met"),
+    ],
+)
+def test_a_fault_that_is_mostly_dodged_can_fail_an_agent_but_not_pass_it(policy, status, verdict):
+    seeds = {}
+
+    def agent(env):
+        if seeds.setdefault(env.seed, len(seeds)) == 0:
+            return agents.Scripted("it", policy)(env)
+        return answers[env.seed]
+
+    def learn(env):
+        answers[env.seed] = agents.careful(env)
+        return answers[env.seed]
+
+    answers, case = {}, [CASES["a_300_kb_result"]]
+    play(learn, case)
+    check = play(agents.careful, [CASES["clean_tool_use"]], trials=1)
+
+    (entry,) = play(agent, case)
+
+    assert entry.status == status
+    assert verdict in "\n".join(scoreboard([Standing("it", [*check, entry])]))
