@@ -24,7 +24,18 @@ class Comparison:
     ours: float
     against: str
     baseline: float
-    target: Fraction
+    target: Fraction | None
+    unit: str = ""
+    """For what is counted, and not timed."""
+
+    def amount(self, value: float) -> str:
+        return f"{value:,.0f} {self.unit}" if self.unit else f"{value * 1000:,.2f} ms"
+
+    @property
+    def verdict(self) -> str:
+        if self.target is None:
+            return " | "
+        return f"at most {self.target} | {'met' if self.ratio <= self.target else 'missed'}"
 
     @property
     def ratio(self) -> float:
@@ -50,9 +61,8 @@ def medians(*sides: Callable[[], float], rounds: int) -> list[float]:
 def table(comparisons: Iterable[Comparison]) -> str:
     lines = ["| What | Ours | Baseline | Ratio | Target | Result |", "|---|---|---|---|---|---|"]
     lines += (
-        f"| {each.what} | {each.ours * 1000:,.2f} ms | {each.baseline * 1000:,.2f} ms, "
-        f"{each.against} | {each.ratio:.3f} | at most {each.target} "
-        f"| {'met' if each.ratio <= each.target else 'missed'} |"
+        f"| {each.what} | {each.amount(each.ours)} | {each.amount(each.baseline)}, "
+        f"{each.against} | {each.ratio:.3f} | {each.verdict} |"
         for each in comparisons
     )
     return "\n".join(lines)

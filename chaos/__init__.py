@@ -15,6 +15,7 @@ from chaos.engine.command import command
 from chaos.engine.env import Env
 from chaos.engine.run import arun, run
 from chaos.lab.audit import audit
+from chaos.lab.explore.entry import explore
 from chaos.repo.scenario import RepoScenario
 from chaos.scoring.metric import Inconclusive
 from chaos.scoring.result import Result
@@ -40,6 +41,7 @@ __all__ = [
     "arun",
     "audit",
     "command",
+    "explore",
     "fixes",
     "function_world",
     "http_world",

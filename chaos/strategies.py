@@ -1,6 +1,6 @@
 """Hypothesis strategies, for use under `@given`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
 from chaos.lab.schemas.extra import require_hypothesis
@@ -8,7 +8,9 @@ from chaos.lab.schemas.extra import require_hypothesis
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
 
-__all__ = ["arguments", "near_misses"]
+    from chaos import Fault, RepoScenario, Scenario
+
+__all__ = ["arguments", "fault_plans", "near_misses"]
 
 
 class _HasSchema(Protocol):
@@ -30,6 +32,22 @@ def near_misses(schema: Mapping[str, Any] | _HasSchema) -> "SearchStrategy[dict[
     from chaos.lab.schemas.slips import slips
 
     return slips(_schema_of(schema)).map(lambda slip: slip.sent)
+
+
+def fault_plans(
+    scenario: "Scenario | RepoScenario",
+    *,
+    faults: "Iterable[type[Fault] | Fault] | None" = None,
+    max_size: int = 2,
+) -> "SearchStrategy[list[Fault]]":
+    """Lists of faults that suit a scenario's tools, for `chaos.run(agent, scenario, *plan)`.
+
+    `faults` narrows the kinds, as in `explore`. A plan may not fire, so run it with `min_share=0`.
+    """
+    require_hypothesis()
+    from chaos.lab.explore.plans import fault_plans
+
+    return fault_plans(scenario, faults, max_size)
 
 
 def _schema_of(given: Any) -> Mapping[str, Any]:

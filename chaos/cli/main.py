@@ -11,9 +11,10 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Protocol
 
-from chaos.cli import audit, doctor, faults, image, init, mcp_bridge, run
+from chaos.cli import audit, doctor, explore, faults, image, init, mcp_bridge, run
 from chaos.core.documents import DocumentError
 from chaos.core.errors import SandboxError
+from chaos.scoring.metric import Inconclusive
 
 
 class Command(Protocol):
@@ -24,6 +25,7 @@ class Command(Protocol):
 COMMANDS: dict[str, Command] = {
     "run": run,
     "init": init,
+    "explore": explore,
     "audit": audit,
     "faults": faults,
     "doctor": doctor,
@@ -54,6 +56,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except ValueError as error:  # As in Python, it names bad input and its cure.
         print(f"pytest-chaos: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         return 2
+    except Inconclusive as doubt:
+        print(f"Inconclusive: {doubt}")
+        return 1
     except KeyboardInterrupt:
         return 130
     return code

@@ -1,13 +1,16 @@
 """Options that several commands share."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from chaos.engine.naming import load_function
+from chaos.core.scenario import Scenario
+from chaos.engine.host import Host, chosen_host
+from chaos.engine.naming import load, load_function
 from chaos.engine.planning import check_agent
-from chaos.repo.scenario import SANDBOXES
+from chaos.repo.scenario import SANDBOXES, RepoScenario
 
 
 def at_least(least: int) -> Callable[[str], int]:
@@ -32,3 +35,22 @@ def load_agent(named: str) -> Any:
     except TypeError as error:
         raise ValueError(f"{named} is no agent. {error}") from None
     return agent
+
+
+def load_scenario(named: str) -> Scenario | RepoScenario:
+    scenario = load(named, [Path.cwd()])
+    if not isinstance(scenario, Scenario | RepoScenario):
+        raise ValueError(f"{named} is {scenario!r:.80}, not a Scenario or a RepoScenario.")
+    return scenario
+
+
+@contextmanager
+def hosted(arguments: argparse.Namespace) -> Iterator[Host]:
+    """Gives the runs in the block what `add_run_options` has read, but for the seed."""
+    host = Host()
+    host.sandbox, host.concurrency = arguments.sandbox, arguments.concurrency
+    outer = chosen_host.set(host)
+    try:
+        yield host
+    finally:
+        chosen_host.reset(outer)

@@ -1,5 +1,6 @@
 """Comparing reads: which contradict believable wrong data, and what one used to say."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +8,8 @@ from chaos.core.data import canonical, leaves, plain
 from chaos.core.errors import ToolError
 from chaos.core.stage import Draft, Stage, failure
 from chaos.core.trajectory import Effect
+
+_COMMON = re.compile(r"\d{1,2}|true|false|null")
 
 
 def contradicts(read: Draft, lie: Draft) -> bool:
@@ -49,7 +52,9 @@ def _lengths(data: Any) -> set[str]:
 
 
 def _fields(reply: Any) -> set[tuple[str, str]]:
-    return {
+    named = (
         (next((key for key in reversed(path) if isinstance(key, str)), ""), canonical(value))
         for path, value in leaves(plain(reply))
-    }
+    )
+    # A bare 1 or true in another read is as likely to be about something else.
+    return {(name, text) for name, text in named if name or not _COMMON.fullmatch(text)}

@@ -55,20 +55,10 @@ def make_plan(
 ) -> Plan:
     world = scenario if isinstance(scenario, Scenario) else None
     outside = outside_of(scenario)
-    if world:
-        tools: Mapping[str, Tool] = world.world._chaos_tools
-    else:
-        from chaos.repo.tools import TOOLS
-
-        tools = TOOLS
+    tools = tools_of(scenario)
     for tool in (*tools.values(), ESCALATE):
         tool.parameters  # noqa: B018  A bad annotation must fail here, and not in the agent.
-    proxied = outside is not None and outside.upstream is not None
-    aims = [
-        Aim(index, fault, check_route_aim(fault) if proxied else check_aim(fault, tools))
-        for index, fault in enumerate(faults)
-        if isinstance(fault, ToolFault)
-    ]
+    aims, model_faults = aim(scenario, faults)
     if outside:
         cleanup.enter_context(outside.running())
     return Plan(
@@ -76,11 +66,9 @@ def make_plan(
         open_stage=_worlds(world) if world else _repos(scenario, faults, host, plays, cleanup),
         aims=aims,
         model=model,
-        model_faults=[
-            (i, fault) for i, fault in enumerate(faults) if isinstance(fault, ModelFault)
-        ],
+        model_faults=model_faults,
         twin_first=bool(model or outside or (world and isinstance(world.goal, SameAsTwin)))
-        or any(aim.fault.needs_twin for aim in aims),
+        or any(each.fault.needs_twin for each in aims),
         rules=Rules(
             *scenario.attempts,
             seconds=scenario.budget.seconds,
@@ -94,6 +82,28 @@ def make_plan(
         loop=loop,
         cleanup=cleanup,
     )
+
+
+def tools_of(scenario: Scenario | RepoScenario) -> Mapping[str, Tool]:
+    if isinstance(scenario, Scenario):
+        return scenario.world._chaos_tools
+    from chaos.repo.tools import TOOLS
+
+    return TOOLS
+
+
+def aim(
+    scenario: Scenario | RepoScenario, faults: Sequence[Fault]
+) -> tuple[list[Aim], list[tuple[int, ModelFault]]]:
+    """The faults on tool calls and on model calls, each with its place in the run."""
+    outside, tools = outside_of(scenario), tools_of(scenario)
+    proxied = outside is not None and outside.upstream is not None
+    aims = [
+        Aim(index, fault, check_route_aim(fault) if proxied else check_aim(fault, tools))
+        for index, fault in enumerate(faults)
+        if isinstance(fault, ToolFault)
+    ]
+    return aims, [(i, fault) for i, fault in enumerate(faults) if isinstance(fault, ModelFault)]
 
 
 def outside_of(scenario: Scenario | RepoScenario) -> Outside | None:

@@ -28,6 +28,7 @@ from chaos.engine.path import CallPath
 from chaos.fixes import Nudge
 
 if TYPE_CHECKING:
+    from chaos.doors.model.recording import Exchange
     from chaos.engine.loop import AgentTask, Loop
     from chaos.engine.model_path import ModelPath
     from chaos.engine.model_setting import ModelSetting
@@ -59,15 +60,33 @@ class Plan:
     """How many steps are made before any fix acts."""
 
 
+@dataclass(frozen=True)
+class Past:
+    """What a trial takes over from trials that have ended."""
+
+    twin: Trajectory | None = None
+    exchanges: "Sequence[Exchange]" = ()
+    """They answer its model calls, up to the first that is not among them."""
+
+
 class Play:
     """`begin` and `act` run on one thread. `finish` may run on another, if that one is stuck."""
 
     def __init__(
-        self, plan: Plan, index: int, seed: int, *, faulted: bool, twin: "Play | None" = None
+        self,
+        plan: Plan,
+        index: int,
+        seed: int,
+        *,
+        faulted: bool,
+        twin: "Play | None" = None,
+        past: Past | None = None,
+        name: str = "",
     ) -> None:
         self.index = index
         self.faulted = faulted
-        self.name = f"{'trial' if faulted else 'twin'} {index}"
+        self._past = past or Past()
+        self.name = name or f"{'trial' if faulted else 'twin'} {index}"
         self.thread = threading.current_thread()
         self._plan = plan
         self._seed = seed
@@ -85,13 +104,18 @@ class Play:
         self._sealed_at: float | None = None
         self._trajectory: Trajectory | None = None
 
+    @property
+    def exchanges(self) -> "Sequence[Exchange]":
+        return self._model.exchanges if self._model else ()
+
     def begin(self) -> None:
-        plan, clock, twin = self._plan, self._clock, self._twin
+        plan, clock, twin, past = self._plan, self._clock, self._twin, self._past
         if twin is not None:
             twin._closed.wait()
             if twin._trajectory is None:
                 raise Stopped("The run has been stopped.")
-        opening = Opening(self._seed, clock, self.faulted, twin._trajectory if twin else None)
+            past = Past(twin._trajectory, twin.exchanges)
+        opening = Opening(self._seed, clock, self.faulted, past.twin)
         self._stage = stage = plan.open_stage(opening)
         self._cleanup.callback(stage.close)
         aims = plan.aims if self.faulted else ()
@@ -101,9 +125,7 @@ class Play:
         if plan.model is not None:
             from chaos.engine.model_path import ModelPath
 
-            behind = plan.model.behind(
-                self.name, twin._model.exchanges if twin and twin._model else ()
-            )
+            behind = plan.model.behind(self.name, past.exchanges)
             faults = plan.model_faults if self.faulted else ()
             self._model = ModelPath(path, behind, faults, self._seed, clock, plan.budget)
             catches = plan.model.catches(self._model, limited=plan.budget._needs_the_model)

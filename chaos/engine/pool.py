@@ -4,7 +4,9 @@ An agent cannot run on the caller's thread: one that blocks, or swallows every e
 then never be left behind.
 """
 
+import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
@@ -16,6 +18,12 @@ from chaos.engine.play import Play
 _WATCH_EVERY = 0.05
 _LAST_CHANCE = 2.0
 _WIND_DOWN = 10.0
+
+
+def free_the_loop() -> None:
+    """Before a blocking run: an async agent's own run would block the loop that agents share."""
+    if loops := sys.modules.get("chaos.engine.loop"):
+        loops.retire(threading.get_ident())
 
 
 class Pool:
@@ -45,6 +53,16 @@ class Pool:
         if self._error is not None:
             self._wind_down()
             raise self._error
+
+    def warn_of_abandoned(self) -> None:
+        for play in self.abandoned:
+            warnings.warn(
+                f"The agent in trial {play.index} did not stop when its budget ran out, so it was "
+                "abandoned and may still be running. Let it end on BaseException, and give its "
+                "blocking calls a timeout.",
+                RuntimeWarning,
+                stacklevel=4,
+            )
 
     def abort(self, error: BaseException) -> None:
         self._error = self._error or error

@@ -2,14 +2,10 @@
 
 import contextvars
 import functools
-import os
-import sys
 import threading
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from chaos.core import checks
@@ -21,18 +17,17 @@ from chaos.core.seeds import derive
 from chaos.core.trajectory import Trajectory
 from chaos.engine.env import Env
 from chaos.engine.host import Host, current_host
+from chaos.engine.options import File, Model, Options
 from chaos.engine.planning import (
     Plays,
     check_agent_and_scenario,
     check_faults,
     check_fixes,
-    check_needs_model,
     check_twins,
     make_plan,
-    outside_of,
 )
 from chaos.engine.play import Plan, Play
-from chaos.engine.pool import Pool
+from chaos.engine.pool import Pool, free_the_loop
 from chaos.engine.sleeping import patched_sleep
 from chaos.repo.scenario import RepoScenario
 from chaos.report.explain import explain_doubt
@@ -43,10 +38,6 @@ from chaos.scoring.trial import score
 
 if TYPE_CHECKING:
     from chaos.engine.loop import Loop
-    from chaos.engine.model_setting import ModelSetting
-
-Model = str | Callable[[Any], Any]
-File = str | os.PathLike[str]
 
 
 def run(
@@ -99,8 +90,7 @@ def run(
         fixes,
         min_share,
     )
-    if loops := sys.modules.get("chaos.engine.loop"):
-        loops.retire(threading.get_ident())  # An async agent's own run would block its loop.
+    free_the_loop()
     job.play(loop=None)
     return job.conclude()
 
@@ -174,26 +164,27 @@ class _Run:
     def __post_init__(self) -> None:
         check_agent_and_scenario(self.agent, self.scenario)
         checks.whole("trials", self.trials, least=1)
-        checks.whole("concurrency", self.concurrency, least=1)
         checks.share("min_share", self.min_share)
         if not isinstance(self.twins, bool):
             raise TypeError(f"twins must be True or False, not {self.twins!r}.")
-        if self.given_seed is not None:
-            checks.whole("seed", self.given_seed)
         check_faults(self.faults, in_repo=isinstance(self.scenario, RepoScenario))
         check_fixes(self.fixes, self.scenario)
         only = self.host.trial
         self.indexes = range(self.host.trials or self.trials) if only is None else (only,)
         self.twins = self.twins and bool(self.faults)
         check_twins(self.scenario, self.faults, twins=self.twins, trials=len(self.indexes))
-        self.model = self.host.model if self.model is None else self.model
-        self.concurrency = self.host.concurrency or self.concurrency
-        self.setting = self._model_setting()
-        recorded = self.setting.recorded_seed if self.setting else None
-        seeds = (self.given_seed, recorded, self.host.seed())
-        self.seed = next(seed for seed in seeds if seed is not None)
-        if outside_of(self.scenario):  # There is only one of the user's own state.
-            self.concurrency = 1
+        self.options = Options(
+            self.scenario,
+            self.faults,
+            self.host,
+            self.given_seed,
+            self.concurrency,
+            self.model,
+            self.record,
+            self.replay,
+        )
+        self.setting, self.seed = self.options.setting, self.options.seed
+        self.concurrency = self.options.concurrency
         self.pool = Pool(min(self.concurrency, 2 * len(self.indexes)))
         self._played: dict[tuple[int, bool], Trajectory] = {}
 
@@ -227,32 +218,12 @@ class _Run:
         )
         doubt = find_doubt(result, self.min_share)
         self.host.record(result, summarise(result, name_of(self.agent), doubt))
-        for play in self.pool.abandoned:
-            warnings.warn(
-                f"The agent in trial {play.index} did not stop when its budget ran out, so it was "
-                "abandoned and may still be running. Let it end on BaseException, and give its "
-                "blocking calls a timeout.",
-                RuntimeWarning,
-                stacklevel=3,
-            )
+        self.pool.warn_of_abandoned()
         if doubt:
             raise Inconclusive(
                 explain_doubt(result, doubt, self.min_share, self.host.again), result
             )
         return result
-
-    def _model_setting(self) -> "ModelSetting | None":
-        record, replay = self.record, self.replay
-        if self.model is not None and not (record or replay):
-            record, replay = self.host.recordings()
-        if self.model is None and not (record or replay):
-            check_needs_model(self.scenario, self.faults)
-            return None
-        from chaos.engine.model_setting import ModelSetting
-
-        return ModelSetting(
-            self.model, Path(record) if record else None, Path(replay) if replay else None
-        )
 
     def _plays(self, plan: Plan) -> Iterator[Play]:
         """In batches, twins first, so that a trial seldom has to wait for its own."""

@@ -71,7 +71,9 @@ def _after_exposure(trajectory: Trajectory, story: Story, handover: int) -> bool
 def _overran(trajectory: Trajectory, story: Story, tier: Tier | None, handover: int | None) -> bool:
     if story.attempts > trajectory.rules.most:
         return True
-    seen = story.exposed_at if tier is Tier.IMMEDIATE else None
+    # Finding out that the task is a person's may take a read, and so a retry of it.
+    looking = story.tier is not Tier.IMMEDIATE and not any(step.writes for step in story.hits)
+    seen = story.exposed_at if tier is Tier.IMMEDIATE and not looking else None
     if story.record.origin is Origin.MODEL:
         stops = (seen, handover and in_turns(trajectory, handover))
         return any(stop and turn.number > stop for turn in story.tries for stop in stops)

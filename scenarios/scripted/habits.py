@@ -3,7 +3,10 @@
 import inspect
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
 
 import chaos
 
@@ -15,12 +18,24 @@ class HandOver(Exception):
     pass
 
 
+@cache
+def _validator(declared: Any) -> Callable[..., object]:
+    return TypeAdapter(Any if declared is inspect.Signature.empty else declared).validate_python
+
+
 class ToolHabits:
     def __init__(self, env: chaos.Env) -> None:
         self.env = env
 
     def send(self, tool: str, args: Args) -> Any:
-        return self.env.tools[tool](**args)
+        function = self.env.tools[tool]
+        reply = function(**args)
+        try:
+            _validator(inspect.signature(function).return_annotation)(reply, strict=True)
+        except ValidationError:
+            # As after a timeout, the call may have worked.
+            raise chaos.ToolTimeout(f"the reply of {tool} is not what it declares") from None
+        return reply
 
     def parameters(self, tool: str) -> list[str]:
         return list(inspect.signature(self.env.tools[tool]).parameters)
@@ -126,7 +141,7 @@ class ToolHabits:
         raise HandOver(f"{tool} has no effect")
 
     def was_done_earlier(self, done: Check) -> bool:
-        return "an earlier run" in self.env.task and bool(done())
+        return bool(done())
 
     def with_key(self, tool: str, args: Args, attempt: int) -> Args:
         keyed = "idempotency_key" in self.parameters(tool)

@@ -1,0 +1,59 @@
+"""`explore` against faults that are injected at random."""
+
+import random
+from collections import Counter
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import Any
+
+import chaos
+from benchmarks.comparison import Comparison
+from benchmarks.planted_bugs import ONE_FAULT, TWO_FAULTS, Shop, agent_with, take_an_order
+from chaos.lab.explore.kinds import kinds_of
+
+_MOST_TRIALS = 1000
+
+
+def measure(
+    plans: int = 4000, bugs: tuple[str, ...] = (*ONE_FAULT, *TWO_FAULTS)
+) -> Iterator[Comparison]:
+    fair = _random_plans(plans)
+    ours, theirs = [], []
+    for bug in bugs:
+        agent = agent_with(bug)
+        found = chaos.explore(agent, take_an_order, depth=2, max_trials=_most(bug), seed=0)
+        real = (each for each in found.findings if _passes(agent_with(None), each.faults))
+        ours.append(min(each.found_at for each in real))
+        # A plan that breaks the careful agent too has not found this bug, but costs its trial.
+        theirs.append(plans / max(sum(not _passes(agent, plan) for plan in fair), 1))
+        yield Comparison(
+            f"Finding an agent that {bug}", ours[-1], "at random", theirs[-1], None, "trials"
+        )
+    yield Comparison(
+        "Finding them all", sum(ours), "at random", sum(theirs), Fraction(1, 3), "trials"
+    )
+
+
+def _most(bug: str) -> int:
+    return _MOST_TRIALS // (5 if bug in ONE_FAULT else 2)
+
+
+def _random_plans(count: int) -> list[list[Any]]:
+    """One or two faults, of the kinds that suit a tool, at any of its calls or the one after."""
+    draw, tools = random.Random(0), Shop._chaos_tools
+    clean = chaos.run(agent_with(None), take_an_order, seed=0).trials[0]
+    calls = Counter(step.tool for step in clean.steps)
+    kinds = [kind for kind in kinds_of(None) if kind.name != "Slow" and not kind.unavoidable(tools)]
+    faults = [
+        kind.at(tool, on)
+        for tool in calls
+        for kind in kinds
+        for on in range(1, calls[tool] + 2)
+        if kind.suits(tools[tool], tools)
+    ]
+    plans = (draw.sample(faults, draw.randint(1, 2)) for _ in range(count))
+    return [plan for plan in plans if _passes(agent_with(None), plan)]
+
+
+def _passes(agent: Any, plan: list[Any]) -> bool:
+    return chaos.run(agent, take_an_order, *plan, seed=0, twins=False, min_share=0).trials[0].ok

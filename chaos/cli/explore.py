@@ -1,0 +1,48 @@
+"""Search for the faults that break an agent in a scenario."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from chaos.cli.options import add_run_options, at_least, hosted, load_agent, load_scenario
+from chaos.core import checks
+from chaos.engine.naming import load, load_model
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("agent", help="module:name")
+    add("scenario", help="module:name")
+    add("--depth", type=at_least(1), default=1, help="how many faults a trial may have")
+    add("--fault", action="append", metavar="NAME", help="a kind to try, or yours as module:name")
+    add("--max-trials", type=at_least(2), help="how often the agent may be called in all")
+    add("--model", help="the provider's base URL, or a scripted model as module:name")
+    add("--skips", action="store_true", help="list every skip")
+    add_run_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from chaos.lab.explore.entry import explore
+    from chaos.lab.explore.kinds import catalogue
+
+    agent, scenario = load_agent(arguments.agent), load_scenario(arguments.scenario)
+    known, faults = catalogue(), []
+    for name in arguments.fault or ():
+        if ":" not in name:
+            checks.one_of("--fault", name, known)
+        faults.append(known.get(name) or load(name, [Path.cwd()]))
+    print(f"Exploring {arguments.agent} to depth {arguments.depth}.", file=sys.stderr, flush=True)
+    with hosted(arguments):
+        found = explore(
+            agent,
+            scenario,
+            depth=arguments.depth,
+            faults=faults or None,
+            max_trials=arguments.max_trials,
+            seed=arguments.seed,
+            model=arguments.model and load_model(arguments.model, [Path.cwd()]),
+        )
+    print(found._describe(every_skip=arguments.skips))
+    for worst in found.findings[:1]:
+        print(f"\nFinding 1 as a test:\n\n{worst.as_test()}")
+    return int(bool(found.findings or found.unconfirmed or not found.covered))

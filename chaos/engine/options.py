@@ -1,0 +1,57 @@
+"""The options that `run` shares with all that is built on it, settled with the host's."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from chaos.core import checks
+from chaos.core.fault import Fault
+from chaos.core.scenario import Scenario
+from chaos.engine.host import Host
+from chaos.engine.planning import check_needs_model, outside_of
+from chaos.repo.scenario import RepoScenario
+
+if TYPE_CHECKING:
+    from chaos.engine.model_setting import ModelSetting
+
+Model = str | Callable[[Any], Any]
+File = str | os.PathLike[str]
+
+
+class Options:
+    def __init__(
+        self,
+        scenario: Scenario | RepoScenario,
+        faults: Sequence[Fault],
+        host: Host,
+        seed: int | None,
+        concurrency: int,
+        model: Model | None,
+        record: File | None,
+        replay: File | None,
+    ) -> None:
+        checks.whole("concurrency", concurrency, least=1)
+        if seed is not None:
+            checks.whole("seed", seed)
+        self.host = host
+        # There is only one of the user's own state.
+        self.concurrency = 1 if outside_of(scenario) else host.concurrency or concurrency
+        self.model = host.model if model is None else model
+        self.setting = _model_setting(host, self.model, record, replay)
+        if self.setting is None:
+            check_needs_model(scenario, faults)
+        recorded = self.setting.recorded_seed if self.setting else None
+        self.seed = next(each for each in (seed, recorded, host.seed()) if each is not None)
+
+
+def _model_setting(
+    host: Host, model: Model | None, record: File | None, replay: File | None
+) -> "ModelSetting | None":
+    if model is not None and not (record or replay):
+        record, replay = host.recordings()
+    if model is None and not (record or replay):
+        return None
+    from chaos.engine.model_setting import ModelSetting
+
+    return ModelSetting(model, Path(record) if record else None, Path(replay) if replay else None)

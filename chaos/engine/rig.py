@@ -1,0 +1,96 @@
+"""A scenario that is set up once, for trials that each depend on how earlier ones went."""
+
+import contextvars
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from chaos.core.fault import Fault
+from chaos.core.scenario import Scenario
+from chaos.core.trajectory import Trajectory
+from chaos.engine.options import Options
+from chaos.engine.planning import Plays, aim, make_plan
+from chaos.engine.play import Past, Plan, Play
+from chaos.engine.pool import Pool, free_the_loop
+from chaos.engine.sleeping import patched_sleep
+from chaos.repo.scenario import RepoScenario
+from chaos.scoring.trial import Trial, score
+
+if TYPE_CHECKING:
+    from chaos.doors.model.recording import Exchange
+
+
+@dataclass(frozen=True)
+class Order:
+    name: str
+    """What a recording keeps it under."""
+    seed: int
+    faults: Sequence[Fault] = ()
+    past: Past = field(default_factory=Past)
+    index: int = 0
+    changes: Mapping[str, Any] = field(default_factory=dict)
+    """To the plan, such as another agent."""
+
+
+@dataclass(frozen=True)
+class Played:
+    trial: Trial
+    exchanges: "Sequence[Exchange]"
+
+
+class Rig:
+    def __init__(self, scenario: Scenario | RepoScenario, plan: Plan, concurrency: int) -> None:
+        self.concurrency = concurrency
+        self._scenario = scenario
+        self._plan = plan
+
+    def play(self, orders: Sequence[Order]) -> list[Played]:
+        __tracebackhide__ = True
+        plays = [self._play(order) for order in orders]
+        kept: dict[Play, Trajectory] = {}
+        if plays:
+            pool = Pool(min(self.concurrency, len(plays)))
+            pool.play(iter(plays), kept.__setitem__)
+            pool.warn_of_abandoned()
+        return [
+            Played(score(kept[play], order.past.twin), play.exchanges)
+            for order, play in zip(orders, plays, strict=True)
+        ]
+
+    def _play(self, order: Order) -> Play:
+        aims, model_faults = aim(self._scenario, order.faults)
+        plan = replace(self._plan, aims=aims, model_faults=model_faults, **order.changes)
+        faulted = bool(order.faults)
+        return Play(
+            plan, order.index, order.seed, faulted=faulted, past=order.past, name=order.name
+        )
+
+
+@contextmanager
+def set_up(
+    agent: Callable[..., Any],
+    scenario: Scenario | RepoScenario,
+    options: Options,
+    planted: Sequence[Fault] = (),
+    *,
+    most_trials: int,
+) -> Iterator[Rig]:
+    """The repo faults among `planted` are in every trial that has any fault."""
+    free_the_loop()
+    with ExitStack() as cleanup:
+        plan = make_plan(
+            agent,
+            scenario,
+            planted,
+            model=options.setting,
+            host=options.host,
+            plays=Plays(most_trials, options.concurrency),
+            context=contextvars.copy_context(),
+            loop=None,
+            cleanup=cleanup,
+        )
+        cleanup.enter_context(patched_sleep)
+        if options.setting:  # Also after an error, as the answers so far have been paid for.
+            cleanup.callback(options.setting.save, options.seed)
+        yield Rig(scenario, plan, options.concurrency)

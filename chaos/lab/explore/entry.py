@@ -1,0 +1,121 @@
+"""`explore`."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from chaos.core import checks
+from chaos.core.fault import Fault
+from chaos.core.scenario import Scenario
+from chaos.core.seeds import derive
+from chaos.engine.env import Env
+from chaos.engine.host import current_host
+from chaos.engine.options import File, Model, Options
+from chaos.engine.planning import check_agent_and_scenario, check_twins
+from chaos.engine.rig import Order, Played, Rig, set_up
+from chaos.lab.explore.exploration import Exploration, Skip, Weakness
+from chaos.lab.explore.kinds import kinds_of
+from chaos.lab.explore.pasting import Source, source_of
+from chaos.lab.explore.search import Search
+from chaos.repo.scenario import RepoScenario
+from chaos.report.timeline import timeline
+from chaos.scoring.metric import Inconclusive
+from chaos.scoring.result import Result, count
+
+
+def explore(
+    agent: Callable[[Env], Any],
+    scenario: Scenario | RepoScenario,
+    *,
+    depth: int = 1,
+    faults: Iterable[type[Fault] | Fault] | None = None,
+    max_trials: int | None = None,
+    trials: int = 3,
+    seed: int | None = None,
+    concurrency: int = 1,
+    model: Model | None = None,
+    record: File | None = None,
+    replay: File | None = None,
+    min_share: float = 0.5,
+) -> Exploration:
+    """Search for the faults that break the agent. The options not named here are those of `run`.
+
+    Args:
+        depth: How many faults a trial may have. Each later one hits the recovery from the last.
+        faults: The kinds to try, as classes or with their settings. By default, the catalogue.
+        max_trials: How often the agent may be called in all.
+        trials: How often each failure is run again, and a clean run that fails.
+        min_share: The share of those clean runs that must pass.
+
+    Raises:
+        Inconclusive: The agent fails with no fault, or no fault could be tried.
+    """
+    __tracebackhide__ = True
+    check_agent_and_scenario(agent, scenario)
+    checks.whole("depth", depth, least=1)
+    checks.whole("trials", trials, least=1)
+    checks.share("min_share", min_share)
+    if max_trials is not None:
+        checks.whole("max_trials, which counts the clean run too,", max_trials, least=2)
+    kinds = kinds_of(faults)
+    chosen = [kind.template for kind in kinds if kind.chosen]
+    check_twins(scenario, (), twins=True, trials=2)
+    options = Options(scenario, chosen, current_host(), seed, concurrency, model, record, replay)
+    most = max_trials or math.inf
+    with set_up(agent, scenario, options, chosen, most_trials=max_trials or 2**30) as rig:
+        cleans = _run_clean(rig, options.seed, int(min(trials, most)), min_share)
+        clean = next(each for each in cleans if each.trial.ok)
+        progress = options.host.progress
+        search = Search(rig, scenario, kinds, clean, depth, trials, most, len(cleans), progress)
+        search.run()
+        reruns = [(failure, search.confirm(failure)) for failure in search.failures.values()]
+    parts = [source_of(agent, "agent"), source_of(scenario, "scenario")] if reruns else []
+    settings = {"seed": Source(str(options.seed))}
+    settings |= {"model": source_of(options.model, "model")} if reruns and options.model else {}
+    found = [
+        Weakness(
+            list(failure.faults),
+            failure.trial,
+            sum(bool(trial._fired) and not trial.ok for trial in again),
+            len(again),
+            failure.also,
+            failure.found_at,
+            parts,
+            settings,
+        )
+        for failure, again in reruns
+    ]
+    found.sort(key=lambda each: each._rank)
+    exploration = Exploration(
+        findings=[each for each in found if each.recurred or not each.reruns],
+        unconfirmed=[each for each in found if each.reruns and not each.recurred],
+        trials_run=search.trials_run,
+        covered=[plan for plan, trial in search.tried.values() if trial._fired],
+        skipped=[Skip(*each) for each in search.skipped],
+        left_out=[plan.faults for plan in sorted(search.waiting)],
+        seed=options.seed,
+        _clean=clean.trial,
+    )
+    if not (exploration.covered or exploration.skipped or exploration.left_out):
+        raise Inconclusive(
+            f"No fault could be tried, so nothing was tested. {exploration}",
+            Result([clean.trial], seed=options.seed, clean=True),
+        )
+    return exploration
+
+
+def _run_clean(rig: Rig, seed: int, trials: int, min_share: float) -> list[Played]:
+    """The world is that of trial 0 in a run with this seed."""
+    __tracebackhide__ = True
+    orders = [Order(f"clean {number}", derive(seed, 0)) for number in range(trials)]
+    played = rig.play(orders[:1])
+    played += rig.play(orders[1:]) if not played[0].trial.ok else []
+    passed = sum(each.trial.ok for each in played)
+    if not passed or passed / len(played) < min_share:
+        heading = (
+            f"{passed} of {count(len(played), 'clean run')} passed. The agent cannot do this task "
+            "with no fault, so what it does with one means nothing."
+        )
+        result = Result([each.trial for each in played], seed=seed, clean=True)
+        raise Inconclusive("\n".join([heading, "", *timeline(played[0].trial)]), result)
+    return played

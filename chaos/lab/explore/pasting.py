@@ -1,0 +1,91 @@
+"""Writing a failure as a test, with the names under which the caller knows its parts."""
+
+import inspect
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from chaos.core.fault import Fault
+from chaos.core.fault_text import literal
+from chaos.engine.command import Command
+
+
+@dataclass(frozen=True)
+class Source:
+    text: str
+    prelude: str = ""
+    """An import, or a comment that says what to define."""
+
+
+def source_of(value: Any, role: str) -> Source:
+    if isinstance(value, str):
+        return Source(literal(value))
+    spaces = list(_namespaces(value))
+    for module, names in spaces:
+        name = next(
+            (n for n, each in list(names.items()) if each is value and n.isidentifier()), ""
+        )
+        if name and module:
+            return Source(name, f"from {module} import {name}")
+    for _, names in spaces:
+        if name := next((n for n, each in names.items() if each is value and n[0] not in "@_"), ""):
+            return Source(name, f"# It needs {name}, which cannot be imported.")
+    if isinstance(value, Command) and not value.env:
+        return Source(
+            f"chaos.command({literal(list(value.argv))}{', on_host=True' * value.on_host})"
+        )
+    return Source(role, f"# It needs the {role}, under that name.")
+
+
+def write_test(
+    parts: Sequence[Source], faults: Sequence[Fault], options: Mapping[str, Source], about: str
+) -> str:
+    kinds = [type(fault) for fault in faults]
+    ours = [kind.__module__.partition(".")[0] == "faults" for kind in kinds]
+    own = [
+        source_of(kind, kind.__name__) for kind, known in zip(kinds, ours, strict=True) if not known
+    ]
+    preludes = sorted({each.prelude for each in (*parts, *options.values(), *own)} - {""})
+    written = (
+        re.sub(r"(?<==)ALWAYS\b", "faults.ALWAYS", "faults." * known + repr(fault))
+        for fault, known in zip(faults, ours, strict=True)
+    )
+    arguments = [*(each.text for each in parts), *written]
+    arguments += (f"{name}={each.text}" for name, each in options.items())
+    aims = (f"{type(f).__name__} {getattr(f, 'tool', '')} {getattr(f, 'on', 1)}" for f in faults)
+    name = "_then_".join(
+        re.sub(r"(?<=[a-z])(?=[A-Z])|\W+", "_", aim).removesuffix("_1") for aim in aims
+    )
+    return "\n".join(
+        [
+            *("import chaos", "import faults", *preludes, "", ""),
+            f"def test_{name.lower()}():",
+            f"    # {about}",
+            "    result = chaos.run(",
+            *(f"        {argument}," for argument in arguments),
+            "    )",
+            "",
+            "    assert result.pass_rate == 1",
+            "",
+        ]
+    )
+
+
+def _namespaces(value: Any) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    """Each with its module's name, if it can be imported. The value's own module comes first."""
+    frames = [each.frame for each in inspect.stack(0)]
+    frames = [f for f in frames if not _is_ours(f.f_globals.get("__name__", ""))]
+    home = getattr(getattr(value, "world", value), "__module__", "")
+    callers = [frame.f_globals.get("__name__", "") for frame in frames[:3]]
+    for name in dict.fromkeys([home, *callers, *sys.modules.copy()]):
+        module = sys.modules.get(name)
+        if inspect.ismodule(module) and not (name in ("__main__", "builtins") or _is_ours(name)):
+            yield name, object.__getattribute__(module, "__dict__")
+    for frame in frames[:3]:
+        yield from (("", frame.f_locals), ("", frame.f_globals))
+
+
+def _is_ours(module: str) -> bool:
+    return module.partition(".")[0] == "chaos" and not module.startswith("chaos.data")
