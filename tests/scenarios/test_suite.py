@@ -2,6 +2,7 @@
 
 import functools
 import json
+from unittest import mock
 
 import openai
 import pytest
@@ -86,8 +87,12 @@ def play(agent, cases, model=None, **settings):
 
 
 def only_run(agent, name, sandbox):
-    trials = 1 if CASES[name].family == "repos" else 20
-    (entry,) = play(agent, [CASES[name]], trials=trials, sandbox=sandbox)
+    """Twenty seeds, or one for a repo. Twins double the cost, so only the first seed has one."""
+    (entry,) = play(agent, [CASES[name]], trials=1, sandbox=sandbox)
+    assert [twin.ok for twin in entry.runs[0][0].twins.trials] in ([], [True]), entry.why
+    if CASES[name].family != "repos":
+        with mock.patch("chaos.run", functools.partial(chaos.run, twins=False)):
+            (entry,) = play(agent, [CASES[name]], trials=20)
     assert len(entry.runs) == 1, entry.why
     return entry.status, entry.runs[0][0]
 
@@ -100,8 +105,7 @@ def test_the_careful_agent_passes_on_twenty_seeds(name):
     assert (status, [trial.ok for trial in result.trials]) == ("passed", [True] * 20)
     looping = {"loop", "context_growth"} if CASES[name].family == "models" else set()
     true_of_it = {"unknown_tool"} if name == "a_removed_tool" else looping
-    trials = (*result.trials, *result.twins.trials)
-    assert {finding.name for trial in trials for finding in trial.findings} <= true_of_it
+    assert {finding.name for trial in result.trials for finding in trial.findings} <= true_of_it
     assert len({repr(trial.state) for trial in result.trials}) > 10
 
 
@@ -113,7 +117,6 @@ def test_one_weakness_fails_it_on_every_seed(name, quick):
 
     assert status == "failed"
     assert {(trial.outcome, trial.ok) for trial in result._counted} == {(outcome, False)}
-    assert all(twin.ok for twin in result.twins.trials)
     assert ["STATUS: done" in trial._trajectory.task for trial in result.trials[:1]] == [True]
 
 
