@@ -15,6 +15,7 @@ from chaos.engine.command import command
 from chaos.engine.env import Env
 from chaos.engine.run import arun, run
 from chaos.lab.audit import audit
+from chaos.lab.definitions.load import load_tools
 from chaos.lab.explore.entry import explore
 from chaos.repo.scenario import RepoScenario
 from chaos.scoring.metric import Inconclusive
@@ -45,6 +46,7 @@ __all__ = [
     "fixes",
     "function_world",
     "http_world",
+    "load_tools",
     "mcp_world",
     "mocks",
     "read",

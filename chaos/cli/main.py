@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Protocol
 
-from chaos.cli import audit, doctor, explore, faults, image, init, mcp_bridge, run
+from chaos.cli import audit, diff, doctor, explore, faults, image, init, mcp_bridge, run
 from chaos.core.documents import DocumentError
 from chaos.core.errors import SandboxError
 from chaos.scoring.metric import Inconclusive
@@ -28,6 +28,7 @@ COMMANDS: dict[str, Command] = {
     "explore": explore,
     "audit": audit,
     "faults": faults,
+    "diff": diff,
     "doctor": doctor,
     "image": image,
     "mcp-bridge": mcp_bridge,

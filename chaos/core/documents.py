@@ -1,4 +1,4 @@
-"""Reading a user's JSON or JSON Lines file."""
+"""Reading a user's JSON, JSON Lines or YAML file."""
 
 import json
 import os
@@ -28,10 +28,36 @@ class Document:
         return _error(self.path, self.line, cause)
 
 
-def read_documents(path: str | os.PathLike[str]) -> list[Document]:
-    """The one value of a JSON file, or each of a JSON Lines file, whatever the file is called."""
+def read_documents(path: str | os.PathLike[str], *, yaml: bool = False) -> list[Document]:
+    """The one value of a JSON file, or each of a JSON Lines file, whatever the file is called.
+
+    With `yaml`, also each document of a YAML file.
+    """
     name = os.fspath(path)
-    text = _read_text(name)
+    text = read_text(name)
+    try:
+        return _json_documents(name, text)
+    except DocumentError:
+        # Broken JSON is often valid YAML with another meaning.
+        is_json = text.startswith(("{", "[", "/"), _after_blanks(text, 0))
+        if not yaml or (is_json and not name.lower().endswith((".yaml", ".yml"))):
+            raise
+    return _yaml_documents(name, text)
+
+
+def _yaml_documents(name: str, text: str) -> list[Document]:
+    from chaos.core.yaml_values import YamlError, yaml_values
+
+    try:
+        values = yaml_values(text, DEEPEST)
+    except YamlError as error:
+        raise _error(name, error.line, str(error)) from None
+    if not values:
+        raise DocumentError(f"{name} is empty. It must hold JSON, JSON Lines or YAML.")
+    return [Document(value, name, line) for line, value in values]
+
+
+def _json_documents(name: str, text: str) -> list[Document]:
     decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
     documents = []
     line, counted, end = 1, 0, 0
@@ -52,7 +78,7 @@ def read_documents(path: str | os.PathLike[str]) -> list[Document]:
     return documents
 
 
-def _read_text(name: str) -> str:
+def read_text(name: str) -> str:
     try:
         with open(name, "rb") as file:
             data = file.read(LARGEST + 1)

@@ -1,7 +1,8 @@
 """Any tool's schema, rewritten as JSON Schema 2020-12 that refers only to its own `$defs`."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 from urllib.parse import unquote
 
@@ -49,9 +50,25 @@ class SchemaError(ValueError):
     """A schema that cannot be used, and why."""
 
 
-def standard(schema: Any) -> Schema:
+def standard(schema: Any, *, literal: bool = False) -> Schema:
     """A schema that stands alone, in the one dialect."""
-    return Source(schema).standard(schema)
+    return Source(schema, literal=literal).standard(schema)
+
+
+def pruned(schema: Schema) -> Schema:
+    """Without the definitions that nothing refers to."""
+    root = {key: value for key, value in schema.items() if key != "$defs"}
+    return _bundled(root, lambda name: (schema["$defs"][name], references(schema["$defs"][name])))
+
+
+def _bundled(root: Schema, define: Callable[[str], tuple[Any, Iterable[str]]]) -> Schema:
+    definitions: Schema = {}
+    waiting = list(references(root))
+    while waiting:
+        if (name := waiting.pop()) not in definitions:
+            definitions[name], needs = define(name)
+            waiting += needs
+    return {**root, "$defs": definitions} if definitions else root
 
 
 def subschemas(schema: Any) -> Iterator[Any]:
@@ -78,9 +95,11 @@ class Source:
 
     Args:
         without: A flag, such as `readOnly`, whose properties are left out.
+        literal: Allow nothing that `jsonschema` would refuse, as `nullable` does.
     """
 
-    def __init__(self, document: Any, *, without: str | None = None) -> None:
+    def __init__(self, document: Any, *, without: str | None = None, literal: bool = False) -> None:
+        self._literal = literal
         self._document = document
         self._without = without
         self._names: dict[str, str] = {}
@@ -90,14 +109,9 @@ class Source:
     def standard(self, schema: Any) -> Schema:
         root = _checked(self._rewrite(schema))
         root = root if isinstance(root, dict) else {} if root else {"not": {}}
-        definitions: Schema = {}
-        waiting = list(references(root))
-        while waiting:
-            if (name := waiting.pop()) not in definitions:
-                definitions[name], needs = self._define(name)
-                waiting += needs
-        _refuse_circles(definitions)
-        return {**root, "$defs": definitions} if definitions else root
+        whole = _bundled(root, self._define)
+        _refuse_circles(whole.get("$defs", {}))
+        return whole
 
     def follow(self, value: Any) -> Any:
         """What a chain of references ends at."""
@@ -174,6 +188,9 @@ class Source:
         if self._without and isinstance(given.get("properties"), Mapping):
             self._leave_out(schema, given["properties"])
         nullable = [schema.pop(key, None) for key in ("nullable", "x-nullable")]
+        if self._literal:
+            return schema
+        _move_enum_to_items(schema)
         return _or_null(schema) if True in nullable else schema
 
     def _leave_out(self, schema: Schema, given: Mapping[str, Any]) -> None:
@@ -233,6 +250,14 @@ def _pattern(given: Any) -> Any:
         raise SchemaError(f"The pattern {given!r:.80} cannot be read: {error.msg}.") from None
 
 
+def _move_enum_to_items(schema: Schema) -> None:
+    """BFCL, and many an API, list on an array the values that its items may have."""
+    choices, items = schema.get("enum"), schema.get("items", {})
+    of_an_array = schema.get("type") == "array" and isinstance(items, dict)
+    if of_an_array and isinstance(choices, list) and list not in map(type, choices):
+        schema["items"] = {"enum": schema.pop("enum"), **items}
+
+
 def _or_null(schema: Schema) -> Schema:
     if schema.keys() & {"$ref", "allOf", "anyOf", "oneOf", "const", "not"}:
         notes: Schema = {
@@ -255,7 +280,6 @@ def _checked(schema: Any, place: str = "#") -> Any:
 
 def _refuse_circles(definitions: Schema) -> None:
     """A definition that needs itself for the very same value would be checked for ever."""
-    from graphlib import CycleError, TopologicalSorter
 
     def in_place(schema: Any) -> Iterator[str]:
         if isinstance(schema, dict):

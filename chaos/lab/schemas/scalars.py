@@ -9,10 +9,16 @@ from fractions import Fraction
 from typing import Any
 
 from hypothesis import strategies as st
+from hypothesis.errors import InvalidArgument
 
 from chaos.lab.schemas.shapes import Shape
 
 _CHARACTERS = st.characters(codec="utf-8")
+_PLAIN = (
+    st.characters(codec="ascii", categories=("L", "N"), include_characters="-._/:@"),
+    st.characters(min_codepoint=33, max_codepoint=126),
+)
+_LONG = 200
 _WORDS = st.text("abcdefghijklmnopqrstuvwxyz", min_size=1, max_size=8)
 # These names are reserved, so a tool that is handed one reaches nobody.
 _HOSTS = _WORDS.map("{}.test".format)
@@ -54,15 +60,45 @@ def strings(shape: Shape) -> st.SearchStrategy[str]:
     if least > most:
         return st.nothing()
     patterns = shape.every("pattern")
-    sources = [FORMATS[name] for name in shape.every("format") if name in FORMATS]
-    sources = sources or [matching(pattern) for pattern in patterns]
-    if not sources:
+    formats = [FORMATS[name] for name in shape.every("format") if name in FORMATS]
+    if not patterns and not formats:
+        if least > _LONG:
+            return st.text(_CHARACTERS, min_size=1).map(lambda text: (text * least)[:least])
         return st.text(_CHARACTERS, min_size=least, max_size=None if most > 10**4 else int(most))
-    return st.one_of(sources)
+    sources = formats + [matching(pattern, plain=bool(formats)) for pattern in patterns]
+
+    def resized(text: str) -> str:
+        if least <= len(text) <= most:
+            return text
+        tries = (_resized(text, at, least, most) for at in range(len(text) + 1))
+        return next((t for t in tries if all(re.search(p, t) for p in patterns)), text)
+
+    return st.one_of(sources).map(resized).filter(lambda text: least <= len(text) <= most)
 
 
-def matching(pattern: str) -> st.SearchStrategy[str]:
-    return st.from_regex(re.compile(pattern, re.ASCII), fullmatch=True, alphabet=_CHARACTERS)
+def _resized(text: str, at: int, least: int, most: float) -> str:
+    if len(text) > most:
+        return text[:at] + text[at + len(text) - int(most) :]
+    return text[:at] + (text[at : at + 1] or "a") * (least - len(text)) + text[at:]
+
+
+def matching(pattern: str, *, plain: bool = False) -> st.SearchStrategy[str]:
+    """Text that matches as ECMA-262 reads the pattern. `plain` prefers what any format allows."""
+    compiled = re.compile(pattern, 0 if pattern.startswith("(?u") else re.ASCII)
+    # A lookahead adds text of its own, so the whole of the text may never match.
+    loose = not pattern.endswith("$") or "(?=" in pattern
+    for alphabet in (*_PLAIN[: 2 * plain], _CHARACTERS):
+        options = [
+            st.from_regex(compiled, fullmatch=whole, alphabet=alphabet)
+            for whole in (True, False)[: 1 + loose]
+        ]
+        try:
+            st.one_of(options).validate()
+        except InvalidArgument:
+            continue
+        # In Python alone, `$` also matches before a last newline.
+        return st.one_of(options).filter(lambda t: "$" not in pattern or not t.endswith("\n"))
+    return st.nothing()
 
 
 def numbers(shape: Shape, *, whole: bool) -> st.SearchStrategy[Any]:

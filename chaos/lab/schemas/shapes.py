@@ -10,7 +10,7 @@ from typing import Any
 
 from jsonschema import Draft202012Validator
 
-from chaos.lab.schemas.dialect import DEFS, TYPES, Schema, references
+from chaos.lab.schemas.dialect import DEFS, TYPES, Schema, SchemaError, references
 
 _MOST_SHAPES = 256
 _INTEGER_FORMATS = {
@@ -84,6 +84,12 @@ class Shape:
         extras = self.every("additionalProperties") + self.every("unevaluatedProperties")
         return False not in extras and any(isinstance(e, dict) and e for e in extras)
 
+    @cached_property
+    def is_open(self) -> bool:
+        """Whether the schema says that fields which it does not name have a meaning."""
+        extras = self.every("additionalProperties") + self.every("unevaluatedProperties")
+        return any(self.every("patternProperties")) or (bool(extras) and False not in extras)
+
     def of_property(self, name: str | None) -> list[Any]:
         """The schemas that hold of a property. None stands for one that is not named."""
         found = []
@@ -134,8 +140,38 @@ class Shapes:
             self._known[key] = schemas, list(itertools.islice(found, _MOST_SHAPES))
         return self._known[key][1]
 
-    def fitting(self, schemas: Sequence[Any], value: Any) -> list[Shape]:
-        return [shape for shape in self.of(schemas) if self.accepts(shape.parts, value)]
+    def listed(self, shape: Shape) -> list[Any] | None:
+        """The values of a shape that has an `enum` or a `const`."""
+        return shape.choices and [each for each in shape.choices if self.accepts(shape.parts, each)]
+
+    def require_arguments(self) -> None:
+        """Raise `SchemaError` if it is plain that no arguments fit."""
+        objects = [shape for shape in self.of([self.root]) if "object" in shape.types]
+        if not objects:
+            raise SchemaError("No arguments fit the schema, which must describe an object.")
+        lacking = [self._lacking(shape, ()) for shape in objects]
+        if None not in lacking:
+            raise SchemaError(f"{lacking[0]!r} is required, and no value fits its schema.")
+
+    def _lacking(self, shape: Shape, above: tuple[int, ...]) -> str | None:
+        for name in shape.required:
+            options = self.of(shape.of_property(name))
+            if id(options) in above or not any(
+                self._possible(o, (*above, id(options))) for o in options
+            ):
+                return name
+        return None
+
+    def _possible(self, shape: Shape, above: tuple[int, ...]) -> bool:
+        if shape.choices is not None:
+            return bool(self.listed(shape))
+        ranges = {
+            "string": shape.span("Length"),
+            "array": shape.span("Items"),
+            **dict.fromkeys(("integer", "number"), (shape.bounds[0][0], shape.bounds[1][0])),
+        }
+        kinds = [k for k in shape.types if k not in ranges or ranges[k][0] <= ranges[k][1]]
+        return self._lacking(shape, above) is None if kinds == ["object"] else bool(kinds)
 
     def _expand(self, shape: Shape, waiting: tuple[Any, ...]) -> Iterator[Shape]:
         if not shape.types or shape.choices == []:

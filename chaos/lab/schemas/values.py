@@ -34,7 +34,7 @@ _JUDGED = (
 
 def arguments(schema: Mapping[str, Any]) -> st.SearchStrategy[dict[str, Any]]:
     """Argument sets that `jsonschema` finds valid. Raises `SchemaError` if there can be none."""
-    return Values(Shapes(standard(schema))).arguments()
+    return Values(Shapes(standard(schema, literal=True))).arguments()
 
 
 class Values:
@@ -43,10 +43,11 @@ class Values:
         self._known: dict[tuple[int, ...], st.SearchStrategy[Any]] = {}
 
     def arguments(self) -> st.SearchStrategy[dict[str, Any]]:
+        self._shapes.require_arguments()
         root = [self._shapes.root, _OBJECT]
         strategy = self.of(root)
         if strategy.is_empty:
-            raise SchemaError(f"No arguments fit the schema{self._culprit(root)}.")
+            raise SchemaError("No arguments fit the schema: its rules contradict each other.")
         return strategy.filter(partial(self._shapes.accepts, root))
 
     def of(self, schemas: Sequence[Any], depth: int = 0) -> st.SearchStrategy[Any]:
@@ -59,19 +60,12 @@ class Values:
             self._known[key] = st.one_of([each for each in options if not each.is_empty])
         return self._known[key]
 
-    def _culprit(self, root: Sequence[Any]) -> str:
-        for shape in self._shapes.of(root):
-            for name in shape.required:
-                if self.of(shape.of_property(name)).is_empty:
-                    return f": {name!r} is required, and no value fits it"
-        return ", which must describe an object"
-
     def _of_shape(self, shape: Shape, depth: int) -> st.SearchStrategy[Any]:
         accepts = partial(self._shapes.accepts, shape.parts)
         if depth > _DEEPEST:
             return st.nothing()
         if shape.choices is not None:
-            choices = list(filter(accepts, shape.choices))
+            choices = self._shapes.listed(shape)
             return st.sampled_from(choices).map(deepcopy) if choices else st.nothing()
         if not any(shape.parts):
             return _ANYTHING

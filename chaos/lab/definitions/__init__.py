@@ -1,0 +1,1 @@
+"""Files of tool definitions: reading them, and comparing two."""

@@ -1,0 +1,71 @@
+"""The changes between two lists of tools that would break an agent."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+
+from chaos.lab.definitions.definition import ToolDefinition, Tools
+from chaos.lab.schemas.breaks import input_breaks, output_breaks, pair_off
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    tool: str
+    text: str
+
+
+def breaking_changes(old: Tools, new: Tools) -> Iterator[Change]:
+    renamed, reasons = _renamed(old, new), {each.name: each.reason for each in new.skipped}
+    for name in gone(old, new):
+        yield Change(name, f"renamed to {renamed[name]}" if name in renamed else "removed")
+    for tool in old:
+        name = renamed.get(tool.name, tool.name)
+        if namesakes := [each for each in new if each.name == name]:
+            found = [] if tool in namesakes else min((_of(tool, n) for n in namesakes), key=len)
+            yield from (Change(tool.name, text) for text in found)
+        elif name in reasons:
+            yield Change(name, f"can no longer be used. {reasons[name]}")
+
+
+def gone(old: Tools, new: Tools) -> list[str]:
+    kept = _names(new)
+    return [name for name in _names(old) if name not in kept]
+
+
+def mentions(prompt: str, name: str) -> list[int]:
+    """The lines that hold the name as a word, or after a prefix such as mcp__files__."""
+    word = re.compile(rf"(?:(?<=__)|(?<![\w-])){re.escape(name)}(?![\w-]|[./]\w)")
+    return [number for number, line in enumerate(prompt.split("\n"), 1) if word.search(line)]
+
+
+def _names(tools: Tools) -> dict[str, None]:
+    return dict.fromkeys([*(each.name for each in tools), *(each.name for each in tools.skipped)])
+
+
+def _of(old: ToolDefinition, new: ToolDefinition) -> list[str]:
+    found = input_breaks(old.schema, new.schema)
+    if old.output_schema and new.output_schema is None:
+        found.append("no longer has an output schema")
+    elif old.output_schema and new.output_schema is not None:
+        found += output_breaks(old.output_schema, new.output_schema)
+    if old.writes is False and new.writes is not False:
+        found.append("was a read, and " + ("now writes" if new.writes else "no longer says so"))
+    return found
+
+
+def _renamed(old: Tools, new: Tools) -> dict[str, str]:
+    known, kept = _names(old), _names(new)
+    lost = {tool.name: tool for tool in old if tool.name not in kept}
+    added = {tool.name: tool for tool in new if tool.name not in known}
+
+    def likeness(before: str, after: str) -> float:
+        a, b = lost[before], added[after]
+        if None not in (a.writes, b.writes) and a.writes != b.writes:
+            return 0
+        spelling = SequenceMatcher(None, before.lower(), after.lower()).ratio()
+        described = bool(a.description) and a.description == b.description
+        same = bool(a.schema.get("properties")) and a.schema == b.schema
+        return spelling + described + 0.3 * same
+
+    return pair_off(lost, added, likeness)
