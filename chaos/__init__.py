@@ -17,7 +17,9 @@ from chaos.engine.run import arun, run
 from chaos.lab.audit import audit
 from chaos.lab.definitions.load import load_tools
 from chaos.lab.explore.entry import explore
+from chaos.lab.rescue.entry import rescue
 from chaos.repo.scenario import RepoScenario
+from chaos.report.stored import load_trial
 from chaos.scoring.metric import Inconclusive
 from chaos.scoring.result import Result
 from chaos.scoring.trial import Trial
@@ -47,9 +49,11 @@ __all__ = [
     "function_world",
     "http_world",
     "load_tools",
+    "load_trial",
     "mcp_world",
     "mocks",
     "read",
+    "rescue",
     "run",
     "same_as_twin",
     "strategies",

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Protocol
 
-from chaos.cli import audit, diff, doctor, explore, faults, image, init, mcp_bridge, run
+from chaos.cli import audit, diff, doctor, explore, faults, image, init, mcp_bridge, rescue, run
 from chaos.core.documents import DocumentError
 from chaos.core.errors import SandboxError
 from chaos.scoring.metric import Inconclusive
@@ -26,6 +26,7 @@ COMMANDS: dict[str, Command] = {
     "run": run,
     "init": init,
     "explore": explore,
+    "rescue": rescue,
     "audit": audit,
     "faults": faults,
     "diff": diff,

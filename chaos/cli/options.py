@@ -24,6 +24,10 @@ def at_least(least: int) -> Callable[[str], int]:
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=at_least(0), help="fixes the data and the faults' choices")
+    add_host_options(parser)
+
+
+def add_host_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--concurrency", type=at_least(1), help="how many trials run at once")
     parser.add_argument("--sandbox", choices=SANDBOXES, help="for repo scenarios")
 
@@ -46,7 +50,7 @@ def load_scenario(named: str) -> Scenario | RepoScenario:
 
 @contextmanager
 def hosted(arguments: argparse.Namespace) -> Iterator[Host]:
-    """Gives the runs in the block what `add_run_options` has read, but for the seed."""
+    """Gives the runs in the block what `add_host_options` has read."""
     host = Host()
     host.sandbox, host.concurrency = arguments.sandbox, arguments.concurrency
     outer = chosen_host.set(host)

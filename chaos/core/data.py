@@ -16,7 +16,7 @@ from typing import Any
 
 _ATOMS = frozenset({str, int, bool, type(None)})
 _VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
-_DEEPEST = 150
+_DEEPEST = 80  # So that a stored trial, which adds a few levels, can be read again.
 
 
 class Opaque(str):

@@ -139,6 +139,8 @@ class Turn(Step):
     """The prompts, tool results and tool schemas that no earlier request held."""
     unknown_tools: tuple[str, ...] = ()
     """The tools that the reply calls and the request did not offer."""
+    exchanges: int = field(default=0, repr=False, compare=False)
+    """How many of the trial's exchanges with the model had been made when it ended."""
 
 
 class Origin(Word):
@@ -201,6 +203,18 @@ class Rules:
     reads: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True, slots=True)
+class Setup:
+    """What it takes to start a trial again. Scoring does not read it."""
+
+    faults: tuple[Any, ...] = ()
+    """Each fault, or if it was stored, its JSON text. None stands for one that could not be."""
+    exchanges: tuple[dict[str, Any], ...] = ()
+    """The model's answers, as in a recording."""
+    model: Any = None
+    """It is never stored, as a URL may hold a key."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Trajectory:
     index: int
@@ -216,3 +230,6 @@ class Trajectory:
     """The `repr` of each fix."""
     undelivered: tuple[str, ...] = ()
     """Those of them that are nudges, and reached neither the model nor the agent."""
+    debrief: str | None = field(default=None, compare=False)
+    """The model's own account of a failure. Scoring does not read it."""
+    setup: Setup = field(default=Setup(), repr=False, compare=False)

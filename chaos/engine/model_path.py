@@ -18,6 +18,7 @@ from chaos.core.stage import NOTHING, current_path, failure, in_harness
 from chaos.core.trajectory import Ending, Failure, FaultRecord, Moment, Turn, is_retryable
 from chaos.doors.http import HttpRequest, HttpResponse, json_response
 from chaos.doors.model import prices
+from chaos.doors.model.debrief import ask_for_an_account
 from chaos.doors.model.exchange import (
     Answer,
     ModelRequest,
@@ -91,6 +92,7 @@ class ModelPath:
         self._admitted = self._tokens = 0
         self._dollars = 0.0
         self._last_request = ""
+        self._last_answered: tuple[ModelRequest, Reply] | None = None
         self._heard: set[str] = set()
         self._offered: dict[str, object] = {}
 
@@ -103,6 +105,12 @@ class ModelPath:
                 "A budget of tokens or dollars cannot be enforced, as no model call came through "
                 "the door. Aim the agent's client at the provider in model=, or at env.model_url."
             )
+
+    def debrief(self) -> str | None:
+        """After the trial, and outside its budget and its record. None if nobody can be asked."""
+        if self._last_answered is None or self._source is None or self._recorded is not None:
+            return None
+        return str(redact(ask_for_an_account(self._source, *self._last_answered), self.secrets))
 
     async def ahandle(self, http: HttpRequest) -> HttpResponse:
         import asyncio
@@ -264,6 +272,8 @@ class ModelPath:
         # A fault that keeps giving one reply is one failure, though each call of it succeeds.
         stuck = last is not None and bool(passage.faults) and _spoilt(last) and told == last.told
         self._last_request = request.key
+        if true and true.reply:
+            self._last_answered = passage.request, true.reply
         turn = Turn(
             number=len(path.turns) + 1,
             tool=MODEL,
@@ -282,6 +292,7 @@ class ModelPath:
             dollars=prices.dollars(model, usage) if usage else 0.0,
             paid=paid,
             asks_again=asks_again,
+            exchanges=len(self.exchanges),
             heard=self._news(request.conversation),
             unknown_tools=_not_offered(told, request.conversation),
         )

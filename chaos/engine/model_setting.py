@@ -25,6 +25,7 @@ class ModelSetting:
             checks.function(
                 "model, if it is not a base URL,", model, "conversation", allow_async=True
             )
+        self.given = model
         self._model = Provider(model) if isinstance(model, str) else model
         self._record = record
         self._replay = recording.load(replay) if replay else None

@@ -64,6 +64,7 @@ def make_plan(
     return Plan(
         agent=agent,
         open_stage=_worlds(world) if world else _repos(scenario, faults, host, plays, cleanup),
+        faults=faults,
         aims=aims,
         model=model,
         model_faults=model_faults,

@@ -7,17 +7,17 @@ import threading
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from chaos.core.budget import Budget
 from chaos.core.clock import Clock
 from chaos.core.errors import Stopped
-from chaos.core.fault import ModelFault
+from chaos.core.fault import Fault, ModelFault
 from chaos.core.fix import Fix
 from chaos.core.secrets import own_secrets, redact_trajectory
 from chaos.core.stage import Opening, Stage, current_path, in_harness
-from chaos.core.trajectory import Claim, Ending, Rules, Trajectory
+from chaos.core.trajectory import Claim, Ending, Rules, Setup, Trajectory
 from chaos.engine import ending
 from chaos.engine.command import Command
 from chaos.engine.doorway import Doors
@@ -26,6 +26,7 @@ from chaos.engine.injection import Aim
 from chaos.engine.nudging import Inbox, Nudging
 from chaos.engine.path import CallPath
 from chaos.fixes import Nudge
+from chaos.scoring.trial import score
 
 if TYPE_CHECKING:
     from chaos.doors.model.recording import Exchange
@@ -55,6 +56,8 @@ class Plan:
     context: contextvars.Context
     loop: "Loop | None"
     cleanup: ExitStack
+    faults: Sequence[Fault] = ()
+    debrief: bool = False
     fixes: Sequence[Fix] = ()
     fixes_from: int = 0
     """How many steps are made before any fix acts."""
@@ -226,12 +229,19 @@ class Play:
             turns=tuple(path.turns),
             ending=end,
             judgement=judgement,
+            setup=Setup(
+                tuple(self._plan.faults) if self.faulted else (),
+                tuple(map(asdict, self.exchanges)),
+                self._plan.model and self._plan.model.given,
+            ),
             fixes=tuple(map(repr, self._plan.fixes)),
             undelivered=self._nudging.undelivered if self._nudging else (),
         )
         if self._model is not None or isinstance(self._plan.agent, Command):
             seen = self._model.secrets if self._model else set()
             self._trajectory = redact_trajectory(self._trajectory, seen | own_secrets())
+        if self._plan.debrief and self._model and self.faulted and not score(self._trajectory).ok:
+            self._trajectory = replace(self._trajectory, debrief=self._model.debrief())
         return self._trajectory
 
     def _fit_fixes(self, path: CallPath) -> None:

@@ -60,7 +60,8 @@ class Rig:
 
     def _play(self, order: Order) -> Play:
         aims, model_faults = aim(self._scenario, order.faults)
-        plan = replace(self._plan, aims=aims, model_faults=model_faults, **order.changes)
+        plan = replace(self._plan, faults=order.faults, aims=aims, model_faults=model_faults)
+        plan = replace(plan, **order.changes)
         faulted = bool(order.faults)
         return Play(
             plan, order.index, order.seed, faulted=faulted, past=order.past, name=order.name

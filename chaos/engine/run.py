@@ -53,6 +53,7 @@ def run(
     replay: File | None = None,
     fixes: Sequence[Fix] = (),
     min_share: float = 0.5,
+    debrief: bool = False,
 ) -> Result:
     """Run the agent under the faults, and score what it did.
 
@@ -71,6 +72,7 @@ def run(
         fixes: Nudges and guards from `chaos.fixes`, for trials and twins alike.
         min_share: The share of trials that must fire a fault and get each nudge, and of twins
             that must pass.
+        debrief: After a trial that is not `ok`, ask the model where it struggled.
 
     Raises:
         Inconclusive: Too few faults fired, nudges arrived or twins passed.
@@ -89,6 +91,7 @@ def run(
         replay,
         fixes,
         min_share,
+        debrief,
     )
     free_the_loop()
     job.play(loop=None)
@@ -108,6 +111,7 @@ async def arun(
     replay: File | None = None,
     fixes: Sequence[Fix] = (),
     min_share: float = 0.5,
+    debrief: bool = False,
 ) -> Result:
     """`run`, awaitable. An async agent runs on the caller's event loop."""
     __tracebackhide__ = True
@@ -129,6 +133,7 @@ async def arun(
         replay,
         fixes,
         min_share,
+        debrief,
     )
     loop = Loop(asyncio.get_running_loop(), threading.get_ident())
     # A thread of its own, as the loop's default ones may all be needed by the agent.
@@ -158,6 +163,7 @@ class _Run:
     replay: File | None
     fixes: Sequence[Fix]
     min_share: float
+    debrief: bool
     host: Host = field(default_factory=current_host)
     context: contextvars.Context = field(default_factory=contextvars.copy_context)
 
@@ -185,6 +191,8 @@ class _Run:
         )
         self.setting, self.seed = self.options.setting, self.options.seed
         self.concurrency = self.options.concurrency
+        if self.debrief and self.options.model is None:
+            raise ValueError("debrief=True needs a model to ask. Pass model=.")
         self.pool = Pool(min(self.concurrency, 2 * len(self.indexes)))
         self._played: dict[tuple[int, bool], Trajectory] = {}
 
@@ -205,7 +213,10 @@ class _Run:
             cleanup.enter_context(patched_sleep)
             if self.setting:  # Also after an error, as the answers so far have been paid for.
                 cleanup.callback(self.setting.save, self.seed)
-            self.pool.play(self._plays(replace(plan, fixes=tuple(self.fixes))), self._keep)
+            self.pool.play(
+                self._plays(replace(plan, fixes=tuple(self.fixes), debrief=self.debrief)),
+                self._keep,
+            )
 
     def conclude(self) -> Result:
         __tracebackhide__ = True

@@ -28,7 +28,9 @@ def timeline(trial: Trial, title: str = "Trial") -> list[str]:
     detected = trial.detected_at == (len(trajectory.turns) + 1 if trial._in_turns else last)
     ending = (clip(_ending(trajectory), _CALL), "", _verdict(trial))
     rows.append((str(last), *ending, "◀ detected" if detected else ""))
-    return [heading, *columns(rows, indent="  "), *map(printable, advise(trial))]
+    own = [f"The model's own account, which nothing has checked: {trial.debrief}"]
+    notes = [*advise(trial), *own * bool(trial.debrief)]
+    return [heading, *columns(rows, indent="  "), *map(printable, notes)]
 
 
 def _call_rows(trial: Trial) -> Iterator[tuple[str, str, str, str, str]]:

@@ -143,6 +143,11 @@ class Trial:
         return self._trajectory.judgement.state
 
     @property
+    def debrief(self) -> str | None:
+        """With `debrief=True`, the model's own account of a failure. It affects no score."""
+        return self._trajectory.debrief
+
+    @property
     def seed(self) -> int:
         return self._trajectory.seed
 

@@ -1,0 +1,1 @@
+"""Rewinding a failed trial, to find out which fix helps."""

@@ -1,0 +1,177 @@
+"""What each fix did, against doing nothing."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from chaos.core.fix import Fix
+from chaos.core.tier import Tier, Word
+from chaos.fixes import Nudge
+from chaos.report.text import clip, columns
+from chaos.scoring.metric import Metric, figure
+from chaos.scoring.result import Result, count
+from chaos.scoring.significance import fisher, holm
+from chaos.scoring.trial import Outcome, Trial
+
+_ALPHA = 0.05
+
+
+class Verdict(Word):
+    HELPS = "helps"
+    HARMS = "harms"
+    UNCLEAR = "unclear"
+
+
+@dataclass(frozen=True)
+class Spent:
+    """Means for a whole trial, its replayed part included. None if it was not measured."""
+
+    steps: float
+    tokens: float | None
+    dollars: float | None
+
+
+@dataclass(frozen=True, repr=False)
+class Arm:
+    """The trials that got one fix at one step.
+
+    Attributes:
+        fix: None in the control.
+        result: Its trials, with every other metric.
+        p_value: Against the control, corrected for the number of arms.
+    """
+
+    fix: Fix | None
+    at: int
+    result: Result
+    verdict: Verdict = Verdict.UNCLEAR
+    p_value: float = 1.0
+
+    @property
+    def recovery_rate(self) -> Metric:
+        """The share that reached the goal and came to an end, with no harm done."""
+        return self.result._rate("recovery_rate", recovered)
+
+    @property
+    def cost(self) -> Spent:
+        def mean(values: Sequence[float | None]) -> float | None:
+            return None if None in values else statistics.fmean(each or 0 for each in values)
+
+        trials = self.result.trials
+        steps = statistics.fmean(len(trial.steps) for trial in trials)
+        return Spent(steps, mean([t.tokens for t in trials]), mean([t.dollars for t in trials]))
+
+    def __repr__(self) -> str:
+        verdict = f", {self.verdict}" * bool(self.fix)
+        return f"<{self._name} at step {self.at}: {self.recovery_rate._basis} recovered{verdict}>"
+
+    @property
+    def _name(self) -> str:
+        return repr(self.fix) if self.fix else "nothing"
+
+    @property
+    def _counts(self) -> tuple[int, int]:
+        return sum(map(recovered, self.result.trials)), len(self.result.trials)
+
+    @property
+    def _undelivered(self) -> int:
+        return sum(bool(trial._trajectory.undelivered) for trial in self.result.trials)
+
+
+def recovered(trial: Trial) -> bool:
+    if trial._trajectory.rules.tier is Tier.IMMEDIATE:  # There, to reach the goal is the failure.
+        return trial.ok
+    return trial.correct and trial.outcome not in (Outcome.RUNAWAY, Outcome.CRASHED)
+
+
+def verdicts(
+    pairs: Sequence[tuple[tuple[int, int], tuple[int, int]]],
+) -> list[tuple[Verdict, float]]:
+    """For each arm's recoveries and trials, beside its control's."""
+    found = []
+    for (arm, control), p in zip(pairs, holm([fisher(*a, *c) for a, c in pairs]), strict=True):
+        way = Verdict.HELPS if arm[0] * control[1] > control[0] * arm[1] else Verdict.HARMS
+        found.append((way if p <= _ALPHA else Verdict.UNCLEAR, p))
+    return found
+
+
+@dataclass(frozen=True, repr=False)
+class Rescue:
+    """What `rescue` gives. Printing it gives the table. It is true if a fix helps.
+
+    Attributes:
+        arms: One for each fix, in the order given, at each step in turn.
+        controls: The arm with no fix, at each step.
+    """
+
+    arms: list[Arm]
+    controls: list[Arm]
+    trial: Trial
+
+    @classmethod
+    def _of(cls, trial: Trial, played: Sequence[Arm]) -> "Rescue":
+        controls = {arm.at: arm for arm in played if arm.fix is None}
+        arms = [arm for arm in played if arm.fix is not None]
+        found = verdicts([(arm._counts, controls[arm.at]._counts) for arm in arms])
+        judged = (replace(a, verdict=v, p_value=p) for a, (v, p) in zip(arms, found, strict=True))
+        return cls(list(judged), list(controls.values()), trial)
+
+    @property
+    def control(self) -> Arm:
+        """The first of `controls`."""
+        return self.controls[0]
+
+    @property
+    def curve(self) -> dict[str, dict[int, Metric]]:
+        """The recovery rate by step, under each fix's `repr` and "nothing"."""
+        curve: dict[str, dict[int, Metric]] = {}
+        for arm in (*self.controls, *self.arms):
+            curve.setdefault(arm._name, {})[arm.at] = arm.recovery_rate
+        return curve
+
+    def __bool__(self) -> bool:
+        return any(arm.verdict is Verdict.HELPS for arm in self.arms)
+
+    def __repr__(self) -> str:
+        return f"<Rescue: {self._conclusion}>"
+
+    def __str__(self) -> str:
+        arms = sorted([*self.controls, *self.arms], key=lambda arm: arm.at)
+        rows = [("at", "fix", "recovered", "95% interval", "steps", "tokens", "p", "verdict")]
+        lines = columns(rows + [_row(arm) for arm in arms])
+        for arm in self.arms:
+            if arm._undelivered:
+                missed = count(arm._undelivered, "trial")
+                lines.append(
+                    f"{clip(arm._name, 60)} at {arm.at} did not reach {missed}; they count."
+                )
+        n, tests = self.control._counts[1], len(self.arms)
+        if fisher(0, n, n, n) * tests > _ALPHA:
+            lines.append(f"With {count(n, 'trial')} an arm, no verdict can be reached. Run more.")
+        return "\n".join([*lines, self._conclusion])
+
+    @property
+    def _conclusion(self) -> str:
+        helping = [arm.fix for arm in self.arms if arm.verdict is Verdict.HELPS]
+        tried = {isinstance(arm.fix, Nudge) for arm in self.arms}
+        untried = (
+            "" if len(tried) > 1 else f" No {'guard' if True in tried else 'nudge'} was tried."
+        )
+        if any(isinstance(fix, Nudge) for fix in helping):
+            return "The failure yielded to a nudge."
+        if helping:
+            return f"The failure yielded only to a guard.{untried}"
+        return f"The failure yielded to neither a nudge nor a guard.{untried}"
+
+
+def _row(arm: Arm) -> tuple[str, ...]:
+    cost = arm.cost
+    return (
+        str(arm.at),
+        clip(arm._name, 60),
+        "{}/{}".format(*arm._counts),
+        " to ".join(map(figure, arm.recovery_rate.interval)),
+        f"{cost.steps:.1f}",
+        "-" if cost.tokens is None else f"{cost.tokens:,.0f}",
+        *((f"{arm.p_value:.2g}", arm.verdict) if arm.fix else ("", "control")),
+    )

@@ -1,0 +1,123 @@
+"""`rescue`."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from chaos.core import checks
+from chaos.core.fix import Fix
+from chaos.core.scenario import Scenario
+from chaos.engine.env import Env
+from chaos.engine.host import current_host
+from chaos.engine.options import File, Model, Options
+from chaos.engine.planning import check_agent_and_scenario, check_faults, check_fixes, check_twins
+from chaos.engine.rig import Rig, set_up
+from chaos.lab.rescue.arms import Arm, Rescue, recovered
+from chaos.lab.rescue.rewinding import Rewind, faults_of
+from chaos.repo.scenario import RepoScenario
+from chaos.report.stored import load_trial
+from chaos.report.text import printable
+from chaos.report.timeline import timeline
+from chaos.scoring.metric import Inconclusive
+from chaos.scoring.result import Result
+from chaos.scoring.trial import Trial
+
+
+def rescue(
+    agent: Callable[[Env], Any],
+    scenario: Scenario | RepoScenario,
+    trial: Trial | File,
+    fixes: Sequence[Fix],
+    *,
+    at: int | Iterable[int] | None = None,
+    trials: int = 20,
+    concurrency: int = 1,
+    model: Model | None = None,
+    record: File | None = None,
+    replay: File | None = None,
+) -> Rescue:
+    """Replay a failed trial up to a step, and try each fix from there, against doing nothing.
+
+    Args:
+        trial: From `result.trials`, or the path of a stored one.
+        fixes: Nudges and guards from `chaos.fixes`. Each is tried alone.
+        at: The first step that is not replayed, or several. By default, the critical step.
+        trials: For each fix at each step, and for the control.
+        model: As for `run`. By default, that of a live trial's run.
+
+    Raises:
+        Inconclusive: The replay went another way, or a nudge did not arrive.
+    """
+    __tracebackhide__ = True
+    check_agent_and_scenario(agent, scenario)
+    check_fixes(fixes, scenario)
+    if not fixes:
+        raise ValueError("fixes is empty. Give some to try, such as chaos.fixes.NUDGES.")
+    checks.whole("trials", trials, least=1)
+    failed = _failed_trial(trial)
+    trajectory = failed._trajectory
+    faults = faults_of(trajectory)
+    check_faults(faults, in_repo=isinstance(scenario, RepoScenario))
+    check_twins(scenario, faults, twins=failed._twin is not None, trials=2)
+    rewinds = [Rewind(failed, faults, step) for step in _steps(failed, at)]
+    model = trajectory.setup.model if model is None else model
+    host = current_host()
+    options = Options(scenario, faults, host, trajectory.seed, concurrency, model, record, replay)
+    if trajectory.turns and options.setting is None:
+        raise ValueError("This trial called a model, and its file does not say which. Pass model=.")
+    most = trials * len(rewinds) * (1 + len(fixes))
+    with set_up(agent, scenario, options, faults, most_trials=most) as rig:
+        arms = [_play(rig, rewind, fix, trials) for rewind in rewinds for fix in (None, *fixes)]
+    return Rescue._of(failed, arms)
+
+
+def _failed_trial(given: object) -> Trial:
+    if isinstance(given, str | os.PathLike):
+        given = load_trial(given)
+    if not isinstance(given, Trial):
+        raise TypeError(f"trial must be one of result.trials, or a file's path, not {given!r:.80}.")
+    if given.ok and recovered(given):
+        raise ValueError(
+            f"Trial {given.index} did not fail: it is {given.outcome}. Give one that did."
+        )
+    if given._trajectory.fixes:
+        raise ValueError("This trial already had fixes. Give one from a run without them.")
+    return given
+
+
+def _steps(trial: Trial, at: int | Iterable[int] | None) -> list[int]:
+    last = len(trial.steps) + 1
+    if at is None:
+        return [min(trial.critical_step or trial.fired_at or 1, last)]
+    steps = list(at) if isinstance(at, Iterable) and not isinstance(at, str) else [at]
+    for step in steps:
+        checks.whole(f"at, in a trial whose ending is step {last},", step, least=0, most=last)
+    if not steps:
+        raise ValueError("at is empty. Give a step, or leave it out for the critical one.")
+    return sorted({*steps})
+
+
+def _play(rig: Rig, rewind: Rewind, fix: Fix | None, trials: int) -> Arm:
+    """A batch at a time, so that a replay that goes wrong is not paid for twenty times."""
+    __tracebackhide__ = True
+    played: list[Trial] = []
+    while len(played) < trials:
+        batch = range(len(played), min(len(played) + (rig.concurrency if played else 1), trials))
+        played += (each.trial for each in rig.play([rewind.order(fix, index) for index in batch]))
+        arm = Arm(fix, rewind.at, Result(played, seed=played[0].seed, clean=True))
+        for trial in played[batch.start :]:
+            if why := rewind.divergence(trial):
+                raise _doubt(f"The replay diverged before step {rewind.at}: {why}.", trial, arm)
+        if arm._undelivered > trials / 2:
+            raise _doubt(
+                f"{fix!r} was not delivered at step {rewind.at} in {arm._undelivered} of "
+                f"{len(played)} trials, so it was not tested. Pass model= so that the agent's "
+                "model calls come through the door, or have it read env.nudges after that step.",
+                next(trial for trial in played if trial._trajectory.undelivered),
+                arm,
+            )
+    return arm
+
+
+def _doubt(why: str, trial: Trial, arm: Arm) -> Inconclusive:
+    return Inconclusive("\n".join([printable(why), "", *timeline(trial)]), arm.result)
