@@ -17,6 +17,7 @@ from chaos.engine.run import arun, run
 from chaos.lab.audit import audit
 from chaos.lab.definitions.load import load_tools
 from chaos.lab.explore.entry import explore
+from chaos.lab.fuzz.api import fuzz, fuzz_tests
 from chaos.lab.rescue.entry import rescue
 from chaos.repo.scenario import RepoScenario
 from chaos.report.stored import load_trial
@@ -47,6 +48,8 @@ __all__ = [
     "explore",
     "fixes",
     "function_world",
+    "fuzz",
+    "fuzz_tests",
     "http_world",
     "load_tools",
     "load_trial",

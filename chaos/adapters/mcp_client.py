@@ -15,7 +15,7 @@ from typing import Any
 import mcp
 from mcp import types
 
-from chaos.adapters.outside_world import as_method
+from chaos.adapters.outside_world import SERVED_BY, as_method
 from chaos.core import background, checks
 from chaos.core.data import plain
 from chaos.core.errors import ToolError
@@ -36,49 +36,49 @@ _TYPES: dict[object, Any] = {
 
 class Connection:
     def __init__(self, where: str | Sequence[str], env: Mapping[str, str] | None) -> None:
-        self._errors = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         self._where = where
+        self._env = env
+        self.open()
+
+    def open(self) -> None:
+        """Start or reach the server. It may be done again after `close`."""
+        self._errors = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         self._closing = asyncio.Event()
         ready: Future[None] = Future()
         # One task enters and leaves the session, as the SDK's task groups require.
-        self._session = background.submit(self._hold(self._server(where, env), ready))
+        self._session = background.submit(self._hold(self._server(self._where, self._env), ready))
         waited: list[Future[None]] = [ready, self._session]
         wait(waited, _START_SECONDS, "FIRST_COMPLETED")
         if not ready.done():
             why = _first(self._session.exception()) if self._session.done() else "it gave no answer"
             self._session.cancel()
-            raise self._trouble(why)
-        atexit.register(self._close)
+            with self._errors:
+                raise self._trouble(why)
+        atexit.register(self.close)
+
+    @property
+    def is_open(self) -> bool:
+        return not self._errors.closed
+
+    def send(self, name: str, arguments: dict[str, Any]) -> Future[types.CallToolResult]:
+        return background.submit(self._client.call_tool(name, plain(arguments)))
 
     def call(self, name: str, arguments: dict[str, Any]) -> Any:
         try:
-            result = background.submit(self._client.call_tool(name, plain(arguments))).result()
+            return reply_in(self.send(name, arguments).result())
         except (mcp.ConnectionClosedError, mcp.RequestTimeoutError) as error:
             raise self._trouble(error) from None
         except mcp.MCPError as error:
             raise ToolError(str(error)) from None
-        texts = [part.text for part in result.content if isinstance(part, types.TextContent)]
-        if result.is_error:
-            raise ToolError("\n".join(texts) or "The tool failed.")
-        structured = result.structured_content
-        if structured is not None:  # The SDK wraps what is not an object.
-            return (
-                structured["result"]
-                if isinstance(structured, dict) and set(structured) == {"result"}
-                else structured
-            )
-        if len(texts) < len(result.content):
-            return [
-                part.model_dump(mode="json", by_alias=True, exclude_none=True)
-                for part in result.content
-            ]
-        return _parsed("\n".join(texts))
+
+    def last_words(self) -> str:
+        """The end of what a stdio server wrote to stderr."""
+        self._errors.seek(0)
+        return self._errors.read()[-2000:]
 
     def _trouble(self, why: object) -> ConnectionError:
-        self._errors.seek(0)
-        said = self._errors.read()[-2000:]
         return ConnectionError(
-            f"The MCP server {self._where!r} cannot be used: {why}\n{said}".strip()
+            f"The MCP server {self._where!r} cannot be used: {why}\n{self.last_words()}".strip()
         )
 
     def _server(self, where: str | Sequence[str], env: Mapping[str, str] | None) -> Any:
@@ -102,13 +102,30 @@ class Connection:
             ready.set_result(None)
             await self._closing.wait()
 
-    def _close(self) -> None:
+    def close(self) -> None:
         async def signal() -> None:
             self._closing.set()
 
-        background.submit(signal())
-        wait([self._session], 10)
+        atexit.unregister(self.close)
+        waited: list[Future[None]] = [background.submit(signal()), self._session]
+        wait(waited, 10)
         self._errors.close()
+
+
+def reply_in(result: types.CallToolResult) -> Any:
+    texts = [part.text for part in result.content if isinstance(part, types.TextContent)]
+    if result.is_error:
+        raise ToolError("\n".join(texts) or "The tool failed.")
+    structured = result.structured_content
+    if structured is not None:  # The SDK wraps what is not an object.
+        wrapped = isinstance(structured, dict) and set(structured) == {"result"}
+        return structured["result"] if wrapped else structured
+    if len(texts) < len(result.content):
+        return [
+            part.model_dump(mode="json", by_alias=True, exclude_none=True)
+            for part in result.content
+        ]
+    return _parsed("\n".join(texts))
 
 
 def tool_method(connection: Connection, tool: types.Tool, reads: bool) -> Any:
@@ -138,6 +155,7 @@ def tool_method(connection: Connection, tool: types.Tool, reads: bool) -> Any:
         DECLARATION,
         dataclasses.replace(getattr(method, DECLARATION), given_schema=tool.input_schema),
     )
+    setattr(method, SERVED_BY, (connection, tool.name))
     return method
 
 

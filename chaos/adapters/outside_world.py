@@ -9,6 +9,9 @@ from chaos.core.errors import Thrown, ToolError
 from chaos.core.outside import Outside
 from chaos.core.world import World
 
+SERVED_BY = "_chaos_server"
+"""On a method that stands for an MCP server's tool: the connection, and the tool's name there."""
+
 
 class OutsideWorld(World):
     def setup(self) -> None:

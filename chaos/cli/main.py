@@ -11,7 +11,19 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Protocol
 
-from chaos.cli import audit, diff, doctor, explore, faults, image, init, mcp_bridge, rescue, run
+from chaos.cli import (
+    audit,
+    diff,
+    doctor,
+    explore,
+    faults,
+    fuzz,
+    image,
+    init,
+    mcp_bridge,
+    rescue,
+    run,
+)
 from chaos.core.documents import DocumentError
 from chaos.core.errors import SandboxError
 from chaos.scoring.metric import Inconclusive
@@ -26,6 +38,7 @@ COMMANDS: dict[str, Command] = {
     "run": run,
     "init": init,
     "explore": explore,
+    "fuzz": fuzz,
     "rescue": rescue,
     "audit": audit,
     "faults": faults,

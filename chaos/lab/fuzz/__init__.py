@@ -1,0 +1,1 @@
+"""Checking tools against their contracts, with inputs from Hypothesis."""

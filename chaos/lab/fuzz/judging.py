@@ -1,0 +1,137 @@
+"""Reading replies and states for signs of a broken contract."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from chaos.core.data import Opaque, leaves
+from chaos.lab.fuzz.report import short
+
+_ERROR_TEXT = re.compile(
+    r"\s*(Traceback \(most recent call last\)"
+    r"|(?i:(\w+ ){0,2}\w*(error|exception)\s*:|error\b(?! *[=a-z])|error \w+ing\b|failed to\b)"
+    r"|(?i:an error (has )?occurred|internal server error))"
+)
+_NOTHING_DONE = re.compile(r"(?i)already|unchanged|no.?changes?|not.?modified|nothing|no.?op\b")
+_TAKES_AWAY = re.compile(
+    r"delete|remove|clear|drop|purge|cancel|revoke|discard|release|reset|receive|pop|take|poll"
+    r"|un(set|assign|subscribe|link|lock|tag|label|pin|follow|block|register)"
+)
+_INCIDENTAL = re.compile(r"idempoten|request_?id|reason|version|etag|timeout|token|password")
+_ABSENT = object()
+
+
+def words(name: object) -> list[str]:
+    return re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", str(name)).lower())
+
+
+def atoms(data: Any) -> Iterator[Any]:
+    """Every key and scalar."""
+    for path, value in leaves(data):
+        yield from (key for key in path if isinstance(key, str))
+        if not isinstance(value, dict | list):
+            yield value
+
+
+def size(data: Any) -> int:
+    return len(data if isinstance(data, str) else json.dumps(data, ensure_ascii=False))
+
+
+def is_visible(state: Any) -> bool:
+    """Whether a write would have had to show in it."""
+    return state not in (None, {}) and not any(type(v) is Opaque for _, v in leaves(state))
+
+
+def holds_error(reply: Any, data: Any) -> bool:
+    """`data` is what was sent and stored. An echo of that, such as a failed job, is no error."""
+    if isinstance(reply, str) and _ERROR_TEXT.match(reply):
+        signs = [reply]
+    elif isinstance(reply, dict):
+        signs = [
+            value if isinstance(value, str) else key
+            for key, value in reply.items()
+            if _is_error_field("".join(words(key)), value)
+        ]
+    else:
+        return False
+    texts = [each for each in atoms(data) if isinstance(each, str)] if signs else []
+    echoes = [text.strip().lower() for text in texts if re.search("(?i)error|exception|fail", text)]
+    return any(
+        sign not in texts and not any(sign.strip().lower().startswith(echo) for echo in echoes)
+        for sign in signs
+    )
+
+
+def _is_error_field(key: str, value: Any) -> bool:
+    if key in ("ok", "success"):
+        return value is False
+    if key in ("status", "statuscode"):
+        return value in ("error", "ERROR") or (type(value) is int and 400 <= value < 600)
+    if key == "errors":  # A number is a count of something.
+        return isinstance(value, list | dict | str) and bool(value)
+    named = key in ("error", "iserror", "errormessage", "exception", "traceback")
+    return named and bool(value) and type(value) not in (int, float)
+
+
+def says_nothing_was_done(reply: Any, may_be_null: bool) -> bool:
+    if reply is None:
+        return may_be_null
+    if reply in (False, []):
+        return True
+    fields = reply if isinstance(reply, dict) else {}
+    counts = ("changed", "updated", "deleted", "removed", "created", "modified", "affected")
+    if any(value in (0, []) and set(words(key)) & set(counts) for key, value in fields.items()):
+        return True
+    return bool(_NOTHING_DONE.search(json.dumps(reply)))
+
+
+def takes_away(tool: str) -> bool:
+    return any(_TAKES_AWAY.fullmatch(word) for word in words(tool))
+
+
+def substance(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """The values that a write is about, each with its argument's name."""
+    for name, argument in arguments.items():
+        if not _INCIDENTAL.search(name.lower()):
+            for _, value in leaves(argument):
+                if value and not isinstance(value, bool) and str(value).strip():
+                    yield name, value
+
+
+def asks_nothing(arguments: Mapping[str, Any], optional: Iterable[str]) -> bool:
+    """Such as an update with no changes, or with every field left out."""
+    fields = [name for name in optional if not _INCIDENTAL.search(name.lower())]
+    if fields and all(arguments.get(name) is None for name in fields):
+        return True
+    return any(value in ({}, [], "", 0) for value in arguments.values() if value is not False)
+
+
+def is_in(state: Any, value: Any) -> bool:
+    """Allowing for case, spaces and rounding, which a tool may have tidied."""
+    wanted = "".join(str(value).casefold().split())
+    for each in atoms(state):
+        if isinstance(each, str) and wanted in "".join(each.casefold().split()):
+            return True
+        numbers = type(each) in (int, float) and type(value) in (int, float)
+        if numbers and (each == value or (type(value) is float and each - 1 < value < each + 1)):
+            return True
+    return type(value) is float and abs(value) < 0.01
+
+
+def differences(one: Any, other: Any) -> dict[tuple[Any, ...], tuple[Any, Any]]:
+    ours, theirs = dict(leaves(one)), dict(leaves(other))
+    pairs = {path: (ours.get(path, _ABSENT), theirs.get(path, _ABSENT)) for path in ours | theirs}
+    return {
+        path: (a, b)
+        for path, (a, b) in pairs.items()
+        if a != b or isinstance(a, bool) != isinstance(b, bool)
+    }
+
+
+def change(before: Any, after: Any) -> str:
+    found = differences(before, after)
+    path, (old, new) = max(found.items(), key=lambda item: item[1][1] is not _ABSENT)
+    where = ".".join(map(str, path)) or "the state"
+    old, new = ("absent" if each is _ABSENT else short(each, 60) for each in (old, new))
+    return f"{where} went from {old} to {new}"

@@ -1,0 +1,43 @@
+"""Calling a tool of an MCP server, which is itself the judge of what it is sent."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import mcp
+
+from chaos.adapters.mcp_client import Connection, reply_in
+from chaos.core.errors import ToolError
+from chaos.lab.fuzz.answer import DIED, Answer, no_answer
+from chaos.lab.fuzz.cutoff import Hung, result_within
+
+_INTERNAL_ERROR = -32603
+# With no reason after it, this is how the Python SDK reports an exception that nobody caught.
+_UNCAUGHT = re.compile(r"\AError executing tool \S+\Z|Traceback \(most recent call last\)")
+_BAD_OUTPUT = re.compile("structured content|Output validation error|Invalid schema for tool")
+
+
+def call(connection: Connection, name: str, sent: Mapping[str, Any], seconds: float) -> Answer:
+    """A server that dies or hangs is let go, and started again for the next call."""
+    if not connection.is_open:
+        connection.open()
+    try:
+        return Answer("reply", reply_in(result_within(seconds, connection.send(name, dict(sent)))))
+    except (Hung, mcp.RequestTimeoutError):
+        connection.close()
+        return no_answer(seconds)
+    except mcp.ConnectionClosedError:
+        said = connection.last_words().strip().rpartition("\n")[2]
+        connection.close()
+        return Answer("crash", f"ended the server. {said:.200}".strip(), origin=DIED)
+    except (mcp.MCPError, ToolError) as error:
+        text = str(error)
+        if text.startswith("Output validation error"):
+            return Answer("reply", None, f"broke its output schema: {text:.200}")
+        if getattr(error, "code", None) == _INTERNAL_ERROR or _UNCAUGHT.search(text):
+            return Answer("crash", f"failed inside the server: {text[-200:]!r}")
+        return Answer("refusal", text)
+    except RuntimeError as error:
+        if not _BAD_OUTPUT.search(str(error)):
+            raise
+        return Answer("reply", None, f"broke its output schema: {str(error).splitlines()[0]:.200}")

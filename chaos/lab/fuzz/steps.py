@@ -1,0 +1,100 @@
+"""What Hypothesis draws for one call, and how that becomes the call.
+
+A step is drawn with no look at the world, so it can be shrunk and remembered even if the world's
+ids differ from run to run.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from hypothesis import strategies as st
+
+from chaos.core.data import canonical, leaves
+from chaos.lab.fuzz.real_values import Known, choose, known, suggested
+from chaos.lab.fuzz.session import Call, Session
+from chaos.lab.schemas.dialect import standard
+from chaos.lab.schemas.shapes import Shapes
+from chaos.lab.schemas.slips import slips
+from chaos.strategies import arguments
+
+_PICKS = 400
+
+
+@dataclass(frozen=True)
+class Step:
+    tool: str
+    sent: dict[str, Any]
+    meant: dict[str, Any] | None
+    picks: dict[str, int]
+    """By argument: which real value to use in its place. 0 keeps what was drawn."""
+
+
+class Steps:
+    """For one tool."""
+
+    def __init__(self, tool: str, schema: dict[str, Any], *, real: bool) -> None:
+        self._shapes = Shapes(standard(schema))
+        self._real = real
+        properties = schema.get("properties") or {}
+        self._suggested = {name: suggested(each) for name, each in properties.items()}
+        names = [name for name in properties if real or self._suggested[name]]
+        picks = st.fixed_dictionaries({name: st.integers(0, _PICKS) for name in names})
+        self.valid = st.builds(Step, st.just(tool), arguments(schema), st.none(), picks)
+        self.near = st.builds(
+            lambda slip, picked: Step(tool, slip.sent, slip.meant, picked), slips(schema), picks
+        )
+        self.helpful = self.valid.map(self._helpful)
+        """Likelier to be accepted, for a call that prepares the ground for another."""
+        self.valid.validate()
+
+    def _helpful(self, step: Step) -> Step:
+        sent = _mapped(step.sent, lambda number: type(number)(abs(number) % _PICKS + 1))
+        picks = {name: pick or 1 for name, pick in step.picks.items()}
+        return Step(step.tool, sent if self.accepts(sent) else step.sent, None, picks)
+
+    def accepts(self, values: dict[str, Any]) -> bool:
+        return self._shapes.accepts([self._shapes.root], values)
+
+    def call(self, step: Step, session: Session) -> Call:
+        sent, meant = dict(step.sent), dict(step.sent if step.meant is None else step.meant)
+        wanted = {name: pick for name, pick in step.picks.items() if pick and name in meant}
+        pool = known(session) if wanted and self._real else []
+        for name, pick in wanted.items():
+            drawn = meant[name]
+            listed = isinstance(drawn, list) and bool(drawn)
+            real = choose(pool, name, drawn[0] if listed else drawn, pick - 1)
+            if (offered := self._suggested[name]) and (
+                pick % 4 == 0 or (not real and pick % 4 > 1)
+            ):
+                real = Known(offered[pick // 4 % len(offered)], name, ())
+            if real is None or name not in sent:
+                continue
+            value, linked = real.value, real.link or real.value
+            if not self.accepts(session.literal(meant) | {name: [value] if listed else value}):
+                continue
+            if canonical(sent[name]) == canonical(drawn):
+                sent[name] = meant[name] = [linked] if listed else linked
+            elif type(drawn) is int and sent[name] == str(drawn):
+                sent[name], meant[name] = str(value), value
+        return Call(step.tool, sent, None if step.meant is None else meant)
+
+    def modest(self, step: Step, most: int) -> Step | None:
+        """The step with no number above `most`, if it has one and is valid without."""
+        if step.meant is not None or not is_large(step, most):
+            return None
+        sent = _mapped(step.sent, lambda n: type(n)(max(-most, min(n, most))))
+        return Step(step.tool, sent, None, step.picks) if self.accepts(sent) else None
+
+
+def is_large(step: Step, most: int) -> bool:
+    values = leaves([step.sent, step.meant])
+    return any(type(value) in (int, float) and abs(value) > most for _, value in values)
+
+
+def _mapped(data: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(data, dict):
+        return {name: _mapped(each, change) for name, each in data.items()}
+    if isinstance(data, list):
+        return [_mapped(each, change) for each in data]
+    return change(data) if type(data) in (int, float) else data

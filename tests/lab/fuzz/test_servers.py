@@ -1,0 +1,62 @@
+"""A real MCP server, over stdio."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+import chaos
+from tests.lab.fuzz.steps import fails, found
+
+pytestmark = pytest.mark.filterwarnings("ignore:Not fuzzed")
+
+
+@pytest.fixture(scope="module")
+def log(tmp_path_factory):
+    return tmp_path_factory.mktemp("notes") / "writes"
+
+
+@pytest.fixture(scope="module")
+def command(log):
+    return [sys.executable, str(Path(__file__).with_name("server.py")), str(log)]
+
+
+@pytest.fixture(scope="module")
+def world(command):
+    return chaos.mcp_world(command)
+
+
+def test_a_server_is_fuzzed_with_its_own_ids_and_its_writes_are_left_alone(command, log):
+    log.write_text("")
+
+    with pytest.warns(UserWarning, match="add_note, stall, die: not fuzzed"):
+        (finding,) = found(command, examples=10)
+
+    assert (finding.check, finding.arguments) == ("crash", {"note_id": "note_8f3a"})
+    assert fails(finding.line)
+    assert log.read_text() == ""
+
+
+def test_a_write_is_called_only_when_named(world, log):
+    log.write_text("")
+
+    with pytest.raises(chaos.Inconclusive, match="No tool was called"):
+        found(world, tools=["add_note"])
+    with pytest.raises(ValueError, match="Name it in writes="):
+        found(world, calls=[("add_note", {"text": ""})])
+    assert log.read_text() == ""
+    assert not found(world, tools=["add_note"], writes=["add_note"], examples=3)
+    assert "written" in log.read_text()
+
+
+def test_a_server_that_dies_or_hangs_is_started_again(world):
+    names = ["die", "stall"]
+
+    died, hung = found(world, tools=names, writes=names, seconds=1)
+
+    assert (died.check, died.message, hung.check) == (
+        "crash",
+        "ended the server. out of memory",
+        "hang",
+    )
+    assert chaos.fuzz(world, tools=["list_notes"]).tools["list_notes"].accepted
