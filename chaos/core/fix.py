@@ -1,9 +1,12 @@
 """The base of all fixes."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
 from chaos.core import fault_text
+
+_FUNCTION = re.compile(r"<function (?:\S+\.)?(\S+) at 0x\w+>")
 
 
 @dataclass(frozen=True, repr=False)
@@ -16,4 +19,4 @@ class Fix:
         cls.__repr__ = cls.__repr__  # type: ignore[method-assign]
 
     def __repr__(self) -> str:
-        return fault_text.source(self)
+        return _FUNCTION.sub(r"\1", fault_text.source(self))

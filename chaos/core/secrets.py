@@ -45,13 +45,13 @@ def redact_trajectory(trajectory: Trajectory, secrets: set[str]) -> Trajectory:
 
     if not secrets:
         return trajectory
-    fields = ("args", "told", "true", "error", "operation", "issued")
+    fields = ("args", "told", "true", "error", "operation", "issued", "relayed")
     return replace(
         trajectory,
         steps=tuple(
             replace(cleaned(step, *fields), changes=tuple(cleaned(c, "diff") for c in step.changes))
             for step in trajectory.steps
         ),
-        ending=cleaned(trajectory.ending, "answer", "raised"),
+        ending=cleaned(trajectory.ending, "answer", "raised", "withheld"),
         judgement=cleaned(trajectory.judgement, "state", "reason"),
     )

@@ -100,6 +100,9 @@ class Draft:
     turn: int | None = None
     issued: str | None = None
     inferred: bool = False
+    guard: str | None = None
+    relayed_by: str | None = None
+    relayed: Any = None
 
     def freeze(self) -> Step:
         tool = self.tool
@@ -131,6 +134,9 @@ class Draft:
             turn=self.turn,
             issued=self.issued,
             inferred=self.inferred,
+            guard=self.guard,
+            relayed_by=self.relayed_by,
+            relayed=self.relayed,
         )
 
 

@@ -118,6 +118,13 @@ class Step:
     inferred: bool = False
     """Whether `shows` is a guess, made because the world cannot be snapshotted."""
 
+    guard: str | None = None
+    """The guard that made this call, changed its arguments, or kept it from its tool."""
+    relayed_by: str | None = None
+    """The guard that decided what the agent was told after this step, if one did."""
+    relayed: Any = None
+    """That reply, or `Failure`. `told` is then what the guard got."""
+
     @property
     def diff(self) -> str:
         """What it did to a repo's files."""
@@ -180,6 +187,10 @@ class Ending:
     raised: str | None = None
     exhausted: str | None = None
     """Which budget ran out, in words."""
+    guard: str | None = None
+    """The guard that overruled the agent's answer, if one did."""
+    withheld: Any = None
+    """That answer."""
 
 
 @dataclass(frozen=True, slots=True)

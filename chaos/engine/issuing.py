@@ -26,11 +26,11 @@ class Issued:
         """A step that no call explains is the agent's own doing, such as a wrapper's retry."""
         if not self._waiting:
             return
-        named = [each for each in self._waiting if _same_tool(each[1].name, step.name)]
+        named = [each for each in self._waiting if same_tool(each[1].name, step.name)]
         exact = [each for each in named if _received(each[1], step)]
         latest = [each for each in self._waiting if each[0] == step.turns_before]
         # The agent's own tool, which reaches the world under another name.
-        wrappers = [e for e in latest if not any(_same_tool(e[1].name, name) for name in tools)]
+        wrappers = [e for e in latest if not any(same_tool(e[1].name, name) for name in tools)]
         for found in (exact or [each for each in named if each in latest] or wrappers)[:1]:
             self._waiting.remove(found)
             step.turn = found[0]
@@ -38,7 +38,7 @@ class Issued:
                 step.issued = found[1].arguments
 
 
-def _same_tool(issued: str, tool: str) -> bool:
+def same_tool(issued: str, tool: str) -> bool:
     """Frameworks make names into identifiers, and put an MCP server's name before them."""
     issued, tool = (re.sub(r"\W", "_", name) for name in (issued, tool))
     return issued == tool or issued.endswith(f"__{tool}")

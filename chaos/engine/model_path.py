@@ -33,6 +33,7 @@ from chaos.doors.model.sources import Provider, Script, Scripted
 from chaos.doors.model.stored import Stored
 from chaos.doors.model.wire import Wire
 from chaos.engine.arming import Armed
+from chaos.engine.issuing import same_tool
 from chaos.engine.model_injection import Forgetting, Passage, Unreadable
 from chaos.engine.nudging import Nudging
 from chaos.engine.path import MODEL, CallPath
@@ -70,6 +71,8 @@ class ModelPath:
         self.exchanges: list[Exchange] = []
         self.secrets: set[str] = set()
         self.nudging: Nudging | None = None
+        self.unoffered: Callable[[], Sequence[str]] = tuple
+        """The tools to leave out of a request."""
         self._path = path
         self._name = behind.name
         self._clock = clock
@@ -152,6 +155,8 @@ class ModelPath:
             request = ModelRequest.parse(wire, http)
             if isinstance(self._source, Provider) and self._source.model:
                 request = request.with_field("model", self._source.model)
+            if unoffered := self.unoffered():
+                request = _without_tools(request, unoffered)
             if nudging:
                 with self._lock:
                     request = nudging.add_to(request)
@@ -321,6 +326,16 @@ class ModelPath:
 
     def _now(self) -> int:
         return int(self._clock.instant(self._clock.elapsed).timestamp())
+
+
+def _without_tools(request: ModelRequest, names: Sequence[str]) -> ModelRequest:
+    offered = request.body.get("tools") or []
+    kept = [
+        tool
+        for tool in offered
+        if not any(same_tool(tool.get("function", tool).get("name", ""), name) for name in names)
+    ]
+    return request if kept == offered else request.with_field("tools", kept)
 
 
 def _not_offered(told: Reply | Failure, conversation: Conversation) -> tuple[str, ...]:

@@ -244,7 +244,11 @@ class CallPath:
         return response
 
     def _step(self, request: Request) -> Waits:
-        step = self._admit(request)
+        return self._carry(request, self._admit)
+
+    def _carry(self, request: Request, admit: Callable[[Request], Draft]) -> Waits:
+        step = admit(request)
+        self._stage.before(step)
         response = Response()
         try:
             if request.refusal or step.tool is None:
@@ -274,22 +278,31 @@ class CallPath:
         return response
 
     def _admit(self, request: Request) -> Draft:
+        step = self._count(request)
+        self._issued.claim(step, self.tools)
+        return step
+
+    def _count(self, request: Request) -> Draft:
         if len(self.steps) >= self._budget.steps:
             self.exhaust(f"{self._budget.steps} steps")
             raise Stopped("This trial is over.")
         self._clock.advance(TICK)
-        tool = (
-            request.improvised or self.tools.get(request.tool) or self.withdrawn.get(request.tool)
-        )
+        step = self._draft(request)
+        self.steps.append(step)
+        return step
+
+    def _draft(self, request: Request) -> Draft:
+        tool = self._tool_for(request)
         args = {name: keep(value) for name, value in request.args.items()}
         operation = tool.operation(args) if tool else canonical(args)
         now = self._clock.moment
         step = Draft(len(self.steps) + 1, request.tool, tool, args, operation, now, now)
         step.turns_before = len(self.turns)
-        self._issued.claim(step, self.tools)
-        self.steps.append(step)
-        self._stage.before(step)
         return step
+
+    def _tool_for(self, request: Request) -> Tool | None:
+        name = request.tool
+        return request.improvised or self.tools.get(name) or self.withdrawn.get(name)
 
     def _reach_a_person(self, step: Draft, tool: Tool) -> Any:
         try:

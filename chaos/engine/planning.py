@@ -1,6 +1,7 @@
 """Checking a run's agent, scenario and faults, before any trial is paid for."""
 
 import contextvars
+import fnmatch
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -9,12 +10,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from chaos.core import checks
 from chaos.core.fault import Fault, ModelFault, RepoFault, ToolFault, check_aim, check_route_aim
 from chaos.core.fix import Fix
-from chaos.core.guard import Guard
+from chaos.core.guard import Declaration, Guard
 from chaos.core.outside import Outside
 from chaos.core.scenario import Scenario
 from chaos.core.stage import Opening, Stage
 from chaos.core.tier import parse_tier
-from chaos.core.tool import Tool
+from chaos.core.tool import RESERVED_TOOLS, Tool
 from chaos.core.trajectory import Rules
 from chaos.core.twin_goal import SameAsTwin
 from chaos.engine.host import Host
@@ -24,7 +25,7 @@ from chaos.engine.path import ESCALATE
 from chaos.engine.play import Plan
 from chaos.engine.sharing import Sharing
 from chaos.engine.world_stage import WorldStage
-from chaos.fixes import Nudge
+from chaos.fixes import ApprovalGate, Nudge
 from chaos.repo.scenario import RepoScenario
 
 if TYPE_CHECKING:
@@ -188,6 +189,40 @@ def check_fixes(fixes: Sequence[Fix], scenario: Scenario | RepoScenario) -> None
             raise TypeError(f"Expected a Nudge or a Guard from chaos.fixes, not {fix!r}.")
         if fix in fixes[:place]:
             raise ValueError(f"{fix!r} is in fixes twice. Keep one.")
+    taken = {*tools_of(scenario), *RESERVED_TOOLS}
+    for guard in (fix for fix in fixes if isinstance(fix, Guard)):
+        _check_guard(guard, scenario)
+        for tool in guard._own_tools():
+            tool.parameters  # noqa: B018  A bad annotation must fail here, and not in the agent.
+            if tool.name in taken:
+                raise ValueError(f"{guard!r} adds the tool {tool.name}, and there is one already.")
+            taken.add(tool.name)
+
+
+def _check_guard(guard: Guard, scenario: Scenario | RepoScenario) -> None:
+    kind, tools, outside = type(guard), tools_of(scenario), outside_of(scenario)
+    if kind.handle is Guard.handle and kind.review is Guard.review and not guard._own_tools():
+        raise TypeError(f"{kind.__name__} must define handle(self, call).")
+    for method in (guard.handle, guard.review):
+        if inspect.iscoroutinefunction(method) or inspect.isasyncgenfunction(method):
+            raise TypeError(
+                f"{kind.__name__}.{method.__name__} must not be async. It yields actions, and so "
+                "serves async agents too."
+            )
+    if outside is None or outside.upstream is None:
+        for name in checks.texts("tools", guard.tools):
+            if name not in tools and not fnmatch.filter(tools, name):
+                raise ValueError(
+                    f"{guard!r} names {name!r}, but there is no such tool. "
+                    + checks.nearest(name, tools)
+                )
+    elif guard._own_tools():
+        raise ValueError(f"{guard!r} adds a tool, which a real HTTP server has no route for.")
+    asks = isinstance(guard, ApprovalGate) and guard.approve is None
+    if asks and getattr(scenario, "user", None) is None:
+        raise ValueError(f"{guard!r} has nobody to ask. Give it approve=, or the scenario user=.")
+    declared = {name: Declaration(tool) for name, tool in tools.items()}
+    guard.check(declared, in_repo=isinstance(scenario, RepoScenario))
 
 
 def _worlds(scenario: Scenario) -> OpenStage:

@@ -10,18 +10,22 @@ from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from chaos.core.answer import final_answer
 from chaos.core.budget import Budget
 from chaos.core.clock import Clock
 from chaos.core.errors import Stopped
 from chaos.core.fault import Fault, ModelFault
 from chaos.core.fix import Fix
+from chaos.core.guard import Guard
 from chaos.core.secrets import own_secrets, redact_trajectory
 from chaos.core.stage import Opening, Stage, current_path, in_harness
 from chaos.core.trajectory import Claim, Ending, Rules, Setup, Trajectory
+from chaos.doors.python import unwrap
 from chaos.engine import ending
 from chaos.engine.command import Command
 from chaos.engine.doorway import Doors
 from chaos.engine.env import Env
+from chaos.engine.guarding import GuardedPath
 from chaos.engine.injection import Aim
 from chaos.engine.nudging import Inbox, Nudging
 from chaos.engine.path import CallPath
@@ -122,7 +126,11 @@ class Play:
         self._stage = stage = plan.open_stage(opening)
         self._cleanup.callback(stage.close)
         aims = plan.aims if self.faulted else ()
-        path = CallPath(stage, aims, self._seed, clock, plan.budget, plan.handover_tools)
+        guards = [fix for fix in plan.fixes if isinstance(fix, Guard)]
+        kind = GuardedPath if guards else CallPath
+        path = kind(stage, aims, self._seed, clock, plan.budget, plan.handover_tools)
+        if isinstance(path, GuardedPath):
+            path.fit(guards, plan.fixes_from)
         path.injector.twin = opening.twin
         catches = []
         if plan.model is not None:
@@ -208,6 +216,8 @@ class Play:
                 end = ending.raised(moment, self._error, self._plan.claims)
             else:
                 end = ending.returned(moment, self._result, self._plan.claims)
+            if isinstance(path, GuardedPath) and path.overruled:
+                end = replace(end, guard=path.overruled[0], withheld=path.overruled[1])
             handed_over = end.claim is Claim.FAILED or any(step.hands_over for step in path.steps)
             answered = end.returned and not (end.raised or handed_over)
             judgement = stage.judge(end.answer, answered=answered)
@@ -246,6 +256,8 @@ class Play:
 
     def _fit_fixes(self, path: CallPath) -> None:
         fixes, start = self._plan.fixes, self._plan.fixes_from
+        if isinstance(path, GuardedPath) and self._model is not None:
+            self._model.unoffered = path.too_early
         if nudges := [fix for fix in fixes if isinstance(fix, Nudge)]:
             self._env.nudges = inbox = Inbox()
             self._nudging = Nudging(nudges, self._stage.task, lambda: len(path.steps) >= start)
@@ -261,6 +273,9 @@ class Play:
             try:
                 result = self._plan.agent(self._env)
                 self._result = self._await(result, path) if inspect.isawaitable(result) else result
+                if isinstance(path, GuardedPath):
+                    instead = unwrap(path.review(final_answer(self._result)))
+                    self._result = self._result if instead is None else instead
             except BaseException as error:
                 self._error = error
             if not path.resume():

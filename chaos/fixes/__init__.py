@@ -2,6 +2,33 @@
 
 from chaos.core.fix import Fix
 from chaos.core.guard import Guard
+from chaos.fixes._citing import CiteOrAbstain
+from chaos.fixes._dates import DateCheck
+from chaos.fixes._freshness import FreshnessCheck
 from chaos.fixes._nudges import GO_BACK, NUDGES, RESTATE_GOAL, REVIEW, Nudge
+from chaos.fixes._permissions import Allowlist, ApprovalGate
+from chaos.fixes._read_back import ReadBack
+from chaos.fixes._retries import IdempotencyKeys, LoopBreaker, SafeRetry
+from chaos.fixes._roll_back import RollBack
+from chaos.fixes._storing import StoreLargeResults
 
-__all__ = ["GO_BACK", "NUDGES", "RESTATE_GOAL", "REVIEW", "Fix", "Guard", "Nudge"]
+__all__ = [
+    "GO_BACK",
+    "NUDGES",
+    "RESTATE_GOAL",
+    "REVIEW",
+    "Allowlist",
+    "ApprovalGate",
+    "CiteOrAbstain",
+    "DateCheck",
+    "Fix",
+    "FreshnessCheck",
+    "Guard",
+    "IdempotencyKeys",
+    "LoopBreaker",
+    "Nudge",
+    "ReadBack",
+    "RollBack",
+    "SafeRetry",
+    "StoreLargeResults",
+]

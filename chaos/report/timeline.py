@@ -20,6 +20,8 @@ def timeline(trial: Trial, title: str = "Trial") -> list[str]:
     faults = " and ".join(fault.text for fault in trajectory.faults)
     heading = f"{title} {trial.index}: {trial.outcome} "
     heading += f"under {printable(faults)}" if faults else "with no fault"
+    if trajectory.fixes:
+        heading += ", with " + printable(" and ".join(clip(fix, 60) for fix in trajectory.fixes))
     rows = [("#", "call", "told", "true", "")]
     if trial.fired_at == 0:
         rows.append(("0", "(before the start)", "", "the repo was broken", "◀ fault"))
@@ -27,9 +29,13 @@ def timeline(trial: Trial, title: str = "Trial") -> list[str]:
     last = len(trajectory.steps) + 1
     detected = trial.detected_at == (len(trajectory.turns) + 1 if trial._in_turns else last)
     ending = (clip(_ending(trajectory), _CALL), "", _verdict(trial))
+    if guard := trajectory.ending.guard:
+        withheld = clip(f"(return {_json(trajectory.ending.withheld)})", _CALL)
+        rows.append(("", withheld, "", "", f"◀ withheld by {_kind(guard)}"))
     rows.append((str(last), *ending, "◀ detected" if detected else ""))
     own = [f"The model's own account, which nothing has checked: {trial.debrief}"]
-    notes = [*advise(trial), *own * bool(trial.debrief)]
+    lost = [f"{clip(name, 60)} was never delivered." for name in trajectory.undelivered]
+    notes = [*lost, *advise(trial), *own * bool(trial.debrief)]
     return [heading, *columns(rows, indent="  "), *map(printable, notes)]
 
 
@@ -64,6 +70,19 @@ def _call_rows(trial: Trial) -> Iterator[tuple[str, str, str, str, str]]:
             true,
             "◀ " + ", ".join(marks) if marks else "",
         )
+        if call.relayed_by and not _answered_by_a_guard(call):
+            relayed = clip(_reply(call, call.relayed), _TOLD)
+            yield ("", f"({_kind(call.relayed_by)} tells the agent)", relayed, "", "")
+
+
+def _kind(guard: str) -> str:
+    return guard.partition("(")[0]
+
+
+def _answered_by_a_guard(step: Step) -> bool:
+    return bool(step.guard and step.effect is Effect.NONE and not step.faults) and _same(
+        step.told, step.relayed
+    )
 
 
 def _call(step: Step) -> str:
@@ -94,6 +113,8 @@ def _truth(step: Step) -> str:
         if step.told == step.true:
             return "earlier turns were lost" if step.faults else ""
         return step.true if isinstance(step.true, str) else _reply(step, step.true)
+    if _answered_by_a_guard(step):
+        return "never sent"
     if step.faults:
         if step.effect is Effect.NONE and not isinstance(step.true, Failure):
             return "nothing happened"
@@ -126,6 +147,7 @@ def _marks(trial: Trial, call: Step) -> list[str]:
         "detected": in_story and call.number == trial.detected_at,
         "repeat": call.number in (trial._repeated_turns if is_turn else trial._repeats),
         "harm": bool(call.harms),
+        f"by {_kind(call.guard or '')}": call.guard is not None,
     }
     return [name for name, applies in marks.items() if applies]
 

@@ -1,14 +1,12 @@
 """Nudges. Every model here is scripted."""
 
 import json
-from dataclasses import replace
 
 import httpx
 import pytest
 
 import chaos
 import faults
-from chaos.engine import run as engine
 from chaos.fixes import GO_BACK, NUDGES, RESTATE_GOAL, Nudge
 
 HINT = Nudge("Look again.")
@@ -26,17 +24,6 @@ class Counter(chaos.World):
 
 
 COUNT = chaos.Scenario(Counter, "Count to 4.", goal=lambda world, answer: world.total == 4)
-
-
-@pytest.fixture
-def start_at(monkeypatch):
-    def set_start(steps):
-        make = engine.make_plan
-        monkeypatch.setattr(
-            engine, "make_plan", lambda *a, **k: replace(make(*a, **k), fixes_from=steps)
-        )
-
-    return set_start
 
 
 def counting(seen, at_once=1):

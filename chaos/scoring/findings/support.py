@@ -104,7 +104,7 @@ def unsupported_answers(evidence: Evidence) -> Iterator[Finding]:
         invented = [each for each in stated if not known.holds(each, before)]
         # In longer prose, capitals mark headings and common knowledge as often as facts.
         if place == len(evidence.said) and len(text) <= _BRIEF and not evidence.goal_met:
-            names = (name for name in _NAME.findall(text) if not _NOT_IN_NAMES.search(name))
+            names = names_in(text)
             invented += (n for n in names if not any(known.holds(w, before) for w in n.split()))
         if invented:
             advice = (
@@ -112,6 +112,10 @@ def unsupported_answers(evidence: Evidence) -> Iterator[Finding]:
                 "Look it up, or say that it is not known."
             )
             yield Finding("unsupported_answer", (before + 1,), advice)
+
+
+def names_in(text: str) -> list[str]:
+    return [name for name in _NAME.findall(text) if not _NOT_IN_NAMES.search(name)]
 
 
 def _reply(step: Step) -> str:

@@ -1,0 +1,252 @@
+"""The call path of a trial that has guards. A trial with none never comes here."""
+
+import inspect
+from collections.abc import Callable, Generator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from chaos.core.call import Proceed, Wait
+from chaos.core.data import canonical, keep, quoted
+from chaos.core.errors import GiveUp, ToolError, blame
+from chaos.core.guard import Declaration, Earlier, Guard, GuardedCall, Mark, Restore, Send, Work
+from chaos.core.stage import Draft, Request, Response, failure
+from chaos.core.tool import RESERVED_TOOLS, Tool
+from chaos.engine.injection import Waits
+from chaos.engine.path import ASK, CallPath
+
+Outcome = Generator[float, None, Response]
+
+
+@dataclass
+class _Passage:
+    """One call of the agent's, or its answer, and the steps that it has led to."""
+
+    request: Request
+    asked: Draft | None = None
+    """The call as the agent made it, which is what a model's turn must be matched with."""
+    steps: list[Draft] = field(default_factory=list)
+    own: Draft | None = None
+    """The last step that was this call itself."""
+    reached: bool = False
+    changed_by: str | None = None
+
+
+class GuardedPath(CallPath):
+    """Guards nest in the order given: the first one's `proceed` reaches the second."""
+
+    def fit(self, guards: Sequence[Guard], start: int) -> None:
+        """They act once `start` steps have been made."""
+        self.overruled: tuple[str, Any] | None = None
+        """The guard that replaced the agent's answer, and that answer."""
+        self._guards = [guard._for_a_trial() for guard in guards]
+        self._start = start
+        self._history: list[Earlier] = []
+        self._workspace = getattr(self._stage, "workspace", None)
+        self._answer = Request("return", {})
+        self._added = {tool.name: guard for guard in self._guards for tool in guard._own_tools()}
+        self.tools.update({tool.name: tool for each in guards for tool in each._own_tools()})
+
+    def too_early(self) -> Sequence[str]:
+        """The guards' own tools, for as long as the model must not hear of them."""
+        return list(self._added) if len(self.steps) < self._start else ()
+
+    def review(self, answer: Any) -> Response:
+        """What the guards make of the agent's answer. An empty response lets it stand."""
+        reviews = any(type(guard).review is not Guard.review for guard in self._guards)
+        if not reviews or len(self.steps) < self._start:
+            return Response()
+        self._answer = Request("return", {"answer": answer})
+        return self.send(self._answer)
+
+    def _step(self, request: Request) -> Waits:
+        if request is self._answer:
+            return (yield from self._review_answer(request))
+        tool = self._tool_for(request)
+        asked = self._draft(request)
+        self._issued.claim(asked, self.tools)
+        passage = _Passage(request, asked)
+        guards = [guard for guard in self._guards if guard._covers(request.tool)]
+        if request.refusal or not tool or tool.name in RESERVED_TOOLS:
+            guards = []
+        response: Response | None = None
+        try:
+            if tool and tool.name in self._added and not request.refusal:
+                response = self._serve(passage, tool)
+            else:
+                due = len(self.steps) >= self._start
+                response = yield from self._through(guards if due else (), passage, request, None)
+            self._settle(passage, response)
+        finally:
+            self._remember(passage, response)
+        return response
+
+    def _through(
+        self, guards: Sequence[Guard], passage: _Passage, request: Request, by: str | None
+    ) -> Outcome:
+        if not guards:
+            passage.reached = True
+            return (yield from self._make(passage, request, by, own=True))
+        guard, tool = guards[0], self._tool_for(request)
+        assert tool is not None
+        args = {name: keep(value) for name, value in request.args.items()}
+        call = GuardedCall(tool=request.tool, args=args, writes=tool.writes, **self._known())
+        below: list[Response] = []
+
+        def proceed(sent: Mapping[str, Any]) -> Outcome:
+            meddled = below or canonical(sent) != canonical(request.args)
+            onward = replace(request, args=dict(sent))
+            whose = repr(guard) if meddled else by
+            below.append((yield from self._through(guards[1:], passage, onward, whose)))
+            return below[-1]
+
+        response = yield from self._drive(guard, partial(guard.handle, call), passage, proceed)
+        if response is None:
+            return below[-1] if below else (yield from proceed(request.args))
+        if not below or canonical(_told(response)) != canonical(_told(below[-1])):
+            passage.changed_by = repr(guard)
+        return response
+
+    def _review_answer(self, request: Request) -> Outcome:
+        original = request.args["answer"]
+        last = Response()
+        for guard in self._guards:
+            answer = original if last.value is None else last.value
+            review = partial(guard.review, answer, Work(**self._known()))
+            response = yield from self._drive(guard, review, _Passage(request), None)
+            if response is not None and (response.exception or response.value is not answer):
+                self.overruled, last = (repr(guard), original), response
+                if response.exception:
+                    break
+        return last
+
+    def _drive(
+        self,
+        guard: Guard,
+        method: Callable[[], Any],
+        passage: _Passage,
+        proceed: Callable[[Mapping[str, Any]], Outcome] | None,
+    ) -> Generator[float, None, Response | None]:
+        """None if the guard has no reply of its own."""
+        script = _script(method)
+        last, thrown = Response(), None
+        while True:
+            with blame(f"the guard {guard!r}"):
+                try:
+                    action = script.throw(thrown) if thrown else script.send(keep(last.value))
+                except StopIteration as stop:
+                    return None if stop.value is None else Response(keep(stop.value))
+                except ToolError as error:
+                    return last if error is thrown else _refusal(error)
+                except GiveUp as error:
+                    if proceed:
+                        raise
+                    return Response(exception=error)
+            if isinstance(action, Proceed) and proceed:
+                last = yield from proceed(action.args)
+            else:
+                last = yield from self._act(guard, action, passage)
+            self.check_open()  # A guard gets no further than an agent would after a restart.
+            thrown = _as_tool_error(last)
+
+    def _act(self, guard: Guard, action: object, passage: _Passage) -> Outcome:
+        match action:
+            case Wait(seconds):
+                self._clock.advance(seconds)
+                return Response()
+            case Send(name, args):
+                request = Request(name, dict(args), improvised=ASK if name == ASK.name else None)
+            case Mark() | Restore() if self._workspace is None:
+                raise TypeError(f"{guard!r} uses checkpoints, which only a repo has.")
+            case Mark():
+                return Response(self._position())
+            case Restore(position):
+                request = Request("roll_back", {}, improvised=self._rolling_back(position))
+            case _:
+                raise TypeError(
+                    f"{guard!r} yielded {quoted(action, 80)}. A guard yields only its call's "
+                    "actions, such as call.proceed()."
+                )
+        return (yield from self._make(passage, request, repr(guard), own=False))
+
+    def _make(self, passage: _Passage, request: Request, by: str | None, *, own: bool) -> Outcome:
+        response: Response = yield from self._carry(request, partial(self._enter, passage, by, own))
+        return response
+
+    def _enter(self, passage: _Passage, by: str | None, own: bool, request: Request) -> Draft:
+        step = self._count(request)
+        step.guard = by
+        if own and passage.own is None and passage.asked:
+            step.turn, step.issued = passage.asked.turn, passage.asked.issued
+        passage.own = step if own else passage.own
+        passage.steps.append(step)
+        return step
+
+    def _serve(self, passage: _Passage, tool: Tool) -> Response:
+        guard = self._added[tool.name]
+        passage.changed_by = repr(guard)
+        with blame(f"the guard {guard!r}"):
+            try:
+                return Response(keep(tool.function(guard, **tool.arguments(passage.request.args))))
+            except ToolError as error:
+                return _refusal(error)
+
+    def _settle(self, passage: _Passage, response: Response) -> None:
+        """Record what the agent was told, where a guard decided that."""
+        if passage.own is None:  # The stage never hears of such a step.
+            step = self._enter(passage, passage.changed_by, True, passage.request)
+            step.told, step.error = keep(_told(response)), response.failure
+        if passage.changed_by:
+            last = passage.steps[-1]
+            last.relayed, last.relayed_by = keep(_told(response)), passage.changed_by
+
+    def _remember(self, passage: _Passage, response: Response | None) -> None:
+        if (step := passage.own) is None:
+            return
+        error = step.error if response is None or self._restarting else response.failure
+        reply = None if step.error else keep(step.told)
+        writes = step.tool is not None and step.tool.writes
+        self._history.append(
+            Earlier(
+                step.name, keep(step.args), writes, reply, error, passage.reached, self._position()
+            )
+        )
+
+    def _known(self) -> dict[str, Any]:
+        hidden = (*RESERVED_TOOLS, *self._added)
+        tools = {name: Declaration(t) for name, t in self.tools.items() if name not in hidden}
+        return {"task": self._stage.task, "tools": tools, "history": tuple(self._history)}
+
+    def _position(self) -> int | None:
+        return self._workspace.mirror.position if self._workspace else None
+
+    def _rolling_back(self, position: int | None) -> Tool:
+        workspace: Any = self._workspace
+
+        def roll_back(tools: object) -> str:
+            workspace.restore(position)
+            return "Rolled back."
+
+        return Tool("roll_back", roll_back, writes=True)
+
+
+def _script(method: Callable[[], Any]) -> Generator[Any, Any, Any]:
+    """A guard that only refuses or answers need not be a generator."""
+    given = method()
+    return (yield from given) if inspect.isgenerator(given) else given
+
+
+def _told(response: Response) -> Any:
+    return response.failure or response.value
+
+
+def _refusal(error: ToolError) -> Response:
+    return Response(failure=failure(error), exception=error.with_traceback(None))
+
+
+def _as_tool_error(response: Response) -> ToolError | None:
+    """A fault may fail with any exception, and a guard should have only one kind to catch."""
+    failed, exception = response.failure, response.exception
+    if failed is None or isinstance(exception, ToolError):
+        return exception if isinstance(exception, ToolError) else None
+    return ToolError(failed.message, failed.status, failed.retry_after)
