@@ -106,6 +106,8 @@ def fuzz_tests(target: Any, **given: Any) -> Callable[..., None]:
             )
         if report.findings:
             pytest.fail(str(report), pytrace=False)
+        if not any(each.accepted for each in report.tools.values()):
+            pytest.skip(f"No call succeeded. {describe(report.gaps)}")
         _warn(report)
 
     return test

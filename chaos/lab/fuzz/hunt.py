@@ -51,14 +51,14 @@ class Hunt:
     def __init__(self, bench: Bench, label: str, known: dict[Cause, Problem]) -> None:
         self._bench, self._label, self._known = bench, label, known
         self._smallest: dict[Cause, Problem] = {}
-        self._first_hang: dict[Cause, Problem] = {}
+        self._first_hang: Problem | None = None
         self._failed: dict[str, Problem] = {}
         self._spent = 0
         self._stopped: Exception | None = None
 
     def attempt(self, example: object, play: Callable[[], list[Problem]]) -> None:
         """Raise, for Hypothesis to see, if `play` shows a new problem."""
-        problem = self._failed.get(name := repr(example)) if example else None
+        problem = self._failed.get(name := repr(example))
         if problem is None and not self._stopped and self._spent < _COSTLY_REPEATS:
             try:
                 new = [each for each in play() if each.cause not in self._known]
@@ -69,7 +69,7 @@ class Hunt:
                 hung = problem.cause.check == "hang"
                 self._spent += 1 if hung else _COSTLY_REPEATS // _DEATHS
                 if hung:
-                    self._first_hang.setdefault(problem.cause, problem)
+                    self._first_hang = self._first_hang or problem
                     self._bench.seconds = self._bench.options.seconds / _IMPATIENCE
         if problem and problem.cause not in self._known:
             self._failed[name] = self._smallest[problem.cause] = problem
@@ -79,6 +79,7 @@ class Hunt:
         """`search` applies the decorator that it is given to its test, and runs it."""
         for number in range(_ROUNDS):
             self._smallest.clear()
+            self._failed.clear()
             try:
                 with suppress(Found, Flaky):
                     search(self._decorator(number, examples))
@@ -91,12 +92,11 @@ class Hunt:
                 raise self._stopped
             for cause, problem in self._smallest.items():
                 # While shrinking, a call that is merely slow is cut off too.
-                first = self._first_hang.get(cause, problem)
-                sure = first is problem or any(
-                    each.cause == cause for each in self._bench.play(problem.calls)
-                )
-                if sure or first is next(iter(self._first_hang.values())):
-                    self._known[cause] = problem if sure else first
+                first = self._first_hang if self._first_hang and cause.check == "hang" else problem
+                again = [problem] if first is problem else self._bench.play(problem.calls)
+                for each in (*again, first):
+                    if each.cause == cause:
+                        self._known.setdefault(cause, each)
             if self._spent or not self._smallest:
                 return
 

@@ -1,8 +1,9 @@
 """Reading replies and states for signs of a broken contract."""
 
 import json
+import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from chaos.core.data import Opaque, leaves
@@ -16,8 +17,10 @@ _ERROR_TEXT = re.compile(
 _NOTHING_DONE = re.compile(r"(?i)already|unchanged|no.?changes?|not.?modified|nothing|no.?op\b")
 _TAKES_AWAY = re.compile(
     r"delete|remove|clear|drop|purge|cancel|revoke|discard|release|reset|receive|pop|take|poll"
+    r"|forget|erase|evict|destroy|dismiss"
     r"|un(set|assign|subscribe|link|lock|tag|label|pin|follow|block|register)"
 )
+_SETTLES = re.compile("enable|disable|start|stop|ensure|flush|sync|refresh|on|off|lock|logout")
 _INCIDENTAL = re.compile(r"idempoten|request_?id|reason|version|etag|timeout|token|password")
 _ABSENT = object()
 
@@ -90,6 +93,17 @@ def takes_away(tool: str) -> bool:
     return any(_TAKES_AWAY.fullmatch(word) for word in words(tool))
 
 
+def settles(tool: str) -> bool:
+    """Such as `enable()`, which in a world that starts enabled never has anything to do."""
+    return takes_away(tool) or any(_SETTLES.fullmatch(word) for word in words(tool))
+
+
+def rounded_integers(arguments: Any) -> dict[int, int]:
+    """The integers that a float cannot hold, each with what it would become."""
+    large = (n for _, n in leaves(arguments) if type(n) is int and 2**53 < abs(n) < 2**1000)
+    return {n: int(float(n)) for n in large if int(float(n)) != n}
+
+
 def substance(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     """The values that a write is about, each with its argument's name."""
     for name, argument in arguments.items():
@@ -116,6 +130,8 @@ def is_in(state: Any, value: Any) -> bool:
         numbers = type(each) in (int, float) and type(value) in (int, float)
         if numbers and (each == value or (type(value) is float and each - 1 < value < each + 1)):
             return True
+        if numbers and type(each) is float and abs(value) < math.ulp(each):  # Lost in a sum.
+            return True
     return type(value) is float and abs(value) < 0.01
 
 
@@ -135,3 +151,17 @@ def change(before: Any, after: Any) -> str:
     where = ".".join(map(str, path)) or "the state"
     old, new = ("absent" if each is _ABSENT else short(each, 60) for each in (old, new))
     return f"{where} went from {old} to {new}"
+
+
+def only_loses(before: Any, after: Any) -> bool:
+    was, now = set(atoms(before)), set(atoms(after))
+    return now < was
+
+
+def mapped(data: Any, change: Callable[[Any], Any]) -> Any:
+    """With `change` made to every number."""
+    if isinstance(data, dict):
+        return {name: mapped(each, change) for name, each in data.items()}
+    if isinstance(data, list):
+        return [mapped(each, change) for each in data]
+    return change(data) if type(data) in (int, float) else data

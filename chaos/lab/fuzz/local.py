@@ -4,7 +4,7 @@ import asyncio
 import dis
 import inspect
 import traceback
-from collections.abc import Awaitable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
+from chaos.adapters.typed_dicts import readable
 from chaos.core import background
 from chaos.core.data import keep, plain
 from chaos.core.errors import Thrown, ToolError
@@ -43,6 +44,8 @@ class Local:
             reply = tool.function(world, **arguments)
             if inspect.isawaitable(reply):
                 reply = self._finish(reply, seconds)
+            if inspect.isasyncgen(reply):
+                reply = iter(self._finish(_gathered(reply), seconds))
             return reply
 
         def drained() -> tuple[Any, bool]:
@@ -86,6 +89,10 @@ class Local:
             if task.cancel():
                 with suppress(Exception, asyncio.CancelledError):
                     loop.run_until_complete(task)
+
+
+async def _gathered(items: AsyncIterator[Any]) -> list[Any]:
+    return [item async for item in items]
 
 
 def _in_a_loop() -> bool:
@@ -135,7 +142,7 @@ def _declared(tool: Tool) -> TypeAdapter[Any] | None:
     if hint is inspect.Signature.empty:
         return None
     try:
-        return TypeAdapter(hint)
+        return TypeAdapter(readable(hint))
     except PydanticUserError:
         return None
 

@@ -90,5 +90,8 @@ def _arguments_written(caller: FrameType | None) -> dict[str, str]:
             ):
                 named = {each.arg: each.value for each in node.keywords if each.arg}
                 first = {"target": node.args[0]} if node.args else {}
-                return {name: ast.unparse(value) for name, value in (first | named).items()}
+                written = {name: ast.unparse(value) for name, value in (first | named).items()}
+                for spread in (each.value for each in node.keywords if not each.arg):
+                    written.setdefault("invariants", f"{ast.unparse(spread)}['invariants']")
+                return written
     return {}

@@ -42,7 +42,7 @@ def search(
         if sequences:
             found.sequences(names)
         idle = found.idle_writes(names) if singles else []
-        findings = [_finding(bench, source, each) for each in found.problems.values()]
+        findings = [_finding(bench, source, each) for each in found.settled()]
         findings += (_finding(bench, source, each, one_case=False) for each in idle)
     gaps = [Gap(name, UNNAMED) for name in chosen if name not in names]
     gaps += found.gaps
@@ -167,7 +167,9 @@ def _gaps(bench: Bench, names: Sequence[str], faulted: set[str]) -> Iterator[Gap
         yield Gap(None, why, expected=True)
     for name in names:
         tool, tally = subject.tools[name], bench.valid[name]
-        if tally.refused and not tally.accepted:
+        if tally.broken and not tally.accepted and name not in faulted:
+            yield Gap(name, "no valid input succeeded, and some crashed or hung.")
+        elif tally.refused and not tally.accepted and not tally.broken:
             last = short(bench.refusals[name])
             yield Gap(name, f"every valid input was refused, so no success was checked: {last}")
         elif tally.accepted and subject.writes(name) and subject.shows_state:

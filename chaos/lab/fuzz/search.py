@@ -70,7 +70,7 @@ class Search:
 
             def play(self, step: Step) -> list[Problem]:
                 self.session = self.session or search._open()
-                if self.session.over or search._is_too_large(step):
+                if self.session.over or search._is_too_much(step):
                     return []
                 return self.session.play(search._steps[step.tool].call(step, self.session))
 
@@ -87,6 +87,15 @@ class Search:
 
         examples = self._bench.options.examples
         hunt.run(run, examples if invariants else max(1, examples // 4))
+
+    def settled(self) -> list[Problem]:
+        """Not those of a write that turned out only to remove: what is absent is already so."""
+        removers = self._bench.effective - self._bench.adds
+        return [
+            problem
+            for cause, problem in self.problems.items()
+            if not (cause.check == "write_changes_nothing" and cause.tool in removers)
+        ]
 
     def idle_writes(self, names: Sequence[str]) -> list[Problem]:
         """No one call proves it of a write such as `close(id)`, but all of them together do."""
@@ -124,23 +133,26 @@ class Search:
 
     def _climb(self, first: list[Step], step: Step) -> list[Problem]:
         """A number may be a size, so a modest one goes first: 2**32 could fill the memory."""
-        if modest := self._steps[step.tool].modest(step, self._modest):
+        modest = self._steps[step.tool].modest(step, self._modest)
+        if modest and not self._is_too_much(modest):
             problems = self._play(first, modest)
             if any(each.cause.check in ("huge_reply", "hang") for each in problems):
                 return problems
-        return [] if self._is_too_large(step) else self._play(first, step)
+        return [] if self._is_too_much(step) else self._play(first, step)
 
     @property
     def _modest(self) -> int:
         return 2 * self._bench.options.max_reply
 
-    def _is_too_large(self, step: Step) -> bool:
-        return Cause(step.tool, "huge_reply") in self.problems and is_large(step, self._modest)
+    def _is_too_much(self, step: Step) -> bool:
+        if step.tool in self._bench.hung:
+            return True
+        return step.tool in self._bench.heavy and is_large(step, self._modest)
 
     def _play(self, first: list[Step], last: Step) -> list[Problem]:
         session = self._open()
         for step in first:
-            if self._is_too_large(step):
+            if self._is_too_much(step):
                 continue
             problems = session.play(self._steps[step.tool].call(step, session))
             if session.over or problems:
@@ -175,4 +187,6 @@ class Search:
         return [name for _, name in sorted(found)[:_LISTINGS]]
 
     def _costly(self) -> set[str]:
-        return {cause.tool for cause, problem in self.problems.items() if problem.costly}
+        return self._bench.hung | {
+            each.cause.tool for each in self.problems.values() if each.costly
+        }

@@ -5,7 +5,7 @@ import typing
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import partial, reduce
 from operator import getitem
 from typing import Any, NamedTuple
 
@@ -58,6 +58,11 @@ class Bench:
     refusals: dict[str, str] = field(default_factory=dict)
     effective: set[str] = field(default_factory=set)
     """The writes that have been seen to change something."""
+    adds: set[str] = field(default_factory=set)
+    """Those of them that have done more than take something out."""
+    heavy: set[str] = field(default_factory=set)
+    hung: set[str] = field(default_factory=set)
+    """The tools that gave a huge reply, and those that hung, even with that check off."""
     idle: Counter[str] = field(default_factory=Counter)
     """How often a write said that it had done something, and nothing changed."""
     idle_example: dict[str, tuple[Call, ...]] = field(default_factory=dict)
@@ -120,6 +125,8 @@ class Session:
         self._count(call, answer)
         if answer.kind != "hang":  # What hangs may hold a lock that a snapshot needs.
             self.look()
+        elif not self._is_on("hang"):
+            self.bench.hung.add(call.tool)
         costly = answer.kind == "hang" or answer.origin == DIED
         return [
             Problem(Cause(call.tool, check, detail), message, calls, self._as_sent(), costly)
@@ -148,6 +155,7 @@ class Session:
             return
         if not self.over:
             if (size := judging.size(answer.data)) > (most := self.bench.options.max_reply):
+                self.bench.heavy.add(call.tool)
                 yield "huge_reply", "", f"gave {size:,} characters, and max_reply is {most:,}"
                 return
             if before != self.state and (answer.kind == "refusal" or not writes):
@@ -168,6 +176,24 @@ class Session:
                 yield from self._write_faults(call, answer, before)
         if not valid and self._is_on("near_miss") and (message := self._near_miss(call, answer)):
             yield "near_miss", "", message
+        elif answer.kind == "reply" and self._is_on("near_miss"):
+            yield from self._rounding(call, answer)
+
+    def _rounding(self, call: Call, answer: Answer) -> Iterator[tuple[str, str, str]]:
+        """An integer above 2**53 that went through a float, and so was taken for its neighbour."""
+        meant = self.literal(call.sent if call.meant is None else call.meant)
+        if self.subject.writes(call.tool) and not self.subject.resets:
+            return
+        for name, value in meant.items():
+            for exact, rounded in judging.rounded_integers(value).items():
+                outcome = _outcome(answer, self.state)
+                shown = {str(each) for each in judging.atoms(outcome)}
+                if str(rounded) in shown and str(exact) not in shown:
+                    self.over = True
+                    neighbour = judging.mapped(value, partial(_swap, exact, rounded))
+                    if self._instead(Call(call.tool, meant | {name: neighbour}))[1] == outcome:
+                        yield "near_miss", "rounding", f"took {exact} for {rounded}"
+                    return
 
     def _write_faults(
         self, call: Call, answer: Answer, before: Any
@@ -175,6 +201,8 @@ class Session:
         sent = self.literal(call.sent)
         if before != self.state:
             self.bench.effective.add(call.tool)
+            if call.tool not in self.bench.adds and not judging.only_loses(before, self.state):
+                self.bench.adds.add(call.tool)
         elif not judging.is_visible(self.state):
             self.bench.unseen.add(call.tool)
         elif message := self._idle(call, sent, answer):
@@ -200,7 +228,8 @@ class Session:
         new = [name for name, v in judging.substance(sent) if not judging.is_in(self.state, v)]
         removes = judging.takes_away(call.tool)
         optional = self.subject.tools[call.tool].parameters.defaults
-        if not new and judging.asks_nothing(sent, optional):
+        settled = not sent and judging.settles(call.tool)
+        if not new and (settled or judging.asks_nothing(sent, optional)):
             return ""
         if not (removes and new):  # What is not there is already removed.
             self.bench.idle[call.tool] += 1
@@ -262,6 +291,10 @@ def is_key(name: str) -> bool:
 
 def _outcome(answer: Answer, state: Any) -> dict[str, Any]:
     return {"kind": answer.kind, "reply": answer.data, "state": state}
+
+
+def _swap(old: int, new: int, number: Any) -> Any:
+    return new if number == old else number
 
 
 def _touches(path: tuple[Any, ...], others: set[tuple[Any, ...]]) -> bool:

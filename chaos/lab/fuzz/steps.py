@@ -4,13 +4,13 @@ A step is drawn with no look at the world, so it can be shrunk and remembered ev
 ids differ from run to run.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from hypothesis import strategies as st
 
 from chaos.core.data import canonical, leaves
+from chaos.lab.fuzz.judging import mapped
 from chaos.lab.fuzz.real_values import Known, choose, known, suggested
 from chaos.lab.fuzz.session import Call, Session
 from chaos.lab.schemas.dialect import standard
@@ -49,7 +49,7 @@ class Steps:
         self.valid.validate()
 
     def _helpful(self, step: Step) -> Step:
-        sent = _mapped(step.sent, lambda number: type(number)(abs(number) % _PICKS + 1))
+        sent = mapped(step.sent, lambda number: type(number)(abs(number) % _PICKS + 1))
         picks = {name: pick or 1 for name, pick in step.picks.items()}
         return Step(step.tool, sent if self.accepts(sent) else step.sent, None, picks)
 
@@ -83,18 +83,10 @@ class Steps:
         """The step with no number above `most`, if it has one and is valid without."""
         if step.meant is not None or not is_large(step, most):
             return None
-        sent = _mapped(step.sent, lambda n: type(n)(max(-most, min(n, most))))
+        sent = mapped(step.sent, lambda n: type(n)(max(-most, min(n, most))))
         return Step(step.tool, sent, None, step.picks) if self.accepts(sent) else None
 
 
 def is_large(step: Step, most: int) -> bool:
     values = leaves([step.sent, step.meant])
     return any(type(value) in (int, float) and abs(value) > most for _, value in values)
-
-
-def _mapped(data: Any, change: Callable[[Any], Any]) -> Any:
-    if isinstance(data, dict):
-        return {name: _mapped(each, change) for name, each in data.items()}
-    if isinstance(data, list):
-        return [_mapped(each, change) for each in data]
-    return change(data) if type(data) in (int, float) else data

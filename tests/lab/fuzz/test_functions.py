@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 import time
+import typing
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +13,7 @@ import pytest
 from hypothesis.database import InMemoryExampleDatabase
 
 import chaos
+from chaos.core.seeds import derive
 from tests.lab.fuzz.steps import fails, found
 
 
@@ -59,6 +61,32 @@ def test_a_near_miss_that_trips_a_function_up_is_no_clear_refusal():
     assert [(each.check, "TypeError" in each.message) for each in found(after)] == [
         ("near_miss", True)
     ]
+
+
+def test_a_large_integer_that_goes_through_a_float_is_found():
+    def get(order: int) -> int:
+        return int(float(order))
+
+    def previous(order: int) -> int:
+        return order - 1
+
+    large = {"order": 2**53 + 1}
+
+    assert any(each.message.startswith("took ") for each in found(get))
+    assert not found(previous, calls=[("previous", large)])
+
+
+class Line(typing.TypedDict, total=False):
+    cents: int
+
+
+def test_a_typed_dict_from_typing_is_a_schema_and_a_reply_type():
+    def copy(lines: list[Line]) -> list[Line] | None:
+        return [{name: str(value) for name, value in line.items()} for line in lines]
+
+    (finding,) = found(copy, skip="near_miss")
+
+    assert (finding.check, finding.arguments["lines"][0]["cents"]) == ("wrong_reply", 0)
 
 
 def refuses(count: int) -> int:
@@ -121,6 +149,14 @@ async def blocks():
 def test_a_hang_is_cut_off(function):
     with pytest.warns(UserWarning, match="not fuzzed further"):
         assert [each.check for each in found(function, seconds=0.1)] == ["hang"]
+
+
+def test_a_tool_that_hangs_is_left_alone_even_with_that_check_off():
+    def stuck(count: int) -> None:
+        spins()
+
+    with pytest.warns(UserWarning, match="not fuzzed further"):
+        assert chaos.fuzz(stuck, skip="hang", seconds=0.05).tools["stuck"].calls == 1
 
 
 @pytest.mark.filterwarnings("ignore:Not fuzzed")
@@ -207,6 +243,9 @@ def test_under_pytest_each_tool_is_an_item_and_a_failure_reads_well(pytester):
     )
     ran = pytester.runpytest_inprocess("-v", "--chaos-seed=4", "-p", "no:cacheprovider")
 
+    (module,) = pytester.path.glob("test_*.py")
+    seed = derive(4, f"{module.name}::test_first")
+
     ran.stdout.fnmatch_lines(
         [
             "*test_shop?list_customers? PASSED*",
@@ -214,6 +253,6 @@ def test_under_pytest_each_tool_is_an_item_and_a_failure_reads_well(pytester):
             "*test_shop?(sequences)? *",
             "hidden_error in get_order",
             "E*<crash: first(names=??) raised IndexError*",
-            "  Again: assert not chaos.fuzz(*:first', seed=*, calls=*",
+            f"  Again: assert not chaos.fuzz(*:first', seed={seed}, calls=*",
         ]
     )

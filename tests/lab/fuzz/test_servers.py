@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import chaos
+from tests.helpdesk import play
 from tests.lab.fuzz.steps import fails, found
 
 pytestmark = pytest.mark.filterwarnings("ignore:Not fuzzed")
@@ -26,14 +27,14 @@ def world(command):
     return chaos.mcp_world(command)
 
 
-def test_a_server_is_fuzzed_with_its_own_ids_and_its_writes_are_left_alone(command, log):
+def test_a_server_is_fuzzed_with_its_own_ids_and_its_writes_are_left_alone(command, world, log):
     log.write_text("")
 
     with pytest.warns(UserWarning, match="add_note, stall, die: not fuzzed"):
         (finding,) = found(command, examples=10)
 
     assert (finding.check, finding.arguments) == ("crash", {"note_id": "note_8f3a"})
-    assert fails(finding.line)
+    assert fails(finding.line.replace(repr(command), "world"), world=world)
     assert log.read_text() == ""
 
 
@@ -47,6 +48,13 @@ def test_a_write_is_called_only_when_named(world, log):
     assert log.read_text() == ""
     assert not found(world, tools=["add_note"], writes=["add_note"], examples=3)
     assert "written" in log.read_text()
+
+
+def test_a_server_is_reached_by_url():
+    report = play(lambda env: chaos.fuzz(env.mcp_url, tools=["hours"], examples=3)).answer
+
+    assert report.tools["hours"].accepted
+    assert not report.findings
 
 
 def test_a_server_that_dies_or_hangs_is_started_again(world):

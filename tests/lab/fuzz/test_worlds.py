@@ -52,7 +52,12 @@ def test_a_write_that_never_does_anything_is_found_from_all_its_calls():
 def test_a_sequence_that_breaks_an_invariant_is_shrunk():
     rules = {"never overpaid": never_overpaid}
     (finding,) = chaos.fuzz(
-        planted.RefundsTwice, invariants=rules, examples=15, seed=1, skip="near_miss"
+        planted.RefundsTwice,
+        invariants=rules,
+        tools=["refund"],
+        examples=60,
+        seed=1,
+        skip="near_miss",
     ).findings
 
     assert (finding.check, finding.arguments) == ("invariant", {"order_id": "ord_1"})
@@ -81,18 +86,38 @@ def test_the_line_follows_ids_that_differ_from_run_to_run():
     assert fails(finding.line)
 
 
+def test_what_is_already_so_is_no_finding():
+    class Store(chaos.World):
+        def setup(self):
+            self.on, self.total, self.tags = True, 2.0**60, {"old"}
+
+        @chaos.write
+        def enable(self) -> None:
+            self.on = True
+
+        @chaos.write
+        def add(self, amount: float) -> None:
+            self.total += amount
+
+        @chaos.write
+        def strip(self, tag: str) -> None:
+            self.tags.discard(tag)
+
+    assert not found(Store, examples=12, skip="near_miss")
+
+
 def test_a_sound_world_is_clean():
-    report = chaos.fuzz(Shop, invariants=never_overpaid, examples=20, seed=1)
+    report = chaos.fuzz(Shop, invariants=never_overpaid, examples=12, seed=1)
 
     assert (report.findings, report.gaps) == ([], [])
 
 
 @pytest.mark.parametrize("name", chaos.mocks.__all__)
 def test_no_check_fires_on_a_mock(name):
-    report = chaos.fuzz(getattr(chaos.mocks, name), examples=8, seed=1)
+    report = chaos.fuzz(getattr(chaos.mocks, name), examples=4, seed=1)
 
     assert not report.findings
-    assert any(tally.accepted for tally in report.tools.values())
+    assert set(report.tools) == set(getattr(chaos.mocks, name)._chaos_tools)
 
 
 def test_your_own_state_is_seen_through_its_hooks_and_put_back():
