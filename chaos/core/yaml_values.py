@@ -52,7 +52,8 @@ def yaml_values(text: str, deepest: int) -> list[tuple[int, Any]]:
     except yaml.MarkedYAMLError as error:
         cause = " ".join(filter(None, (error.problem, error.context)))
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise YamlError(line, f"This is neither JSON nor YAML: {cause}.") from None
+        shown = "".join(text.split("\n")[line - 1 : line])[:60]
+        raise YamlError(line, f"This is neither JSON nor YAML: {cause}, in {shown!r}.") from None
     except yaml.reader.ReaderError as error:
         line = text.partition(chr(error.character))[0].count("\n") + 1
         raise YamlError(

@@ -55,3 +55,51 @@ def test_a_missing_file_a_folder_and_a_huge_file_are_refused(tmp_path, monkeypat
     with pytest.raises(DocumentError, match="is larger than"):
         read(tmp_path, b"12345")
     assert read(tmp_path, b"1234") == [(1, 1234)]
+
+
+def read_yaml(tmp_path, text):
+    file = tmp_path / "api"
+    file.write_text(text)
+    return [each.value for each in read_documents(file, yaml=True)]
+
+
+def test_yaml_means_what_the_same_json_would(tmp_path):
+    text = "on: [no, 2024-01-05, 12:30, 007, 1_000, =, '1', !!str 2]\n200: [1e3, -4, true, ~]\n---\n---\n- 1"
+
+    assert read_yaml(tmp_path, text) == [
+        {
+            "on": ["no", "2024-01-05", "12:30", "007", "1_000", "=", "1", "2"],
+            "200": [1000.0, -4, True, None],
+        },
+        [1],
+    ]
+
+
+def test_yaml_merges_yield_to_a_mappings_own_keys(tmp_path):
+    (value,) = read_yaml(tmp_path, "a: &a {x: 1, y: 1}\nb: {y: 2, <<: [*a, {x: 3, z: 3}]}")
+
+    assert value["b"] == {"x": 1, "y": 2, "z": 3}
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (
+            "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)),
+            "Aliases repeat",
+        ),
+        ("a: &a [*a]", r"line 1: The alias \*a"),
+        ("a: " + "[" * 101 + "]" * 101, "more than 100 deep"),
+        ("a: !!python/name:len ''", "has no meaning in JSON"),
+        ("a: 1\na: 2", "line 2: There are two values for 'a'"),
+        ("a: 1\n\tb: 2", "line 2: This is neither JSON nor YAML"),
+        ("a: 1\nb: \x00", "line 2: YAML does not allow"),
+        ("? [a]\n: 1", "A key must be text"),
+        ('{"a": tru}', "This is not JSON"),
+        ("# nothing", "is empty"),
+    ],
+    ids=range(10),
+)
+def test_bad_yaml_is_refused_with_its_cause(tmp_path, text, words):
+    with pytest.raises(DocumentError, match=words):
+        read_yaml(tmp_path, text)

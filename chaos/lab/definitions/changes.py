@@ -22,7 +22,7 @@ def breaking_changes(old: Tools, new: Tools) -> Iterator[Change]:
     for tool in old:
         name = renamed.get(tool.name, tool.name)
         if namesakes := [each for each in new if each.name == name]:
-            found = [] if tool in namesakes else min((_of(tool, n) for n in namesakes), key=len)
+            found = min((_of(tool, n) for n in namesakes), key=len)
             yield from (Change(tool.name, text) for text in found)
         elif name in reasons:
             yield Change(name, f"can no longer be used. {reasons[name]}")

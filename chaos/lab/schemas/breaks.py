@@ -12,6 +12,7 @@ from chaos.lab.schemas.inclusion import includes
 from chaos.lab.schemas.shapes import Shape, Shapes
 
 _MOST = 200
+_NO_RULES = {"$ref", "default", "description", "title"}
 _UNITS = {
     "string": ("Length", "length"),
     "array": ("Items", "number of items"),
@@ -52,17 +53,17 @@ def pair_off(
 class _Comparison:
     def __init__(self, old: Schema, new: Schema) -> None:
         self.old, self.new = Shapes(old), Shapes(new)
-        self._known: dict[tuple[int, int], list[_Break]] = {}
+        self._known: dict[object, list[_Break]] = {}
 
     def sentences(self, part: str, whole: str) -> list[str]:
-        if _text(self.old.root) == _text(self.new.root):
+        if json.dumps(self.old.root) == json.dumps(self.new.root):
             return []
         found = self.within("", [self.old.root], [self.new.root])
         return [f"{part} {p.removeprefix('.')} {t}" if p else f"{whole} {t}" for p, t in found]
 
     def within(self, step: str, old: Sequence[Any], new: Sequence[Any]) -> list[_Break]:
         before, after = self.old.of(old), self.new.of(new)
-        if (key := (id(before), id(after))) not in self._known:
+        if (key := (_identity(before), _identity(after))) not in self._known:
             self._known[key] = []  # What a recursive schema breaks is named at its first level.
             found = list(dict.fromkeys(self.compare(before, after, new)))
             if len(found) > _MOST:
@@ -209,6 +210,11 @@ class _Outputs(_Comparison):
                 yield from self.within(f".{name}", old.of_property(name), new.of_property(name))
             if old.describes_extras:
                 yield from self.within(".*", old.of_property(None), new.of_property(None))
+
+
+def _identity(shapes: list[Shape]) -> object:
+    """The same for every reference to one definition."""
+    return tuple(tuple(id(p) for p in s.parts if p.keys() - _NO_RULES) for s in shapes)
 
 
 def _limits(kind: str, old: Shape, new: Shape) -> Iterator[str]:

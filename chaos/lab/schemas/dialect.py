@@ -1,7 +1,9 @@
 """Any tool's schema, rewritten as JSON Schema 2020-12 that refers only to its own `$defs`."""
 
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 from urllib.parse import unquote
@@ -191,6 +193,9 @@ class Source:
         if self._literal:
             return schema
         _move_enum_to_items(schema)
+        if "discriminator" in schema and "oneOf" in schema and "anyOf" not in schema:
+            # A field picks the option, so the options are free to overlap.
+            schema["anyOf"] = schema.pop("oneOf")
         return _or_null(schema) if True in nullable else schema
 
     def _leave_out(self, schema: Schema, given: Mapping[str, Any]) -> None:
@@ -234,7 +239,7 @@ def _modern(given: Mapping[str, Any]) -> Schema:
 def _type(given: Any) -> str | list[str] | None:
     kinds = []
     for each in given if isinstance(given, list) else [given]:
-        word = str(each).lower()
+        word = str(each).strip().lower()
         if word in ("any", ""):
             return None
         if word not in _TYPE_OF:
@@ -272,10 +277,29 @@ def _or_null(schema: Schema) -> Schema:
 
 
 def _checked(schema: Any, place: str = "#") -> Any:
-    if error := best_match(_METASCHEMA.iter_errors(schema)):
-        where = "/".join([place, *map(str, error.absolute_path)])
-        raise SchemaError(f"The schema is not valid at {where}: {error.message:.200}.")
+    """The metaschema is slow, so it sees one keyword at a time, and each only once."""
+    if not isinstance(schema, dict | bool):
+        raise SchemaError(f"The schema at {place} must be an object, not {schema!r:.60}.")
+    for key, value in schema.items() if isinstance(schema, dict) else ():
+        if key in _ONE:
+            _checked(value, f"{place}/{key}")
+        elif key in _LISTED and isinstance(value, list) and value:
+            for index, each in enumerate(value):
+                _checked(each, f"{place}/{key}/{index}")
+        elif key in _NAMED and isinstance(value, dict):
+            for name, each in value.items():
+                _checked(each, f"{place}/{key}/{name}")
+        elif key in ("$ref", "description", "title") and isinstance(value, str):
+            continue
+        elif fault := _fault(json.dumps({key: value}, default=repr)):
+            raise SchemaError(f"The schema is not valid at {place}/{key}: {fault:.200}.")
     return schema
+
+
+@lru_cache(maxsize=4096)
+def _fault(keyword: str) -> str | None:
+    error = best_match(_METASCHEMA.iter_errors(json.loads(keyword)))
+    return error.message if error else None
 
 
 def _refuse_circles(definitions: Schema) -> None:

@@ -18,6 +18,9 @@ _PLAIN = (
     st.characters(codec="ascii", categories=("L", "N"), include_characters="-._/:@"),
     st.characters(min_codepoint=33, max_codepoint=126),
 )
+# A Unicode property is hundreds of ranges, and Hypothesis takes seconds over them.
+_RANGE = r"(?:\\[uU][0-9a-f]+-\\[uU][0-9a-f]{4}(?:(?<=U....)[0-9a-f]{4})?)"
+_MANY_RANGES = re.compile(f"({_RANGE}{{12}}){_RANGE}+")
 _LONG = 200
 _WORDS = st.text("abcdefghijklmnopqrstuvwxyz", min_size=1, max_size=8)
 # These names are reserved, so a tool that is handed one reaches nobody.
@@ -84,7 +87,8 @@ def _resized(text: str, at: int, least: int, most: float) -> str:
 
 def matching(pattern: str, *, plain: bool = False) -> st.SearchStrategy[str]:
     """Text that matches as ECMA-262 reads the pattern. `plain` prefers what any format allows."""
-    compiled = re.compile(pattern, 0 if pattern.startswith("(?u") else re.ASCII)
+    shortened = _MANY_RANGES.sub(r"\1", pattern)
+    compiled = re.compile(shortened, 0 if pattern.startswith("(?u") else re.ASCII)
     # A lookahead adds text of its own, so the whole of the text may never match.
     loose = not pattern.endswith("$") or "(?=" in pattern
     for alphabet in (*_PLAIN[: 2 * plain], _CHARACTERS):

@@ -13,6 +13,7 @@ from jsonschema import Draft202012Validator
 from chaos.lab.schemas.dialect import DEFS, TYPES, Schema, SchemaError, references
 
 _MOST_SHAPES = 256
+_NO_RULES = {"$ref", "allOf", "default", "description", "example", "examples", "title"}
 _INTEGER_FORMATS = {
     **{f"int{bits}": (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) for bits in (8, 16, 32, 64)},
     **{f"uint{bits}": (0, 2**bits - 1) for bits in (8, 16, 32, 64)},
@@ -39,6 +40,12 @@ class Shape:
         """The least and most Length, Items or Properties."""
         least, most = self.every(f"min{unit}"), self.every(f"max{unit}")
         return int(max(least, default=0)), min(map(int, most), default=math.inf)
+
+    @cached_property
+    def rules(self) -> list[Schema]:
+        """The parts, less what only describes or leads to other parts."""
+        bare = ({k: v for k, v in part.items() if k not in _NO_RULES} for part in self.parts)
+        return [part for part in bare if part]
 
     @cached_property
     def types(self) -> list[str]:

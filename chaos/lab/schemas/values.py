@@ -22,6 +22,7 @@ _ANYTHING = st.one_of(
     st.lists(_SCALARS, max_size=2),
     st.dictionaries(st.text("abc", min_size=1, max_size=2), _SCALARS, max_size=2),
 )
+_ODD = (None, 0, "")
 _OBJECT = {"type": "object"}
 _TEXT = {"type": "string"}
 # Keywords that values are not built to satisfy, so `jsonschema` picks among them.
@@ -54,15 +55,24 @@ class Values:
         shapes = self._shapes.of(schemas)
         key = (depth, id(shapes))
         if key not in self._known:
-            if depth >= _FREE_DEPTH:
-                shapes = [shape for shape in shapes if not shape.recursive] or shapes
-            options = [self._of_shape(shape, depth + shape.recursive) for shape in shapes]
-            self._known[key] = st.one_of([each for each in options if not each.is_empty])
+            self._known[key] = self._of_shapes(shapes, depth)
         return self._known[key]
+
+    def _of_shapes(self, shapes: list[Shape], depth: int) -> st.SearchStrategy[Any]:
+        """Shapes that end a recursion come first, and deep down only the quickest are kept."""
+        if depth < _FREE_DEPTH:
+            shapes = sorted(
+                shapes, key=lambda s: s.recursive and self._of_shape(s, _DEEPEST).is_empty
+            )
+        for start in [depth] if depth < _FREE_DEPTH else range(_DEEPEST, depth - 1, -1):
+            options = [self._of_shape(shape, start + shape.recursive) for shape in shapes]
+            if options := [each for each in options if not each.is_empty]:
+                return st.one_of(options)
+        return st.nothing()
 
     def _of_shape(self, shape: Shape, depth: int) -> st.SearchStrategy[Any]:
         accepts = partial(self._shapes.accepts, shape.parts)
-        if depth > _DEEPEST:
+        if depth > _DEEPEST or self._fits_twice(shape):
             return st.nothing()
         if shape.choices is not None:
             choices = self._shapes.listed(shape)
@@ -71,7 +81,38 @@ class Values:
             return _ANYTHING
         kinds = sorted(shape.likely_types, key=lambda kind: kind == "null")
         strategy = st.one_of([self._of_type(kind, shape, depth) for kind in kinds])
+        if "object" in kinds and shape.every("oneOf"):
+            strategy = strategy.map(partial(self._set_apart, shape))
         return strategy.filter(accepts) if any(map(shape.every, _JUDGED)) else strategy
+
+    def _fits_twice(self, shape: Shape) -> bool:
+        """Whether every value of the shape plainly fits two options of one `oneOf`."""
+
+        def is_implied(option: Any) -> bool:
+            others = self._shapes.of([option])
+            return any(all(rule in shape.rules for rule in other.rules) for other in others)
+
+        return any(sum(map(is_implied, options)) > 1 for options in shape.every("oneOf"))
+
+    def _set_apart(self, shape: Shape, value: Any) -> Any:
+        """Open objects fit each other's `oneOf` options, until given a field that those refuse."""
+        accepts = self._shapes.accepts
+        if not isinstance(value, dict):
+            return value
+        options = [option for each in shape.every("oneOf") for option in each]
+        for rival in (o for o in options if not any(o is part for part in shape.parts)):
+            for other in self._shapes.of([rival]) if accepts([rival], value) else ():
+                fields = (
+                    {name: odd}
+                    for name in other.names
+                    if name not in value and name not in shape.names
+                    for odd in _ODD
+                    if accepts(shape.of_property(name), odd)
+                    and not accepts(other.of_property(name), odd)
+                )
+                if accepts(other.parts, value):
+                    value = value | next(fields, {})
+        return value
 
     def _of_type(self, kind: str, shape: Shape, depth: int) -> st.SearchStrategy[Any]:
         match kind:
@@ -91,7 +132,7 @@ class Values:
             self.of([part["contains"], *shape.of_item(shape.prefix)], depth)
             for part in shape.parts
             if "contains" in part
-            for _ in range(part.get("minContains", 1))
+            for _ in range(int(part.get("minContains", 1)))
         ]
         head: list[st.SearchStrategy[Any]] = []
         for index in range(int(min(shape.prefix, most))):
