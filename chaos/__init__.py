@@ -18,10 +18,12 @@ from chaos.lab.audit import audit
 from chaos.lab.definitions.load import load_tools
 from chaos.lab.explore.entry import explore
 from chaos.lab.fuzz.api import fuzz, fuzz_tests
+from chaos.lab.gate.entry import gate
 from chaos.lab.rescue.entry import rescue
 from chaos.repo.scenario import RepoScenario
 from chaos.report.stored import load_trial
 from chaos.scoring.metric import Inconclusive
+from chaos.scoring.pass_k import pass_k
 from chaos.scoring.result import Result
 from chaos.scoring.trial import Trial
 
@@ -50,11 +52,13 @@ __all__ = [
     "function_world",
     "fuzz",
     "fuzz_tests",
+    "gate",
     "http_world",
     "load_tools",
     "load_trial",
     "mcp_world",
     "mocks",
+    "pass_k",
     "read",
     "rescue",
     "run",

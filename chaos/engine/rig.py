@@ -42,6 +42,7 @@ class Played:
 class Rig:
     def __init__(self, scenario: Scenario | RepoScenario, plan: Plan, concurrency: int) -> None:
         self.concurrency = concurrency
+        self.twin_first = plan.twin_first
         self._scenario = scenario
         self._plan = plan
 

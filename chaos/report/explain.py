@@ -55,6 +55,10 @@ def explain_doubt(result: Result, doubt: str, min_share: float, again: Again) ->
         f"A fault fired in {len(result._counted)} of {count(len(result.trials), 'trial')}, "
         f"below {needed}, so too little was tested."
     )
+    return explain_unfired(heading, result, again)
+
+
+def explain_unfired(heading: str, result: Result, again: Again) -> str:
     unfired = next(trial for trial in result.trials if trial.fired_at is None)
     return _with_trial([heading, *_idle_faults(result)], result, unfired, again)
 

@@ -1,0 +1,128 @@
+"""`gate`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from chaos.core import checks
+from chaos.core.fault import Fault
+from chaos.core.fix import Fix
+from chaos.core.scenario import Scenario
+from chaos.engine.env import Env
+from chaos.engine.host import current_host
+from chaos.engine.options import File, Model, Options
+from chaos.engine.planning import check_agent_and_scenario, check_faults, check_fixes, check_twins
+from chaos.engine.rig import set_up
+from chaos.engine.run import name_of
+from chaos.lab.gate import wording
+from chaos.lab.gate.rule import Rule, design
+from chaos.lab.gate.series import Series
+from chaos.repo.scenario import RepoScenario
+from chaos.report.explain import explain_doubt, explain_metric, explain_unfired
+from chaos.report.timeline import timeline
+from chaos.scoring.metric import Inconclusive
+from chaos.scoring.result import Result
+from chaos.scoring.summary import find_doubt, summarise
+
+_METRICS = (
+    "pass_rate",
+    "recovery_rate",
+    "detection_rate",
+    "final_correctness",
+    "escalation_quality",
+)
+
+
+def gate(
+    agent: Callable[[Env], Any],
+    scenario: Scenario | RepoScenario,
+    *faults: Fault,
+    metric: str = "pass_rate",
+    good: float = 0.9,
+    bad: float = 0.6,
+    max_trials: int = 20,
+    seed: int | None = None,
+    twins: bool = True,
+    concurrency: int = 1,
+    model: Model | None = None,
+    record: File | None = None,
+    replay: File | None = None,
+    fixes: Sequence[Fix] = (),
+    min_share: float = 0.5,
+) -> Result:
+    """Run trials until it is known whether the agent is good or bad, and fail if it is bad.
+
+    A pass prints what it does and does not prove. The options not named here are those of `run`.
+
+    Args:
+        metric: The name of a yes-or-no metric of `Result`.
+        good: An agent with this rate or better fails at most 5% of the time.
+        bad: An agent with this rate or worse fails at least 90% of the time.
+        max_trials: The most trials to run, with those in which no fault fires.
+
+    Raises:
+        AssertionError: The agent failed the gate.
+        Inconclusive: As in `run`, or a fault fired in too few trials for a verdict.
+        ValueError: `max_trials` cannot separate `good` from `bad`. It says how many would.
+    """
+    __tracebackhide__ = True
+    check_agent_and_scenario(agent, scenario)
+    checks.one_of("metric, which must be a yes or no for each trial,", metric, _METRICS)
+    rule = _rule(good, bad, max_trials)
+    checks.share("min_share", min_share)
+    if not isinstance(twins, bool):
+        raise TypeError(f"twins must be True or False, not {twins!r}.")
+    check_faults(faults, in_repo=isinstance(scenario, RepoScenario))
+    check_fixes(fixes, scenario)
+    host, twins = current_host(), twins and bool(faults)
+    most = max_trials if host.trial is None else 1
+    check_twins(scenario, faults, twins=twins, trials=most)
+    options = Options(scenario, faults, host, seed, concurrency, model, record, replay)
+    with set_up(agent, scenario, options, faults, most_trials=most * (1 + twins)) as rig:
+        series = Series(rig, faults, tuple(fixes), options.seed, metric, with_twins=twins)
+        if host.trial is None:
+            series.play_to_a_verdict(rule, max_trials, min_share)
+        else:
+            series.play([host.trial])
+
+    result = _Gated(series.trials, seed=options.seed, twins=series.twins, clean=not faults)
+    counts = series.hits, series.misses
+    verdict = rule.verdict(*counts) if host.trial is None else not series.misses
+    doubt = find_doubt(result, min_share)
+    undecided = verdict is None or not any(counts)
+    result.passed = bool(verdict) and not (doubt or undecided)
+    host.record(result, summarise(result, name_of(agent), doubt or ("fired" if undecided else "")))
+    if doubt:
+        raise Inconclusive(explain_doubt(result, doubt, min_share, host.again), result)
+    if undecided:
+        heading = wording.undecided(metric, *counts, len(result.trials))
+        raise Inconclusive(explain_unfired(heading, result, host.again), result)
+    if host.trial is None:
+        result.message = wording.verdict(rule, metric, *counts)
+    else:
+        result.message = wording.alone(metric, host.trial, hit=result.passed)
+    if not result.passed:
+        shown = explain_metric(getattr(result, metric), host.again)
+        raise AssertionError(f"{result.message}\n\n{shown}")
+    print(result.message, *(timeline(result.trials[0]) if host.trial is not None else ()), sep="\n")
+    return result
+
+
+def _rule(good: float, bad: float, max_trials: int) -> Rule:
+    checks.share("good", good)
+    checks.share("bad", bad)
+    if good <= bad:
+        raise ValueError(f"good must be above bad, but good={good:g} and bad={bad:g}.")
+    checks.whole("max_trials", max_trials, least=1)
+    return design(good, bad, max_trials)
+
+
+class _Gated(Result):
+    passed = False
+    message = ""
+
+    def __bool__(self) -> bool:
+        """Else `assert gate(...)` would fail on the few misses that a gate is there to allow."""
+        return self.passed
+
+    def __str__(self) -> str:
+        return self.message or repr(self)

@@ -1,0 +1,83 @@
+"""Playing a gate's trials, and no more of them than its verdict needs."""
+
+import bisect
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from chaos.core.fault import Fault
+from chaos.core.fix import Fix
+from chaos.core.seeds import derive
+from chaos.engine.play import Past
+from chaos.engine.rig import Order, Rig
+from chaos.lab.gate.rule import Rule
+from chaos.scoring.result import Result
+from chaos.scoring.trial import Trial, score
+
+
+@dataclass
+class Series:
+    """Trials by their number, named and seeded as those of `run`, so that recordings serve both."""
+
+    rig: Rig
+    faults: Sequence[Fault]
+    fixes: Sequence[Fix]
+    seed: int
+    metric: str
+    with_twins: bool
+    trials: list[Trial] = field(default_factory=list)
+    twins: list[Trial] = field(default_factory=list)
+    hits: int = 0
+    misses: int = 0
+
+    def play_to_a_verdict(self, rule: Rule, max_trials: int, min_share: float) -> None:
+        """In rounds that no verdict could cut short, so concurrency changes nothing but time."""
+        __tracebackhide__ = True
+        hopeless = bisect.bisect(
+            range(max_trials + 1), False, key=lambda n: (max_trials - n) / max_trials < min_share
+        )
+        while True:
+            done, lost = len(self.trials), self._lost()
+            sure = rule.fewest_more(self.hits, self.misses)
+            size = min(sure, hopeless - lost) if lost else sure
+            if size <= 0 or sure > max_trials - done:
+                return
+            self.play(range(done, done + size))
+
+    def play(self, indexes: Sequence[int]) -> None:
+        __tracebackhide__ = True
+        changes = {"fixes": self.fixes}
+        orders = [
+            Order(f"trial {i}", derive(self.seed, i), self.faults, index=i, changes=changes)
+            for i in indexes
+        ]
+        if not self.with_twins:
+            trials = [each.trial for each in self.rig.play(orders)]
+        else:
+            clean = [replace(order, name=f"twin {order.index}", faults=()) for order in orders]
+            if self.rig.twin_first:
+                twins = self.rig.play(clean)
+                pasts = (Past(twin.trial._trajectory, twin.exchanges) for twin in twins)
+                played = self.rig.play(
+                    [replace(order, past=past) for order, past in zip(orders, pasts, strict=True)]
+                )
+            else:
+                both = self.rig.play([*clean, *orders])
+                twins, played = both[: len(clean)], both[len(clean) :]
+            self.twins += (twin.trial for twin in twins)
+            trials = [
+                score(each.trial._trajectory, twin.trial._trajectory)
+                for each, twin in zip(played, twins, strict=True)
+            ]
+        self.trials += trials
+        batch = Result(trials, seed=self.seed, clean=not self.faults)
+        if batch._counted:
+            rate = getattr(batch, self.metric)
+            hits = round(rate * rate.n)
+            self.hits, self.misses = self.hits + hits, self.misses + rate.n - hits
+
+    def _lost(self) -> int:
+        """The largest count among those that `min_share` limits."""
+        nudges = Counter(name for trial in self.trials for name in trial._trajectory.undelivered)
+        unfired = len(self.trials) - self.hits - self.misses
+        return max(unfired, sum(not twin.ok for twin in self.twins), *nudges.values())

@@ -1,0 +1,44 @@
+"""What a gate says of its verdict."""
+
+import math
+
+from chaos.lab.gate.rule import Rule
+from chaos.scoring.result import count
+
+
+def verdict(rule: Rule, metric: str, hits: int, misses: int) -> str:
+    (alarms, _), (power, _) = rule.at(rule.good), rule.at(rule.bad)
+    good, bad = f"{rule.good:g}", f"{rule.bad:g}"
+    passed = rule.verdict(hits, misses)
+    return "\n".join(
+        [
+            f"The gate {'passed' if passed else 'failed'}: {metric} held in {hits} of "
+            f"{count(hits + misses, 'trial')} (good={good}, bad={bad}).",
+            f"An agent at {good} or above fails at most {_percent(alarms)} of the time. One at "
+            f"{bad} or below passes at most {_percent(1 - power)} of the time.",
+            f"So a pass is evidence that the rate is above {bad}. It does not prove that it is "
+            f"{good}: an agent between the two can go either way.",
+            "The gate stops as soon as it knows, so an interval for a fixed number of trials is "
+            "not valid here. To measure the rate, use chaos.run.",
+        ]
+    )
+
+
+def undecided(metric: str, hits: int, misses: int, trials: int) -> str:
+    return (
+        f"The gate has no verdict: a fault fired in only {hits + misses} of "
+        f"{count(trials, 'trial')}, and {metric} held in {hits}. Raise max_trials, or make the "
+        "fault fire more often."
+    )
+
+
+def alone(metric: str, index: int, *, hit: bool) -> str:
+    return (
+        f"Trial {index} was run alone, so the gate gives no verdict on the agent. "
+        f"In this trial {metric} {'held' if hit else 'did not hold'}."
+    )
+
+
+def _percent(chance: float) -> str:
+    """Rounded up, as it follows "at most"."""
+    return f"{max(math.ceil(chance * 1000 - 1e-9), 0) / 10:g}%"
