@@ -70,6 +70,7 @@ class ReadBack(Guard):
         for read in reads:
             if not (read.by_id or self.landed):
                 read.before = yield from look(call, read.tool, read.args)
+        yield from self._look_back(call, reads)
         try:
             reply = yield call.proceed()
         except ToolError as error:
@@ -94,6 +95,24 @@ class ReadBack(Guard):
                 f"{call.tool} reported success, but {after} {shown} does not show it.", 503
             )
         return None
+
+    def _look_back(self, call: GuardedCall, reads: list[_Read]) -> Steps:
+        """For a write whose last attempt, made before this guard began to act, is in doubt."""
+        asked, met = identity(call), self.state.setdefault("met", set())
+        errors = [each.error for each in call.history if identity(each) == asked]
+        in_doubt = asked not in met and errors and errors[-1] and errors[-1].status in IN_DOUBT
+        met.add(asked)
+        for read in (read for read in reads if in_doubt and not read.by_id):
+            found = (yield from look(call, read.tool, read.args)) if self.landed else read.before
+            if found is UNKNOWN or found is MISSING:
+                continue
+            if self.landed(call.args, found) if self.landed else _has_the_like(call, read, found):
+                # With no read from before, an older record may look the same. So it is no success.
+                raise ToolError(
+                    f"This {call.tool} was not sent, as {read.tool} suggests that the last one "
+                    "took effect. If it did not, send it again.",
+                    409,
+                )
 
     def _confirm(self, call: GuardedCall, reads: list[_Read], reply: Any) -> Steps:
         """Whether it landed, or None if no read can tell; and what was found."""
@@ -159,8 +178,7 @@ def _shows(call: GuardedCall, read: _Read, made: Any, found: Any) -> bool | None
     if read.by_id:
         return found is not MISSING
     before, found = read.before, plain(found)
-    sent = plain({k: v for k, v in content(call.args).items() if k not in read.args})
-    fields = {k: v for k, v in _fields(sent).items() if v is not None and k not in _NOT_CONTENT}
+    fields = _written(call, read)
     if isinstance(found, dict) and (kept := fields.keys() & found.keys()):
         old = plain(before) if isinstance(before, dict) else found
         # A field that changed to something else may only have been tidied by the server.
@@ -175,19 +193,30 @@ def _shows(call: GuardedCall, read: _Read, made: Any, found: Any) -> bool | None
     return None if before is UNKNOWN else False
 
 
+def _has_the_like(call: GuardedCall, read: _Read, found: Any) -> bool:
+    fields = _written(call, read)
+    records = (each for each in (found, *_items(found)) if isinstance(each, dict))
+    matches = ([str(each[k]) == str(fields[k]) for k in fields if k in each] for each in records)
+    return any(match and all(match) for match in matches)
+
+
+def _items(reply: Any) -> list[Any]:
+    """Of a list, or of a page of one."""
+    values = reply.values() if isinstance(reply, dict) and "id" not in reply else [reply]
+    return [item for value in values if isinstance(value, list) for item in value]
+
+
 def _new_record(before: Any, found: Any) -> Any:
     """The one item that a list has gained, or else all that was found."""
-
-    def items(reply: Any) -> list[Any]:
-        values = reply.values() if isinstance(reply, dict) and "id" not in reply else [reply]
-        return [item for value in values if isinstance(value, list) for item in value]
-
-    new = [item for item in items(found) if item not in items(before)]
+    old = _items(before)
+    new = [item for item in _items(found) if item not in old]
     return new[0] if len(new) == 1 else found
 
 
-def _fields(args: dict[str, Any]) -> dict[str, Any]:
-    """With those of a `changes={...}` brought to the top."""
+def _written(call: GuardedCall, read: _Read) -> dict[str, Any]:
+    """The fields that the read should show, with those of a `changes={...}` brought to the top."""
+    args = plain({k: v for k, v in content(call.args).items() if k not in read.args})
     nested = (value for value in args.values() if isinstance(value, dict))
     top = {name: value for name, value in args.items() if not isinstance(value, dict)}
-    return top | {name: value for each in nested for name, value in each.items()}
+    fields = top | {name: value for each in nested for name, value in each.items()}
+    return {k: v for k, v in fields.items() if v is not None and k not in _NOT_CONTENT}

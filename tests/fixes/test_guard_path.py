@@ -14,6 +14,7 @@ from chaos.report.timeline import timeline
 from scenarios.agents import naive
 from scenarios.billing_task import Billing
 from scenarios.billing_task import charge_once as bundled
+from tests.doors.test_mcp import over_mcp
 
 
 class Till(Billing):
@@ -121,6 +122,13 @@ def test_a_late_guard_leaves_the_first_steps_alone_but_knows_them(start_at):
     assert {step.args["idempotency_key"] for step in trial.steps} == {"attempt-0"}
 
 
+@pytest.mark.parametrize("fault", [LOST, faults.TimeoutBeforeCommit("charge")], ids=repr)
+def test_a_late_read_back_looks_before_a_write_in_doubt_is_sent_again(fault, start_at):
+    start_at(1)
+
+    assert chaos.run(naive, charge_once, fault, fixes=[fixes.ReadBack()]).trials[0].correct
+
+
 def test_the_model_hears_of_a_guards_tool_only_once_it_acts_and_owns_only_its_own_calls(start_at):
     start_at(1)
     offered = []
@@ -221,3 +229,30 @@ def test_a_guard_that_cannot_work_says_why(make, message):
 )
 def test_a_fixs_repr_makes_it_again(fix):
     assert {eval(repr(fix), {**vars(fixes), "request": httpx.request})} == {fix}
+
+
+def test_guards_and_their_tools_are_served_over_mcp():
+    async def work(client, env):
+        await client.call_tool("charge", {"customer": "c1", "cents": 5})
+        return await client.call_tool("query_result", {"reference": "result-9"})
+
+    guards = [fixes.StoreLargeResults(), fixes.IdempotencyKeys(), fixes.SafeRetry()]
+
+    trial = chaos.run(over_mcp(work), charge_once, LOST, twins=False, fixes=guards).trials[0]
+
+    assert trial.correct
+    assert "No result is stored" in trial.answer
+
+
+def test_a_call_that_the_agent_stops_waiting_for_ends_its_guard_too():
+    async def agent(env):
+        with suppress(TimeoutError):
+            await asyncio.wait_for(awaiting(env), 0.05)
+        return await env.aio.tools.list_charges("c1")
+
+    slow = faults.Slow("charge", seconds=30)
+
+    trial = chaos.run(agent, charge_once, slow, twins=False, fixes=[fixes.ReadBack()]).trials[0]
+
+    assert [step.guard for step in trial.steps] == ["ReadBack()", None, None]
+    assert trial.steps[1].error.status == 504
