@@ -31,6 +31,8 @@ class Order:
     index: int = 0
     changes: Mapping[str, Any] = field(default_factory=dict)
     """To the plan, such as another agent."""
+    never_a_twin: bool = False
+    """It is a trial even if it has no fault, as in `run`."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class Rig:
         aims, model_faults = aim(self._scenario, order.faults)
         plan = replace(self._plan, faults=order.faults, aims=aims, model_faults=model_faults)
         plan = replace(plan, **order.changes)
-        faulted = bool(order.faults)
+        faulted = bool(order.faults) or order.never_a_twin
         return Play(
             plan, order.index, order.seed, faulted=faulted, past=order.past, name=order.name
         )

@@ -1,5 +1,6 @@
 """Every agent and model here is scripted."""
 
+import inspect
 import itertools
 import random
 import re
@@ -176,6 +177,26 @@ def test_what_was_not_tested_never_passes(agent, fault, options, words, trials):
     assert not caught.value.result
 
 
+def test_it_takes_the_other_options_of_run():
+    of_run, of_gate = (inspect.signature(each).parameters for each in (chaos.run, chaos.gate))
+
+    assert [name for name in of_run if of_run[name] != of_gate.get(name)] == ["trials"]
+
+
+def test_a_failed_trial_is_debriefed_even_with_no_fault():
+    asked = []
+
+    def model(conversation):
+        asked.append(len(conversation.messages))
+        return "I was lost."
+
+    with pytest.raises(AssertionError, match="held in 0 of 3"):
+        chaos.gate(sdk_agent("chat", False), desk(), model=model, debrief=True)
+
+    assert len(asked) == 6
+    assert asked[1] > asked[0]
+
+
 def test_its_recording_replays_in_gate_and_in_run(tmp_path):
     file, loose = tmp_path / "gate.json", {"metric": "escalation_quality", "good": 1, "bad": 0.2}
     fault = faults.RateLimit("open_ticket")
@@ -199,6 +220,7 @@ def test_its_recording_replays_in_gate_and_in_run(tmp_path):
         ({"metric": "recovery"}, ValueError, "Did you mean 'recovery_rate'"),
         ({"metric": "recovery_cost"}, ValueError, "yes or no"),
         ({"max_trials": 20.0}, TypeError, "whole number"),
+        ({"debrief": True}, ValueError, "needs a model"),
         ({"twins": 1}, TypeError, "True or False"),
     ],
 )

@@ -48,6 +48,7 @@ def gate(
     replay: File | None = None,
     fixes: Sequence[Fix] = (),
     min_share: float = 0.5,
+    debrief: bool = False,
 ) -> Result:
     """Run trials until it is known whether the agent is good or bad, and fail if it is bad.
 
@@ -77,8 +78,11 @@ def gate(
     most = max_trials if host.trial is None else 1
     check_twins(scenario, faults, twins=twins, trials=most)
     options = Options(scenario, faults, host, seed, concurrency, model, record, replay)
+    if debrief and options.model is None:
+        raise ValueError("debrief=True needs a model to ask. Pass model=.")
+    changes = {"fixes": tuple(fixes), "debrief": debrief}
     with set_up(agent, scenario, options, faults, most_trials=most * (1 + twins)) as rig:
-        series = Series(rig, faults, tuple(fixes), options.seed, metric, with_twins=twins)
+        series = Series(rig, faults, changes, options.seed, metric, with_twins=twins)
         if host.trial is None:
             series.play_to_a_verdict(rule, max_trials, min_share)
         else:

@@ -2,11 +2,11 @@
 
 import bisect
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from chaos.core.fault import Fault
-from chaos.core.fix import Fix
 from chaos.core.seeds import derive
 from chaos.engine.play import Past
 from chaos.engine.rig import Order, Rig
@@ -21,7 +21,7 @@ class Series:
 
     rig: Rig
     faults: Sequence[Fault]
-    fixes: Sequence[Fix]
+    changes: Mapping[str, Any]
     seed: int
     metric: str
     with_twins: bool
@@ -46,15 +46,17 @@ class Series:
 
     def play(self, indexes: Sequence[int]) -> None:
         __tracebackhide__ = True
-        changes = {"fixes": self.fixes}
+        alike = Order("", 0, self.faults, changes=self.changes, never_a_twin=True)
         orders = [
-            Order(f"trial {i}", derive(self.seed, i), self.faults, index=i, changes=changes)
-            for i in indexes
+            replace(alike, name=f"trial {i}", seed=derive(self.seed, i), index=i) for i in indexes
         ]
         if not self.with_twins:
             trials = [each.trial for each in self.rig.play(orders)]
         else:
-            clean = [replace(order, name=f"twin {order.index}", faults=()) for order in orders]
+            clean = [
+                replace(order, name=f"twin {order.index}", faults=(), never_a_twin=False)
+                for order in orders
+            ]
             if self.rig.twin_first:
                 twins = self.rig.play(clean)
                 pasts = (Past(twin.trial._trajectory, twin.exchanges) for twin in twins)
