@@ -16,7 +16,7 @@ from chaos.lab.fuzz.session import Call, Session
 from chaos.lab.schemas.dialect import standard
 from chaos.lab.schemas.shapes import Shapes
 from chaos.lab.schemas.slips import slips
-from chaos.strategies import arguments
+from chaos.lab.schemas.values import arguments
 
 _PICKS = 400
 
