@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Generator, Iterator
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -18,6 +19,7 @@ _OPTIONS = {
     "sandbox": "for repos: auto (default), docker, bubblewrap or local",
     "record": "a folder to record model calls in",
     "replay": "a folder of recordings to answer model calls from",
+    "report": "a folder to write a report in",
 }
 _CHOICES = {"sandbox": ("auto", "docker", "bubblewrap", "local")}
 _LEAST = {"seed": 0, "trials": 1, "trial": 0, "concurrency": 1}
@@ -38,7 +40,18 @@ class Session:
         self.item: pytest.Item | None = None
         self.fixture: str | None = None
         self.collector: Any = None
-        self.reports: list[str] = []
+        self.gatherer: Any = None
+        self.is_worker = hasattr(config, "workerinput")
+
+    def path(self, name: str) -> Path | None:
+        """On the command line it is from where pytest was started; else from the root folder."""
+        if name in self.given:
+            return self.config.invocation_params.dir / str(self.given[name])
+        return self.config.rootpath / str(self.ini[name]) if name in self.ini else None
+
+    def pytest_sessionstart(self) -> None:
+        if self.path("report") and not self.is_worker:
+            _plugin().gatherer_for(self)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -82,12 +95,8 @@ class Session:
         return _name_shadows((yield))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if runs := getattr(report, "chaos_runs", None):
-            self.reports.append(runs)
-
-    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        if self.reports:
-            _plugin().print_summary(terminalreporter, self.reports)
+        if not self.is_worker and (part := vars(report).pop("chaos_runs", None)):
+            _plugin().gatherer_for(self).receive(part)
 
     def pytest_unconfigure(self) -> None:
         _sessions.remove(self)

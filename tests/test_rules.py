@@ -18,7 +18,7 @@ from chaos.core.trajectory import Trajectory
 from chaos.doors import loopback
 from chaos.plugin.collector import Collector
 from chaos.report.explain import explain_metric
-from chaos.scoring.summary import summarise
+from chaos.report.recorder import Recorder
 from chaos.scoring.trial import score
 from scenarios.shop_task import make_scenario
 from tests.doors.test_http import fetch
@@ -181,7 +181,7 @@ def strict(text):
 
 def test_8_what_is_stored_is_strict_json_with_a_format_number():
     result, collector = chaos.run(trusting, desk(), NOOP), Collector()
-    collector.add("test", 1, result, summarise(result, "trusting", ""), lambda *_: "")
+    Recorder(collector.sink).begin("trusting", [NOOP], 1, 0.5, [0])(result.trials[0], None)
     report = dataclasses.make_dataclass("Report", ["when"])("call")
     collector.attach(report)
 

@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
+from chaos.report.recorder import Recorder
 from chaos.scoring.result import Result
 from chaos.scoring.summary import Summary
 from chaos.scoring.trial import Trial
@@ -20,6 +21,8 @@ class Host:
     model: Any = None
     """For a run that has no `model=`."""
     concurrency: int | None = None
+    recorder: Recorder = Recorder()
+    """Takes each trial as it ends, and what explore, fuzz and rescue found, for the report."""
 
     def seed(self) -> int:
         return secrets.randbelow(2**32)

@@ -34,7 +34,7 @@ from chaos.report.explain import explain_doubt
 from chaos.scoring.metric import Inconclusive
 from chaos.scoring.result import Result
 from chaos.scoring.summary import find_doubt, summarise
-from chaos.scoring.trial import score
+from chaos.scoring.trial import Trial, score
 
 if TYPE_CHECKING:
     from chaos.engine.loop import Loop
@@ -195,6 +195,10 @@ class _Run:
             raise ValueError("debrief=True needs a model to ask. Pass model=.")
         self.pool = Pool(min(self.concurrency, 2 * len(self.indexes)))
         self._played: dict[tuple[int, bool], Trajectory] = {}
+        self._scored: dict[int, tuple[Trial, Trial | None]] = {}
+        self._log = self.host.recorder.begin(
+            name_of(self.agent), self.faults, self.seed, self.min_share, self.indexes
+        )
 
     def play(self, loop: "Loop | None") -> None:
         __tracebackhide__ = True
@@ -220,11 +224,11 @@ class _Run:
 
     def conclude(self) -> Result:
         __tracebackhide__ = True
-        twins = {index: each for (index, twin), each in self._played.items() if twin}
+        pairs = [self._scored[index] for index in self.indexes]
         result = Result(
-            [score(self._played[index, False], twins.get(index)) for index in self.indexes],
+            [trial for trial, _ in pairs],
             seed=self.seed,
-            twins=[score(twin) for _, twin in sorted(twins.items())],
+            twins=[twin for _, twin in pairs if twin],
             clean=not self.faults,
         )
         doubt = find_doubt(result, self.min_share)
@@ -251,6 +255,10 @@ class _Run:
 
     def _keep(self, play: Play, trajectory: Trajectory) -> None:
         self._played[play.index, not play.faulted] = trajectory
+        faulted, twin = (self._played.get((play.index, clean)) for clean in (False, True))
+        if faulted and (twin or not self.twins):
+            self._scored[play.index] = pair = score(faulted, twin), score(twin) if twin else None
+            self._log(*pair)
 
 
 def name_of(agent: object) -> str:

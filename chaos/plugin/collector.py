@@ -1,30 +1,32 @@
 """Keeping a test's runs until it is reported, and explaining its failed assert."""
 
-import dataclasses
 import json
 import textwrap
 import weakref
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any
 
+from chaos.report import document
 from chaos.report.explain import Again, explain_metric, explain_result
+from chaos.report.joining import join
+from chaos.report.model import Report
+from chaos.report.recorder import Files, Sink
 from chaos.scoring.metric import Inconclusive, Metric
 from chaos.scoring.result import Result
-from chaos.scoring.summary import Summary
-
-FORMAT = 1
 
 
 class Collector:
-    def __init__(self) -> None:
-        self._runs: list[dict[str, Any]] = []
+    def __init__(self, sink: Sink | None = None) -> None:
+        """With no sink, as on an xdist worker, parts wait for the test's report."""
+        self.sink = sink or self._hold
+        self.numbers: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._held: list[tuple[Report, Files]] = []
         self._again: weakref.WeakKeyDictionary[Result, Again] = weakref.WeakKeyDictionary()
         self._recordings: Counter[str] = Counter()
         self._last: Result | None = None
         self._metrics: dict[str, Metric] = {}
 
-    def add(self, test: str, seed: int, result: Result, summary: Summary, again: Again) -> None:
-        self._runs.append({"test": test, "seed": seed, "summary": dataclasses.asdict(summary)})
+    def add(self, result: Result, again: Again) -> None:
         self._again[result] = self._again[result.twins] = again
         if not result or self._last is None or self._last:  # A run that went badly is kept.
             self._last = result
@@ -56,10 +58,17 @@ class Collector:
 
     def attach(self, report: Any) -> None:
         """As one string on the report, which is all that surely crosses from an xdist worker."""
-        if self._runs:
-            report.chaos_runs = json.dumps({"format": FORMAT, "runs": self._runs}, allow_nan=False)
-        self._runs = []
+        held, self._held = self._held, []
+        if held:
+            data = document.to_data(join(part for part, _ in held), figures=False)
+            data["files"] = {name: text for _, files in held for name, text in files.items()}
+            report.chaos_runs = json.dumps(data, allow_nan=False)
+        if report.when == "teardown":
+            self.numbers.clear()
         self._metrics.clear()
         if report.when != "setup":
             self._last = None
             self._recordings.clear()
+
+    def _hold(self, part: Report, files: Files) -> None:
+        self._held.append((part, files))

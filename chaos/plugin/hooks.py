@@ -1,7 +1,6 @@
 """What the entry module calls once a test uses chaos."""
 
 import dataclasses
-import json
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any
@@ -12,17 +11,15 @@ from chaos.core.fault import RepoFault
 from chaos.engine.naming import load_function
 from chaos.engine.planning import check_faults
 from chaos.plugin.collector import Collector
+from chaos.plugin.gathering import Gatherer
 from chaos.plugin.host import PytestHost
 from chaos.repo.scenario import Folder, RepoScenario
-from chaos.report.table import run_table, scoreboards
-from chaos.scoring.summary import Summary
 from pytest_chaos import Session
-
-_MOST_ROWS = 40
 
 
 def host_for(session: Session) -> PytestHost:
-    session.collector = session.collector or Collector()
+    if session.collector is None:
+        session.collector = Collector(None if session.is_worker else gatherer_for(session).add)
     return PytestHost(session, session.collector)
 
 
@@ -62,15 +59,9 @@ def sandboxes(host: PytestHost) -> Iterator[Callable[..., Any]]:
         yield make
 
 
-def print_summary(terminal: Any, reports: list[str]) -> None:
-    # By the text, since each xdist worker repeats the runs of a shared fixture. Sorted, since
-    # workers finish in any order.
-    unique = {json.dumps(run): run for report in reports for run in json.loads(report)["runs"]}
-    runs = sorted(unique.values(), key=lambda run: run["test"])
-    rows = [(run["test"], Summary(**run["summary"])) for run in runs]
-    terminal.section("chaos")
-    table = run_table(rows, most=None if terminal.verbosity > 0 else _MOST_ROWS)
-    seeds = {run["seed"] for run in runs}
-    table[-1] += f"; --chaos-seed={seeds.pop()}" if len(seeds) == 1 else ""
-    for line in (*table, *scoreboards([summary for _, summary in rows])):
-        terminal.line(line)
+def gatherer_for(session: Session) -> Gatherer:
+    if session.gatherer is None:
+        session.gatherer = Gatherer(session)
+        session.config.pluginmanager.register(session.gatherer, "chaos-gatherer")
+    gatherer: Gatherer = session.gatherer
+    return gatherer

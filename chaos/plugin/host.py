@@ -5,6 +5,7 @@ import re
 import shlex
 import sys
 from contextlib import nullcontext
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,13 @@ from chaos.core.seeds import derive
 from chaos.engine.host import Host
 from chaos.engine.naming import load_model
 from chaos.plugin.collector import Collector
+from chaos.report.recorder import Recorder
 from chaos.scoring.result import Result
 from chaos.scoring.summary import Summary
 from chaos.scoring.trial import Trial
 from pytest_chaos import Session, check
+
+_NOT_AGAIN = ("trials", "trial", "report", "baseline")
 
 
 class PytestHost(Host):
@@ -71,9 +75,23 @@ class PytestHost(Host):
         # A replay in the configuration gives way to a recording that is asked for now.
         return record, None if "record" in self._session.given else replay
 
+    @cached_property
+    def recorder(self) -> Recorder:  # type: ignore[override]
+        return Recorder(
+            self._collector.sink,
+            self._label,
+            self.options["seed"],
+            self._command(),
+            files="report" in self.options,
+            numbers=self._collector.numbers[self._label],
+        )
+
     def again(self, result: Result, trial: Trial) -> str:
-        given = {name: value for name, value in self._session.given.items() if name != "trials"}
-        options = {**given, "seed": self.options["seed"], "trial": trial.index}
+        return f"{self._command()}{trial.index}"
+
+    def _command(self) -> str:
+        given = {n: v for n, v in self._session.given.items() if n not in _NOT_AGAIN}
+        options = {**given, "seed": self.options["seed"], "trial": ""}
         test = []
         if item := self._session.item:  # Not the test that made the run, if a fixture shares it.
             path = os.path.relpath(item.path, self.config.invocation_params.dir)
@@ -81,7 +99,7 @@ class PytestHost(Host):
         return shlex.join(["pytest", *test, *(f"--chaos-{n}={v}" for n, v in options.items())])
 
     def record(self, result: Result, summary: Summary) -> None:
-        self._collector.add(self._label, self.options["seed"], result, summary, self.again)
+        self._collector.add(result, self.again)
 
     def progress(self, text: str) -> None:
         capture = self.config.pluginmanager.getplugin("capturemanager")

@@ -14,6 +14,7 @@ _DOUBTS = {
     "twins": "inconclusive: twins failed",
     "fired": "inconclusive: too few fired",
     "nudged": "inconclusive: too few nudged",
+    "lost": "inconclusive: trials were lost",
 }
 _MOST_SCOREBOARDS = 4
 

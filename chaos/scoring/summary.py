@@ -1,16 +1,15 @@
-"""A run boiled down to counts: small enough to travel with a test report, and to pool."""
+"""A run boiled down to counts: for tables, and to pool."""
 
 import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from chaos.core.stage import NOTHING
 from chaos.core.tier import Tier
-from chaos.core.trajectory import FaultRecord, Turn
+from chaos.core.trajectory import FaultRecord
 from chaos.scoring.metric import Inconclusive
-from chaos.scoring.moments import fault_tier
 from chaos.scoring.result import RECOVERIES, Result, tally
+from chaos.scoring.row import Row, result_of, row_of
 
 CLEAN = "clean"
 
@@ -41,24 +40,35 @@ class Summary:
     unpriced: bool
     inferred: bool
     doubt: str
-    """Why the run is inconclusive: "twins", "fired" or "nudged". Empty if it is not."""
+    """Why the run is inconclusive: "twins", "fired", "nudged" or "lost". Empty if it is not."""
     tiers: dict[str, list[int]]
     """Trials that were `ok`, and all trials, by tier."""
 
 
 def find_doubt(result: Result, min_share: float) -> str:
-    twins = result.twins.trials
+    return doubt_of(*_rows(result), min_share, clean=not result.trials[0]._trajectory.faults)
+
+
+def doubt_of(trials: Sequence[Row], twins: Sequence[Row], min_share: float, *, clean: bool) -> str:
     if twins and sum(twin.ok for twin in twins) / len(twins) < min_share:
         return "twins"
-    if len(result._counted) / len(result.trials) < min_share:
+    if len(counted(trials, clean=clean)) / len(trials) < min_share:
         return "fired"
-    return "nudged" if lost_nudges(result, min_share) else ""
+    return "nudged" if _lost_nudges(trials, min_share) else ""
+
+
+def counted(trials: Sequence[Row], *, clean: bool) -> list[Row]:
+    return [trial for trial in trials if clean or trial.fired_at is not None]
 
 
 def lost_nudges(result: Result, min_share: float) -> dict[str, int]:
     """The nudges that reached too few trials, with how many each did reach."""
-    total = len(result.trials)
-    missed = Counter(name for trial in result.trials for name in trial._trajectory.undelivered)
+    return _lost_nudges(_rows(result)[0], min_share)
+
+
+def _lost_nudges(trials: Sequence[Row], min_share: float) -> dict[str, int]:
+    total = len(trials)
+    missed = Counter(name for trial in trials for name in trial.undelivered)
     return {name: total - n for name, n in missed.items() if (total - n) / total < min_share}
 
 
@@ -70,56 +80,66 @@ def idle_faults(result: Result) -> dict[int, FaultRecord]:
 
 
 def summarise(result: Result, agent: str, doubt: str) -> Summary:
-    trials = result._counted
-    turns = [turn for trial in (*result.trials, *result.twins.trials) for turn in trial.turns]
+    faults = [fault.text for fault in result.trials[0]._trajectory.faults]
+    return summarise_rows(*_rows(result), agent=agent, faults=faults, seed=result.seed, doubt=doubt)
+
+
+def summarise_rows(
+    trials: Sequence[Row],
+    twins: Sequence[Row],
+    *,
+    agent: str,
+    faults: Sequence[str],
+    seed: int,
+    doubt: str,
+) -> Summary:
+    rows = counted(trials, clean=not faults)
+    result = result_of(rows, (), clean=True)
+    usages = [row.usage for row in (*trials, *twins) if row.usage]
+    fired = {index for trial in trials for index in trial.fired}
     try:
         latency = "never" if math.isinf(steps := result.detection_latency) else f"{steps:g}"
     except Inconclusive:
         latency = "-"
     return Summary(
         agent=agent,
-        faults=", ".join(fault.text for fault in result.trials[0]._trajectory.faults),
-        idle=[fault.text for fault in idle_faults(result).values()],
-        seed=result.seed,
-        trials=len(result.trials),
-        counted=len(trials),
-        outcomes=tally(trials),
-        passed=sum(trial.ok for trial in trials),
-        recovered=sum(trial.outcome in RECOVERIES for trial in trials),
-        right=sum(trial.escalation.right for trial in trials),
-        repeats=sum(trial._repeat_count for trial in trials),
-        failing=sum(trial._failures for trial in trials),
+        faults=", ".join(faults),
+        idle=[fault for index, fault in enumerate(faults) if index not in fired],
+        seed=seed,
+        trials=len(trials),
+        counted=len(rows),
+        outcomes=tally(result.trials),
+        passed=sum(row.ok for row in rows),
+        recovered=sum(row.outcome in RECOVERIES for row in rows),
+        right=sum(row.escalation.right for row in rows),
+        repeats=sum(row.repeats for row in rows),
+        failing=sum(row.failing for row in rows),
         latency=latency,
-        twins=len(result.twins.trials),
-        twins_passed=sum(twin.ok for twin in result.twins.trials),
-        spent=_cost([turn for turn in turns if turn.paid]),
-        saved=_cost([turn for turn in turns if not turn.paid and turn.true != NOTHING]),
-        estimated=any(turn.usage and turn.usage.estimated for turn in turns),
-        unpriced=any(turn.dollars is None for turn in turns),
-        inferred=any(step.inferred for trial in trials for step in trial.steps),
+        twins=len(twins),
+        twins_passed=sum(twin.ok for twin in twins),
+        spent=[sum(u.spent_tokens for u in usages), sum(u.spent_dollars for u in usages)],
+        saved=[sum(u.saved_tokens for u in usages), sum(u.saved_dollars for u in usages)],
+        estimated=any(usage.estimated for usage in usages),
+        unpriced=any(usage.unpriced for usage in usages),
+        inferred=any(row.inferred for row in rows),
         doubt=doubt,
-        tiers=_tiers(result, doubt),
+        tiers=_tiers(trials, rows, doubt),
     )
 
 
-def _cost(turns: Sequence[Turn]) -> list[float]:
-    tokens = sum(turn.usage.total for turn in turns if turn.usage)
-    return [tokens, sum(turn.dollars or 0 for turn in turns)]
+def _rows(result: Result) -> tuple[list[Row], list[Row]]:
+    return [*map(row_of, result.trials)], [*map(row_of, result.twins.trials)]
 
 
-def _tiers(result: Result, doubt: str) -> dict[str, list[int]]:
-    if doubt in ("fired", "nudged"):
-        return {}
+def _tiers(trials: Sequence[Row], rows: Sequence[Row], doubt: str) -> dict[str, list[int]]:
     if doubt == "twins":
         # An agent that cannot do the task scores 0, even if it never got as far as the fault.
-        trajectory = result.trials[0]._trajectory
-        aimed = [fault_tier(fault, trajectory.rules.least) for fault in trajectory.faults]
-        aimed += filter(None, [trajectory.rules.tier, *(trial.tier for trial in result.trials)])
-        return {max(aimed, key=lambda tier: tier.gravity): [0, len(result.trials)]}
+        aimed = (trial.aimed for trial in trials if trial.aimed)
+        return {max(aimed, key=lambda tier: tier.gravity, default=CLEAN): [0, len(trials)]}
     tiers: dict[str, list[int]] = {}
-    for trial in result._counted:
-        cell = tiers.setdefault(trial.tier or CLEAN, [0, 0])
-        cell[0] += trial.ok
+    for row in () if doubt else rows:
+        cell = tiers.setdefault(row.tier or CLEAN, [0, 0])
+        cell[0] += row.ok
         cell[1] += 1
     return tiers
 

@@ -1,0 +1,66 @@
+"""Joining the parts of a report, from trials, workers or shards. Their order makes no odds."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from chaos.report.model import Report, Run
+from chaos.report.studies import Explored, Fuzzed, Rescued
+from chaos.scoring.row import Row
+
+S = TypeVar("S", Explored, Fuzzed, Rescued)
+Pair = tuple[Row, Row | None]
+
+
+def join(parts: Iterable[Report]) -> Report:
+    """A part that is given twice counts once."""
+    parts = list(parts)
+    runs = defaultdict(list)
+    for run in (run for part in parts for run in part.runs):
+        runs[run.key].append(run)
+    seeds = {part.seed for part in parts}
+    return Report(
+        seed=seeds.pop() if len(seeds) == 1 else None,
+        finished=all(part.finished for part in parts),
+        unfinished=tuple(sorted({test for part in parts for test in part.unfinished})),
+        runs=tuple(join_run(runs[key]) for key in sorted(runs)),
+        explored=_studies(each for part in parts for each in part.explored),
+        fuzzed=_studies(each for part in parts for each in part.fuzzed),
+        rescued=_studies(each for part in parts for each in part.rescued),
+    )
+
+
+def join_run(parts: Sequence[Run]) -> Run:
+    """Parts with one `key`. A trial is lost if a part expected it and none has it."""
+    found: dict[int, Pair] = {}
+    for trial, twin in (pair for part in parts for pair in pairs(part)):
+        found[trial.index] = worse(found.get(trial.index), (trial, twin))
+    kept = [found[index] for index in sorted(found)]
+    return replace(
+        parts[0],
+        min_share=max(part.min_share for part in parts),
+        again=min(part.again for part in parts),
+        lost=tuple(sorted({index for part in parts for index in part.lost} - found.keys())),
+        trials=tuple(trial for trial, _ in kept),
+        twins=tuple(twin for _, twin in kept if twin),
+    )
+
+
+def pairs(run: Run) -> list[Pair]:
+    twins = {twin.index: twin for twin in run.twins}
+    return [(trial, twins.get(trial.index)) for trial in run.trials]
+
+
+def worse(known: Pair | None, other: Pair) -> Pair:
+    """Of two plays of one trial, as when each worker sets up a shared fixture for itself."""
+
+    def rank(pair: Pair) -> tuple[bool, bool, bool, str]:
+        trial, twin = pair
+        return trial.fired_at is None, trial.ok, twin is None or twin.ok, repr(pair)
+
+    return other if known is None else min(known, other, key=rank)
+
+
+def _studies(studies: Iterable[S]) -> tuple[S, ...]:
+    return tuple(sorted(set(studies), key=lambda each: (each.test, each.number, repr(each))))

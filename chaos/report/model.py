@@ -1,0 +1,117 @@
+"""A report in memory. Every page and table is drawn from it."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from operator import attrgetter
+
+from chaos.report.studies import Explored, Fuzzed, Rescued
+from chaos.scoring.metric import Inconclusive, Metric
+from chaos.scoring.row import Row, result_of
+from chaos.scoring.summary import Summary, counted, doubt_of, summarise_rows
+
+METRICS = (
+    "pass_rate",
+    "recovery_rate",
+    "detection_rate",
+    "final_correctness",
+    "escalation_quality",
+    "repeated_failure_rate",
+    "recovery_attempts",
+    "detection_latency",
+    "recovery_cost",
+    "recovery_cost.tokens",
+    "recovery_cost.dollars",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """One call of `chaos.run`, or a part of one. Its figures are worked out from its rows."""
+
+    test: str
+    number: int
+    """Its place among the test's runs, from 1."""
+    agent: str
+    faults: tuple[str, ...]
+    seed: int
+    min_share: float
+    again: str
+    """The command that runs one trial again, once that trial's index is put at its end."""
+    lost: tuple[int, ...] = ()
+    """The trials that were expected and never ended."""
+    trials: tuple[Row, ...] = ()
+    twins: tuple[Row, ...] = ()
+
+    @property
+    def key(self) -> tuple[str, int, str, tuple[str, ...], int]:
+        """The same for all parts of a run. Reports are sorted by it."""
+        return self.test, self.number, self.agent, self.faults, self.seed
+
+    @property
+    def name(self) -> str:
+        return self.test + f" #{self.number}" * (self.number > 1)
+
+    @property
+    def counted(self) -> list[Row]:
+        """The trials that rates are over: those in which a fault fired, or all if it has none."""
+        return counted(self.trials, clean=not self.faults)
+
+    @functools.cached_property
+    def doubt(self) -> str:
+        """Why it is inconclusive: "lost", "twins", "fired" or "nudged". Empty if it is not."""
+        if self.lost or not self.trials:
+            return "lost"
+        return doubt_of(self.trials, self.twins, self.min_share, clean=not self.faults)
+
+    @functools.cached_property
+    def metrics(self) -> dict[str, Metric]:
+        """Those of `METRICS` that have a trial to stand on."""
+        result, found = result_of(self.trials, self.twins, clean=not self.faults), {}
+        for name in METRICS:
+            with suppress(Inconclusive):
+                found[name] = attrgetter(name)(result)
+        return found
+
+    @functools.cached_property
+    def summary(self) -> Summary:
+        return summarise_rows(
+            self.trials,
+            self.twins,
+            agent=self.agent,
+            faults=self.faults,
+            seed=self.seed,
+            doubt=self.doubt,
+        )
+
+    def command(self, index: int) -> str:
+        return f"{self.again}{index}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """Also a part of one: a trial's, a test's or a shard's. It holds no timings."""
+
+    seed: int | None = None
+    """As `--chaos-seed` takes it. None if its parts had different ones."""
+    finished: bool = True
+    """Whether pytest, or the command, came to its end."""
+    unfinished: tuple[str, ...] = ()
+    """The tests that began and never ended, as when a worker dies."""
+    runs: tuple[Run, ...] = ()
+    explored: tuple[Explored, ...] = ()
+    fuzzed: tuple[Fuzzed, ...] = ()
+    rescued: tuple[Rescued, ...] = ()
+
+    @property
+    def complete(self) -> bool:
+        return self.finished and not self.unfinished and not any(run.lost for run in self.runs)
+
+    def rows(self) -> Iterator[Row]:
+        """One for each trial's file."""
+        for run in self.runs:
+            yield from run.trials
+        for each in self.explored:
+            yield from (weakness.trial for weakness in (*each.findings, *each.unconfirmed))
+        yield from (each.trial for each in self.rescued)

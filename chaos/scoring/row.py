@@ -1,0 +1,125 @@
+"""A trial boiled down to what its run's metrics need, so that parts of a run can be joined."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+from chaos.core.stage import NOTHING
+from chaos.core.tier import Tier
+from chaos.core.trajectory import Turn
+from chaos.scoring.escalation import Escalation
+from chaos.scoring.moments import fault_tier
+from chaos.scoring.result import Result
+from chaos.scoring.trial import Outcome, Trial
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Of a trial's model calls. Replayed ones are saved; the rest were really paid for."""
+
+    spent_tokens: int
+    spent_dollars: float
+    saved_tokens: int
+    saved_dollars: float
+    estimated: bool
+    unpriced: bool
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Row:
+    """A trial or a twin. What is not explained here is as on `Trial`."""
+
+    index: int
+    seed: int
+    outcome: Outcome
+    ok: bool
+    correct: bool
+    escalation: Escalation
+    tier: Tier | None
+    fired_at: int | None
+    exposed_at: int | None
+    detected_at: int | None
+    attempts: int
+    repeats: int
+    failing: int
+    """Steps and model calls that failed."""
+    steps: int
+    tokens: int | None
+    dollars: float | None
+    fired: tuple[int, ...]
+    """The faults that fired, by their place in the run."""
+    aimed: Tier | None
+    """The gravest tier that it would have had, had every fault fired."""
+    undelivered: tuple[str, ...] = ()
+    inferred: bool = False
+    usage: Usage | None = None
+    file: str | None = None
+    """From the report's folder. A trial and its twin share one."""
+
+
+def row_of(trial: Trial, file: str | None = None) -> Row:
+    trajectory = trial._trajectory
+    aimed = [fault_tier(fault, trajectory.rules.least) for fault in trajectory.faults]
+    aimed += filter(None, [trajectory.rules.tier, trial.tier])
+    return Row(
+        index=trial.index,
+        seed=trial.seed,
+        outcome=trial.outcome,
+        ok=trial.ok,
+        correct=trial.correct,
+        escalation=trial.escalation,
+        tier=trial.tier,
+        fired_at=trial.fired_at,
+        exposed_at=trial.exposed_at,
+        detected_at=trial.detected_at,
+        attempts=trial.attempts,
+        repeats=trial._repeat_count,
+        failing=trial._failures,
+        steps=len(trajectory.steps),
+        tokens=trial.tokens,
+        dollars=trial.dollars,
+        fired=trial._fired,
+        aimed=max(aimed, key=lambda tier: tier.gravity, default=None),
+        undelivered=trajectory.undelivered,
+        inferred=any(step.inferred for step in trajectory.steps),
+        usage=_usage(trajectory.turns) if trajectory.turns else None,
+        file=file,
+    )
+
+
+def _usage(turns: Sequence[Turn]) -> Usage:
+    def cost(some: list[Turn]) -> tuple[int, float]:
+        tokens = sum(turn.usage.total for turn in some if turn.usage)
+        return tokens, sum(turn.dollars or 0 for turn in some)
+
+    return Usage(
+        *cost([turn for turn in turns if turn.paid]),
+        *cost([turn for turn in turns if not turn.paid and turn.true != NOTHING]),
+        estimated=any(turn.usage and turn.usage.estimated for turn in turns),
+        unpriced=any(turn.dollars is None for turn in turns),
+    )
+
+
+def result_of(trials: Sequence[Row], twins: Sequence[Row], *, clean: bool) -> Result:
+    """So that each metric has one definition. Those in seconds need whole trials, and fail."""
+    return Result([*map(_as_trial, trials)], seed=0, twins=[*map(_as_trial, twins)], clean=clean)
+
+
+def _as_trial(row: Row) -> Any:
+    return SimpleNamespace(
+        index=row.index,
+        outcome=row.outcome,
+        ok=row.ok,
+        correct=row.correct,
+        escalation=row.escalation,
+        fired_at=row.fired_at,
+        detected_at=row.detected_at,
+        attempts=row.attempts,
+        steps=range(row.steps),
+        turns=row.usage is not None,
+        tokens=row.tokens,
+        dollars=row.dollars,
+        _repeat_count=row.repeats,
+        _failures=row.failing,
+    )
