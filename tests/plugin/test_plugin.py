@@ -249,14 +249,16 @@ def test_it():
     )
     monkeypatch.setenv("SAYS", "recorded")
     run(pytester, "--chaos-record=tapes").stdout.fnmatch_lines(
-        ["Models: spent ?? tokens ($0.0*), saved 0 tokens*"]
+        ["Models: spent [1-9]* tokens ($0.0*), saved 0 tokens*"]
     )
     monkeypatch.delenv("SAYS")
 
     replayed = run(pytester, "--chaos-replay=tapes", "-n", "2")
 
     replayed.assert_outcomes(passed=1)
-    replayed.stdout.fnmatch_lines(["Models: spent 0 tokens, saved ?? tokens ($0.0*) by replay*"])
+    replayed.stdout.fnmatch_lines(
+        ["Models: spent 0 tokens, saved [1-9]* tokens ($0.0*) by replay*"]
+    )
     assert len(list((pytester.path / "tapes").iterdir())) == 2
 
 
