@@ -8,15 +8,15 @@ demo: $(VENV)/.has-all
 	$(BIN)/python -m scenarios.demo
 
 test: $(VENV)/.has-dev
-	$(BIN)/python -m pytest -n auto --maxprocesses=4 --ignore=tests/frameworks
+	$(BIN)/python -m pytest -n auto --maxprocesses=4 --dist worksteal --ignore=tests/frameworks
 
 frameworks: $(VENV)/.has-frameworks
-	$(BIN)/python -m pytest tests/frameworks
+	$(BIN)/python -m pytest -n 2 --dist worksteal tests/frameworks
 
 frameworks-table: $(VENV)/.has-frameworks
 	$(BIN)/python -m examples.frameworks.table
 
-bench: $(VENV)/.has-all
+bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks
 
 lint: $(VENV)/.has-dev
@@ -26,6 +26,10 @@ lint: $(VENV)/.has-dev
 
 image: $(VENV)/.has-all
 	$(BIN)/pytest-chaos image
+
+$(VENV)/.has-everything: pyproject.toml | $(VENV)/.made
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev,frameworks]'
+	touch $@ $(VENV)/.has-all $(VENV)/.has-dev $(VENV)/.has-frameworks
 
 $(VENV)/.has-%: pyproject.toml | $(VENV)/.made
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'

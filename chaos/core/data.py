@@ -17,6 +17,7 @@ from typing import Any
 _ATOMS = frozenset({str, int, bool, type(None)})
 _VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _DEEPEST = 80  # So that a stored trial, which adds a few levels, can be read again.
+_SORTED = json.JSONEncoder(sort_keys=True, check_circular=False)
 
 
 class Opaque(str):
@@ -26,7 +27,7 @@ class Opaque(str):
 def clone(value: Any) -> Any:
     """A deep copy, made quickly where the value is made of dicts and lists."""
     try:
-        return _clone(value)
+        return value if type(value) in _ATOMS else _clone(value)
     except RecursionError:
         return copy.deepcopy(value)
 
@@ -34,7 +35,7 @@ def clone(value: Any) -> Any:
 def keep(value: Any) -> Any:
     """A copy if one can be made. An agent's odd argument must not end the run."""
     try:
-        return clone(value)
+        return value if type(value) in _ATOMS else clone(value)
     except Exception:
         return value
 
@@ -44,9 +45,9 @@ def _clone(value: Any) -> Any:
     if kind in _ATOMS or kind is float:
         return value
     if kind is dict:
-        return {key: _clone(item) for key, item in value.items()}
+        return {k: v if type(v) in _ATOMS else _clone(v) for k, v in value.items()}
     if kind is list or isinstance(value, _VIEWS):
-        return [_clone(item) for item in value]
+        return [item if type(item) in _ATOMS else _clone(item) for item in value]
     return copy.deepcopy(value)
 
 
@@ -57,7 +58,7 @@ def plain(value: Any) -> Any:
 
 def canonical(value: Any) -> str:
     """Text that is equal for equal contents, and keeps 1, 1.0, "1" and True apart."""
-    return json.dumps(plain(value), sort_keys=True)
+    return _SORTED.encode(plain(value))
 
 
 def quoted(value: Any, width: int) -> str:
@@ -93,7 +94,9 @@ def _plain(value: Any, seen: dict[int, tuple[Any, Any]], depth: int) -> Any:
     data: Any
     if kind is dict or isinstance(value, Mapping):
         data = {
-            key if type(key) is str else _key(key): _plain(item, seen, depth + 1)
+            key if type(key) is str else _key(key): (
+                item if type(item) is str else _plain(item, seen, depth + 1)
+            )
             for key, item in value.items()
         }
     elif isinstance(value, list | tuple | deque | ValuesView):

@@ -39,7 +39,9 @@ class Tools:
             return _function(self.__path, name, self.__path.withdrawn.get(name), self.__awaitable)
         if tool not in self.__functions:
             function = _function(self.__path, tool.name, tool, self.__awaitable)
-            python_name = identifiers(self.__path.tools)[tool.name]
+            python_name = (
+                tool.name if _is_name(tool.name) else identifiers(self.__path.tools)[tool.name]
+            )
             self.__functions[tool] = _described(function, tool, python_name)
         return self.__functions[tool]
 
@@ -68,11 +70,15 @@ class Tools:
         return next((tools[own] for own, made in identifiers(tools).items() if made == name), None)
 
 
+def _is_name(name: str) -> bool:
+    return name.isidentifier() and not keyword.iskeyword(name)
+
+
 def identifiers(names: Iterable[str]) -> dict[str, str]:
     """A distinct Python identifier for each name. A name that is one already keeps itself."""
     made = {name: name for name in names}
     for name in made:
-        if name.isidentifier() and not keyword.iskeyword(name):
+        if _is_name(name):
             continue
         candidate = re.sub(r"[^A-Za-z0-9_]", "_", name)
         candidate = f"tool_{candidate}" if candidate[0].isdigit() else candidate

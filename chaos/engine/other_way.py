@@ -5,7 +5,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from chaos.core.data import canonical, leaves, plain
+from chaos.core.data import leaves, plain
 from chaos.core.draws import Draws, Mark
 from chaos.core.errors import ToolError
 from chaos.core.stage import Draft, failure
@@ -71,7 +71,7 @@ class OtherWays:
         return self._shown(self._ways, act, answer, read=read)
 
     def _shown(self, ways: dict[int, _OtherWay], act: Act, answer: Any, *, read: bool) -> list[int]:
-        real = _facts(answer)
+        real = plain(answer)
         shown = []
         for number, way in ways.items():
             with self._copies.visit(way.copy):
@@ -81,27 +81,37 @@ class OtherWays:
                 way.behind.clear()
                 before = None if read else self._copies.take()
                 other = self._ask(act)
-                differences = {path for path, _ in real.items() ^ other.items()}
-                if differences:
-                    # A request id from uuid4(), say, differs every time and shows nothing.
-                    with self._copies.visit(before) if before else nullcontext():
-                        again = self._ask(act)
-                    differences -= {
-                        path for path in again if other.get(path, again[path]) != again[path]
-                    }
-            if differences:
+                if _same(real, other):
+                    continue
+                with self._copies.visit(before) if before else nullcontext():
+                    again = self._ask(act)
+            # A request id from uuid4(), say, differs every time and shows nothing.
+            if _same(other, again) or _differences(real, other) - _unsteady(other, again):
                 shown.append(number)
         return shown
 
-    def _ask(self, act: Act) -> dict[tuple[Any, ...], str]:
+    def _ask(self, act: Act) -> Any:
         try:
             with self._draws.repeating(act.mark):
-                return _facts(act.run())
+                return plain(act.run())
         except ToolError as error:
-            return _facts(failure(error))
+            return plain(failure(error))
         except Exception as error:
-            return _facts(repr(error))
+            return repr(error)
 
 
-def _facts(answer: Any) -> dict[tuple[Any, ...], str]:
-    return {path: canonical(value) for path, value in leaves(plain(answer))}
+def _same(one: Any, other: Any) -> bool:
+    """Of JSON data. To `==`, 1 and True are the same."""
+    return bool(one == other) and (repr(one) == repr(other) or not _differences(one, other))
+
+
+def _differences(one: Any, other: Any) -> set[tuple[Any, ...]]:
+    return {path for path, _ in _facts(one).items() ^ _facts(other).items()}
+
+
+def _unsteady(one: Any, again: Any) -> set[tuple[Any, ...]]:
+    return _differences(one, again) & _facts(one).keys() & _facts(again).keys()
+
+
+def _facts(data: Any) -> dict[tuple[Any, ...], str]:
+    return {path: repr(value) for path, value in leaves(data)}
