@@ -55,7 +55,7 @@ def agent(env: chaos.Env) -> str:
 def measure(trials: int = 1000, rounds: int = 7) -> Iterator[Comparison]:
     def ours() -> None:
         result = chaos.run(agent, refund_once, LOST_REPLY, trials=trials, twins=False)
-        assert (result.recovery_rate, result.detection_latency) == (1, 1)
+        assert result.recovery_rate == result.detection_latency == 1
 
     def cpu(work: Callable[[], None]) -> Callable[[], float]:
         def side() -> float:

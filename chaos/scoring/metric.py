@@ -35,6 +35,11 @@ class Metric(float):
     _worst_first: Sequence[Trial]
     _parts: Mapping[str, Callable[[], "Metric"]]
 
+    if TYPE_CHECKING:  # Or a strict type checker refuses `rate == 1`.
+
+        def __eq__(self, other: object) -> bool: ...
+        def __hash__(self) -> int: ...
+
     @classmethod
     def _make(
         cls,
