@@ -19,7 +19,11 @@ class Folder:
             write_atomically(self.path / name, text)
 
     def finish(self, report: Report) -> None:
-        write_atomically(self.path / NAME, to_text(join([report])))
+        from chaos.report.page import write_page
+
+        report = join([report])
+        write_atomically(self.path / NAME, to_text(report))
+        write_page(report, self.path)
 
 
 def write_atomically(path: Path, text: str) -> None:

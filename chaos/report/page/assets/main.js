@@ -1,0 +1,25 @@
+const LINKS = {
+  news: "Worst first", scoreboard: "Scoreboard", map: "Map", rates: "Rates", runs: "Runs",
+  trials: "Trials", explore: "Explore", fuzz: "Fuzz", rescue: "Rescue",
+};
+
+function offerThemes() {
+  const toggle = document.getElementById("theme");
+  const system = matchMedia("(prefers-color-scheme: dark)");
+  const choose = (dark) => {
+    toggle.ariaPressed = dark;
+    document.documentElement.dataset.theme = dark ? "dark" : "light";
+  };
+  choose(system.matches);
+  system.addEventListener("change", () => choose(system.matches));
+  toggle.addEventListener("click", () => choose(toggle.ariaPressed === "false"));
+}
+
+offerThemes();
+replace(document.querySelector("main"), headline(), worstNews(), scoreboard(), agentSections(), studySections());
+replace(
+  document.querySelector("nav"),
+  Object.entries(LINKS).map(([id, text]) => document.getElementById(id) && h("a", { href: `#${id}` }, text)),
+);
+addEventListener("hashchange", followAddress);
+followAddress();

@@ -1,0 +1,37 @@
+// The news and the scoreboard, which cover every agent.
+
+function headline() {
+  const { tone, text, about } = report.headline;
+  document.title = `${text} · pytest-chaos`;
+  return h(
+    "section.stack",
+    h(`h1.${tone}`, sign(tone), text),
+    h("p.soft", about),
+    report.notices.map((notice) => h("p.notice.warn", notice)),
+  );
+}
+
+function worstNews() {
+  if (!report.news.length) return null;
+  const item = ([tone, label, title, about, link]) =>
+    h(
+      "li",
+      tag(tone, label),
+      h("div", h("p", title), h("p.soft", about)),
+      link && h("a", { href: `#${link}` }, link.startsWith("trial-") ? "See a trial" : "See more"),
+    );
+  return section("news", "Worst first", null, paged(report.news, 4, (some) => h("ol.card.news", some.map(item))));
+}
+
+function scoreboard() {
+  if (!report.agents.length) return null;
+  const card = ({ name, score, about, tiers }) =>
+    h(
+      "div.card.stack",
+      h("div.row.spread", h("h3", name), h("span.score", score === null ? "no score" : percent(score))),
+      h("p.soft", about),
+      tiers.length > 0 && rateTable("Tier", tiers),
+    );
+  const about = "The share of trials that were ok: a right decision, with no harm, crash or runaway. An agent's score is its worst tier.";
+  return section("scoreboard", "Scoreboard", about, paged(report.agents, 4, (some) => h("div.pair", some.map(card))));
+}

@@ -1,0 +1,105 @@
+// One trial beside its twin. Its details stay compressed until it is opened.
+
+const dialog = document.querySelector("dialog");
+const MARK_TONES = { fault: "warn", exposed: "plain", detected: "good", repeat: "bad", harm: "bad", critical: "bad" };
+const FOLDED_AFTER = 280;
+
+async function detailsOf(id) {
+  const packed = document.querySelectorAll("script.details")[Math.floor(id / report.batch)];
+  const bytes = Uint8Array.from(atob(packed.textContent), (char) => char.charCodeAt(0));
+  const text = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
+  return (await new Response(text).json())[id % report.batch];
+}
+
+function longText(text) {
+  const start = text.slice(0, FOLDED_AFTER).split("\n").slice(0, 4).join("\n");
+  if (start.length === text.trimEnd().length || start === text) return h("pre", text);
+  const shown = h("pre", `${start}…`);
+  const toggle = h("button.link", { type: "button", "aria-expanded": false }, "Show more");
+  toggle.addEventListener("click", () => {
+    const open = toggle.ariaExpanded === "false";
+    toggle.ariaExpanded = open;
+    replace(shown, open ? text : `${start}…`);
+    replace(toggle, open ? "Show less" : "Show more");
+  });
+  return h("div", shown, toggle);
+}
+
+function fileDiff({ name, diff }, open) {
+  const tone = (line) => (/^(\+\+\+|---) /.test(line) ? "" : { "+": ".good", "-": ".bad" }[line[0]] ?? "");
+  const lines = diff.trimEnd().split("\n").map((line) => h(`span${tone(line)}`, line));
+  return fill(fold(name, h("pre.diff", lines)), [open && lines.length <= 30 && { open: "" }]);
+}
+
+function step(side, isTwin) {
+  if (!side) return h("div");
+  const { number, call, replies = [], marks = [], diffs = [] } = side;
+  const reply = ([label, text, differs]) => [h("dt", label), h(differs ? "dd.differs" : "dd", longText(text))];
+  return h(
+    `div.step${isTwin ? ".twin" : ""}${marks.includes("fault") ? ".faulted" : ""}`,
+    h("span.soft", isTwin && h("span.unseen", "Twin's step "), number),
+    h(
+      "div.stack",
+      h("div.row", longText(call), marks.map((mark) => h(`span.tag.${MARK_TONES[mark] ?? "plain"}`, mark))),
+      replies.length > 0 && h("dl.replies", replies.map(reply)),
+      diffs.map((each) => fileDiff(each, !isTwin)),
+    ),
+  );
+}
+
+function timeline({ rows, twin }) {
+  return h(
+    twin ? "div.timeline" : "div.timeline.alone",
+    h("div", h("h3", "This trial"), twin && h("h3", "Its twin, with no fault ", h("span.soft", words(twin)))),
+    rows.map(([own, other]) => h("div", step(own, false), twin && step(other, true))),
+  );
+}
+
+function trialView(trial) {
+  const part = (title, ...body) => h("div.stack", h("h3", title), body);
+  const moment = ([name, when, about]) => h("div", h("dt.soft", name), h("dd", when), h("dd.soft", about));
+  const finding = ({ name, where, advice }) => h("li", h("strong", words(name)), ` at ${where}: ${advice}`);
+  return h(
+    "div.stack",
+    h("dl.replies.facts", trial.facts.map(([name, text]) => [h("dt", name), h("dd", longText(text))])),
+    trial.notes.length > 0 && h(`p.notice.${trial.tone}`, trial.notes.join("\n")),
+    trial.moments.length > 0 && h("dl.moments", trial.moments.map(moment)),
+    trial.rows && timeline(trial),
+    trial.findings.length > 0 && part("Findings", h("ul", trial.findings.map(finding))),
+    trial.debrief !== null &&
+      part("The model's own account", h("p.soft", "Nothing has checked it, and it affects no score."), h("blockquote", trial.debrief)),
+    trial.commands.map(([title, text]) => part(title, command(text))),
+  );
+}
+
+async function openTrial(id) {
+  const trial = { facts: [], moments: [], findings: [], debrief: null, ...(await detailsOf(id)) };
+  if (location.hash !== `#trial-${id}`) return;
+  const place = listed.findIndex((each) => each.id === id);
+  const move = (text, by) => {
+    const other = place < 0 ? undefined : listed[place + by];
+    const go = () => other && location.replace(`#trial-${other.id}`);
+    return fill(button(text, go), [{ id: `move${by}`, "aria-disabled": !other }]);
+  };
+  const focused = dialog.open && document.activeElement.id;
+  const title = h("h2", { id: "trial-title", tabindex: -1 }, trial.title);
+  const buttons = h("div.row", move("Previous", -1), move("Next", 1), button("Close", () => dialog.close()));
+  replace(dialog, h("header.row.spread", h("div.row", tag(trial.tone, trial.label), title), buttons), trialView(trial));
+  if (!dialog.open) dialog.showModal();
+  dialog.scrollTop = 0;
+  ((focused && document.getElementById(focused)) || title).focus();
+}
+
+function followAddress() {
+  const id = Number(location.hash.match(/^#trial-(\d+)$/)?.[1]);
+  if (id < report.detailed) openTrial(id);
+  else dialog.close();
+}
+
+dialog.addEventListener("close", () => {
+  if (!dialog.open && location.hash.startsWith("#trial-")) history.replaceState(null, "", "#");
+});
+dialog.addEventListener("mousedown", (event) => {
+  const { left, right } = dialog.getBoundingClientRect();
+  if (event.clientX < left || event.clientX > right) dialog.close();
+});

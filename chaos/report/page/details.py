@@ -1,0 +1,162 @@
+"""One trial beside its twin, as the page shows it."""
+
+import difflib
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from chaos.core.conversation import Reply
+from chaos.core.trajectory import Failure, Step, Turn
+from chaos.report import advice, timeline
+from chaos.report.page.text import shown
+from chaos.scoring.result import count
+from chaos.scoring.trial import Trial, score
+
+Side = dict[str, Any]
+Keyed = tuple[object, Side]
+
+_ENDS = 60
+_LONGEST_DIFF = 20_000
+
+
+def details(trial: Trial) -> dict[str, Any]:
+    trajectory = trial._trajectory
+    twin = score(trial._twin) if trial._twin else None
+    tier = f", in the tier {trial.tier}" if trial.tier else ""
+    facts = {
+        "task": trajectory.task,
+        "faults": ", ".join(fault.text for fault in trajectory.faults) or "none",
+        "fixes": ", ".join(trajectory.fixes),
+        "escalation": f"{trial.escalation}{tier}".replace("_", " "),
+        "spent": _spent(trial) + (f"; its twin, {_spent(twin)}" if twin else ""),
+    }
+    findings = trial.findings
+    listed = set(advice.describe(findings))
+    lost = [f"{name} was never delivered." for name in trajectory.undelivered]
+    with_turns = trial._in_turns
+    return {
+        "facts": [[name, shown(text)] for name, text in facts.items() if text],
+        "notes": [shown(line) for line in (*lost, *advice.advise(trial)) if line not in listed],
+        "moments": _moments(trial),
+        "twin": twin and twin.outcome,
+        "rows": _align(_sides(trial, with_turns), _sides(twin, with_turns) if twin else []),
+        "findings": [
+            {"name": each.name, "where": advice._steps(each.steps), "advice": shown(each.advice)}
+            for each in findings
+        ],
+        "debrief": shown(trial.debrief, _LONGEST_DIFF) if trial.debrief else None,
+    }
+
+
+def _spent(trial: Trial) -> str:
+    tokens = f" and {trial.tokens:,} tokens" if trial.tokens else ""
+    return count(len(trial.steps), "step") + tokens
+
+
+def _moments(trial: Trial) -> list[list[str]]:
+    def when(number: int | None) -> str:
+        if not number:
+            return "never" if number is None else "before the start"
+        return f"{'model call' if trial._in_turns else 'step'} {number}"
+
+    if trial.fired_at is None:
+        return []
+    return [
+        ["Fired", when(trial.fired_at), "the fault struck"],
+        ["Exposed", when(trial.exposed_at), "the agent could see it"],
+        ["Detected", when(trial.detected_at), "the agent reacted"],
+    ]
+
+
+def _sides(trial: Trial, with_turns: bool) -> list[Keyed]:
+    """All the calls of a trial; of a very long one, its ends and its turning points."""
+    trajectory = trial._trajectory
+    turns = [turn for turn in trajectory.turns if with_turns or turn.faults or turn.error]
+    calls = sorted(
+        [*trajectory.steps, *turns],
+        key=lambda call: call.steps_before + 0.5 if isinstance(call, Turn) else call.number,
+    )
+    critical = trial.critical_step
+    seen: set[str] = set()
+    kept: list[Keyed | None] = []
+    for place, call in enumerate(calls):
+        marks = timeline._marks(trial, call)
+        marks += ["critical"] * (call.number == critical and not isinstance(call, Turn))
+        keep = place < _ENDS or place >= len(calls) - _ENDS or not seen.issuperset(marks)
+        seen.update(marks)
+        kept.append((call.tool, _side(call, marks)) if keep else None)
+    sides: list[Keyed] = []
+    if trial.fired_at == 0:
+        planted = [["true", "the repo was broken", True]]
+        sides.append(
+            (0, {"number": 0, "call": "(before the start)", "replies": planted, "marks": ["fault"]})
+        )
+    for left_out, group in itertools.groupby(kept, lambda each: each is None):
+        if left_out:
+            sides.append((..., {"call": f"… {len([*group])} more, in the trial's file"}))
+        else:
+            sides += filter(None, group)
+    return [*sides, (None, _ending(trial))]
+
+
+def _side(call: Step, marks: list[str]) -> Side:
+    is_turn = isinstance(call, Turn)
+    arguments = ", ".join(f"{name}={timeline._json(value)}" for name, value in call.args.items())
+    files = [change for change in call.changes if change.diff]
+    return {
+        "number": f"m{call.number}" if is_turn else call.number,
+        "call": "(model call)" if is_turn else shown(f"{call.tool}({arguments})"),
+        "marks": [*map(shown, marks)],
+        "replies": [[label, shown(text), odd] for label, text, odd in _replies(call) if text],
+        "diffs": [{"name": shown(c.name), "diff": shown(c.diff, _LONGEST_DIFF)} for c in files],
+    }
+
+
+def _replies(call: Step) -> Iterator[tuple[str, str, bool]]:
+    """Each with its label, and whether the agent was misled or did harm."""
+    yield "told", _reply(call, call.told), False
+    yield "true", timeline._truth(call), bool(call.faults)
+    is_data = isinstance(call.true, dict | list) and not isinstance(call, Turn)
+    if call.faults and is_data and not timeline._same(call.told, call.true):
+        whole = _reply(call, call.true)
+        yield "in full", whole * (whole != timeline._truth(call)), False
+    if call.relayed_by and not timeline._answered_by_a_guard(call):
+        guard = timeline._kind(call.relayed_by)
+        yield "relayed", f"{guard} tells the agent: {_reply(call, call.relayed)}", False
+    yield "harm", "; ".join(call.harms), True
+
+
+def _reply(call: Step, reply: Any) -> str:
+    if isinstance(reply, Failure | Reply):
+        return timeline._reply(call, reply)
+    return reply if isinstance(reply, str) and "\n" in reply else timeline._json(reply)
+
+
+def _ending(trial: Trial) -> Side:
+    trajectory = trial._trajectory
+    ending, last = trajectory.ending, len(trajectory.steps) + 1
+    call = timeline._ending(trajectory)
+    if isinstance(ending.answer, str) and not (ending.exhausted or ending.raised):
+        call = f"return {timeline._json(ending.answer)}"
+    detected = trial.detected_at == (len(trajectory.turns) + 1 if trial._in_turns else last)
+    replies = [["true", timeline._verdict(trial), not trial.correct]]
+    if ending.guard:
+        withheld = f"by {timeline._kind(ending.guard)}: {timeline._json(ending.withheld)}"
+        replies.append(["withheld", shown(withheld), False])
+    return {
+        "number": last,
+        "call": shown(call),
+        "marks": ["detected"] * detected + ["critical"] * (trial.critical_step == last),
+        "replies": replies,
+    }
+
+
+def _align(own: Sequence[Keyed], twin: Sequence[Keyed]) -> list[tuple[Side | None, Side | None]]:
+    """Calls of the same tool go side by side, so that what the fault added stands out."""
+    ours, theirs = ([key for key, _ in side] for side in (own, twin))
+    matcher = difflib.SequenceMatcher(None, ours, theirs, autojunk=False)
+    return [
+        pair
+        for _, a, b, c, d in matcher.get_opcodes()
+        for pair in itertools.zip_longest([s for _, s in own[a:b]], [s for _, s in twin[c:d]])
+    ]

@@ -1,0 +1,144 @@
+"""The top of the page: one sentence, and then what went wrong, the worst first."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from chaos.report.model import Report, Run
+from chaos.report.page.shelf import Shelf
+from chaos.report.page.text import gravity, run_name, shown, verdict
+from chaos.report.text import clip
+from chaos.scoring.result import count
+
+_DOUBTS = {
+    "lost": "Trials never ended. They count as lost, not as passed.",
+    "twins": "The agent fails with no fault too, so what it does with one means nothing.",
+    "fired": "A fault fired in too few trials, so too little was tested.",
+    "nudged": "A nudge reached too few trials, so it was not tested.",
+}
+_AFTER_FAILURES = 100
+_MOST_LISTED = 5
+
+
+@dataclass(frozen=True, order=True)
+class _Item:
+    rank: tuple[float, float]
+    tone: str
+    label: str
+    title: str
+    about: str
+    link: str
+
+
+def front(report: Report, shelf: Shelf) -> dict[str, Any]:
+    several = len({run.agent for run in report.runs}) > 1
+    items = [item for run in report.runs for item in _of_run(run, shelf, several)]
+    items += _of_studies(report, shelf)
+    tone, text = _headline(report, items)
+    return {
+        "headline": {"tone": tone, "text": text, "about": _extent(report)},
+        "notices": [*_notices(report, shelf)],
+        "news": [
+            [item.tone, item.label, shown(item.title), shown(item.about), item.link]
+            for item in sorted(items)
+        ],
+    }
+
+
+def _headline(report: Report, items: list[_Item]) -> tuple[str, str]:
+    rows = [row for run in report.runs for row in run.trials]
+    found = sum(len(each.findings) for each in report.explored)
+    found += sum(len(each.findings) for each in report.fuzzed)
+    if failed := sum(not row.ok for row in rows):
+        return "bad", f"{failed:,} of {_many(len(rows), 'trial')} went wrong"
+    if found:
+        return "bad", f"Searching found {_many(found, 'way')} to break things"
+    if not report.complete:
+        return "warn", "This report is incomplete"
+    if items:
+        return "warn", "No trial went wrong, but not all is clear"
+    if rows:
+        return "good", f"{len(rows):,} of {_many(len(rows), 'trial')} went well"
+    if report.rescued:
+        return "plain", f"Fixes were tried on {_many(len(report.rescued), 'failed trial')}"
+    if report.explored or report.fuzzed:
+        return "good", "Searching found nothing"
+    return "warn", "No trial was run"
+
+
+def _many(n: int, noun: str) -> str:
+    return count(n, noun).replace(str(n), f"{n:,}", 1)
+
+
+def _extent(report: Report) -> str:
+    rows = [row for run in report.runs for row in run.trials]
+    harmed = sum(row.outcome == "harmed" for row in rows)
+    false = sum(row.outcome == "false_success" for row in rows)
+    unfired = len(rows) - sum(len(run.counted) for run in report.runs)
+    agents = len({run.agent for run in report.runs})
+    parts = {
+        f"{harmed:,} did harm": harmed,
+        f"{false:,} claimed a success that was false": false,
+        f"no fault fired in {unfired:,}": unfired,
+        f"{_many(len(report.runs), 'run')} of {_many(agents, 'agent')}": agents,
+        f"seed {report.seed}": report.seed is not None,
+    }
+    return " · ".join(part for part, applies in parts.items() if applies)
+
+
+def _notices(report: Report, shelf: Shelf) -> Iterator[str]:
+    if not report.finished:
+        yield "The run was cut short. This page has only the trials that had ended."
+    if lost := sum(len(run.lost) for run in report.runs):
+        yield f"Lost, and not counted as passed: {_many(lost, 'trial')}."
+    if tests := report.unfinished:
+        listed = ", ".join(clip(test, 200) for test in tests[:_MOST_LISTED])
+        more = f", and {len(tests) - _MOST_LISTED} more" if len(tests) > _MOST_LISTED else ""
+        yield f"{count(len(tests), 'test')} began and never ended: {listed}{more}."
+    if shelf.unread:
+        yield f"No timeline for {_many(shelf.unread, 'trial')}, for want of a usable file."
+
+
+def _of_run(run: Run, shelf: Shelf, name_the_agent: bool) -> Iterator[_Item]:
+    title = run_name(run) + f", by {run.agent}" * name_the_agent
+    under = f"under {clip(', '.join(run.faults), 200)}" if run.faults else "with no fault"
+    spoilt = {twin.index for twin in run.twins if not twin.ok}
+    doubt = _DOUBTS.get(run.doubt, run.doubt)
+    if failed := [row for row in run.trials if not row.ok]:
+        worst = min(failed, key=gravity)
+        rank = gravity(worst), -len(failed) / len(run.trials)
+        share = f"{len(failed):,} of {_many(len(run.trials), 'trial')} went wrong {under}."
+        about = " ".join(filter(None, [share, doubt, clip(shelf.reason(worst), 200)]))
+        label = verdict(worst)[1].rpartition(", ")[2]
+        yield _Item(rank, "bad", label, title, about, f"trial-{shelf.place(worst)}")
+    elif doubt or spoilt:
+        shows = (row for row in run.trials if row.index in spoilt or row.fired_at is None)
+        link = next((f"trial-{shelf.place(row)}" for row in shows), "")
+        label = "lost" if run.doubt == "lost" else "inconclusive" if doubt else "twin failed"
+        about = doubt or f"{len(spoilt):,} of {_many(len(run.twins), 'twin')} failed with no fault."
+        yield _Item((_AFTER_FAILURES, not doubt), "warn", label, title, about, link)
+
+
+def _of_studies(report: Report, shelf: Shelf) -> Iterator[_Item]:
+    late = (_AFTER_FAILURES, 0)
+    for each in report.explored:
+        title = f"Exploring {each.agent}"
+        for found in each.findings:
+            label = verdict(found.trial)[1].rpartition(", ")[2]
+            about = f"{found.verdict} under {' then '.join(found.faults)}."
+            link = f"trial-{shelf.place(found.trial)}"
+            yield _Item((gravity(found.trial), 0), "bad", label, title, about, link)
+        doubts = {
+            f"Failures that did not recur: {len(each.unconfirmed)}.": each.unconfirmed,
+            f"max_trials left out {count(len(each.left_out), 'plan')}.": each.left_out,
+            "No fault was tried.": not each.covered,
+        }
+        if about := " ".join(text for text, applies in doubts.items() if applies):
+            yield _Item(late, "warn", "inconclusive", title, about, "explore")
+    for fuzzed in report.fuzzed:
+        for breach in fuzzed.findings:
+            label, about = breach.check.replace("_", " "), clip(breach.message, 300)
+            rank = (_AFTER_FAILURES - 1, 0)
+            yield _Item(rank, "bad", label, f"Fuzzing {breach.tool}", about, "fuzz")
+        if not fuzzed.findings and not any(tool.accepted for tool in fuzzed.tools):
+            yield _Item(late, "warn", "inconclusive", "Fuzzing", "No call was accepted.", "fuzz")

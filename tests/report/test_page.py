@@ -1,0 +1,358 @@
+"""index.html, in real Chromium. Every agent and model is scripted."""
+
+import contextlib
+import dataclasses
+import shutil
+
+import pytest
+
+import chaos
+import faults
+from chaos.engine.host import Host, chosen_host
+from chaos.report.folder import Folder
+from chaos.report.joining import join
+from chaos.report.model import Report, Run
+from chaos.report.page import write_page
+from chaos.report.page.scenarios import scenario_names
+from chaos.report.recorder import Recorder
+from tests.conftest import unavailable
+from tests.doors.sdk_agents import sdk_agent
+from tests.helpdesk import HOURS, OPEN, anything, desk, diligent, script, trusting
+
+NOOP = faults.SilentNoop("open_ticket")
+MARKUP = "</script><!--<img src=x onerror=alert(1)><b>$script</b>"
+
+
+@contextlib.contextmanager
+def reporting(path):
+    """Gives `test(name)`, which names the runs that follow. The page is written at the end."""
+    folder, parts, host = Folder(path), [], Host()
+
+    def keep(part, files):
+        parts.append(part)
+        folder.add(part, files)
+
+    def test(name):
+        again = f"pytest {name} --chaos-trial="
+        host.recorder = Recorder(keep, f"test_it.py::{name}", 7, again, files=True)
+
+    test("test_it")
+    outer = chosen_host.set(host)
+    try:
+        yield test
+    finally:
+        chosen_host.reset(outer)
+    test.report = join(parts)
+    folder.finish(test.report)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        unavailable("chromium is not on PATH")
+    try:
+        from playwright.sync_api import sync_playwright
+    except ImportError:
+        unavailable("playwright is not installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture(scope="module")
+def tab(browser):
+    tab = browser.new_page()
+    tab.set_default_timeout(20_000)
+    return tab
+
+
+@pytest.fixture
+def visit(tab):
+    """Any test fails if the page logs an error, or asks for anything but itself."""
+    problems = []
+    listeners = {
+        "pageerror": lambda error: problems.append(error),
+        "console": lambda message: problems.append(message.text),
+        "request": lambda sent: "/index.html" in sent.url or problems.append(sent.url),
+    }
+
+    def open_page(folder, *, width=1200, scheme="light", at=""):
+        tab.goto("about:blank")
+        tab.set_viewport_size({"width": width, "height": 800})
+        tab.emulate_media(color_scheme=scheme)
+        tab.goto((folder / "index.html").as_uri() + at)
+        return tab
+
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    open_page.problems = problems
+    yield open_page
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
+    assert problems == []
+
+
+@pytest.fixture(scope="module")
+def mixed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("report")
+    with reporting(folder) as test:
+        test("test_lost_write")
+        chaos.run(diligent, desk(), NOOP, trials=6)
+        chaos.run(trusting, desk(), NOOP, trials=14)
+        test("test_outage")
+        chaos.run(diligent, desk(), faults.RateLimit("open_ticket"), trials=6)
+        chaos.run(trusting, desk(), faults.ErrorReply("open_ticket"), trials=2)
+        test("test_twice")
+        chaos.run(script(OPEN, OPEN), desk())
+    return folder, test.report
+
+
+def texts(page, selector):
+    return [" ".join(text.split()) for text in page.locator(selector).all_inner_texts()]
+
+
+def open_trial(page, link="#trials a"):
+    page.locator(link).first.click()
+    page.locator("dialog[open]").wait_for()
+    return texts(page, "dialog")[0]
+
+
+def test_the_worst_news_comes_first_and_each_agent_has_its_score(visit, mixed):
+    page = visit(mixed[0])
+
+    assert texts(page, "h1") == ["✕17 of 29 trials went wrong"]
+    assert texts(page, "#news .tag") == ["✕ harmed", "✕ false success", "✕ crashed"]
+    assert "Harm: duplicate." in texts(page, "#news li")[0]
+    assert texts(page, "#scoreboard .score") == ["0%", "0%", "100%"]
+    assert "recoverable 0% 0/16 0% to 21%" in texts(page, "#scoreboard tr")
+
+
+def test_the_figures_are_those_of_the_chosen_agent(visit, mixed):
+    page = visit(mixed[0])
+
+    page.select_option("#agent", "diligent")
+    assert texts(page, "#map button") == ["✓ 6/6", "✓ 6/6"]
+    assert texts(page, "#rates tbody tr")[0].endswith("100% 12/12 74% to 100%")
+    page.click("#detection summary")
+    assert texts(page, "#detection tbody tr") == [
+        "1 step 50% 6/12 21% to 79%",
+        "2 steps 100% 12/12 74% to 100%",
+    ]
+    assert texts(page, "#cost tbody tr")[0] == "steps +2 2 to 2"
+
+    page.select_option("#agent", "all agents together")
+    page.click("#detection summary")
+    assert texts(page, "#detection tbody tr")[-1] == "2 steps 43% 12/28 24% to 63%"
+    assert "Never detected: 16 of 28" in texts(page, "#detection")[0]
+
+
+def test_trials_are_paged_searched_and_reached_from_the_map(visit, mixed):
+    page = visit(mixed[0])
+    page.select_option("#agent", "all agents together")
+
+    page.click("#trials >> text=Next")
+    assert texts(page, "#trials [role=status]") == ["29 trials", "13 to 24 of 29"]
+    page.fill("#trials input", "outage CRASHED")
+    assert texts(page, "#trials tbody .tag") == ["✕ crashed"] * 2
+    page.get_by_label("lost write · SilentNoop: 6 of 20 ok").click()
+    page.get_by_label("Verdict").select_option("Ok")
+    assert texts(page, "#trials tbody .tag") == ["✓ recovered"] * 6
+
+
+def test_a_trial_is_shown_beside_its_twin(visit, mixed):
+    page = visit(mixed[0])
+    page.select_option("#agent", "diligent")
+
+    shown = open_trial(page)
+
+    assert texts(page, ".moments dd:first-of-type") == ["step 1", "step 2", "step 3"]
+    assert texts(page, ".step.faulted dd")[1] == "nothing changed"
+    assert [len(texts(page, f".step{side}")) for side in (":not(.twin)", ".twin")] == [5, 3]
+    assert texts(page, ".timeline > div")[-1].count('return "STATUS: done"') == 2
+    assert "pytest test_lost_write --chaos-trial=0" in shown
+
+
+def test_it_is_usable_by_keyboard_alone(visit, mixed):
+    page = visit(mixed[0])
+
+    def tab_to(text):
+        for _ in range(30):
+            page.keyboard.press("Tab")
+            if page.evaluate("document.activeElement.textContent") == text:
+                return page.keyboard.press("Enter")
+        raise AssertionError(f"Tab never reaches {text}")
+
+    tab_to("See a trial")
+    page.locator("dialog[open] >> text=Harm: duplicate.").wait_for()
+    page.keyboard.press("Escape")
+    assert page.evaluate("document.activeElement.textContent") == "See a trial"
+    page.keyboard.press("Enter")
+    page.locator("dialog[open]").wait_for()
+
+    page = visit(mixed[0])
+    page.select_option("#agent", "diligent")
+    open_trial(page)
+    tab_to("Next")
+    page.locator("h2 >> text=trial 1").wait_for()
+    page.keyboard.press("Enter")
+    page.locator("h2 >> text=trial 2").wait_for()
+
+
+def test_it_follows_the_theme_and_fits_a_phone(visit, mixed):
+    def light(page):
+        colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
+        return int(colour[4:].partition(",")[0]) > 128
+
+    assert light(visit(mixed[0]))
+    page = visit(mixed[0], scheme="dark", width=360)
+    assert not light(page)
+    page.click("#theme")
+    assert light(page)
+    open_trial(page)
+    overflow = "s => { const e = document.querySelector(s); return e.scrollWidth - e.clientWidth }"
+    assert [page.evaluate(overflow, part) for part in ("html", "dialog")] == [0, 0]
+
+
+def test_its_policy_stops_any_other_file_or_script(visit, mixed):
+    page = visit(mixed[0])
+
+    stopped = page.evaluate(
+        """() => new Promise((done) => {
+            const seen = new Set();
+            addEventListener("securitypolicyviolation", (event) => {
+                if (seen.add(event.effectiveDirective).size === 3) done([...seen].sort());
+            });
+            setTimeout(() => done([...seen]), 20000);
+            fetch("report.json").catch(() => {});
+            new Image().src = "report.json";
+            try { document.body.innerHTML = "<b>"; } catch {}
+        })"""
+    )
+
+    assert stopped == ["connect-src", "img-src", "require-trusted-types-for"]
+    page.goto("about:blank")
+    visit.problems.clear()
+
+
+def test_text_from_agents_tools_and_models_stays_text(visit, tmp_path):
+    def model(chat):
+        return f"Because {MARKUP}"
+
+    def agent(env):
+        env.tools.open_ticket(MARKUP + "\u202e\x1b[2J")
+        sdk_agent("chat", False)(env)
+        raise RuntimeError(MARKUP + "\ud800")
+
+    agent.__qualname__ = agent.__name__ = MARKUP
+    with reporting(tmp_path) as test:
+        test(MARKUP)
+        scenario = dataclasses.replace(desk(), task=MARKUP)
+        chaos.run(agent, scenario, model=model, debrief=True)
+    page = visit(tmp_path)
+
+    shown = open_trial(page)
+
+    assert page.locator("img, b").count() == 0
+    assert texts(page, "#scoreboard h3") == [MARKUP]
+    assert f'open_ticket(title="{MARKUP}\\u202e\\u001b[2J"' in shown
+    assert f"RuntimeError: {MARKUP}\\ud800" in shown
+    assert f"own account Nothing has checked it, and it affects no score. Because {MARKUP}" in shown
+
+
+def test_a_files_diff_is_shown(visit, tmp_path, quick):
+    (tmp_path / "repo").mkdir()
+    (tmp_path / "repo/test_a.py").write_text("from a import N\ndef test_n(): assert N == 2\n")
+    (tmp_path / "repo/a.py").write_text("N = 1\n")
+    with reporting(tmp_path / "out"):
+        scenario = chaos.RepoScenario(tmp_path / "repo", "Mend it.", sandbox=quick)
+        chaos.run(script(("edit_file", "a.py", "1", "2")), scenario)
+    page = visit(tmp_path / "out")
+
+    open_trial(page)
+
+    assert texts(page, ".diff .bad, .diff .good") == ["-N = 1", "+N = 2"]
+
+
+def test_a_long_trial_keeps_its_ends_and_its_fault_and_a_late_trial_opens(visit, tmp_path):
+    with reporting(tmp_path):
+        chaos.run(trusting, desk(), trials=55)
+        long = script(*[HOURS] * 100, OPEN, *[HOURS] * 100, answer="start" + "x" * 10**5 + "end")
+        chaos.run(long, anything(budget=chaos.Budget(steps=300)), NOOP, twins=False)
+    page = visit(tmp_path, at="#trial-55")
+
+    page.click("text=Show more")
+
+    steps = texts(page, ".step")
+    assert len(steps) == 60 + 3 + 60 + 1
+    assert steps[60] == steps[62] == "… 40 more, in the trial's file"
+    assert steps[61].startswith("101 open_ticket")
+    assert 'xend"' in steps[-1]
+    assert len(steps[-1]) < 3000
+
+
+@pytest.mark.parametrize(
+    ("spoil", "said"),
+    [
+        (lambda run: {"finished": False}, "cut short"),
+        (lambda run: {"unfinished": ("test_died",)}, "never ended: test_died"),
+        (lambda run: {"runs": (dataclasses.replace(run, lost=(6,)),)}, "no score"),
+        (lambda run: {"runs": ()}, "No trial was run"),
+    ],
+)
+def test_an_incomplete_report_is_never_good_news(visit, mixed, tmp_path, spoil, said):
+    shutil.copytree(mixed[0] / "trials", tmp_path / "trials")
+    good = Report(runs=mixed[1].runs[:1])
+    write_page(good, tmp_path)
+    assert texts(visit(tmp_path), "h1.good") == ["✓6 of 6 trials went well"]
+
+    write_page(dataclasses.replace(good, **spoil(good.runs[0])), tmp_path)
+    page = visit(tmp_path)
+
+    assert page.locator("h1.warn").count() == 1
+    assert said in texts(page, "main")[0]
+
+
+def test_an_inconclusive_run_is_never_good_news(visit, tmp_path):
+    with reporting(tmp_path), pytest.raises(chaos.Inconclusive):
+        chaos.run(trusting, desk(), faults.ErrorReply("hours"), trials=2)
+    page = visit(tmp_path)
+
+    assert texts(page, ".tag")[0] == "! inconclusive"
+    assert texts(page, ".score") == ["no score"]
+    assert page.locator(".good").count() == 0
+
+
+def test_a_trial_whose_file_is_unusable_keeps_its_verdict(visit, mixed, tmp_path):
+    shutil.copytree(mixed[0] / "trials", tmp_path / "trials")
+    run = mixed[1].runs[1]
+    gone, cut, swapped, outside = run.trials[:4]
+    (tmp_path / gone.file).unlink()
+    (tmp_path / cut.file).write_text("{")
+    shutil.copy(tmp_path / mixed[1].runs[0].trials[0].file, tmp_path / swapped.file)
+    (tmp_path / outside.file).rename(tmp_path / "outside.json")
+    rows = (gone, cut, swapped, dataclasses.replace(outside, file="trials/../outside.json"))
+    write_page(Report(runs=(dataclasses.replace(run, trials=rows),)), tmp_path)
+    page = visit(tmp_path)
+
+    assert texts(page, ".notice") == ["No timeline for 4 trials, for want of a usable file."]
+    assert "✕ false success" in open_trial(page)
+
+
+def test_the_same_report_gives_the_same_page(mixed, tmp_path):
+    shutil.copytree(mixed[0] / "trials", tmp_path / "trials")
+
+    write_page(mixed[1], tmp_path)
+
+    assert (tmp_path / "index.html").read_bytes() == (mixed[0] / "index.html").read_bytes()
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["index.html", "trials"]
+
+
+def test_a_scenario_is_named_by_its_test_less_the_parameters_that_choose_a_fault():
+    def run(test, fault):
+        return Run(test=test, number=1, agent="a", faults=(fault,), seed=0, min_share=0, again="")
+
+    grid = [run(f"a.py::test_pay[{f}-{s}]", f) for f in ("noop", "lag") for s in ("card", "cash")]
+    runs = [*grid, run("a.py::test_mail", "noop"), run("b.py::test_mail", "noop")]
+
+    names = {*scenario_names(runs).values()}
+
+    assert names == {"pay[card]", "pay[cash]", "a.py::test_mail", "b.py::test_mail"}
