@@ -15,7 +15,6 @@ import chaos
 import faults
 from benchmarks.comparison import Comparison, medians, timed
 from chaos.engine.host import Host, chosen_host
-from chaos.report.folder import Folder
 from chaos.report.joining import join
 from chaos.report.model import Report
 from chaos.report.page import write_page
@@ -76,11 +75,13 @@ def measure(small: int = 100, large: int = 10_000, rounds: int = 5) -> Iterator[
 
 
 def _report(path: Path, trials: int) -> Report:
-    folder, parts, host = Folder(path), [], Host()
+    parts, host = [], Host()
+    (path / "trials").mkdir(parents=True)
 
     def keep(part: Report, files: Files) -> None:
         parts.append(part)
-        folder.add(part, files)
+        for name, text in files.items():
+            (path / name).write_text(text)
 
     scenario = chaos.Scenario(_Ledger, "Add 1200.", goal=lambda world, _: len(world.entries) == 1)
     recorder = Recorder(keep, again="pytest --chaos-trial=", files=True)

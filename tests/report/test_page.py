@@ -9,7 +9,6 @@ import pytest
 import chaos
 import faults
 from chaos.engine.host import Host, chosen_host
-from chaos.report.folder import Folder
 from chaos.report.joining import join
 from chaos.report.model import Report, Run
 from chaos.report.page import write_page
@@ -26,11 +25,13 @@ MARKUP = "</script><!--<img src=x onerror=alert(1)><b>$script</b>"
 @contextlib.contextmanager
 def reporting(path):
     """Gives `test(name)`, which names the runs that follow. The page is written at the end."""
-    folder, parts, host = Folder(path), [], Host()
+    parts, host = [], Host()
+    (path / "trials").mkdir(parents=True)
 
     def keep(part, files):
         parts.append(part)
-        folder.add(part, files)
+        for name, text in files.items():
+            (path / name).write_text(text)
 
     def test(name):
         again = f"pytest {name} --chaos-trial="
@@ -43,7 +44,7 @@ def reporting(path):
     finally:
         chosen_host.reset(outer)
     test.report = join(parts)
-    folder.finish(test.report)
+    write_page(test.report, path)
 
 
 @pytest.fixture(scope="module")
