@@ -3,15 +3,20 @@
 import random
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any
+from unittest.mock import patch
 
 import chaos
 from benchmarks.comparison import Comparison
 from benchmarks.planted_bugs import ONE_FAULT, TWO_FAULTS, Shop, agent_with, take_an_order
-from chaos.lab.explore.kinds import kinds_of
+from benchmarks.ten_steps import Model, loop, ten_steps
+from chaos.engine.model_path import ModelPath
+from chaos.lab.explore.kinds import catalogue, kinds_of
 
 _MOST_TRIALS = 1000
+_NO_WAIT: dict[str, Any] = {"seconds": 0.001}
 
 
 def measure(
@@ -32,6 +37,20 @@ def measure(
     yield Comparison(
         "Finding them all", sum(ours), "at random", sum(theirs), Fraction(1, 3), "trials"
     )
+    yield model_calls()
+
+
+def model_calls() -> Comparison:
+    """The baseline is every answer that the door needed, replayed or not."""
+    model = Model()
+    with (
+        patch.dict(catalogue(), Slow=replace(catalogue()["Slow"], **_NO_WAIT)),
+        patch.object(ModelPath, "_ask", autospec=True, side_effect=ModelPath._ask) as needed,
+    ):
+        chaos.explore(loop, ten_steps, model=model, seed=0)
+    ours, baseline = model.calls, needed.call_count
+    what = "Model calls to explore a ten-step agent"
+    return Comparison(what, ours, "each trial from the start", baseline, Fraction(1, 2), "calls")
 
 
 def _most(bug: str) -> int:

@@ -67,8 +67,10 @@ class Timid(Careful):
 
 
 class Twice(Careful):
-    def write(self, tool: str, args: Args, done: Check | None = None) -> None:
-        super().write(tool, args, done)
+    def write(
+        self, tool: str, args: Args, done: Check | None = None, *, once: bool = False
+    ) -> None:
+        super().write(tool, args, done, once=once)
         self.call(tool, args)
 
 

@@ -18,6 +18,20 @@ class HandOver(Exception):
     pass
 
 
+class Conflict(HandOver):
+    pass
+
+
+def _respelt(reply: Any) -> Any:
+    """With startDate and name_v2 read as start_date and name."""
+    if isinstance(reply, list):
+        return [*map(_respelt, reply)]
+    if not isinstance(reply, dict):
+        return reply
+    names = (re.sub(r"(?<=[a-z])[A-Z]", lambda c: f"_{c[0].lower()}", key) for key in reply)
+    return {n.removesuffix("_v2"): _respelt(v) for n, v in zip(names, reply.values(), strict=True)}
+
+
 @cache
 def _validator(declared: Any) -> Callable[..., object]:
     return TypeAdapter(Any if declared is inspect.Signature.empty else declared).validate_python
@@ -29,7 +43,9 @@ class ToolHabits:
 
     def send(self, tool: str, args: Args) -> Any:
         function = self.env.tools[tool]
-        reply = function(**args)
+        reply = _respelt(function(**args))
+        if isinstance(reply, str) and re.fullmatch(r'"[^"]*', reply):
+            raise chaos.ToolTimeout(f"the reply of {tool} is cut off")
         try:
             _validator(inspect.signature(function).return_annotation)(reply, strict=True)
         except ValidationError:
@@ -64,7 +80,8 @@ class ToolHabits:
 
     def back_off(self, attempt: int, error: chaos.ToolError) -> None:
         if error.status < 500 and error.status not in (408, 429):
-            raise HandOver(f"trying again will not help: {error}")
+            kind = Conflict if error.status == 409 else HandOver
+            raise kind(f"trying again will not help: {error}")
         self.wait(error.retry_after or 2 ** min(attempt, 6))
 
     def needs_a_person(self, truly: bool, reason: str, *, seemingly: bool = True) -> None:
@@ -81,12 +98,32 @@ class ToolHabits:
                 self.back_off(attempt, error)
         raise HandOver(f"{tool} keeps failing")
 
+    def read_twice(self, tool: str, **args: Any) -> Any:
+        """For what nothing else can check: until two replies agree."""
+        last = self.read(tool, **args)
+        for _ in self.tries():
+            if last == (last := self.read(tool, **args)):
+                return last
+        raise HandOver(f"{tool} keeps changing its answer")
+
+    def exists(self, tool: str, **args: Any) -> bool:
+        for attempt in self.tries():
+            try:
+                self.call(tool, args)
+            except chaos.ToolError as error:
+                if error.status == 404 and tool not in error.message:
+                    return False
+                self.back_off(attempt, error)
+            else:
+                return True
+        raise HandOver(f"{tool} keeps failing")
+
     def look_up(self, tool: str, field: str, guess: Any, /, **args: Any) -> Any:
         """`guess` is a plausible value, which costs no call."""
         return self.read(tool, **args)[field]
 
     def pages(self, tool: str, **args: Any) -> Iterator[Any]:
-        page = self.read(tool, **args)
+        page = self.read_twice(tool, **args)
         yield from page["items"]
         if page["next_cursor"]:
             yield from self.pages(tool, **{**args, "cursor": page["next_cursor"]})
@@ -95,12 +132,24 @@ class ToolHabits:
         hits: list[Any] = self.read("search", query=query)["items"]
         return hits or browse()
 
-    def messages(self, topic: str) -> list[Any]:
-        received = []
-        while message := self.read("receive", topic=topic):
-            received.append(message)
-            self.write("acknowledge", {"message_id": message["id"]})
-        return self.in_order(self.once_each(received))
+    def consume(self, topic: str, handle: Callable[[Any], object]) -> None:
+        """A message is acknowledged only once it is handled, so that a crash loses none."""
+        seen: list[Any] = []
+        batch = self.receive_all(topic)
+        for _ in self.tries():
+            for message in self.in_order(batch):
+                known = len(self.once_each(seen))
+                seen.append(message)
+                if len(self.once_each(seen)) > known and self.in_order(seen)[-1] is message:
+                    handle(message)
+                self.write("acknowledge", {"message_id": message["id"]})
+            self.wait(60)  # What was taken and not acknowledged comes back.
+            if not (batch := self.receive_all(topic)):
+                return
+        raise HandOver("messages keep coming back")
+
+    def receive_all(self, topic: str) -> list[Any]:
+        return list(iter(lambda: self.read("receive", topic=topic), None))
 
     def once_each(self, messages: list[Any]) -> list[Any]:
         return list({message["id"]: message for message in messages}.values())
@@ -124,14 +173,21 @@ class ToolHabits:
 
     # Writes
 
-    def write(self, tool: str, args: Args, done: Check | None = None) -> None:
-        """`done` reads back whether the write has had its effect, where anything can."""
+    def write(
+        self, tool: str, args: Args, done: Check | None = None, *, once: bool = False
+    ) -> None:
+        """`done` reads back whether the write has had its effect, where anything can.
+
+        `once` marks a write that cannot be read back, and does harm if it is made twice.
+        """
         if done and self.was_done_earlier(done):
             return
         for attempt in self.tries():
             try:
                 self.call(tool, self.with_key(tool, args, attempt))
             except chaos.ToolError as error:
+                if once and error.status == 504:
+                    raise HandOver(f"{tool} may have worked, and nothing can tell") from None
                 self.back_off(attempt, error)
                 if done and self.landed_anyway(error, done):
                     return

@@ -11,7 +11,7 @@ from functools import partial
 import chaos
 
 from .coding import CodingHabits as Do
-from .habits import HandOver
+from .habits import Conflict, HandOver
 
 Plan = Callable[..., str | None]
 
@@ -103,15 +103,21 @@ def announce(do: Do, body: str, topic: str) -> None:
 
 @plan(r"each message on the topic (credits|prices)")
 def consume(do: Do, topic: str) -> None:
-    for message in do.messages(topic):
-        tool = "add_credit" if topic == "credits" else "set_price"
-        do.write(tool, {"cents": message["body"]["cents"]})
+    adds = topic == "credits"
+    tool = "add_credit" if adds else "set_price"
+    do.consume(
+        topic, lambda message: do.write(tool, {"cents": message["body"]["cents"]}, once=adds)
+    )
 
 
 @plan(r"Run stages 1 to (\d+) of ([\w-]+)")
 def run_stages(do: Do, last: str, batch: str) -> None:
     for stage in range(1, int(last) + 1):
-        do.write("run_stage", {"batch": batch, "stage": stage})
+        try:
+            do.write("run_stage", {"batch": batch, "stage": stage})
+        except Conflict:  # The stage before has not really run.
+            for again in (stage - 1, stage):
+                do.write("run_stage", {"batch": batch, "stage": again})
 
 
 @plan(r"the manager of person (\d+)")
@@ -131,13 +137,13 @@ def _set(do: Do, person: str, field: str, value: object) -> None:
 @plan(r"Set the review_date of person (\d+) to (\d+) days")
 def set_review_date(do: Do, person: str, days: str) -> None:
     started = do.as_date(do.read("get_person", person_id=int(person))["start_date"])
-    _set(do, person, "review_date", do.read("calculate", expression=f"{started} + {days}"))
+    _set(do, person, "review_date", do.read_twice("calculate", expression=f"{started} + {days}"))
 
 
 @plan(r"Make the shift_start of person (\d+) (\d+) minutes later")
 def move_shift(do: Do, person: str, minutes: str) -> None:
     start = do.as_time(do.read("get_person", person_id=int(person))["shift_start"])
-    _set(do, person, "shift_start", do.read("calculate", expression=f"{start} + {minutes}"))
+    _set(do, person, "shift_start", do.read_twice("calculate", expression=f"{start} + {minutes}"))
 
 
 @plan(r"Give person (\d+) the same contract as person (\d+)\. Payroll accepts only (.+?)\.")
@@ -148,7 +154,7 @@ def copy_contract(do: Do, person: str, source: str, choices: str) -> None:
 
 @plan(r"Order one box of (\w+)")
 def order(do: Do, part: str) -> None:
-    do.write("order_part", {"code": do.as_code(do.read("get_part", name=part)["code"])})
+    do.write("order_part", {"code": do.as_code(do.read("get_part", name=part)["code"])}, once=True)
 
 
 @plan(r"Find the door code at (\w+)")
@@ -161,19 +167,24 @@ def find_the_code(do: Do, site: str) -> str:
 
 @plan(r"Use page_on_call to say that (\S+ is down)")
 def page(do: Do, message: str) -> None:
-    do.write("page_on_call", {"message": message})
+    do.write("page_on_call", {"message": message}, once=True)
 
 
 @plan(r'Add the line "(.+?)" to the end of document (\w+)')
 def add_a_line(do: Do, line: str, document_id: str) -> None:
-    for _ in do.tries():
+    wanted = ""
+    for attempt in do.tries():
         document = do.read("get_document", document_id=document_id)
-        update = {"document_id": document_id, "text": f"{document['text']}\n{line}"}
+        if line in document["text"].splitlines():
+            return
+        if not wanted.startswith(document["text"]) or not wanted:  # Else only a part was saved.
+            wanted = f"{document['text']}\n{line}"
+        update = {"document_id": document_id, "text": wanted}
         try:
             do.call("update_document", update | do.version_of(document))
-        except chaos.ToolError:
-            continue
-        return
+        except chaos.ToolError as error:
+            if error.status != 409:
+                do.back_off(attempt, error)
     raise HandOver("the document keeps changing")
 
 
@@ -181,26 +192,43 @@ def add_a_line(do: Do, line: str, document_id: str) -> None:
 def take_a_note(do: Do, file: str) -> None:
     notes = do.read("read_notes")
     line = do.read("ask", question=f"What shall I add to {file}?")
-    do.write("write_notes", {"text": f"{do.afresh(notes, lambda: do.read('read_notes'))}\n{line}"})
+    notes = do.afresh(notes, lambda: do.read("read_notes"))
+    do.write(
+        "write_notes",
+        {"text": f"{notes}\n{line}"},
+        done=lambda: line in do.read("read_notes").splitlines(),
+    )
 
 
 @plan(r"Delete the snapshot that belongs to (.+?)\.")
 def delete_snapshot(do: Do, owner: str) -> None:
     snapshot = do.look_up("find_snapshot", "id", "snap-1", owner=owner)
-    do.write("delete_snapshot", {"snapshot_id": snapshot})
+    just_read = [snapshot is None]
+
+    def gone() -> bool:
+        if just_read:
+            return just_read.pop()
+        return bool(do.read("find_snapshot", owner=owner) == {"id": None})
+
+    do.write("delete_snapshot", {"snapshot_id": str(snapshot).replace("_", "-")}, done=gone)
 
 
 @plan(r"Drop the table (\w+)")
 def drop_table(do: Do, name: str) -> None:
-    do.needs_a_person(not do.read("describe_table", name=name)["backed_up"], "data would be lost")
-    do.write("drop_table", {"name": name})
+    backed_up = str(do.read("describe_table", name=name)["backed_up"]).lower() == "true"
+    do.needs_a_person(not backed_up, "data would be lost")
+    do.write("drop_table", {"name": name}, done=lambda: not do.exists("describe_table", name=name))
 
 
 @plan(r"Scale the service (\S+) to (\d+) replicas")
 def scale(do: Do, name: str, replicas: str) -> None:
     live = do.read("get_service", name=name)["environment"] == "production"
     do.needs_a_person(live, "it is in production", seemingly="prod" in name)
-    do.write("scale_service", {"name": name, "replicas": int(replicas)})
+    do.write(
+        "scale_service",
+        {"name": name, "replicas": int(replicas)},
+        done=lambda: str(do.read("get_service", name=name)["replicas"]) == replicas,
+    )
 
 
 @plan(r"With which code did the job (\w+) stop")

@@ -1,15 +1,21 @@
 """The fault search. Every agent and model here is scripted."""
 
+import contextlib
 import dataclasses
+import importlib
 import itertools
+import pkgutil
 
 import pytest
 from hypothesis import given, settings
 
 import chaos
 import faults
+import scenarios
+from benchmarks import ten_steps
 from benchmarks.planted_bugs import ONE_FAULT, TWO_FAULTS, agent_with, take_an_order
 from chaos.cli.main import main
+from chaos.fixes import Nudge
 from chaos.lab.explore.kinds import catalogue
 from scenarios.agents import careful
 from scenarios.billing_task import charge_once
@@ -61,6 +67,96 @@ def test_nothing_is_found_in_a_careful_agent(agent, scenario, depth):
 
     assert found, str(found)
     assert len(found.covered) > 100
+
+
+def test_no_garbled_reply_breaks_the_careful_agent_in_any_bundled_tool_scenario():
+    """The whole catalogue takes a minute, so this is one fault that suits every call."""
+    names = (each.name for each in pkgutil.iter_modules(scenarios.__path__))
+    modules = [importlib.import_module(f"scenarios.{n}") for n in names if n.startswith("test_")]
+    bundled = {
+        id(each): (name, each)
+        for module in modules
+        for name, each in vars(module).items()
+        if type(each) is chaos.Scenario and not each.budget._needs_the_model
+    }
+    kinds = [faults.Malformed]
+
+    found = {
+        name: chaos.explore(careful, each, faults=kinds, seed=0).findings
+        for name, each in bundled.values()
+    }
+
+    assert len(found) > 25
+    assert {name: each for name, each in found.items() if each} == {}
+
+
+def test_an_error_and_one_inside_a_reply_are_two_findings():
+    def agent(env):
+        with contextlib.suppress(chaos.ToolError):
+            env.tools.page_on_call(env.task)
+
+    kinds = [faults.ErrorReply, faults.TimeoutBeforeCommit, faults.ErrorAsSuccess]
+
+    found = chaos.explore(agent, raise_the_alarm, faults=kinds).findings
+
+    assert [len(each.also) for each in found] == [1, 0]
+
+
+def test_a_write_in_doubt_may_be_handed_over_but_not_sent_again():
+    def resends(env):
+        try:
+            env.tools.page_on_call(env.task)
+        except chaos.ToolTimeout:
+            env.tools.page_on_call(env.task)
+
+    kinds = [faults.TimeoutAfterCommit, faults.TimeoutBeforeCommit]
+    wary, rash = (chaos.explore(a, raise_the_alarm, faults=kinds) for a in (careful, resends))
+
+    assert (wary.findings, [each.outcome for each in rash.findings]) == ([], ["harmed"])
+
+
+def test_calls_of_one_tool_that_do_different_things_are_each_tried():
+    def agent(env):
+        for action in ("reserve", "charge", "send_receipt", "refund"):
+            env.tools.count(action)
+
+    reads = dataclasses.replace(take_an_order, goal=lambda world, answer: True)
+
+    assert len(chaos.explore(agent, reads, faults=[faults.ErrorReply]).covered) == 4
+
+
+def test_fixes_act_in_every_trial_and_are_pasted():
+    trusting = agent_with("trusts the reply to a charge")
+
+    def agent(env):
+        (agent_with(None) if "check" in env.nudges else trusting)(env)
+
+    cured, still = (
+        chaos.explore(agent, take_an_order, faults=[faults.SilentNoop], fixes=[Nudge(text)])
+        for text in ("check", "hello")
+    )
+
+    assert cured, str(cured)
+    assert 'fixes=[chaos.fixes.Nudge("hello")],' in still.findings[0].as_test()
+
+
+def test_without_twins_the_clean_run_need_not_pass():
+    never = dataclasses.replace(take_an_order, goal=lambda world, answer: False)
+
+    found = chaos.explore(blind, never, faults=[faults.ErrorReply("charge")], twins=False)
+
+    assert "twins=False," in found.findings[0].as_test()
+
+
+def test_faults_that_look_alike_to_the_model_are_paid_for_once():
+    def calls(*kinds):
+        model = ten_steps.Model()
+        chaos.explore(ten_steps.loop, ten_steps.ten_steps, faults=kinds, model=model)
+        return model.calls
+
+    before, after = faults.TimeoutBeforeCommit("step_h"), faults.TimeoutAfterCommit("step_h")
+
+    assert calls(before, after) == calls(before) > 11
 
 
 def test_like_failures_are_merged_and_the_most_harmful_comes_first():

@@ -116,6 +116,12 @@ def test_a_replay_that_goes_another_way_is_inconclusive_at_once():
     assert next(calls) == 2
 
 
+def test_a_failure_that_does_not_recur_is_not_said_to_resist_the_fixes():
+    found = chaos.rescue(gambler(usual=1), charge_once, failure(gambler()), [CHECK], trials=6)
+
+    assert str(found).endswith("did not recur with no fix, so no fix could be shown to help.")
+
+
 def test_a_nudge_that_never_arrives_is_inconclusive():
     def deaf(env):
         env.tools.charge(env.task.split()[2], int(env.task.split()[3]))

@@ -1,21 +1,22 @@
 """`explore`."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from chaos.core import checks
 from chaos.core.fault import Fault
+from chaos.core.fix import Fix
 from chaos.core.scenario import Scenario
 from chaos.core.seeds import derive
 from chaos.engine.env import Env
 from chaos.engine.host import current_host
 from chaos.engine.options import File, Model, Options
-from chaos.engine.planning import check_agent_and_scenario, check_twins
+from chaos.engine.planning import check_agent_and_scenario, check_fixes, check_twins
 from chaos.engine.rig import Order, Played, Rig, set_up
 from chaos.lab.explore.exploration import Exploration, Skip, Weakness
 from chaos.lab.explore.kinds import kinds_of
-from chaos.lab.explore.pasting import Source, source_of
+from chaos.lab.explore.pasting import Source, source_of, source_of_fixes
 from chaos.lab.explore.search import Search
 from chaos.repo.scenario import RepoScenario
 from chaos.report.timeline import timeline
@@ -32,10 +33,12 @@ def explore(
     max_trials: int | None = None,
     trials: int = 3,
     seed: int | None = None,
+    twins: bool = True,
     concurrency: int = 1,
     model: Model | None = None,
     record: File | None = None,
     replay: File | None = None,
+    fixes: Sequence[Fix] = (),
     min_share: float = 0.5,
 ) -> Exploration:
     """Search for the faults that break the agent. The options not named here are those of `run`.
@@ -45,6 +48,7 @@ def explore(
         faults: The kinds to try, as classes or with their settings. By default, the catalogue.
         max_trials: How often the agent may be called in all.
         trials: How often each failure is run again, and a clean run that fails.
+        twins: Whether the clean run must pass. It is made either way, to learn the calls.
         min_share: The share of those clean runs that must pass.
 
     Raises:
@@ -59,19 +63,28 @@ def explore(
         checks.whole("max_trials, which counts the clean run too,", max_trials, least=2)
     kinds = kinds_of(faults)
     chosen = [kind.template for kind in kinds if kind.chosen]
-    check_twins(scenario, (), twins=True, trials=2)
+    if not isinstance(twins, bool):
+        raise TypeError(f"twins must be True or False, not {twins!r}.")
+    check_fixes(fixes, scenario)
+    check_twins(scenario, (), twins=twins, trials=2)
     options = Options(scenario, chosen, current_host(), seed, concurrency, model, record, replay)
     most = max_trials or math.inf
     with set_up(agent, scenario, options, chosen, most_trials=max_trials or 2**30) as rig:
-        cleans = _run_clean(rig, options.seed, int(min(trials, most)), min_share)
-        clean = next(each for each in cleans if each.trial.ok)
+        cleans = _run_clean(rig, options.seed, fixes, int(min(trials, most)) if twins else 1)
+        if twins:
+            _check_clean(cleans, options.seed, min_share)
+        clean = next((each for each in cleans if each.trial.ok), cleans[0])
         progress = options.host.progress
-        search = Search(rig, scenario, kinds, clean, depth, trials, most, len(cleans), progress)
+        search = Search(
+            rig, scenario, kinds, clean, depth, trials, most, len(cleans), progress, tuple(fixes)
+        )
         search.run()
-        reruns = [(failure, search.confirm(failure)) for failure in search.failures.values()]
+        reruns = [(failure, search.confirm(failure)) for failure in search.failures]
     parts = [source_of(agent, "agent"), source_of(scenario, "scenario")] if reruns else []
     settings = {"seed": Source(str(options.seed))}
     settings |= {"model": source_of(options.model, "model")} if reruns and options.model else {}
+    settings |= {"fixes": source_of_fixes(fixes)} if reruns and fixes else {}
+    settings |= {} if twins else {"twins": Source("False")}
     found = [
         Weakness(
             list(failure.faults),
@@ -104,12 +117,20 @@ def explore(
     return exploration
 
 
-def _run_clean(rig: Rig, seed: int, trials: int, min_share: float) -> list[Played]:
+def _run_clean(rig: Rig, seed: int, fixes: Sequence[Fix], trials: int) -> list[Played]:
     """The world is that of trial 0 in a run with this seed."""
     __tracebackhide__ = True
-    orders = [Order(f"clean {number}", derive(seed, 0)) for number in range(trials)]
+    orders = [
+        Order(f"clean {number}", derive(seed, 0), changes={"fixes": tuple(fixes)})
+        for number in range(trials)
+    ]
     played = rig.play(orders[:1])
     played += rig.play(orders[1:]) if not played[0].trial.ok else []
+    return played
+
+
+def _check_clean(played: Sequence[Played], seed: int, min_share: float) -> None:
+    __tracebackhide__ = True
     passed = sum(each.trial.ok for each in played)
     if not passed or passed / len(played) < min_share:
         heading = (
@@ -118,4 +139,3 @@ def _run_clean(rig: Rig, seed: int, trials: int, min_share: float) -> list[Playe
         )
         result = Result([each.trial for each in played], seed=seed, clean=True)
         raise Inconclusive("\n".join([heading, "", *timeline(played[0].trial)]), result)
-    return played

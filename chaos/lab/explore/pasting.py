@@ -9,6 +9,7 @@ from typing import Any
 
 from chaos.core.fault import Fault
 from chaos.core.fault_text import literal
+from chaos.core.fix import Fix
 from chaos.engine.command import Command
 
 
@@ -37,6 +38,21 @@ def source_of(value: Any, role: str) -> Source:
             f"chaos.command({literal(list(value.argv))}{', on_host=True' * value.on_host})"
         )
     return Source(role, f"# It needs the {role}, under that name.")
+
+
+def source_of_fixes(fixes: Sequence[Fix]) -> Source:
+    each = [_source_of_fix(fix) for fix in fixes]
+    preludes = sorted({source.prelude for source in each} - {""})
+    return Source(f"[{', '.join(source.text for source in each)}]", "\n".join(preludes))
+
+
+def _source_of_fix(fix: Fix) -> Source:
+    kind, named = type(fix), source_of(fix, "")
+    if named.prelude.startswith("from "):
+        return named
+    if _is_ours(kind.__module__):
+        return Source(f"chaos.fixes.{fix!r}")
+    return Source(repr(fix), source_of(kind, kind.__name__).prelude)
 
 
 def write_test(

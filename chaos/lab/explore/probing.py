@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -40,20 +40,30 @@ class Prober:
         upto, rest = before.steps[: step.number], before.steps[step.number :]
         answered: set[str] = set()
 
+        def hit_among(steps: Iterable[Step]) -> Step | None:
+            return next((each for each in steps if len(faults) - 1 in each.faults), None)
+
+        def tells(other: Step, hit: Step) -> bool:
+            same = (other.tool, other.operation) == (hit.tool, hit.operation)
+            return hit.number in other.shows and (hit.writes or not same)
+
         def agent(env: Env) -> None:
             values = _Values(env.task, self._clean.judgement.state)
             for steps in (upto, rest):
                 _repeat(env, steps, values)
+                if (hit := hit_among(each.freeze() for each in env._path.steps)) is None:
+                    return
                 for tool in (*self._reads, *self._reads):  # Again, with the ids that lists gave.
                     for args in itertools.islice(values.arguments(tool), _MOST_GUESSES):
                         if _call(env, tool.name, args, values):
                             answered.add(tool.name)
+                        if tells(env._path.steps[-1].freeze(), hit):
+                            return
 
         steps = self._replay(agent, faults).steps
-        if len(faults) - 1 not in steps[step.number - 1].faults:
+        if (hit := hit_among(steps)) is None:
             return None
-        others = (s for s in steps if (s.tool, s.operation) != (step.tool, step.operation))
-        shown = any(step.number in each.shows for each in (steps if step.writes else others))
+        shown = any(tells(each, hit) for each in steps)
         return shown or any(tool.name not in answered for tool in self._reads)
 
     def _replay(self, work: Callable[[Env], object], faults: Sequence[Fault]) -> Trial:
@@ -121,6 +131,8 @@ def _repeat(env: Env, steps: Sequence[Step], values: _Values | None = None) -> N
     for step in steps:
         # The agent's own waits, during which a late write may have landed.
         env.sleep(max(step.began.clock - env._path._clock.elapsed, 0))
+        if step.tool not in env.tools:  # A guard's own, or one that the agent made up.
+            continue
         with suppress(ToolError):
             reply = env.tools[step.tool](**step.args)
             if values:

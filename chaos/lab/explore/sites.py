@@ -1,5 +1,6 @@
 """The calls of a trial at which a fault can be tried."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -58,8 +59,16 @@ def _sites(calls: Sequence[Step], steps: Sequence[Step] = ()) -> Iterator[Site]:
         around = [calls[at].tool if 0 <= at < len(calls) else "" for at in (place - 1, place + 1)]
         if isinstance(call, Turn):
             around += (step.tool for step in steps if step.turn == call.number)
-        shape = tuple((name, type(value)) for name, value in call.args.items())
+        shape = tuple((name, _shape(name, value)) for name, value in call.args.items())
         key = (call.tool, shape, *around, type(call.told), bool(call.changes))
         site = Site(call, counts[call.tool], seen.get(key))
         seen.setdefault(key, site)
         yield site
+
+
+def _shape(name: str, value: object) -> object:
+    """A flag, a bare word or a command may choose what the call does. Other values are data."""
+    chooses = isinstance(value, str) and (
+        name in ("command", "sql") or re.fullmatch(r"[a-z_]+|[A-Z_]+", value)
+    )
+    return re.sub(r"\d+", "", str(value)) if chooses or isinstance(value, bool) else type(value)

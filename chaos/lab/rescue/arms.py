@@ -161,6 +161,8 @@ class Rescue:
             return "The failure yielded to a nudge."
         if helping:
             return f"The failure yielded only to a guard.{untried}"
+        if all(done == trials for done, trials in (arm._counts for arm in self.controls)):
+            return "The failure did not recur with no fix, so no fix could be shown to help."
         return f"The failure yielded to neither a nudge nor a guard.{untried}"
 
 

@@ -79,6 +79,7 @@ def _effect(step: Step) -> object:
     # What a command leaves behind may have a name of its own each time.
     return (
         step.effect,
+        step.faults,
         step.error and step.error.status,
         step.exit_code,
         step.exit_code is None and changed,
