@@ -9,7 +9,6 @@ from typing import Any
 
 from chaos.adapters.in_place import InPlace
 from chaos.adapters.outside_world import function_method, make_world
-from chaos.adapters.typed_dicts import readable
 from chaos.core.outside import Outside
 from chaos.core.tool import read, write
 from chaos.core.world import World
@@ -80,7 +79,7 @@ def _signature(function: Callable[..., Any]) -> inspect.Signature:
     def resolved(hint: Any) -> Any:
         holder: Any = SimpleNamespace(__annotations__={"hint": hint})
         with suppress(Exception):
-            return readable(typing.get_type_hints(holder, scope, include_extras=True)["hint"])
+            return typing.get_type_hints(holder, scope, include_extras=True)["hint"]
         return signature.empty
 
     return signature.replace(

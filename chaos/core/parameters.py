@@ -11,6 +11,7 @@ from pydantic.fields import FieldInfo
 
 from chaos.core.data import keep, quoted
 from chaos.core.errors import ToolError
+from chaos.core.typed_dicts import readable
 
 _EMPTY = inspect.Parameter.empty
 
@@ -149,6 +150,7 @@ def resolve(function: Any) -> inspect.Signature:
             f"An annotation of {function.__qualname__} cannot be resolved: {error}. "
             "Define or import that name at the top level of its module."
         ) from None
+    hints = {name: readable(hint) for name, hint in hints.items()}
     parameters = list(inspect.signature(function).parameters.values())[1:]
     return inspect.Signature(
         [each.replace(annotation=hints.get(each.name, _EMPTY)) for each in parameters],

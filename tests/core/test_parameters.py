@@ -1,4 +1,5 @@
 import functools
+import typing
 
 import pytest
 
@@ -36,3 +37,26 @@ def test_a_value_that_repr_refuses_is_refused_as_an_argument_and_judged_as_an_an
     scenario = chaos.Scenario(Echo, "Echo.", goal=lambda world, answer: True)
 
     assert play(agent, scenario=scenario).outcome == "passed"
+
+
+class Line(typing.TypedDict):
+    cents: int
+    note: typing.NotRequired[str]
+
+
+class Till(chaos.World):
+    @chaos.read
+    def total(self, first: Line, rest: list[Line] | None = None) -> Line:
+        return {"cents": sum(line["cents"] for line in [first, *(rest or ())])}
+
+
+def test_a_typed_dict_from_typing_is_a_parameter_on_every_python():
+    def agent(env):
+        with pytest.raises(chaos.ToolError, match=r"first\.cents: Input should be a valid integer"):
+            env.tools.total({"cents": "1"})
+        return env.tools.total({"cents": 1}, [{"cents": 2, "note": "tea"}])
+
+    (trial,) = chaos.run(agent, chaos.Scenario(Till, "Add.", goal=lambda w, a: True)).trials
+
+    assert trial.answer == {"cents": 3}
+    assert Till._chaos_tools["total"].schema["$defs"]["Line"]["required"] == ["cents"]

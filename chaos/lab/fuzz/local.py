@@ -12,7 +12,6 @@ from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
-from chaos.adapters.typed_dicts import readable
 from chaos.core import background
 from chaos.core.data import keep, plain
 from chaos.core.errors import Thrown, ToolError
@@ -127,7 +126,7 @@ def _crash(error: BaseException) -> Answer:
     while last and last.tb_next:
         last = last.tb_next
     raised = last is not None and dis.opname[frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
-    complains = raised and isinstance(error, ValueError | TypeError) and bool(str(error).strip())
+    complains = raised and isinstance(error, Exception) and _explains(str(error))
     kind, place = type(error).__name__, f"{Path(frame.f_code.co_filename).name}:{line}"
     return Answer(
         "crash",
@@ -137,12 +136,17 @@ def _crash(error: BaseException) -> Answer:
     )
 
 
+def _explains(message: str) -> bool:
+    """pytest gives a bare `assert` a text that it lacks anywhere else."""
+    return bool(message.strip()) and not message.startswith("assert ")
+
+
 def _declared(tool: Tool) -> TypeAdapter[Any] | None:
     hint = tool.signature.return_annotation
     if hint is inspect.Signature.empty:
         return None
     try:
-        return TypeAdapter(readable(hint))
+        return TypeAdapter(hint)
     except PydanticUserError:
         return None
 

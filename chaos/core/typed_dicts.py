@@ -4,7 +4,7 @@ import operator
 import sys
 import types
 import typing
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
 
 import typing_extensions
@@ -25,6 +25,7 @@ def readable(hint: Any, above: tuple[Any, ...] = ()) -> Any:
     return hint.copy_with(remade) if hasattr(hint, "copy_with") else hint.__origin__[remade]
 
 
+@cache  # Two classes of one name would get long, made-up names in a schema.
 def _remade(hint: Any, above: tuple[Any, ...]) -> Any:
     try:
         fields = typing.get_type_hints(hint, include_extras=True)
@@ -36,4 +37,8 @@ def _remade(hint: Any, above: tuple[Any, ...]) -> Any:
         if name in hint.__optional_keys__ and not marked:
             fields[name] = typing.NotRequired[field]
     make: Any = typing_extensions.TypedDict
-    return make(hint.__name__, fields)
+    remade = make(hint.__name__, fields)
+    for name in ("__module__", "__qualname__", "__doc__", "__pydantic_config__"):
+        if hasattr(hint, name):
+            setattr(remade, name, getattr(hint, name))
+    return remade
