@@ -154,6 +154,12 @@ def test_it_judges_by_the_metric_that_is_named():
         chaos.gate(diligent, desk(), fault, metric="recovery_rate")
 
 
+@pytest.mark.parametrize("metric", ["recovery_rate", "detection_rate"])
+def test_a_metric_that_needs_a_fault_is_refused_without_one(metric):
+    with pytest.raises(ValueError, match="Pass a fault"):
+        chaos.gate(trusting, desk(), metric=metric)
+
+
 def test_with_no_fault_every_trial_counts():
     result = chaos.gate(trusting, desk())
 

@@ -68,6 +68,10 @@ def gate(
     __tracebackhide__ = True
     check_agent_and_scenario(agent, scenario)
     checks.one_of("metric, which must be a yes or no for each trial,", metric, _METRICS)
+    if not faults and metric in ("recovery_rate", "detection_rate"):
+        raise ValueError(
+            f"With no fault, {metric} is 0 for every agent. Pass a fault, or gate on pass_rate."
+        )
     rule = _rule(good, bad, max_trials)
     checks.share("min_share", min_share)
     if not isinstance(twins, bool):
