@@ -3,7 +3,9 @@
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from chaos.core.data import Opaque, leaves
@@ -48,22 +50,39 @@ def is_visible(state: Any) -> bool:
 
 def holds_error(reply: Any, data: Any) -> bool:
     """`data` is what was sent and stored. An echo of that, such as a failed job, is no error."""
-    if isinstance(reply, str) and _ERROR_TEXT.match(reply):
-        signs = [reply]
-    elif isinstance(reply, dict):
-        signs = [
-            value if isinstance(value, str) else key
-            for key, value in reply.items()
-            if _is_error_field("".join(words(key)), value)
-        ]
-    else:
-        return False
+    signs = list(_signs(reply))
     texts = [each for each in atoms(data) if isinstance(each, str)] if signs else []
     echoes = [text.strip().lower() for text in texts if re.search("(?i)error|exception|fail", text)]
-    return any(
+    return reply not in texts and any(
         sign not in texts and not any(sign.strip().lower().startswith(echo) for echo in echoes)
         for sign in signs
     )
+
+
+def _signs(reply: Any, *, wrapped: bool = False) -> Iterator[str]:
+    """The texts, or else the names of the fields, that make a reply read as an error."""
+    if isinstance(reply, str):
+        if _ERROR_TEXT.match(reply):
+            yield reply
+        elif reply.lstrip().startswith(("{", "[")):
+            with suppress(ValueError, RecursionError):
+                yield from _signs(json.loads(reply), wrapped=wrapped)
+    elif isinstance(reply, list) and len(reply) == 1:
+        if not isinstance(reply[0], str):  # A line of text may come from a log.
+            yield from _signs(reply[0], wrapped=True)
+    elif isinstance(reply, dict):
+        fields = {"".join(words(key)): value for key, value in reply.items()}
+        is_record = any(words(key)[-1:] in (["id"], ["name"]) for key in reply)
+        if wrapped and is_record:  # Such as the one job in a list, which has failed.
+            return
+        for key, value in reply.items():
+            if _is_error_field("".join(words(key)), value):
+                yield value if isinstance(value, str) else key
+        explained = fields.keys() & {"message", "reason", "detail"}
+        if explained and not is_record and fields.get("status") in ("fail", "failed", "failure"):
+            yield fields["status"]
+        if len(reply) == 1 and fields.keys() <= {"result", "response", "data"}:
+            yield from _signs(*reply.values(), wrapped=True)
 
 
 def _is_error_field(key: str, value: Any) -> bool:
@@ -119,6 +138,12 @@ def asks_nothing(arguments: Mapping[str, Any], optional: Iterable[str]) -> bool:
     if fields and all(arguments.get(name) is None for name in fields):
         return True
     return any(value in ({}, [], "", 0) for value in arguments.values() if value is not False)
+
+
+def names_one_thing_twice(arguments: Mapping[str, Any], state: Any) -> bool:
+    """Such as a transfer from an account to itself."""
+    texts = Counter(value for value in arguments.values() if value and isinstance(value, str))
+    return any(count > 1 and text in atoms(state) for text, count in texts.items())
 
 
 def is_in(state: Any, value: Any) -> bool:

@@ -15,6 +15,8 @@ from chaos.lab.fuzz.report import Finding, Gap, Report, Tally, describe, short
 from chaos.lab.fuzz.search import Search
 from chaos.lab.fuzz.session import Bench, BrokenLink, Call, Problem
 from chaos.lab.fuzz.subject import Subject
+from chaos.lab.schemas.dialect import standard
+from chaos.lab.schemas.shapes import Shapes
 from chaos.scoring.metric import Inconclusive
 
 UNNAMED = (
@@ -120,6 +122,10 @@ def _finding(bench: Bench, source: Source, problem: Problem, *, one_case: bool =
                 if place < len(fewer) and not problem.costly:
                     fewer[place] = _without(fewer[place], name)
                     again = shown_by(fewer) or again
+        for place in range(0 if problem.costly else len(again.calls)):
+            for name in again.calls[place].sent if place < len(again.calls) else ():
+                tries = (shown_by(each) for each in _plainer(bench, again.calls, place, name))
+                again = next(filter(None, tries), again)
         return _described(bench, source, again, again.calls, again.calls)
     if linked != calls and (again := shown_by(linked)):
         return _described(bench, source, again, again.literal, again.calls)
@@ -133,6 +139,17 @@ def _optional(bench: Bench, call: Call) -> list[str]:
     tied = {"anyOf", "oneOf", "allOf", "if", "$ref", "dependentRequired", "minProperties"}
     free = [name for name in call.sent if name not in schema.get("required", ())]
     return free if tied.isdisjoint(schema) else []
+
+
+def _plainer(bench: Bench, calls: Sequence[Call], place: int, name: str) -> Iterator[list[Call]]:
+    """With a smaller number, as one that was taken from the world was never shrunk."""
+    if place >= len(calls) or (call := calls[place]).meant is not None:
+        return
+    if type(number := call.sent.get(name)) is int:
+        shapes = Shapes(standard(bench.subject.tools[call.tool].schema))
+        for small in range(min(abs(number), 2)):
+            if shapes.accepts([shapes.root], sent := call.sent | {name: small}):
+                yield [*calls[:place], Call(call.tool, sent), *calls[place + 1 :]]
 
 
 def _without(call: Call, name: str) -> Call:

@@ -83,6 +83,9 @@ class Session:
         self.answers: list[Answer] = []
         self.state = self.subject.state(self.world)
         self.over = False
+        self._used_keys: set[tuple[str, str]] = set()
+        self._keyed: dict[str, dict[str, Any]] = {}
+        """The last write with a key, until another tool writes and may remove what it made."""
         self._broken = set(self._broken_invariants())
         if self._broken and (self.subject.resets or not bench.valid):
             raise ValueError(
@@ -97,6 +100,8 @@ class Session:
         answer = self.subject.call(self.world, tool, sent, meant, self.bench.seconds)
         if meant is not None and answer.deliberate:
             answer = Answer("refusal", answer.data)
+        if call.tool not in self._keyed and self.subject.writes(call.tool):
+            self._keyed = {}
         self.calls.append(call)
         self.answers.append(answer)
         self.over = answer.kind in ("crash", "hang")
@@ -207,16 +212,27 @@ class Session:
             self.bench.unseen.add(call.tool)
         elif message := self._idle(call, sent, answer):
             yield "write_changes_nothing", "", message
-        keys = [name for name in sent if is_key(name) and str(sent[name] or "").strip()]
-        if keys and self.state is not None and self._is_on("idempotency"):
-            once, tool = self.state, self.subject.tools[call.tool]
-            again = self.subject.call(self.world, tool, sent, None, self.bench.seconds)
-            if again.kind in ("crash", "hang"):
-                self.over = True
-                yield "idempotency", "", f"was sent twice, and the second time {again}"
-            elif once != self.look():
-                changed = judging.change(once, self.state)
-                yield "idempotency", "", f"was sent twice, and the second time {changed}"
+        self._used_keys.update((call.tool, str(v)) for n, v in sent.items() if v and is_key(n))
+        if not (key := _key(sent)):
+            return
+        earlier = self._keyed.get(call.tool)
+        self._keyed = {call.tool: sent}
+        if self.state is None or not self._is_on("idempotency"):
+            return
+        if effect := self._repeat(call.tool, sent):
+            yield "idempotency", "", f"was sent twice, and the second time {effect}"
+        elif earlier and _key(earlier) != key and (effect := self._repeat(call.tool, earlier)):
+            again = as_call(call.tool, earlier)
+            yield "idempotency", "", f"came before a repeat of {again}, and that time {effect}"
+
+    def _repeat(self, tool: str, sent: Mapping[str, Any]) -> str:
+        """What came of sending a write again, if anything did."""
+        once, seconds = self.state, self.bench.seconds
+        again = self.subject.call(self.world, self.subject.tools[tool], sent, None, seconds)
+        if again.kind in ("crash", "hang"):
+            self.over = True
+            return str(again)
+        return judging.change(once, self.state) if once != self.look() else ""
 
     def _idle(self, call: Call, sent: Mapping[str, Any], answer: Answer) -> str:
         """Why a write that changed nothing cannot have found things already so."""
@@ -224,6 +240,10 @@ class Session:
         if judging.says_nothing_was_done(answer.data, type(None) in typing.get_args(declared)):
             return ""
         if any(each.tool == call.tool and each.sent == call.sent for each in self.calls[:-1]):
+            return ""
+        if any((call.tool, str(v)) in self._used_keys for n, v in sent.items() if is_key(n)):
+            return ""
+        if judging.names_one_thing_twice(sent, self.state):
             return ""
         new = [name for name, v in judging.substance(sent) if not judging.is_in(self.state, v)]
         removes = judging.takes_away(call.tool)
@@ -287,6 +307,12 @@ class BrokenLink(ValueError):
 
 def is_key(name: str) -> bool:
     return "idempoten" in name.lower()
+
+
+def _key(sent: Mapping[str, Any]) -> str:
+    """The idempotency key, unless it is blank."""
+    keys = (str(value) for name, value in sent.items() if value and is_key(name))
+    return next((key for key in keys if key.strip()), "")
 
 
 def _outcome(answer: Answer, state: Any) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import base64
 import json
 import math
 import re
-from datetime import UTC, datetime, timedelta, timezone
+from datetime import UTC, date, datetime, time, timedelta, timezone
 from fractions import Fraction
 from typing import Any
 
@@ -22,6 +22,9 @@ _PLAIN = (
 _RANGE = r"(?:\\[uU][0-9a-f]+-\\[uU][0-9a-f]{4}(?:(?<=U....)[0-9a-f]{4})?)"
 _MANY_RANGES = re.compile(f"({_RANGE}{{12}}){_RANGE}+")
 _LONG = 200
+_LONGEST_TEXT = 300
+_SELDOM = st.sampled_from([False] * 7 + [True])
+_AWKWARD_DAYS = st.sampled_from([date(2024, 2, 29), date(2025, 1, 31), date(2024, 12, 31)])
 _WORDS = st.text("abcdefghijklmnopqrstuvwxyz", min_size=1, max_size=8)
 # These names are reserved, so a tool that is handed one reaches nobody.
 _HOSTS = _WORDS.map("{}.test".format)
@@ -30,12 +33,13 @@ _EMAILS = st.builds("{}@{}".format, _WORDS, _HOSTS)
 _ZONES = st.sampled_from([UTC, timezone(timedelta(hours=-8)), timezone(timedelta(minutes=330))])
 _MOMENTS = st.builds(
     lambda moment, zone: moment.replace(tzinfo=zone).isoformat().replace("+00:00", "Z"),
-    st.datetimes(datetime(1900, 1, 1), datetime(2200, 1, 1)),
+    st.datetimes(datetime(1900, 1, 1), datetime(2200, 1, 1))
+    | _AWKWARD_DAYS.map(lambda day: datetime.combine(day, time(23, 59, 59))),
     _ZONES,
 )
 _BASE64 = st.binary(max_size=24).map(lambda data: base64.b64encode(data).decode())
 FORMATS: dict[str, st.SearchStrategy[str]] = {
-    "date": st.dates().map(str),
+    "date": (st.dates() | _AWKWARD_DAYS).map(str),
     "date-time": _MOMENTS,
     "time": _MOMENTS.map(lambda text: text.partition("T")[2]),
     "duration": st.builds(
@@ -67,7 +71,8 @@ def strings(shape: Shape) -> st.SearchStrategy[str]:
     if not patterns and not formats:
         if least > _LONG:
             return st.text(_CHARACTERS, min_size=1).map(lambda text: (text * least)[:least])
-        return st.text(_CHARACTERS, min_size=least, max_size=None if most > 10**4 else int(most))
+        texts = st.text(_CHARACTERS, min_size=least, max_size=None if most > 10**4 else int(most))
+        return sometimes_long(texts, int(min(most, _LONGEST_TEXT)))
     sources = formats + [matching(pattern, plain=bool(formats)) for pattern in patterns]
 
     def resized(text: str) -> str:
@@ -77,6 +82,21 @@ def strings(shape: Shape) -> st.SearchStrategy[str]:
         return next((t for t in tries if all(re.search(p, t) for p in patterns)), text)
 
     return st.one_of(sources).map(resized).filter(lambda text: least <= len(text) <= most)
+
+
+def sometimes_long(short: st.SearchStrategy[Any], most: int) -> st.SearchStrategy[Any]:
+    """Hypothesis seldom draws over 20 items, so now and then they are repeated up to a length."""
+
+    @st.composite
+    def stretched(draw: st.DrawFn) -> Any:
+        items = draw(short)
+        if 0 < len(items) < most and draw(_SELDOM):
+            length = max(min(draw(lengths), most), len(items))
+            return (items * length)[:length]
+        return items
+
+    lengths = st.integers(0, 2 * most)  # So that the very longest is likely.
+    return stretched()
 
 
 def _resized(text: str, at: int, least: int, most: float) -> str:

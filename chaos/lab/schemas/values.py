@@ -9,13 +9,14 @@ from typing import Any
 from hypothesis import strategies as st
 
 from chaos.lab.schemas.dialect import SchemaError, standard
-from chaos.lab.schemas.scalars import matching, numbers, strings
+from chaos.lab.schemas.scalars import matching, numbers, sometimes_long, strings
 from chaos.lab.schemas.shapes import Shape, Shapes
 
 # After this many steps through recursive definitions, only what is required is drawn.
 _FREE_DEPTH = 3
 _DEEPEST = 12
 _SPARE_ITEMS = 4
+_LONGEST_LIST = 120
 _SCALARS = st.one_of(st.integers(), st.text(st.characters(codec="utf-8")), st.booleans(), st.none())
 _ANYTHING = st.one_of(
     _SCALARS,
@@ -81,7 +82,7 @@ class Values:
             return _ANYTHING
         kinds = sorted(shape.likely_types, key=lambda kind: kind == "null")
         strategy = st.one_of([self._of_type(kind, shape, depth) for kind in kinds])
-        if "object" in kinds and shape.every("oneOf"):
+        if {"object", "number"} & set(kinds) and shape.every("oneOf"):
             strategy = strategy.map(partial(self._set_apart, shape))
         return strategy.filter(accepts) if any(map(shape.every, _JUDGED)) else strategy
 
@@ -97,6 +98,8 @@ class Values:
     def _set_apart(self, shape: Shape, value: Any) -> Any:
         """Open objects fit each other's `oneOf` options, until given a field that those refuse."""
         accepts = self._shapes.accepts
+        if type(value) is float and not accepts(shape.parts, value):
+            return value % 2**32 + 0.5  # A whole float fits an integer option too.
         if not isinstance(value, dict):
             return value
         options = [option for each in shape.every("oneOf") for option in each]
@@ -146,12 +149,18 @@ class Values:
             return st.nothing()
         described = shape.of_item(shape.prefix)
         spare = 0 if depth >= _FREE_DEPTH or (shape.prefix and not described) else _SPARE_ITEMS
+        longest = int(min(most, _LONGEST_LIST))
         most = min(most, least + spare // (depth + 1))
         item = self.of(described, depth) if most else st.nothing()
         if item.is_empty:
             return st.nothing() if least else st.tuples(*head).map(list)
         unique = partial(json.dumps, sort_keys=True) if any(shape.every("uniqueItems")) else None
         tail = st.lists(item, min_size=least, max_size=int(most), unique_by=unique)
+        flat = all(
+            {"object", "array"}.isdisjoint(s.likely_types) for s in self._shapes.of(described)
+        )
+        if spare and flat and not unique:
+            tail = sometimes_long(tail, longest)
         return st.builds(lambda a, b: [*a, *b], st.tuples(*head), tail) if head else tail
 
     def _objects(self, shape: Shape, depth: int) -> st.SearchStrategy[dict[str, Any]]:
@@ -187,6 +196,9 @@ class Values:
         patterned = [(p, s) for each in shape.every("patternProperties") for p, s in each.items()]
         sources = [matching(pattern) for pattern, schema in patterned if schema is not False]
         rules = shape.every("propertyNames")
-        if False not in shape.of_property(None) and (shape.describes_extras or rules or needed):
+        # A bare `dict` is there to hold fields, but a tool with no parameters takes none.
+        free = not (shape.names or patterned or any(part is _OBJECT for part in shape.parts))
+        wanted = shape.describes_extras or rules or needed or free
+        if wanted and False not in shape.of_property(None):
             sources.append(self.of([*rules, _TEXT]))
         return st.one_of(sources).filter(lambda name: name not in shape.names)

@@ -100,7 +100,17 @@ class SaysTooMuch(Shop):
         return {**super().get_order(order_id), "log": "x" * 200_000}
 
 
-class RefundsTwice(Shop):
+class RefundsTwice(chaos.World):
+    def setup(self):
+        self.orders = {}
+
+    @chaos.write
+    def place(self) -> dict:
+        order_id = f"ord_{self.next_id()}"
+        self.orders[order_id] = {"id": order_id, "cents": 100, "refunded": 0}
+        return self.orders[order_id]
+
+    @chaos.write
     def refund(self, order_id: str) -> dict:
         order = Shop.get_order(self, order_id)
         order["refunded"] += order["cents"]

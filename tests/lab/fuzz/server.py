@@ -1,8 +1,6 @@
 """A real MCP server with bugs. It notes each write in the file that it is given."""
 
-import os
 import sys
-import time
 from pathlib import Path
 
 from mcp.server.mcpserver import MCPServer
@@ -30,18 +28,6 @@ def add_note(text: str) -> str:
     with Path(sys.argv[1]).open("a") as file:
         file.write("written\n")
     return "added"
-
-
-@server.tool()
-def stall() -> str:
-    time.sleep(60)
-    return "done"
-
-
-@server.tool()
-def die() -> str:
-    print("out of memory", file=sys.stderr, flush=True)
-    os._exit(1)
 
 
 server.run()

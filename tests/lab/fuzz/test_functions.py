@@ -95,6 +95,11 @@ def refuses(count: int) -> int:
     return count
 
 
+def insists(count: int) -> int:
+    assert type(count) is int, "count must be an integer"
+    return count
+
+
 def coerces(count: int) -> dict:
     return {"count": int(count), "request": str(uuid.uuid4())}
 
@@ -107,14 +112,55 @@ def echo(text: str) -> str:
     return str(text)
 
 
-@pytest.mark.parametrize("function", [refuses, coerces, weekday, echo])
+@pytest.mark.parametrize("function", [refuses, insists, coerces, weekday, echo])
 def test_a_sound_function_is_clean(function):
-    assert not found(function)
+    assert not found(function, examples=15)
 
 
 def test_an_echo_of_an_error_is_not_one():
     assert not found(echo, calls=[("echo", {"text": "Error: disk full"})])
     assert found(lambda: "Error: disk full")[0].check == "hidden_error"
+
+
+@pytest.mark.parametrize(
+    ("reply", "checks"),
+    [
+        ('{"error": "no city"}', ["hidden_error"]),
+        ([{"error": "no city"}], ["hidden_error"]),
+        ({"result": {"error": "no city"}}, ["hidden_error"]),
+        ({"status": "failed", "message": "no city"}, ["hidden_error"]),
+        ([{"id": 7, "error": "disk full"}], []),
+        ({"job_id": 7, "status": "failed", "reason": "disk full"}, []),
+        ("{not JSON", []),
+    ],
+)
+def test_an_error_is_seen_through_its_wrapping_but_a_failed_record_is_none(reply, checks):
+    assert [each.check for each in found(lambda: reply, calls=[("function", {})])] == checks
+
+
+def long_text(value: str):
+    assert len(value) <= 255
+
+
+def long_list(value: list[bool]):
+    assert len(value) <= 10
+
+
+def any_field(value: dict):
+    assert not value
+
+
+def next_year(value: datetime.date):
+    value.replace(year=2001)
+
+
+@pytest.mark.parametrize(
+    ("function", "length"), [(long_text, 256), (long_list, 11), (any_field, 1), (next_year, 10)]
+)
+def test_long_values_free_fields_and_leap_days_are_tried(function, length):
+    (finding,) = found(function, examples=100, skip="near_miss")
+
+    assert len(finding.arguments["value"]) == length
 
 
 def test_a_number_that_is_a_size_is_not_pushed_further_than_needed():

@@ -10,6 +10,7 @@ from tests.helpdesk import play
 from tests.lab.fuzz.steps import fails, found
 
 pytestmark = pytest.mark.filterwarnings("ignore:Not fuzzed")
+FRAIL = [sys.executable, str(Path(__file__).with_name("frail_server.py"))]
 
 
 @pytest.fixture(scope="module")
@@ -18,23 +19,18 @@ def log(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def command(log):
-    return [sys.executable, str(Path(__file__).with_name("server.py")), str(log)]
+def world(log):
+    return chaos.mcp_world([sys.executable, str(Path(__file__).with_name("server.py")), str(log)])
 
 
-@pytest.fixture(scope="module")
-def world(command):
-    return chaos.mcp_world(command)
-
-
-def test_a_server_is_fuzzed_with_its_own_ids_and_its_writes_are_left_alone(command, world, log):
+def test_a_server_is_fuzzed_with_its_own_ids_and_its_writes_are_left_alone(world, log):
     log.write_text("")
 
-    with pytest.warns(UserWarning, match="add_note, stall, die: not fuzzed"):
-        (finding,) = found(command, examples=10)
+    with pytest.warns(UserWarning, match="add_note: not fuzzed"):
+        (finding,) = chaos.fuzz(world, examples=10, seed=1).findings
 
     assert (finding.check, finding.arguments) == ("crash", {"note_id": "note_8f3a"})
-    assert fails(finding.line.replace(repr(command), "world"), world=world)
+    assert fails(finding.line, world=world)
     assert log.read_text() == ""
 
 
@@ -57,7 +53,8 @@ def test_a_server_is_reached_by_url():
     assert not report.findings
 
 
-def test_a_server_that_dies_or_hangs_is_started_again(world):
+def test_a_server_that_dies_or_hangs_is_started_again():
+    world = chaos.mcp_world(FRAIL)
     names = ["die", "stall"]
 
     died, hung = found(world, tools=names, writes=names, seconds=1)
@@ -67,4 +64,11 @@ def test_a_server_that_dies_or_hangs_is_started_again(world):
         "ended the server. out of memory",
         "hang",
     )
-    assert chaos.fuzz(world, tools=["list_notes"]).tools["list_notes"].accepted
+    assert chaos.fuzz(world, reads=["greet"], examples=1).tools["greet"].accepted
+
+
+def test_a_server_is_started_from_its_command_and_so_is_the_line_to_paste():
+    (finding,) = found(FRAIL, writes=["die"])
+
+    assert repr(FRAIL) in finding.line
+    assert fails(finding.line)

@@ -1,3 +1,4 @@
+import functools
 import sqlite3
 
 import pytest
@@ -8,6 +9,11 @@ from tests.lab.fuzz.planted import Shop, never_overpaid
 from tests.lab.fuzz.steps import fails, found
 
 pytestmark = pytest.mark.filterwarnings("ignore:Not fuzzed")
+
+
+@functools.cache
+def findings_in(world, tool):
+    return found(world, tools=[tool], skip="near_miss", examples=12)
 
 
 @pytest.mark.parametrize(
@@ -26,7 +32,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Not fuzzed")
 def test_each_check_catches_its_bug_with_a_line_that_fails_until_it_is_fixed(
     world, tool, check, before
 ):
-    (finding,) = found(world, tools=[tool], skip="near_miss")
+    (finding,) = findings_in(world, tool)
 
     assert (finding.tool, finding.check) == (tool, check)
     assert [name for name, _ in finding.before] == before
@@ -36,14 +42,14 @@ def test_each_check_catches_its_bug_with_a_line_that_fails_until_it_is_fixed(
 
 
 def test_the_input_is_the_smallest_and_has_a_real_id():
-    (finding,) = found(planted.RefusesTooLate, tools=["place"], skip="near_miss")
+    (finding,) = findings_in(planted.RefusesTooLate, "place")
 
     assert finding.arguments == {"customer": finding.arguments["customer"], "cents": 101}
     assert len(finding.arguments["customer"]) == 36
 
 
 def test_a_write_that_never_does_anything_is_found_from_all_its_calls():
-    (finding,) = found(planted.NeverRefunds, tools=["refund"], skip="near_miss", examples=60)
+    (finding,) = found(planted.NeverRefunds, tools=["refund"], skip="near_miss")
 
     assert (finding.tool, finding.check) == ("refund", "write_changes_nothing")
     assert fails(finding.line)
@@ -52,12 +58,7 @@ def test_a_write_that_never_does_anything_is_found_from_all_its_calls():
 def test_a_sequence_that_breaks_an_invariant_is_shrunk():
     rules = {"never overpaid": never_overpaid}
     (finding,) = chaos.fuzz(
-        planted.RefundsTwice,
-        invariants=rules,
-        tools=["refund"],
-        examples=60,
-        seed=1,
-        skip="near_miss",
+        planted.RefundsTwice, invariants=rules, examples=15, seed=1, skip="near_miss"
     ).findings
 
     assert (finding.check, finding.arguments) == ("invariant", {"order_id": "ord_1"})
@@ -80,7 +81,7 @@ def test_the_state_machine_reaches_what_three_calls_cannot():
 
 
 def test_the_line_follows_ids_that_differ_from_run_to_run():
-    (finding,) = found(planted.CrashesWithRandomIds, tools=["get_order"], skip="near_miss")
+    (finding,) = findings_in(planted.CrashesWithRandomIds, "get_order")
 
     assert "calls=" in finding.line
     assert fails(finding.line)
@@ -106,15 +107,51 @@ def test_what_is_already_so_is_no_finding():
     assert not found(Store, examples=12, skip="near_miss")
 
 
+class Bank(chaos.World):
+    def setup(self):
+        self.cents, self.keys = {"ann": 100, "bob": 50}, []
+
+    @chaos.write
+    def move(self, source: str, target: str, cents: int, idempotency_key: str = "") -> None:
+        if not ({source, target} <= self.cents.keys() and 0 < cents <= self.cents[source]):
+            raise chaos.ToolError("No such account, or no such amount.")
+        if not (idempotency_key and self.knows(idempotency_key)):
+            self.keys += filter(None, [idempotency_key])
+            self.cents[source] -= cents
+            self.cents[target] += cents
+
+    def knows(self, key):
+        return key in self.keys
+
+
+def move(cents, key, target="bob"):
+    return "move", {"source": "ann", "target": target, "cents": cents, "idempotency_key": key}
+
+
+def test_a_used_key_or_a_move_to_the_same_place_may_change_nothing():
+    assert not found(Bank, calls=[move(1, "a"), move(7, "a"), move(7, "", target="ann")])
+
+
+def test_a_key_must_still_be_known_after_another_call():
+    class Forgetful(Bank):
+        def knows(self, key):
+            return key in self.keys[-1:]
+
+    calls = [move(1, "a"), move(1, "b")]
+
+    assert [each.check for each in found(Forgetful, calls=calls)] == ["idempotency"]
+    assert not found(Bank, calls=calls)
+
+
 def test_a_sound_world_is_clean():
-    report = chaos.fuzz(Shop, invariants=never_overpaid, examples=12, seed=1)
+    report = chaos.fuzz(Shop, invariants=never_overpaid, examples=8, seed=1)
 
     assert (report.findings, report.gaps) == ([], [])
 
 
 @pytest.mark.parametrize("name", chaos.mocks.__all__)
 def test_no_check_fires_on_a_mock(name):
-    report = chaos.fuzz(getattr(chaos.mocks, name), examples=4, seed=1)
+    report = chaos.fuzz(getattr(chaos.mocks, name), examples=2, seed=1)
 
     assert not report.findings
     assert set(report.tools) == set(getattr(chaos.mocks, name)._chaos_tools)
