@@ -184,7 +184,7 @@ def test_each_kind_of_slip_stands_for_valid_arguments():
     def at(value, path):
         return at(value.get(path[0], ...), path[1:]) if path else value
 
-    found = drawn(slips(schema), 150)
+    found = drawn(slips(schema), 400)
 
     assert {slip.kind for slip in found} == set(stands_for)
     for slip in found:

@@ -4,7 +4,7 @@ import base64
 import json
 import math
 import re
-from datetime import UTC, date, datetime, time, timedelta, timezone
+from datetime import UTC, datetime, timedelta, timezone
 from fractions import Fraction
 from typing import Any
 
@@ -24,7 +24,15 @@ _MANY_RANGES = re.compile(f"({_RANGE}{{12}}){_RANGE}+")
 _LONG = 200
 _LONGEST_TEXT = 300
 _SELDOM = st.sampled_from([False] * 7 + [True])
-_AWKWARD_DAYS = st.sampled_from([date(2024, 2, 29), date(2025, 1, 31), date(2024, 12, 31)])
+
+
+def _sometimes_leap(days: st.SearchStrategy[Any]) -> st.SearchStrategy[Any]:
+    """Chance alone gives one leap day in 1,461."""
+    return st.builds(
+        lambda day, leap: day.replace(year=2000, month=2, day=29) if leap else day, days, _SELDOM
+    )
+
+
 _WORDS = st.text("abcdefghijklmnopqrstuvwxyz", min_size=1, max_size=8)
 # These names are reserved, so a tool that is handed one reaches nobody.
 _HOSTS = _WORDS.map("{}.test".format)
@@ -33,13 +41,12 @@ _EMAILS = st.builds("{}@{}".format, _WORDS, _HOSTS)
 _ZONES = st.sampled_from([UTC, timezone(timedelta(hours=-8)), timezone(timedelta(minutes=330))])
 _MOMENTS = st.builds(
     lambda moment, zone: moment.replace(tzinfo=zone).isoformat().replace("+00:00", "Z"),
-    st.datetimes(datetime(1900, 1, 1), datetime(2200, 1, 1))
-    | _AWKWARD_DAYS.map(lambda day: datetime.combine(day, time(23, 59, 59))),
+    _sometimes_leap(st.datetimes(datetime(1900, 1, 1), datetime(2200, 1, 1))),
     _ZONES,
 )
 _BASE64 = st.binary(max_size=24).map(lambda data: base64.b64encode(data).decode())
 FORMATS: dict[str, st.SearchStrategy[str]] = {
-    "date": (st.dates() | _AWKWARD_DAYS).map(str),
+    "date": _sometimes_leap(st.dates()).map(str),
     "date-time": _MOMENTS,
     "time": _MOMENTS.map(lambda text: text.partition("T")[2]),
     "duration": st.builds(
