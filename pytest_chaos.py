@@ -1,5 +1,6 @@
 """The pytest entry point. It imports neither `chaos` nor `faults` until a test needs them."""
 
+import math
 import os
 import re
 import sys
@@ -16,13 +17,15 @@ _OPTIONS = {
     "agent": "the agent for the chaos_agent fixture, as module:name",
     "model": "for runs with no model=: the provider's base URL, or a script as module:name",
     "concurrency": "trials at once in each run, whatever concurrency= says",
+    "split": "under xdist, the most workers that may share one test's trials",
     "sandbox": "for repos: auto (default), docker, bubblewrap or local",
     "record": "a folder to record model calls in",
     "replay": "a folder of recordings to answer model calls from",
     "report": "a folder to write a report in",
 }
 _CHOICES = {"sandbox": ("auto", "docker", "bubblewrap", "local")}
-_LEAST = {"seed": 0, "trials": 1, "trial": 0, "concurrency": 1}
+_LEAST = {"seed": 0, "trials": 1, "trial": 0, "concurrency": 1, "split": 1}
+_CAPS = {"dollars": float, "tokens": int}
 _sessions: list["Session"] = []  # More than one when pytest runs inside a test.
 
 
@@ -42,6 +45,11 @@ class Session:
         self.collector: Any = None
         self.gatherer: Any = None
         self.is_worker = hasattr(config, "workerinput")
+        self.cap = getattr(config, "workerinput", {}).get("chaos_cap") or _cap(config)
+        # Taken out, as other plugins may expect to find only plain data there.
+        self.channel = getattr(config, "workerinput", {}).pop("chaos_channel", None)
+        self.workers: dict[str, Any] = {}
+        """On the controller, the channel to each worker that is alive."""
 
     def path(self, name: str) -> Path | None:
         """On the command line it is from where pytest was started; else from the root folder."""
@@ -55,7 +63,25 @@ class Session:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput["chaos_seed"] = self.seed
+        worker, channel = node.gateway.id, node.gateway.newchannel()
+        self.workers[worker] = channel
+        channel.setcallback(lambda message: _plugin().hub_for(self).hear(worker, channel, message))
+        node.workerinput.update(chaos_seed=self.seed, chaos_cap=self.cap, chaos_channel=channel)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        self.workers.pop(node.gateway.id, None)
+        if hub := self.config.pluginmanager.get_plugin("chaos-hub"):
+            hub.bury(node.gateway.id)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, Any, Any]:
+        done = yield
+        if self.channel is not None and not (session.shouldfail or session.shouldstop):
+            marks = (mark.kwargs for item in session.items for mark in item.iter_markers("chaos"))
+            if any("split" in options for options in (self.given, self.ini, *marks)):
+                _plugin().wiring.splitter_for(self).help_others(session)
+        return done
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         if not {"chaos_agent", "chaos_repo"}.isdisjoint(getattr(item, "fixturenames", ())):
@@ -119,12 +145,32 @@ def check(name: str, value: Any) -> Any:
     return value
 
 
+def _cap(config: pytest.Config) -> dict[str, Any]:
+    cap = {}
+    for unit, kind in _CAPS.items():
+        values = config.getoption(f"chaos_max_{unit}"), config.getini(f"chaos_max_{unit}")
+        if (value := next((each for each in values if each not in (None, "")), None)) is not None:
+            try:
+                cap[unit] = kind(str(value))
+            except ValueError:
+                cap[unit] = -1
+            if not 0 <= cap[unit] < math.inf:
+                wanted = f"a {'whole ' * (kind is int)}number from 0"
+                raise pytest.UsageError(f"--chaos-max-{unit} must be {wanted}, not {value!r}.")
+    return cap
+
+
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("chaos", "fault injection for agents")
     number: Any = int | str if pytest.version_tuple >= (9, 2) else None
     for name, text in _OPTIONS.items():
         group.addoption(f"--chaos-{name}", metavar=name.upper(), help=text)
         parser.addini(f"chaos_{name}", text, type=number if name in _LEAST else None, default="")
+    for unit, kind in _CAPS.items():
+        text = f"the most {unit} that the whole pytest run may spend on model calls"
+        group.addoption(f"--chaos-max-{unit}", metavar=unit.upper(), help=text)
+        written: Any = number and number | kind
+        parser.addini(f"chaos_max_{unit}", text, type=written, default="")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -2,14 +2,19 @@
 
 import secrets
 import sys
+from collections.abc import Sequence
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from chaos.engine.dealing import Deal
 from chaos.report.recorder import Recorder
 from chaos.scoring.result import Result
 from chaos.scoring.summary import Summary
 from chaos.scoring.trial import Trial
+
+if TYPE_CHECKING:
+    from chaos.doors.model.metering import Meter
 
 
 class Host:
@@ -23,6 +28,15 @@ class Host:
     concurrency: int | None = None
     recorder: Recorder = Recorder()
     """Takes each trial as it ends, and what explore, fuzz and rescue found, for the report."""
+    meter: "Meter | None" = None
+    """If there is a spending cap."""
+
+    def deal(self, indexes: Sequence[int], terms: str) -> Deal:
+        """Only processes whose runs have the same `terms` may share their trials."""
+        return Deal(indexes)
+
+    def play_alone(self, what: str) -> None:
+        """Called before trials that cannot be shared with another process."""
 
     def seed(self) -> int:
         return secrets.randbelow(2**32)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from chaos.core import checks
 from chaos.doors.model import recording
 from chaos.doors.model.exchange import wire_for
+from chaos.doors.model.metering import Meter, Metered
 from chaos.doors.model.recording import Exchange
 from chaos.doors.model.sources import Provider
 from chaos.engine.model_path import Behind, ModelPath
@@ -16,7 +17,9 @@ if TYPE_CHECKING:
 
 
 class ModelSetting:
-    def __init__(self, model: Any, record: Path | None, replay: Path | None) -> None:
+    def __init__(
+        self, model: Any, record: Path | None, replay: Path | None, meter: Meter | None = None
+    ) -> None:
         if record and replay:
             raise ValueError("A run can record or replay, but not both.")
         if record and model is None:
@@ -26,7 +29,10 @@ class ModelSetting:
                 "model, if it is not a base URL,", model, "conversation", allow_async=True
             )
         self.given = model
-        self._model = Provider(model) if isinstance(model, str) else model
+        self.records = record is not None
+        self._model = model
+        if isinstance(model, str):
+            self._model = Metered(model, meter) if meter else Provider(model)
         self._record = record
         self._replay = recording.load(replay) if replay else None
         self._played: dict[str, list[Exchange]] = {}
@@ -49,7 +55,7 @@ class ModelSetting:
         catches = (
             [Catch(path, provider.base_url, _uses_a_model, from_tools=True)] if provider else []
         )
-        if limited or provider is None or self._replay:
+        if limited or provider is None or isinstance(provider, Metered) or self._replay:
             catches.append(Catch(path, None, _surely_uses_a_model, from_tools=True))
         return catches
 

@@ -54,4 +54,5 @@ def _model_setting(
         return None
     from chaos.engine.model_setting import ModelSetting
 
-    return ModelSetting(model, Path(record) if record else None, Path(replay) if replay else None)
+    files = Path(record) if record else None, Path(replay) if replay else None
+    return ModelSetting(model, *files, host.meter)

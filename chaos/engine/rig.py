@@ -81,6 +81,7 @@ def set_up(
     most_trials: int,
 ) -> Iterator[Rig]:
     """The repo faults among `planted` are in every trial that has any fault."""
+    options.host.play_alone("a gate, exploration or rescue")
     free_the_loop()
     with ExitStack() as cleanup:
         plan = make_plan(

@@ -15,6 +15,7 @@ from chaos.core.fix import Fix
 from chaos.core.scenario import Scenario
 from chaos.core.seeds import derive
 from chaos.core.trajectory import Trajectory
+from chaos.engine.dealing import Deal
 from chaos.engine.env import Env
 from chaos.engine.host import Host, current_host
 from chaos.engine.options import File, Model, Options
@@ -25,6 +26,7 @@ from chaos.engine.planning import (
     check_fixes,
     check_twins,
     make_plan,
+    outside_of,
 )
 from chaos.engine.play import Plan, Play
 from chaos.engine.pool import Pool, free_the_loop
@@ -196,13 +198,14 @@ class _Run:
         self.pool = Pool(min(self.concurrency, 2 * len(self.indexes)))
         self._played: dict[tuple[int, bool], Trajectory] = {}
         self._scored: dict[int, tuple[Trial, Trial | None]] = {}
+        self._deal = self._dealt()
         self._log = self.host.recorder.begin(
             name_of(self.agent), self.faults, self.seed, self.min_share, self.indexes
         )
 
     def play(self, loop: "Loop | None") -> None:
         __tracebackhide__ = True
-        with ExitStack() as cleanup:
+        with self._deal.playing(self._receive), ExitStack() as cleanup:
             plan = make_plan(
                 self.agent,
                 self.scenario,
@@ -242,10 +245,8 @@ class _Run:
 
     def _plays(self, plan: Plan) -> Iterator[Play]:
         """In batches, twins first, so that a trial seldom has to wait for its own."""
-        for start in range(0, len(self.indexes), self.concurrency):
-            seeds = {
-                i: derive(self.seed, i) for i in self.indexes[start : start + self.concurrency]
-            }
+        for batch in self._deal.batches(self.concurrency):
+            seeds = {index: derive(self.seed, index) for index in batch}
             twins = {}
             for index, seed in seeds.items() if self.twins else ():
                 twins[index] = Play(plan, index, seed, faulted=False)
@@ -259,6 +260,22 @@ class _Run:
         if faulted and (twin or not self.twins):
             self._scored[play.index] = pair = score(faulted, twin), score(twin) if twin else None
             self._log(*pair)
+            self._deal.played(pair[0])
+
+    def _dealt(self) -> Deal:
+        if outside_of(self.scenario) or (self.setting and self.setting.records):
+            self.host.play_alone("a run that records, or that acts on your own tools or servers,")
+            return Deal(self.indexes)
+        terms = name_of(self.agent), self.faults, self.fixes, self.seed, self.indexes, self.twins
+        return self.host.deal(self.indexes, repr(terms))
+
+    def _receive(self, trial: Trial) -> None:
+        """One that was played elsewhere gets back what `rescue` needs and JSON cannot hold."""
+        model = self.setting and self.setting.given
+        setup = replace(trial._trajectory.setup, faults=tuple(self.faults), model=model)
+        trial = replace(trial, _trajectory=replace(trial._trajectory, setup=setup))
+        self._scored[trial.index] = pair = trial, score(trial._twin) if trial._twin else None
+        self._log(*pair)
 
 
 def name_of(agent: object) -> str:

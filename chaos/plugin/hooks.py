@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from chaos.core.fault import RepoFault
 from chaos.engine.naming import load_function
 from chaos.engine.planning import check_faults
+from chaos.plugin import wiring
 from chaos.plugin.collector import Collector
 from chaos.plugin.gathering import Gatherer
 from chaos.plugin.host import PytestHost
@@ -19,8 +21,13 @@ from pytest_chaos import Session
 
 def host_for(session: Session) -> PytestHost:
     if session.collector is None:
-        session.collector = Collector(None if session.is_worker else gatherer_for(session).add)
+        sink = partial(wiring.send, session) if session.is_worker else gatherer_for(session).add
+        session.collector = Collector(sink)
     return PytestHost(session, session.collector)
+
+
+def hub_for(session: Session) -> Any:
+    return wiring.hub_for(session, gatherer_for)
 
 
 def load_agent(host: PytestHost) -> Any:

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import sys
+from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import cached_property
 from pathlib import Path
@@ -12,8 +13,10 @@ from typing import Any
 import pytest
 
 from chaos.core.seeds import derive
+from chaos.engine.dealing import Deal
 from chaos.engine.host import Host
 from chaos.engine.naming import load_model
+from chaos.plugin import wiring
 from chaos.plugin.collector import Collector
 from chaos.report.recorder import Recorder
 from chaos.scoring.result import Result
@@ -21,7 +24,7 @@ from chaos.scoring.summary import Summary
 from chaos.scoring.trial import Trial
 from pytest_chaos import Session, check
 
-_NOT_AGAIN = ("trials", "trial", "report", "baseline")
+_NOT_AGAIN = ("trials", "trial", "report", "baseline", "split")
 
 
 class PytestHost(Host):
@@ -38,6 +41,8 @@ class PytestHost(Host):
         self.trial = self.options.get("trial")
         self.sandbox = self.options.get("sandbox")
         self.concurrency = self.options.get("concurrency")
+        self.meter = wiring.till_for(session)
+        self._splitter = wiring.splitter_for(session)
 
     @property
     def folders(self) -> tuple[Path, Path]:
@@ -54,6 +59,15 @@ class PytestHost(Host):
 
     def seed(self) -> int:
         return derive(self.options["seed"], self._label)
+
+    def deal(self, indexes: Sequence[int], terms: str) -> Deal:
+        if self._splitter is None:
+            return Deal(indexes)
+        return self._splitter.deal(indexes, terms, self.options.get("split", 1))
+
+    def play_alone(self, what: str) -> None:
+        if self._splitter:
+            self._splitter.play_alone(what)
 
     def recordings(self) -> tuple[Path | None, Path | None]:
         """One file for each of the test's runs, named after the test."""
@@ -77,6 +91,8 @@ class PytestHost(Host):
 
     @cached_property
     def recorder(self) -> Recorder:  # type: ignore[override]
+        if self._splitter and self._splitter.helping:
+            return Recorder()  # The test's owner reports all its trials.
         return Recorder(
             self._collector.sink,
             self._label,

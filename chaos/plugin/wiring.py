@@ -1,0 +1,68 @@
+"""Making a session's ledger, meter, hub and splitter, each when it is first needed."""
+
+import json
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from chaos.plugin.spending import Ledger, Till
+from chaos.plugin.workers.hub import Hub
+from chaos.plugin.workers.link import Link
+from chaos.plugin.workers.splitting import Splitter
+from chaos.report import document
+from chaos.report.model import Report
+from chaos.report.recorder import Files
+from pytest_chaos import Session
+
+T = TypeVar("T")
+
+_lock = threading.RLock()  # The controller hears each worker on a thread of its own.
+
+
+def ledger_for(session: Session) -> Ledger:
+    return _once(session, "ledger", lambda: Ledger(**session.cap))
+
+
+def till_for(session: Session) -> Till | None:
+    if not session.cap:
+        return None
+    if session.channel is not None:
+        return _once(session, "till", lambda: Till(_link(session).ask))
+    ledger = ledger_for(session)
+    return _once(session, "till", lambda: Till(lambda name, *rest: getattr(ledger, name)(*rest)))
+
+
+def hub_for(session: Session, gatherer_for: Callable[[Session], Any]) -> Hub:
+    ledger = ledger_for(session) if session.cap else None
+    splits = session.config.getoption("dist") != "each"  # There, each worker is a subject.
+    return _once(
+        session,
+        "hub",
+        lambda: Hub(session.workers, ledger, gatherer_for(session).receive, splits=splits),
+    )
+
+
+def splitter_for(session: Session) -> Splitter | None:
+    if session.channel is None:
+        return None
+    return _once(session, "splitter", lambda: Splitter(session, _link(session), till_for(session)))
+
+
+def send(session: Session, part: Report, files: Files) -> None:
+    """At once, and not with the test's report, which a worker that dies would never send."""
+    data = {**document.to_data(part, figures=False), "files": files}
+    _link(session).ask("report", json.dumps(data, allow_nan=False))
+
+
+def _link(session: Session) -> Link:
+    return _once(session, "link", lambda: Link(session.channel))
+
+
+def _once(session: Session, name: str, make: Callable[[], T]) -> T:
+    plugins = session.config.pluginmanager
+    with _lock:
+        if not plugins.has_plugin(f"chaos-{name}"):
+            plugins.register(make(), f"chaos-{name}")
+        made: Any = plugins.get_plugin(f"chaos-{name}")
+    found: T = made
+    return found
