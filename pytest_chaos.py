@@ -22,7 +22,9 @@ _OPTIONS = {
     "record": "a folder to record model calls in",
     "replay": "a folder of recordings to answer model calls from",
     "report": "a folder to write a report in",
+    "baseline": "an earlier report.json; a regression from it fails the run",
 }
+WHOLE_RUN = ("report", "baseline")
 _CHOICES = {"sandbox": ("auto", "docker", "bubblewrap", "local")}
 _LEAST = {"seed": 0, "trials": 1, "trial": 0, "concurrency": 1, "split": 1}
 _CAPS = {"dollars": float, "tokens": int}
@@ -42,6 +44,7 @@ class Session:
         self.seed = int.from_bytes(os.urandom(3)) if from_controller is None else from_controller
         self.item: pytest.Item | None = None
         self.fixture: str | None = None
+        self.request: Any = None
         self.collector: Any = None
         self.gatherer: Any = None
         self.is_worker = hasattr(config, "workerinput")
@@ -53,13 +56,15 @@ class Session:
 
     def path(self, name: str) -> Path | None:
         """On the command line it is from where pytest was started; else from the root folder."""
+        if self.config.getoption(f"chaos_{name}") == "":  # It turns off the configuration's.
+            return None
         if name in self.given:
             return self.config.invocation_params.dir / str(self.given[name])
         return self.config.rootpath / str(self.ini[name]) if name in self.ini else None
 
     def pytest_sessionstart(self) -> None:
-        if self.path("report") and not self.is_worker:
-            _plugin().gatherer_for(self)
+        if any(map(self.path, WHOLE_RUN)) and not self.is_worker:
+            _plugin().gatherer_for(self).open()
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -92,15 +97,16 @@ class Session:
         self.item = item
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, Any, Any]:
+    def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, Any, Any]:
         # Which test first needs a shared fixture varies under xdist. Its seed must not.
-        outer = self.fixture
+        outer = self.fixture, self.request
         if fixturedef.scope != "function":
             self.fixture = f"{fixturedef.func.__module__}::{fixturedef.argname}"
+            self.request = request
         try:
             return (yield)
         finally:
-            self.fixture = outer
+            self.fixture, self.request = outer
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_assertrepr_compare(self, left: object, right: object) -> None:
@@ -184,9 +190,8 @@ def pytest_load_initial_conftests() -> Generator[None, Any, Any]:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line(
-        "markers", f"chaos({', '.join(_OPTIONS)}): a chaos test, and its options"
-    )
+    names = ", ".join(name for name in _OPTIONS if name not in WHOLE_RUN)
+    config.addinivalue_line("markers", f"chaos({names}): a chaos test, and its options")
     _sessions.append(Session(config))
     config.pluginmanager.register(_sessions[-1], "chaos-session")
 

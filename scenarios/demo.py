@@ -1,17 +1,25 @@
-"""`make demo`: the suite with both scripted agents."""
+"""`make demo`: the suite with both scripted agents, and its report."""
 
 from chaos.cli.main import main as command_line
 from chaos.core.errors import SandboxError
 from chaos.repo.sandbox.choice import choose
+from chaos.report.document import read_report
+
+REPORT = "chaos-report"
 
 
 def main() -> int:
     sandbox = _pick_sandbox()
     print(f"Sandbox: {sandbox}. Both agents are scripted; no model is called.\n", flush=True)
-    careful, naive = (
-        command_line(["run", name, f"--sandbox={sandbox}"]) for name in ("careful", "naive")
+    code = command_line(["run", "careful", "naive", f"--sandbox={sandbox}", f"--report={REPORT}"])
+    report = read_report(REPORT)
+    sound = all(
+        not run.doubt and all(row.ok for row in run.counted)
+        for run in report.runs
+        if run.agent.startswith("careful")
     )
-    return 0 if (careful, naive) == (0, 1) else 1
+    agents = {test.rpartition(" by ")[2] for test in report.failed}
+    return 0 if code == 1 and sound and agents == {"naive (scripted)"} else 1
 
 
 def _pick_sandbox() -> str:

@@ -13,6 +13,7 @@ from typing import Protocol
 
 from chaos.cli import (
     audit,
+    compare,
     diff,
     doctor,
     explore,
@@ -21,8 +22,10 @@ from chaos.cli import (
     image,
     init,
     mcp_bridge,
+    merge,
     rescue,
     run,
+    show,
 )
 from chaos.core.documents import DocumentError
 from chaos.core.errors import SandboxError
@@ -40,6 +43,9 @@ COMMANDS: dict[str, Command] = {
     "explore": explore,
     "fuzz": fuzz,
     "rescue": rescue,
+    "show": show,
+    "compare": compare,
+    "merge": merge,
     "audit": audit,
     "faults": faults,
     "diff": diff,

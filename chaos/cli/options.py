@@ -1,8 +1,10 @@
 """Options that several commands share."""
 
 import argparse
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,8 @@ from chaos.engine.host import Host, chosen_host
 from chaos.engine.naming import load, load_function
 from chaos.engine.planning import check_agent
 from chaos.repo.scenario import SANDBOXES, RepoScenario
+from chaos.report.model import Report
+from chaos.report.recorder import Recorder
 
 
 def at_least(least: int) -> Callable[[str], int]:
@@ -30,6 +34,7 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
 def add_host_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--concurrency", type=at_least(1), help="how many trials run at once")
     parser.add_argument("--sandbox", choices=SANDBOXES, help="for repo scenarios")
+    parser.add_argument("--report", type=Path, metavar="DIR", help="a folder to write a report in")
 
 
 def load_agent(named: str) -> Any:
@@ -53,8 +58,27 @@ def hosted(arguments: argparse.Namespace) -> Iterator[Host]:
     """Gives the runs in the block what `add_host_options` has read."""
     host = Host()
     host.sandbox, host.concurrency = arguments.sandbox, arguments.concurrency
-    outer = chosen_host.set(host)
+    with reporting(arguments.report, getattr(arguments, "seed", None)) as recorder:
+        host.recorder = replace(recorder, test=getattr(arguments, "scenario", ""))
+        outer = chosen_host.set(host)
+        try:
+            yield host
+        finally:
+            chosen_host.reset(outer)
+
+
+@contextmanager
+def reporting(path: Path | None, seed: int | None) -> Iterator[Recorder]:
+    """The report says that it was cut short unless the block comes to its end."""
+    if path is None:
+        yield Recorder()
+        return
+    from chaos.report.folder import Folder
+
+    folder, finished = Folder(path, seed), False
     try:
-        yield host
+        yield Recorder(folder.add, seed=seed, files=True)
+        finished = True
     finally:
-        chosen_host.reset(outer)
+        folder.finish(Report(finished=finished))
+        print(f"Report: {path}", file=sys.stderr)

@@ -31,11 +31,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from chaos.lab.rescue.entry import rescue
+    from chaos.report.folder import check_outside
     from chaos.report.timeline import timeline
 
     agent, scenario = load_agent(arguments.agent), load_scenario(arguments.scenario)
     chosen = [fix for name in arguments.fix for fix in _named(name)]
     chosen += map(fixes.Nudge, arguments.nudge)
+    if arguments.report:
+        check_outside(arguments.trial, arguments.report)
     with hosted(arguments):
         found = rescue(
             agent,

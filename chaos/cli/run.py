@@ -11,12 +11,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from chaos.cli.options import add_run_options, at_least, load_agent
+from chaos.cli.options import add_run_options, at_least, load_agent, reporting
 from chaos.engine.command import command
 from chaos.engine.naming import load_model
 
 if TYPE_CHECKING:
-    from chaos.lab.suite import Entrant
+    from chaos.lab.suite import Case, Entrant, Settings
     from chaos.scoring.standing import Standing
 
 _BUNDLED = ("careful", "naive")
@@ -40,9 +40,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from chaos.lab import suite
-    from chaos.report.scoreboard import entry_line, scoreboard
+    from chaos.report.scoreboard import scoreboard
     from chaos.report.table import spending
-    from chaos.scoring.standing import Standing, Status
+    from chaos.scoring.standing import Status
 
     if sys.flags.optimize:
         raise ValueError("The suite is made of asserts, which -O and PYTHONOPTIMIZE remove.")
@@ -53,24 +53,17 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
     entrants = list(_entrants(arguments))
     seed = secrets.randbelow(2**24) if arguments.seed is None else arguments.seed
-    settings = suite.Settings(
-        seed, arguments.trials, arguments.trial, arguments.sandbox, arguments.concurrency
-    )
-    most = None if arguments.explain else _EXPLAINED
-    standings = [Standing(entrant.name) for entrant in entrants]
-    for entrant, standing in zip(entrants, standings, strict=True):
-        print(f"{entrant.name}, with --seed={seed}", flush=True)
-        try:
-            for entry in suite.play(entrant, cases, settings):
-                standing.entries.append(entry)
-                print(entry_line(entry), flush=True)
-        except KeyboardInterrupt:  # What has been run was paid for.
-            _explain(standing, most)
-            done = f"{len(standing.entries)} of {len(cases)}"
-            print(f"\nInterrupted after {done} scenarios, so {entrant.name} has no score.")
-            raise
-        _explain(standing, most)
-        print()
+    with reporting(arguments.report, seed) as recorder:
+        settings = suite.Settings(
+            seed,
+            arguments.trials,
+            arguments.trial,
+            arguments.sandbox,
+            arguments.concurrency,
+            recorder,
+        )
+        most = None if arguments.explain else _EXPLAINED
+        standings = [_play(entrant, cases, settings, most) for entrant in entrants]
     print(*scoreboard(standings), sep="\n")
     for entrant, standing in zip(entrants, standings, strict=True):
         for line in spending(standing.summaries) if isinstance(entrant.model, str) else ():
@@ -80,6 +73,29 @@ def run(arguments: argparse.Namespace) -> int:
     if any(entry.status is Status.ERROR for each in standings for entry in each.entries):
         return 2
     return 0 if all(standing.passed for standing in standings) else 1
+
+
+def _play(
+    entrant: "Entrant", cases: "list[Case]", settings: "Settings", most: int | None
+) -> "Standing":
+    from chaos.lab import suite
+    from chaos.report.scoreboard import entry_line
+    from chaos.scoring.standing import Standing
+
+    standing = Standing(entrant.name)
+    print(f"{entrant.name}, with --seed={settings.seed}", flush=True)
+    try:
+        for entry in suite.play(entrant, cases, settings):
+            standing.entries.append(entry)
+            print(entry_line(entry), flush=True)
+    except KeyboardInterrupt:  # What has been run was paid for.
+        _explain(standing, most)
+        done = f"{len(standing.entries)} of {len(cases)}"
+        print(f"\nInterrupted after {done} scenarios, so {entrant.name} has no score.")
+        raise
+    _explain(standing, most)
+    print()
+    return standing
 
 
 def _explain(standing: "Standing", most: int | None) -> None:

@@ -48,13 +48,22 @@ class Rig:
         self._scenario = scenario
         self._plan = plan
 
-    def play(self, orders: Sequence[Order]) -> list[Played]:
+    def play(
+        self, orders: Sequence[Order], ended: Callable[[Play, Trajectory], None] | None = None
+    ) -> list[Played]:
+        """`ended` hears of each as it ends, even if a later one is cut short."""
         __tracebackhide__ = True
         plays = [self._play(order) for order in orders]
         kept: dict[Play, Trajectory] = {}
+
+        def keep(play: Play, trajectory: Trajectory) -> None:
+            kept[play] = trajectory
+            if ended:
+                ended(play, trajectory)
+
         if plays:
             pool = Pool(min(self.concurrency, len(plays)))
-            pool.play(iter(plays), kept.__setitem__)
+            pool.play(iter(plays), keep)
             pool.warn_of_abandoned()
         return [
             Played(score(kept[play], order.past.twin), play.exchanges)

@@ -11,8 +11,9 @@ import shlex
 import sys
 import textwrap
 import traceback
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,8 @@ from chaos.core.errors import SandboxError
 from chaos.core.seeds import derive
 from chaos.engine.host import Host, chosen_host
 from chaos.report.explain import explain_result
+from chaos.report.model import Report
+from chaos.report.recorder import Recorder
 from chaos.scoring.metric import Inconclusive
 from chaos.scoring.result import Result
 from chaos.scoring.standing import Entry, Status
@@ -51,6 +54,7 @@ class Settings:
     trial: int | None = None
     sandbox: str | None = None
     concurrency: int | None = None
+    recorder: Recorder = field(default_factory=Recorder)
 
 
 @dataclass(frozen=True)
@@ -117,6 +121,7 @@ def play(entrant: Entrant, chosen: Sequence[Case], settings: Settings) -> Iterat
 
     for case in chosen:
         entry = _play(case, _SuiteHost(entrant, settings, case.name), made)
+        _record(entry, entrant, settings.recorder)
         yield entry
         if case.family == _CHECK and entry.status is not Status.PASSED:
             return
@@ -133,20 +138,40 @@ class _SuiteHost(Host):
         self.trials, self.trial = self.settings.trials, self.settings.trial
         self.sandbox, self.concurrency = self.settings.sandbox, self.settings.concurrency
         self.model = self.entrant.model
+        self.recorder = replace(
+            self.settings.recorder,
+            test=self.label,
+            again=self._command(),
+            numbers=Counter(),
+            agent=self.entrant.name,
+            strict=True,
+        )
 
     def seed(self) -> int:
         return derive(self.settings.seed, self.label)
 
     def again(self, result: Result, trial: Trial) -> str:
-        options = [f"--only={self.label}", f"--seed={self.settings.seed}", f"--trial={trial.index}"]
+        return f"{self._command()}{trial.index}"
+
+    def _command(self) -> str:
+        options = [f"--only={self.label}", f"--seed={self.settings.seed}"]
         options += [f"--sandbox={self.sandbox}"] * bool(self.sandbox)
-        return shlex.join(["pytest-chaos", "run", *self.entrant.arguments, *options])
+        return shlex.join(["pytest-chaos", "run", *self.entrant.arguments, *options, "--trial="])
 
     def record(self, result: Result, summary: Summary) -> None:
         # Too few faults to pass an agent are still enough to fail it.
         if summary.doubt == "fired" and summary.passed < summary.counted:
             summary = summarise(result, summary.agent, "")
         self.runs.append((result, summary))
+
+
+def _record(entry: Entry, entrant: Entrant, recorder: Recorder) -> None:
+    """An error leaves the report incomplete, as it leaves the agent with no score."""
+    test = (f"{entry.name} by {entrant.name}",)
+    if recorder.sink and entry.status is Status.ERROR:
+        recorder.sink(Report(unfinished=test), {})
+    elif recorder.sink and entry.status is Status.FAILED:
+        recorder.sink(Report(failed=test), {})
 
 
 def _under(host: Host, work: Callable[[], Any]) -> Any:

@@ -1,19 +1,27 @@
 """The controller's side: it gathers the parts of the report, and alone writes files."""
 
 import json
-from dataclasses import replace
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import pytest
 
+from chaos.plugin import verdicts
+from chaos.plugin.naming import ungrouped
 from chaos.report import document
-from chaos.report.folder import Folder
+from chaos.report.baseline import against
+from chaos.report.folder import Folder, check_outside
 from chaos.report.joining import join
 from chaos.report.model import Report
+from chaos.report.overview import overview
 from chaos.report.recorder import Files
-from chaos.report.table import run_table, scoreboards
+from chaos.report.text import printable
+from chaos.scoring.comparison import Comparison
 from pytest_chaos import Session
 
+_ENDED = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
+_RUNS_NOTHING = ("collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test")
 _MOST_ROWS = 40
 
 
@@ -21,8 +29,30 @@ class Gatherer:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._parts: list[Report] = []
-        folder = session.path("report")
-        self._folder = Folder(folder) if folder else None
+        self._running: set[str] = set()
+        self._failed: set[str] = set()
+        self._finished = False
+        self._baseline: Report | None = None
+        self._comparison: Comparison | None = None
+        self._folder: Folder | None = None
+        self._notes: list[str] = []
+
+    def open(self) -> None:
+        """Before any test, so that a bad file or folder costs no trial."""
+        session = self._session
+        if any(session.config.getoption(name, False) for name in _RUNS_NOTHING):
+            return
+        baseline, folder = session.path("baseline"), session.path("report")
+        options = {**session.ini, **session.given}
+        with _blaming("baseline"):
+            if baseline:
+                self._baseline = document.read_report(baseline)
+                if self._baseline.seed is not None:
+                    session.seed = self._baseline.seed
+            if baseline and folder:
+                check_outside(baseline, folder)
+        with _blaming("report"):
+            self._folder = Folder(folder, options.get("seed", session.seed)) if folder else None
 
     def add(self, part: Report, files: Files) -> None:
         self._parts.append(part)
@@ -35,20 +65,71 @@ class Gatherer:
         self.add(document.from_data(data), data["files"])
 
     def report(self) -> Report:
-        return join(self._parts)
+        return join([*self._parts, self._ending()])
 
-    def pytest_sessionfinish(self, exitstatus: int) -> None:
-        if self._folder:
-            finished = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
-            self._folder.finish(replace(self.report(), finished=finished))
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        self._running.add(nodeid)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.failed and not report.nodeid.startswith(verdicts.PREFIX):
+            self._failed.add(report.nodeid)
+        if report.when == "teardown":  # A test whose worker died never gets this far.
+            self._running.discard(report.nodeid)
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._failed.add(report.nodeid)
+
+    # Innermost, so that the baseline's verdicts come before the terminal ends its line.
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, Any, Any]:
+        done = yield
+        self._finished = not (session.shouldfail or session.shouldstop)
+        if self._baseline and "trial" not in self._session.given:
+            self._comparison = against(self._baseline, self.report())
+            verdicts.announce(self._comparison, session)
+        return done
+
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        if self._folder is None:
+            # It may have come into being after the loop began, and so never seen it end.
+            self._finished = exitstatus in _ENDED
+            return
+        try:
+            self._folder.finish(self._ending(), self._comparison)
+            self._notes.append(f"Report: {self._folder.path}")
+        except ValueError as error:
+            self._notes.append(str(error))
+            session.exitstatus = exitstatus or pytest.ExitCode.INTERNAL_ERROR
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        report = self.report()
-        if not report.runs:
-            return
-        terminalreporter.section("chaos")
-        rows = [(run.test, run.summary) for run in report.runs]
-        table = run_table(rows, most=None if terminalreporter.verbosity > 0 else _MOST_ROWS)
-        table[-1] += "" if report.seed is None else f"; --chaos-seed={report.seed}"
-        for line in (*table, *scoreboards([summary for _, summary in rows])):
-            terminalreporter.line(line)
+        lines = overview(self.report(), None if terminalreporter.verbosity > 0 else _MOST_ROWS)
+        if self._comparison:
+            lines += [*[""] * bool(lines), *map(printable, self._comparison.lines)]
+        elif self._baseline:
+            why = "--chaos-trial runs one trial" if self._finished else "the run was cut short"
+            lines.append(f"Not compared with the baseline, as {why}.")
+        if self._parts or self._baseline or self._notes:
+            terminalreporter.section("chaos")
+            for line in (*lines, *self._notes):
+                terminalreporter.line(line)
+
+    def _ending(self) -> Report:
+        def names(tests: set[str]) -> tuple[str, ...]:
+            grouped = self._session.config.getoption("dist", None) == "loadgroup"
+            return tuple(map(ungrouped, tests) if grouped else tests)
+
+        return Report(
+            seed=self._parts[0].seed if self._parts else None,
+            finished=self._finished,
+            unfinished=names(self._running),
+            failed=names(self._failed),
+        )
+
+
+@contextmanager
+def _blaming(option: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise pytest.UsageError(f"--chaos-{option}: {error}") from None

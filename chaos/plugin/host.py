@@ -18,11 +18,12 @@ from chaos.engine.host import Host
 from chaos.engine.naming import load_model
 from chaos.plugin import wiring
 from chaos.plugin.collector import Collector
+from chaos.plugin.naming import id_of, shared_fixture
 from chaos.report.recorder import Recorder
 from chaos.scoring.result import Result
 from chaos.scoring.summary import Summary
 from chaos.scoring.trial import Trial
-from pytest_chaos import Session, check
+from pytest_chaos import WHOLE_RUN, Session, check
 
 _NOT_AGAIN = ("trials", "trial", "report", "baseline", "split")
 
@@ -34,7 +35,7 @@ class PytestHost(Host):
         self.config = session.config
         self._session = session
         self._collector = collector
-        self._label = session.fixture or (_test_id(session.item) if session.item else "")
+        self._label = session.fixture or (id_of(session.item) if session.item else "")
         marked = {} if session.fixture or not session.item else _marked(session.item)
         self.options = {"seed": session.seed, **session.ini, **marked, **session.given}
         self.trials = self.options.get("trials")
@@ -93,25 +94,29 @@ class PytestHost(Host):
     def recorder(self) -> Recorder:  # type: ignore[override]
         if self._splitter and self._splitter.helping:
             return Recorder()  # The test's owner reports all its trials.
+        session, name, item = self._session, self._label, self._session.item
+        if session.fixture and item:
+            name, item = shared_fixture(session.fixture, session.request, item)
         return Recorder(
             self._collector.sink,
-            self._label,
+            name,
             self.options["seed"],
-            self._command(),
-            files="report" in self.options,
-            numbers=self._collector.numbers[self._label],
+            self._command(item),
+            files=bool(session.path("report")),
+            numbers=self._collector.numbers[name],
         )
 
     def again(self, result: Result, trial: Trial) -> str:
-        return f"{self._command()}{trial.index}"
+        # Not the test that made the run, if a fixture shares it.
+        return f"{self._command(self._session.item)}{trial.index}"
 
-    def _command(self) -> str:
+    def _command(self, item: pytest.Item | None) -> str:
         given = {n: v for n, v in self._session.given.items() if n not in _NOT_AGAIN}
         options = {**given, "seed": self.options["seed"], "trial": ""}
         test = []
-        if item := self._session.item:  # Not the test that made the run, if a fixture shares it.
+        if item:
             path = os.path.relpath(item.path, self.config.invocation_params.dir)
-            test = ["".join((path, *_test_id(item).partition("::")[1:]))]
+            test = ["".join((path, *id_of(item).partition("::")[1:]))]
         return shlex.join(["pytest", *test, *(f"--chaos-{n}={v}" for n, v in options.items())])
 
     def record(self, result: Result, summary: Summary) -> None:
@@ -130,12 +135,9 @@ def _marked(item: pytest.Item) -> dict[str, Any]:
             raise pytest.UsageError(
                 "The chaos marker takes keywords: @pytest.mark.chaos(trials=20)."
             )
+        for name in (name for name in WHOLE_RUN if name in marker.kwargs):
+            raise pytest.UsageError(
+                f"{name} is for the whole pytest run, so no marker sets it. Pass --chaos-{name}."
+            )
         options |= {name: check(name, value) for name, value in marker.kwargs.items()}
     return options
-
-
-def _test_id(item: pytest.Item) -> str:
-    """Without the group that xdist's loadgroup adds to it."""
-    whole = str(item.nodeid)
-    test, at, group = whole.rpartition("@")
-    return test if at and "]" not in group and item.get_closest_marker("xdist_group") else whole

@@ -2,16 +2,23 @@
 
 import json
 import os
+import re
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from chaos.core.data import plain
 from chaos.core.documents import read_documents
+from chaos.report.joining import join
 from chaos.report.model import Report, Run
 from chaos.report.records import from_json, to_json
+from chaos.scoring.row import Row
 
 FORMAT = 1
 NAME = "report.json"
+JOURNAL = ".report.journal"
+"""Every part so far, one a line. It is left only by a writer that was killed."""
 
 
 def to_data(report: Report, *, figures: bool = True) -> dict[str, Any]:
@@ -32,16 +39,38 @@ def from_data(data: Any) -> Report:
             f"{FORMAT}. Upgrade pytest-chaos."
         )
     report: Report = from_json(data, Report, "report")
+    for row in (*report.rows(), *(twin for run in report.runs for twin in run.twins)):
+        _check(row)
     return report
+
+
+def is_file(name: str) -> bool:
+    """Whether this is a name that the recorder gives a trial's file."""
+    return re.fullmatch(r"trials/\w+-[0-9a-f]{16}-\d+\.json", name, re.ASCII) is not None
+
+
+def _check(row: Row) -> None:
+    if row.file is not None and not is_file(row.file):
+        raise ValueError(f"A trial's file cannot be {row.file!r:.80}. They are all in trials/.")
+    if not 0 <= row.repeats <= row.failing or min(row.index, row.steps, row.attempts) < 0:
+        raise ValueError(f"The counts of trial {row.index} cannot be right. Was the file edited?")
 
 
 def read_report(path: str | os.PathLike[str]) -> Report:
     """From a report.json, or the folder that it is in."""
-    document, *more = read_documents(Path(path, NAME) if os.path.isdir(path) else path)
+    file = Path(path, NAME) if os.path.isdir(path) else Path(path)
+    document, *more = read_documents(file)
     try:
-        return from_data(None if more else document.value)
+        report = from_data(None if more else document.value)
     except ValueError as error:
         raise document.error(str(error)) from None
+    if report.finished or file.name != NAME:
+        return report
+    parts = [report]
+    with suppress(OSError, ValueError), open(file.with_name(JOURNAL), "rb") as journal:
+        for line in journal:  # The last may be cut off.
+            parts.append(from_data(json.loads(line)))
+    return replace(join(parts), seed=report.seed)
 
 
 def to_text(report: Report) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from chaos.report.model import Report, Run
+from chaos.report.model import Gate, Report, Run
 from chaos.report.studies import Explored, Fuzzed, Rescued
 from chaos.scoring.row import Row
 
@@ -24,6 +24,7 @@ def join(parts: Iterable[Report]) -> Report:
         seed=seeds.pop() if len(seeds) == 1 else None,
         finished=all(part.finished for part in parts),
         unfinished=tuple(sorted({test for part in parts for test in part.unfinished})),
+        failed=tuple(sorted({test for part in parts for test in part.failed})),
         runs=tuple(join_run(runs[key]) for key in sorted(runs)),
         explored=_studies(each for part in parts for each in part.explored),
         fuzzed=_studies(each for part in parts for each in part.fuzzed),
@@ -41,6 +42,7 @@ def join_run(parts: Sequence[Run]) -> Run:
         parts[0],
         min_share=max(part.min_share for part in parts),
         again=min(part.again for part in parts),
+        gate=max((part.gate for part in parts if part.gate), key=list(Gate).index, default=None),
         lost=tuple(sorted({index for part in parts for index in part.lost} - found.keys())),
         trials=tuple(trial for trial, _ in kept),
         twins=tuple(twin for _, twin in kept if twin),

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from operator import attrgetter
 
+from chaos.core.tier import Word
 from chaos.report.studies import Explored, Fuzzed, Rescued
 from chaos.scoring.metric import Inconclusive, Metric
 from chaos.scoring.row import Row, result_of
@@ -26,6 +27,15 @@ METRICS = (
 )
 
 
+class Gate(Word):
+    """When parts are joined, a later one of these overrides an earlier one."""
+
+    OPEN = "open"
+    PASSED = "passed"
+    UNDECIDED = "undecided"
+    FAILED = "failed"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Run:
     """One call of `chaos.run`, or a part of one. Its figures are worked out from its rows."""
@@ -39,6 +49,10 @@ class Run:
     min_share: float
     again: str
     """The command that runs one trial again, once that trial's index is put at its end."""
+    gate: Gate | None = None
+    """If `chaos.gate` made it. A gate stops early, so the intervals are not valid."""
+    strict: bool = False
+    """As in the suite, where too few fired faults to pass an agent are still enough to fail it."""
     lost: tuple[int, ...] = ()
     """The trials that were expected and never ended."""
     trials: tuple[Row, ...] = ()
@@ -63,7 +77,10 @@ class Run:
         """Why it is inconclusive: "lost", "twins", "fired" or "nudged". Empty if it is not."""
         if self.lost or not self.trials:
             return "lost"
-        return doubt_of(self.trials, self.twins, self.min_share, clean=not self.faults)
+        doubt = doubt_of(self.trials, self.twins, self.min_share, clean=not self.faults)
+        doubt = doubt or "fired" * (self.gate is Gate.UNDECIDED)
+        failed = self.strict and not all(row.ok for row in self.counted)
+        return "" if doubt == "fired" and failed else doubt
 
     @functools.cached_property
     def metrics(self) -> dict[str, Metric]:
@@ -99,6 +116,8 @@ class Report:
     """Whether pytest, or the command, came to its end."""
     unfinished: tuple[str, ...] = ()
     """The tests that began and never ended, as when a worker dies."""
+    failed: tuple[str, ...] = ()
+    """The tests that failed or had an error."""
     runs: tuple[Run, ...] = ()
     explored: tuple[Explored, ...] = ()
     fuzzed: tuple[Fuzzed, ...] = ()

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from chaos.core.fault import Fault
 from chaos.core.seeds import derive
 from chaos.report import stored
-from chaos.report.model import Report, Run
+from chaos.report.model import Gate, Report, Run
 from chaos.report.studies import Explored, Fuzzed, Study
 from chaos.scoring.row import Row, row_of
 from chaos.scoring.trial import Trial
@@ -18,7 +18,6 @@ Files = Mapping[str, str]
 """The text of trials' files, by their names in rows."""
 Sink = Callable[[Report, Files], None]
 Keep = Callable[[Trial], Row]
-Log = Callable[[Trial, Trial | None], None]
 
 
 @dataclass(frozen=True)
@@ -33,31 +32,33 @@ class Recorder:
     files: bool = False
     """Whether a report is being written. If not, only runs are recorded, and only their rows."""
     numbers: Counter[str] = field(default_factory=Counter)
+    agent: str = ""
+    """A name for every run's agent, in place of its own."""
+    strict: bool = False
 
     def begin(
-        self, agent: str, faults: Sequence[Fault], seed: int, min_share: float, due: Iterable[int]
-    ) -> Log:
+        self,
+        agent: str,
+        faults: Sequence[Fault],
+        seed: int,
+        min_share: float,
+        due: Iterable[int],
+        gate: Gate | None = None,
+    ) -> "Log":
         """Announce a run. Each trial that is `due` is lost until it is logged, with its twin."""
-        if (sink := self.sink) is None:
-            return lambda trial, twin: None
         run = Run(
             test=self.test,
             number=self._next("run"),
-            agent=agent,
-            faults=tuple(map(repr, faults)),
+            agent=self.agent or agent,
+            faults=tuple(fault._source for fault in faults),
             seed=seed,
             min_share=min_share,
             again=self.again,
+            gate=gate,
+            strict=self.strict,
         )
-        sink(Report(seed=self.seed, runs=(replace(run, lost=tuple(due)),)), {})
-        stem = self._stem(run.key)
-
-        def log(trial: Trial, twin: Trial | None) -> None:
-            file = f"{stem}-{trial.index}.json" if self.files else None
-            twins = (row_of(twin, file),) if twin else ()
-            part = replace(run, trials=(row_of(trial, file),), twins=twins)
-            sink(Report(seed=self.seed, runs=(part,)), {file: _text(trial)} if file else {})
-
+        log = Log(self, run)
+        log.expect(due)
         return log
 
     def study(self, describe: Callable[[Keep], Study]) -> None:
@@ -88,6 +89,32 @@ class Recorder:
     def _stem(self, key: object) -> str:
         words = re.findall("[A-Za-z0-9_]+", self.test.partition("[")[0].rpartition("::")[2])
         return f"trials/{'_'.join(words)[:60] or 'trial'}-{derive(key):08x}{derive(key, 1):08x}"
+
+
+class Log:
+    """Of one run. Call it with each trial and its twin."""
+
+    def __init__(self, recorder: Recorder, run: Run) -> None:
+        self._recorder, self._run = recorder, run
+        self._stem = recorder._stem(run.key)
+
+    def __call__(self, trial: Trial, twin: Trial | None) -> None:
+        if self._recorder.sink is None:
+            return
+        file = f"{self._stem}-{trial.index}.json" if self._recorder.files else None
+        twins = (row_of(twin, file),) if twin else ()
+        part = replace(self._run, trials=(row_of(trial, file),), twins=twins)
+        self._send(part, {file: _text(trial)} if file else {})
+
+    def expect(self, due: Iterable[int]) -> None:
+        self._send(replace(self._run, lost=tuple(due)), {})
+
+    def close(self, gate: Gate) -> None:
+        self._send(replace(self._run, gate=gate), {})
+
+    def _send(self, part: Run, files: Files) -> None:
+        if self._recorder.sink:
+            self._recorder.sink(Report(seed=self._recorder.seed, runs=(part,)), files)
 
 
 def _text(trial: Trial) -> str:

@@ -16,14 +16,14 @@ def to_data(trial: Trial) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "kind": "trial",
-        "verdict": {
-            "outcome": str(trial.outcome),
-            "escalation": str(trial.escalation),
-            "ok": trial.ok,
-        },
+        "verdict": verdict_of(trial),
         "trajectory": to_json(trial._trajectory, Trajectory),
         "twin": to_json(trial._twin, Trajectory),
     }
+
+
+def verdict_of(trial: Trial) -> dict[str, Any]:
+    return {"outcome": str(trial.outcome), "escalation": str(trial.escalation), "ok": trial.ok}
 
 
 def from_data(data: Any) -> Trial:

@@ -10,7 +10,7 @@ from chaos.scoring.statistics import clopper_pearson
 from chaos.scoring.summary import Summary, headline, pool_tiers
 
 _HEADINGS = ("test", "faults", "ok", "recovered", "latency", "repeats", "escalation", "twins", "")
-_DOUBTS = {
+DOUBTS = {
     "twins": "inconclusive: twins failed",
     "fired": "inconclusive: too few fired",
     "nudged": "inconclusive: too few nudged",
@@ -47,7 +47,7 @@ def spending(runs: Sequence[Summary]) -> list[str]:
 
 
 def _row(test: str, run: Summary) -> tuple[str, ...]:
-    notes = [_DOUBTS.get(run.doubt, ""), run.outcomes, "exposure inferred" * run.inferred]
+    notes = [DOUBTS.get(run.doubt, ""), run.outcomes, "exposure inferred" * run.inferred]
     if left_out := run.trials - run.counted:
         notes.append(f"{left_out} left out: no fault fired")
     if run.counted:

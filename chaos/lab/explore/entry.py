@@ -14,6 +14,7 @@ from chaos.engine.host import current_host
 from chaos.engine.options import File, Model, Options
 from chaos.engine.planning import check_agent_and_scenario, check_fixes, check_twins
 from chaos.engine.rig import Order, Played, Rig, set_up
+from chaos.engine.run import name_of
 from chaos.lab.explore.exploration import Exploration, Skip, Weakness
 from chaos.lab.explore.kinds import kinds_of
 from chaos.lab.explore.pasting import Source, source_of, source_of_fixes
@@ -114,6 +115,7 @@ def explore(
             f"No fault could be tried, so nothing was tested. {exploration}",
             Result([clean.trial], seed=options.seed, clean=True),
         )
+    options.host.recorder.study(lambda keep: exploration._for_report(name_of(agent), keep))
     return exploration
 
 

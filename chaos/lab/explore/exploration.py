@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 from chaos.core.fault import Fault
 from chaos.lab.explore.pasting import Source, write_test
+from chaos.report import studies
+from chaos.report.recorder import Keep
 from chaos.report.text import printable
 from chaos.report.timeline import timeline
 from chaos.scoring.result import count
@@ -119,6 +121,29 @@ class Exploration:
     def __str__(self) -> str:
         return self._describe(every_skip=False)
 
+    def _for_report(self, agent: str, keep: Keep) -> studies.Explored:
+        def weakness(found: Weakness) -> studies.Weakness:
+            return studies.Weakness(
+                faults=_plan(found.faults),
+                verdict=found._verdict,
+                trial=keep(found.trial),
+                recurred=found.recurred,
+                reruns=found.reruns,
+                also=tuple(map(_plan, found.also)),
+                source=found.as_test(),
+            )
+
+        return studies.Explored(
+            agent=agent,
+            seed=self.seed,
+            trials_run=self.trials_run,
+            findings=tuple(map(weakness, self.findings)),
+            unconfirmed=tuple(map(weakness, self.unconfirmed)),
+            covered=tuple(map(_plan, self.covered)),
+            skipped=tuple(studies.Skipped(_plan(s.faults), s.reason) for s in self.skipped),
+            left_out=tuple(map(_plan, self.left_out)),
+        )
+
     def _describe(self, *, every_skip: bool) -> str:
         lines = []
         for title, found in (("Finding", self.findings), ("Unconfirmed", self.unconfirmed)):
@@ -147,6 +172,10 @@ class Exploration:
                 + _some(self.left_out)
             )
         return "\n".join(lines)
+
+
+def _plan(faults: Sequence[Fault]) -> studies.Plan:
+    return tuple(map(repr, faults))
 
 
 def _text(faults: Sequence[Fault]) -> str:

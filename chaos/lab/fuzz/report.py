@@ -1,9 +1,10 @@
 """What fuzzing found, and what it left untried."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from typing import Any
 
+from chaos.report import studies
 from chaos.scoring.result import count
 
 CHECKS = (
@@ -108,6 +109,24 @@ class Report:
         ]
         parts = ["\n".join([self._headline(), *rows]), *map(str, self.findings)]
         return "\n\n".join([*parts, describe(self.gaps)] if self.gaps else parts)
+
+    def _for_report(self) -> studies.Fuzzed:
+        breaches = (
+            studies.Breach(
+                tool=each.tool,
+                check=each.check,
+                calls=tuple(as_call(*call) for call in (*each.before, (each.tool, each.arguments))),
+                message=each.message,
+                again=each.line,
+            )
+            for each in self.findings
+        )
+        return studies.Fuzzed(
+            seed=self.seed,
+            findings=tuple(breaches),
+            gaps=tuple(studies.Gap(gap.tool, gap.reason) for gap in self.gaps),
+            tools=tuple(studies.Calls(name, *astuple(tally)) for name, tally in self.tools.items()),
+        )
 
     def _headline(self) -> str:
         calls = sum(each.calls for each in self.tools.values())

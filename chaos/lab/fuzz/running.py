@@ -96,7 +96,9 @@ def _report(bench: Bench, findings: list[Finding], gaps: list[Gap], names: list[
                 valid.refused + near.refused,
                 valid.broken + near.broken,
             )
-    return Report(findings, gaps, tools, bench.seed)
+    report = Report(findings, gaps, tools, bench.seed)
+    current_host().recorder.study(lambda keep: report._for_report())
+    return report
 
 
 def _finding(bench: Bench, source: Source, problem: Problem, *, one_case: bool = True) -> Finding:

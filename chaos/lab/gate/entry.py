@@ -18,6 +18,7 @@ from chaos.lab.gate.rule import Rule, design
 from chaos.lab.gate.series import Series
 from chaos.repo.scenario import RepoScenario
 from chaos.report.explain import explain_doubt, explain_metric, explain_unfired
+from chaos.report.model import Gate
 from chaos.report.timeline import timeline
 from chaos.scoring.metric import Inconclusive
 from chaos.scoring.result import Result
@@ -85,8 +86,9 @@ def gate(
     if debrief and options.model is None:
         raise ValueError("debrief=True needs a model to ask. Pass model=.")
     changes = {"fixes": tuple(fixes), "debrief": debrief}
+    log = host.recorder.begin(name_of(agent), faults, options.seed, min_share, (), Gate.OPEN)
     with set_up(agent, scenario, options, faults, most_trials=most * (1 + twins)) as rig:
-        series = Series(rig, faults, changes, options.seed, metric, with_twins=twins)
+        series = Series(rig, faults, changes, options.seed, metric, with_twins=twins, log=log)
         if host.trial is None:
             series.play_to_a_verdict(rule, max_trials, min_share)
         else:
@@ -98,6 +100,7 @@ def gate(
     doubt = find_doubt(result, min_share)
     undecided = verdict is None or not any(counts)
     result.passed = bool(verdict) and not (doubt or undecided)
+    log.close(Gate.UNDECIDED if doubt or undecided else Gate.PASSED if verdict else Gate.FAILED)
     host.record(result, summarise(result, name_of(agent), doubt or ("fired" if undecided else "")))
     if doubt:
         raise Inconclusive(explain_doubt(result, doubt, min_share, host.again), result)

@@ -8,9 +8,11 @@ from typing import Any
 
 from chaos.core.fault import Fault
 from chaos.core.seeds import derive
-from chaos.engine.play import Past
+from chaos.core.trajectory import Trajectory
+from chaos.engine.play import Past, Play
 from chaos.engine.rig import Order, Rig
 from chaos.lab.gate.rule import Rule
+from chaos.report.recorder import Log
 from chaos.scoring.result import Result
 from chaos.scoring.trial import Trial, score
 
@@ -25,10 +27,12 @@ class Series:
     seed: int
     metric: str
     with_twins: bool
+    log: Log
     trials: list[Trial] = field(default_factory=list)
     twins: list[Trial] = field(default_factory=list)
     hits: int = 0
     misses: int = 0
+    _played: dict[tuple[int, bool], Trajectory] = field(default_factory=dict)
 
     def play_to_a_verdict(self, rule: Rule, max_trials: int, min_share: float) -> None:
         """In rounds that no verdict could cut short, so concurrency changes nothing but time."""
@@ -50,21 +54,23 @@ class Series:
         orders = [
             replace(alike, name=f"trial {i}", seed=derive(self.seed, i), index=i) for i in indexes
         ]
+        self.log.expect(indexes)
         if not self.with_twins:
-            trials = [each.trial for each in self.rig.play(orders)]
+            trials = [each.trial for each in self.rig.play(orders, self._ended)]
         else:
             clean = [
                 replace(order, name=f"twin {order.index}", faults=(), never_a_twin=False)
                 for order in orders
             ]
             if self.rig.twin_first:
-                twins = self.rig.play(clean)
+                twins = self.rig.play(clean, self._ended)
                 pasts = (Past(twin.trial._trajectory, twin.exchanges) for twin in twins)
                 played = self.rig.play(
-                    [replace(order, past=past) for order, past in zip(orders, pasts, strict=True)]
+                    [replace(order, past=past) for order, past in zip(orders, pasts, strict=True)],
+                    self._ended,
                 )
             else:
-                both = self.rig.play([*clean, *orders])
+                both = self.rig.play([*clean, *orders], self._ended)
                 twins, played = both[: len(clean)], both[len(clean) :]
             self.twins += (twin.trial for twin in twins)
             trials = [
@@ -77,6 +83,12 @@ class Series:
             rate = getattr(batch, self.metric)
             hits = round(rate * rate.n)
             self.hits, self.misses = self.hits + hits, self.misses + rate.n - hits
+
+    def _ended(self, play: Play, trajectory: Trajectory) -> None:
+        self._played[play.index, play.faulted] = trajectory
+        trial, twin = (self._played.get((play.index, faulted)) for faulted in (True, False))
+        if trial and (twin or not self.with_twins):
+            self.log(score(trial, twin), score(twin) if twin else None)
 
     def _lost(self) -> int:
         """The largest count among those that `min_share` limits."""

@@ -2,11 +2,13 @@
 
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 from chaos.core.fix import Fix
 from chaos.core.tier import Tier, Word
 from chaos.fixes import Nudge
+from chaos.report import studies
+from chaos.report.recorder import Keep
 from chaos.report.text import clip, columns
 from chaos.scoring.metric import Metric, figure
 from chaos.scoring.result import Result, count
@@ -149,6 +151,24 @@ class Rescue:
         if fisher(0, n, n, n) * tests > _ALPHA:
             lines.append(f"With {count(n, 'trial')} an arm, no verdict can be reached. Run more.")
         return "\n".join([*lines, self._conclusion])
+
+    def _for_report(self, agent: str, keep: Keep) -> studies.Rescued:
+        arms = (
+            studies.Arm(
+                fix=arm._name if arm.fix else None,
+                at=arm.at,
+                recovered=arm._counts[0],
+                trials=arm._counts[1],
+                interval=arm.recovery_rate.interval,
+                verdict=str(arm.verdict),
+                p_value=arm.p_value,
+                **asdict(arm.cost),
+            )
+            for arm in sorted([*self.controls, *self.arms], key=lambda arm: arm.at)
+        )
+        return studies.Rescued(
+            agent=agent, trial=keep(self.trial), arms=tuple(arms), conclusion=self._conclusion
+        )
 
     @property
     def _conclusion(self) -> str:

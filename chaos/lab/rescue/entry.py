@@ -12,6 +12,7 @@ from chaos.engine.host import current_host
 from chaos.engine.options import File, Model, Options
 from chaos.engine.planning import check_agent_and_scenario, check_faults, check_fixes, check_twins
 from chaos.engine.rig import Rig, set_up
+from chaos.engine.run import name_of
 from chaos.lab.rescue.arms import Arm, Rescue, recovered
 from chaos.lab.rescue.rewinding import Rewind, faults_of
 from chaos.repo.scenario import RepoScenario
@@ -68,7 +69,9 @@ def rescue(
     most = trials * len(rewinds) * (1 + len(fixes))
     with set_up(agent, scenario, options, faults, most_trials=most) as rig:
         arms = [_play(rig, rewind, fix, trials) for rewind in rewinds for fix in (None, *fixes)]
-    return Rescue._of(failed, arms)
+    found = Rescue._of(failed, arms)
+    host.recorder.study(lambda keep: found._for_report(name_of(agent), keep))
+    return found
 
 
 def _failed_trial(given: object) -> Trial:

@@ -1,0 +1,45 @@
+"""Names for tests and shared fixtures that are the same on every worker."""
+
+from typing import Any
+
+import pytest
+
+
+def id_of(item: pytest.Item) -> str:
+    """Without the group that xdist's loadgroup adds to it."""
+    whole = str(item.nodeid)
+    return ungrouped(whole) if item.get_closest_marker("xdist_group") else whole
+
+
+def ungrouped(whole: str) -> str:
+    test, at, group = whole.rpartition("@")
+    return test if at and "]" not in group else whole
+
+
+def shared_fixture(label: str, request: Any, item: pytest.Item) -> tuple[str, pytest.Item]:
+    """A name for this setting-up of a fixture, and the first test that needs it.
+
+    One fixture is set up again for each module or class, and each choice of parameters.
+    """
+    choice = _choice(request.fixturename, item)
+    users = (
+        other
+        for other in item.session.items
+        if request.fixturename in getattr(other, "fixturenames", ())
+        and request.node in other.listchain()
+        and _choice(request.fixturename, other) == choice
+    )
+    name = f"{request.node.nodeid}::{request.fixturename}" if request.scope != "session" else label
+    return name + f"[{choice}]" * bool(choice), min(users, key=id_of, default=item)
+
+
+def _choice(fixture: str, item: Any) -> str:
+    """Which of its own parameters, and of those of the fixtures that it stands on."""
+    if not hasattr(item, "callspec"):
+        return ""
+    names = [fixture]
+    for name in names:
+        for definition in item._fixtureinfo.name2fixturedefs.get(name, ()):
+            names += [each for each in definition.argnames if each not in names]
+    indices = item.callspec.indices
+    return "-".join(f"{name}{indices[name]}" for name in names if name in indices)

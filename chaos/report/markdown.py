@@ -1,0 +1,147 @@
+"""summary.md: a report for a pull request."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from chaos.report.model import Report, Run
+from chaos.report.overview import gaps, studies
+from chaos.report.table import DOUBTS, spending
+from chaos.report.text import clip
+from chaos.scoring.comparison import Comparison
+from chaos.scoring.metric import figure
+from chaos.scoring.result import count
+from chaos.scoring.statistics import clopper_pearson
+from chaos.scoring.summary import headline, pool_tiers
+
+MARK = "<!-- pytest-chaos summary -->"
+_MOST = 30
+_LONGEST = 60_000  # In bytes. GitHub refuses a comment of over 65,536 characters.
+
+
+def summary(report: Report, comparison: Comparison | None = None) -> str:
+    trials = sum(len(run.trials) for run in report.runs)
+    totals = f"{count(len(report.runs), 'run')}, {count(trials, 'trial')}"
+    totals += "." if report.seed is None else f", with seed {report.seed}."
+    troubled = [run for run in report.runs if _troubled(run)]
+    blocks = [
+        [MARK, f"## Chaos: {_verdict(report, comparison)}"],
+        [totals, *spending([run.summary for run in report.runs])],
+        _listed(gaps(report, code)),
+        *(_baseline(comparison) if comparison else ()),
+        *_section("Failed tests", _listed(map(code, report.failed))),
+        *_section("Scores", _scores(report) if report.complete else []),
+        *_section("Runs that need a look", _runs(troubled)),
+        *_section("To run a failed trial again", _listed(_commands(troubled), most=5)),
+        *_section("Explore, fuzz and rescue", _listed(studies(report, code))),
+        *_folded([run for run in report.runs if not _troubled(run)]),
+    ]
+    text = "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+    if len(text.encode()) <= _LONGEST:
+        return text
+    whole_lines = text.encode()[:_LONGEST].rpartition(b"\n")[0].decode()
+    return f"{whole_lines}\n\nThe rest is in report.json.\n"
+
+
+def code(text: str, width: int = 300) -> str:
+    """In a code span nothing is markup, a link or a mention."""
+    text = clip(text, width)
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    pad = " " * (len(fence) > 1 or not text)
+    return f"{fence}{pad}{text}{pad}{fence}"
+
+
+def _cell(text: str) -> str:
+    """Parsers disagree on an escaped bar after a backslash, so it is spelled out."""
+    return code(text.replace("|", "\\x7c"), 120)
+
+
+def _verdict(report: Report, comparison: Comparison | None) -> str:
+    words = ["incomplete"] * (not report.complete)
+    words += ["failed against the baseline"] * bool(comparison and comparison.failed)
+    words += [f"{count(len(report.failed), 'test')} failed"] * bool(report.failed)
+    if doubtful := sum(run.doubt not in ("", "lost") for run in report.runs):
+        words.append(f"{count(doubtful, 'run')} inconclusive")
+    if rows := [row for run in report.runs for row in run.counted]:
+        words.append(f"{sum(row.ok for row in rows)} of {count(len(rows), 'trial')} ok")
+    if report.explored or report.fuzzed:
+        found = [len(each.findings) for each in report.explored]
+        words.append(count(sum(found) + sum(len(f.findings) for f in report.fuzzed), "finding"))
+    words += [count(len(report.rescued), "rescue")] * bool(report.rescued)
+    return ", ".join(words) or "nothing was run"
+
+
+def _troubled(run: Run) -> bool:
+    return bool(run.doubt) or not all(row.ok for row in (*run.counted, *run.twins))
+
+
+def _section(title: str, lines: list[str]) -> list[list[str]]:
+    return [[f"### {title}"], lines] if lines else []
+
+
+def _listed(lines: Iterable[str], most: int = _MOST) -> list[str]:
+    items = [f"  - {line[2:]}" if line.startswith("  ") else f"- {line}" for line in lines]
+    return items[:most] + [f"- and {len(items) - most} more"] * (len(items) > most)
+
+
+def _baseline(comparison: Comparison) -> list[list[str]]:
+    heading, *lines = comparison.lines
+    return [["### Baseline"], [heading], _listed(code(line, 500) for line in lines)]
+
+
+def _table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    lines = [f"| {' | '.join(row)} |" for row in (heading, ["---"] * len(heading), *rows[:_MOST])]
+    hidden = ["", f"And {len(rows) - _MOST} more, in report.json."] * (len(rows) > _MOST)
+    return lines + hidden if rows else []
+
+
+def _rate(passed: int, n: int) -> str:
+    if not n:
+        return "-"
+    return f"{passed}/{n} ({' to '.join(map(figure, clopper_pearson(passed, n)))})"
+
+
+def _scores(report: Report) -> list[str]:
+    by_agent = defaultdict(list)
+    for run in report.runs:
+        by_agent[run.agent].append(run.summary)
+    rows = []
+    for agent, summaries in sorted(by_agent.items()):
+        if (score := headline(summaries)) is not None:
+            tiers = [f"{tier} {_rate(*counts)}" for tier, counts in pool_tiers(summaries).items()]
+            rows.append([_cell(agent), figure(score), "<br>".join(tiers)])
+    return _table(["agent", "worst tier's score", "ok by tier (95% interval)"], rows)
+
+
+def _runs(runs: Sequence[Run]) -> list[str]:
+    rows = []
+    for run in sorted(runs, key=lambda run: run.summary.passed / (run.summary.counted or 1)):
+        figures = run.summary
+        notes = [DOUBTS.get(run.doubt, ""), figures.outcomes]
+        notes += [f"{figures.trials - figures.counted} not fired"] * (
+            figures.counted < figures.trials
+        )
+        rows.append(
+            [
+                _cell(run.name),
+                _cell(run.agent),
+                _cell(figures.faults) if run.faults else "none",
+                f"{figures.passed}/{figures.counted} (gate {run.gate})"
+                if run.gate
+                else _rate(figures.passed, figures.counted),
+                f"{figures.twins_passed}/{figures.twins}" if run.twins else "-",
+                "; ".join(filter(None, notes)),
+            ]
+        )
+    return _table(["test", "agent", "faults", "ok (95% interval)", "twins", "outcomes"], rows)
+
+
+def _commands(runs: Sequence[Run]) -> Iterator[str]:
+    for run in runs:
+        if failed := [row for row in (*run.counted, *run.twins) if not row.ok]:
+            yield code(run.command(failed[0].index), 1000)
+
+
+def _folded(runs: Sequence[Run]) -> list[list[str]]:
+    title = f"{count(len(runs), 'run')} with every trial ok"
+    return [[f"<details><summary>{title}</summary>"], _runs(runs), ["</details>"]] if runs else []

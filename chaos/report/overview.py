@@ -1,0 +1,55 @@
+"""A report in a few lines of plain text."""
+
+from collections.abc import Callable, Iterator
+
+from chaos.report.model import Report
+from chaos.report.table import run_table, scoreboards
+from chaos.report.text import printable
+from chaos.scoring.result import count
+
+Quote = Callable[[str], str]
+"""Makes text from outside safe for where it is going."""
+
+
+def overview(report: Report, most: int | None = None) -> list[str]:
+    lines = []
+    if report.runs:
+        lines = run_table([(run.test, run.summary) for run in report.runs], most)
+        lines[-1] += "" if report.seed is None else f"; --chaos-seed={report.seed}"
+    if report.complete:  # What is missing might have been the worst.
+        lines += scoreboards([run.summary for run in report.runs])
+    return [*lines, *studies(report, printable), *gaps(report, printable)]
+
+
+def gaps(report: Report, quote: Quote) -> Iterator[str]:
+    """Why the report is incomplete."""
+    if not report.finished:
+        yield "Incomplete: it was cut short, so some tests may not have run."
+    for test in report.unfinished:
+        yield f"Incomplete: {quote(test)} never ended."
+    for run in report.runs:
+        if run.lost:
+            due = count(len(run.lost) + len(run.trials), "trial")
+            yield f"Incomplete: {quote(run.name)} lost {len(run.lost)} of {due}."
+
+
+def studies(report: Report, quote: Quote) -> Iterator[str]:
+    """A line for each, and an indented one for each finding."""
+    for each in report.explored:
+        found = count(len(each.findings), "finding")
+        found += f" and {len(each.unconfirmed)} unconfirmed" * bool(each.unconfirmed)
+        cut = f", {count(len(each.left_out), 'plan')} left out" * bool(each.left_out)
+        yield f"Explored in {quote(each.test)}: {found} in {count(each.trials_run, 'trial')}{cut}"
+        for weakness in each.findings:
+            yield f"  {quote(weakness.verdict)} under {quote(' then '.join(weakness.faults))}"
+    for fuzzed in report.fuzzed:
+        found = f"{count(len(fuzzed.findings), 'finding')} and {count(len(fuzzed.gaps), 'gap')}"
+        yield f"Fuzzed in {quote(fuzzed.test)}: {found} in {count(len(fuzzed.tools), 'tool')}"
+        for breach in fuzzed.findings:
+            yield f"  {quote(breach.check)}: {quote(f'{breach.calls[-1]} {breach.message}')}"
+    for rescued in report.rescued:
+        yield f"Rescue in {quote(rescued.test)}: {quote(rescued.conclusion)}"
+        for arm in rescued.arms:
+            if arm.fix and arm.verdict != "unclear":
+                share = f"{arm.recovered}/{arm.trials} recovered"
+                yield f"  {quote(arm.verdict)} at step {arm.at}, {share}: {quote(arm.fix)}"
