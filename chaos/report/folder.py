@@ -14,7 +14,6 @@ from chaos.report import document
 from chaos.report.joining import Pair, join, pairs, worse
 from chaos.report.markdown import MARK, summary
 from chaos.report.model import Report
-from chaos.report.page import write_page
 from chaos.report.recorder import Files
 from chaos.scoring.comparison import Comparison
 
@@ -57,6 +56,8 @@ class Folder:
 
     def finish(self, ending: Report, comparison: Comparison | None = None) -> Report:
         """`ending` is the last part, and says whether the work was finished."""
+        from chaos.report.page import write_page
+
         with self._lock:
             self._parts.append(ending)
             report = self._joined(finished=self._error is None)

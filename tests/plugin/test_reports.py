@@ -2,6 +2,9 @@
 
 import json
 import signal
+import subprocess
+import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -9,22 +12,47 @@ import pytest
 import chaos
 from chaos.cli.main import main
 from chaos.report.document import read_report
+from tests.plugin.conftest import HEADER
 
 ALONE = ("-p", "pytest_chaos", "-p", "no:cacheprovider")
 XDIST = ("-p", "xdist.plugin", "-n", "2")
 
 
-@pytest.fixture(autouse=True)
-def no_other_plugins(monkeypatch):
+class Project:
+    """Not pytester, which would unload the modules that a run in this process has imported."""
+
+    def __init__(self, path, capfd):
+        self.path, self._capfd = path, capfd
+
+    def here(self, *args):
+        self._capfd.readouterr()
+        try:
+            return self._result(pytest.main([*ALONE, *args]))
+        finally:
+            sys.modules.pop("test_it", None)
+
+    def apart(self, *args):
+        self._capfd.readouterr()
+        return self._result(subprocess.call([sys.executable, "-m", "pytest", *ALONE, *args]))
+
+    def _result(self, code):
+        out, err = self._capfd.readouterr()
+        return pytest.RunResult(code, out.splitlines(), err.splitlines(), 0)
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch, capfd):
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.chdir(tmp_path)
 
+    def write(source):
+        header = HEADER.replace("from helpdesk", "from tests.helpdesk")
+        (tmp_path / "test_it.py").write_text(header + source)
+        return Project(tmp_path, capfd)
 
-def here(pytester, *args):
-    return pytester.runpytest_inprocess(*ALONE, *args, no_reraise_ctrlc=True)
-
-
-def apart(pytester, *args):
-    return pytester.runpytest_subprocess(*ALONE, *args)
+    return write
 
 
 def contents(folder):
@@ -33,10 +61,12 @@ def contents(folder):
 
 
 MIXED = """
-def noisy(env):
-    return (careful if env.seed % 3 else trusting)(env)
+from chaos import fixes
 
-@pytest.fixture(scope="module", params=[careful, trusting])
+def noisy(env):
+    return (diligent if env.seed % 3 else trusting)(env)
+
+@pytest.fixture(scope="module", params=[diligent, trusting])
 def agent(request):
     return lambda env: request.param(env)
 
@@ -52,30 +82,26 @@ def test_b(shared):
     assert shared
 
 def test_gate():
-    chaos.gate(careful, desk(), NOOP)
+    chaos.gate(diligent, desk(), NOOP)
 
 def test_lab():
     found = chaos.explore(trusting, desk(), faults=[faults.SilentNoop])
-    chaos.rescue(trusting, desk(), found.findings[0].trial, [Unchanged()], trials=2)
-
-class Unchanged(chaos.fixes.Guard):
-    def __repr__(self):
-        return "Unchanged()"
+    chaos.rescue(trusting, desk(), found.findings[0].trial, [fixes.ReadBack()], trials=2)
 """
 
 
-def test_a_serial_run_two_workers_and_merged_shards_give_one_report(suite):
-    pytester = suite(MIXED)
+def test_a_serial_run_two_workers_and_merged_shards_give_one_report(project):
+    tests = project(MIXED)
     seed = "--chaos-seed=5"
-    here(pytester, seed, "--chaos-report=serial").assert_outcomes(passed=5, failed=1)
-    apart(pytester, seed, "--chaos-report=workers", *XDIST)
-    here(pytester, seed, "--chaos-report=one", "-k", "test_a or test_lab")
-    here(pytester, seed, "--chaos-report=two", "-k", "test_b or test_gate")
+    tests.here(seed, "--chaos-report=serial").assert_outcomes(passed=5, failed=1)
+    tests.apart(seed, "--chaos-report=workers", *XDIST)
+    tests.here(seed, "--chaos-report=one", "-k", "test_a or test_lab")
+    tests.here(seed, "--chaos-report=two", "-k", "test_b or test_gate")
     assert main(["merge", "two", "one/report.json", "--report=merged"]) == 0
 
-    serial = contents(pytester.path / "serial")
-    assert contents(pytester.path / "workers") == serial
-    assert contents(pytester.path / "merged") == serial
+    serial = contents(tests.path / "serial")
+    assert contents(tests.path / "workers") == serial
+    assert contents(tests.path / "merged") == serial
     report = read_report("merged")
     assert (report.complete, report.failed) == (True, ("test_it.py::test_b[trusting]",))
     shared = {run.test: run.summary.passed for run in report.runs if "shared" in run.test}
@@ -83,16 +109,16 @@ def test_a_serial_run_two_workers_and_merged_shards_give_one_report(suite):
     assert [(len(run.trials), run.gate) for run in report.runs if run.gate] == [(8, "passed")]
     assert (len(report.explored), len(report.rescued)) == (1, 1)
     for row in report.rows():
-        trial = chaos.load_trial(pytester.path / "merged" / row.file)
+        trial = chaos.load_trial(tests.path / "merged" / row.file)
         assert (trial.seed, trial.outcome, trial.ok) == (row.seed, row.outcome, row.ok)
 
 
-def test_a_runs_command_plays_its_trial_again(suite):
-    pytester = suite("def test_it(): chaos.run(trusting, desk(), NOOP, trials=3)")
-    here(pytester, "--chaos-report=all")
+def test_a_runs_command_plays_its_trial_again(project):
+    tests = project("def test_it(): chaos.run(trusting, desk(), NOOP, trials=3)")
+    tests.here("--chaos-report=all")
     (run,) = read_report("all").runs
 
-    here(pytester, *run.command(2).split()[1:], "--chaos-report=one")
+    tests.here(*run.command(2).split()[1:], "--chaos-report=one")
 
     assert read_report("one").runs[0].trials == run.trials[2:]
 
@@ -105,7 +131,7 @@ def goal(world, answer):
         {how}
     return True
 def test_it():
-    chaos.{call}(lambda env: "STATUS: done", chaos.Scenario(Helpdesk, "Rest.", goal=goal), {more})
+    chaos.{call}(lambda env: "STATUS: done", chaos.Scenario(Desk, "Rest.", goal=goal), {more})
 def test_later(): ...
 """
 
@@ -118,35 +144,35 @@ def test_later(): ...
         ("1 / 0", "gate", "", (2,)),
     ],
 )
-def test_a_run_that_is_cut_short_keeps_its_finished_trials(suite, how, call, more, lost):
-    pytester = suite(CUT.format(after=2, how=how, call=call, more=more))
+def test_a_run_that_is_cut_short_keeps_its_finished_trials(project, how, call, more, lost):
+    tests = project(CUT.format(after=2, how=how, call=call, more=more))
 
-    result = here(pytester, "--chaos-report=out")
+    result = tests.here("--chaos-report=out")
 
     result.stdout.fnmatch_lines([f"Incomplete: test_it.py::test_it lost {len(lost)} of *"])
     report = read_report("out")
     assert not report.complete
     assert (len(report.runs[0].trials), report.runs[0].lost) == (2, lost)
     assert report.finished == (how == "1 / 0")
-    assert "## Chaos: incomplete" in (pytester.path / "out/summary.md").read_text()
+    assert "## Chaos: incomplete" in (tests.path / "out/summary.md").read_text()
 
 
-def test_kill_9_leaves_every_finished_trial(suite):
+def test_kill_9_leaves_every_finished_trial(project):
     how = "os.kill(os.getpid(), signal.SIGKILL)"
-    pytester = suite(CUT.format(after=40, how=how, call="run", more="trials=50"))
+    tests = project(CUT.format(after=40, how=how, call="run", more="trials=50"))
 
-    assert apart(pytester, "--chaos-report=out").ret == -signal.SIGKILL
+    assert tests.apart("--chaos-report=out").ret == -signal.SIGKILL
 
-    assert json.loads((pytester.path / "out/report.json").read_text())["complete"] is False
+    assert json.loads((tests.path / "out/report.json").read_text())["complete"] is False
     (run,) = read_report("out").runs
     assert (len(run.trials), len(run.lost), run.doubt) == (40, 10, "lost")
-    assert all(chaos.load_trial(pytester.path / "out" / row.file).ok for row in run.trials)
+    assert all(chaos.load_trial(tests.path / "out" / row.file).ok for row in run.trials)
 
 
-def test_stopping_at_the_first_failure_leaves_the_report_incomplete(suite):
-    pytester = suite("def test_a(): assert 0\ndef test_b(): ...")
+def test_stopping_at_the_first_failure_leaves_the_report_incomplete(project):
+    tests = project("def test_a(): assert 0\ndef test_b(): ...")
 
-    here(pytester, "--chaos-report=out", "-x")
+    tests.here("--chaos-report=out", "-x")
 
     assert not read_report("out").complete
 
@@ -160,24 +186,24 @@ def test_stopping_at_the_first_failure_leaves_the_report_incomplete(suite):
         (["--chaos-baseline=old", "--chaos-report=old"], "*the new one would replace*"),
     ],
 )
-def test_a_bad_folder_or_baseline_is_found_before_any_test(suite, options, said):
-    pytester = suite("def test_it(): open('ran', 'w').close()")
-    here(pytester, "--chaos-report=old", "-k", "nothing")
+def test_a_bad_folder_or_baseline_is_found_before_any_test(project, options, said):
+    tests = project("def test_it(): open('ran', 'w').close()")
+    tests.here("--chaos-report=old", "-k", "nothing")
 
-    result = here(pytester, *options)
+    result = tests.here(*options)
 
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     result.stderr.fnmatch_lines([said])
-    assert not (pytester.path / "ran").exists()
+    assert not (tests.path / "ran").exists()
 
 
-def test_collecting_leaves_the_last_report_alone(suite):
-    pytester = suite("def test_it(): chaos.run(careful, desk())")
-    pytester.makeini("[pytest]\nchaos_report = out")
-    here(pytester)
+def test_collecting_leaves_the_last_report_alone(project):
+    tests = project("def test_it(): chaos.run(diligent, desk())")
+    (tests.path / "pytest.ini").write_text("[pytest]\nchaos_report = out")
+    tests.here()
 
-    here(pytester, "--collect-only")
-    here(pytester, "--chaos-report=", "-k", "nothing")
+    tests.here("--collect-only")
+    tests.here("--chaos-report=", "-k", "nothing")
 
     assert len(read_report("out").runs) == 1
 
@@ -186,30 +212,30 @@ VERSIONS = """
 import os
 NEW = "NEW" in os.environ
 def noisy(env):
-    return (careful if env.seed % 2 else trusting)(env)
+    return (diligent if env.seed % 2 else trusting)(env)
 def test_steady():
     chaos.run(noisy, desk(), NOOP, trials=8)
 def test_drops():
-    chaos.run(trusting if NEW else careful, desk(), NOOP, trials=8)
+    chaos.run(trusting if NEW else diligent, desk(), NOOP, trials=8)
 @pytest.mark.parametrize("name", ["<added>" if NEW else "removed"])
 def test_renamed(name):
-    chaos.run(careful, desk(), NOOP)
+    chaos.run(diligent, desk(), NOOP)
 """
 
 
 @pytest.mark.parametrize("workers", [(), XDIST])
-def test_a_regression_fails_the_run_and_shows_in_junit(suite, monkeypatch, workers):
-    pytester = suite(VERSIONS)
-    here(pytester, "--chaos-report=old")
+def test_a_regression_fails_the_run_and_shows_in_junit(project, monkeypatch, workers):
+    tests = project(VERSIONS)
+    tests.here("--chaos-report=old")
     monkeypatch.setenv("NEW", "1")
     options = ("--chaos-baseline=old/report.json", "--chaos-report=new", "--junitxml=junit.xml")
 
-    result = (apart if workers else here)(pytester, *options, *workers)
+    result = (tests.apart if workers else tests.here)(*options, *workers)
 
     assert result.ret == pytest.ExitCode.TESTS_FAILED
     result.stdout.fnmatch_lines(["regressed: *test_drops under *: 8 of 8 ok before, 0 of 8 now*"])
     result.stdout.no_fnmatch_line("*unpaired*")
-    cases = list(ElementTree.parse(pytester.path / "junit.xml").iter("testcase"))
+    cases = list(ElementTree.parse(tests.path / "junit.xml").iter("testcase"))
     failed = [case.get("name") for case in cases if case.find("failure") is not None]
     assert [name.partition(" under")[0] for name in failed] == [
         "baseline",
@@ -218,18 +244,18 @@ def test_a_regression_fails_the_run_and_shows_in_junit(suite, monkeypatch, worke
     (skip,) = (skip.text for case in cases for skip in case.iter("skipped"))
     assert "missing: test_it.py::test_renamed[removed]" in skip
     assert "new: test_it.py::test_renamed[<added>]" in skip
-    assert "failed against the baseline" in (pytester.path / "new/summary.md").read_text()
+    assert "failed against the baseline" in (tests.path / "new/summary.md").read_text()
     assert main(["compare", "old", "new"]) == 1
 
 
-def test_an_unchanged_agent_passes_the_baseline_in_the_configuration(suite):
-    pytester = suite(VERSIONS)
-    here(pytester, "--chaos-report=old")
-    pytester.makeini("[pytest]\nchaos_baseline = old/report.json\nchaos_report = new")
+def test_an_unchanged_agent_passes_the_baseline_in_the_configuration(project):
+    tests = project(VERSIONS)
+    tests.here("--chaos-report=old")
+    (tests.path / "pytest.ini").write_text("[pytest]\nchaos_baseline = old/report.json\nchaos_report = new")
 
-    result = here(pytester)
+    result = tests.here()
 
     assert result.ret == pytest.ExitCode.OK
     result.stdout.fnmatch_lines(["Passed against the baseline: 3 unchanged."])
     assert read_report("new") == read_report("old")
-    assert here(pytester, "-k", "nothing").ret == pytest.ExitCode.TESTS_FAILED
+    assert tests.here("-k", "nothing").ret == pytest.ExitCode.TESTS_FAILED
