@@ -251,7 +251,9 @@ def test_a_regression_fails_the_run_and_shows_in_junit(project, monkeypatch, wor
 def test_an_unchanged_agent_passes_the_baseline_in_the_configuration(project):
     tests = project(VERSIONS)
     tests.here("--chaos-report=old")
-    (tests.path / "pytest.ini").write_text("[pytest]\nchaos_baseline = old/report.json\nchaos_report = new")
+    (tests.path / "pytest.ini").write_text(
+        "[pytest]\nchaos_baseline = old/report.json\nchaos_report = new"
+    )
 
     result = tests.here()
 

@@ -258,7 +258,10 @@ def test_what_the_fuzzer_found_is_reported(tmp_path):
         return total // people
 
     with reporting(tmp_path, 1) as recorder:
-        recording(recorder, lambda: chaos.fuzz(share, seed=1, calls=[("share", {"total": 0, "people": 0})]))
+        recording(
+            recorder,
+            lambda: chaos.fuzz(share, seed=1, calls=[("share", {"total": 0, "people": 0})]),
+        )
 
     (breach,) = read_report(tmp_path).fuzzed[0].findings[:1]
     assert (breach.check, breach.calls) == ("crash", ("share(total=0, people=0)",))
