@@ -119,16 +119,12 @@ class Session:
             self.collector.explain(call.excinfo.value)
         report = yield
         if self.collector:
-            self.collector.attach(report)
+            self.collector.reported(report)
         return _name_shadows(report)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self) -> Generator[None, Any, Any]:
         return _name_shadows((yield))
-
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if not self.is_worker and (part := vars(report).pop("chaos_runs", None)):
-            _plugin().gatherer_for(self).receive(part)
 
     def pytest_unconfigure(self) -> None:
         _sessions.remove(self)

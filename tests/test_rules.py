@@ -16,8 +16,9 @@ import faults
 from chaos.core.errors import SandboxError
 from chaos.core.trajectory import Trajectory
 from chaos.doors import loopback
-from chaos.plugin.collector import Collector
+from chaos.report.document import to_text
 from chaos.report.explain import explain_metric
+from chaos.report.joining import join
 from chaos.report.recorder import Recorder
 from chaos.scoring.trial import score
 from scenarios.shop_task import make_scenario
@@ -180,12 +181,11 @@ def strict(text):
 
 
 def test_8_what_is_stored_is_strict_json_with_a_format_number():
-    result, collector = chaos.run(trusting, desk(), NOOP), Collector()
-    Recorder(collector.sink).begin("trusting", [NOOP], 1, 0.5, [0])(result.trials[0], None)
-    report = dataclasses.make_dataclass("Report", ["when"])("call")
-    collector.attach(report)
+    parts = []
+    log = Recorder(lambda part, files: parts.append(part)).begin("trusting", [NOOP], 1, 0.5, [0])
+    log(chaos.run(trusting, desk(), NOOP).trials[0], None)
 
-    assert strict(report.chaos_runs)["format"] == 1
+    assert strict(to_text(join(parts)))["format"] == 1
     assert strict(faults.SilentNoop("a", times=faults.ALWAYS).to_json())["format"] == 1
 
 

@@ -1,26 +1,20 @@
 """Keeping a test's runs until it is reported, and explaining its failed assert."""
 
-import json
 import textwrap
 import weakref
 from collections import Counter, defaultdict
 from typing import Any
 
-from chaos.report import document
 from chaos.report.explain import Again, explain_metric, explain_result
-from chaos.report.joining import join
-from chaos.report.model import Report
-from chaos.report.recorder import Files, Sink
+from chaos.report.recorder import Sink
 from chaos.scoring.metric import Inconclusive, Metric
 from chaos.scoring.result import Result
 
 
 class Collector:
-    def __init__(self, sink: Sink | None = None) -> None:
-        """With no sink, as on an xdist worker, parts wait for the test's report."""
-        self.sink = sink or self._hold
+    def __init__(self, sink: Sink) -> None:
+        self.sink = sink
         self.numbers: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        self._held: list[tuple[Report, Files]] = []
         self._again: weakref.WeakKeyDictionary[Result, Again] = weakref.WeakKeyDictionary()
         self._recordings: Counter[str] = Counter()
         self._last: Result | None = None
@@ -56,19 +50,10 @@ class Collector:
         for note in notes:
             error.add_note(textwrap.indent(note, "  "))
 
-    def attach(self, report: Any) -> None:
-        """As one string on the report, which is all that surely crosses from an xdist worker."""
-        held, self._held = self._held, []
-        if held:
-            data = document.to_data(join(part for part, _ in held), figures=False)
-            data["files"] = {name: text for _, files in held for name, text in files.items()}
-            report.chaos_runs = json.dumps(data, allow_nan=False)
+    def reported(self, report: Any) -> None:
         if report.when == "teardown":
             self.numbers.clear()
         self._metrics.clear()
         if report.when != "setup":
             self._last = None
             self._recordings.clear()
-
-    def _hold(self, part: Report, files: Files) -> None:
-        self._held.append((part, files))

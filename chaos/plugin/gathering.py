@@ -60,7 +60,7 @@ class Gatherer:
             self._folder.add(part, files)
 
     def receive(self, text: str) -> None:
-        """What `Collector.attach` put on a worker's test report."""
+        """What a worker sent with `wiring.send`."""
         data = json.loads(text)
         self.add(document.from_data(data), data["files"])
 
