@@ -68,6 +68,8 @@ def test_the_wheel_adds_three_top_level_names(installed):
 
     assert names == {"chaos", "faults", "pytest_chaos.py"}
     assert (installed / "chaos/data/scenarios/shop/repo/cart.py").is_file()
+    assets = "chaos/report/page/assets"
+    assert set(os.listdir(installed / assets)) == set(os.listdir(ROOT / assets))
 
 
 def test_the_wheel_builds_a_missing_image_from_its_own_recipe(installed, docker):

@@ -8,12 +8,14 @@ import pytest
 
 import chaos
 import faults
+from chaos.cli.main import main
 from chaos.engine.host import Host, chosen_host
 from chaos.report.joining import join
 from chaos.report.model import Report, Run
 from chaos.report.page import write_page
 from chaos.report.page.scenarios import scenario_names
 from chaos.report.recorder import Recorder
+from chaos.scoring.comparison import Comparison
 from tests.conftest import unavailable
 from tests.doors.sdk_agents import sdk_agent
 from tests.helpdesk import HOURS, OPEN, anything, desk, diligent, script, trusting
@@ -168,6 +170,7 @@ def test_a_trial_is_shown_beside_its_twin(visit, mixed):
     assert texts(page, ".moments dd:first-of-type") == ["step 1", "step 2", "step 3"]
     assert texts(page, ".step.faulted dd")[1] == "nothing changed"
     assert [len(texts(page, f".step{side}")) for side in (":not(.twin)", ".twin")] == [5, 3]
+    assert texts(page, ".timeline > div")[1].count("open_ticket(") == 2
     assert texts(page, ".timeline > div")[-1].count('return "STATUS: done"') == 2
     assert "pytest test_lost_write --chaos-trial=0" in shown
 
@@ -290,6 +293,34 @@ def test_a_long_trial_keeps_its_ends_and_its_fault_and_a_late_trial_opens(visit,
     assert len(steps[-1]) < 3000
 
 
+def test_explore_fuzz_and_rescue_have_their_sections(visit, tmp_path):
+    def share(empty: bool) -> int:
+        return 12 // (not empty)
+
+    def retrying(env):
+        try:
+            trusting(env)
+        except chaos.ToolError:
+            trusting(env)
+
+    failed = chaos.run(retrying, desk(), NOOP).trials[0]
+    with reporting(tmp_path):
+        chaos.explore(trusting, desk(), faults=[faults.SilentNoop], seed=1)
+        chaos.fuzz(share, seed=1, examples=5)
+        chaos.rescue(retrying, desk(), failed, [chaos.fixes.ReadBack()], at=[1, 2], trials=6)
+    page = visit(tmp_path)
+
+    assert texts(page, "h1") == ["✕Searching found 3 ways to break things"]
+    assert "ZeroDivisionError" in texts(page, "#fuzz")[0]
+    assert texts(page, "#rescue tbody .tag") == ["✓ helps", "– unclear"]  # noqa: RUF001
+    control, fix = (
+        [float(pair.split(",")[1]) for pair in line.get_attribute("points").split()]
+        for line in page.locator("#rescue polyline").all()
+    )
+    assert fix[0] < fix[1] == control[0] == control[1]
+    assert "def test_" in open_trial(page, "#explore a")
+
+
 @pytest.mark.parametrize(
     ("spoil", "said"),
     [
@@ -310,6 +341,35 @@ def test_an_incomplete_report_is_never_good_news(visit, mixed, tmp_path, spoil, 
 
     assert page.locator("h1.warn").count() == 1
     assert said in texts(page, "main")[0]
+
+
+def test_a_failed_test_or_baseline_is_bad_news_though_every_trial_was_ok(visit, mixed, tmp_path):
+    shutil.copytree(mixed[0] / "trials", tmp_path / "trials")
+    good = Report(runs=mixed[1].runs[:1])
+
+    write_page(dataclasses.replace(good, failed=(good.runs[0].test,)), tmp_path)
+    page = visit(tmp_path)
+    assert texts(page, "h1, #news .tag") == ["✕1 test failed", "✕ test failed"]
+
+    write_page(good, tmp_path, Comparison([], None))
+    page = visit(tmp_path)
+    assert texts(page, "h1") == ["✕This run failed against its baseline"]
+    assert "Failed against the baseline" in texts(page, "#baseline")[0]
+
+
+def test_a_gate_shows_its_verdict_in_place_of_an_interval(visit, tmp_path):
+    with reporting(tmp_path):
+        chaos.gate(diligent, desk(), NOOP)
+
+    assert "gate passed" in texts(visit(tmp_path), "#runs tbody tr")[0]
+
+
+def test_a_command_writes_the_page_and_so_does_a_merge(visit, tmp_path):
+    main(["run", "naive", "--only=basics", "--trials=1", f"--report={tmp_path / 'a'}"])
+    main(["merge", str(tmp_path / "a"), f"--report={tmp_path / 'b'}"])
+
+    for folder in "ab":
+        assert "pytest-chaos run naive --only=" in open_trial(visit(tmp_path / folder))
 
 
 def test_an_inconclusive_run_is_never_good_news(visit, tmp_path):

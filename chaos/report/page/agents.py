@@ -65,6 +65,7 @@ def _run(run: Run, scenario: str) -> dict[str, Any]:
         "faults": clip(summary.faults, 300) or "no fault",
         "fault": clip(" + ".join(f.partition("(")[0] for f in run.faults), 200) or "no fault",
         "doubt": run.doubt,
+        "gate": run.gate,
         "outcomes": summary.outcomes,
         **rate(summary.passed, summary.counted),
     }
@@ -99,6 +100,8 @@ def _standing(agent: str, runs: Sequence[Run], report: Report) -> dict[str, Any]
         about.append(f"Scored as 0, for failing with no fault too: {count(failed, 'run')}.")
     if unscored := doubts.count("fired") + doubts.count("nudged"):
         about.append(f"Inconclusive, and not in the score: {count(unscored, 'run')}.")
+    if any(run.gate for run in runs):
+        about.append("A gate stops early, so intervals that include its trials are only a guide.")
     if "lost" in doubts:
         about.append("There is no score, as trials were lost.")
     elif not report.complete:

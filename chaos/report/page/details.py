@@ -54,17 +54,18 @@ def _spent(trial: Trial) -> str:
 
 
 def _moments(trial: Trial) -> list[list[str]]:
-    def when(number: int | None) -> str:
-        if not number:
-            return "never" if number is None else "before the start"
-        return f"{'model call' if trial._in_turns else 'step'} {number}"
+    def moment(name: str, number: int | None, did: str, did_not: str) -> list[str]:
+        if number is None:
+            return [name, "never", did_not]
+        unit = "model call" if trial._in_turns else "step"
+        return [name, f"{unit} {number}" if number else "before the start", did]
 
     if trial.fired_at is None:
         return []
     return [
-        ["Fired", when(trial.fired_at), "the fault struck"],
-        ["Exposed", when(trial.exposed_at), "the agent could see it"],
-        ["Detected", when(trial.detected_at), "the agent reacted"],
+        moment("Fired", trial.fired_at, "the fault struck", ""),
+        moment("Exposed", trial.exposed_at, "the agent could see it", "no reply showed it"),
+        moment("Detected", trial.detected_at, "the agent reacted", "the agent did not react"),
     ]
 
 
@@ -154,9 +155,14 @@ def _ending(trial: Trial) -> Side:
 def _align(own: Sequence[Keyed], twin: Sequence[Keyed]) -> list[tuple[Side | None, Side | None]]:
     """Calls of the same tool go side by side, so that what the fault added stands out."""
     ours, theirs = ([key for key, _ in side] for side in (own, twin))
-    matcher = difflib.SequenceMatcher(None, ours, theirs, autojunk=False)
+    # The two are the same until the fault, so a retry never takes the place of the first try.
+    alike = zip(ours, theirs, strict=False)
+    start = len([*itertools.takewhile(lambda pair: pair[0] == pair[1], alike)])
+    matcher = difflib.SequenceMatcher(None, ours[start:], theirs[start:], autojunk=False)
+    spans = [(0, start, 0, start)]
+    spans += [(a + start, b + start, c + start, d + start) for _, a, b, c, d in matcher.get_opcodes()]
     return [
         pair
-        for _, a, b, c, d in matcher.get_opcodes()
+        for a, b, c, d in spans
         for pair in itertools.zip_longest([s for _, s in own[a:b]], [s for _, s in twin[c:d]])
     ]

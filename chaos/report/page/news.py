@@ -8,6 +8,7 @@ from chaos.report.model import Report, Run
 from chaos.report.page.shelf import Shelf
 from chaos.report.page.text import gravity, run_name, shown, verdict
 from chaos.report.text import clip
+from chaos.scoring.comparison import Comparison
 from chaos.scoring.result import count
 
 _DOUBTS = {
@@ -28,16 +29,23 @@ class _Item:
     title: str
     about: str
     link: str
+    test: str = ""
+    """The test whose failure this would explain."""
 
 
-def front(report: Report, shelf: Shelf) -> dict[str, Any]:
+def front(report: Report, shelf: Shelf, comparison: Comparison | None) -> dict[str, Any]:
     several = len({run.agent for run in report.runs}) > 1
     items = [item for run in report.runs for item in _of_run(run, shelf, several)]
     items += _of_studies(report, shelf)
+    items += _of_other_failures(report, {item.test for item in items})
     tone, text = _headline(report, items)
+    if comparison and comparison.failed:
+        items.append(_Item((-1, 0), "bad", "baseline", comparison.lines[0], "", "baseline"))
+        tone, text = "bad", text if tone == "bad" else "This run failed against its baseline"
     return {
         "headline": {"tone": tone, "text": text, "about": _extent(report)},
         "notices": [*_notices(report, shelf)],
+        "baseline": [*map(shown, comparison.lines)] if comparison else [],
         "news": [
             [item.tone, item.label, shown(item.title), shown(item.about), item.link]
             for item in sorted(items)
@@ -53,6 +61,8 @@ def _headline(report: Report, items: list[_Item]) -> tuple[str, str]:
         return "bad", f"{failed:,} of {_many(len(rows), 'trial')} went wrong"
     if found:
         return "bad", f"Searching found {_many(found, 'way')} to break things"
+    if report.failed:
+        return "bad", f"{_many(len(report.failed), 'test')} failed"
     if not report.complete:
         return "warn", "This report is incomplete"
     if items:
@@ -79,6 +89,7 @@ def _extent(report: Report) -> str:
     parts = {
         f"{harmed:,} did harm": harmed,
         f"{false:,} claimed a success that was false": false,
+        f"{_many(len(report.failed), 'test')} failed": bool(report.failed and rows),
         f"no fault fired in {unfired:,}": unfired,
         f"{_many(len(report.runs), 'run')} of {_many(agents, 'agent')}": agents,
         f"seed {report.seed}": report.seed is not None,
@@ -110,13 +121,26 @@ def _of_run(run: Run, shelf: Shelf, name_the_agent: bool) -> Iterator[_Item]:
         share = f"{len(failed):,} of {_many(len(run.trials), 'trial')} went wrong {under}."
         about = " ".join(filter(None, [share, doubt, clip(shelf.reason(worst), 200)]))
         label = verdict(worst)[1].rpartition(", ")[2]
-        yield _Item(rank, "bad", label, title, about, f"trial-{shelf.place(worst)}")
+        yield _Item(rank, "bad", label, title, about, f"trial-{shelf.place(worst)}", run.test)
     elif doubt or spoilt:
         shows = (row for row in run.trials if row.index in spoilt or row.fired_at is None)
         link = next((f"trial-{shelf.place(row)}" for row in shows), "")
         label = "lost" if run.doubt == "lost" else "inconclusive" if doubt else "twin failed"
         about = doubt or f"{len(spoilt):,} of {_many(len(run.twins), 'twin')} failed with no fault."
-        yield _Item((_AFTER_FAILURES, not doubt), "warn", label, title, about, link)
+        yield _Item((_AFTER_FAILURES, not doubt), "warn", label, title, about, link, run.test)
+
+
+def _of_other_failures(report: Report, explained: set[str]) -> Iterator[_Item]:
+    """The suite names a failed test together with its agent."""
+    explained |= {f"{run.test} by {run.agent}" for run in report.runs if _troubled(run)}
+    about = "None of its trials went wrong. The test's own output says why it failed."
+    for test in report.failed:
+        if test not in explained:
+            yield _Item((_AFTER_FAILURES - 1, 1), "bad", "test failed", test, about, "")
+
+
+def _troubled(run: Run) -> bool:
+    return bool(run.doubt) or not all(row.ok for row in (*run.trials, *run.twins))
 
 
 def _of_studies(report: Report, shelf: Shelf) -> Iterator[_Item]:
@@ -125,9 +149,9 @@ def _of_studies(report: Report, shelf: Shelf) -> Iterator[_Item]:
         title = f"Exploring {each.agent}"
         for found in each.findings:
             label = verdict(found.trial)[1].rpartition(", ")[2]
-            about = f"{found.verdict} under {' then '.join(found.faults)}."
+            about = f"Found under {' then '.join(found.faults)}. {shelf.reason(found.trial)}"
             link = f"trial-{shelf.place(found.trial)}"
-            yield _Item((gravity(found.trial), 0), "bad", label, title, about, link)
+            yield _Item((gravity(found.trial), 0), "bad", label, title, about, link, each.test)
         doubts = {
             f"Failures that did not recur: {len(each.unconfirmed)}.": each.unconfirmed,
             f"max_trials left out {count(len(each.left_out), 'plan')}.": each.left_out,
@@ -139,6 +163,6 @@ def _of_studies(report: Report, shelf: Shelf) -> Iterator[_Item]:
         for breach in fuzzed.findings:
             label, about = breach.check.replace("_", " "), clip(breach.message, 300)
             rank = (_AFTER_FAILURES - 1, 0)
-            yield _Item(rank, "bad", label, f"Fuzzing {breach.tool}", about, "fuzz")
+            yield _Item(rank, "bad", label, f"Fuzzing {breach.tool}", about, "fuzz", fuzzed.test)
         if not fuzzed.findings and not any(tool.accepted for tool in fuzzed.tools):
             yield _Item(late, "warn", "inconclusive", "Fuzzing", "No call was accepted.", "fuzz")

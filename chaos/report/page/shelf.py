@@ -39,7 +39,7 @@ class Shelf:
             shown_as |= details(self._read(row))
         except (OSError, ValueError) as error:
             why = error.strerror if isinstance(error, OSError) else error
-            shown_as["notes"] = [shown(f"No timeline, as {row.file} cannot be used: {why}")]
+            shown_as["notes"] = [shown(f"No timeline, as {row.file or 'its file'} cannot be used. {why}")]
             self.unread += 1
         shown_as["commands"] = [[name, shown(text, None)] for name, text in commands if text]
         self._places[id(row)] = len(self)
@@ -64,7 +64,9 @@ class Shelf:
         return self._batches
 
     def _read(self, row: Row) -> Trial:
-        path = (self._folder / (row.file or "")).resolve()
+        if row.file is None:
+            raise ValueError("It did not come with the report.")
+        path = (self._folder / row.file).resolve()
         if path.parent != self._folder / "trials":
             raise ValueError("It is not in the report's trials/ folder.")
         trial = stored.from_data(json.loads(path.read_bytes()))

@@ -29,11 +29,12 @@ function heatMap(runs) {
     const label = `${words(group[0].scenario)} · ${group[0].fault}`;
     const total = pool(group);
     const tone = toneOf(total);
-    const text = total.n ? `${number(total.hits)}/${number(total.n)}${total.doubted ? " ?" : ""}` : "?";
+    const counts = total.n > 0 && `${number(total.hits)}/${number(total.n)}`;
+    const text = [tone !== "warn" && SIGNS[tone], counts, total.doubted && "?"].filter(Boolean).join(" ");
     const said = `${label}: ${total.hits} of ${total.n} ok${total.doubted ? ", inconclusive" : ""}`;
     const look = `button.${tone}${total.hits < total.n / 2 ? ".worst" : ""}`;
     const onclick = () => showTrialsOf(group, label);
-    return h("td", h(look, { type: "button", title: said, "aria-label": said, onclick }, sign(tone), " ", text));
+    return h("td", h(look, { type: "button", title: said, "aria-label": said, onclick }, text));
   };
   const draw = (some) => {
     const by = columns[0].name;
@@ -110,9 +111,11 @@ function agentSections() {
   const show = (view) => {
     const runs = report.runs.filter((run) => view.agent === null || run.agent === view.agent);
     replace(body, heatMap(runs), rates(view), runList(runs), trialList(runs));
+    if (report.views.length < 2) return;
+    for (const heading of body.querySelectorAll("h2")) fill(heading, [" ", h("span.soft", view.name)]);
   };
   const onchange = (event) => show(report.views[event.target.selectedIndex]);
   const choice = h("select", { id: "agent", onchange }, report.views.map((view) => h("option", view.name)));
   show(report.views[0]);
-  return [report.views.length > 1 && h("section.row", h("label", { for: "agent" }, h("strong", "From here on, show")), choice), body];
+  return [report.views.length > 1 && h("section.row", h("label", { for: "agent" }, h("strong", "Look closer at")), choice), body];
 }

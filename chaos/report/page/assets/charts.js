@@ -1,6 +1,6 @@
 // Each chart has its figures beside it as text.
 
-const PLOT = { width: 500, height: 220, left: 46, right: 484, top: 14, bottom: 176 };
+const PLOT = { width: 500, height: 220, left: 52, right: 484, top: 14, bottom: 176 };
 const SHAPES = ["●", "■", "▲", "◆", "▼", "★", "✚"];
 const RATE_HEADINGS = [SCALE, "Rate", "95% interval"];
 
@@ -9,13 +9,14 @@ function svg(name, ...children) {
 }
 
 /** The cells under RATE_HEADINGS. */
-function rateCells({ hits, n, low, high }) {
+function rateCells({ hits, n, low, high, gate }) {
   if (!n) return [h("span.interval.empty"), h("span.soft", "no data"), ""];
   const place = { "--value": `${(100 * hits) / n}%`, "--low": `${100 * low}%`, "--high": `${100 * high}%` };
   return [
-    h("span.interval", place, { "aria-hidden": true }),
+    h(gate ? "span.interval.empty" : "span.interval", place, { "aria-hidden": true }),
     h("span.figure", h("strong", percent(hits / n)), " ", h("span.soft", `${number(hits)}/${number(n)}`)),
-    h("span.figure.soft", `${percent(low)} to ${percent(high)}`),
+    // A gate stops when the verdict is known, which no fixed-size interval allows for.
+    h("span.figure.soft", gate ? `gate ${gate}` : `${percent(low)} to ${percent(high)}`),
   ];
 }
 

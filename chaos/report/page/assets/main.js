@@ -1,6 +1,6 @@
 const LINKS = {
-  news: "Worst first", scoreboard: "Scoreboard", map: "Map", rates: "Rates", runs: "Runs",
-  trials: "Trials", explore: "Explore", fuzz: "Fuzz", rescue: "Rescue",
+  news: "Worst first", baseline: "Baseline", scoreboard: "Scoreboard", map: "Map", rates: "Rates",
+  runs: "Runs", trials: "Trials", explore: "Explore", fuzz: "Fuzz", rescue: "Rescue",
 };
 
 function offerThemes() {
@@ -16,7 +16,7 @@ function offerThemes() {
 }
 
 offerThemes();
-replace(document.querySelector("main"), headline(), worstNews(), scoreboard(), agentSections(), studySections());
+replace(document.querySelector("main"), headline(), worstNews(), baseline(), scoreboard(), agentSections(), studySections());
 replace(
   document.querySelector("nav"),
   Object.entries(LINKS).map(([id, text]) => document.getElementById(id) && h("a", { href: `#${id}` }, text)),

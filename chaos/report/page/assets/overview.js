@@ -23,6 +23,12 @@ function worstNews() {
   return section("news", "Worst first", null, paged(report.news, 4, (some) => h("ol.card.news", some.map(item))));
 }
 
+function baseline() {
+  const [heading, ...lines] = report.baseline;
+  const draw = (some) => h("div.card", some.map((line) => h("pre", line)));
+  return heading && section("baseline", "Against the baseline", heading, lines.length > 0 && paged(lines, 15, draw));
+}
+
 function scoreboard() {
   if (!report.agents.length) return null;
   const card = ({ name, score, about, tiers }) =>

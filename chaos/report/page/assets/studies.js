@@ -13,14 +13,14 @@ function studyCard(title, about, ...body) {
 
 function exploration({ test, agent, seed, trials, found, covered, skipped, leftOut }) {
   const row = ({ confirmed, verdict, faults, recurred, reruns, also, trial }) => [
-    h("div", tag(confirmed ? "bad" : "warn", confirmed ? "finding" : "unconfirmed")),
-    h("div.wide", trialLink(trial, words(verdict)), h("pre", faults), codeList("Also under", also)),
+    h("div.wide", trialLink(trial, h("code", faults)), codeList("Also under", also)),
+    [tag(confirmed ? "bad" : "warn", confirmed ? "finding" : "unconfirmed"), " ", words(verdict)],
     h("span.figure", reruns ? `${recurred} of ${count(reruns, "rerun")}` : "not rerun"),
   ];
   return studyCard(
     `${agent}: ${count(found.filter((each) => each.confirmed).length, "finding")}`,
     [test, count(trials, "trial"), `seed ${seed}`],
-    found.length > 0 && table(["", "What broke it", "Recurred"], found.map(row)),
+    found.length > 0 && table(["What broke it", "How", "Recurred"], found.map(row)),
     codeList("Left out by max_trials", leftOut),
     codeList("Covered", covered),
     codeList("Skipped", skipped),
@@ -30,13 +30,14 @@ function exploration({ test, agent, seed, trials, found, covered, skipped, leftO
 function fuzzing({ test, seed, findings, gaps, tools }) {
   const breach = ({ tool, check, calls, message, again }) =>
     h("div.stack", h("div.row", tag("bad", words(check)), h("strong", tool)), longText(calls.join("\n")), longText(message), command(again));
+  const gap = ({ tool, reason }) => (tool === null ? `\n${reason}` : `\n${tool}: ${reason}`);
   const counts = tools.map(({ tool, accepted, refused, broken }) => [h("code", tool), accepted, refused, broken]);
   return studyCard(
     `${count(findings.length, "finding")} in ${count(tools.length, "tool")}`,
     [test, `seed ${seed}`],
     findings.map(breach),
     table(["Tool", "Accepted", "Refused", "Crashed or hung"], counts),
-    gaps.length > 0 && h("p.notice.warn", "Not fuzzed or not checked:", gaps.map(({ tool, reason }) => `\n${tool ?? "all tools"}: ${reason}`)),
+    gaps.length > 0 && h("p.notice.plain", h("strong", "Not fuzzed or not checked"), gaps.map(gap)),
   );
 }
 
