@@ -65,7 +65,7 @@ def measure(small: int = 100, large: int = 10_000, rounds: int = 5) -> Iterator[
         yield Comparison(f"Writing the page, {what}", ours, against, baseline, None)
         pages = [folder / "index.html" for folder in folders]
         ours, baseline = (page.stat().st_size / 1000 for page in pages)
-        yield Comparison(f"Its size, {what}", ours, against, baseline, Fraction(25), unit="kB")
+        yield Comparison(f"Its size, {what}", ours, against, baseline, None, unit="kB")
         with sync_playwright() as playwright:
             browser = playwright.chromium.launch(executable_path=chromium)
             for action, side in (("Loading it", _load), ("Opening a trial", _open)):

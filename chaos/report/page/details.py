@@ -160,7 +160,9 @@ def _align(own: Sequence[Keyed], twin: Sequence[Keyed]) -> list[tuple[Side | Non
     start = len([*itertools.takewhile(lambda pair: pair[0] == pair[1], alike)])
     matcher = difflib.SequenceMatcher(None, ours[start:], theirs[start:], autojunk=False)
     spans = [(0, start, 0, start)]
-    spans += [(a + start, b + start, c + start, d + start) for _, a, b, c, d in matcher.get_opcodes()]
+    spans += [
+        (a + start, b + start, c + start, d + start) for _, a, b, c, d in matcher.get_opcodes()
+    ]
     return [
         pair
         for a, b, c, d in spans

@@ -39,7 +39,9 @@ class Shelf:
             shown_as |= details(self._read(row))
         except (OSError, ValueError) as error:
             why = error.strerror if isinstance(error, OSError) else error
-            shown_as["notes"] = [shown(f"No timeline, as {row.file or 'its file'} cannot be used. {why}")]
+            shown_as["notes"] = [
+                shown(f"No timeline, as {row.file or 'its file'} cannot be used. {why}")
+            ]
             self.unread += 1
         shown_as["commands"] = [[name, shown(text, None)] for name, text in commands if text]
         self._places[id(row)] = len(self)
