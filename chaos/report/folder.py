@@ -64,7 +64,7 @@ class Folder:
             with self._noting_errors():
                 self._write(report, comparison)
                 (self.path / document.JOURNAL).unlink(missing_ok=True)
-                write_page(report, self.path)
+                write_page(report, self.path, comparison)
         if self._error:
             raise self._unwritable(self._error)
         return report
