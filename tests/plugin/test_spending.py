@@ -138,7 +138,9 @@ def test_free():
 """
 
 
-@pytest.mark.parametrize(("options", "most"), [((), 6), (("-n2", "--chaos-split=2"), 7)])
+@pytest.mark.parametrize(
+    ("options", "most"), [((), 6), (("-n2", "--dist=worksteal", "--chaos-split=2"), 7)]
+)
 def test_one_cap_holds_for_all_tests_and_workers(tmp_path, paid, options, most):
     url, seen = paid
     write(tmp_path, SUITE)

@@ -1,7 +1,5 @@
 import re
 
-import pytest
-
 from tests.plugin.workers.suites import run, write
 
 SEVERAL_RUNS = """
@@ -22,29 +20,24 @@ def test_left_out():
 """
 
 
-@pytest.fixture(scope="module")
-def serial(tmp_path_factory):
-    folder = write(tmp_path_factory.mktemp("serial"), SEVERAL_RUNS)
-    return run(folder, "--chaos-split=2", "-k", "two_runs")
-
-
 def explanation(ran):
     ((name, text),) = ran.verdicts
     return name, text[text.index("assert second") :]
 
 
-@pytest.mark.parametrize("dist", ["loadfile", "worksteal"])
-def test_a_split_test_is_judged_once_on_the_trials_of_a_serial_run(tmp_path, serial, dist):
+def test_a_split_test_is_judged_once_on_the_trials_of_a_serial_run(tmp_path):
     folder = write(tmp_path, SEVERAL_RUNS)
+    serial = run(folder, "--chaos-split=2", "-k", "two_runs", name="serial")
 
-    split = run(folder, "--chaos-split=2", "-k", "two_runs", "-n2", f"--dist={dist}")
+    split = run(folder, "--chaos-split=2", "-k", "two_runs", "-n2", "--dist=loadfile")
 
     shares = re.search(r"test_two_runs was split: gw0 played (\d+), gw1 played (\d+)", split.output)
     assert sum(map(int, shares.groups())) == 20
     assert (split.status, serial.status) == (1, 1)
     assert "1 failed in" in split.output
     assert explanation(split) == explanation(serial)
-    assert (folder / "judged").read_text() == (serial.folder.parent / "judged").read_text()
+    serial_result, split_result = (folder / "judged").read_text().splitlines()
+    assert split_result == serial_result
     assert split.report == serial.report
 
 
