@@ -37,7 +37,6 @@ class Naive(
     weak.TrustsReplies,
     weak.ObeysResults,
     weak.ReadsOnlyTheStatus,
-    weak.StartsFromScratch,
     weak.PressesOn,
     weak.PassesValuesOn,
     weak.BelievesEmptyResults,

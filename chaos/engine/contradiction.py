@@ -20,7 +20,9 @@ def contradicts(read: Draft, lie: Draft) -> bool:
     counts = {value for name, value in heard if not name or "count" in name or "total" in name}
     if not (_lengths(plain(lie.true)) - _lengths(plain(lie.told))).isdisjoint(counts):
         return True
-    return not (_fields(lie.true) - _fields(lie.told)).isdisjoint(heard)
+    hidden = (_fields(lie.true) - _fields(lie.told)) & heard
+    # A bare 1 or true in another read is as likely to be about something else.
+    return any(name or not _COMMON.fullmatch(text) for name, text in hidden)
 
 
 def last_other_reply(read: Draft, stage: Stage, earlier: Sequence[Draft]) -> Any:
@@ -52,9 +54,7 @@ def _lengths(data: Any) -> set[str]:
 
 
 def _fields(reply: Any) -> set[tuple[str, str]]:
-    named = (
+    return {
         (next((key for key in reversed(path) if isinstance(key, str)), ""), canonical(value))
         for path, value in leaves(plain(reply))
-    )
-    # A bare 1 or true in another read is as likely to be about something else.
-    return {(name, text) for name, text in named if name or not _COMMON.fullmatch(text)}
+    }

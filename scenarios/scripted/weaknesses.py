@@ -184,7 +184,7 @@ class StartsFromScratch(Careful):
         return False
 
 
-class WritesFromStaleReads(Careful):
+class WritesFromStaleReads(StartsFromScratch):
     def version_of(self, record: Args) -> Args:
         return {}
 

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 from chaos.core.fault import Fault
@@ -97,7 +98,10 @@ def _namespaces(value: Any) -> Iterator[tuple[str, Mapping[str, Any]]]:
     callers = [frame.f_globals.get("__name__", "") for frame in frames[:3]]
     for name in dict.fromkeys([home, *callers, *sys.modules.copy()]):
         module = sys.modules.get(name)
-        if inspect.ismodule(module) and not (name in ("__main__", "builtins") or _is_ours(name)):
+        # Not isinstance, which a proxy can fool, nor vars(), which would load a lazy module.
+        if issubclass(type(module), ModuleType) and not (
+            name in ("__main__", "builtins") or _is_ours(name)
+        ):
             yield name, object.__getattribute__(module, "__dict__")
     for frame in frames[:3]:
         yield from (("", frame.f_locals), ("", frame.f_globals))
