@@ -91,9 +91,12 @@ class Gatherer:
         return done
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        if self._baseline and not self._finished:  # As by pytest.exit(returncode=0).
+            session.exitstatus = session.exitstatus or pytest.ExitCode.INTERRUPTED
         if self._folder is None:
-            # It may have come into being after the loop began, and so never seen it end.
-            self._finished = exitstatus in _ENDED
+            if self._baseline is None:
+                # It may have come into being after the loop began, and so never seen it end.
+                self._finished = exitstatus in _ENDED and not self._running
             return
         try:
             self._folder.finish(self._ending(), self._comparison)

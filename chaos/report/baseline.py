@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from chaos.report.model import Report
+from chaos.report.model import Report, Run
 from chaos.scoring.comparison import Change, Comparison, Scores, Verdict, compare
 
 
@@ -11,11 +11,29 @@ def against(old: Report, new: Report) -> Comparison:
     """One agent may stand in for another. Several on one side are told apart by their names."""
     by_agent = _shared_by_agents(old) | _shared_by_agents(new)
     comparison = compare(_scores(old, by_agent), _scores(new, by_agent))
-    if new.complete:
-        return comparison
-    # What never ran is only listed as missing, so a run that died early would pass.
-    cut = Change("the new report", Verdict.INCONCLUSIVE, "it is incomplete", failed=True)
-    return replace(comparison, changes=[cut, *comparison.changes])
+    broken = {_name(run, by_agent) for run in old.runs if _test_failed(run, new)}
+    changes = [
+        replace(change, detail=f"{change.detail}, as its test failed", failed=True)
+        if change.verdict is Verdict.MISSING and change.name in broken
+        else change
+        for change in comparison.changes
+    ]
+    if not old.complete:
+        why = "it is incomplete, so what it lacks cannot regress. Make it again from a whole run."
+        changes.insert(0, Change("the baseline", Verdict.INCONCLUSIVE, why))
+    if not new.complete:
+        # What never ran is only listed as missing, so a run that died early would pass.
+        cut = Change("the new report", Verdict.INCONCLUSIVE, "it is incomplete", failed=True)
+        changes.insert(0, cut)
+    return replace(comparison, changes=sorted(changes, key=lambda change: not change.failed))
+
+
+def _test_failed(run: Run, report: Report) -> bool:
+    """Also if its class, module or folder could not be collected."""
+    return any(
+        run.test == failed or run.test.startswith((f"{failed}::", f"{failed}/"))
+        for failed in report.failed
+    )
 
 
 def _shared_by_agents(report: Report) -> set[str]:
@@ -25,13 +43,17 @@ def _shared_by_agents(report: Report) -> set[str]:
     return {name for name in agents if len(agents[name]) > 1}
 
 
-def _scores(report: Report, by_agent: set[str]) -> dict[str, Scores]:
+def _name(run: Run, by_agent: set[str]) -> str:
     """Under other faults it is another scenario."""
+    name = run.name + f" by {run.agent}" * (run.name in by_agent)
+    return name + f" under {', '.join(run.faults)}" * bool(run.faults)
+
+
+def _scores(report: Report, by_agent: set[str]) -> dict[str, Scores]:
     scores: dict[str, Scores] = {}
     for run in report.runs:
-        name = run.name + f" by {run.agent}" * (run.name in by_agent)
-        name += f" under {', '.join(run.faults)}" * bool(run.faults)
+        name = _name(run, by_agent)
         known = scores.get(name, Scores({}))  # Shards with different seeds may each have run it.
-        ok = {**known.ok, **{row.seed: row.ok for row in run.counted}}
+        ok = {**known.ok, **{row.seed: row.ok for row in (*run.counted, *run.failed_unfired)}}
         scores[name] = Scores(ok, known.inconclusive or bool(run.doubt))
     return scores

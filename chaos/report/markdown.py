@@ -64,6 +64,8 @@ def _verdict(report: Report, comparison: Comparison | None) -> str:
         words.append(f"{count(doubtful, 'run')} inconclusive")
     if rows := [row for run in report.runs for row in run.counted]:
         words.append(f"{sum(row.ok for row in rows)} of {count(len(rows), 'trial')} ok")
+    if unfired := sum(len(run.failed_unfired) for run in report.runs):
+        words.append(f"{count(unfired, 'trial')} failed with no fault fired")
     if report.explored or report.fuzzed:
         found = [len(each.findings) for each in report.explored]
         words.append(count(sum(found) + sum(len(f.findings) for f in report.fuzzed), "finding"))
@@ -72,7 +74,7 @@ def _verdict(report: Report, comparison: Comparison | None) -> str:
 
 
 def _troubled(run: Run) -> bool:
-    return bool(run.doubt) or not all(row.ok for row in (*run.counted, *run.twins))
+    return bool(run.doubt) or not all(row.ok for row in (*run.trials, *run.twins))
 
 
 def _section(title: str, lines: list[str]) -> list[list[str]]:
@@ -138,7 +140,7 @@ def _runs(runs: Sequence[Run]) -> list[str]:
 
 def _commands(runs: Sequence[Run]) -> Iterator[str]:
     for run in runs:
-        if failed := [row for row in (*run.counted, *run.twins) if not row.ok]:
+        if failed := [row for row in (*run.counted, *run.trials, *run.twins) if not row.ok]:
             yield code(run.command(failed[0].index), 1000)
 
 

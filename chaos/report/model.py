@@ -72,6 +72,11 @@ class Run:
         """The trials that rates are over: those in which a fault fired, or all if it has none."""
         return counted(self.trials, clean=not self.faults)
 
+    @property
+    def failed_unfired(self) -> list[Row]:
+        """Rates leave these out, though an agent that does nothing fails in just this way."""
+        return [row for row in self.trials if self.faults and row.fired_at is None and not row.ok]
+
     @functools.cached_property
     def doubt(self) -> str:
         """Why it is inconclusive: "lost", "twins", "fired" or "nudged". Empty if it is not."""

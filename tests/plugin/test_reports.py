@@ -248,6 +248,20 @@ def test_a_regression_fails_the_run_and_shows_in_junit(project, monkeypatch, wor
     assert main(["compare", "old", "new"]) == 1
 
 
+@pytest.mark.parametrize("report", ["", "new"])
+def test_a_run_that_leaves_early_with_status_0_does_not_pass_the_baseline(project, report):
+    tests = project(
+        "def test_it(): chaos.run(diligent, desk())\n"
+        "def test_leaves(): pytest.exit('enough', returncode=0)"
+    )
+    tests.here("--chaos-report=old", "-k", "not leaves")
+
+    result = tests.here("--chaos-baseline=old", f"--chaos-report={report}")
+
+    assert result.ret == pytest.ExitCode.INTERRUPTED
+    result.stdout.fnmatch_lines(["Not compared with the baseline, as the run was cut short."])
+
+
 def test_an_unchanged_agent_passes_the_baseline_in_the_configuration(project):
     tests = project(VERSIONS)
     tests.here("--chaos-report=old")

@@ -190,6 +190,39 @@ def test_an_incomplete_report_never_passes_a_baseline():
     assert against(old, replace(new, finished=False)).failed
 
 
+def test_an_incomplete_baseline_is_named():
+    whole = report_of(diligent, 2)
+
+    assert against(whole, whole).inconclusive == []
+    assert against(replace(whole, finished=False), whole).inconclusive == ["the baseline"]
+
+
+@pytest.mark.parametrize(
+    ("failed", "fails"),
+    [("d/m.py::b", True), ("d/m.py", True), ("d", True), ("d/m.py::a", False), ("d/m", False)],
+)
+def test_a_scenario_that_is_missing_as_its_test_failed_fails_a_baseline(failed, fails):
+    old = join([report_of(diligent, 1, "d/m.py::a"), report_of(diligent, 1, "d/m.py::b")])
+
+    assert against(old, replace(old, runs=old.runs[:1], failed=(failed,))).failed is fails
+
+
+def test_trials_that_fail_before_any_fault_fires_are_a_regression():
+    def lazy(env):
+        return "STATUS: done" if env.seed in skipped else diligent(env)
+
+    skipped = set()
+    old = report_of(lazy, 16)
+    skipped.update(row.seed for row in old.runs[0].trials[:7])
+    new = report_of(lazy, 16)
+
+    assert not new.runs[0].doubt
+    assert "16 of 16 ok before, 9 of 16 now" in against(old, new).changes[0].line
+    assert against(old, new).regressed
+    assert "9 of 9 trials ok, 7 trials failed with no fault fired" in summary(new)
+    assert "every trial ok" not in summary(replace(new, runs=(replace(new.runs[0], twins=()),)))
+
+
 def test_two_agents_in_one_report_are_each_compared_with_themselves():
     good, bad = report_of(diligent, 8), report_of(trusting, 8)
     fallen = replace(bad, runs=(replace(bad.runs[0], agent="diligent"),))
