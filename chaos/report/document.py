@@ -12,7 +12,7 @@ from chaos.core.data import plain
 from chaos.core.documents import read_documents
 from chaos.report.joining import join
 from chaos.report.model import Report, Run
-from chaos.report.records import from_json, to_json
+from chaos.report.records import check_format, from_json, to_json
 from chaos.scoring.row import Row
 
 FORMAT = 1
@@ -33,11 +33,7 @@ def to_data(report: Report, *, figures: bool = True) -> dict[str, Any]:
 def from_data(data: Any) -> Report:
     if not (isinstance(data, dict) and data.get("kind") == "report" and "runs" in data):
         raise ValueError(f"This is no report. Give the {NAME} that --chaos-report=DIR writes.")
-    if data.get("format") != FORMAT:
-        raise ValueError(
-            f"This report is in format {data.get('format')!r:.20}, and this release reads up to "
-            f"{FORMAT}. Upgrade pytest-chaos."
-        )
+    check_format(data.get("format"), FORMAT, "report")
     report: Report = from_json(data, Report, "report")
     for row in (*report.rows(), *(twin for run in report.runs for twin in run.twins)):
         _check(row)

@@ -87,3 +87,14 @@ def _expect(data: Any, kind: Any, place: str, size: int | None = None) -> Any:
     if not isinstance(data, kind) or size not in (None, size and len(data)):
         raise ValueError(f"{place} cannot be {data!r:.60}.")
     return data
+
+
+def check_format(found: Any, newest: int, kind: str) -> None:
+    if found == newest:
+        return
+    if isinstance(found, int) and found > newest:
+        raise ValueError(
+            f"This {kind} is in format {found}, and this release reads up to {newest}. "
+            "Upgrade pytest-chaos."
+        )
+    raise ValueError(f"A {kind}'s format cannot be {found!r:.20}. Was the file edited?")

@@ -5,7 +5,7 @@ from typing import Any
 
 from chaos.core.documents import read_documents
 from chaos.core.trajectory import Trajectory
-from chaos.report.records import from_json, to_json
+from chaos.report.records import check_format, from_json, to_json
 from chaos.scoring.trial import Trial, score
 
 FORMAT = 1
@@ -29,11 +29,7 @@ def verdict_of(trial: Trial) -> dict[str, Any]:
 def from_data(data: Any) -> Trial:
     if not (isinstance(data, dict) and data.get("kind") == "trial"):
         raise ValueError("This is no stored trial. Those are in a report's folder, under trials/.")
-    if data.get("format") != FORMAT:
-        raise ValueError(
-            f"This trial is in format {data.get('format')!r}, and this release reads up to "
-            f"{FORMAT}. Upgrade pytest-chaos."
-        )
+    check_format(data.get("format"), FORMAT, "trial")
     trajectory = from_json(data.get("trajectory"), Trajectory, "trajectory")
     twin = from_json(data.get("twin"), Trajectory | None, "twin")
     try:
