@@ -5,6 +5,7 @@ Its docstring is its help. All are imported at every start, so each imports what
 """
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -63,6 +64,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         about = command.__doc__
         command.add_arguments(commands.add_parser(name, help=about, description=about))
     arguments = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A timeline's marks are not in every encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         code = COMMANDS[arguments.chosen].run(arguments)
         if not sys.stdout.closed:

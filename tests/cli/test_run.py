@@ -1,5 +1,6 @@
 """`pytest-chaos run` and `init`, from a folder of the user's. The agents are scripted."""
 
+import io
 import itertools
 import re
 import shlex
@@ -168,3 +169,10 @@ def test_a_full_score_names_the_tiers_that_were_not_tried(cli):
     _, output = cli("run careful --only a_brief_outage --trials 1")
 
     assert "1 so far, with no trial in: potentially_recoverable, escalation_worthy, imm" in output
+
+
+def test_a_timeline_is_printed_in_an_ascii_terminal(cli, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii"))
+
+    assert cli("run naive --only half_an_update --trials 1")[0] == 1
+    assert rb"\u25c0 fault" in terminal.buffer.getvalue()
