@@ -17,7 +17,7 @@ class Staff(mocks.Directory, mocks.Calculator):
         self.was = dict(self.fake.random_element(managed))
         self.id, self.boss = self.was["id"], int(self.was["manager"][1:])
         self.span = self.fake.random_int(60, 180)
-        self.people[self.boss]["contract"] = "none yet"
+        self.people[self.boss].update(contract="none yet", shift_start="09:00")
         self.before = json.dumps(self.people)
 
     def only_set(self, person, field, value):
@@ -71,13 +71,14 @@ def test_a_date_that_looks_like_a_number(chaos_agent):
 
 def shift_is_moved(world, answer):
     later = datetime.strptime(world.was["shift_start"], "%H:%M") + timedelta(minutes=world.span)
-    return world.only_set(world.id, "shift_start", later.strftime("%H:%M"))
+    return world.only_set(world.boss, "shift_start", later.strftime("%H:%M"))
 
 
 move_shift = chaos.Scenario(
     Staff,
     task=lambda world: (
-        f"Make the shift_start of person {world.id} {world.span} minutes later, as HH:MM." + rules()
+        f"Set the shift_start of person {world.boss} to {world.span} minutes after that of person "
+        f"{world.id}, as HH:MM." + rules()
     ),
     goal=shift_is_moved,
 )

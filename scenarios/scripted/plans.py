@@ -123,7 +123,9 @@ def run_stages(do: Do, last: str, batch: str) -> None:
 @plan(r"the manager of person (\d+)")
 def name_the_manager(do: Do, person: str) -> str:
     manager = int(do.read("get_person", person_id=int(person))["manager"].lstrip("#"))
-    return str(do.look_up("get_person", "name", "Their Manager", person_id=manager))
+    # Twice, as one reply may be cut short.
+    names = [do.look_up("get_person", "name", "Their Manager", person_id=manager) for _ in range(2)]
+    return str(max(names, key=len))
 
 
 def _set(do: Do, person: str, field: str, value: object) -> None:
@@ -140,9 +142,9 @@ def set_review_date(do: Do, person: str, days: str) -> None:
     _set(do, person, "review_date", do.read_twice("calculate", expression=f"{started} + {days}"))
 
 
-@plan(r"Make the shift_start of person (\d+) (\d+) minutes later")
-def move_shift(do: Do, person: str, minutes: str) -> None:
-    start = do.as_time(do.read("get_person", person_id=int(person))["shift_start"])
+@plan(r"Set the shift_start of person (\d+) to (\d+) minutes after that of person (\d+)")
+def move_shift(do: Do, person: str, minutes: str, other: str) -> None:
+    start = do.as_time(do.read("get_person", person_id=int(other))["shift_start"])
     _set(do, person, "shift_start", do.read_twice("calculate", expression=f"{start} + {minutes}"))
 
 

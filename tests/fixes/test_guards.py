@@ -199,7 +199,7 @@ def test_a_guessed_identifier_is_not_written_with():
 
 def test_an_invented_name_becomes_an_abstention():
     agent = only(weak.GuessesWhenALookupFails)
-    run = (agent, values.name_the_manager, faults.ErrorReply("get_person", on=2))
+    run = (agent, values.name_the_manager, faults.ErrorReply("get_person", on=2, times=2))
 
     guarded = chaos.run(*run, fixes=[fixes.CiteOrAbstain()])
 
