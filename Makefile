@@ -23,6 +23,7 @@ lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
+	$(BIN)/lint-imports --no-cache
 
 image: $(VENV)/.has-all
 	$(BIN)/pytest-chaos image

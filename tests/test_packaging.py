@@ -1,5 +1,5 @@
-import ast
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -7,49 +7,31 @@ from pathlib import Path
 
 import pytest
 
-import chaos
-
 ROOT = Path(__file__).parents[1]
-LAYERS = [
-    "core",
-    "scoring",
-    "report",
-    "repo",
-    "doors",
-    "adapters",
-    "mocks",
-    "fixes",
-    "engine",
-    "lab",
-    "plugin",
-    "cli",
-]
 
 
-def imports(file):
-    for node in ast.walk(ast.parse(file.read_text())):
-        if isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
-        elif isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+@pytest.mark.parametrize(
+    ("file", "line", "complaint"),
+    [
+        ("chaos/core/seeds.py", "import chaos.scoring.trial", "chaos.core is not allowed to import chaos.scoring"),
+        ("chaos/doors/http.py", "from chaos import run", "chaos.doors is not allowed to import chaos.engine"),
+        ("chaos/stray.py", "", "- chaos.stray"),
+        ("faults/_writes.py", "from chaos.core.call import Call", "faults is not allowed to import chaos.core"),
+        ("chaos/cli/main.py", "import faults", "chaos is not allowed to import faults"),
+    ],
+)  # fmt: skip
+def test_the_linter_refuses_an_import_out_of_order(tmp_path, file, line, complaint):
+    for package in ("chaos", "faults"):
+        shutil.copytree(ROOT / package, tmp_path / package, ignore=shutil.ignore_patterns("*.pyc"))
+    with (tmp_path / file).open("a") as source:
+        print(line, file=source)
+    linter = Path(sys.executable).with_name("lint-imports")
 
+    ran = subprocess.run(
+        [linter, "--config", ROOT / "pyproject.toml"], cwd=tmp_path, capture_output=True, text=True
+    )
 
-def test_each_layer_imports_only_from_those_above_it():
-    upward = [
-        (file.name, name)
-        for place, layer in enumerate(LAYERS)
-        for file in (ROOT / "chaos" / layer).rglob("*.py")
-        for name in imports(file)
-        if name.startswith("chaos.") and name.split(".")[1] not in LAYERS[: place + 1]
-    ]
-
-    assert upward == []
-
-
-def test_the_catalogue_uses_only_public_names():
-    used = {name for file in (ROOT / "faults").glob("*.py") for name in imports(file)}
-
-    assert {name[6:] for name in used if name.startswith("chaos.")} <= set(chaos.__all__)
+    assert (ran.returncode, complaint in ran.stdout) == (1, True), ran.stdout
 
 
 @pytest.fixture(scope="module")
