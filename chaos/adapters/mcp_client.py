@@ -4,25 +4,29 @@ import asyncio
 import atexit
 import dataclasses
 import inspect
-import json
 import keyword
 import shlex
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Coroutine, Mapping, Sequence
 from concurrent.futures import Future, wait
-from typing import Any
+from typing import Any, TypeVar
 
 import mcp
 from mcp import types
 
+from chaos.adapters.mcp_transports import over_http, over_stdio
 from chaos.adapters.outside_world import SERVED_BY, as_method
-from chaos.core import background, checks
+from chaos.core import background, checks, limits
 from chaos.core.data import plain
+from chaos.core.documents import check_depth, parse_json
 from chaos.core.errors import ToolError
 from chaos.core.tool import DECLARATION, RESERVED_TOOLS, read, write
 from chaos.doors.mcp import all_tools
 
+T = TypeVar("T")
+
 _START_SECONDS = 120
+_TOO_DEEP = "recursion limit exceeded"  # As the SDK's parser says, at 200 levels.
 _TYPES: dict[object, Any] = {
     "string": str,
     "integer": int,
@@ -44,6 +48,8 @@ class Connection:
         """Start or reach the server. It may be done again after `close`."""
         self._errors = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         self._closing = asyncio.Event()
+        self._refusal: ValueError | None = None
+        self._waiting: set[asyncio.Future[Any]] = set()
         ready: Future[None] = Future()
         # One task enters and leaves the session, as the SDK's task groups require.
         self._session = background.submit(self._hold(self._server(self._where, self._env), ready))
@@ -53,7 +59,7 @@ class Connection:
             why = _first(self._session.exception()) if self._session.done() else "it gave no answer"
             self._session.cancel()
             with self._errors:
-                raise self._trouble(why)
+                raise self._trouble(self._refusal or why)
         atexit.register(self.close)
 
     @property
@@ -61,12 +67,41 @@ class Connection:
         return not self._errors.closed
 
     def send(self, name: str, arguments: dict[str, Any]) -> Future[types.CallToolResult]:
-        return background.submit(self._client.call_tool(name, plain(arguments)))
+        return background.submit(
+            self._unless_refused(self._client.call_tool(name, plain(arguments)))
+        )
+
+    async def _unless_refused(self, asking: Coroutine[Any, Any, T]) -> T:
+        """Which call a refused reply was for is not known, so all that are waiting fail."""
+        self._waiting.add(task := asyncio.ensure_future(asking))
+        try:
+            return await task
+        except (Exception, asyncio.CancelledError) as error:
+            if getattr(error, "code", None) == types.PARSE_ERROR:
+                await self._overhear(error)
+            if self._refusal:
+                raise self._trouble(self._refusal) from None
+            raise
+        finally:
+            self._waiting.discard(task)
+
+    async def _overhear(self, message: object) -> None:
+        """The SDK drops a reply that it cannot parse, and the call would wait for ever."""
+        if isinstance(message, Exception) and _TOO_DEEP in str(message):
+            self._refuse(limits.PastLimit(f"Its reply is nested more than {limits.DEPTH} deep."))
+
+    def _refuse(self, error: ValueError) -> None:
+        self._refusal = self._refusal or error
+        for task in self._waiting:
+            task.cancel()
+        self._closing.set()
 
     def call(self, name: str, arguments: dict[str, Any]) -> Any:
         try:
             return reply_in(self.send(name, arguments).result())
         except (mcp.ConnectionClosedError, mcp.RequestTimeoutError) as error:
+            raise self._trouble(error) from None
+        except limits.PastLimit as error:
             raise self._trouble(error) from None
         except mcp.MCPError as error:
             raise ToolError(str(error)) from None
@@ -83,7 +118,7 @@ class Connection:
 
     def _server(self, where: str | Sequence[str], env: Mapping[str, str] | None) -> Any:
         if isinstance(where, str) and where.startswith(("http://", "https://")):
-            return where
+            return over_http(where, self._refuse)
         words = (
             shlex.split(where)
             if isinstance(where, str)
@@ -91,14 +126,12 @@ class Connection:
         )
         if not words:
             raise ValueError("mcp_world needs a command or a URL.")
-        parameters = mcp.StdioServerParameters(
-            command=words[0], args=list(words[1:]), env=dict(env or {})
-        )
-        return mcp.stdio_client(parameters, self._errors)
+        return over_stdio(words, env or {}, self._errors, self._refuse)
 
     async def _hold(self, server: Any, ready: Future[None]) -> None:
-        async with mcp.Client(server) as self._client:
-            self.tools = await all_tools(self._client)
+        async with mcp.Client(server, message_handler=self._overhear) as self._client:
+            self.tools = await self._unless_refused(all_tools(self._client))
+            check_depth([[tool.input_schema, tool.output_schema] for tool in self.tools])
             ready.set_result(None)
             await self._closing.wait()
 
@@ -116,7 +149,7 @@ def reply_in(result: types.CallToolResult) -> Any:
     texts = [part.text for part in result.content if isinstance(part, types.TextContent)]
     if result.is_error:
         raise ToolError("\n".join(texts) or "The tool failed.")
-    structured = result.structured_content
+    check_depth(structured := result.structured_content)
     if structured is not None:  # The SDK wraps what is not an object.
         wrapped = isinstance(structured, dict) and set(structured) == {"result"}
         return structured["result"] if wrapped else structured
@@ -198,8 +231,10 @@ def _hint(schema: Any) -> Any:
 
 def _parsed(text: str) -> Any:
     try:
-        return json.loads(text) if text.lstrip().startswith(("{", "[")) else text
-    except (ValueError, RecursionError):
+        return parse_json(text) if text.lstrip().startswith(("{", "[")) else text
+    except limits.PastLimit:
+        raise
+    except ValueError:
         return text
 
 

@@ -10,12 +10,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from chaos.report.baseline import against
+    from chaos.report.baseline import against, read_baseline
     from chaos.report.document import read_report
     from chaos.report.markdown import summary
     from chaos.report.text import printable
 
-    old, new = read_report(arguments.old), read_report(arguments.new)
+    old, new = read_baseline(arguments.old), read_report(arguments.new)
     comparison = against(old, new)
     if arguments.markdown:
         print(summary(new, comparison), end="")

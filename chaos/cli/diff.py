@@ -3,13 +3,14 @@
 import argparse
 import sys
 
-from chaos.core.documents import DocumentError, read_text
+from chaos.core.documents import read_text
+from chaos.core.limits import REFERENCE_CHAIN
 from chaos.lab.definitions.load import read_tools
 from chaos.report.text import clip, printable
 from chaos.scoring.result import count
 
 # The definitions of a large API can refer to each other in chains of hundreds.
-_FRAMES = 10_000
+_FRAMES = 10 * REFERENCE_CHAIN
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,11 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from chaos.lab.definitions.changes import breaking_changes, gone, mentions
 
-    try:
-        prompt = "" if arguments.prompt is None else read_text(arguments.prompt)
-        (old, complaints), (new, more) = read_tools(arguments.old), read_tools(arguments.new)
-    except DocumentError as error:  # It would exit with 1, which here means a breaking change.
-        raise ValueError(str(error)) from None
+    prompt = "" if arguments.prompt is None else read_text(arguments.prompt)
+    (old, complaints), (new, more) = read_tools(arguments.old), read_tools(arguments.new)
     for complaint in dict.fromkeys(complaints + more):
         print(f"pytest-chaos: {printable(complaint)}", file=sys.stderr)
     if not old:

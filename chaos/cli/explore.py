@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from chaos.lab.explore.entry import explore
-    from chaos.lab.explore.kinds import catalogue
+    from chaos.lab.explore.kinds import catalogue, kinds_of
 
     agent, scenario = load_agent(arguments.agent), load_scenario(arguments.scenario)
     known, faults = catalogue(), []
@@ -31,6 +31,11 @@ def run(arguments: argparse.Namespace) -> int:
         if ":" not in name:
             checks.one_of("--fault", name, known)
         faults.append(known.get(name) or load(name, [Path.cwd()]))
+    try:
+        kinds_of(faults or None)
+    except TypeError as error:
+        raise ValueError(f"--fault: {error}") from None
+    model = arguments.model and load_model(arguments.model, [Path.cwd()])
     print(f"Exploring {arguments.agent} to depth {arguments.depth}.", file=sys.stderr, flush=True)
     with hosted(arguments):
         found = explore(
@@ -40,9 +45,10 @@ def run(arguments: argparse.Namespace) -> int:
             faults=faults or None,
             max_trials=arguments.max_trials,
             seed=arguments.seed,
-            model=arguments.model and load_model(arguments.model, [Path.cwd()]),
+            model=model,
         )
-    print(found._describe(every_skip=arguments.skips))
-    for worst in found.findings[:1]:
-        print(f"\nFinding 1 as a test:\n\n{worst.as_test()}")
+        # In the block, as a report that cannot be finished must not take this with it.
+        print(found._describe(every_skip=arguments.skips))
+        for worst in found.findings[:1]:
+            print(f"\nFinding 1 as a test:\n\n{worst.as_test()}")
     return int(bool(found.findings or found.unconfirmed or not found.covered))

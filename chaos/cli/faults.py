@@ -6,9 +6,9 @@ import inspect
 import sys
 import textwrap
 from collections import defaultdict
-from importlib.metadata import entry_points
 
 from chaos.core import checks
+from chaos.core.catalogues import load_catalogues
 from chaos.core.fault import Fault, ModelFault, RepoFault, ToolFault
 from chaos.core.fault_text import literal
 
@@ -22,7 +22,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    found = _catalogues()
+    kinds, complaints = load_catalogues(Fault)
+    for complaint in complaints:
+        print(f"pytest-chaos: {complaint}", file=sys.stderr)
+    found = {name: kind for name, kind in kinds.items() if kind not in _BASES}
     if arguments.name is None:
         _list(found)
         return 0
@@ -30,27 +33,9 @@ def run(arguments: argparse.Namespace) -> int:
     named = [name for name in found if f".{name.lower()}".endswith(f".{wanted}")]
     if not named:
         hint = checks.nearest(arguments.name, [kind.__name__ for kind in found.values()])
-        print(f"pytest-chaos: There is no fault {arguments.name!r}. {hint}", file=sys.stderr)
-        return 2
+        raise ValueError(f"There is no fault {arguments.name!r}. {hint}")
     print("\n\n".join(_describe(name, found[name]) for name in named))
     return 0
-
-
-def _catalogues() -> dict[str, type[Fault]]:
-    """Each fault by the dotted name under which it can be imported."""
-    found: dict[type[Fault], str] = {}
-    for entry in sorted(entry_points(group="chaos.faults"), key=lambda e: e.module != "faults"):
-        try:
-            loaded = entry.load()
-            names = getattr(loaded, "__all__", None) or [n for n in dir(loaded) if n[0] != "_"]
-            members = {name: getattr(loaded, name) for name in names}
-        except Exception as error:
-            print(f"pytest-chaos: {entry.value} cannot be loaded: {error!r}", file=sys.stderr)
-            continue
-        for name, kind in ({entry.attr: loaded} if isinstance(loaded, type) else members).items():
-            if isinstance(kind, type) and issubclass(kind, Fault) and kind not in _BASES:
-                found.setdefault(kind, f"{entry.module}.{name}")
-    return {name: kind for kind, name in found.items()}
 
 
 def _list(found: dict[str, type[Fault]]) -> None:

@@ -8,6 +8,7 @@ import argparse
 import io
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Protocol
@@ -28,7 +29,6 @@ from chaos.cli import (
     run,
     show,
 )
-from chaos.core.documents import DocumentError
 from chaos.core.errors import SandboxError
 from chaos.scoring.metric import Inconclusive
 
@@ -56,7 +56,36 @@ COMMANDS: dict[str, Command] = {
 }
 
 
+BAD_INPUT = 2
+# As a shell gives them for a program that the signal ended.
+INTERRUPTED, READER_LEFT = 130, 141
+
+
 def main(argv: Sequence[str] | None = None) -> int:
+    """1 always means a verdict, so whatever keeps a command from giving one exits otherwise."""
+    try:
+        code = _run(argv)
+        if not sys.stdout.closed:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python would flush again at exit, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return READER_LEFT
+    except Inconclusive as doubt:
+        print(f"Inconclusive: {doubt}")
+        return 1
+    except (ValueError, OSError, SandboxError, ImportError) as error:  # Each names its cure.
+        print(f"pytest-chaos: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except Exception:  # A bug, in the user's scenario or in this package.
+        traceback.print_exc()
+        return BAD_INPUT
+    return code
+
+
+def _run(argv: Sequence[str] | None) -> int:
     parser = argparse.ArgumentParser(prog="pytest-chaos", description="Fault injection for agents.")
     parser.add_argument("--version", action="version", version=version("pytest-chaos"))
     commands = parser.add_subparsers(required=True, metavar="command", dest="chosen")
@@ -66,23 +95,4 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A timeline's marks are not in every encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
-    try:
-        code = COMMANDS[arguments.chosen].run(arguments)
-        if not sys.stdout.closed:
-            sys.stdout.flush()
-    except BrokenPipeError:
-        # The reader has left, as `head` does. Python would flush again at exit, and complain.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
-    except (DocumentError, SandboxError, ImportError) as error:
-        print(f"pytest-chaos: {error}", file=sys.stderr)
-        return 1
-    except ValueError as error:  # As in Python, it names bad input and its cure.
-        print(f"pytest-chaos: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
-        return 2
-    except Inconclusive as doubt:
-        print(f"Inconclusive: {doubt}")
-        return 1
-    except KeyboardInterrupt:
-        return 130
-    return code
+    return COMMANDS[arguments.chosen].run(arguments)

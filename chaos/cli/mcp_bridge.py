@@ -10,6 +10,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if not arguments.url.startswith(("http://", "https://")):
+        raise ValueError(f"{arguments.url!r} is no URL. Give env.mcp_url, or $CHAOS_MCP_URL.")
     require_sdk()
     import asyncio
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from chaos.core.scenario import Scenario
-from chaos.engine.host import Host, chosen_host
+from chaos.engine.host import Host, hosting
 from chaos.engine.naming import load, load_function
 from chaos.engine.planning import check_agent
 from chaos.repo.scenario import SANDBOXES, RepoScenario
@@ -60,11 +60,8 @@ def hosted(arguments: argparse.Namespace) -> Iterator[Host]:
     host.sandbox, host.concurrency = arguments.sandbox, arguments.concurrency
     with reporting(arguments.report, getattr(arguments, "seed", None)) as recorder:
         host.recorder = replace(recorder, test=getattr(arguments, "scenario", ""))
-        outer = chosen_host.set(host)
-        try:
+        with hosting(host):
             yield host
-        finally:
-            chosen_host.reset(outer)
 
 
 @contextmanager

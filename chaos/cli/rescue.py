@@ -32,11 +32,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from chaos.lab.rescue.entry import rescue
     from chaos.report.folder import check_outside
+    from chaos.report.stored import load_trial
     from chaos.report.timeline import timeline
 
     agent, scenario = load_agent(arguments.agent), load_scenario(arguments.scenario)
     chosen = [fix for name in arguments.fix for fix in _named(name)]
     chosen += map(fixes.Nudge, arguments.nudge)
+    model = arguments.model and load_model(arguments.model, [Path.cwd()])
+    load_trial(arguments.trial)  # Before an earlier report is removed.
     if arguments.report:
         check_outside(arguments.trial, arguments.report)
     with hosted(arguments):
@@ -47,9 +50,9 @@ def run(arguments: argparse.Namespace) -> int:
             chosen or fixes.NUDGES,
             at=arguments.at,
             trials=arguments.trials,
-            model=arguments.model and load_model(arguments.model, [Path.cwd()]),
+            model=model,
         )
-    print(*timeline(found.trial), "", found, sep="\n")
+        print(*timeline(found.trial), "", found, sep="\n")
     return 0
 
 

@@ -64,10 +64,12 @@ def run(arguments: argparse.Namespace) -> int:
         )
         most = None if arguments.explain else _EXPLAINED
         standings = [_play(entrant, cases, settings, most) for entrant in entrants]
-    print(*scoreboard(standings), sep="\n")
-    for entrant, standing in zip(entrants, standings, strict=True):
-        for line in spending(standing.summaries) if isinstance(entrant.model, str) else ():
-            print(f"{entrant.name}. {line}")
+        print(*scoreboard(standings), sep="\n")
+        for entrant, standing in zip(entrants, standings, strict=True):
+            for line in spending(standing.summaries) if isinstance(entrant.model, str) else ():
+                print(f"{entrant.name}. {line}")
+    if arguments.trial is not None:
+        print(f"This is only part of the suite: trial {arguments.trial} was run alone.")
     if left_out := len(suite.cases()) - len(cases):
         print(f"This is only part of the suite: {left_out} scenarios were left out.")
     if any(entry.status is Status.ERROR for each in standings for entry in each.entries):

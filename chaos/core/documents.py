@@ -1,14 +1,17 @@
-"""Reading a user's JSON, JSON Lines or YAML file."""
+"""Reading JSON, JSON Lines or YAML from outside, within the limits."""
 
 import json
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
-LARGEST = 256 * 2**20
-DEEPEST = 100
+from chaos.core import limits
 
+T = TypeVar("T")
+
+_NESTS = (dict, list)
 _BLANK = re.compile("[ \t\r\n\ufeff]*")  # Files that were joined keep their byte order marks.
 
 
@@ -36,7 +39,7 @@ def read_documents(path: str | os.PathLike[str], *, yaml: bool = False) -> list[
     name = os.fspath(path)
     text = read_text(name)
     try:
-        return _json_documents(name, text)
+        return json_documents(name, text)
     except DocumentError:
         # Broken JSON is often valid YAML with another meaning.
         is_json = text.startswith(("{", "[", "/"), _after_blanks(text, 0))
@@ -45,11 +48,30 @@ def read_documents(path: str | os.PathLike[str], *, yaml: bool = False) -> list[
     return _yaml_documents(name, text)
 
 
+def read_stored(path: str | os.PathLike[str], interpret: Callable[[Any], T]) -> T:
+    """A file of ours. `interpret` gets its one value, or None if it has several."""
+    document, *more = read_documents(path)
+    try:
+        return interpret(None if more else document.value)
+    except ValueError as error:
+        raise document.error(str(error)) from None
+
+
+def parse_json(text: str | bytes) -> Any:
+    """Like `json.loads`, but what is nested too deeply raises `PastLimit`."""
+    try:
+        value = json.loads(text)
+    except RecursionError:
+        raise _too_deep() from None
+    check_depth(value)
+    return value
+
+
 def _yaml_documents(name: str, text: str) -> list[Document]:
     from chaos.core.yaml_values import YamlError, yaml_values
 
     try:
-        values = yaml_values(text, DEEPEST)
+        values = yaml_values(text)
     except YamlError as error:
         raise _error(name, error.line, str(error)) from None
     if not values:
@@ -57,7 +79,7 @@ def _yaml_documents(name: str, text: str) -> list[Document]:
     return [Document(value, name, line) for line, value in values]
 
 
-def _json_documents(name: str, text: str) -> list[Document]:
+def json_documents(name: str, text: str) -> list[Document]:
     decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
     documents = []
     line, counted, end = 1, 0, 0
@@ -65,11 +87,11 @@ def _json_documents(name: str, text: str) -> list[Document]:
         line, counted = line + text.count("\n", counted, start), start
         try:
             value, end = decoder.raw_decode(text, start)
-            _check_depth(value)
+            check_depth(value)
         except json.JSONDecodeError as error:
             raise _not_json(name, line, error) from None
-        except RecursionError:
-            raise _error(name, line, f"The JSON is nested more than {DEEPEST} deep.") from None
+        except (RecursionError, limits.PastLimit):
+            raise _error(name, line, str(_too_deep())) from None
         except ValueError as error:
             raise _error(name, line, f"{str(error).partition(';')[0]}.") from None
         documents.append(Document(value, name, line))
@@ -79,13 +101,15 @@ def _json_documents(name: str, text: str) -> list[Document]:
 
 
 def read_text(name: str) -> str:
+    most = limits.FILE_BYTES
     try:
         with open(name, "rb") as file:
-            data = file.read(LARGEST + 1)
+            size = os.fstat(file.fileno()).st_size  # A pipe has none.
+            data = file.read((size or most) + 1) if size <= most else b""
     except OSError as error:
         raise DocumentError(f"{name} cannot be read: {error.strerror}.") from None
-    if len(data) > LARGEST:
-        raise DocumentError(f"{name} is larger than {LARGEST / 2**20:g} MiB. Split it.")
+    if max(size, len(data)) > most:
+        raise DocumentError(f"{name} is larger than {limits.in_words(most)}. Split it.")
     encoding = json.detect_encoding(data)
     try:
         text = data.decode(encoding)
@@ -110,15 +134,19 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return record
 
 
-def _check_depth(value: Any) -> None:
+def check_depth(value: Any) -> None:
     """Python's own limit depends on its version and on the caller's stack."""
     level = [value]
-    for _ in range(DEEPEST + 1):
-        nests = [each for each in level if isinstance(each, dict | list)]
+    for _ in range(limits.DEPTH + 1):
+        nests = [each for each in level if isinstance(each, _NESTS)]
         if not nests:
             return
         level = [item for n in nests for item in (n.values() if isinstance(n, dict) else n)]
-    raise RecursionError
+    raise _too_deep()
+
+
+def _too_deep() -> limits.PastLimit:
+    return limits.PastLimit(f"The JSON is nested more than {limits.DEPTH} deep.")
 
 
 def _not_json(name: str, first_line: int, error: json.JSONDecodeError) -> DocumentError:

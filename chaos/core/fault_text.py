@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from chaos.core import checks
+from chaos.core.catalogues import load_catalogues
+from chaos.core.documents import json_documents, parse_json
 
 T = TypeVar("T")
 
@@ -60,31 +62,48 @@ def dump(fault: Any) -> str:
     fields = [field.name for field in dataclasses.fields(fault) if field.init]
     settings = {name: getattr(fault, name) for name in fields}
     stored = {"format": FORMAT, "fault": type(fault).__name__, "settings": settings}
-    return json.dumps(stored, default=encode, allow_nan=False)
+    text = json.dumps(stored, default=encode, allow_nan=False)
+    parse_json(text)  # What is stored must be readable.
+    return text
 
 
 def load(base: type[T], text: str, always: enum.Enum) -> T:
-    from importlib.metadata import entry_points
-
-    stored = json.loads(text, object_hook=_decode)
-    if not isinstance(stored, dict) or not {"format", "fault", "settings"} <= set(stored):
+    if not isinstance(text, str):
+        raise TypeError(f"from_json needs the text that to_json gave, not {text!r:.60}.")
+    document, *more = json_documents("The stored fault", text)
+    stored = None if more else document.value
+    if not (
+        isinstance(stored, dict)
+        and {"format", "fault"} <= set(stored)
+        and isinstance(stored.get("settings"), dict)
+    ):
         raise ValueError("This is not a stored fault: it needs format, fault and settings.")
     if stored["format"] != FORMAT:
         raise ValueError(f"This fault is in format {stored['format']!r}. Upgrade pytest-chaos.")
-    for catalogue in entry_points(group="chaos.faults"):
-        catalogue.load()
+    _, complaints = load_catalogues(base)
     kinds = {kind.__name__: kind for kind in _family(base)}
-    checks.one_of("The stored fault", stored["fault"], kinds)
-    settings = dict(stored["settings"])
-    if settings.get("times") == always.value:
-        settings["times"] = always
-    return kinds[stored["fault"]](**settings)
+    name = str(stored["fault"])
+    if name not in kinds:
+        hints = " ".join([checks.nearest(name, kinds), *complaints])
+        raise ValueError(f"The stored fault cannot be {name!r:.80}. {hints}")
+    try:
+        settings = {key: _decode(value) for key, value in stored["settings"].items()}
+        if settings.get("times") == always.value:
+            settings["times"] = always
+        return kinds[name](**settings)
+    except TypeError as error:
+        raise ValueError(f"The settings of the stored {name} do not fit: {error}") from None
 
 
-def _decode(stored: dict[str, Any]) -> Any:
+def _decode(stored: Any) -> Any:
+    if isinstance(stored, list):
+        return [_decode(item) for item in stored]
+    if not isinstance(stored, dict):
+        return stored
+    stored = {key: _decode(value) for key, value in stored.items()}
     if _EXCEPTION not in stored:
         return stored
-    path = stored[_EXCEPTION]
+    path = str(stored[_EXCEPTION])
     module, _, name = path.rpartition(".")
     kind = vars(sys.modules[module]).get(name) if module in sys.modules else None
     if not (isinstance(kind, type) and issubclass(kind, BaseException)):

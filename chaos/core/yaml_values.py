@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 
 import yaml
 
-MOST_REPEATED = 2_000_000
+from chaos.core import limits
+
+_CHARACTERS_A_VALUE = 100  # Or a few aliases of a long text would stand for gigabytes.
 
 _WORDS = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
@@ -41,10 +43,10 @@ class _Node(NamedTuple):
     text: str | None = None
 
 
-def yaml_values(text: str, deepest: int) -> list[tuple[int, Any]]:
+def yaml_values(text: str) -> list[tuple[int, Any]]:
     """The line and value of each document that is not empty."""
     events = yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-    reader, found = _Reader(events, deepest), []
+    reader, found = _Reader(events), []
     try:
         for event in events:
             if isinstance(event, yaml.NodeEvent):
@@ -63,9 +65,8 @@ def yaml_values(text: str, deepest: int) -> list[tuple[int, Any]]:
 
 
 class _Reader:
-    def __init__(self, events: Iterator[Any], deepest: int) -> None:
+    def __init__(self, events: Iterator[Any]) -> None:
         self._events = events
-        self._deepest = deepest
         self._anchors: dict[str, _Node] = {}
         self._repeated = 0
 
@@ -75,11 +76,12 @@ class _Reader:
         elif event.tag not in _PLAIN | _TYPED:
             raise YamlError(_line(event), f"The tag {event.tag!r:.80} has no meaning in JSON.")
         elif isinstance(event, yaml.ScalarEvent):
-            node = _Node(_scalar(event), text=event.value)
+            size = 1 + len(event.value) // _CHARACTERS_A_VALUE
+            node = _Node(_scalar(event), size, text=event.value)
         else:
-            node = self._collection(event, depth) if depth < self._deepest else _Node(None, 1, 1)
-        if depth + node.height > self._deepest:
-            raise YamlError(_line(event), f"The YAML is nested more than {self._deepest} deep.")
+            node = self._collection(event, depth) if depth < limits.DEPTH else _Node(None, 1, 1)
+        if depth + node.height > limits.DEPTH:
+            raise YamlError(_line(event), f"The YAML is nested more than {limits.DEPTH} deep.")
         if event.anchor:
             self._anchors[event.anchor] = node
         return node
@@ -90,8 +92,8 @@ class _Reader:
             raise YamlError(_line(event), cause)
         node = self._anchors[event.anchor]
         self._repeated += node.size
-        if self._repeated > MOST_REPEATED:
-            cause = f"Aliases repeat more than {MOST_REPEATED:,} values. Use $ref instead."
+        if self._repeated > limits.ALIASED_VALUES:
+            cause = f"Aliases repeat more than {limits.ALIASED_VALUES:,} values. Use $ref instead."
             raise YamlError(_line(event), cause)
         return node
 

@@ -1,10 +1,13 @@
 """Passing an agent's request on to a real server."""
 
 import functools
-from typing import TYPE_CHECKING
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
+from chaos.core import limits
 from chaos.core.secrets import redact, secrets_in
+from chaos.doors.bodies import Intake
 from chaos.doors.http import HttpRequest, HttpResponse
 
 if TYPE_CHECKING:
@@ -29,8 +32,16 @@ def forward(url: str, http: HttpRequest) -> HttpResponse:
         content=http.body,
         extensions={"timeout": timeout},
     )
+    origin = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+    client = _client(parts.hostname in ("127.0.0.1", "localhost", "::1"))
     try:
-        response = _client(parts.hostname in ("127.0.0.1", "localhost", "::1")).send(request)
+        with closing(client.send(request, stream=True)) as response:
+            # These describe a body that they do not have.
+            bare = http.method == "HEAD" or response.status_code in (204, 304)
+            said: Any = {} if bare else response.headers
+            intake = Intake(said, limits.REPLY_BYTES, f"The reply from {origin}")
+            chunks: Any = response.stream
+            body = intake.whole(chunks)
     except httpx.HTTPError as error:
         reason = (
             redact(str(error), secrets_in(http.headers))
@@ -38,14 +49,14 @@ def forward(url: str, http: HttpRequest) -> HttpResponse:
             else "a header is not valid"
         )
         raise ConnectionError(
-            f"{parts.scheme}://{parts.netloc.rpartition('@')[2]} could not be reached ({reason}). "
+            f"{origin} could not be reached ({reason}). "
             "This is the test's error, so it is not charged to the agent."
         ) from None
-    dropped = _PER_HOP | {"content-encoding"}
+    dropped = _PER_HOP.union(intake.stale_headers)
     kept = {name: value for name, value in response.headers.items() if name not in dropped}
     if "set-cookie" in kept:
         kept["set-cookie"] = "\n".join(response.headers.get_list("set-cookie"))
-    return HttpResponse(response.status_code, kept, response.content)
+    return HttpResponse(response.status_code, kept, body)
 
 
 @functools.cache

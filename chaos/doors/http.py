@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import types
 import typing
 from collections.abc import Callable, Mapping
@@ -11,11 +12,13 @@ from urllib.parse import parse_qs, unquote
 
 from chaos.core.call import Body
 from chaos.core.data import plain
+from chaos.core.documents import parse_json
 from chaos.core.errors import Abandoned, Disconnected, ToolError
 from chaos.core.stage import Path, Request, Response
 from chaos.core.tool import Tool
 
 _BY_NAME = "/tools/"
+_SECONDS = re.compile(r"[0-9]{1,9}(\.[0-9]+)?")
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,15 @@ class HttpResponse:
     """The connection is "dropped" before any of this is sent, or "severed" after the body."""
     exception: BaseException | None = None
     """What a client in this process gets instead."""
+
+    def header(self, name: str) -> str:
+        return next((value for key, value in self.headers.items() if key.lower() == name), "")
+
+    @property
+    def retry_after(self) -> float | None:
+        """In seconds. A date is passed over, as a trial's clock is not the server's."""
+        wait = self.header("retry-after").strip()
+        return float(wait) if _SECONDS.fullmatch(wait) else None
 
     def header_lines(self) -> list[tuple[str, str]]:
         """A value of several lines is a header that is repeated. A severed body is one short."""
@@ -98,7 +110,7 @@ def to_call(trial: Path, http: HttpRequest) -> Request:
         args["idempotency_key"] = key
     try:
         args |= _body(tool, http, taken={*args, *in_path})
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         refusal = tool.parameters.refusal(f"the body must be a JSON object or a form ({error})")
         return Request(tool.name, args | in_path, refusal)
     args |= in_path
@@ -179,7 +191,7 @@ def _body(tool: Tool, http: HttpRequest, taken: set[str]) -> dict[str, Any]:
     is_form = "x-www-form-urlencoded" in http.headers.get("content-type", "")
     if is_form and not http.body.lstrip().startswith((b"{", b"[")):
         return _typed(tool, parse_qs(http.body.decode(), keep_blank_values=True))
-    data = json.loads(http.body)
+    data = parse_json(http.body)
     parameters = tool.signature.parameters
     rest = [name for name in parameters if name not in taken]
     wholes = [name for name in rest if _is_structured(parameters[name].annotation)]

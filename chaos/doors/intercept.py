@@ -18,6 +18,7 @@ from chaos.core.patching import Shared
 from chaos.core.stage import Path
 from chaos.doors import loopback
 from chaos.doors.attribution import caller, following_threads
+from chaos.doors.bodies import Intake, refusal
 from chaos.doors.http import TIMED_OUT, HttpRequest, HttpResponse, Service
 
 _PORTS = {"http": 80, "https": 443}
@@ -85,15 +86,24 @@ class _TransportMocker(Mocker):
             if (found := _find(request)) is None:
                 return spec(transport, request)
             service, target = found
-            return _respond(stack, service.handle(_http(target, request, request.read())))
+            try:
+                intake = Intake.of_request(request.headers)
+                body = intake.whole(request.stream)
+            except ValueError as error:
+                return _respond(stack, refusal(error))
+            return _respond(stack, service.handle(_http(target, request, intake, body)))
 
         async def handle_async(transport: Any, request: Any) -> Any:
             if (found := _find(request)) is None:
                 return await spec(transport, request)
             service, target = found
-            return _respond(
-                stack, await service.ahandle(_http(target, request, await request.aread()))
-            )
+            try:
+                intake = Intake.of_request(request.headers)
+                body = b"".join([intake.take(chunk) async for chunk in request.stream])
+                intake.end()
+            except ValueError as error:
+                return _respond(stack, refusal(error))
+            return _respond(stack, await service.ahandle(_http(target, request, intake, body)))
 
         return handle_async if inspect.iscoroutinefunction(spec) else handle
 
@@ -164,12 +174,12 @@ def _match(path: Path, request: Any, in_harness: bool) -> tuple[Service, str] | 
     return None
 
 
-def _http(target: str, request: Any, body: bytes) -> HttpRequest:
+def _http(target: str, request: Any, intake: Intake, body: bytes) -> HttpRequest:
     # No socket is read, so the client's timeout has to be kept here.
     patience = request.extensions.get("timeout", {}).get("read")
     began = time.monotonic()
     gave_up = None if patience is None else lambda: time.monotonic() - began >= patience
-    headers = dict(request.headers)
+    headers = intake.headers_after(request.headers)
     return HttpRequest(request.method, target, headers, body, str(request.url), gave_up)
 
 

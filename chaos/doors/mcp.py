@@ -12,11 +12,12 @@ from mcp import types
 from mcp.server import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
-from chaos.core import background
+from chaos.core import background, limits
+from chaos.core.documents import parse_json
 from chaos.core.errors import Stopped
 from chaos.core.stage import Path, Request, Response
 from chaos.core.tool import Tool
-from chaos.doors.http import HttpRequest, HttpResponse, no_reply, wire_data
+from chaos.doors.http import HttpRequest, HttpResponse, json_response, no_reply, wire_data
 
 _NAME = "tools"
 
@@ -33,6 +34,11 @@ class McpService:
     async def ahandle(self, http: HttpRequest) -> HttpResponse:
         if http.method != "POST":  # There is no stream of notifications to listen to.
             return HttpResponse(405, {"Allow": "POST"}, b"")
+        try:
+            parse_json(http.body)
+        except ValueError as error:
+            reason = {"code": types.PARSE_ERROR, "message": str(error)}
+            return json_response(400, {"jsonrpc": "2.0", "id": None, "error": reason})
         headers = [
             (name.encode("latin-1"), value.encode("latin-1"))
             for name, value in http.headers.items()
@@ -54,7 +60,9 @@ class McpService:
         responses: list[Response] = []
         call = partial(self._call, http, responses)
         server: Server[Any] = Server(_NAME, on_list_tools=self._list, on_call_tool=call)
-        manager = StreamableHTTPSessionManager(server, json_response=True, stateless=True)
+        manager = StreamableHTTPSessionManager(
+            server, json_response=True, stateless=True, max_request_body_size=limits.REQUEST_BYTES
+        )
         async with manager.run():
             await manager.handle_request(scope, incoming.get, send)
         for unanswered in filter(None, map(no_reply, responses)):
@@ -114,12 +122,13 @@ def _text(text: str) -> types.TextContent:
 
 
 async def all_tools(client: mcp.Client) -> list[types.Tool]:
-    page = await client.list_tools()
-    tools = list(page.tools)
-    while page.next_cursor:
-        page = await client.list_tools(cursor=page.next_cursor)
+    tools, cursor = [], None
+    for _ in range(limits.TOOL_PAGES):
+        page = await client.list_tools(cursor=cursor)
         tools += page.tools
-    return tools
+        if not (cursor := page.next_cursor):
+            return tools
+    raise limits.PastLimit(f"Its list of tools has more than {limits.TOOL_PAGES:,} pages.")
 
 
 async def bridge(url: str) -> None:
@@ -132,7 +141,7 @@ async def bridge(url: str) -> None:
                 f"pytest-chaos: the tools cannot be reached: {error!r}", file=sys.stderr, flush=True
             )
             # Leaving in good order would wait for a line on stdin, while the client waits for us.
-            os._exit(1)
+            os._exit(2)
 
 
 async def _relay(url: str, incoming: Any, outgoing: Any) -> None:

@@ -6,7 +6,9 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urlencode
 
 from chaos.core.data import canonical, plain
+from chaos.core.documents import parse_json
 from chaos.core.errors import ToolError
+from chaos.core.limits import PastLimit
 from chaos.core.outside import Outside
 from chaos.core.secrets import redact, secrets_in
 from chaos.core.stage import Path, Request, Response, failure
@@ -43,7 +45,11 @@ class _Relay:
         self._route, _, query = http.target.partition("?")
         self._name = f"{http.method} {unquote(self._route) or '/'}"
         self._query = dict(parse_qsl(query, keep_blank_values=True))
-        body = _parse(http.body, http.headers.get("content-type", ""))
+        self._refusal = body = None
+        try:
+            body = _parse(http.body, http.headers.get("content-type", ""))
+        except PastLimit as error:
+            self._refusal = ToolError(str(error))
         fields = body if isinstance(body, dict) else {"body": body} if http.body else {}
         self._args = {**self._query, **fields}
         if "idempotency-key" in http.headers:
@@ -59,7 +65,7 @@ class _Relay:
 
         function = keyed if "idempotency_key" in self._args else call
         tool = Tool(self._name, function, writes=self._http.method not in _READS)
-        return Request(self._name, self._args, improvised=tool, gave_up=self._http.gave_up)
+        return Request(self._name, self._args, self._refusal, tool, self._http.gave_up)
 
     def respond(self, response: Response) -> HttpResponse:
         """The server's own response, with its status and headers, unless a fault changed it."""
@@ -73,13 +79,13 @@ class _Relay:
         response = forward(f"{self._server.upstream}{http.target}", http)
         text = redact(response.body.decode("utf-8", "replace"), secrets_in(http.headers))
         if response.status >= 400:
-            wait = response.headers.get("retry-after", "")
-            error = ToolError(
-                text[:2000], min(response.status, 599), int(wait) if wait.isdecimal() else None
-            )
+            error = ToolError(text[:2000], min(response.status, 599), response.retry_after)
             self._responses.setdefault(canonical(failure(error)), response)
             raise error
-        reply = _parse(text.encode(), "")
+        try:
+            reply = _parse(text.encode(), "")
+        except PastLimit as error:
+            raise PastLimit(f"The server's reply to {self._name} is refused. {error}") from None
         self._responses.setdefault(canonical(reply), response)
         if self._http.method not in _READS:
             self._server.responses[self._name, canonical(reply)] = response
@@ -101,8 +107,10 @@ class _Relay:
 def _parse(body: bytes, content_type: str) -> Any:
     text = body.decode("utf-8", "replace")
     try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
+        return parse_json(text)
+    except PastLimit:
+        raise
+    except ValueError:
         return (
             dict(parse_qsl(text, keep_blank_values=True)) if "urlencoded" in content_type else text
         )

@@ -2,7 +2,8 @@
 
 import secrets
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -56,6 +57,16 @@ class Host:
 
 
 chosen_host: ContextVar[Host | None] = ContextVar("chosen_host", default=None)
+
+
+@contextmanager
+def hosting(host: Host) -> Iterator[None]:
+    """The runs in the block belong to `host`, even inside pytest."""
+    outer = chosen_host.set(host)
+    try:
+        yield
+    finally:
+        chosen_host.reset(outer)
 
 
 def current_host() -> Host:

@@ -21,7 +21,7 @@ from typing import Any
 from chaos.core import checks
 from chaos.core.errors import SandboxError
 from chaos.core.seeds import derive
-from chaos.engine.host import Host, chosen_host
+from chaos.engine.host import Host, hosting
 from chaos.report.explain import explain_result
 from chaos.report.model import Report
 from chaos.report.recorder import Recorder
@@ -106,7 +106,7 @@ def cases(only: Sequence[str] = (), skip: Sequence[str] = ()) -> list[Case]:
 def play(entrant: Entrant, chosen: Sequence[Case], settings: Settings) -> Iterator[Entry]:
     """Nothing more is run, or paid for, once the check has failed."""
     needs = bundled("needs")
-    makers = {
+    makers: dict[str, Callable[[], Any]] = {
         "chaos_agent": lambda: entrant.agent,
         "model": lambda: needs.model_for(entrant.agent),
         "shop": lambda: needs.shop_for(entrant.agent),
@@ -115,7 +115,8 @@ def play(entrant: Entrant, chosen: Sequence[Case], settings: Settings) -> Iterat
     @cache
     def made(name: str) -> Any:
         try:
-            return _under(_SuiteHost(entrant, Settings(0, sandbox=settings.sandbox)), makers[name])
+            with hosting(_SuiteHost(entrant, Settings(0, sandbox=settings.sandbox))):
+                return makers[name]()
         except (needs.NotApplicable, SandboxError) as error:
             return error
 
@@ -145,6 +146,7 @@ class _SuiteHost(Host):
             numbers=Counter(),
             agent=self.entrant.name,
             strict=True,
+            alone=self.trial is not None,
         )
 
     def seed(self) -> int:
@@ -174,14 +176,6 @@ def _record(entry: Entry, entrant: Entrant, recorder: Recorder) -> None:
         recorder.sink(Report(failed=test), {})
 
 
-def _under(host: Host, work: Callable[[], Any]) -> Any:
-    outer = chosen_host.set(host)
-    try:
-        return work()
-    finally:
-        chosen_host.reset(outer)
-
-
 def _task(result: Result) -> str:
     """A newcomer has not read the scenario, and a timeline means little without its task."""
     failed = (trial for trial in (*result.twins.trials, *result.trials) if not trial.ok)
@@ -195,7 +189,8 @@ def _play(case: Case, host: _SuiteHost, made: Callable[[str], Any]) -> Entry:
         arguments = [made(name) for name in inspect.signature(case.test).parameters]
         for problem in (each for each in arguments if isinstance(each, Exception)):
             raise problem
-        _under(host, lambda: case.test(*arguments))
+        with hosting(host):
+            case.test(*arguments)
     except bundled("needs").NotApplicable as reason:
         status, why = Status.NOT_APPLICABLE, str(reason)
     except Inconclusive as doubt:

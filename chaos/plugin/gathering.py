@@ -10,7 +10,7 @@ import pytest
 from chaos.plugin import verdicts
 from chaos.plugin.naming import ungrouped
 from chaos.report import document
-from chaos.report.baseline import against
+from chaos.report.baseline import against, read_baseline
 from chaos.report.folder import Folder, check_outside
 from chaos.report.joining import join
 from chaos.report.model import Report
@@ -46,7 +46,7 @@ class Gatherer:
         options = {**session.ini, **session.given}
         with _blaming("baseline"):
             if baseline:
-                self._baseline = document.read_report(baseline)
+                self._baseline = read_baseline(baseline)
                 if self._baseline.seed is not None:
                     session.seed = self._baseline.seed
             if baseline and folder:

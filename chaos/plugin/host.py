@@ -103,6 +103,7 @@ class PytestHost(Host):
             self.options["seed"],
             self._command(item),
             files=bool(session.path("report")),
+            alone=self.trial is not None,
             numbers=self._collector.numbers[name],
         )
 

@@ -1,10 +1,23 @@
 """A report against an earlier one."""
 
+import os
 from collections import defaultdict
 from dataclasses import replace
 
+from chaos.core.documents import DocumentError
+from chaos.report.document import read_report
 from chaos.report.model import Report, Run
 from chaos.scoring.comparison import Change, Comparison, Scores, Verdict, compare
+
+
+def read_baseline(path: str | os.PathLike[str]) -> Report:
+    report = read_report(path)
+    if report.alone:
+        raise DocumentError(
+            f"{path} cannot be a baseline, as it holds one trial that was run alone. "
+            "Make it again without --chaos-trial or --trial."
+        )
+    return report
 
 
 def against(old: Report, new: Report) -> Comparison:

@@ -3,13 +3,14 @@
 import json
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from chaos.core.data import plain
-from chaos.core.documents import read_documents
+from chaos.core.documents import DocumentError, parse_json, read_stored, read_text
 from chaos.report.joining import join
 from chaos.report.model import Report, Run
 from chaos.report.records import check_format, from_json, to_json
@@ -55,18 +56,17 @@ def _check(row: Row) -> None:
 def read_report(path: str | os.PathLike[str]) -> Report:
     """From a report.json, or the folder that it is in."""
     file = Path(path, NAME) if os.path.isdir(path) else Path(path)
-    document, *more = read_documents(file)
-    try:
-        report = from_data(None if more else document.value)
-    except ValueError as error:
-        raise document.error(str(error)) from None
+    report = read_stored(file, from_data)
     if report.finished or file.name != NAME:
         return report
-    parts = [report]
-    with suppress(OSError, ValueError), open(file.with_name(JOURNAL), "rb") as journal:
-        for line in journal:  # The last may be cut off.
-            parts.append(from_data(json.loads(line)))
-    return replace(join(parts), seed=report.seed)
+    return replace(join([report, *_journal(file.with_name(JOURNAL))]), seed=report.seed)
+
+
+def _journal(file: Path) -> Iterator[Report]:
+    with suppress(DocumentError):
+        for line in read_text(str(file)).split("\n"):
+            with suppress(ValueError):  # It was cut off by a kill, or by a full disk.
+                yield from_data(parse_json(line))
 
 
 def to_text(report: Report) -> str:

@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from chaos.core.documents import read_text
+from chaos.core.saving import check_writable, write_atomically
 from chaos.report import document
 from chaos.report.joining import Pair, join, pairs, worse
 from chaos.report.markdown import MARK, summary
@@ -34,10 +36,11 @@ class Folder:
         self._due = 0.0
         self._error: OSError | None = None
         try:
+            self._check_own()
+            # First, so that the earlier report stays if this one cannot take its place.
+            check_writable(path / document.NAME)
+            check_writable(path / "trials" / f"trial-{'0' * 16}-0.json")
             self._clear()
-            (path / "trials").mkdir(parents=True, exist_ok=True)
-            write_atomically(probe := path / "trials" / f"trial-{'0' * 16}-0.json", "")
-            probe.unlink()
             self._write(Report(seed=seed, finished=False))
         except OSError as error:
             raise self._unwritable(error) from None
@@ -46,9 +49,11 @@ class Folder:
         """A full disk is reported by `finish`, as the trials under way are worth more."""
         with self._lock, self._noting_errors():
             self._parts.append(part)
-            self._store(part, files)
+            with self._noting_errors():  # Its row may still fit.
+                self._store(part, files)
             with open(self.path / document.JOURNAL, "a", encoding="utf-8") as journal:
-                journal.write(json.dumps(document.to_data(part, figures=False)) + "\n")
+                # On a line of its own, even if the last was cut off.
+                journal.write("\n" + json.dumps(document.to_data(part, figures=False)))
             began = time.perf_counter()
             if len(self._written) <= _ALWAYS_REWRITTEN or began >= self._due:
                 self._write(self._joined(finished=False))
@@ -90,10 +95,10 @@ class Folder:
         write_atomically(self.path / document.NAME, document.to_text(report))
         write_atomically(self.path / SUMMARY, summary(report, comparison))
 
-    def _clear(self) -> None:
+    def _check_own(self) -> None:
         ours = {
-            name: re.search(mark, (self.path / name).read_bytes()) is not None
-            for name, mark in ((document.NAME, rb'"kind":\s*"report"'), (SUMMARY, MARK.encode()))
+            name: re.search(mark, read_text(str(self.path / name))) is not None
+            for name, mark in ((document.NAME, r'"kind":\s*"report"'), (SUMMARY, MARK))
             if (self.path / name).exists()
         }
         if (self.path / PAGE).exists():
@@ -103,6 +108,8 @@ class Folder:
                 f"{self.path / foreign[0]} is not from an earlier report, and this one would "
                 "replace it. Move it, or give the report a folder of its own."
             )
+
+    def _clear(self) -> None:
         # The page goes first, as it is known for ours only by the files beside it.
         own = (PAGE, document.JOURNAL, document.NAME, SUMMARY)
         for name in own:
@@ -124,15 +131,6 @@ class Folder:
             f"The report cannot be written in {self.path}: {error.strerror or error}. "
             "Give a folder that can be written to."
         )
-
-
-def write_atomically(path: Path, text: str) -> None:
-    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
-    try:
-        draft.write_text(text, encoding="utf-8")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def check_outside(source: str | os.PathLike[str], folder: Path) -> None:

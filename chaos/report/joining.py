@@ -43,6 +43,7 @@ def join_run(parts: Sequence[Run]) -> Run:
         min_share=max(part.min_share for part in parts),
         again=min(part.again for part in parts),
         gate=max((part.gate for part in parts if part.gate), key=list(Gate).index, default=None),
+        alone=all(part.alone for part in parts),
         lost=tuple(sorted({index for part in parts for index in part.lost} - found.keys())),
         trials=tuple(trial for trial, _ in kept),
         twins=tuple(twin for _, twin in kept if twin),

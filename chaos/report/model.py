@@ -53,6 +53,8 @@ class Run:
     """If `chaos.gate` made it. A gate stops early, so the intervals are not valid."""
     strict: bool = False
     """As in the suite, where too few fired faults to pass an agent are still enough to fail it."""
+    alone: bool = False
+    """Whether one trial was picked out, as by `--chaos-trial`, and the others never ran."""
     lost: tuple[int, ...] = ()
     """The trials that were expected and never ended."""
     trials: tuple[Row, ...] = ()
@@ -130,7 +132,12 @@ class Report:
 
     @property
     def complete(self) -> bool:
-        return self.finished and not self.unfinished and not any(run.lost for run in self.runs)
+        lost = any(run.lost for run in self.runs)
+        return self.finished and not (self.unfinished or lost or self.alone)
+
+    @property
+    def alone(self) -> bool:
+        return any(run.alone for run in self.runs)
 
     def rows(self) -> Iterator[Row]:
         """One for each trial's file."""

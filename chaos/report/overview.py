@@ -25,6 +25,8 @@ def gaps(report: Report, quote: Quote) -> Iterator[str]:
     """Why the report is incomplete."""
     if not report.finished:
         yield "Incomplete: it was cut short, so some tests may not have run."
+    if report.alone:
+        yield "Incomplete: one trial was run alone."
     for test in report.unfinished:
         yield f"Incomplete: {quote(test)} never ended."
     for run in report.runs:

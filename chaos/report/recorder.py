@@ -35,6 +35,7 @@ class Recorder:
     agent: str = ""
     """A name for every run's agent, in place of its own."""
     strict: bool = False
+    alone: bool = False
 
     def begin(
         self,
@@ -56,6 +57,7 @@ class Recorder:
             again=self.again,
             gate=gate,
             strict=self.strict,
+            alone=self.alone,
         )
         log = Log(self, run)
         log.expect(due)

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from chaos.core.documents import read_documents
+from chaos.core.documents import read_stored
 from chaos.core.trajectory import Trajectory
 from chaos.report.records import check_format, from_json, to_json
 from chaos.scoring.trial import Trial, score
@@ -40,8 +40,4 @@ def from_data(data: Any) -> Trial:
 
 def load_trial(path: str | os.PathLike[str]) -> Trial:
     """A trial from a report's `trials/` folder, scored afresh. Nothing in the file is run."""
-    document, *more = read_documents(path)
-    try:
-        return from_data(None if more else document.value)
-    except ValueError as error:
-        raise document.error(str(error)) from None
+    return read_stored(path, from_data)

@@ -65,7 +65,7 @@ def test_what_counts_as_an_error_is_an_option(audit, capsys):
 def test_a_bad_file_is_an_error_with_its_line(audit, text, words):
     code, out, err = audit(text)
 
-    assert (code, out) == (1, "")
+    assert (code, out) == (2, "")
     assert f"log.json, {words}" in err
 
 

@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from chaos.core import documents
+from chaos.core import limits
 from chaos.core.documents import DocumentError, read_documents
 
 
@@ -46,7 +46,7 @@ def test_an_error_names_the_file_the_line_and_the_cause(tmp_path, data, words):
 
 
 def test_a_missing_file_a_folder_and_a_huge_file_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(documents, "LARGEST", 4)
+    monkeypatch.setattr(limits, "FILE_BYTES", 4)
 
     with pytest.raises(DocumentError, match="nothing cannot be read: No such file"):
         read_documents(tmp_path / "nothing")

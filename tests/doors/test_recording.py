@@ -42,7 +42,7 @@ def test_a_recording_replays_with_no_provider_and_holds_no_key(tmp_path):
     ("text", "message"),
     [
         (None, "cannot be read"),
-        ("{", "is not JSON"),
+        ("{", "line 1: .* cut off"),
         ('{"format": 2}', "Upgrade"),
         ('{"format": 1, "seed": "x"}', "at seed"),
     ],

@@ -88,7 +88,8 @@ class Chat(Wire):
                     more = {"index": index, "function": {"arguments": part}}
                     yield chunk({"tool_calls": [more]}), True
             yield chunk({}, choice["finish_reason"]), False
-        if "usage" in response and (request.get("stream_options") or {}).get("include_usage"):
+        options = request.get("stream_options")
+        if "usage" in response and isinstance(options, dict) and options.get("include_usage"):
             yield {**head, "choices": [], "usage": response["usage"]}, False
 
     def usage(self, usage: Usage) -> Json:

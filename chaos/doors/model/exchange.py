@@ -1,5 +1,6 @@
 """A model request as it came in, and replies on their way out."""
 
+import codecs
 import hashlib
 import json
 import math
@@ -10,17 +11,19 @@ from typing import Any, Self
 
 from chaos.core import checks
 from chaos.core.conversation import DEFECTS, Conversation, Reply, Usage, estimate
+from chaos.core.documents import parse_json
 from chaos.core.errors import ToolError
+from chaos.core.limits import PastLimit
 from chaos.core.trajectory import Failure
 from chaos.doors.http import HttpRequest, HttpResponse, json_response
 from chaos.doors.model.chat import Chat
 from chaos.doors.model.messages import Messages
 from chaos.doors.model.responses import Responses
-from chaos.doors.model.wire import Envelope, Json, Wire, decode, read_usage
+from chaos.doors.model.wire import Envelope, Json, Wire, check_texts, decode, read_usage
 
 WIRES = (Chat(), Responses(), Messages())
 
-_MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+_MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError)
 _STREAM = "text/event-stream"
 _GATEWAY_PAGE = b"<!DOCTYPE html><html><head><title>Just a moment...</title></head></html>"
 
@@ -42,7 +45,7 @@ class ModelRequest:
     @classmethod
     def parse(cls, wire: Wire, http: HttpRequest) -> Self:
         try:
-            body = json.loads(http.body)
+            body = parse_json(http.body)
             return cls(wire, http, body, wire.conversation(body))
         except _MISSHAPEN as error:
             raise ToolError(f"The request is not valid for {wire.endpoint}: {error!r}") from None
@@ -99,15 +102,11 @@ class Answer:
     def failure(self) -> Failure | None:
         if self.http.status < 400:
             return None
-        headers = {name.lower(): value for name, value in self.http.headers.items()}
-        wait = headers.get("retry-after", "")
         try:
-            message = json.loads(self.http.body)["error"]["message"]
+            message = parse_json(self.http.body)["error"]["message"]
         except _MISSHAPEN:
             message = self.http.body.decode("utf-8", "replace")
-        return Failure(
-            self.http.status, str(message)[:500], float(wait) if wait.isdecimal() else None
-        )
+        return Failure(self.http.status, str(message)[:500], self.http.retry_after)
 
 
 def read_answer(request: ModelRequest, http: HttpResponse) -> Answer:
@@ -116,9 +115,13 @@ def read_answer(request: ModelRequest, http: HttpResponse) -> Answer:
     response: Json = {}
     reply = None
     try:
-        streamed = not http.body.lstrip().startswith(b"{")
-        response = request.wire.assemble(decode(http.body)) if streamed else json.loads(http.body)
-        reply = request.wire.read(response)
+        streamed = not http.body.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
+        response = request.wire.assemble(decode(http.body)) if streamed else parse_json(http.body)
+        said = request.wire.read(response)
+        check_texts(calls=said.calls)
+        reply = said
+    except PastLimit as error:
+        raise PastLimit(f"The model's reply is refused. {error}") from None
     except _MISSHAPEN:
         pass  # It still goes to the agent as it came, and it still cost tokens.
     sent, written, *cached = read_usage(response.get("usage"))
@@ -132,7 +135,7 @@ def read_answer(request: ModelRequest, http: HttpResponse) -> Answer:
 def read_other_usage(http: HttpResponse) -> tuple[str, Usage] | None:
     """The model and the usage in a response that is no turn, if it reports any."""
     with suppress(*_MISSHAPEN):
-        response = json.loads(http.body)
+        response = parse_json(http.body)
         usage = Usage(*read_usage(response["usage"]))
         return (str(response["model"]), usage) if usage.total else None
     return None

@@ -1,10 +1,10 @@
 """A provider whose calls count against the spending cap of the whole pytest run."""
 
-import json
 from contextlib import suppress
 from typing import Protocol
 
 from chaos.core.conversation import Usage
+from chaos.core.documents import parse_json
 from chaos.doors.http import HttpRequest, HttpResponse
 from chaos.doors.model import prices
 from chaos.doors.model.exchange import ModelRequest, read_answer, read_other_usage, wire_for
@@ -50,6 +50,6 @@ class Metered(Provider):
 
 
 def _model_in(http: HttpRequest) -> str | None:
-    with suppress(ValueError, LookupError, TypeError, RecursionError):
-        return str(json.loads(http.body)["model"])
+    with suppress(ValueError, LookupError, TypeError):
+        return str(parse_json(http.body)["model"])
     return "" if wire_for(http.method, http.target) else None

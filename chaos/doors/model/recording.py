@@ -1,19 +1,18 @@
 """A run's model calls, kept so that it can be run again with no key or network."""
 
-import json
-import os
-import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
+from chaos.core import saving
+from chaos.core.documents import DocumentError, read_stored
 from chaos.doors.http import HttpResponse
 
-FORMAT = 1
-_LARGEST = 2**30
+FORMAT: Literal[1] = 1
 _AGAIN = "Record it again, with record= or --chaos-record."
 
 
@@ -21,19 +20,19 @@ _AGAIN = "Record it again, with record= or --chaos-record."
 class Exchange:
     request: str
     """A hash of the request's body."""
-    status: int
+    status: Annotated[int, Field(ge=100, le=999)]
     content_type: str
     body: str
 
     @classmethod
     def of(cls, request: str, response: HttpResponse) -> Self:
-        headers = {name.lower(): value for name, value in response.headers.items()}
         body = response.body.decode("utf-8", "replace")
-        return cls(request, response.status, headers.get("content-type", ""), body)
+        return cls(request, response.status, response.header("content-type"), body)
 
     @property
     def response(self) -> HttpResponse:
-        return HttpResponse(self.status, {"Content-Type": self.content_type}, self.body.encode())
+        body = self.body.encode("utf-8", "replace")
+        return HttpResponse(self.status, {"Content-Type": self.content_type}, body)
 
 
 class Tape:
@@ -50,48 +49,45 @@ class Tape:
 
 
 class Recording(BaseModel):
-    format: int
+    format: Literal[1]
     seed: int
     trials: dict[str, list[Exchange]]
     """By "trial 0", "twin 0" and so on."""
 
 
 def check_writable(path: Path) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if path.is_dir():
-            raise IsADirectoryError(0, "it is a folder")
-        tempfile.TemporaryFile(dir=path.parent).close()
-    except OSError as error:
-        raise ValueError(f"The recording cannot be written to {path}: {error.strerror}.") from None
+    with _writing(path):
+        saving.check_writable(path)
 
 
 def save(path: Path, seed: int, trials: Mapping[str, list[Exchange]]) -> None:
     recording = Recording(format=FORMAT, seed=seed, trials=dict(trials))
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    draft.write_text(recording.model_dump_json(indent=1) + "\n", encoding="utf-8")
-    draft.replace(path)
+    with _writing(path):
+        saving.write_atomically(path, recording.model_dump_json(indent=1) + "\n")
 
 
 def load(path: Path) -> Recording:
     try:
-        if path.stat().st_size > _LARGEST:
-            raise OSError(0, "it is larger than 1 GB")
-        stored = json.loads(path.read_bytes())  # From bytes, it finds the encoding and any BOM.
-    except OSError as error:
-        raise ValueError(
-            f"The recording {path} cannot be read: {error.strerror}. {_AGAIN}"
-        ) from None
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"The recording {path} is not JSON: {error}. {_AGAIN}") from None
+        return read_stored(path, _from_data)
+    except DocumentError as error:
+        raise DocumentError(f"The recording {error} {_AGAIN}") from None
+
+
+def _from_data(stored: Any) -> Recording:
     number = stored.get("format") if isinstance(stored, dict) else None
     if isinstance(number, int) and number > FORMAT:
-        raise ValueError(f"The recording {path} is in format {number}. Upgrade pytest-chaos.")
+        raise ValueError(f"This is in format {number}. Upgrade pytest-chaos.")
     try:
         return Recording.model_validate(stored)
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"])) or "the top"
-        raise ValueError(
-            f"{path} is not a recording: at {place}, {first['msg']}. {_AGAIN}"
-        ) from None
+        raise ValueError(f"This is no recording: at {place}, {first['msg']}.") from None
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ValueError(f"The recording cannot be written to {path}: {error.strerror}.") from None

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from chaos.core.conversation import Conversation, Message, Reply, Usage
+from chaos.core.conversation import Conversation, Message, Reply, ToolUse, Usage
+from chaos.core.documents import parse_json
+from chaos.core.limits import PastLimit
 
 Json = dict[str, Any]
 
@@ -49,6 +51,13 @@ class Wire:
         tools = {
             t["name"]: t.get("parameters", t.get("input_schema")) for t in offered if "name" in t
         }
+        check_texts(*tools)
+        for message in messages:
+            check_texts(
+                message.role,
+                "" if message.answers is None else message.answers,
+                calls=message.calls,
+            )
         return Conversation(tuple(messages), tools, str(body.get("model", "")))
 
     def continues(self, body: Json) -> str | None:
@@ -98,15 +107,27 @@ class Wire:
 def decode(stream: bytes) -> list[Json]:
     """The JSON events of a server-sent stream. Anything else in it is passed over."""
     events = []
-    for block in re.split(r"\r?\n\r?\n", stream.decode("utf-8", "replace")):
-        data = "\n".join(line[5:] for line in re.split(r"\r?\n", block) if line.startswith("data:"))
+    for block in re.sub(r"\r\n?", "\n", stream.decode("utf-8-sig", "replace")).split("\n\n"):
+        data = "\n".join(line[5:] for line in block.split("\n") if line.startswith("data:"))
         try:
-            event = json.loads(data)
-        except (ValueError, RecursionError):
+            event = parse_json(data)
+        except PastLimit:
+            raise
+        except ValueError:
             continue
         if isinstance(event, dict):
             events.append(event)
     return events
+
+
+def check_texts(*texts: object, calls: Iterable[ToolUse] = ()) -> None:
+    """Anything else in their place would be recorded, and could not be read again."""
+    for text in (
+        *texts,
+        *(part for call in calls for part in (call.name, call.arguments, call.id)),
+    ):
+        if not isinstance(text, str):
+            raise TypeError(f"a role, a name, an id or arguments must be text, not {text!r:.60}")
 
 
 def text_of(content: Any) -> str:

@@ -7,6 +7,7 @@ from difflib import SequenceMatcher
 
 from chaos.lab.definitions.definition import ToolDefinition, Tools
 from chaos.lab.schemas.breaks import input_breaks, output_breaks, pair_off
+from chaos.lab.schemas.dialect import SchemaError
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +23,10 @@ def breaking_changes(old: Tools, new: Tools) -> Iterator[Change]:
     for tool in old:
         name = renamed.get(tool.name, tool.name)
         if namesakes := [each for each in new if each.name == name]:
-            found = min((_of(tool, n) for n in namesakes), key=len)
+            try:
+                found = min((_of(tool, n) for n in namesakes), key=len)
+            except SchemaError as error:
+                raise SchemaError(f"{tool.name!r} cannot be compared. {error}") from None
             yield from (Change(tool.name, text) for text in found)
         elif name in reasons:
             yield Change(name, f"can no longer be used. {reasons[name]}")

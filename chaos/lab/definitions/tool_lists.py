@@ -1,9 +1,10 @@
 """Finding tools in a document, whoever wrote it and whatever it is wrapped in."""
 
-import json
 from functools import partial
 from typing import Any
 
+from chaos.core.documents import parse_json
+from chaos.core.limits import PastLimit
 from chaos.lab.definitions.definition import Entry, Skipped
 from chaos.lab.definitions.openapi import is_openapi, operations
 from chaos.lab.schemas.dialect import Schema, SchemaError, standard
@@ -123,8 +124,10 @@ def _schema(tool: dict[str, Any], keys: tuple[str, ...]) -> Schema | None:
         schema = schema["json"]
     if isinstance(schema, str):
         try:
-            schema = json.loads(schema)
-        except (ValueError, RecursionError):
+            schema = parse_json(schema)
+        except PastLimit as error:
+            raise SchemaError(str(error)) from None
+        except ValueError:
             raise SchemaError(f"A schema must be an object, not {schema!r:.60}.") from None
     if schema is not None and not isinstance(schema, dict):
         raise SchemaError(f"A schema must be an object, not {schema!r:.60}.")

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
-from importlib.metadata import entry_points
 
+from chaos.core.catalogues import OWN, load_catalogues
 from chaos.core.fault import Fault, ModelFault, ToolFault, check_aim
 from chaos.core.tool import Tool
 
@@ -88,11 +88,13 @@ def kinds_of(given: Iterable[object] | None) -> list[Kind]:
 @cache
 def catalogue() -> dict[str, ToolFault | ModelFault]:
     """Each of our faults on calls that needs no setting."""
-    module = next(e for e in entry_points(group="chaos.faults") if e.module == "faults").load()
+    kinds, complaints = load_catalogues(Fault, only=OWN)
+    if complaints:
+        raise ImportError(complaints[0])
     found = {}
-    for name in module.__all__:
+    for kind in kinds.values():
         try:
-            found[name] = _template(getattr(module, name))
+            found[kind.__name__] = _template(kind)
         except TypeError:
             continue
     return found

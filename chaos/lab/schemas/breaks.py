@@ -7,7 +7,8 @@ from difflib import SequenceMatcher
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-from chaos.lab.schemas.dialect import TYPES, Schema
+from chaos.core import limits
+from chaos.lab.schemas.dialect import TYPES, Schema, SchemaError
 from chaos.lab.schemas.inclusion import includes
 from chaos.lab.schemas.shapes import Shape, Shapes
 
@@ -54,6 +55,7 @@ class _Comparison:
     def __init__(self, old: Schema, new: Schema) -> None:
         self.old, self.new = Shapes(old), Shapes(new)
         self._known: dict[object, list[_Break]] = {}
+        self._depth = 0
 
     def sentences(self, part: str, whole: str) -> list[str]:
         if json.dumps(self.old.root) == json.dumps(self.new.root):
@@ -65,7 +67,11 @@ class _Comparison:
         before, after = self.old.of(old), self.new.of(new)
         if (key := (_identity(before), _identity(after))) not in self._known:
             self._known[key] = []  # What a recursive schema breaks is named at its first level.
+            self._depth += 1
+            if self._depth > limits.REFERENCE_CHAIN:
+                raise SchemaError(f"Its $refs lead more than {limits.REFERENCE_CHAIN:,} deep.")
             found = list(dict.fromkeys(self.compare(before, after, new)))
+            self._depth -= 1
             if len(found) > _MOST:
                 found = sorted(found, key=lambda each: len(each.path))[:_MOST]
             self._known[key] = found

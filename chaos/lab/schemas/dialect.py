@@ -11,6 +11,7 @@ from urllib.parse import unquote
 from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
 
+from chaos.core import limits
 from chaos.lab.schemas.patterns import for_python
 
 Schema = dict[str, Any]
@@ -112,16 +113,18 @@ class Source:
         root = _checked(self._rewrite(schema))
         root = root if isinstance(root, dict) else {} if root else {"not": {}}
         whole = _bundled(root, self._define)
-        _refuse_circles(whole.get("$defs", {}))
+        _refuse_endless(whole.get("$defs", {}))
         return whole
 
     def follow(self, value: Any) -> Any:
         """What a chain of references ends at."""
-        seen = []
+        seen: list[Any] = []
         while isinstance(value, Mapping) and "$ref" in value:
             if (ref := value["$ref"]) in seen:
                 raise SchemaError(f"The $ref {ref!r} leads only to itself.")
             seen.append(ref)
+            if len(seen) > limits.DEPTH:
+                raise SchemaError(f"The $ref {seen[0]!r} leads through over {limits.DEPTH} others.")
             value = self._find(ref)
         return value
 
@@ -302,21 +305,34 @@ def _fault(keyword: str) -> str | None:
     return error.message if error else None
 
 
-def _refuse_circles(definitions: Schema) -> None:
-    """A definition that needs itself for the very same value would be checked for ever."""
+def _refuse_endless(definitions: Schema) -> None:
+    """A definition that needs itself for the very same value would be checked for ever, and one
+    that needs another twice, which needs another twice, nearly so."""
 
-    def in_place(schema: Any) -> Iterator[str]:
+    def in_place(schema: Any, depth: int) -> Iterator[tuple[str, int]]:
         if isinstance(schema, dict):
             if "$ref" in schema:
-                yield schema["$ref"].removeprefix(DEFS)
-            for key in ("allOf", "anyOf", "oneOf"):
-                for each in schema.get(key, ()):
-                    yield from in_place(each)
-            for key in ("not", "if", "then", "else"):
-                yield from in_place(schema.get(key))
+                yield schema["$ref"].removeprefix(DEFS), depth
+            inner = [each for key in ("allOf", "anyOf", "oneOf") for each in schema.get(key, ())]
+            inner += [schema.get(key) for key in ("not", "if", "then", "else")]
+            for each in (*inner, *schema.get("dependentSchemas", {}).values()):
+                yield from in_place(each, depth + 1)
 
+    needs = {name: list(in_place(schema, 1)) for name, schema in definitions.items()}
+    graph = {name: [other for other, _ in found] for name, found in needs.items()}
     try:
-        TopologicalSorter({name: list(in_place(s)) for name, s in definitions.items()}).prepare()
+        order = list(TopologicalSorter(graph).static_order())
     except CycleError as error:
         circle = " -> ".join(error.args[1])
         raise SchemaError(f"A $ref leads back to itself for the same value: {circle}.") from None
+    depths: dict[str, int] = {}
+    sizes: dict[str, int] = {}
+    for name in order:
+        depths[name] = max((depths[other] + depth for other, depth in needs[name]), default=0)
+        sizes[name] = 1 + sum(sizes[other] for other in graph[name])
+        if depths[name] > limits.DEPTH:
+            raise SchemaError(f"The $refs in {name} are nested more than {limits.DEPTH} deep.")
+        if sizes[name] > limits.REFERENCES:
+            raise SchemaError(
+                f"{name} follows more than {limits.REFERENCES:,} $refs to check one value."
+            )

@@ -10,6 +10,7 @@ from typing import Any
 
 from jsonschema import Draft202012Validator
 
+from chaos.core import limits
 from chaos.lab.schemas.dialect import DEFS, TYPES, Schema, SchemaError, references
 
 _MOST_SHAPES = 256
@@ -132,6 +133,8 @@ class Shapes:
         self._known: dict[tuple[int, ...], tuple[Sequence[Any], list[Shape]]] = {}
         self._needs: dict[str, set[str]] = {}
         self._recursive: dict[str, bool] = {}
+        self._fillable: set[int] = set()
+        self._steps = 0
 
     def accepts(self, schemas: Iterable[Any], value: Any) -> bool:
         try:
@@ -143,7 +146,7 @@ class Shapes:
         """Whatever fits all these schemas fits one of the shapes, though not the reverse."""
         key = tuple(map(id, schemas))
         if key not in self._known:  # The schemas are kept, so that no id is reused.
-            found = self._expand(Shape(), tuple(schemas))
+            found = self._expand(tuple(schemas))
             self._known[key] = schemas, list(itertools.islice(found, _MOST_SHAPES))
         return self._known[key][1]
 
@@ -161,12 +164,18 @@ class Shapes:
             raise SchemaError(f"{lacking[0]!r} is required, and no value fits its schema.")
 
     def _lacking(self, shape: Shape, above: tuple[int, ...]) -> str | None:
+        if len(above) > limits.DEPTH:
+            raise SchemaError(f"It requires objects nested more than {limits.DEPTH} deep.")
         for name in shape.required:
             options = self.of(shape.of_property(name))
+            self._steps = _counted(self._steps + 1 + len(above))
+            if id(options) in self._fillable:
+                continue
             if id(options) in above or not any(
                 self._possible(o, (*above, id(options))) for o in options
             ):
                 return name
+            self._fillable.add(id(options))
         return None
 
     def _possible(self, shape: Shape, above: tuple[int, ...]) -> bool:
@@ -180,18 +189,25 @@ class Shapes:
         kinds = [k for k in shape.types if k not in ranges or ranges[k][0] <= ranges[k][1]]
         return self._lacking(shape, above) is None if kinds == ["object"] else bool(kinds)
 
-    def _expand(self, shape: Shape, waiting: tuple[Any, ...]) -> Iterator[Shape]:
-        if not shape.types or shape.choices == []:
-            return
-        if not waiting:
-            yield shape
-            return
-        first, rest = waiting[0], waiting[1:]
+    def _expand(self, schemas: tuple[Any, ...]) -> Iterator[Shape]:
+        ways, steps = [(Shape(), schemas)], 0
+        while ways:
+            shape, waiting = ways.pop()
+            steps = _counted(steps + 1 + len(shape.parts))
+            if not shape.types or shape.choices == []:
+                continue
+            if waiting:
+                ways += reversed(list(self._ways_on(shape, waiting[0], waiting[1:])))
+            else:
+                yield shape
+
+    def _ways_on(
+        self, shape: Shape, first: Any, rest: tuple[Any, ...]
+    ) -> Iterator[tuple[Shape, tuple[Any, ...]]]:
         if isinstance(first, list):
-            for option in first:
-                yield from self._expand(shape, (*option, *rest))
+            yield from ((shape, (*option, *rest)) for option in first)
         elif first is True or any(first is part for part in shape.parts):
-            yield from self._expand(shape, rest)
+            yield shape, rest
         elif first is not False and first.get("not") not in ({}, True):
             more, recursive = list(first.get("allOf", ())), shape.recursive
             if "$ref" in first:
@@ -201,7 +217,7 @@ class Shapes:
             more += [[(each,) for each in first[k]] for k in ("anyOf", "oneOf") if k in first]
             if "if" in first:
                 more.append([(first["if"], first.get("then", True)), (first.get("else", True),)])
-            yield from self._expand(Shape((*shape.parts, first), recursive), (*more, *rest))
+            yield Shape((*shape.parts, first), recursive), (*more, *rest)
 
     def _is_recursive(self, name: str) -> bool:
         if name not in self._recursive:
@@ -214,3 +230,9 @@ class Shapes:
                 reached |= self._needs[each]
             self._recursive[name] = name in reached
         return self._recursive[name]
+
+
+def _counted(steps: int) -> int:
+    if steps > limits.SCHEMA_STEPS:
+        raise SchemaError(f"Its choices take more than {limits.SCHEMA_STEPS:,} steps to work out.")
+    return steps

@@ -100,6 +100,8 @@ def _extent(report: Report) -> str:
 def _notices(report: Report, shelf: Shelf) -> Iterator[str]:
     if not report.finished:
         yield "The run was cut short. This page has only the trials that had ended."
+    if report.alone:
+        yield "One trial was run alone, so the others are not here."
     if lost := sum(len(run.lost) for run in report.runs):
         yield f"Lost, and not counted as passed: {_many(lost, 'trial')}."
     if tests := report.unfinished:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -37,8 +38,9 @@ class Shelf:
         shown_as: dict[str, Any] = {"title": shown(title), "tone": tone, "label": label}
         try:
             shown_as |= details(self._read(row))
-        except (OSError, ValueError) as error:
-            why = error.strerror if isinstance(error, OSError) else error
+        except ValueError as error:
+            # The page may be published, so it names no path of this machine.
+            why = str(error).replace(f"{self._folder}{os.sep}", "")
             shown_as["notes"] = [
                 shown(f"No timeline, as {row.file or 'its file'} cannot be used. {why}")
             ]
@@ -71,7 +73,7 @@ class Shelf:
         path = (self._folder / row.file).resolve()
         if path.parent != self._folder / "trials":
             raise ValueError("It is not in the report's trials/ folder.")
-        trial = stored.from_data(json.loads(path.read_bytes()))
+        trial = stored.load_trial(path)
         if (trial.seed, trial.outcome, trial.ok) != (row.seed, row.outcome, row.ok):
             raise ValueError("It does not hold the trial that report.json describes.")
         return trial

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from chaos.report.folder import write_atomically
+from chaos.core.saving import write_atomically
 from chaos.report.model import Report
 from chaos.report.page import agents, news, studies
 from chaos.report.page.document import document

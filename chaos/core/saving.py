@@ -1,0 +1,39 @@
+"""Writing a file so that it is whole, and can be read again, or else is left as it was."""
+
+import errno
+import os
+from pathlib import Path
+
+from chaos.core import limits
+
+
+def write_atomically(path: Path, text: str) -> None:
+    data = text.encode()
+    if len(data) > limits.FILE_BYTES:
+        most = limits.in_words(limits.FILE_BYTES)
+        raise OSError(errno.EFBIG, f"{path.name} would be over {most}, the most that can be read")
+    draft = _draft(path)
+    try:
+        draft.write_bytes(data)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def check_writable(path: Path) -> None:
+    """Makes the file's folder. Raises the `OSError` that writing it later would."""
+    for folder in path.parents:
+        if os.path.lexists(folder) and not folder.is_dir():
+            raise OSError(errno.ENOTDIR, f"{folder} is not a folder")
+    if path.is_dir():
+        raise OSError(errno.EISDIR, f"{path} is a folder")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = _draft(path)
+    try:
+        draft.write_bytes(b"\n")  # An empty file fits on a full disk.
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _draft(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{os.getpid()}.draft")
