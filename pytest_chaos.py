@@ -1,4 +1,8 @@
-"""The pytest entry point. It imports neither `chaos` nor `faults` until a test needs them."""
+"""The pytest entry point. It imports neither `chaos` nor `faults` until a test needs them.
+
+Every pytest run loads this, so it holds only what must happen before then. It has no asserts, and
+pytest need not look for any: PYTEST_DONT_REWRITE
+"""
 
 import math
 import os
@@ -45,7 +49,6 @@ class Session:
         self.item: pytest.Item | None = None
         self.fixture: str | None = None
         self.request: Any = None
-        self.collector: Any = None
         self.gatherer: Any = None
         self.is_worker = hasattr(config, "workerinput")
         self.cap = getattr(config, "workerinput", {}).get("chaos_cap") or _cap(config)
@@ -108,19 +111,9 @@ class Session:
         finally:
             self.fixture, self.request = outer
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_assertrepr_compare(self, left: object, right: object) -> None:
-        if self.collector:
-            self.collector.compared(left, right)
-
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(self, call: Any) -> Generator[None, Any, Any]:
-        if self.collector and call.excinfo:
-            self.collector.explain(call.excinfo.value)
-        report = yield
-        if self.collector:
-            self.collector.reported(report)
-        return _name_shadows(report)
+    def pytest_runtest_makereport(self) -> Generator[None, Any, Any]:
+        return _name_shadows((yield))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self) -> Generator[None, Any, Any]:

@@ -3,7 +3,10 @@
 import textwrap
 import weakref
 from collections import Counter, defaultdict
+from collections.abc import Generator
 from typing import Any
+
+import pytest
 
 from chaos.report.explain import Again, explain_metric, explain_result
 from chaos.report.recorder import Sink
@@ -30,13 +33,22 @@ class Collector:
         self._recordings[test] += 1
         return self._recordings[test]
 
-    def compared(self, *sides: object) -> None:
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_assertrepr_compare(self, left: object, right: object) -> None:
         """Called for each comparison in an assert that has failed."""
-        for side in sides:
+        for side in (left, right):
             if isinstance(side, Metric) and getattr(side, "_result", None) in self._again:
                 self._metrics[f"{id(side._result)} {side._name}"] = side
 
-    def explain(self, error: BaseException) -> None:
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
+        if call.excinfo:
+            self._explain(call.excinfo.value)
+        report = yield
+        self._reported(report)
+        return report
+
+    def _explain(self, error: BaseException) -> None:
         """Add a note to the error, as pytest would cut a long explanation of the assert short."""
         if not isinstance(error, AssertionError):
             return
@@ -50,7 +62,7 @@ class Collector:
         for note in notes:
             error.add_note(textwrap.indent(note, "  "))
 
-    def reported(self, report: Any) -> None:
+    def _reported(self, report: Any) -> None:
         if report.when == "teardown":
             self.numbers.clear()
         self._metrics.clear()

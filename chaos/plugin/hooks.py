@@ -12,7 +12,6 @@ from chaos.core.fault import RepoFault
 from chaos.engine.naming import load_function
 from chaos.engine.planning import check_faults
 from chaos.plugin import wiring
-from chaos.plugin.collector import Collector
 from chaos.plugin.gathering import Gatherer
 from chaos.plugin.host import PytestHost
 from chaos.repo.scenario import Folder, RepoScenario
@@ -20,10 +19,8 @@ from pytest_chaos import Session
 
 
 def host_for(session: Session) -> PytestHost:
-    if session.collector is None:
-        sink = partial(wiring.send, session) if session.is_worker else gatherer_for(session).add
-        session.collector = Collector(sink)
-    return PytestHost(session, session.collector)
+    sink = partial(wiring.send, session) if session.is_worker else gatherer_for(session).add
+    return PytestHost(session, wiring.collector_for(session, sink))
 
 
 def hub_for(session: Session) -> Any:

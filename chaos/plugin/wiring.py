@@ -1,22 +1,27 @@
-"""Making a session's ledger, meter, hub and splitter, each when it is first needed."""
+"""Making a session's collector, ledger, meter, hub and splitter, each when it is first needed."""
 
 import json
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from chaos.plugin.collector import Collector
 from chaos.plugin.spending import Ledger, Till
 from chaos.plugin.workers.hub import Hub
 from chaos.plugin.workers.link import Link
 from chaos.plugin.workers.splitting import Splitter
 from chaos.report import document
 from chaos.report.model import Report
-from chaos.report.recorder import Files
+from chaos.report.recorder import Files, Sink
 from pytest_chaos import Session
 
 T = TypeVar("T")
 
 _lock = threading.RLock()  # The controller hears each worker on a thread of its own.
+
+
+def collector_for(session: Session, sink: Sink) -> Collector:
+    return _once(session, "collector", lambda: Collector(sink))
 
 
 def ledger_for(session: Session) -> Ledger:
