@@ -1,21 +1,44 @@
-"""A file in each format that has been written. Later releases must go on opening them."""
+"""A file in each format that has been written. Later releases must go on opening them.
+
+Never edit or regenerate a sample. A new format number gets a new one beside it.
+"""
 
 import json
+import shutil
 from pathlib import Path
+
+import httpx
+import pytest
 
 import chaos
 import faults
-from chaos.report.document import read_report
-from tests.doors.test_model import greets
-from tests.helpdesk import play
+from chaos.core import fault_text
+from chaos.doors.model import recording
+from chaos.report import document, stored
+from tests import helpdesk
 
 SAMPLES = Path(__file__).parent / "samples"
+REPORT = SAMPLES / "report-1.json"
+
+
+@pytest.mark.parametrize(
+    ("kind", "writer"),
+    [("fault", fault_text), ("recording", recording), ("report", document), ("trial", stored)],
+)
+def test_every_format_up_to_the_current_one_has_a_sample(kind, writer):
+    numbers = [json.loads(file.read_text())["format"] for file in SAMPLES.glob(f"{kind}-*.json")]
+
+    assert sorted(numbers) == list(range(1, writer.FORMAT + 1))
 
 
 def test_a_recording_in_format_1_replays():
-    assert (
-        play(greets, replay=SAMPLES / "recording-1.json").turns[0].told.text == "Hi from format 1"
-    )
+    def greets(env):
+        body = {"model": "gpt-4o", "messages": [{"role": "user", "content": "Hello"}]}
+        httpx.post(f"{env.model_url}/chat/completions", json=body)
+
+    (turn,) = helpdesk.play(greets, replay=SAMPLES / "recording-1.json").turns
+
+    assert (turn.told.text, turn.usage.input, turn.usage.output) == ("Hi from format 1", 18, 7)
 
 
 def test_a_fault_in_format_1_opens():
@@ -24,12 +47,41 @@ def test_a_fault_in_format_1_opens():
     assert fault == faults.ErrorReply("charge", times=faults.ALWAYS, raises=ConnectionError)
 
 
-def test_a_report_in_format_1_opens_with_the_figures_it_was_written_with():
-    report = read_report(SAMPLES / "report-1.json")
-    written = json.loads((SAMPLES / "report-1.json").read_text())
+def test_a_trial_in_format_1_scores_as_it_did():
+    trial = chaos.load_trial(SAMPLES / "trial-1.json")
 
-    assert [len(each) for each in (report.explored, report.fuzzed, report.rescued)] == [1, 1, 1]
-    assert (
-        report.runs[0].metrics["pass_rate"] == written["runs"][0]["metrics"]["pass_rate"]["value"]
+    assert (trial.outcome, trial.escalation, trial.ok) == ("harmed", "not_needed", False)
+    assert (trial.harms, trial.critical_step, len(trial.turns)) == (["invited twice"], 2, 5)
+    first = trial.steps[0]
+    assert (first.tool, first.args["subject"], first.effect) == ("send_email", "Party", "applied")
+    assert first.told["id"] == first.true["id"] == "eml_e5ef05c88d34"
+
+
+def test_a_report_in_format_1_opens_with_the_figures_it_was_written_with():
+    report = document.read_report(REPORT)
+    (run,), (written,) = report.runs, json.loads(REPORT.read_text())["runs"]
+
+    assert {name: (run.metrics[name], run.metrics[name].n) for name in written["metrics"]} == {
+        name: (metric["value"], metric["n"]) for name, metric in written["metrics"].items()
+    }
+    assert [row.outcome for row in run.trials] == ["recovered"] * 3 + ["false_success"]
+    assert [each.verdict for each in report.explored[0].findings] == ["false_success"]
+    assert [each.check for each in report.fuzzed[0].findings] == ["crash", "near_miss"]
+    assert [arm.fix for arm in report.rescued[0].arms] == [None, "ReadBack()"]
+
+
+def test_a_baseline_in_format_1_pairs_its_trials_with_those_of_today(pytester):
+    shutil.copy(helpdesk.__file__, pytester.path)
+    pytester.makepyfile(
+        test_desk="""
+        import chaos, faults, helpdesk
+
+        def test_lost_write():
+            chaos.run(helpdesk.trusting, helpdesk.desk(), faults.SilentNoop("open_ticket"), trials=4)
+        """
     )
-    assert len(report.runs[0].trials) == 4
+
+    result = pytester.runpytest_subprocess(f"--chaos-baseline={REPORT}")
+
+    result.stdout.fnmatch_lines(["*test_lost_write*: 3 of 4 ok before, 0 of 4 now (p = 0.12)*"])
+    result.stdout.no_fnmatch_line("*unpaired*")
