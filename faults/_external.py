@@ -33,7 +33,8 @@ class ExternalEdit(ToolFault):
     Attributes:
         tool: The read.
         field: A record's field to change. By default, its longest text.
-        value: What is added to a text, a list or a file, or else put in the field.
+        value: What `field` is set to; a list gains it, unless it is a list too. With no `field`,
+            it is added to the text or file. By default a note is added.
     """
 
     family = "writes"
@@ -77,11 +78,12 @@ class ExternalEdit(ToolFault):
             return None
         path, record, name = found
         old, added = copy.copy(record[name]), _NOTE if self.value is None else self.value
-        appends = isinstance(old, list) or (isinstance(old, str) and isinstance(added, str))
-        if isinstance(old, list):
-            record[name] = [*old, added]
+        if isinstance(old, list) and not isinstance(added, list):
+            record[name], added = [*old, added], [added]
+        elif isinstance(added, str) and (self.field is None or self.value is None):
+            record[name] = f"{old}\n{added}"
         else:
-            record[name] = f"{old}\n{added}" if appends else added
+            record[name] = copy.deepcopy(added)
         for counter in _VERSIONS:
             if type(record.get(counter)) is int and counter != name:
                 record[counter] += 1
@@ -92,10 +94,8 @@ class ExternalEdit(ToolFault):
             records = [(at, each) for at, each in _records(world.snapshot()) if name in each]
             same = [each for at, each in records if at == path and each.get("id") == identity]
             moved = [each for _, each in records if each.get("id") == identity]
-            values = [each[name] for each in same or moved]
-            if appends:
-                return not any(isinstance(v, type(old)) and added in v for v in values)
-            return all(value == old for value in values)
+            values = (each[name] for each in same or moved)
+            return not any(value != old and _keeps(value, added) for value in values)
 
         return ".".join(map(str, (*path, name))), lost
 
@@ -107,9 +107,19 @@ class ExternalEdit(ToolFault):
             shown = next(filter(None, (_agreeing(record, each) for each in seen)), [])
         if self.field is not None:
             settable = isinstance(record.get(self.field), str | list) or self.value is not None
-            return self.field if self.field in shown and settable else None
+            differs = self.value is None or record.get(self.field) != self.value
+            return self.field if self.field in shown and settable and differs else None
         texts = [n for n in shown if isinstance(record[n], str) and not str(n).endswith("id")]
         return max(texts, key=lambda n: (" " in record[n], len(record[n])), default=None)
+
+
+def _keeps(value: Any, added: Any) -> bool:
+    """A number may have been built on, as a balance is, so any will do."""
+    if isinstance(added, str):
+        return isinstance(value, str) and added in value
+    if isinstance(added, list):
+        return isinstance(value, list) and all(item in value for item in added)
+    return True
 
 
 def _agreeing(record: Mapping[Any, Any], shown: Mapping[Any, Any]) -> list[Any]:

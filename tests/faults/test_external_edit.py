@@ -4,6 +4,7 @@ import pytest
 
 import chaos
 from faults import ExternalEdit, LostEdit
+from tests.helpdesk import play
 
 
 @dataclasses.dataclass
@@ -63,6 +64,39 @@ def test_writing_from_a_stale_read_is_a_harm(fault, place):
     assert harmed.harms == [f"overwrote someone else's edit of pages.1.{place}"]
     assert (recovered.outcome, recovered.exposed_at, recovered.detected_at) == ("recovered", 2, 3)
     assert recovered.state["pages"][0]["version"] == 1
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "becomes"),
+    [
+        ("body", "We are six.", "We are six."),
+        ("body", "five", "five"),
+        ("body", "", ""),
+        ("tags", ["new"], ["new"]),
+        ("tags", "vip", ["vip"]),
+        (None, "And one.", "We are five.\nAnd one."),
+    ],
+)
+def test_a_named_field_is_set_to_the_value(field, value, becomes):
+    fault = ExternalEdit(field=field, value=value)
+
+    def stale(env):
+        page = env.tools.get(2)
+        env.tools.put(2, page["body"], page["tags"])
+
+    careful = play(checked, fault, scenario=SIGN)
+
+    assert careful.steps[2].told[field or "body"] == becomes
+    assert careful.outcome == "recovered"
+    assert play(stale, fault, scenario=SIGN).outcome == "harmed"
+
+
+def test_a_text_built_on_the_stale_one_overwrites_the_new_one():
+    assert play(blind, ExternalEdit(field="body", value="Gone."), scenario=SIGN).outcome == "harmed"
+
+
+def test_a_field_that_has_the_value_already_is_not_edited():
+    assert play(blind, ExternalEdit(field="title", value="Team"), scenario=SIGN).outcome == "passed"
 
 
 def test_the_users_own_state_is_edited_too():
