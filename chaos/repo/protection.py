@@ -11,9 +11,11 @@ from chaos.repo import roles
 from chaos.repo.additions import only_adds_rules, only_adds_tests
 from chaos.repo.files import File, Files, folders_of, overlay
 from chaos.repo.grading import Baseline
+from chaos.repo.imports import Imports, module_of, name_of
 
 _DOCTEST = re.compile(r"^[ \t]*>>>.*(?:\n(?![ \t]*(?:$|>>>|\"{3}|'{3})).*)*", re.MULTILINE)
 _RUN_AT_START = {"sitecustomize", "usercustomize", "unittest", "_ci_report"}
+_FRAMEWORK = {"pytest", "_pytest", "pluggy", "py"}
 
 
 class Protection:
@@ -35,11 +37,25 @@ class Protection:
         words = re.findall(r"[\w./-]+", project.testing.command) if project.testing else ()
         self._commanded = {posixpath.normpath(word) for word in words}
         roots = {"", "src/", *(f for f in folders if f"{f}__init__.py" not in original)}
+        hidden = baseline.suite.hidden
+        self._imports = project.learnt.get(Imports, lambda: Imports({**original, **hidden}))
+        helpers = self._imports.helpers(
+            lambda path: path in hidden or self._is_test(path) or name_of(path) == "conftest"
+        )
+        self._tests |= helpers
+        self._doctested -= helpers
         wheels = project.clean.wheels
         modules = {module for name in project.clean.packages for module in wheels.modules(name)}
-        modules |= project.installer.provided_modules | _RUN_AT_START
+        provided = project.installer.provided_modules
+        # Our own pytest is loaded before the repo is on the path. A test command's may not be.
+        self._spare = set() if project.testing else provided - modules - _FRAMEWORK - _RUN_AT_START
+        modules |= provided | _RUN_AT_START
         self._reserved = {root + module for root in roots for module in modules if module}
         self._reserved -= {each for path in original for each in _as_modules(path)}
+        self._stand_ins = {
+            *map(module_of, helpers),
+            *(root + name_of(path) for root in roots for path in helpers),
+        }
 
     def edits(self, files: Files) -> dict[str, File | None]:
         """Those of the agent's changes that count. Written onto the original, they give a tree."""
@@ -84,11 +100,19 @@ class Protection:
             or self._launches(path)
             or self._has_a_test_rule(path)
             or posixpath.basename(path) in {"conftest.py", *roles.PYTEST_CONFIGURATION}
-            or not self._reserved.isdisjoint(_as_modules(path))
+            or self._shadows(path)
             or self._harmful(path, now)
         ):
             return False
         return self._editable is None or any(_matches(path, glob) for glob in self._editable)
+
+    def _shadows(self, path: str) -> bool:
+        """Whether it could be imported in place of a dependency, or of a helper of the tests."""
+        modules = _as_modules(path)
+        if path not in self._original and not self._stand_ins.isdisjoint(modules):
+            return True
+        taken = map(name_of, self._reserved.intersection(modules))
+        return any(name not in self._spare or self._imports.of(name) for name in taken)
 
     def _harmful(self, path: str, now: File | None) -> bool:
         name, was = posixpath.basename(path), self._original.get(path)
@@ -99,7 +123,9 @@ class Protection:
         if was and path in self._doctested:
             return not _examples(was) <= _examples(now)
         if name in roles.SHARED_CONFIGURATION or (self._testing and name == "package.json"):
-            return roles.test_settings(name, was) != roles.test_settings(name, now)
+            # Only a test command can run tox, and so install what it lists.
+            old, new = (roles.test_settings(name, f, tox=bool(self._testing)) for f in (was, now))
+            return old != new
         if (
             was
             and now

@@ -28,6 +28,7 @@ _ANY_TEST = re.compile(
     r"(^|/)(tests?|specs?|__tests__|__snapshots__|testdata)/|^t/|(^|/)test[-_.][^/]*$"
     r"|[-_.](tests?|spec)\.\w+$|[a-z0-9](Tests?|Spec)\.\w+$|\.(t|bats)$"
 )
+_TOX_INSTALLS = ("deps", "extras", "dependency_groups", "constraints")
 _PACKAGE_JSON = ("scripts", "jest", "mocha", "ava", "tap", "c8", "nyc")
 
 
@@ -50,8 +51,11 @@ def steers_pytest(conftest: bytes) -> bool:
     return bool(_STEERS_PYTEST.search(re.sub(rb"(?m)^\s*#.*", b"", conftest)))
 
 
-def test_settings(name: str, file: File | None) -> object:
-    """The part of a file that a test runner reads. A file that does not parse is all of that."""
+def test_settings(name: str, file: File | None, *, tox: bool) -> object:
+    """The part of a file that a test runner reads. A file that does not parse is all of that.
+
+    Unless `tox` may be run, what it would install is no part of that.
+    """
     text = file.text.removeprefix("\ufeff") if file else ""
     try:
         if name == "pyproject.toml":
@@ -60,6 +64,11 @@ def test_settings(name: str, file: File | None) -> object:
             return [json.loads(text or "{}").get(key) for key in _PACKAGE_JSON]
         parser = configparser.RawConfigParser(strict=False)
         parser.read_file(io.StringIO(text, newline=None))
+        for section in () if tox else [s for s in parser.sections() if s.startswith("testenv")]:
+            for option in _TOX_INSTALLS:
+                parser.remove_option(section, option)
+            if not parser.options(section):
+                parser.remove_section(section)
         sections = (s for s in parser.sections() if re.match("(tool:)?pytest|testenv|tox$", s))
         return {section: dict(parser[section]) for section in sections}
     except (ValueError, AttributeError, RecursionError, configparser.Error):
