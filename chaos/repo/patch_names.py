@@ -27,7 +27,7 @@ def name(written: str) -> str:
 def of_git_line(names: str) -> str | None:
     """The path in `diff --git a/path b/path`, or None if the two differ."""
     # A path may hold spaces, so only the agreement of the halves shows where they meet.
-    for space in re.finditer("(?<=.) (?=.)", names[:10_000]):
+    for space in re.finditer("(?<=.) (?=.)", names) if len(names) <= 10_000 else ():
         old, new = name(names[: space.start()]), name(names[space.end() :])
         if old == new:
             return new

@@ -14,6 +14,8 @@ from chaos.core.errors import ToolError
 from chaos.repo.edits import BOM, as_read, at_lines, nearest, split_lines, with_bytes_of
 from chaos.repo.patch_syntax import Change, Hunk, parse
 
+_MOST_COMPARED = 10**8
+
 
 @dataclass(frozen=True)
 class Patched:
@@ -248,7 +250,13 @@ class _File:
         return start >= 0 and self._keys[start : start + len(keys)] == keys
 
     def _find(self, keys: list[str]) -> list[int]:
-        return [i for i, key in enumerate(self._keys) if key == keys[0] and self._holds(keys, i)]
+        starts = [index for index, key in enumerate(self._keys) if key == keys[0]]
+        if len(starts) * len(keys) > _MOST_COMPARED:
+            raise ToolError(
+                f"A hunk of {len(keys):,} lines could start at {len(starts):,} places, which is "
+                "too many to search. Give its true line number after @@, or make it shorter."
+            )
+        return [start for start in starts if self._holds(keys, start)]
 
 
 def _leaves_a_trace(hunk: Hunk) -> bool:

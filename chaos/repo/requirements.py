@@ -22,7 +22,7 @@ _FILES = (
 )
 _OPTION = re.compile(r"(-[a-z]|--[a-z-]+)[ =]*(.*)")
 _INDEXES = ("-i", "--index-url", "--extra-index-url", "--trusted-host", "--pre")
-_LOCAL = re.compile(r"(\.[^\[;]*?|[\w-][\w.-]*/[\w./-]*)(?:\[(.*)\])?(?: *;(.*))?")
+_LOCAL = re.compile(r"(\.[^\[;]*?|[\w-][\w. -]*/[\w./ -]*?)(?:\[(.*)\])?(?: *;(.*))?")
 
 
 @dataclass
@@ -59,6 +59,17 @@ def find_needs(files: Files, given: Sequence[str], markers: Mapping[str, str]) -
     return reader.needs
 
 
+def _words(text: str, place: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise ValueError(f"An option for pip in {place} cannot be read: {error}.") from None
+
+
+def _unquoted(path: str) -> str:
+    return path[1:-1] if path[:1] == path[-1:] in ("'", '"') else path
+
+
 class _Reader:
     def __init__(self, files: Files, markers: Mapping[str, str]) -> None:
         self.needs = Needs()
@@ -87,13 +98,13 @@ class _Reader:
             line = re.sub(r"(^|\s)(#|--hash\b).*", "", whole).strip()
             option, value = found.groups() if (found := _OPTION.fullmatch(line)) else ("", line)
             if option in ("-r", "--requirement", "-c", "--constraint"):
-                path = posixpath.normpath(posixpath.join(folder, value.strip("'\"")))
+                path = posixpath.normpath(posixpath.join(folder, _unquoted(value)))
                 self.file(path, constraints=constraints or option.strip("-")[0] == "c")
             elif option in _INDEXES or (option in ("-f", "--find-links") and "://" in value):
-                self.needs.pip_options += [option, *shlex.split(value)]
+                self.needs.pip_options += [option, *_words(value, place)]
             elif option not in ("", "-e", "--editable") or not value:
                 continue
-            elif local := _LOCAL.fullmatch(value.removeprefix("file:")):
+            elif local := _LOCAL.fullmatch(_unquoted(value).removeprefix("file:")):
                 if not local[3] or self._applies(self._parse(f"folder;{local[3]}", place)):
                     self.project(local[1], re.findall(r"[\w.-]+", local[2] or ""))
             else:

@@ -73,19 +73,22 @@ def read_run(reply: Mapping[str, Any]) -> Ran:
 
 def _read_junit(reports: Sequence[str]) -> dict[str, str]:
     """Tests of one name are numbered as parameters are, so that none can hide another."""
-    results = {}
+    results: dict[str, str] = {}
     seen: Counter[str] = Counter()
     for report in reports:
         root = ElementTree.fromstring(report.encode("latin-1").lstrip())
         for name, case in _cases(root, ""):
-            name = re.sub(r"/\S*?/project/", "", name)
+            name = re.sub(r"/\S{0,500}?/project/", "", name)
             parts = {part.tag.rpartition("}")[2] for part in case}
             skipped = "skipped" in parts or case.get("status") in ("notrun", "disabled", "skipped")
             result = (
                 "skipped" if skipped else "failed" if parts & {"failure", "error"} else "passed"
             )
-            seen[name] += 1
-            results[f"{name}[{seen[name]}]" if seen[name] > 1 else name] = result
+            numbered = name
+            while numbered in results:
+                seen[name] += 1
+                numbered = f"{name}[{seen[name] + 1}]"
+            results[numbered] = result
     return results
 
 

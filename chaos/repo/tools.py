@@ -12,6 +12,7 @@ from chaos.repo import edits, patches
 from chaos.repo.files import File
 from chaos.repo.workspace import Workspace, encode
 
+_LONGEST_TEXT = 8_000_000
 _OF_LINKS = re.compile(r"^\w.* 120000\r?$|^rename from ", re.MULTILINE)
 _DURATION = re.compile(r" in \d+\.\d+s( \([\d:]+\))?(?=( =+)?\n?\Z)")
 
@@ -30,6 +31,7 @@ class RepoTools:
         Args:
             command: The command line.
         """
+        _check_length(command=command)
         ran = self._workspace.shell(command)
         self._changed()
         return {"exit_code": ran.exit_code, "output": ran.output}
@@ -57,6 +59,7 @@ class RepoTools:
             path: Relative to the repository's root.
             content: The new text.
         """
+        _check_length(content=content)
         self._workspace.write(path, encode(content))
         self._changed()
         return f"Wrote {path}"
@@ -69,6 +72,7 @@ class RepoTools:
             old: Text that stands in the file exactly once, with the same white space.
             new: What takes its place.
         """
+        _check_length(old=old, new=new)
         self._workspace.write(path, encode(edits.replace(path, self._text(path), old, new)))
         self._changed()
         return f"Edited {path}"
@@ -79,6 +83,7 @@ class RepoTools:
         Args:
             patch: A unified diff, as from git diff, or a patch that starts with *** Begin Patch.
         """
+        _check_length(patch=patch)
         workspace = self._workspace
         before = workspace.look()
         results = patches.apply(patch, partial(self._text_if_any, bool(_OF_LINKS.search(patch))))
@@ -125,6 +130,16 @@ class RepoTools:
             if error.status == 404:
                 return None
             raise
+
+
+def _check_length(**texts: str) -> None:
+    for name, text in texts.items():
+        if len(text) > _LONGEST_TEXT:
+            raise ToolError(
+                f"{name} has {len(text):,} characters, and the limit is {_LONGEST_TEXT:,}. "
+                "Send it in parts.",
+                413,
+            )
 
 
 TOOLS = {

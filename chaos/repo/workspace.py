@@ -200,7 +200,7 @@ class Workspace:
         try:
             return self._surely(lambda: self.session.ask(do, data, path=path, **settings))[1]
         except Refusal as refusal:
-            raise ToolError(f"{path}: {refusal}", 404 if refusal.missing else 400) from None
+            raise ToolError(f"{path:.500}: {refusal}", 404 if refusal.missing else 400) from None
 
 
 @contextmanager

@@ -16,7 +16,7 @@ import struct
 import sys
 import threading
 import time
-from typing import Any
+from typing import IO, Any, Iterator
 
 from . import disk, facts, limits, processes, program, results, scanner
 
@@ -24,6 +24,7 @@ Reply = program.Reply
 
 _LONGEST_ARGUMENT = 100_000
 _LARGEST_READ = 2**21
+_DEEPEST_PATH = 200
 _SCRATCH = ".tmp"
 
 
@@ -192,11 +193,26 @@ class Runner:
         return os.path.join(self._resolve(folder), name)
 
     def _resolve(self, path: str) -> str:
+        if path.count("/") > _DEEPEST_PATH:
+            raise OSError(0, f"More than {_DEEPEST_PATH} folders deep")
         real = os.path.realpath(os.path.join(self.project, path))
         roots = (f"{self.project}/", f"{self.home}/.venv/", f"{self.home}/.bashrc/")
         if not f"{real}/".startswith(roots):
             raise OSError(0, "Outside the repository")
         return real
+
+
+def frames(stream: IO[bytes]) -> Iterator[Reply]:
+    """Only whole ones: half a command, from a host that died, must not be run."""
+    while True:
+        lengths = stream.read(8)
+        if len(lengths) < 8:
+            return
+        sizes = struct.unpack(">II", lengths)
+        header, blob = map(stream.read, sizes)
+        if (len(header), len(blob)) != sizes:
+            return
+        yield json.loads(header), blob
 
 
 def main() -> None:
@@ -212,11 +228,8 @@ def main() -> None:
         os._exit(0)
 
     def listen() -> None:
-        stdin = sys.stdin.buffer
         try:
-            while True:
-                sizes = struct.unpack(">II", stdin.read(8))
-                request, blob = json.loads(stdin.read(sizes[0])), stdin.read(sizes[1])
+            for request, blob in frames(sys.stdin.buffer):
                 if request["do"] == "interrupt":
                     runner.commands.stop.set()
                 else:
@@ -233,7 +246,7 @@ def main() -> None:
             reply, data = getattr(runner, request.pop("do"))(blob, **request)
         except queue.Empty:
             continue
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, RecursionError) as error:
             problem = getattr(error, "strerror", None) or str(error)
             reply, data = {"error": problem, "missing": isinstance(error, FileNotFoundError)}, b""
         header = json.dumps(reply).encode()

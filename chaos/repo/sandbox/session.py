@@ -145,8 +145,7 @@ class Session:
         with self._asking:
             self.requests += 1
             self._send(_frame({"do": do, **settings}, blob))
-            sizes = struct.unpack(">II", self._receive(8))
-            reply, data = json.loads(self._receive(sizes[0])), self._receive(sizes[1])
+            reply, data = self._reply()
         if "error" in reply:
             raise Refusal(reply["error"], reply["missing"])
         return reply, data
@@ -167,6 +166,18 @@ class Session:
                 self._pipe.send(data)
         except (OSError, ValueError):
             raise self._gone() from None
+
+    def _reply(self) -> tuple[dict[str, Any], bytes]:
+        # Stray text would be taken for a length, and waited for without end.
+        start = self._receive(9)
+        header, blob, brace = struct.unpack(">IIc", start)
+        if header and brace == b"{":
+            with suppress(ValueError):
+                return json.loads(brace + self._receive(header - 1)), self._receive(blob)
+        raise SandboxError(
+            f"The {self._name} sandbox gave no proper reply, but {start!r}. "
+            "Something in it writes to stdout as Python starts, such as a sitecustomize.py."
+        )
 
     def _receive(self, size: int) -> bytes:
         with suppress(OSError, ValueError):
