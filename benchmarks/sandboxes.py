@@ -116,14 +116,18 @@ def _name(number: int) -> str:
     return f"package_{number // _FILES_PER_FOLDER}/module_{number}.py"
 
 
+def write_modules(folder: Path, files: int) -> None:
+    """They all differ, and have about 2 kB each."""
+    for number in range(files):
+        path = folder / _name(number)
+        path.parent.mkdir(exist_ok=True)
+        functions = (f"def add_{n}(x):\n    return x + {number * n}\n" for n in range(55))
+        path.write_text("\n".join(functions))
+
+
 def _project(files: int) -> Project:
-    """Of modules that all differ, of about 2 kB each."""
     with tempfile.TemporaryDirectory() as folder:
-        for number in range(files):
-            path = Path(folder, _name(number))
-            path.parent.mkdir(exist_ok=True)
-            functions = (f"def add_{n}(x):\n    return x + {number * n}\n" for n in range(55))
-            path.write_text("\n".join(functions))
+        write_modules(Path(folder), files)
         scenario = RepoScenario(folder, "", sandbox="docker")
         return prepare(scenario, None, partial(print, file=sys.stderr))
 

@@ -14,6 +14,13 @@ def test_the_sandbox_benchmark_runs_at_a_tiny_size(docker):
     ]
 
 
+def test_the_repo_growth_benchmark_runs_at_a_tiny_size(quick):
+    time, memory = find()["repo_growth"](usual=1, rounds=1, sandbox=quick)
+
+    assert time.ours > 0 < time.baseline
+    assert (memory.what, memory.against) == ("Memory for ten times the repo files", "1 files")
+
+
 def test_sides_take_turns_and_the_first_round_does_not_count():
     seconds = iter([900, 900, 1, 10, 2, 20, 9, 90]).__next__
 
