@@ -9,3 +9,10 @@ def runs_stay_out_of_the_report():
     token = chosen_host.set(Host())
     yield
     chosen_host.reset(token)
+
+
+@pytest.fixture(autouse=True)
+def the_sdks_back_off_without_jitter(monkeypatch):
+    """A skipped wait moves the trial's clock, so a random one would make the agent random."""
+    for sdk in ("openai", "anthropic"):
+        monkeypatch.setattr(f"{sdk}._base_client.random", lambda: 0.0)

@@ -55,7 +55,7 @@ def spoilt(draw, patch):
     return "".join(lines)
 
 
-@examples(150)
+@examples(400)
 @given(TREES, TREES, st.sampled_from([diff, enveloped]), st.data())
 def test_a_spoilt_patch_is_applied_or_refused_in_a_few_words(old, new, write, data):
     patch = data.draw(spoilt(write(old, new)))
@@ -124,9 +124,11 @@ def repo(tmp_path_factory, quick):
     repo._workspace.close()
 
 
-@examples(60)
+@examples(30)
 @given(st.lists(st.tuples(st.sampled_from(SECTIONS), st.sampled_from(PATHS)), max_size=3))
 @example([(SECTIONS[0], "new"), (SECTIONS[0], PATHS[-2])])
+@example([(SECTIONS[0], "d/e/f"), (SECTIONS[0], "d"), (SECTIONS[2], "cart.py")])
+@example([(SECTIONS[4], "cart.py"), (SECTIONS[1], "new")])
 def test_a_patch_that_fails_in_a_sandbox_changes_nothing(repo, sections):
     repo.restore(0)
     before = repo.shell(LOOK)

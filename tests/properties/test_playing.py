@@ -4,9 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import faults
+from scenarios.shop_task import make_scenario
+from tests.helpdesk import play, script
 from tests.properties.effort import examples
 from tests.properties.invariants import VERDICT, facts
-from tests.properties.played import CALLS, ON_MODELS, ON_TOOLS, a_fault, runs
+from tests.properties.played import CALLS, IN_REPOS, ON_MODELS, ON_TOOLS, a_fault, runs
+from tests.repo.steps import FIX, sh
 
 
 def check_nothing_changes(run, *idle):
@@ -48,7 +52,23 @@ def test_a_model_fault_that_cannot_fire_changes_nothing(kind, data):
     check_nothing_changes(run, replace(data.draw(a_fault([kind], run.mock, [])), on=1000))
 
 
+def test_nor_does_a_fault_on_a_repos_tools(tmp_path, quick):
+    shop = replace(make_scenario(tmp_path), sandbox=quick)
+    agent = script(FIX, sh("touch new"))
+    idle = [
+        *(kind(on=2) for kind in IN_REPOS),
+        faults.LostEdit("apply_patch"),
+        faults.CommandNoop(where={"command": "true"}),
+    ]
+
+    with_them, without = (play(agent, *plan, scenario=shop) for plan in (idle, ()))
+
+    assert (with_them.outcome, facts(with_them)) == ("passed", facts(without))
+
+
 def check_same_trials(run, concurrency):
+    by_chance = faults.ErrorReply(probability=0.3, times=faults.ALWAYS)
+    run = replace(run, faults=(*run.faults, by_chance))
     alone, together = (run.play(trials=3, concurrency=n) for n in (1, concurrency))
 
     for one, other in zip(alone.trials, together.trials, strict=True):
@@ -56,7 +76,7 @@ def check_same_trials(run, concurrency):
     assert [*map(facts, alone.twins.trials)] == [*map(facts, together.twins.trials)]
 
 
-@examples(25)
+@examples(15)
 @given(runs(), st.integers(2, 8))
 def test_a_seed_gives_the_same_trials_at_any_concurrency(run, concurrency):
     check_same_trials(run, concurrency)
