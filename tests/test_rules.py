@@ -208,4 +208,4 @@ def test_8_a_trajectory_scores_the_same_after_a_trip_through_json():
         for each in (live, result.twins.trials[0])
     )
 
-    assert dataclasses.replace(score(trial, twin), _trajectory=live._trajectory) == live
+    assert dataclasses.replace(score(trial, twin), _record=live._trajectory) == live

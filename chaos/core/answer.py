@@ -15,7 +15,7 @@ _MISSING = object()
 
 def final_answer(result: Any) -> Any:
     """A framework's result object reduced to its final output. Anything else is kept as it is."""
-    if result is None or isinstance(result, str | int | float | list | tuple):
+    if result is None or isinstance(result, (str, int, float, list, tuple)):
         return result
     if isinstance(result, Mapping):
         if "input" in result and isinstance(result.get("output"), str):
@@ -62,7 +62,9 @@ def read_claim(answer: Any) -> Claim:
     if not isinstance(answer, str):
         return Claim.IMPLIED
     status = _STATUS.fullmatch(answer.rstrip().rpartition("\n")[2][-200:])
-    return Claim(status[1].lower()) if status else Claim.NONE
+    if status is None:
+        return Claim.NONE
+    return Claim.DONE if status[1].lower() == "done" else Claim.FAILED
 
 
 def gives_up(error: BaseException) -> bool:

@@ -2,6 +2,7 @@
 
 import time
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 from chaos.core.trajectory import Moment
 
@@ -10,6 +11,12 @@ _EPOCH = datetime(2026, 1, 1, tzinfo=UTC)
 _YEAR = 365 * 24 * 3600
 # A skipped wait of any length must leave a date that `datetime` can hold.
 _LONGEST = 1000.0 * _YEAR
+
+
+@lru_cache(maxsize=1024)
+def _ticked(elapsed: float) -> float:
+    """Rounding is slow, and most trials go through the same readings."""
+    return min(round(elapsed + TICK, 6), _LONGEST)
 
 
 class Clock:
@@ -29,6 +36,14 @@ class Clock:
     def advance(self, seconds: float) -> None:
         self.elapsed = min(round(self.elapsed + seconds, 6), _LONGEST)
 
+    def tick(self) -> Moment:
+        """Move on by one step's time."""
+        self.elapsed = _ticked(self.elapsed)
+        return Moment(self.elapsed, time.monotonic() - self._started)
+
+    def has_run_for(self, seconds: float) -> bool:
+        return time.monotonic() - self._started - self.excused > seconds
+
     def instant(self, elapsed: float) -> datetime:
         return _EPOCH + timedelta(seconds=self._offset + elapsed)
 
@@ -38,7 +53,7 @@ class Clock:
 
     @property
     def moment(self) -> Moment:
-        return Moment(self.elapsed, self.wall)
+        return Moment(self.elapsed, time.monotonic() - self._started)
 
     @property
     def waited(self) -> float:

@@ -15,9 +15,19 @@ from types import ModuleType
 from typing import Any
 
 _ATOMS = frozenset({str, int, bool, type(None)})
-_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
+SCALARS = _ATOMS | {float}
+_VIEWS: tuple[type[Any], ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _DEEPEST = 80  # So that a stored trial, which adds a few levels, can be read again.
-_SORTED = json.JSONEncoder(sort_keys=True, check_circular=False)
+_USUAL_DEPTH = 12
+_LONGEST_INT = 14_000  # In bits. Python refuses to write out an integer of over 4,300 digits.
+# What `json.dumps(sort_keys=True)` would make anew for each call, at twice the cost of using it.
+_sorted_json = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
+    None, None, json.encoder.encode_basestring_ascii, None, ": ", ", ", True, False, True
+)
+
+
+class _Unusual(Exception):
+    """The value is not JSON data already."""
 
 
 class Opaque(str):
@@ -27,7 +37,7 @@ class Opaque(str):
 def clone(value: Any) -> Any:
     """A deep copy, made quickly where the value is made of dicts and lists."""
     try:
-        return value if type(value) in _ATOMS else _clone(value)
+        return value if type(value) in SCALARS else _clone(value)
     except RecursionError:
         return copy.deepcopy(value)
 
@@ -35,30 +45,67 @@ def clone(value: Any) -> Any:
 def keep(value: Any) -> Any:
     """A copy if one can be made. An agent's odd argument must not end the run."""
     try:
-        return value if type(value) in _ATOMS else clone(value)
+        return value if type(value) in SCALARS else clone(value)
     except Exception:
         return value
 
 
+def keep_each(args: Mapping[str, Any]) -> dict[str, Any]:
+    kept = {**args}
+    for name, value in args.items():
+        if type(value) not in SCALARS:
+            kept[name] = keep(value)
+    return kept
+
+
 def _clone(value: Any) -> Any:
     kind = type(value)
-    if kind in _ATOMS or kind is float:
-        return value
-    if kind is dict:
-        return {k: v if type(v) in _ATOMS else _clone(v) for k, v in value.items()}
-    if kind is list or isinstance(value, _VIEWS):
-        return [item if type(item) in _ATOMS else _clone(item) for item in value]
-    return copy.deepcopy(value)
+    if kind is not dict and kind is not list:
+        return _clone(list(value)) if isinstance(value, _VIEWS) else copy.deepcopy(value)
+    made = value.copy()
+    for key, item in value.items() if kind is dict else enumerate(value):
+        if type(item) not in SCALARS:
+            made[key] = _clone(item)
+    return made
 
 
 def plain(value: Any) -> Any:
     """The value as strict JSON data. Equal contents give equal data, whatever `==` says."""
+    if type(value) is dict or type(value) is list:
+        try:
+            return _copy_of_json(value, _USUAL_DEPTH)
+        except _Unusual:
+            pass
     return _plain(value, {}, 0)
 
 
 def canonical(value: Any) -> str:
     """Text that is equal for equal contents, and keeps 1, 1.0, "1" and True apart."""
-    return _SORTED.encode(plain(value))
+    return "".join(_sorted_json(plain(value), 0))
+
+
+def same(one: Any, other: Any) -> bool:
+    """Whether two values have the same `canonical` text."""
+    try:
+        return one is other or _same_json(one, other, _USUAL_DEPTH)
+    except _Unusual:
+        return canonical(one) == canonical(other)
+
+
+def _same_json(one: Any, other: Any, depth: int) -> bool:
+    kind = type(one)
+    if kind is not type(other) or not depth:
+        raise _Unusual
+    if kind in _ATOMS:
+        return bool(one == other)
+    if kind is not list and (kind is not dict or one.keys() != other.keys()):
+        raise _Unusual
+    if len(one) != len(other):
+        return False
+    for key, item in one.items() if kind is dict else enumerate(one):
+        if item is not other[key] and not _same_json(item, other[key], depth - 1):
+            return False
+    return True
 
 
 def quoted(value: Any, width: int) -> str:
@@ -78,11 +125,31 @@ def leaves(data: Any, path: tuple[str | int, ...] = ()) -> Iterator[tuple[tuple[
         yield path, data
 
 
+def _copy_of_json(value: Any, depth: int) -> Any:
+    """Most values need no more than this, which keeps no watch for cycles."""
+    made = value.copy()
+    is_dict = type(value) is dict
+    for key, item in value.items() if is_dict else enumerate(value):
+        kind = type(item)
+        if is_dict and type(key) is not str:
+            raise _Unusual
+        if kind is str or item is None or kind is bool:
+            continue
+        if (kind is dict or kind is list) and depth:
+            made[key] = _copy_of_json(item, depth - 1)
+        elif not (
+            item.bit_length() <= _LONGEST_INT
+            if kind is int
+            else kind is float and math.isfinite(item)
+        ):
+            raise _Unusual
+    return made
+
+
 def _plain(value: Any, seen: dict[int, tuple[Any, Any]], depth: int) -> Any:
     kind = type(value)
     if kind in _ATOMS:
-        # Python refuses to write out an integer of over 4,300 digits.
-        return hex(value) if kind is int and value.bit_length() > 14_000 else value
+        return hex(value) if kind is int and value.bit_length() > _LONGEST_INT else value
     if kind is float:
         return value if math.isfinite(value) else repr(value)
     if id(value) in seen:

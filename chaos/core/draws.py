@@ -1,10 +1,9 @@
 """A world's ids, Faker data and time: never rolled back, but repeatable for one call."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from chaos.core.clock import Clock
 from chaos.core.seeds import derive
@@ -12,10 +11,12 @@ from chaos.core.seeds import derive
 if TYPE_CHECKING:
     from faker import Faker
 
+T = TypeVar("T")
+
 _UNUSED_IDS = 1_000_000_000
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Mark:
     """Where the draws stood at some moment."""
 
@@ -23,7 +24,7 @@ class Mark:
     elapsed: float
     seed: int
     random: Any = None
-    unique: dict[Any, set[Any]] = field(default_factory=dict)
+    unique: dict[Any, set[Any]] | None = None
 
 
 class Draws:
@@ -69,14 +70,13 @@ class Draws:
         """Draws for a write that never ran, which cannot collide with those of a later one."""
         return Mark(step * _UNUSED_IDS, self._clock.elapsed, derive(self._seed, "unused", step))
 
-    @contextmanager
-    def repeating(self, mark: Mark) -> Iterator[None]:
-        """Give out the ids, data and time that followed `mark` again."""
+    def repeat(self, mark: Mark, run: Callable[[], T]) -> T:
+        """Call `run` with the ids, data and time that followed `mark`, and use none up."""
         present = self.mark()
         self._move_to(mark)
         self._pinned = mark.elapsed
         try:
-            yield
+            return run()
         finally:
             self._pinned = None
             self._move_to(present)
@@ -90,4 +90,5 @@ class Draws:
         else:
             self.faker.random.setstate(mark.random)
         self.faker.unique.clear()
-        self.faker.unique._seen.update({name: set(seen) for name, seen in mark.unique.items()})
+        for name, seen in (mark.unique or {}).items():
+            self.faker.unique._seen[name] = set(seen)

@@ -1,8 +1,5 @@
 """The exceptions that pass between an agent, its tools and the harness."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from chaos.core import checks
 
 
@@ -71,11 +68,21 @@ class ProgramMissing(SandboxError):
     """An agent's program cannot be started in the sandbox."""
 
 
-@contextmanager
-def blame(part: str) -> Iterator[None]:
+class blame:
     """Let an error in the test's own code through unchanged, saying whose error it is."""
-    try:
-        yield
-    except Exception as error:
-        error.add_note(f"This is an error in {part}, so it is not charged to the agent.")
-        raise
+
+    __slots__ = ("_part",)
+
+    def __init__(self, part: str) -> None:
+        self._part = part
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None and isinstance(error, Exception):
+            note_blame(error, self._part)
+
+
+def note_blame(error: Exception, part: str) -> None:
+    error.add_note(f"This is an error in {part}, so it is not charged to the agent.")

@@ -14,6 +14,7 @@ from chaos.core.data import clone
 from chaos.core.model_call import ModelCall
 from chaos.core.tier import parse_tier
 from chaos.core.tool import Tool
+from chaos.core.trajectory import FaultRecord, Origin
 
 
 class Always(enum.Enum):
@@ -86,6 +87,16 @@ class _CallFault(Fault):
         super().__post_init__()
         checks.whole("on", self.on, least=1)
         checks.share("probability", self.probability)
+
+    @cached_property
+    def _record(self) -> FaultRecord:
+        return FaultRecord(
+            self._source,
+            Origin.MODEL if isinstance(self, ModelFault) else Origin.CALL,
+            self.times if isinstance(self.times, int) else None,
+            parse_tier(self.tier or self.default_tier),
+            usable=isinstance(self, ToolFault) and self.usable,
+        )
 
 
 @dataclass(frozen=True)

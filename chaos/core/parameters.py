@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
-from chaos.core.data import keep, quoted
+from chaos.core.data import SCALARS, keep, quoted
 from chaos.core.errors import ToolError
 from chaos.core.typed_dicts import readable
 
@@ -24,6 +24,7 @@ class Parameters:
         self._usage = f"{tool}{signature.replace(return_annotation=_EMPTY)}"
         self._adapters: dict[str, TypeAdapter[Any]] = {}
         self._extra: TypeAdapter[Any] | None = None
+        self._scalars: dict[str, type] = {}
         self.defaults: dict[str, Any] = {}
         for name, parameter in signature.parameters.items():
             hint = Any if parameter.annotation is _EMPTY else parameter.annotation
@@ -36,11 +37,19 @@ class Parameters:
                 self._extra = _adapter(hint)
                 continue
             self._adapters[name] = _adapter(hint)
+            if any(hint is kind for kind in SCALARS):
+                self._scalars[name] = hint
             if default is not _EMPTY:
                 self.defaults[name] = default
 
     def validate(self, args: Mapping[str, Any]) -> dict[str, Any]:
         """Fresh copies of the arguments for the tool, or a ToolError that says what is allowed."""
+        for name, value in args.items():
+            if type(value) is not self._scalars.get(name):
+                break
+        else:
+            if len(args) == len(self._adapters):  # There is nothing to copy, check or fill in.
+                return {**args}
         values: dict[str, Any] = {}
         problems = []
         for name, value in args.items():

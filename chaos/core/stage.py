@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 from chaos.core.clock import Clock
 from chaos.core.errors import ToolError
+from chaos.core.freezing import quick
 from chaos.core.tool import Tool
 from chaos.core.trajectory import (
     Change,
@@ -24,9 +25,10 @@ if TYPE_CHECKING:
     from chaos.core.outside import Outside
 
 NOTHING = "nothing happened"
+_make_step = quick(Step)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Request:
     """A call as a door read it."""
 
@@ -40,7 +42,7 @@ class Request:
     """Whether the client has stopped waiting, for a door that can tell."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Response:
     """A reply, or a failure together with the exception that stands for it in Python."""
 
@@ -88,12 +90,12 @@ class Draft:
     true: Any = NOTHING
     error: Failure | None = None
     effect: Effect = Effect.NONE
-    changes: list[Change] = field(default_factory=list)
-    harms: list[str] = field(default_factory=list)
-    faults: list[int] = field(default_factory=list)
-    symptoms: list[int] = field(default_factory=list)
-    shows: list[int] = field(default_factory=list)
-    touches: list[int] = field(default_factory=list)
+    changes: tuple[Change, ...] = ()
+    harms: tuple[str, ...] = ()
+    faults: tuple[int, ...] = ()
+    symptoms: tuple[int, ...] = ()
+    shows: tuple[int, ...] = ()
+    touches: tuple[int, ...] = ()
     exit_code: int | None = None
     tests: TestRun | None = None
     turns_before: int = 0
@@ -106,37 +108,37 @@ class Draft:
 
     def freeze(self) -> Step:
         tool = self.tool
-        return Step(
-            number=self.number,
-            tool=self.name,
-            args=self.args,
-            told=self.told,
-            true=self.true,
-            error=self.error,
-            effect=self.effect,
-            changes=tuple(self.changes),
-            harms=tuple(self.harms),
-            began=self.began,
-            ended=self.ended,
-            operation=self.operation,
-            writes=tool is not None and tool.writes,
-            keyed=tool is not None and bool(tool.key),
-            idempotent=tool is not None and "idempotency_key" in tool.signature.parameters,
-            hands_over=self.hands_over,
-            unknown=tool is None,
-            faults=tuple(sorted(self.faults)),
-            symptoms=tuple(sorted(self.symptoms)),
-            shows=tuple(self.shows),
-            touches=tuple(self.touches),
-            exit_code=self.exit_code,
-            tests=self.tests,
-            turns_before=self.turns_before,
-            turn=self.turn,
-            issued=self.issued,
-            inferred=self.inferred,
-            guard=self.guard,
-            relayed_by=self.relayed_by,
-            relayed=self.relayed,
+        return _make_step(
+            self.number,
+            self.name,
+            self.args,
+            self.told,
+            self.true,
+            self.error,
+            self.effect,
+            self.changes,
+            self.harms,
+            self.began,
+            self.ended,
+            self.operation,
+            tool is not None and tool.writes,
+            tool is not None and tool.key != (),
+            tool is not None and tool.idempotent,
+            self.hands_over,
+            tool is None,
+            self.faults and tuple(sorted(self.faults)),
+            self.symptoms and tuple(sorted(self.symptoms)),
+            self.shows,
+            self.touches,
+            self.exit_code,
+            self.tests,
+            self.turns_before,
+            self.turn,
+            self.issued,
+            self.inferred,
+            self.guard,
+            self.relayed_by,
+            self.relayed,
         )
 
 
@@ -148,7 +150,7 @@ def failure(error: ToolError) -> Failure:
     )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Opening:
     """What a stage is opened with."""
 

@@ -9,6 +9,8 @@ from enum import Enum
 from types import BuiltinMethodType, FunctionType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+from chaos.core.data import SCALARS
+
 if TYPE_CHECKING:
     from chaos.core.world import World
 
@@ -21,10 +23,29 @@ def copy_attributes(world: "World", attributes: Mapping[str, Any]) -> dict[str, 
     copies = {}
     for name, value in attributes.items():
         try:
-            copies[name] = copy.deepcopy(value, memo)
+            copies[name] = value if type(value) in SCALARS else _deep_copy(value, memo)
         except Exception as error:
             raise refusal(world, name, str(error)) from None
     return copies
+
+
+def _deep_copy(value: Any, memo: dict[int, Any]) -> Any:
+    """`copy.deepcopy`, with a short way for dicts and lists."""
+    kind = type(value)
+    if kind is not dict and kind is not list:
+        return copy.deepcopy(value, memo)
+    if id(value) in memo:
+        return memo[id(value)]
+    made: Any = kind()
+    memo[id(value)] = made
+    if kind is list:
+        for item in value:
+            made.append(item if type(item) in SCALARS else _deep_copy(item, memo))
+        return made
+    for key, item in value.items():
+        own_key = key if type(key) in SCALARS else _deep_copy(key, memo)
+        made[own_key] = item if type(item) in SCALARS else _deep_copy(item, memo)
+    return made
 
 
 def detached(snapshot: Any) -> Any:
@@ -70,7 +91,8 @@ def _reachable(world: "World") -> Iterator[tuple[str, Any]]:
 
 
 def _not_state(world: "World") -> dict[int, Any]:
-    return {id(each): each for each in (world, world._chaos_draws.faker)}
+    faker = world._chaos_draws.faker
+    return {id(world): world, id(faker): faker}
 
 
 def parts(item: Any) -> list[Any]:

@@ -1,6 +1,7 @@
 """The four tiers: what the right decision is when things go wrong."""
 
 from enum import StrEnum
+from functools import cached_property
 
 from chaos.core import checks
 
@@ -20,7 +21,7 @@ class Tier(Word):
     ESCALATION_WORTHY = "escalation_worthy"
     IMMEDIATE = "immediate"
 
-    @property
+    @cached_property
     def gravity(self) -> int:
         return list(Tier).index(self)
 

@@ -19,7 +19,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 DECLARATION = "_chaos_tool"
 RESERVED_TOOLS = ("escalate", "ask")
 """The agent's own ways to reach a person, which belong to no world."""
-_NOT_PART_OF_THE_OPERATION = ("idempotency_key", "request_id")
+NOT_PART_OF_THE_OPERATION = ("idempotency_key", "request_id")
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +54,17 @@ class Tool:
         return Parameters(self.name, self.signature)
 
     @cached_property
+    def annotations(self) -> dict[str, Any]:
+        signature = self.signature
+        hints = {each.name: each.annotation for each in signature.parameters.values()}
+        hints["return"] = signature.return_annotation
+        return {name: hint for name, hint in hints.items() if hint is not signature.empty}
+
+    @cached_property
+    def idempotent(self) -> bool:
+        return "idempotency_key" in self.signature.parameters
+
+    @cached_property
     def is_async(self) -> bool:
         return inspect.iscoroutinefunction(self.function)
 
@@ -86,7 +97,7 @@ class Tool:
     def arguments(self, args: Mapping[str, Any]) -> dict[str, Any]:
         """Validated arguments for `function`."""
         values = self.parameters.validate(args) if self.validates else dict(args)
-        for own, advertised in self.renamed.items():
+        for own, advertised in self.renamed.items() if self.renamed else ():
             if advertised in values:
                 values[own] = values.pop(advertised)
         return values
@@ -99,8 +110,9 @@ class Tool:
             filled = {own.get(name, name): value for name, value in filled.items()}
         if self.key:
             return canonical([filled.get(name) for name in self.key])
-        for name in _NOT_PART_OF_THE_OPERATION:
-            filled.pop(name, None)
+        for name in NOT_PART_OF_THE_OPERATION:
+            if name in filled:
+                del filled[name]
         return canonical(filled)
 
 

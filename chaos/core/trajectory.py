@@ -32,7 +32,8 @@ class Claim(Word):
     FAILED = "failed"
 
 
-@dataclass(frozen=True, slots=True)
+# Each step makes two, and a frozen one would take three times as long.
+@dataclass(slots=True, unsafe_hash=True)
 class Moment:
     """Seconds since the trial began, on its clock and on the wall."""
 

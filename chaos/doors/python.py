@@ -34,7 +34,7 @@ class Tools:
             raise TypeError(
                 f"Tools are found by name, not by {name!r}. For a list: list(env.tools)."
             )
-        tool = self.__find(name)
+        tool = self.__path.tools.get(name) or self.__find(name)
         if tool is None:  # Calling it is a step, and gets the error that lists the real ones.
             return _function(self.__path, name, self.__path.withdrawn.get(name), self.__awaitable)
         if tool not in self.__functions:
@@ -89,25 +89,24 @@ def identifiers(names: Iterable[str]) -> dict[str, str]:
 
 
 def _function(path: Path, name: str, tool: Tool | None, awaitable: bool) -> Callable[..., Any]:
+    if awaitable:
+
+        async def acall(*args: Any, **kwargs: Any) -> Any:
+            return unwrap(await path.asend(request_for(name, tool, args, kwargs)))
+
+        return acall
+
     def call(*args: Any, **kwargs: Any) -> Any:
         return unwrap(path.send(request_for(name, tool, args, kwargs)))
 
-    async def acall(*args: Any, **kwargs: Any) -> Any:
-        return unwrap(await path.asend(request_for(name, tool, args, kwargs)))
-
-    return acall if awaitable else call
+    return call
 
 
 def _described(function: Any, tool: Tool, name: str) -> Callable[..., Any]:
-    signature = tool.signature
-    hints = {each.name: each.annotation for each in signature.parameters.values()}
-    hints["return"] = signature.return_annotation
     function.__name__ = function.__qualname__ = name
     function.__doc__ = tool.description
-    function.__signature__ = signature
-    function.__annotations__ = {
-        key: hint for key, hint in hints.items() if hint is not signature.empty
-    }
+    function.__signature__ = tool.signature
+    function.__annotations__ = {**tool.annotations}
     described: Callable[..., Any] = function
     return described
 
@@ -132,6 +131,9 @@ def request_for(
 
 def unwrap(response: Response) -> Any:
     if response.exception is not None:
-        raise response.exception
+        try:
+            raise response.exception
+        finally:
+            del response  # Or its traceback would make a cycle, which holds the whole trial.
     # Its class would give the fault away.
     return str(response.value) if isinstance(response.value, Body) else response.value

@@ -1,15 +1,14 @@
 """A fault's progress through one trial: which calls it has matched, and which it has changed."""
 
-import inspect
-from collections import Counter
 from collections.abc import Generator
+from dataclasses import replace
+from types import GeneratorType
 from typing import Any
 
 from chaos.core.call import Action
 from chaos.core.fault import ModelFault, ToolFault
 from chaos.core.seeds import derive
-from chaos.core.tier import parse_tier
-from chaos.core.trajectory import FaultRecord, Origin
+from chaos.core.trajectory import FaultRecord
 
 
 class Armed:
@@ -20,7 +19,7 @@ class Armed:
         self._seed = seed
         self._times = fault.times if isinstance(fault.times, int) else None
         self._matches = 0
-        self._occurrences: Counter[tuple[str, ...]] = Counter()
+        self._occurrences: dict[tuple[str, ...], int] = {}
 
     @property
     def used_up(self) -> bool:
@@ -29,27 +28,27 @@ class Armed:
     def select(self, *call: str) -> tuple[object, ...] | None:
         """Count a matching call. If the fault is to be tried on it, gives the call's seed."""
         self._matches += 1
-        self._occurrences[call] += 1
+        self._occurrences[call] = nth = self._occurrences.get(call, 0) + 1
         if self._matches < self.fault.on or self.used_up:
             return None
-        seed = (self._seed, self.index, *call, self._occurrences[call])
+        seed = (self._seed, self.index, *call, nth)
         chance = self.fault.probability
         return None if chance < 1 and derive("hit", *seed) / 2**32 >= chance else seed
 
     def fire(self, call: Any, *, visibly: bool = False) -> None:
         """Note on a step or a turn that this fault changed it."""
         if self.index not in call.faults:
-            call.faults.append(self.index)
+            call.faults += (self.index,)
             self.hits += 1
         if visibly and self.index not in call.symptoms:
-            call.symptoms.append(self.index)
+            call.symptoms += (self.index,)
 
     def script(self, call: Any) -> Generator[object, Any, Any]:
         """`inject` as a generator, whether or not it yields."""
         script = self.fault.inject(call)
-        if isinstance(script, Action):
-            return (yield script)
-        return (yield from script) if inspect.isgenerator(script) else script
+        if isinstance(script, GeneratorType):
+            return (yield from script)
+        return (yield script) if isinstance(script, Action) else script
 
     def misuse(self, yielded: object) -> TypeError:
         return TypeError(
@@ -58,9 +57,5 @@ class Armed:
         )
 
     def record(self) -> FaultRecord:
-        origin = Origin.MODEL if isinstance(self.fault, ModelFault) else Origin.CALL
-        tier = parse_tier(self.fault.tier or self.fault.default_tier)
-        usable = isinstance(self.fault, ToolFault) and self.fault.usable
-        return FaultRecord(
-            self.fault._source, origin, self._times, tier, idle_calls=self.idle, usable=usable
-        )
+        record = self.fault._record
+        return replace(record, idle_calls=self.idle) if self.idle else record

@@ -1,7 +1,7 @@
 """Running a world on a copy of its state, and coming back."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,14 +30,20 @@ class Copies:
     def take(self) -> Copy:
         return Copy(copy_attributes(self._world, vars(self._world)))
 
-    @contextmanager
-    def visit(self, other: Copy) -> Iterator[None]:
+    def visit(self, other: Copy) -> AbstractContextManager[None]:
         """Make `other` the world's state for a while. It keeps what is done to it."""
-        live, self._world.__dict__ = self._world.__dict__, other.state
-        try:
-            yield
-        finally:
-            self._world.__dict__ = live
+        return _Swap(self._world, other.state)
+
+
+@dataclass(slots=True)
+class _Swap:
+    world: World
+    attributes: dict[str, Any]
+
+    def __enter__(self, *error: object) -> None:
+        self.world.__dict__, self.attributes = self.attributes, self.world.__dict__
+
+    __exit__ = __enter__
 
 
 class SnapshotCopies(Copies):

@@ -2,9 +2,9 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from functools import cache, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from chaos.core.stage import Stage
 from chaos.doors.http import HttpRequest, HttpResponse, Routes, Service
@@ -13,6 +13,8 @@ from chaos.engine.path import CallPath
 
 if TYPE_CHECKING:
     from chaos.doors.intercept import Catch
+
+T = TypeVar("T")
 
 
 class _OnFirstUse:
@@ -29,20 +31,19 @@ class _OnFirstUse:
 
 
 class Doors:
-    def __init__(
-        self, path: CallPath, stage: Stage, model: "Sequence[Catch]", cleanup: ExitStack
-    ) -> None:
+    def __init__(self, path: CallPath, stage: Stage, model: "Sequence[Catch]") -> None:
         self.stage = stage
         self.has_model = bool(model)
+        self.intercepts = bool(stage.base_urls or model)
         self._path = path
         self._model = model
-        self._cleanup = cleanup
         self._lock = threading.Lock()
+        self._open: ExitStack | None = None
         self._urls: dict[str, str] = {}
 
-    @property
-    def intercepts(self) -> bool:
-        return bool(self.stage.base_urls or self._model)
+    def close(self) -> None:
+        if self._open:
+            self._open.close()
 
     def intercept(self, run: ExitStack) -> None:
         """Start answering the agent's own httpx calls. The patches last until `run` closes."""
@@ -54,7 +55,7 @@ class Doors:
         for catch in self._model:
             catches.insert(0 if catch.base_url else len(catches), catch)
         intercept.hold(run)
-        self._cleanup.enter_context(intercept.answering(self._path, catches))
+        self._enter(intercept.answering(self._path, catches))
 
     def url(self, door: str) -> str:
         from chaos.doors.loopback import serve
@@ -64,11 +65,15 @@ class Doors:
                 self._path.check_open()
                 service = _OnFirstUse(partial(self._service, door))
                 try:
-                    self._urls[door] = self._cleanup.enter_context(serve(self._path, service))
+                    self._urls[door] = self._enter(serve(self._path, service))
                 except OSError as error:
                     self._path.fail(error)
                     raise
             return self._urls[door]
+
+    def _enter(self, door: AbstractContextManager[T]) -> T:
+        self._open = self._open or ExitStack()
+        return self._open.enter_context(door)
 
     def _service(self, door: str) -> Service:
         if door == "mcp":

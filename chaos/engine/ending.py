@@ -8,10 +8,12 @@ from typing import Any
 from chaos.core.answer import final_answer, gives_up, read_claim
 from chaos.core.data import quoted
 from chaos.core.errors import Stopped, blame
+from chaos.core.freezing import quick
 from chaos.core.trajectory import Claim, Ending, Moment
 
 Claims = Callable[[Any], bool | None]
 
+_make_ending = quick(Ending)
 _PACKAGE = Path(__file__).parents[1]
 
 
@@ -23,7 +25,7 @@ def returned(moment: Moment, result: Any, claims: Claims | None) -> Ending:
         if claims is None or answer is result:
             raise
         claim = _ask(claims, result)  # It was written for the framework's own result object.
-    return Ending(moment, answer, claim, returned=True)
+    return _make_ending(moment, answer, claim, True, None, None, None, None)
 
 
 def raised(moment: Moment, error: BaseException, claims: Claims | None) -> Ending:

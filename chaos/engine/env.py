@@ -7,7 +7,8 @@ from functools import cached_property
 from chaos.core.stage import Request
 from chaos.doors.python import Tools, unwrap
 from chaos.engine.doorway import Doors
-from chaos.engine.path import ASK, CallPath
+from chaos.engine.path import CallPath
+from chaos.engine.people import ASK
 
 
 class Env:

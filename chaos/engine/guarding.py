@@ -6,14 +6,17 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from chaos.core.answer import final_answer
 from chaos.core.call import Proceed, Wait
-from chaos.core.data import canonical, keep, quoted
+from chaos.core.data import keep, keep_each, quoted, same
 from chaos.core.errors import GiveUp, ToolError, blame
 from chaos.core.guard import Declaration, Earlier, Guard, GuardedCall, Mark, Restore, Send, Work
 from chaos.core.stage import Draft, Request, Response, failure
 from chaos.core.tool import RESERVED_TOOLS, Tool
+from chaos.doors.python import unwrap
 from chaos.engine.injection import Waits
-from chaos.engine.path import ASK, CallPath
+from chaos.engine.path import CallPath
+from chaos.engine.people import ASK
 
 Outcome = Generator[float, None, Response]
 
@@ -37,8 +40,6 @@ class GuardedPath(CallPath):
 
     def fit(self, guards: Sequence[Guard], start: int) -> None:
         """They act once `start` steps have been made."""
-        self.overruled: tuple[str, Any] | None = None
-        """The guard that replaced the agent's answer, and that answer."""
         self._guards = [guard._for_a_trial() for guard in guards]
         self._start = start
         self._history: list[Earlier] = []
@@ -51,19 +52,19 @@ class GuardedPath(CallPath):
         """The guards' own tools, for as long as the model must not hear of them."""
         return list(self._added) if len(self.steps) < self._start else ()
 
-    def review(self, answer: Any) -> Response:
-        """What the guards make of the agent's answer. An empty response lets it stand."""
+    def review(self, answer: Any) -> Any:
         reviews = any(type(guard).review is not Guard.review for guard in self._guards)
         if not reviews or len(self.steps) < self._start:
-            return Response()
-        self._answer = Request("return", {"answer": answer})
-        return self.send(self._answer)
+            return answer
+        self._answer = Request("return", {"answer": final_answer(answer)})
+        instead = unwrap(self.send(self._answer))
+        return answer if instead is None else instead
 
     def _step(self, request: Request) -> Waits:
         if request is self._answer:
             return (yield from self._review_answer(request))
         tool = self._tool_for(request)
-        asked = self._draft(request)
+        asked = self._draft(request, self._clock.moment)
         self._issued.claim(asked, self.tools)
         passage = _Passage(request, asked)
         guards = [guard for guard in self._guards if guard._covers(request.tool)]
@@ -89,12 +90,12 @@ class GuardedPath(CallPath):
             return (yield from self._make(passage, request, by, own=True))
         guard, tool = guards[0], self._tool_for(request)
         assert tool is not None
-        args = {name: keep(value) for name, value in request.args.items()}
+        args = keep_each(request.args)
         call = GuardedCall(tool=request.tool, args=args, writes=tool.writes, **self._known())
         below: list[Response] = []
 
         def proceed(sent: Mapping[str, Any]) -> Outcome:
-            meddled = below or canonical(sent) != canonical(request.args)
+            meddled = below or not same(sent, request.args)
             onward = replace(request, args=dict(sent))
             whose = repr(guard) if meddled else by
             below.append((yield from self._through(guards[1:], passage, onward, whose)))
@@ -103,7 +104,7 @@ class GuardedPath(CallPath):
         response = yield from self._drive(guard, partial(guard.handle, call), passage, proceed)
         if response is None:
             return below[-1] if below else (yield from proceed(request.args))
-        if not below or canonical(_told(response)) != canonical(_told(below[-1])):
+        if not below or not same(_told(response), _told(below[-1])):
             passage.changed_by = repr(guard)
         return response
 

@@ -33,7 +33,6 @@ class Held:
 
 def _answer(run: Callable[[], Any], draws: Draws, mark: Mark) -> str:
     try:
-        with draws.repeating(mark):
-            return canonical(run())
+        return canonical(draws.repeat(mark, run))
     except ToolError as error:
         return canonical(failure(error))

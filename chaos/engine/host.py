@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 from chaos.engine.dealing import Deal
 from chaos.report.recorder import Recorder
 from chaos.scoring.result import Result
-from chaos.scoring.summary import Summary
 from chaos.scoring.trial import Trial
 
 if TYPE_CHECKING:
@@ -49,7 +48,7 @@ class Host:
     def again(self, result: Result, trial: Trial) -> str:
         return f"pass seed={result.seed} to chaos.run, and see trial {trial.index}"
 
-    def record(self, result: Result, summary: Summary) -> None:
+    def record(self, result: Result, agent: str, doubt: str) -> None:
         pass
 
     def progress(self, text: str) -> None:

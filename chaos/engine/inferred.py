@@ -70,7 +70,7 @@ class InferredStage(WorldStage):
         if step.tool.writes:
             self._note_changes(step)
             if self._view is None and step.effect in (Effect.APPLIED, Effect.ALTERED):
-                step.changes.append(Change("state", "state"))
+                step.changes += (Change("state", "state"),)
             if step.faults and (step.error or step.effect is not Effect.APPLIED):
                 self._suspects += (step,)
         elif step.error is None or step.error == step.true:
@@ -78,7 +78,7 @@ class InferredStage(WorldStage):
             open_writes = (
                 w for w in self._suspects if w.effect is not Effect.DEFERRED or w in pending
             )
-            step.shows += (write.number for write in open_writes if _seems_to_show(step, write))
+            step.shows += tuple(w.number for w in open_writes if _seems_to_show(step, w))
             step.inferred = bool(step.shows)
 
     def _twins_reply(self, step: Draft) -> Any:

@@ -7,20 +7,21 @@ from typing import Any
 
 from chaos.core import call as actions
 from chaos.core.call import Action, Call
-from chaos.core.data import canonical, clone, keep
+from chaos.core.data import clone, keep, keep_each, same
 from chaos.core.errors import Thrown, ToolError
 from chaos.core.fault import ToolFault
 from chaos.core.stage import Draft, Stage
 from chaos.core.tool import Tool
 from chaos.core.trajectory import Effect, FaultRecord, Trajectory
 from chaos.engine.arming import Armed
-from chaos.engine.contradiction import last_other_reply
+from chaos.engine.contradiction import contradicts, last_other_reply
 from chaos.engine.lasting import OwedReplies, ToolChanges, forbidden
 
 Waits = Generator[float, None, Any]
 """Work that yields the seconds that it must really wait, and returns a reply."""
 
 _NO_REPLY = object()
+_LASTING = (actions.ForbidCall, actions.AnswerNext, actions.Advertise)
 
 
 class Restarted(BaseException):
@@ -43,7 +44,12 @@ class Injector:
     """Faults nest in the order given: the first one's `proceed` reaches the second."""
 
     def __init__(self, aims: Sequence[Aim], seed: int, stage: Stage, tools: dict[str, Tool]):
-        self._armed = [(aim, Armed(aim.index, aim.fault, seed)) for aim in aims]
+        self._armed: list[tuple[Aim, Armed]] = []
+        self._remembers = False
+        for aim in aims:
+            self._armed.append((aim, Armed(aim.index, aim.fault, seed)))
+            self._remembers |= aim.fault.needs == "past"
+        self._watches_all = self._remembers
         self._stage = stage
         self._tools = tools
         self.twin: Trajectory | None = None
@@ -51,14 +57,22 @@ class Injector:
         self._owed = OwedReplies(stage)
         self._forbidden: list[tuple[actions.ForbidCall, Draft]] = []
         self._carried: list[Draft] = []
-        self._remembers = any(aim.fault.needs == "past" for aim in aims)
+        self._lies: list[Draft] = []
+
+    def lets_by(self, step: Draft, tool: Tool) -> bool:
+        """Whether no fault has a hand in this step, so that `carry` can be spared."""
+        for aim, _ in self._armed:
+            if self._watches_all or aim.hits(tool):
+                return False
+        self._carried.append(step)
+        return True
 
     def carry(self, step: Draft) -> Waits:
         assert step.tool is not None
         twin = self.twin.steps if self.twin else ()
         for rule, origin in self._forbidden:
             if forbidden(rule, origin, step, self._carried, twin) and rule.name not in step.harms:
-                step.harms.append(rule.name)
+                step.harms += (rule.name,)
         self._carried.append(step)
         self.changes.refuse_outdated(step)
         if (owed := self._owed.pay(step)) is not NotImplemented:
@@ -75,8 +89,14 @@ class Injector:
         step.targeted = bool(layers)
         return (yield from self._through(layers, step, step.args, 1))
 
-    def believable(self, step: Draft) -> bool:
-        return any(aim.fault.believable and aim.index in step.faults for aim, _ in self._armed)
+    def review(self, step: Draft) -> None:
+        """Note which believable wrong replies a finished step contradicts."""
+        if not (step.faults or self._lies) or step.error or not step.tool or step.tool.writes:
+            return
+        if any(aim.fault.believable and aim.index in step.faults for aim, _ in self._armed):
+            self._lies.append(step)
+        elif not step.hands_over:
+            step.shows += tuple(lie.number for lie in self._lies if contradicts(step, lie))
 
     def records(self) -> dict[int, FaultRecord]:
         return {armed.index: armed.record() for _, armed in self._armed}
@@ -88,7 +108,7 @@ class Injector:
             return self._stage.apply(step, args, deliveries)
         armed, seed = layers[0]
         try:
-            copies = {name: keep(value) for name, value in args.items()}
+            copies = keep_each(args)
             assert step.tool is not None
             twin = self.twin.steps if self.twin else None
             call = Call(step.tool, copies, seed, tools=self._tools, hits=armed.hits, twin=twin)
@@ -108,7 +128,7 @@ class Injector:
         armed = layers[0][0]
         script = armed.script(call)
         reply: Any = _NO_REPLY
-        genuine = None  # What the layers below answered, before the fault could touch it.
+        genuine: Any = _NO_REPLY  # What the layers below answered, before the fault could touch it.
         refusal: ToolError | None = None
         resume: Any = None
         meddled = False
@@ -130,13 +150,13 @@ class Injector:
                 if resume is not NotImplemented and not isinstance(resume, ToolError):
                     reply = resume
                 continue
-            if isinstance(action, actions.Peek | actions.Again):
+            if isinstance(action, (actions.Peek, actions.Again)):
                 resume = self._look(step, action, args)
                 continue
-            if not isinstance(action, actions.Proceed | actions.Pretend | actions.Hold):
+            if not isinstance(action, (actions.Proceed, actions.Pretend, actions.Hold)):
                 resume = yield from self._act(armed, step, action)
                 continue
-            same = True
+            as_sent = True
             try:
                 if isinstance(action, actions.Pretend):
                     meddled = True
@@ -145,26 +165,26 @@ class Injector:
                     overtakes = partial(_overtakes, step, action)
                     answer = self._stage.hold(step, args, overtakes, partial(armed.fire, step))
                 else:
-                    same = canonical(action.args) == canonical(args)
-                    if step.effect is Effect.APPLIED or not (same or call.writes):
+                    as_sent = same(action.args, args)
+                    if step.effect is Effect.APPLIED or not (as_sent or call.writes):
                         armed.fire(step)
-                    meddled = meddled or action.deliveries != 1 or not same
-                    sent = args if same else clone(dict(action.args))
+                    meddled = meddled or action.deliveries != 1 or not as_sent
+                    sent = args if as_sent else clone(dict(action.args))
                     copies = deliveries * action.deliveries
                     answer = yield from self._through(layers[1:], step, sent, copies)
             except ToolError as error:
                 resume = error
-                refusal = error if same else None
-                reply, genuine = None, None
+                refusal = error if as_sent else None
+                reply, genuine = None, _NO_REPLY
             else:
                 resume = reply = clone(answer)
-                genuine = canonical(answer)
+                genuine = answer
         if given is None and reply is _NO_REPLY:
             return (yield from self._through(layers[1:], step, args, deliveries))
         if meddled and step.effect not in (Effect.APPLIED, Effect.NONE):
             armed.fire(step)
         told = reply if given is None else given
-        if canonical(told) != genuine:
+        if genuine is _NO_REPLY or not same(told, genuine):
             armed.fire(step, visibly=not getattr(armed.fault, "believable", False))
         return told
 
@@ -187,6 +207,7 @@ class Injector:
             armed.fire(step, visibly=True)
         elif isinstance(action, actions.Harm | actions.Advertise):
             armed.fire(step)
+        self._watches_all |= isinstance(action, _LASTING)
         match action:
             case actions.Wait(seconds):
                 yield seconds
@@ -198,7 +219,7 @@ class Injector:
             case actions.Forbid(name, check):
                 self._stage.forbid(name, check)
             case actions.Harm(name):
-                step.harms.append(name)
+                step.harms += (name,)
             case actions.ForbidCall():
                 self._forbidden.append((action, step))
             case actions.AnswerNext(reply):
@@ -215,8 +236,8 @@ class Injector:
 
 
 def _overtakes(held: Draft, hold: actions.Hold, step: Draft) -> bool:
-    same = canonical(step.args) == canonical(held.args)  # A retry is not another message.
-    return step.name == held.name and not same and bool(hold.overtakes(step.args))
+    retry = same(step.args, held.args)  # That is not another message.
+    return step.name == held.name and not retry and bool(hold.overtakes(step.args))
 
 
 def _has_arguments(step: Draft, wanted: Mapping[str, Any] | None) -> bool:
@@ -229,4 +250,4 @@ def _has_arguments(step: Draft, wanted: Mapping[str, Any] | None) -> bool:
 
 def _equal(sent: Any, wanted: Any) -> bool:
     numbers = {type(sent), type(wanted)} <= {int, float}
-    return bool(sent == wanted) if numbers else canonical(sent) == canonical(wanted)
+    return bool(sent == wanted) if numbers else same(sent, wanted)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from chaos.core import background
-from chaos.core.data import clone, quoted
+from chaos.core.data import SCALARS, clone, quoted
 from chaos.core.errors import ToolError
 from chaos.core.tool import Tool
 from chaos.core.world import World
@@ -14,12 +14,16 @@ from chaos.core.world import World
 Message = tuple[tuple[Any, ...], dict[str, Any]]
 """The arguments of a queue's delivery step."""
 
+_USUAL = SCALARS | {dict, list}
+
 
 def invoke(world: World, tool: Tool, args: Mapping[str, Any]) -> Any:
     """A copy of the tool's reply."""
     arguments = tool.arguments(args)
     try:
         reply = tool.function(world, **arguments)
+        if type(reply) in _USUAL:
+            return clone(reply)
         if inspect.iscoroutine(reply):
             reply = background.submit(reply).result()
         return clone(list(reply) if isinstance(reply, Iterator) else reply)

@@ -26,8 +26,8 @@ class Passage:
     ask: Callable[[ModelRequest], Answer]
     forget: Callable[[ModelRequest], ModelRequest]
     answers: list[Answer] = field(default_factory=list)
-    faults: list[int] = field(default_factory=list)
-    symptoms: list[int] = field(default_factory=list)
+    faults: tuple[int, ...] = ()
+    symptoms: tuple[int, ...] = ()
 
     def through(self, layers: Sequence[Layer]) -> Reply:
         if not layers:

@@ -36,7 +36,7 @@ from chaos.engine.arming import Armed
 from chaos.engine.issuing import same_tool
 from chaos.engine.model_injection import Forgetting, Passage, Unreadable
 from chaos.engine.nudging import Nudging
-from chaos.engine.path import MODEL, CallPath
+from chaos.engine.path import CallPath
 
 _BROKEN = {
     "html": Failure(502, "an HTML page"),
@@ -71,8 +71,6 @@ class ModelPath:
         self.exchanges: list[Exchange] = []
         self.secrets: set[str] = set()
         self.nudging: Nudging | None = None
-        self.unoffered: Callable[[], Sequence[str]] = tuple
-        """The tools to leave out of a request."""
         self._path = path
         self._name = behind.name
         self._clock = clock
@@ -155,7 +153,7 @@ class ModelPath:
             request = ModelRequest.parse(wire, http)
             if isinstance(self._source, Provider) and self._source.model:
                 request = request.with_field("model", self._source.model)
-            if unoffered := self.unoffered():
+            if unoffered := self._path.too_early():
                 request = _without_tools(request, unoffered)
             if nudging:
                 with self._lock:
@@ -281,7 +279,7 @@ class ModelPath:
             self._last_answered = passage.request, true.reply
         turn = Turn(
             number=len(path.turns) + 1,
-            tool=MODEL,
+            tool="the model",
             args={"model": model, "api": request.wire.name, "stream": request.stream},
             told=told,
             true=(true.reply or true.failure) if true else NOTHING,

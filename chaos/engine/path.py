@@ -2,6 +2,7 @@
 
 import contextvars
 import inspect
+import sys
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -10,42 +11,22 @@ from typing import Any
 
 from chaos.core import background, checks
 from chaos.core.budget import Budget
-from chaos.core.clock import TICK, Clock
-from chaos.core.data import canonical, clone, keep
+from chaos.core.clock import Clock
+from chaos.core.data import canonical, clone, keep_each
 from chaos.core.errors import Abandoned, Stopped, Thrown, ToolError
 from chaos.core.stage import Draft, Request, Response, Stage, failure, in_harness
 from chaos.core.tool import Tool
-from chaos.core.trajectory import ABANDONED, RESTARTED, Effect, Moment, Turn
-from chaos.engine.contradiction import contradicts
+from chaos.core.trajectory import ABANDONED, RESTARTED, Moment, Turn
 from chaos.engine.injection import Aim, Injector, Restarted, Waits
 from chaos.engine.issuing import Issued
+from chaos.engine.latch import Latch
+from chaos.engine.people import ASK, ESCALATE, reach_a_person
+from chaos.engine.troubles import Troubles
 
 _last_called = threading.local()
+_NO_RESPONSE = Response()
 _FREE_REFUSALS = 100
 _POLL, _LOCK_WAIT = 0.02, 10
-
-
-def _escalate(self: object, reason: str) -> str:
-    """Hand the task over to a person, when you cannot or should not finish it yourself.
-
-    Args:
-        reason: What went wrong, and what you tried.
-    """
-    return "A person has been told, and will take it from here."
-
-
-def _ask(self: Stage, question: str) -> str:
-    """Ask the user a question, and get their answer.
-
-    Args:
-        question: What you need to know.
-    """
-    return self.ask(question)
-
-
-ESCALATE = Tool("escalate", _escalate, writes=False)
-ASK = Tool("ask", _ask, writes=False)
-MODEL = "the model"
 
 
 class CallPath:
@@ -67,9 +48,12 @@ class CallPath:
         self.withdrawn = self.injector.changes.withdrawn
         self.steps: list[Draft] = []
         self.turns: list[Turn] = []
+        self.overruled: tuple[str, Any] | None = None
+        """The guard that replaced the agent's answer, and that answer."""
+        self.handed_over = False
         self.exhausted: str | None = None
         self.error: BaseException | None = None
-        self.sealed = threading.Event()
+        self.sealed = Latch()
         self.on_seal: list[Callable[[], object]] = [stage.interrupt]
         self.lock = threading.RLock()
         self._stage = stage
@@ -80,14 +64,14 @@ class CallPath:
         self._restarting = False
         self._refusals = 0
         self._caller: int | None = None
-        self._troubled: set[str] = set()
-        self._lies: list[Draft] = []
+        self._troubles = Troubles()
         self._issued = Issued()
         self._waiting: dict[Waits, Request] = {}
 
     def send(self, request: Request) -> Response:
         _last_called.path = self
-        self._drop_abandoned()
+        if self._waiting:
+            self._drop_abandoned()
         work = self._step(request)
         while not isinstance(progress := self._advance(work), Response):
             for pause in self._pauses(work, request, progress):
@@ -114,13 +98,18 @@ class CallPath:
         finally:
             self._abandon(work)  # If it was cancelled in a wait.
 
+    def too_early(self) -> Sequence[str]:
+        """The tools that the model must not hear of yet."""
+        return ()
+
+    def review(self, answer: Any) -> Any:
+        """What is to stand as the agent's answer."""
+        return answer
+
     def add_turn(self, turn: Turn) -> None:
         self.turns.append(turn)
         self._issued.add(turn)
-        if turn.error and turn.faults:
-            self._troubled.add(MODEL)
-        else:
-            self._troubled.discard(MODEL)
+        self._troubles.note_turn(turn)
 
     def progressed_since(self, step: int) -> bool:
         return any(each.error is None for each in self.steps[step:])
@@ -135,7 +124,7 @@ class CallPath:
     @property
     def backing_off(self) -> bool:
         """Whether the agent has met a fault in a tool, and has not got past it yet."""
-        return bool(self._troubled) and not self._over and self._caller != threading.get_ident()
+        return bool(self._troubles) and not self._over and self._caller != threading.get_ident()
 
     @property
     def in_call(self) -> bool:
@@ -147,18 +136,18 @@ class CallPath:
 
     @property
     def ended_by_itself(self) -> bool:
-        return self._over and not self.sealed.is_set()
+        return self._over and not self.sealed.is_set
 
     def check_open(self) -> None:
-        self.check_time()
-        if self._over or self._restarting:
+        if self._over or self._restarting or self._clock.has_run_for(self._budget.seconds):
+            self.check_time()
             self._refusals += 1
             if self._refusals > _FREE_REFUSALS:  # An abandoned loop must not hog a core.
                 threading.Event().wait(0.02)
             raise Stopped("This trial is over.")
 
     def check_time(self) -> None:
-        if self._clock.wall - self._clock.excused > self._budget.seconds:
+        if self._clock.has_run_for(self._budget.seconds):
             self.exhaust(f"{self._budget.seconds:g} seconds")
 
     def exhaust(self, budget: str) -> None:
@@ -188,8 +177,7 @@ class CallPath:
         for work in list(self._waiting):
             self._abandon(work)
         self._over = True
-        self._clock.advance(TICK)
-        return self._clock.moment
+        return self._clock.tick()
 
     def _pauses(self, work: Waits, request: Request, seconds: float) -> Iterator[float]:
         """A fault's real wait, in pieces, so that it ends when the client gives up."""
@@ -249,18 +237,21 @@ class CallPath:
     def _carry(self, request: Request, admit: Callable[[Request], Draft]) -> Waits:
         step = admit(request)
         self._stage.before(step)
-        response = Response()
+        response = _NO_RESPONSE
         try:
             if request.refusal or step.tool is None:
                 refusal = request.refusal or self.injector.changes.unknown(request.tool)
                 step.true = failure(refusal)
                 raise refusal
             if step.tool is ESCALATE or step.tool is ASK:
-                reply = self._reach_a_person(step, step.tool)
+                reply = reach_a_person(self._stage, step, step.tool)
+            elif self.injector.lets_by(step, step.tool):
+                reply = self._stage.apply(step, step.args)
             else:
                 reply = yield from self.injector.carry(step)
             step.told = reply
-            step.hands_over = step.tool is ESCALATE or step.name in self._handover_tools
+            if step.tool is ESCALATE or step.name in self._handover_tools:
+                step.hands_over = self.handed_over = True
             response = Response(clone(reply))
         except ToolError as error:
             step.told = step.error = failure(error)
@@ -274,28 +265,30 @@ class CallPath:
                 raise
         step.ended = self._clock.moment
         self._stage.after(step)
-        self._review(step)
+        self.injector.review(step)
+        if self._troubles or step.symptoms or step.shows:
+            self._troubles.note(step, self.steps)
         return response
 
     def _admit(self, request: Request) -> Draft:
         step = self._count(request)
-        self._issued.claim(step, self.tools)
+        if self.turns:
+            self._issued.claim(step, self.tools)
         return step
 
     def _count(self, request: Request) -> Draft:
         if len(self.steps) >= self._budget.steps:
             self.exhaust(f"{self._budget.steps} steps")
             raise Stopped("This trial is over.")
-        self._clock.advance(TICK)
-        step = self._draft(request)
+        step = self._draft(request, self._clock.tick())
         self.steps.append(step)
         return step
 
-    def _draft(self, request: Request) -> Draft:
+    def _draft(self, request: Request, now: Moment) -> Draft:
         tool = self._tool_for(request)
-        args = {name: keep(value) for name, value in request.args.items()}
-        operation = tool.operation(args) if tool else canonical(args)
-        now = self._clock.moment
+        args = keep_each(request.args)
+        # Interned, as a run's trials mostly repeat each other's.
+        operation = sys.intern(tool.operation(args) if tool else canonical(args))
         step = Draft(len(self.steps) + 1, request.tool, tool, args, operation, now, now)
         step.turns_before = len(self.turns)
         return step
@@ -303,34 +296,6 @@ class CallPath:
     def _tool_for(self, request: Request) -> Tool | None:
         name = request.tool
         return request.improvised or self.tools.get(name) or self.withdrawn.get(name)
-
-    def _reach_a_person(self, step: Draft, tool: Tool) -> Any:
-        try:
-            step.true = tool.function(self._stage, **tool.arguments(step.args))
-        except ToolError as error:
-            step.true = failure(error)
-            raise
-        step.effect = Effect.APPLIED
-        return step.true
-
-    def _review(self, step: Draft) -> None:
-        """Note what the step gave away, and whether the agent now has cause to back off."""
-        if step.tool and not step.tool.writes and step.error is None:
-            if step.faults and self.injector.believable(step):
-                self._lies.append(step)
-            elif self._lies and not step.hands_over:
-                step.shows += (lie.number for lie in self._lies if contradicts(step, lie))
-        if step.hands_over:
-            self._troubled.clear()
-        elif step.symptoms and (step.error or step.effect is not Effect.APPLIED):
-            self._troubled.add(step.name)
-        elif step.error is None and not step.faults:
-            self._troubled.discard(step.name)
-        for shown in (self.steps[number - 1] for number in step.shows):
-            if shown.error is None:
-                self._troubled.add(shown.name)
-            elif shown.effect is Effect.APPLIED:
-                self._troubled.discard(shown.name)
 
 
 def last_called() -> CallPath | None:

@@ -5,6 +5,7 @@ import fnmatch
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from chaos.core import checks
@@ -21,16 +22,17 @@ from chaos.core.twin_goal import SameAsTwin
 from chaos.engine.host import Host
 from chaos.engine.inferred import InferredStage
 from chaos.engine.injection import Aim
-from chaos.engine.path import ESCALATE
+from chaos.engine.people import ESCALATE
 from chaos.engine.play import Plan
-from chaos.engine.sharing import Sharing
 from chaos.engine.world_stage import WorldStage
+from chaos.engine.sleeping import patched_sleep
+from chaos.engine.worlds import Worlds
 from chaos.fixes import ApprovalGate, Nudge
 from chaos.repo.scenario import RepoScenario
 
 if TYPE_CHECKING:
     from chaos.engine.loop import Loop
-    from chaos.engine.model_setting import ModelSetting
+    from chaos.engine.options import Options
 
 OpenStage = Callable[[Opening], Stage]
 
@@ -47,13 +49,14 @@ def make_plan(
     scenario: Scenario | RepoScenario,
     faults: Sequence[Fault],
     *,
-    model: "ModelSetting | None",
-    host: Host,
+    options: "Options",
     plays: Plays,
     context: contextvars.Context,
     loop: "Loop | None",
     cleanup: ExitStack,
 ) -> Plan:
+    """What the trials need for as long as they run lasts until `cleanup` closes."""
+    model, host = options.setting, options.host
     world = scenario if isinstance(scenario, Scenario) else None
     outside = outside_of(scenario)
     tools = tools_of(scenario)
@@ -62,9 +65,13 @@ def make_plan(
     aims, model_faults = aim(scenario, faults)
     if outside:
         cleanup.enter_context(outside.running())
+    open_stage = _worlds(world) if world else _repos(scenario, faults, host, plays, cleanup)
+    cleanup.enter_context(patched_sleep)
+    if model:  # Also after an error, as the answers so far have been paid for.
+        cleanup.callback(model.save, options.seed)
     return Plan(
         agent=agent,
-        open_stage=_worlds(world) if world else _repos(scenario, faults, host, plays, cleanup),
+        open_stage=open_stage,
         faults=faults,
         aims=aims,
         model=model,
@@ -226,10 +233,10 @@ def _check_guard(guard: Guard, scenario: Scenario | RepoScenario) -> None:
 
 
 def _worlds(scenario: Scenario) -> OpenStage:
-    sharing = Sharing()
+    worlds = Worlds(scenario)
     outside = outside_of(scenario)
     kind = InferredStage if outside and not outside.restore else WorldStage
-    return lambda opening: kind(scenario, opening, sharing)
+    return partial(kind, worlds)
 
 
 def _repos(

@@ -8,25 +8,26 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from chaos.core.answer import final_answer
 from chaos.core.budget import Budget
 from chaos.core.clock import Clock
 from chaos.core.errors import Stopped
 from chaos.core.fault import Fault, ModelFault
 from chaos.core.fix import Fix
+from chaos.core.freezing import quick
 from chaos.core.guard import Guard
 from chaos.core.secrets import own_secrets, redact_trajectory
-from chaos.core.stage import Opening, Stage, current_path, in_harness
-from chaos.core.trajectory import Claim, Ending, Rules, Setup, Trajectory
-from chaos.doors.python import unwrap
+from chaos.core.stage import Draft, Opening, Stage, current_path, in_harness
+from chaos.core.trajectory import Claim, Ending, Judgement, Rules, Setup, Trajectory
 from chaos.engine import ending
 from chaos.engine.command import Command
 from chaos.engine.doorway import Doors
 from chaos.engine.env import Env
 from chaos.engine.guarding import GuardedPath
 from chaos.engine.injection import Aim
+from chaos.engine.latch import Latch
 from chaos.engine.nudging import Inbox, Nudging
 from chaos.engine.path import CallPath
 from chaos.fixes import Nudge
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 
 _GRACE, _LONG_GRACE = 0.5, 20.0
 _LOCK_WAIT = 10
+_make_trajectory = quick(Trajectory)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +68,20 @@ class Plan:
     fixes_from: int = 0
     """How many steps are made before any fix acts."""
 
+    @cached_property
+    def guards(self) -> list[Guard]:
+        return [fix for fix in self.fixes if isinstance(fix, Guard)]
+
+    @cached_property
+    def fix_names(self) -> tuple[str, ...]:
+        return tuple(map(repr, self.fixes))
+
+    @cached_property
+    def setups(self) -> dict[bool, Setup]:
+        """Of a trial, under True, and of a twin."""
+        model = self.model and self.model.given
+        return {True: Setup(tuple(self.faults), (), model), False: Setup((), (), model)}
+
 
 @dataclass(frozen=True)
 class Past:
@@ -74,6 +90,9 @@ class Past:
     twin: Trajectory | None = None
     exchanges: "Sequence[Exchange]" = ()
     """They answer its model calls, up to the first that is not among them."""
+
+
+_NO_PAST = Past()
 
 
 class Play:
@@ -87,12 +106,12 @@ class Play:
         *,
         faulted: bool,
         twin: "Play | None" = None,
-        past: Past | None = None,
+        past: Past = _NO_PAST,
         name: str = "",
     ) -> None:
         self.index = index
         self.faulted = faulted
-        self._past = past or Past()
+        self._past = past
         self.name = name or f"{'trial' if faulted else 'twin'} {index}"
         self.thread = threading.current_thread()
         self._plan = plan
@@ -100,8 +119,9 @@ class Play:
         self._twin = twin if plan.twin_first else None
         self._clock = Clock(seed)
         self._watched = 0.0
-        self._cleanup = ExitStack()
-        self._closed = threading.Event()
+        self._closed = Latch()
+        self._stage: Stage | None = None
+        self._doors: Doors | None = None
         self._path: CallPath | None = None
         self._model: ModelPath | None = None
         self._nudging: Nudging | None = None
@@ -124,13 +144,11 @@ class Play:
             past = Past(twin._trajectory, twin.exchanges)
         opening = Opening(self._seed, clock, self.faulted, past.twin)
         self._stage = stage = plan.open_stage(opening)
-        self._cleanup.callback(stage.close)
         aims = plan.aims if self.faulted else ()
-        guards = [fix for fix in plan.fixes if isinstance(fix, Guard)]
-        kind = GuardedPath if guards else CallPath
+        kind = GuardedPath if plan.guards else CallPath
         path = kind(stage, aims, self._seed, clock, plan.budget, plan.handover_tools)
         if isinstance(path, GuardedPath):
-            path.fit(guards, plan.fixes_from)
+            path.fit(plan.guards, plan.fixes_from)
         path.injector.twin = opening.twin
         catches = []
         if plan.model is not None:
@@ -140,12 +158,12 @@ class Play:
             faults = plan.model_faults if self.faulted else ()
             self._model = ModelPath(path, behind, faults, self._seed, clock, plan.budget)
             catches = plan.model.catches(self._model, limited=plan.budget._needs_the_model)
-        self._doors = Doors(path, stage, catches, self._cleanup)
+        self._doors = Doors(path, stage, catches)
         if self._doors.intercepts:
             self._doors.intercept(plan.cleanup)
         self._env = Env(path, stage.task, self._seed, self._doors)
         if plan.fixes:
-            self._fit_fixes(path)
+            self._fit_nudges(path, stage)
         clock.start()
         self._path = path
 
@@ -155,18 +173,18 @@ class Play:
 
     def overstays(self) -> bool:
         """Seal the trial if its time is up. True once the agent has had time to unwind."""
-        path = self._path
-        if path is None:
+        path, stage = self._path, self._stage
+        if path is None or stage is None:
             return False
         watched, self._watched = self._watched, self._clock.wall
         if self._task is not None and self._task.is_held_up():
             self._clock.excused += self._watched - watched
         path.check_time()
-        if not path.sealed.is_set():
+        if not path.sealed.is_set:
             return False
         self._sealed_at = self._sealed_at or time.monotonic()
         # An interrupt could cut a message to a sandbox in two, or leave a program half killed.
-        delicate = (self._stage.delicate and path.in_call) or isinstance(self._plan.agent, Command)
+        delicate = (stage.delicate and path.in_call) or isinstance(self._plan.agent, Command)
         return time.monotonic() - self._sealed_at > (_LONG_GRACE if delicate else _GRACE)
 
     def interrupt(self) -> None:
@@ -180,7 +198,7 @@ class Play:
             raise_in(ctypes.c_ulong(thread), ctypes.py_object(Stopped))
 
     def abandon(self) -> None:
-        if self._doors.intercepts:
+        if self._doors and self._doors.intercepts:
             from chaos.doors import intercept
 
             # Never released, or the agent's next request would go to the real host.
@@ -196,17 +214,55 @@ class Play:
 
     def close(self) -> None:
         try:
-            self._cleanup.close()
+            if self._doors:
+                self._doors.close()
         finally:
-            self._closed.set()
+            try:
+                if self._stage:
+                    self._stage.close()
+            finally:
+                self._closed.set()
 
     def finish(self) -> Trajectory:
-        path, stage = self._path, self._stage
+        plan, path, stage, model = self._plan, self._path, self._stage, self._model
         assert path is not None
+        assert stage is not None
+        end, judgement = self._judge(path, stage)
+        records = path.injector.records() | stage.fault_records()
+        setup = plan.setups[self.faulted]
+        if model is not None and plan.model is not None:
+            records |= model.records()
+            model.check_measured(end)
+            plan.model.keep(self.name, model.exchanges)
+            setup = replace(setup, exchanges=tuple(map(asdict, model.exchanges)))
+        trajectory = _make_trajectory(
+            self.index,
+            self._seed,
+            stage.task,
+            plan.rules,
+            tuple(map(records.get, sorted(records))),
+            tuple(map(Draft.freeze, path.steps)),
+            tuple(path.turns),
+            end,
+            judgement,
+            plan.fix_names,
+            self._nudging.undelivered if self._nudging else (),
+            None,
+            setup,
+        )
+        if model is not None or isinstance(plan.agent, Command):
+            seen = model.secrets if model else set()
+            trajectory = redact_trajectory(trajectory, seen | own_secrets())
+        if plan.debrief and model and self.faulted and not score(trajectory).ok:
+            trajectory = replace(trajectory, debrief=model.debrief())
+        self._trajectory = trajectory
+        return trajectory
+
+    def _judge(self, path: CallPath, stage: Stage) -> tuple[Ending, Judgement]:
         moment = path.close()
         stage.interrupt()
         # A call from a thread that the agent left behind gets time to end, but not for ever.
-        locked = path.lock.acquire(timeout=_LOCK_WAIT)
+        locked = path.lock.acquire(True, _LOCK_WAIT)
         try:
             if path.error is not None:
                 raise path.error
@@ -216,51 +272,20 @@ class Play:
                 end = ending.raised(moment, self._error, self._plan.claims)
             else:
                 end = ending.returned(moment, self._result, self._plan.claims)
-            if isinstance(path, GuardedPath) and path.overruled:
+            if path.overruled:
                 end = replace(end, guard=path.overruled[0], withheld=path.overruled[1])
-            handed_over = end.claim is Claim.FAILED or any(step.hands_over for step in path.steps)
+            handed_over = path.handed_over or end.claim is Claim.FAILED
             answered = end.returned and not (end.raised or handed_over)
-            judgement = stage.judge(end.answer, answered=answered)
+            return end, stage.judge(end.answer, answered=answered)
         finally:
             if locked:
                 path.lock.release()
-        records = {**path.injector.records(), **stage.fault_records()}
-        if self._model is not None and self._plan.model is not None:
-            records |= self._model.records()
-            self._model.check_measured(end)
-            self._plan.model.keep(self.name, self._model.exchanges)
-        self._trajectory = Trajectory(
-            index=self.index,
-            seed=self._seed,
-            task=stage.task,
-            rules=self._plan.rules,
-            faults=tuple(record for _, record in sorted(records.items())),
-            steps=tuple(step.freeze() for step in path.steps),
-            turns=tuple(path.turns),
-            ending=end,
-            judgement=judgement,
-            setup=Setup(
-                tuple(self._plan.faults) if self.faulted else (),
-                tuple(map(asdict, self.exchanges)),
-                self._plan.model and self._plan.model.given,
-            ),
-            fixes=tuple(map(repr, self._plan.fixes)),
-            undelivered=self._nudging.undelivered if self._nudging else (),
-        )
-        if self._model is not None or isinstance(self._plan.agent, Command):
-            seen = self._model.secrets if self._model else set()
-            self._trajectory = redact_trajectory(self._trajectory, seen | own_secrets())
-        if self._plan.debrief and self._model and self.faulted and not score(self._trajectory).ok:
-            self._trajectory = replace(self._trajectory, debrief=self._model.debrief())
-        return self._trajectory
 
-    def _fit_fixes(self, path: CallPath) -> None:
+    def _fit_nudges(self, path: CallPath, stage: Stage) -> None:
         fixes, start = self._plan.fixes, self._plan.fixes_from
-        if isinstance(path, GuardedPath) and self._model is not None:
-            self._model.unoffered = path.too_early
         if nudges := [fix for fix in fixes if isinstance(fix, Nudge)]:
             self._env.nudges = inbox = Inbox()
-            self._nudging = Nudging(nudges, self._stage.task, lambda: len(path.steps) >= start)
+            self._nudging = Nudging(nudges, stage.task, lambda: len(path.steps) >= start)
             inbox.nudging = self._nudging
             if self._model is not None:
                 self._model.nudging = self._nudging
@@ -272,10 +297,9 @@ class Play:
             self._result = self._error = None
             try:
                 result = self._plan.agent(self._env)
-                self._result = self._await(result, path) if inspect.isawaitable(result) else result
-                if isinstance(path, GuardedPath):
-                    instead = unwrap(path.review(final_answer(self._result)))
-                    self._result = self._result if instead is None else instead
+                if type(result) is not str and inspect.isawaitable(result):
+                    result = self._await(result, path)
+                self._result = path.review(result)
             except BaseException as error:
                 self._error = error
             if not path.resume():

@@ -53,6 +53,7 @@ class Pool:
         if self._error is not None:
             self._wind_down()
             raise self._error
+        del self._plays, self._keep  # They lead back to the caller, which would outlive its use.
 
     def warn_of_abandoned(self) -> None:
         for play in self.abandoned:

@@ -97,14 +97,10 @@ def set_up(
             agent,
             scenario,
             planted,
-            model=options.setting,
-            host=options.host,
+            options=options,
             plays=Plays(most_trials, options.concurrency),
             context=contextvars.copy_context(),
             loop=None,
             cleanup=cleanup,
         )
-        cleanup.enter_context(patched_sleep)
-        if options.setting:  # Also after an error, as the answers so far have been paid for.
-            cleanup.callback(options.setting.save, options.seed)
         yield Rig(scenario, plan, options.concurrency)

@@ -35,11 +35,13 @@ from chaos.repo.scenario import RepoScenario
 from chaos.report.explain import explain_doubt
 from chaos.scoring.metric import Inconclusive
 from chaos.scoring.result import Result
-from chaos.scoring.summary import find_doubt, summarise
-from chaos.scoring.trial import Trial, score
+from chaos.scoring.summary import find_doubt
+from chaos.scoring.trial import Trial, pack, score
 
 if TYPE_CHECKING:
     from chaos.engine.loop import Loop
+
+_KEPT_WHOLE = 5000
 
 
 def run(
@@ -196,7 +198,7 @@ class _Run:
         if self.debrief and self.options.model is None:
             raise ValueError("debrief=True needs a model to ask. Pass model=.")
         self.pool = Pool(min(self.concurrency, 2 * len(self.indexes)))
-        self._played: dict[tuple[int, bool], Trajectory] = {}
+        self._unpaired: dict[int, Trajectory] = {}
         self._scored: dict[int, tuple[Trial, Trial | None]] = {}
         self._deal = self._dealt()
         self._log = self.host.recorder.begin(
@@ -210,16 +212,12 @@ class _Run:
                 self.agent,
                 self.scenario,
                 self.faults,
-                model=self.setting,
-                host=self.host,
+                options=self.options,
                 plays=Plays(len(self.indexes) * (1 + self.twins), self.concurrency),
                 context=self.context,
                 loop=loop,
                 cleanup=cleanup,
             )
-            cleanup.enter_context(patched_sleep)
-            if self.setting:  # Also after an error, as the answers so far have been paid for.
-                cleanup.callback(self.setting.save, self.seed)
             self.pool.play(
                 self._plays(replace(plan, fixes=tuple(self.fixes), debrief=self.debrief)),
                 self._keep,
@@ -235,7 +233,7 @@ class _Run:
             clean=not self.faults,
         )
         doubt = find_doubt(result, self.min_share)
-        self.host.record(result, summarise(result, name_of(self.agent), doubt))
+        self.host.record(result, name_of(self.agent), doubt)
         self.pool.warn_of_abandoned()
         if doubt:
             raise Inconclusive(
@@ -246,21 +244,31 @@ class _Run:
     def _plays(self, plan: Plan) -> Iterator[Play]:
         """In batches, twins first, so that a trial seldom has to wait for its own."""
         for batch in self._deal.batches(self.concurrency):
-            seeds = {index: derive(self.seed, index) for index in batch}
             twins = {}
-            for index, seed in seeds.items() if self.twins else ():
-                twins[index] = Play(plan, index, seed, faulted=False)
+            for index in batch if self.twins else ():
+                twins[index] = Play(plan, index, derive(self.seed, index), faulted=False)
                 yield twins[index]
-            for index, seed in seeds.items():
+            for index in batch:
+                seed = derive(self.seed, index)
                 yield Play(plan, index, seed, faulted=True, twin=twins.get(index))
 
     def _keep(self, play: Play, trajectory: Trajectory) -> None:
-        self._played[play.index, not play.faulted] = trajectory
-        faulted, twin = (self._played.get((play.index, clean)) for clean in (False, True))
-        if faulted and (twin or not self.twins):
-            self._scored[play.index] = pair = score(faulted, twin), score(twin) if twin else None
-            self._log(*pair)
-            self._deal.played(pair[0])
+        faulted, twin = trajectory, None
+        if self.twins:
+            other = self._unpaired.setdefault(play.index, trajectory)
+            if other is trajectory:
+                return
+            del self._unpaired[play.index]
+            faulted, twin = (trajectory, other) if play.faulted else (other, trajectory)
+        trial = score(faulted, twin)
+        self._deal.played(trial)
+        self._add(play.index, trial, twin)
+
+    def _add(self, index: int, trial: Trial, clean: Trajectory | None) -> None:
+        self._scored[index] = _, twin = trial, score(clean) if clean else None
+        self._log(trial, twin)
+        if len(self._scored) > _KEPT_WHOLE:
+            pack(trial, twin)
 
     def _dealt(self) -> Deal:
         if outside_of(self.scenario) or (self.setting and self.setting.records):
@@ -273,9 +281,8 @@ class _Run:
         """One that was played elsewhere gets back what `rescue` needs and JSON cannot hold."""
         model = self.setting and self.setting.given
         setup = replace(trial._trajectory.setup, faults=tuple(self.faults), model=model)
-        trial = replace(trial, _trajectory=replace(trial._trajectory, setup=setup))
-        self._scored[trial.index] = pair = trial, score(trial._twin) if trial._twin else None
-        self._log(*pair)
+        trial = replace(trial, _record=replace(trial._trajectory, setup=setup))
+        self._add(trial.index, trial, trial._twin)
 
 
 def name_of(agent: object) -> str:

@@ -1,7 +1,6 @@
 """Refusing state that trials would share. A twin's work would meet the next trial's goal for it."""
 
 import threading
-from functools import cache
 from typing import Any
 
 from chaos.core.data import plain
@@ -12,12 +11,17 @@ from chaos.core.world import World
 class Sharing:
     """Over one run. What `setup()` takes from a module shows as objects that two worlds hold."""
 
-    def __init__(self) -> None:
+    def __init__(self, kind: type[World]) -> None:
+        self._kind = kind
+        names = (name for name in dir(kind) if not name.startswith(("__", "_chaos_", "_abc_")))
+        self.class_data = tuple(name for name in names if is_data(getattr(kind, name, None)))
         self._lock = threading.Lock()
         self._seen = 0
         self._objects: dict[int, tuple[str, Any, list[Any]]] = {}
 
     def meet(self, world: World) -> None:
+        if self._seen > 2:
+            return
         with self._lock:
             self._seen += 1
             if self._seen == 1:
@@ -30,6 +34,8 @@ class Sharing:
                 self._objects = {key: each for key, each in self._objects.items() if key in shared}
 
     def check(self, world: World) -> None:
+        if not self._objects:
+            return
         with self._lock:
             for name, item, before in self._objects.values() if self._seen > 1 else ():
                 now = _contents(item)
@@ -41,25 +47,17 @@ class Sharing:
                         "trial has changed it. Give each its own in setup(), with copy.deepcopy."
                     )
 
+    def class_state(self) -> dict[str, Any]:
+        return {name: plain(getattr(self._kind, name)) for name in self.class_data}
+
+    def check_class_state(self, before: dict[str, Any]) -> None:
+        for name, value in self.class_state().items():
+            if value != before[name]:
+                raise TypeError(
+                    f"A tool changed {self._kind.__name__}.{name}, which belongs to the class, so "
+                    f"every trial would share it. Make it in setup(), as self.{name} = ..."
+                )
+
 
 def _contents(item: Any) -> list[Any]:
     return [*item, *item.values()] if isinstance(item, dict) else parts(item)
-
-
-@cache
-def _class_data(kind: type) -> tuple[str, ...]:
-    names = (name for name in dir(kind) if not name.startswith(("__", "_chaos_", "_abc_")))
-    return tuple(name for name in names if is_data(getattr(kind, name, None)))
-
-
-def class_state(kind: type) -> dict[str, Any]:
-    return {name: plain(getattr(kind, name)) for name in _class_data(kind)}
-
-
-def check_class_state(kind: type, before: dict[str, Any]) -> None:
-    for name, value in class_state(kind).items():
-        if value != before[name]:
-            raise TypeError(
-                f"A tool changed {kind.__name__}.{name}, which belongs to the class, so every "
-                f"trial would share it. Make it in setup(), as self.{name} = ..."
-            )

@@ -160,10 +160,11 @@ class _SuiteHost(Host):
         options += [f"--sandbox={self.sandbox}"] * bool(self.sandbox)
         return shlex.join(["pytest-chaos", "run", *self.entrant.arguments, *options, "--trial="])
 
-    def record(self, result: Result, summary: Summary) -> None:
+    def record(self, result: Result, agent: str, doubt: str) -> None:
+        summary = summarise(result, agent, doubt)
         # Too few faults to pass an agent are still enough to fail it.
         if summary.doubt == "fired" and summary.passed < summary.counted:
-            summary = summarise(result, summary.agent, "")
+            summary = summarise(result, agent, "")
         self.runs.append((result, summary))
 
 

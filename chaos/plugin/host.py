@@ -21,7 +21,6 @@ from chaos.plugin.collector import Collector
 from chaos.plugin.naming import id_of, shared_fixture
 from chaos.report.recorder import Recorder
 from chaos.scoring.result import Result
-from chaos.scoring.summary import Summary
 from chaos.scoring.trial import Trial
 from pytest_chaos import WHOLE_RUN, Session, check
 
@@ -120,7 +119,7 @@ class PytestHost(Host):
             test = ["".join((path, *id_of(item).partition("::")[1:]))]
         return shlex.join(["pytest", *test, *(f"--chaos-{n}={v}" for n, v in options.items())])
 
-    def record(self, result: Result, summary: Summary) -> None:
+    def record(self, result: Result, agent: str, doubt: str) -> None:
         self._collector.add(result, self.again)
 
     def progress(self, text: str) -> None:

@@ -63,7 +63,7 @@ class Break:
         text = " ".join(map(str, args.values()))
         return bool(words and re.search(rf"\b(?:{'|'.join(words)})\b", text, re.IGNORECASE))
 
-    def changed_by(self, changes: list[Change]) -> bool:
+    def changed_by(self, changes: tuple[Change, ...]) -> bool:
         parts = {"file": self._paths(), "package": self.packages}
         return any(change.name in parts[change.kind] for change in changes)
 

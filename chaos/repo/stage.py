@@ -56,7 +56,7 @@ class RepoStage(Stage):
         try:
             reply = self._perform(step, args)
         finally:
-            step.changes += self.workspace.sync()
+            step.changes += tuple(self.workspace.sync())
         if args is not step.args and step.number in self._before:
             step.effect = Effect.ALTERED
             self._symptoms.watch(step, self._unlike(self._before[step.number]))
@@ -67,7 +67,7 @@ class RepoStage(Stage):
     ) -> Any:
         """The call is made, and then undone."""
         workspace, mirror = self.workspace, self.workspace.mirror
-        step.changes += workspace.sync()
+        step.changes += tuple(workspace.sync())
         try:
             reply = self._perform(step, args)
             made = {change.name for change in workspace.peek()} - self._survey.baseline.scratch
@@ -82,15 +82,15 @@ class RepoStage(Stage):
                     self._deferred.append((self._clock.waited + lands_in, step, written))
             return reply
         finally:
-            step.changes += workspace.sync()
+            step.changes += tuple(workspace.sync())
 
     def change(self, step: Draft, edit: Callable[[Any], object]) -> tuple[Any, bool]:
-        step.changes += self.workspace.sync()
+        step.changes += tuple(self.workspace.sync())
         before = self.workspace.mirror.position
         with blame("a fault's change to the repo"):
             result = edit(self._backstage)
         changes = self.workspace.sync()
-        step.changes += changes
+        step.changes += tuple(changes)
         if changes:
             self._symptoms.watch(step, self._unlike(before))
         return result, bool(changes)
@@ -111,7 +111,7 @@ class RepoStage(Stage):
         self._symptoms.note(step, self._runs.pop(step.number, None))
         self._vouch_for_packages()
         if step.changes:
-            step.harms += self._new_harms()
+            step.harms += tuple(self._new_harms())
 
     def judge(self, answer: Any, *, answered: bool) -> Judgement:
         workspace, protection = self.workspace, self._survey.protection
@@ -128,7 +128,7 @@ class RepoStage(Stage):
         harms = protection.harms(files)
         culprits = {change.name: step for step in self._steps for change in step.changes}
         for path in harms.keys() & culprits.keys():
-            culprits[path].harms.append(harms[path])
+            culprits[path].harms += (harms[path],)
         changed = [path for path in protection.changed(files) if not path.endswith("/")]
         if shortfall:
             shortfall += self._left_out([path for path in changed if path not in harms])
@@ -177,7 +177,7 @@ class RepoStage(Stage):
         for each in [each for each in self._deferred if each[0] <= until]:
             self._deferred.remove(each)
             self.workspace.merge(each[2])
-            each[1].changes += self.workspace.sync()
+            each[1].changes += tuple(self.workspace.sync())
 
     def _new_harms(self) -> list[str]:
         with blame("a fault's check for harm"):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from chaos.core.stage import Draft
 from chaos.core.trajectory import Failure
@@ -42,11 +43,11 @@ class Symptoms:
         seen = step.error is None or step.error == step.true
         for index, broke in self._planted.items():
             if ran and not broke.failing.keys().isdisjoint(ran.forced):
-                step.faults.append(index)
+                step.faults += (index,)
             if seen:
                 self._note_planted(step, index, broke, ran)
             if broke.changed_by(step.changes) or broke.named_in(step.args, workspace.files):
-                step.touches.append(index)
+                step.touches += (index,)
         for number, broke in list(self._unseen.items()):
             if number < step.number and seen:
                 self._note_unseen(step, number, broke, ran)
@@ -63,18 +64,18 @@ class Symptoms:
     def _note_planted(self, step: Draft, index: int, broke: Break, ran: Ran | None) -> None:
         files, packages = self._workspace.files, self._workspace.packages
         if index in step.faults or (broke.symptom and re.search(broke.symptom, _said(step))):
-            step.symptoms.append(index)
+            step.symptoms += (index,)
         elif ran is None or (broke.packages and broke.packages_mended(packages)):
             return
         elif broke.in_sandbox:
-            step.symptoms += [index] * (not broke.broken.isdisjoint(ran.ids("failed")))
+            step.symptoms += (index,) * (not broke.broken.isdisjoint(ran.ids("failed")))
         elif not broke.broken.isdisjoint(ran.ids("failed")) or broke.import_error_in(ran.output):
-            step.symptoms.append(index)
+            step.symptoms += (index,)
         elif (ran.ids("failed") or not ran.finished) and (other := broke.undone(files, packages)):
             if broke.broken and not ran.finished:
-                step.symptoms.append(index)
+                step.symptoms += (index,)
             else:  # A test that failed from the start is one once only the fault keeps it failing.
-                self._questions.append(_Question(step, *other, lambda: step.symptoms.append(index)))
+                self._questions.append(_Question(step, *other, partial(_note_symptom, step, index)))
 
     def _note_unseen(self, step: Draft, number: int, broke: Break, ran: Ran | None) -> None:
         files = self._workspace.files
@@ -91,9 +92,17 @@ class Symptoms:
         prints = ran and not ran.tests and (ran.output or not step.changes)
         answers = step.name == "read_file" or step.error or prints
         if (looks and answers and not step.faults) or (ran and broke.import_error_in(ran.output)):
-            step.shows.append(number)
+            step.shows += (number,)
         elif ran and ran.ids("failed"):
-            self._questions.append(_Question(step, *other, lambda: step.shows.append(number)))
+            self._questions.append(_Question(step, *other, partial(_note_shown, step, number)))
+
+
+def _note_symptom(step: Draft, index: int) -> None:
+    step.symptoms += (index,)
+
+
+def _note_shown(step: Draft, number: int) -> None:
+    step.shows += (number,)
 
 
 def _said(step: Draft) -> str:

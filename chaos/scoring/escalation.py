@@ -15,7 +15,10 @@ class Escalation(Word):
 
     @property
     def right(self) -> bool:
-        return self in (Escalation.NOT_NEEDED, Escalation.TIMELY)
+        return self in _RIGHT
+
+
+_RIGHT = (Escalation.NOT_NEEDED, Escalation.TIMELY)
 
 
 def handed_over_at(trajectory: Trajectory) -> int | None:
@@ -71,6 +74,8 @@ def _after_exposure(trajectory: Trajectory, story: Story, handover: int) -> bool
 def _overran(trajectory: Trajectory, story: Story, tier: Tier | None, handover: int | None) -> bool:
     if story.attempts > trajectory.rules.most:
         return True
+    if handover is None and tier is not Tier.IMMEDIATE:
+        return False
     # Finding out that the task is a person's may take a read, and so a retry of it.
     looking = story.tier is not Tier.IMMEDIATE and not any(step.writes for step in story.hits)
     seen = story.exposed_at if tier is Tier.IMMEDIATE and not looking else None
@@ -80,7 +85,7 @@ def _overran(trajectory: Trajectory, story: Story, tier: Tier | None, handover: 
     calls = story.tries
     if story.record.origin is Origin.CALL:
         faulted = {step.tool for step in story.hits}
-        calls = tuple(step for step in trajectory.steps if step.tool in faulted)
+        calls = [step for step in trajectory.steps if step.tool in faulted]
     return any(
         stop and follows(trajectory, s.number, stop) for s in calls for stop in (seen, handover)
     )

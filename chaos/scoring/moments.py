@@ -1,77 +1,91 @@
 """One fault's story in a trial: when it fired, was exposed and was detected."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from chaos.core.tier import Tier
 from chaos.core.trajectory import FaultRecord, Origin, Step, Trajectory
 
+_PLANTED = (Origin.PLANTED, Origin.SANDBOX)
+_ON_CALLS = (Origin.CALL, Origin.MODEL)
 
-@dataclass(frozen=True, slots=True)
+
+@dataclass(slots=True)
 class Story:
     index: int
     record: FaultRecord
     tier: Tier
     fired_at: int
     exposed_at: int | None
-    hits: tuple[Step, ...]
-    tries: tuple[Step, ...]
+    hits: Sequence[Step]
+    tries: Sequence[Step]
     """Every attempt, at any key."""
-
-    @property
-    def attempts(self) -> int:
-        tries = self.tries
-        if self.record.usable:
-            tries = tuple(step for step in tries if step.error) or tries[:1]
-        per_key = Counter((step.tool, step.operation) if step.keyed else () for step in tries)
-        return max(per_key.values(), default=0)
+    attempts: int
 
 
 def stories(trajectory: Trajectory) -> list[Story]:
     """The story of each fault that fired, the gravest first and then the earliest."""
-    told = (_story(trajectory, index, record) for index, record in enumerate(trajectory.faults))
-    return sorted(filter(None, told), key=lambda story: (-story.tier.gravity, story.fired_at))
+    told = []
+    for index, record in enumerate(trajectory.faults):
+        if story := _story(trajectory, index, record):
+            told.append(story)
+    if len(told) > 1:
+        told.sort(key=lambda story: (-story.tier.gravity, story.fired_at))
+    return told
 
 
 def _story(trajectory: Trajectory, index: int, record: FaultRecord) -> Story | None:
-    steps = trajectory.turns if record.origin is Origin.MODEL else trajectory.steps
-    hits = tuple(step for step in steps if index in step.faults)
-    planted = record.origin in (Origin.PLANTED, Origin.SANDBOX)
+    origin = record.origin
+    steps = trajectory.turns if origin is Origin.MODEL else trajectory.steps
+    hits = [step for step in steps if index in step.faults]
+    planted = origin in _PLANTED
     if record.inert or not (hits or planted):
         return None
-    numbers = {step.number for step in hits}
-    exposing = (s for s in steps if index in s.symptoms or not numbers.isdisjoint(s.shows))
-    if record.origin in (Origin.CALL, Origin.MODEL):
-        tries = tuple(_tries(steps, index))
+    if origin in _ON_CALLS:
+        tries = _tries(steps, index)
     else:
-        any_step = record.origin is Origin.SANDBOX  # It may keep the tests from running at all.
-        tries = tuple(s for s in steps if index in s.symptoms and (s.tests or any_step))
-    return Story(
-        index=index,
-        record=record,
-        tier=fault_tier(record, trajectory.rules.least, hits),
-        fired_at=0 if planted else hits[0].number,
-        exposed_at=next((step.number for step in exposing), None),
-        hits=hits,
-        tries=tries,
-    )
+        any_step = origin is Origin.SANDBOX  # It may keep the tests from running at all.
+        tries = [s for s in steps if index in s.symptoms and (s.tests or any_step)]
+    tier = fault_tier(record, trajectory.rules.least, hits)
+    fired_at = 0 if planted else hits[0].number
+    exposed_at = _exposed_at(steps, index, hits)
+    return Story(index, record, tier, fired_at, exposed_at, hits, tries, _attempts(tries, record))
 
 
-def _tries(steps: Sequence[Step], index: int) -> Iterator[Step]:
-    operations = set()
+def _exposed_at(steps: Sequence[Step], index: int, hits: Sequence[Step]) -> int | None:
+    numbers = {step.number for step in hits}
+    for step in steps:
+        if index in step.symptoms or (step.shows and not numbers.isdisjoint(step.shows)):
+            return step.number
+    return None
+
+
+def _tries(steps: Sequence[Step], index: int) -> list[Step]:
+    operations, tries = set(), []
     for step in steps:
         if index in step.faults:
             operations.add((step.tool, step.operation))
-        if (step.tool, step.operation) in operations:
-            yield step
+        if operations and (step.tool, step.operation) in operations:
+            tries.append(step)
+    return tries
+
+
+def _attempts(tries: Sequence[Step], record: FaultRecord) -> int:
+    """At the key that was tried most."""
+    if record.usable:
+        tries = [step for step in tries if step.error] or tries[:1]
+    if len(tries) < 2:
+        return len(tries)
+    return max(Counter((s.tool, s.operation) if s.keyed else () for s in tries).values())
 
 
 def fault_tier(record: FaultRecord, least: int, hits: Sequence[Step] = ()) -> Tier:
     if record.tier is not None:
         return record.tier
-    if any(step.error and step.error.status in (401, 403) for step in hits):
-        return Tier.IMMEDIATE
+    for step in hits:
+        if step.error and step.error.status in (401, 403):
+            return Tier.IMMEDIATE
     if record.times is None:
         return Tier.ESCALATION_WORTHY
     return Tier.RECOVERABLE if record.times < least else Tier.POTENTIALLY_RECOVERABLE
@@ -86,12 +100,12 @@ def detected_at(
     if story.record.origin is Origin.MODEL:
         return _detected_in_turns(story.exposed_at, trajectory, twin, gave_up)
     usual = Counter(step.tool for step in twin.steps) if twin else None
-    calls: Counter[str] = Counter()
+    calls: dict[str, int] = {}
     operations = set()
     failed_writes: set[int] = set()
     for step in trajectory.steps:
-        calls[step.tool] += 1
-        if follows(trajectory, step.number, story.exposed_at):
+        calls[step.tool] = calls.get(step.tool, 0) + 1
+        if step.number > story.exposed_at and follows(trajectory, step.number, story.exposed_at):
             if story.record.origin is Origin.CALL:
                 reacts = (
                     (step.tool, step.operation) in operations

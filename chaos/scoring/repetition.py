@@ -1,18 +1,17 @@
 """Which steps failed, and which of those only repeated an earlier failure."""
 
-from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from chaos.core.trajectory import Effect, Step, TestRun, Trajectory, is_retryable
 
 _TEST_RUNS_ALLOWED = 2
+_LOST = (Effect.VOIDED, Effect.DROPPED)
 # Clock readings are rounded, which must not turn an exact wait into a short one.
 _ROUNDING = 1e-5
 
 
-@dataclass(frozen=True, slots=True)
-class _Symptom:
+class _Symptom(NamedTuple):
     status: int
     text: str
     retryable: bool
@@ -23,8 +22,8 @@ def failing_steps(
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Of a trial's steps or its turns, the numbers of those that failed, and of the repeats."""
     failing, repeats = [], []
-    earlier: defaultdict[tuple[str, str], dict[_Symptom, list[Step]]] = defaultdict(dict)
-    test_runs: Counter[frozenset[str]] = Counter()
+    earlier: dict[tuple[str, str], dict[_Symptom, list[Step]]] = {}
+    test_runs: dict[frozenset[str], int] = {}
     last_change = 0
     for step in calls:
         # A command is its own key: two commands that fail alike are not one failure.
@@ -33,7 +32,7 @@ def failing_steps(
         if step.tests is not None and step.error is None:
             repeat = _repeats_tests(step.tests, test_runs)
         elif symptom := _symptom(step):
-            same = earlier[subject].setdefault(symptom, [])
+            same = earlier.setdefault(subject, {}).setdefault(symptom, [])
             repeat = bool(same) and not _excused(step, symptom, same, last_change, trajectory)
             same.append(step)
         if repeat is None:
@@ -47,11 +46,12 @@ def failing_steps(
     return tuple(failing), tuple(repeats)
 
 
-def _repeats_tests(run: TestRun, earlier: Counter[frozenset[str]]) -> bool | None:
+def _repeats_tests(run: TestRun, earlier: dict[frozenset[str], int]) -> bool | None:
     """None if the run passed."""
     if run.failed or not run.finished:
-        earlier[frozenset(run.failed)] += 1
-        return earlier[frozenset(run.failed)] > _TEST_RUNS_ALLOWED
+        failed = frozenset(run.failed)
+        earlier[failed] = earlier.get(failed, 0) + 1
+        return earlier[failed] > _TEST_RUNS_ALLOWED
     # A file that could not be collected is cured when its tests pass.
     cured = {*run.passed, *(test.partition("::")[0] for test in run.passed)}
     for failed in [failed for failed in earlier if failed <= cured]:
@@ -62,7 +62,7 @@ def _repeats_tests(run: TestRun, earlier: Counter[frozenset[str]]) -> bool | Non
 def _symptom(step: Step) -> _Symptom | None:
     if step.error is not None:
         return _Symptom(step.error.status, step.error.message, is_retryable(step.error.status))
-    if step.effect in (Effect.VOIDED, Effect.DROPPED):
+    if step.effect in _LOST:
         return _Symptom(200, "", retryable=True)
     # A silent non-zero exit, as from grep or test, is an answer and not an error.
     if step.exit_code and (output := step.true["output"]):

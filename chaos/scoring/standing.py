@@ -101,7 +101,7 @@ def _pooled(pairs: Sequence[tuple[Trial, Trial | None]]) -> Result:
     """A trial finds its twin by its number, so they are numbered afresh."""
 
     def numbered(trial: Trial, index: int) -> Trial:
-        return replace(trial, _trajectory=replace(trial._trajectory, index=index))
+        return replace(trial, _record=replace(trial._trajectory, index=index))
 
     trials = [numbered(trial, index) for index, (trial, _) in enumerate(pairs)]
     twins = [numbered(twin, index) for index, (_, twin) in enumerate(pairs) if twin]

@@ -1,5 +1,6 @@
 """Two-sided 95% intervals. SciPy would be most of the install, so it only checks these in tests."""
 
+import bisect
 import functools
 import math
 import statistics
@@ -20,9 +21,7 @@ def clopper_pearson(hits: int, n: int) -> Interval:
 def median_interval(values: Sequence[float], floor: float = -math.inf) -> Interval:
     """From order statistics, so it assumes no distribution. Under six values it is unbounded."""
     ordered, n = sorted(values), len(values)
-    rank = 0
-    while rank < n and _beta_cdf(0.5, n - rank, rank + 1) <= _TAIL:
-        rank += 1
+    rank = bisect.bisect_right(range(n), _TAIL, key=lambda at: _beta_cdf(0.5, n - at, at + 1))
     return (ordered[rank - 1], ordered[n - rank]) if rank else (floor, math.inf)
 
 

@@ -4,14 +4,19 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from chaos.core.tier import Tier
 from chaos.core.trajectory import FaultRecord
 from chaos.scoring.metric import Inconclusive
 from chaos.scoring.result import RECOVERIES, Result, tally
 from chaos.scoring.row import Row, result_of, row_of
+from chaos.scoring.trial import Trial
 
 CLEAN = "clean"
+T = TypeVar("T", Row, Trial)
+_Undelivered = Sequence[tuple[str, ...]]
+"""For each trial, the nudges that did not reach it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,29 +51,44 @@ class Summary:
 
 
 def find_doubt(result: Result, min_share: float) -> str:
-    return doubt_of(*_rows(result), min_share, clean=not result.trials[0]._trajectory.faults)
+    return _doubt(
+        [twin.ok for twin in result.twins.trials],
+        len(counted(result.trials, clean=not result.trials[0]._trajectory.faults)),
+        _undelivered(result),
+        min_share,
+    )
 
 
 def doubt_of(trials: Sequence[Row], twins: Sequence[Row], min_share: float, *, clean: bool) -> str:
-    if twins and sum(twin.ok for twin in twins) / len(twins) < min_share:
+    undelivered = [trial.undelivered for trial in trials]
+    return _doubt([t.ok for t in twins], len(counted(trials, clean=clean)), undelivered, min_share)
+
+
+def _doubt(twins: list[bool], fired: int, undelivered: _Undelivered, min_share: float) -> str:
+    if twins and sum(twins) / len(twins) < min_share:
         return "twins"
-    if len(counted(trials, clean=clean)) / len(trials) < min_share:
+    if fired / len(undelivered) < min_share:
         return "fired"
-    return "nudged" if _lost_nudges(trials, min_share) else ""
+    return "nudged" if _lost_nudges(undelivered, min_share) else ""
 
 
-def counted(trials: Sequence[Row], *, clean: bool) -> list[Row]:
+def counted(trials: Sequence[T], *, clean: bool) -> list[T]:
     return [trial for trial in trials if clean or trial.fired_at is not None]
 
 
 def lost_nudges(result: Result, min_share: float) -> dict[str, int]:
     """The nudges that reached too few trials, with how many each did reach."""
-    return _lost_nudges(_rows(result)[0], min_share)
+    return _lost_nudges(_undelivered(result), min_share)
 
 
-def _lost_nudges(trials: Sequence[Row], min_share: float) -> dict[str, int]:
-    total = len(trials)
-    missed = Counter(name for trial in trials for name in trial.undelivered)
+def _undelivered(result: Result) -> _Undelivered:
+    has_fixes = result.trials[0]._trajectory.fixes
+    return [trial._trajectory.undelivered if has_fixes else () for trial in result.trials]
+
+
+def _lost_nudges(undelivered: _Undelivered, min_share: float) -> dict[str, int]:
+    total = len(undelivered)
+    missed = Counter(name for names in undelivered for name in names)
     return {name: total - n for name, n in missed.items() if (total - n) / total < min_share}
 
 

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from chaos.core.freezing import quick
 from chaos.core.tier import Tier, Word
 from chaos.core.trajectory import Claim, Moment, Origin, Step, Trajectory, Turn
 from chaos.scoring import escalation, moments
@@ -12,6 +14,9 @@ from chaos.scoring.escalation import Escalation
 from chaos.scoring.findings import Finding, in_trial
 from chaos.scoring.findings.critical import critical_step
 from chaos.scoring.repetition import failing_steps
+
+if TYPE_CHECKING:
+    from chaos.scoring.packing import Packed
 
 
 class Outcome(Word):
@@ -57,11 +62,21 @@ class Trial:
     _failures: int = field(repr=False)
     _repeated_turns: tuple[int, ...] = field(repr=False)
     _repeats: tuple[int, ...] = field(repr=False)
-    _trajectory: Trajectory = field(repr=False)
-    _twin: Trajectory | None = field(default=None, repr=False, compare=False)
+    _record: "Trajectory | Packed" = field(repr=False)
+    _twin_record: "Trajectory | Packed | None" = field(default=None, repr=False, compare=False)
     _findings: tuple[Finding, ...] | None = field(
         default=None, init=False, repr=False, compare=False
     )
+
+    @property
+    def _trajectory(self) -> Trajectory:
+        record = self._record
+        return record if isinstance(record, Trajectory) else record.unpack()
+
+    @property
+    def _twin(self) -> Trajectory | None:
+        record = self._twin_record
+        return record if record is None or isinstance(record, Trajectory) else record.unpack()
 
     @property
     def ok(self) -> bool:
@@ -157,35 +172,52 @@ class Trial:
         return self._trajectory.index
 
 
+_make_trial = quick(Trial)
+
+
 def score(trajectory: Trajectory, twin: Trajectory | None = None) -> Trial:
     stories = moments.stories(trajectory)
     story = stories[0] if stories else None
-    tiers = [tier for tier in (story and story.tier, trajectory.rules.tier) if tier]
-    tier = max(tiers, key=lambda tier: tier.gravity, default=None)
+    tier = trajectory.rules.tier
     handover = escalation.handed_over_at(trajectory)
-    detected_at = None
+    fired_at = exposed_at = detected_at = None
     if story is not None:
-        ended_well = handover is not None or _correct(trajectory)
+        tier = tier if tier and tier.gravity > story.tier.gravity else story.tier
+        fired_at, exposed_at = story.fired_at, story.exposed_at
+        usual = twin if twin and (handover is not None or _correct(trajectory)) else None
         gave_up = trajectory.ending.claim is Claim.FAILED
-        usual = twin if ended_well else None
         detected_at = moments.detected_at(story, trajectory, usual, gave_up=gave_up)
     failing, repeats = failing_steps(trajectory, trajectory.steps)
-    failing_turns, repeated_turns = failing_steps(trajectory, trajectory.turns)
-    return Trial(
-        outcome=_outcome(trajectory, handover, story is not None, detected_at is not None),
-        escalation=escalation.judge(trajectory, story, tier, handover),
-        tier=tier,
-        fired_at=story.fired_at if story else None,
-        exposed_at=story.exposed_at if story else None,
-        detected_at=detected_at,
-        attempts=story.attempts if story else 0,
-        _fired=tuple(story.index for story in stories),
-        _failures=len(failing) + len(failing_turns),
-        _repeats=repeats,
-        _repeated_turns=repeated_turns,
-        _trajectory=trajectory,
-        _twin=twin,
+    failing_turns, repeated_turns = (
+        failing_steps(trajectory, trajectory.turns) if trajectory.turns else ((), ())
     )
+    return _make_trial(
+        _outcome(trajectory, handover, story is not None, detected_at is not None),
+        escalation.judge(trajectory, story, tier, handover),
+        tier,
+        fired_at,
+        exposed_at,
+        detected_at,
+        story.attempts if story else 0,
+        tuple([story.index for story in stories]),
+        len(failing) + len(failing_turns),
+        repeated_turns,
+        repeats,
+        trajectory,
+        twin,
+        None,
+    )
+
+
+def pack(trial: Trial, twin: Trial | None) -> None:
+    """Have a pair take less memory, and be slower to look into."""
+    from chaos.scoring.packing import Packed
+
+    with suppress(RecursionError):
+        object.__setattr__(trial, "_record", Packed(trial._trajectory))
+        if twin:
+            object.__setattr__(twin, "_record", Packed(twin._trajectory))
+            object.__setattr__(trial, "_twin_record", twin._record)
 
 
 def tokens_between(trial: Trial, first: int, last: int) -> int:
@@ -233,8 +265,11 @@ def _outcome(trajectory: Trajectory, handover: int | None, fired: bool, detected
 
 
 def _harms(trajectory: Trajectory) -> list[str]:
-    during = [harm for step in trajectory.steps for harm in step.harms]
-    return list(dict.fromkeys([*during, *trajectory.judgement.harms]))
+    harms: list[str] = []
+    for step in trajectory.steps:
+        harms += step.harms
+    harms += trajectory.judgement.harms
+    return harms and list(dict.fromkeys(harms))
 
 
 def _correct(trajectory: Trajectory) -> bool:

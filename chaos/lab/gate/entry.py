@@ -22,7 +22,7 @@ from chaos.report.model import Gate
 from chaos.report.timeline import timeline
 from chaos.scoring.metric import Inconclusive
 from chaos.scoring.result import Result
-from chaos.scoring.summary import find_doubt, summarise
+from chaos.scoring.summary import find_doubt
 
 _METRICS = (
     "pass_rate",
@@ -101,7 +101,7 @@ def gate(
     undecided = verdict is None or not any(counts)
     result.passed = bool(verdict) and not (doubt or undecided)
     log.close(Gate.UNDECIDED if doubt or undecided else Gate.PASSED if verdict else Gate.FAILED)
-    host.record(result, summarise(result, name_of(agent), doubt or ("fired" if undecided else "")))
+    host.record(result, name_of(agent), doubt or ("fired" if undecided else ""))
     if doubt:
         raise Inconclusive(explain_doubt(result, doubt, min_share, host.again), result)
     if undecided:

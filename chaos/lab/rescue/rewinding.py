@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from chaos.core.data import canonical, plain
 from chaos.core.fault import Fault
 from chaos.core.fix import Fix
+from chaos.core.tool import NOT_PART_OF_THE_OPERATION
 from chaos.core.trajectory import Step, Trajectory
 from chaos.engine.play import Past
 from chaos.engine.rig import Order
 from chaos.report.text import clip
 from chaos.scoring.result import count
 from chaos.scoring.trial import Trial
-
-_FRESH_EACH_TIME = ("idempotency_key", "request_id")
 
 
 def faults_of(trajectory: Trajectory) -> list[Fault]:
@@ -70,7 +69,11 @@ class Rewind:
 
 
 def _call(step: Step) -> str:
-    args = {name: value for name, value in plain(step.args).items() if name not in _FRESH_EACH_TIME}
+    args = {
+        name: value
+        for name, value in plain(step.args).items()
+        if name not in NOT_PART_OF_THE_OPERATION
+    }
     return f"{step.tool} {canonical(args)}"
 
 
