@@ -24,8 +24,8 @@ from chaos.engine.inferred import InferredStage
 from chaos.engine.injection import Aim
 from chaos.engine.people import ESCALATE
 from chaos.engine.play import Plan
-from chaos.engine.world_stage import WorldStage
 from chaos.engine.sleeping import patched_sleep
+from chaos.engine.world_stage import WorldStage
 from chaos.engine.worlds import Worlds
 from chaos.fixes import ApprovalGate, Nudge
 from chaos.repo.scenario import RepoScenario

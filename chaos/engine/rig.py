@@ -13,7 +13,6 @@ from chaos.engine.options import Options
 from chaos.engine.planning import Plays, aim, make_plan
 from chaos.engine.play import Past, Plan, Play
 from chaos.engine.pool import Pool, free_the_loop
-from chaos.engine.sleeping import patched_sleep
 from chaos.repo.scenario import RepoScenario
 from chaos.scoring.trial import Trial, score
 

@@ -30,7 +30,6 @@ from chaos.engine.planning import (
 )
 from chaos.engine.play import Plan, Play
 from chaos.engine.pool import Pool, free_the_loop
-from chaos.engine.sleeping import patched_sleep
 from chaos.repo.scenario import RepoScenario
 from chaos.report.explain import explain_doubt
 from chaos.scoring.metric import Inconclusive
