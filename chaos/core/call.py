@@ -1,9 +1,9 @@
 """What a tool fault is given, and the actions that it can yield."""
 
 import copy
-import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from random import Random
 from typing import Any
 
 from chaos.core import checks
@@ -155,13 +155,13 @@ class Call:
         self.twin = twin
         self._tools = {**tools, tool.name: tool}
         self._seed = seed
-        self._random: random.Random | None = None
+        self._random: Random | None = None
 
     @property
-    def random(self) -> random.Random:
+    def random(self) -> Random:
         """A generator that depends only on the trial's seed and on this call."""
         if self._random is None:
-            self._random = random.Random(derive(*self._seed))
+            self._random = Random(derive(*self._seed))
         return self._random
 
     @property

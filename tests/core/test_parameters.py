@@ -30,7 +30,8 @@ class Echo(chaos.World):
 )
 def test_a_value_that_repr_refuses_is_refused_as_an_argument_and_judged_as_an_answer(make):
     def agent(env):
-        with pytest.raises(chaos.ToolError, match="that cannot be shown"):
+        # A newer Python's repr goes deeper, and then it is pydantic that refuses the deep value.
+        with pytest.raises(chaos.ToolError, match=r"that cannot be shown|recursion limit"):
             env.tools.echo(make())
         return make()
 
