@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from chaos.core import checks
 from chaos.core.clock import Clock
@@ -36,7 +36,7 @@ class World:
     _chaos_draws: Draws
     _chaos_setups: set[type] | None
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         world = super().__new__(cls)
         world._chaos_draws = Draws(0, Clock(0))
         world._chaos_setups = None
