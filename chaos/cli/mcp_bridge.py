@@ -1,6 +1,7 @@
 """Serve a trial's MCP URL over stdio."""
 
 import argparse
+from contextlib import suppress
 
 from chaos.doors.mcp_sdk import require_sdk
 
@@ -12,10 +13,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if not arguments.url.startswith(("http://", "https://")):
         raise ValueError(f"{arguments.url!r} is no URL. Give env.mcp_url, or $CHAOS_MCP_URL.")
-    require_sdk()
+    try:
+        require_sdk()
+    except ImportError:
+        _knock(arguments.url)
+        raise
     import asyncio
 
     from chaos.doors.mcp import bridge
 
     asyncio.run(bridge(arguments.url))
     return 0
+
+
+def _knock(url: str) -> None:
+    """The door lacks the SDK too, and so fails the run. Otherwise the agent would be blamed."""
+    import httpx
+
+    with suppress(httpx.HTTPError, httpx.InvalidURL):
+        httpx.post(url, trust_env=False)
