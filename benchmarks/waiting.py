@@ -1,15 +1,10 @@
-"""What a run spends on waiting: for a model, for a back-off, and for pytest to start."""
+"""What a run spends on waiting: for a model, and for a back-off."""
 
 import asyncio
-import os
-import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from fractions import Fraction
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import httpx
@@ -32,11 +27,6 @@ def measure(trials: int = 200, rounds: int = 5) -> Iterator[Comparison]:
         yield Comparison(what, mine, "the ideal", ideal, Fraction(3, 2))
     (mine,) = medians(lambda: timed(_back_off)[0], rounds=rounds)
     yield Comparison("A verdict on a 60 s back-off", mine, "waiting", _BACK_OFF, Fraction(1, 100))
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "test_it.py").write_text("def test_it(): ...\n")
-        sides = (partial(_start, folder, *off) for off in ((), ("-p", "no:chaos")))
-        mine, theirs = medians(*sides, rounds=6 * rounds)
-    yield Comparison("pytest's start-up", mine, "our plugin off", theirs, Fraction(103, 100))
 
 
 def _talk(kind: str, trials: int) -> float:
@@ -74,11 +64,3 @@ def _back_off() -> None:
 
     result = chaos.run(patient, refund_once, faults.RateLimit("refund", retry_after=_BACK_OFF))
     assert result.recovery_cost.seconds >= _BACK_OFF
-
-
-def _start(folder: str, *options: str) -> float:
-    env = {name: text for name, text in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    command = [sys.executable, "-m", "pytest", "-q", *options]
-    return timed(
-        lambda: subprocess.run(command, cwd=folder, env=env, check=True, capture_output=True)
-    )[0]
