@@ -2,13 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint image frameworks frameworks-table bench
+.PHONY: demo test lint image frameworks frameworks-table bench release-check
 
 demo: $(VENV)/.has-all
 	$(BIN)/python -m scenarios.demo
 
 test: $(VENV)/.has-dev
-	$(BIN)/python -m pytest -n auto --maxprocesses=4 --dist worksteal --ignore=tests/frameworks
+	$(BIN)/python -m pytest -n auto --maxprocesses=4 --dist worksteal \
+		--ignore=tests/frameworks --ignore=tests/release
+
+release-check: $(VENV)/.has-dev
+	$(BIN)/python -m pytest -n 2 --dist loadgroup tests/release
 
 frameworks: $(VENV)/.has-frameworks
 	$(BIN)/python -m pytest -n 2 --dist worksteal tests/frameworks

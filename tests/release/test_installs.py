@@ -1,0 +1,59 @@
+"""Each way to install, outside the checkout, on the oldest Python and the newest at hand."""
+
+import re
+
+import pytest
+
+from tests.release.conftest import ROOT
+from tests.release.venvs import Venv
+
+RUN = ("pytest-chaos", "run", "--trials=1", "--seed=0")
+
+
+def check_the_suite(venv, *options):
+    printed = venv.output(*RUN, "careful", *options)
+
+    assert "Score for careful (scripted): 1 " in printed
+    assert re.search(r" (\d+) scenarios: \1 passed", printed)
+
+
+@pytest.mark.xdist_group("bare")
+def test_pip_installs_the_wheel_and_the_whole_suite_runs(bare, quick):
+    check_the_suite(bare, f"--sandbox={quick}", "--report=report")
+
+    assert "careful" in (bare.folder / "report" / "index.html").read_text()
+
+
+@pytest.mark.xdist_group("bare")
+def test_a_naive_agent_fails_there(bare):
+    ran = bare.run(*RUN, "naive", "--only=writes")
+
+    assert (ran.returncode, "false_success" in ran.stdout) == (1, True)
+
+
+@pytest.mark.xdist_group("bare")
+def test_the_starter_test_passes_there(bare, tmp_path):
+    bare.output("pytest-chaos", "init", cwd=tmp_path)
+
+    assert "= chaos =" in bare.output("pytest", cwd=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("source", "python"),
+    [("sdist", "oldest"), ("git", "oldest"), ("sdist", "newest"), ("git", "newest")],
+)
+def test_it_installs_from_source(request, tmp_path, source, python):
+    """The git URL gives the last commit, without what is not yet committed."""
+    where = f"git+{ROOT.as_uri()}" if source == "git" else request.getfixturevalue(source)
+
+    venv = Venv.by_uv(tmp_path, request.getfixturevalue(python), where)
+
+    check_the_suite(venv, "--only=writes")
+
+
+def test_the_wheel_runs_on_the_newest_python_with_the_same_api(newest, wheel, own_tests, tmp_path):
+    venv = Venv.by_uv(tmp_path, newest, f"{wheel}[all]")
+
+    check_the_suite(venv, "--skip=repos")
+    tests = ("tests/core", "tests/test_public_api.py", "tests/test_stored_formats.py")
+    venv.output("pytest", "-q", *tests, cwd=own_tests)

@@ -1,0 +1,49 @@
+"""Our own tests, with each direct dependency at the lowest version that is allowed."""
+
+import tomllib
+
+from packaging.requirements import Requirement
+
+from tests.release.conftest import ROOT
+from tests.release.venvs import Venv
+
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+EXTRAS = PROJECT["optional-dependencies"]
+
+
+def pins(*requirements):
+    """One that has no lower bound is an error."""
+    for each in map(Requirement, requirements):
+        if each.name != PROJECT["name"]:
+            (bound,) = (part.version for part in each.specifier if part.operator == ">=")
+            yield f"{each.name}=={bound}"
+
+
+def test_the_dependencies_and_hypothesis(oldest, wheel, own_tests, tmp_path, quick):
+    venv = Venv.by_uv(tmp_path, oldest, wheel, *pins(*PROJECT["dependencies"], *EXTRAS["fuzz"]))
+    tests = [
+        "tests/core",
+        "tests/doors/test_http.py",
+        "tests/lab/fuzz/test_worlds.py::test_a_sound_world_is_clean",
+        "tests/lab/fuzz/test_worlds.py::test_the_line_follows_ids_that_differ_from_run_to_run",
+        "tests/lab/test_load_tools.py",
+        "tests/mocks/test_mocks.py",
+        "tests/test_stored_formats.py",
+    ]
+
+    venv.output("pytest", "-q", *tests, cwd=own_tests)
+    suite = ("scenarios", f"--chaos-sandbox={quick}", "--chaos-trials=1", "--chaos-seed=0")
+    venv.output("pytest", "-q", *suite, cwd=own_tests)
+
+
+def test_the_other_extras(oldest, wheel, own_tests, tmp_path):
+    """The MCP SDK needs more than our own bounds, so those give way here."""
+    direct = [*PROJECT["dependencies"], *pins(*EXTRAS["fuzz"], *EXTRAS["mcp"], *EXTRAS["all"])]
+    venv = Venv.by_uv(tmp_path, oldest, "--resolution=lowest-direct", f"{wheel}[all]", *direct)
+    tests = [
+        "tests/doors/test_mcp.py",
+        "tests/doors/test_http.py",
+        "tests/plugin/test_plugin.py::test_results_exit_status_and_junit_are_the_same_under_xdist",
+    ]
+
+    venv.output("pytest", "-q", *tests, cwd=own_tests)
