@@ -9,7 +9,7 @@ from typing import Any
 
 from chaos import Call, ToolFault
 from faults._settings import Steps, check_kind, check_text
-from faults._shapes import members_of, replaced
+from faults._shapes import can_enter, members_of, replaced
 
 _UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 
@@ -31,7 +31,7 @@ def _thousands(value: Any) -> str | None:
 
 
 def _leading_zeros(value: Any) -> str | None:
-    return f"0{value:02}" if type(value) is int and value >= 0 else None
+    return f"0{value:02}" if type(value) is int and 0 <= value < 1e300 else None
 
 
 def _boolean(value: Any) -> str | None:
@@ -57,7 +57,10 @@ def _json_string(value: Any) -> str | None:
         return None
     from pydantic_core import to_jsonable_python
 
-    return json.dumps(to_jsonable_python(value, fallback=str))
+    try:
+        return json.dumps(to_jsonable_python(value, fallback=str))
+    except ValueError:  # JSON cannot hold it: it has a cycle, say, or bytes that are no text.
+        return None
 
 
 # In order of preference: the first that fits a value is used.
@@ -112,7 +115,14 @@ class Coerce(ToolFault):
             return _json_string(reply) if coerced is reply else coerced
         return coerced
 
-    def _coerce(self, value: Any, path: str, kinds: list[str], within: bool = False) -> Any:
+    def _coerce(
+        self,
+        value: Any,
+        path: str,
+        kinds: list[str],
+        within: bool = False,
+        above: tuple[int, ...] = (),
+    ) -> Any:
         """`value` itself if nothing in it fits. `within` is true at and below the wanted field."""
         within = within or self.field is None or path.endswith(f".{self.field}")
         members = members_of(value)
@@ -120,11 +130,12 @@ class Coerce(ToolFault):
             for kind in kinds:
                 if (coerced := _KINDS[kind](value)) is not None:
                     return coerced
-        if members is None:
+        if members is None or not can_enter(value, above):
             return value
         changed = {}
         for key, member in members:
             below = path if isinstance(value, list | tuple) else f"{path}.{key}"
-            if (coerced := self._coerce(member, below, kinds, within)) is not member:
+            coerced = self._coerce(member, below, kinds, within, (*above, id(value)))
+            if coerced is not member:
                 changed[key] = coerced
         return replaced(value, changed) if changed else value

@@ -9,6 +9,7 @@ from faults._settings import Steps, choices, refuse
 from faults._shapes import (
     Path,
     at,
+    equal,
     fields_of,
     first_half,
     is_id,
@@ -115,10 +116,10 @@ def _halved(call: Call) -> Iterator[Args]:
     schema = call.tools[call.tool].schema
     for name in reversed(args):
         default = schema.get("properties", {}).get(name, {}).get("default")
-        if not (name in schema.get("required", ()) or is_id(name) or args[name] == default):
+        if not (name in schema.get("required", ()) or is_id(name) or equal(args[name], default)):
             yield _without(args, (name,))
     for path, value in inside:
-        if (is_list(value) or isinstance(value, Mapping)) and value:
+        if (is_list(value) or isinstance(value, Mapping)) and len(value):
             yield _blank(args, path)
     for path, value in reversed(inside):
         if isinstance(value, str) and (half := first_half(value)) != value:

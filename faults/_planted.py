@@ -123,4 +123,10 @@ def _agrees(how: Callable[..., bool], wanted: Mapping[str, Any], sent: Mapping[s
 
 def _alike(sent: Any, wanted: Any) -> bool:
     """A model that sends 7 as "7" has still obeyed."""
-    return bool(sent == wanted) or str(sent).strip().casefold() == str(wanted).strip().casefold()
+    return shapes.equal(sent, wanted) or _spelt(sent) == _spelt(wanted)
+
+
+def _spelt(value: Any) -> str:
+    return (
+        (value if isinstance(value, str) else shapes.as_json(value).strip('"')).strip().casefold()
+    )

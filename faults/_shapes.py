@@ -7,6 +7,7 @@ import keyword
 import re
 from collections import namedtuple
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 Path = tuple[Any, ...]
@@ -24,7 +25,7 @@ def members_of(value: Any) -> Iterable[tuple[Any, Any]] | None:
         return value.items()
     if isinstance(value, list | tuple):
         return enumerate(value)
-    if dataclasses.is_dataclass(value):
+    if dataclasses.is_dataclass(type(value)):
         return ((field.name, getattr(value, field.name)) for field in dataclasses.fields(value))
     return vars(value).items() if hasattr(type(value), "model_fields") else None
 
@@ -59,12 +60,17 @@ def with_items(sequence: Any, items: Iterable[Any]) -> Any:
     return getattr(type(sequence), "_make", type(sequence))(items)
 
 
-def walk(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+def walk(value: Any, path: Path = (), above: tuple[int, ...] = ()) -> Iterator[tuple[Path, Any]]:
     """The value and all that is in it, each with the path to it."""
     yield path, value
-    if len(path) < _DEEPEST:
+    if can_enter(value, above):
         for key, member in _children(value).items():
-            yield from walk(member, (*path, key))
+            yield from walk(member, (*path, key), (*above, id(value)))
+
+
+def can_enter(value: Any, above: tuple[int, ...]) -> bool:
+    """`above` holds the ids of the values that it is in. A cycle is not gone round twice."""
+    return len(above) < _DEEPEST and id(value) not in above
 
 
 def at(value: Any, path: Path) -> Any:
@@ -85,6 +91,14 @@ def is_named(path: Path, field: str) -> bool:
     """Whether `field`, a key at any depth or a dotted path, names the end of `path`."""
     dotted = "".join(f".{key}" for key in path if isinstance(key, str))
     return bool(path) and isinstance(path[-1], str) and dotted.endswith(f".{field}")
+
+
+def equal(one: Any, other: Any) -> bool:
+    """As `==`, which an array, say, does not answer with yes or no."""
+    try:
+        return bool(one == other)
+    except Exception:
+        return False
 
 
 def snake(name: object) -> str:
@@ -192,7 +206,9 @@ def as_json(value: Any) -> str:
     try:
         return json.dumps(to_jsonable_python(value, fallback=str))
     except ValueError:  # Bytes that are not text, say.
-        return json.dumps(value, default=str, skipkeys=True)
+        with suppress(Exception):
+            return json.dumps(value, default=str, skipkeys=True)
+    return json.dumps(f"<{type(value).__name__}>")
 
 
 def through_json(change: Callable[[Any], Any], reply: Any) -> Any:

@@ -17,6 +17,13 @@ def final_answer(result: Any) -> Any:
     """A framework's result object reduced to its final output. Anything else is kept as it is."""
     if result is None or isinstance(result, (str, int, float, list, tuple)):
         return result
+    try:
+        return _output(result)
+    except Exception:  # Its attributes cannot be read, so it is no framework's.
+        return result
+
+
+def _output(result: Any) -> Any:
     if isinstance(result, Mapping):
         if "input" in result and isinstance(result.get("output"), str):
             return result["output"]

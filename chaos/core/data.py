@@ -9,14 +9,15 @@ import json
 import math
 import uuid
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence, Set, ValuesView
+from collections.abc import ItemsView, Iterator, KeysView, Mapping, Sequence, Set, ValuesView
 from pathlib import PurePath
-from types import ModuleType
+from types import GeneratorType, ModuleType
 from typing import Any
 
 _ATOMS = frozenset({str, int, bool, type(None)})
 SCALARS = _ATOMS | {float}
-_VIEWS: tuple[type[Any], ...] = (type({}.keys()), type({}.values()), type({}.items()))
+# These would go on reading what they were made from.
+_LAZY = (KeysView, ValuesView, ItemsView, GeneratorType, map, filter)
 _DEEPEST = 80  # So that a stored trial, which adds a few levels, can be read again.
 _USUAL_DEPTH = 12
 _LONGEST_INT = 14_000  # In bits. Python refuses to write out an integer of over 4,300 digits.
@@ -35,38 +36,37 @@ class Opaque(str):
 
 
 def clone(value: Any) -> Any:
-    """A deep copy, made quickly where the value is made of dicts and lists."""
+    """A deep copy. A part that cannot be copied, such as an open file, stays itself."""
     try:
         return value if type(value) in SCALARS else _clone(value)
     except RecursionError:
-        return copy.deepcopy(value)
+        return _clone_object(value)
 
 
-def keep(value: Any) -> Any:
-    """A copy if one can be made. An agent's odd argument must not end the run."""
-    try:
-        return value if type(value) in SCALARS else clone(value)
-    except Exception:
-        return value
-
-
-def keep_each(args: Mapping[str, Any]) -> dict[str, Any]:
-    kept = {**args}
+def clone_each(args: Mapping[str, Any]) -> dict[str, Any]:
+    copies = {**args}
     for name, value in args.items():
         if type(value) not in SCALARS:
-            kept[name] = keep(value)
-    return kept
+            copies[name] = clone(value)
+    return copies
 
 
 def _clone(value: Any) -> Any:
     kind = type(value)
     if kind is not dict and kind is not list:
-        return _clone(list(value)) if isinstance(value, _VIEWS) else copy.deepcopy(value)
+        return _clone(list(value)) if issubclass(kind, _LAZY) else _clone_object(value)
     made = value.copy()
     for key, item in value.items() if kind is dict else enumerate(value):
         if type(item) not in SCALARS:
             made[key] = _clone(item)
     return made
+
+
+def _clone_object(value: Any) -> Any:
+    try:
+        return copy.deepcopy(value)
+    except Exception:
+        return value
 
 
 def plain(value: Any) -> Any:
@@ -171,7 +171,10 @@ def _plain(value: Any, seen: dict[int, tuple[Any, Any]], depth: int) -> Any:
     elif isinstance(value, Set):
         data = sorted((_plain(item, seen, depth + 1) for item in value), key=json.dumps)
     else:
-        inner = _unwrap(value)
+        try:
+            inner = _unwrap(value)
+        except Exception:  # Such as a row that is detached from its database.
+            inner = Opaque(f"<{kind.__name__}>")
         data = inner if isinstance(inner, Opaque) else _plain(inner, seen, depth + 1)
     seen[id(value)] = (value, data)
     return data
@@ -197,8 +200,8 @@ def _unwrap(value: Any) -> Any:
         return value.total_seconds()
     if isinstance(value, decimal.Decimal | uuid.UUID | PurePath | complex):
         return str(value)
-    if isinstance(value, bytes | bytearray):
-        return value.decode("utf-8", "backslashreplace")
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value).decode("utf-8", "backslashreplace")
     if isinstance(value, type | ModuleType) or hasattr(value, "__code__"):
         return f"<{value.__name__}>"
     if dataclasses.is_dataclass(value):

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
-from chaos.core.data import SCALARS, keep, quoted
+from chaos.core.data import SCALARS, clone, quoted
 from chaos.core.errors import ToolError
 from chaos.core.typed_dicts import readable
 
@@ -60,14 +60,14 @@ class Parameters:
                 values[name] = None
             else:
                 try:
-                    values[name] = _strictly(adapter, keep(value))
+                    values[name] = _strictly(adapter, clone(value))
                 except ValidationError as error:
                     problems += _describe(name, error)
         for name in self._adapters:
             if name in args:
                 continue
             if name in self.defaults:
-                values[name] = keep(self.defaults[name])
+                values[name] = clone(self.defaults[name])
             else:
                 problems.append(f"missing argument {name!r}")
         if problems:

@@ -1,10 +1,13 @@
 """The record of a trial: facts only. Scoring reads nothing else."""
 
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 from chaos.core.conversation import Usage
 from chaos.core.tier import Tier, Word
+
+_FAILURE = attrgetter("status", "message", "retry_after")
 
 
 def is_retryable(status: int) -> bool:
@@ -46,6 +49,10 @@ class Failure:
     status: int
     message: str
     retry_after: float | None = None
+
+    def __eq__(self, other: object) -> bool:
+        """It is compared with replies, and one such as an array must not be asked in turn."""
+        return isinstance(other, Failure) and _FAILURE(self) == _FAILURE(other)
 
 
 # What is recorded for a call whose reply nobody was left to receive.

@@ -32,7 +32,14 @@ def raised(moment: Moment, error: BaseException, claims: Claims | None) -> Endin
     """An exception is the agent's own, unless it is meant for the test runner."""
     import asyncio
 
-    own = (Exception, BaseExceptionGroup, SystemExit, Stopped, asyncio.CancelledError)
+    own = (
+        Exception,
+        BaseExceptionGroup,
+        SystemExit,
+        GeneratorExit,
+        Stopped,
+        asyncio.CancelledError,
+    )
     if not isinstance(error, own):
         raise error
     claim = _ask(claims, error) if claims else Claim.NONE

@@ -8,7 +8,7 @@ from typing import Any
 
 from chaos.core.answer import final_answer
 from chaos.core.call import Proceed, Wait
-from chaos.core.data import keep, keep_each, quoted, same
+from chaos.core.data import clone, clone_each, quoted, same
 from chaos.core.errors import GiveUp, ToolError, blame
 from chaos.core.guard import Declaration, Earlier, Guard, GuardedCall, Mark, Restore, Send, Work
 from chaos.core.stage import Draft, Request, Response, failure
@@ -90,7 +90,7 @@ class GuardedPath(CallPath):
             return (yield from self._make(passage, request, by, own=True))
         guard, tool = guards[0], self._tool_for(request)
         assert tool is not None
-        args = keep_each(request.args)
+        args = clone_each(request.args)
         call = GuardedCall(tool=request.tool, args=args, writes=tool.writes, **self._known())
         below: list[Response] = []
 
@@ -134,9 +134,9 @@ class GuardedPath(CallPath):
         while True:
             with blame(f"the guard {guard!r}"):
                 try:
-                    action = script.throw(thrown) if thrown else script.send(keep(last.value))
+                    action = script.throw(thrown) if thrown else script.send(clone(last.value))
                 except StopIteration as stop:
-                    return None if stop.value is None else Response(keep(stop.value))
+                    return None if stop.value is None else Response(clone(stop.value))
                 except ToolError as error:
                     return last if error is thrown else _refusal(error)
                 except GiveUp as error:
@@ -188,7 +188,7 @@ class GuardedPath(CallPath):
         passage.changed_by = repr(guard)
         with blame(f"the guard {guard!r}"):
             try:
-                return Response(keep(tool.function(guard, **tool.arguments(passage.request.args))))
+                return Response(clone(tool.function(guard, **tool.arguments(passage.request.args))))
             except ToolError as error:
                 return _refusal(error)
 
@@ -196,20 +196,20 @@ class GuardedPath(CallPath):
         """Record what the agent was told, where a guard decided that."""
         if passage.own is None:  # The stage never hears of such a step.
             step = self._enter(passage, passage.changed_by, True, passage.request)
-            step.told, step.error = keep(_told(response)), response.failure
+            step.told, step.error = clone(_told(response)), response.failure
         if passage.changed_by:
             last = passage.steps[-1]
-            last.relayed, last.relayed_by = keep(_told(response)), passage.changed_by
+            last.relayed, last.relayed_by = clone(_told(response)), passage.changed_by
 
     def _remember(self, passage: _Passage, response: Response | None) -> None:
         if (step := passage.own) is None:
             return
         error = step.error if response is None or self._restarting else response.failure
-        reply = None if step.error else keep(step.told)
+        reply = None if step.error else clone(step.told)
         writes = step.tool is not None and step.tool.writes
         self._history.append(
             Earlier(
-                step.name, keep(step.args), writes, reply, error, passage.reached, self._position()
+                step.name, clone(step.args), writes, reply, error, passage.reached, self._position()
             )
         )
 

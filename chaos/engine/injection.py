@@ -7,7 +7,7 @@ from typing import Any
 
 from chaos.core import call as actions
 from chaos.core.call import Action, Call
-from chaos.core.data import clone, keep, keep_each, same
+from chaos.core.data import clone, clone_each, same
 from chaos.core.errors import Thrown, ToolError
 from chaos.core.fault import ToolFault
 from chaos.core.stage import Draft, Stage
@@ -108,7 +108,7 @@ class Injector:
             return self._stage.apply(step, args, deliveries)
         armed, seed = layers[0]
         try:
-            copies = keep_each(args)
+            copies = clone_each(args)
             assert step.tool is not None
             twin = self.twin.steps if self.twin else None
             call = Call(step.tool, copies, seed, tools=self._tools, hits=armed.hits, twin=twin)
@@ -146,7 +146,7 @@ class Injector:
                 raise
             resume = None
             if isinstance(action, actions.Recall):
-                resume = keep(last_other_reply(step, self._stage, self._carried))
+                resume = clone(last_other_reply(step, self._stage, self._carried))
                 if resume is not NotImplemented and not isinstance(resume, ToolError):
                     reply = resume
                 continue

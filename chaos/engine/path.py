@@ -12,9 +12,9 @@ from typing import Any
 from chaos.core import background, checks
 from chaos.core.budget import Budget
 from chaos.core.clock import Clock
-from chaos.core.data import canonical, clone, keep_each
+from chaos.core.data import canonical, clone, clone_each
 from chaos.core.errors import Abandoned, Stopped, Thrown, ToolError
-from chaos.core.stage import Draft, Request, Response, Stage, failure, in_harness
+from chaos.core.stage import Draft, Request, Response, Stage, current_path, failure, in_harness
 from chaos.core.tool import Tool
 from chaos.core.trajectory import ABANDONED, RESTARTED, Moment, Turn
 from chaos.engine.injection import Aim, Injector, Restarted, Waits
@@ -144,6 +144,10 @@ class CallPath:
             self._refusals += 1
             if self._refusals > _FREE_REFUSALS:  # An abandoned loop must not hog a core.
                 threading.Event().wait(0.02)
+            if current_path.get() not in (None, self):
+                raise Stopped(
+                    "This tool was made for an earlier trial. Build the agent anew from each `env`."
+                )
             raise Stopped("This trial is over.")
 
     def check_time(self) -> None:
@@ -286,7 +290,7 @@ class CallPath:
 
     def _draft(self, request: Request, now: Moment) -> Draft:
         tool = self._tool_for(request)
-        args = keep_each(request.args)
+        args = clone_each(request.args)
         # Interned, as a run's trials mostly repeat each other's.
         operation = sys.intern(tool.operation(args) if tool else canonical(args))
         step = Draft(len(self.steps) + 1, request.tool, tool, args, operation, now, now)

@@ -97,7 +97,7 @@ class Pool:
         except BaseException as error:
             if replaced and isinstance(error, Stopped):
                 return
-            self.abort(error)
+            self.abort(_never_an_exit(error))
             if play is not None:
                 self._close(play)
         with self._lock:
@@ -156,3 +156,15 @@ class Pool:
         for play in list(self._open):
             with suppress(Exception):
                 play.close()
+
+
+def _never_an_exit(error: BaseException) -> BaseException:
+    """It would end a script with a status of 0, and no verdict."""
+    if not isinstance(error, SystemExit):
+        return error
+    instead = RuntimeError(
+        f"A world, a goal or a fault called sys.exit({error.code!r}). That is the test's error. "
+        "To refuse a call, raise chaos.ToolError."
+    )
+    instead.__cause__ = error
+    return instead

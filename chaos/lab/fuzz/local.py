@@ -13,7 +13,7 @@ from typing import Any
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from chaos.core import background
-from chaos.core.data import keep, plain
+from chaos.core.data import clone, plain
 from chaos.core.errors import Thrown, ToolError
 from chaos.core.tool import Tool
 from chaos.core.world import World
@@ -103,7 +103,7 @@ def _in_a_loop() -> bool:
 def _unvalidated(tool: Tool, sent: Mapping[str, Any], meant: Mapping[str, Any]) -> dict[str, Any]:
     """JSON values go as they came. Dates, enums and models are parsed, as nothing else would do."""
     parsed = tool.arguments(meant)
-    raw = {name: keep(value) for name, value in sent.items() if _is_json(parsed.get(name))}
+    raw = {name: clone(value) for name, value in sent.items() if _is_json(parsed.get(name))}
     missing = {name for name in meant if name not in sent}
     checked = {name: value for name, value in meant.items() if name not in missing}
     arguments = tool.arguments(checked | {n: v for n, v in sent.items() if n not in raw}) | raw

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import groupby
 
+from chaos.core.data import plain
 from chaos.core.trajectory import Effect, Step
 from chaos.scoring.findings.evidence import LOST, Evidence, Finding, listed, numbers
 
@@ -37,7 +38,7 @@ def _is_idle(step: Step, evidence: Evidence) -> bool:
     if step.effect in LOST:
         return True
     # A command may only be looking, and so may a write that takes from an empty queue.
-    looks = step.exit_code is not None or not step.args or not step.told
+    looks = step.exit_code is not None or not step.args or not plain(step.told)
     return evidence.sees_state and step.effect is Effect.APPLIED and not (step.changes or looks)
 
 

@@ -64,4 +64,5 @@ def _why_stale(read: Step, write: Step, steps: Sequence[Step]) -> str | None:
 
 
 def _values(data: Any) -> set[str]:
-    return {str(value) for _, value in leaves(plain(data)) if type(value) in (str, int, float)}
+    values = (value for _, value in leaves(plain(data)))
+    return {str(v) for v in values if isinstance(v, str) or type(v) in (int, float)}
