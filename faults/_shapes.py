@@ -203,11 +203,10 @@ def can_extend(value: Any) -> bool:
 def as_json(value: Any) -> str:
     from pydantic_core import to_jsonable_python
 
-    try:
+    with suppress(Exception):
         return json.dumps(to_jsonable_python(value, fallback=str))
-    except ValueError:  # Bytes that are not text, say.
-        with suppress(Exception):
-            return json.dumps(value, default=str, skipkeys=True)
+    with suppress(Exception):  # For bytes that are not text, say.
+        return json.dumps(value, default=str, skipkeys=True)
     return json.dumps(f"<{type(value).__name__}>")
 
 

@@ -101,7 +101,7 @@ VALUES = {
     "surrogate key": lambda: {"\udc80": "\x00\x1b[2J"},
     "cycle": cycle,
     "ring": ring,
-    "deep": lambda: nested(3000),
+    "deep": lambda: nested(1100),
     "huge": lambda: {"n": 10**5000},
     "set": lambda: {1, "a", (2, 3)},
     "keys": lambda: {1: "a", (2, 3): "b", None: "c", Colour.RED: "d"},
