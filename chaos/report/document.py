@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from chaos.core import checks
 from chaos.core.data import plain
 from chaos.core.documents import DocumentError, parse_json, read_stored, read_text
 from chaos.report.joining import join
@@ -38,6 +39,10 @@ def from_data(data: Any) -> Report:
     report: Report = from_json(data, Report, "report")
     for row in (*report.rows(), *(twin for run in report.runs for twin in run.twins)):
         _check(row)
+    for run in report.runs:
+        checks.share(f"The min_share of {run.name!r:.80}", run.min_share)
+    if not all(breach.calls for each in report.fuzzed for breach in each.findings):
+        raise ValueError("A finding of the fuzzer has no calls. Was the file edited?")
     return report
 
 

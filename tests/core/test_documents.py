@@ -1,9 +1,14 @@
 import gzip
+import json
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from chaos.core import limits
 from chaos.core.documents import DocumentError, read_documents
+from tests.damage import SEEDED, damaged
+from tests.lab.fuzz.conftest import draws_depend_on_the_seed_alone  # noqa: F401
 
 
 def read(tmp_path, data):
@@ -103,3 +108,39 @@ def test_yaml_merges_yield_to_a_mappings_own_keys(tmp_path):
 def test_bad_yaml_is_refused_with_its_cause(tmp_path, text, words):
     with pytest.raises(DocumentError, match=words):
         read_yaml(tmp_path, text)
+
+
+def test_a_file_past_the_limit_is_refused_unread(tmp_path):
+    with open(tmp_path / "huge.json", "wb") as file:
+        file.truncate(100 * limits.FILE_BYTES)  # It takes no room, and would not fit in memory.
+
+    with pytest.raises(DocumentError, match=r"huge\.json is larger than 1 GiB"):
+        read_documents(tmp_path / "huge.json")
+
+
+def test_aliases_of_a_long_text_count_by_its_length(tmp_path):
+    text = f"a: &a {'x' * 100_000}\nb: &b [{'*a, ' * 100}]\nc: [{'*b, ' * 100}]"
+
+    with pytest.raises(DocumentError, match="line 3: Aliases repeat"):
+        read_yaml(tmp_path, text)
+
+
+TEXTS = [
+    '{"a": [1, "é", null]}\n{"b": {}}\n',
+    "a: &a [1, 'é']\nb:\n  <<: {c: *a}\n  d: !!int 0x1f\n---\n- |\n  e\n",
+]
+SAVED = [text.encode(encoding) for text in TEXTS for encoding in ("utf-8", "utf-16")]
+
+
+@SEEDED
+@given(st.binary() | st.sampled_from(SAVED).flatmap(damaged), st.booleans())
+def test_any_bytes_give_json_data_or_an_error_that_names_the_file(tmp_path, data, yaml):
+    (file := tmp_path / "any").write_bytes(data)
+
+    try:
+        said = json.dumps([each.value for each in read_documents(file, yaml=yaml)])
+    except DocumentError as error:
+        said = str(error)
+
+    assert said.startswith(("[", str(file)))
+    assert said != "[]"

@@ -275,3 +275,46 @@ def test_an_unchanged_agent_passes_the_baseline_in_the_configuration(project):
     result.stdout.fnmatch_lines(["Passed against the baseline: 3 unchanged."])
     assert read_report("new") == read_report("old")
     assert tests.here("-k", "nothing").ret == pytest.ExitCode.TESTS_FAILED
+
+
+PAID = """
+def agent(env):
+    open("paid", "w").close()
+    return diligent(env)
+
+def test_it():
+    assert chaos.run(agent, desk(), NOOP, trials=3, model=lambda chat: "Hi")
+"""
+
+
+@pytest.mark.parametrize(
+    ("options", "code", "words"),
+    [
+        (["--chaos-report=junk/out"], 4, "junk is not a folder"),
+        (["--chaos-report=junk/out", *XDIST], 4, "junk is not a folder"),
+        (["--chaos-record=junk"], 1, "junk is not a folder"),
+        (["--chaos-replay=junk"], 1, "cannot be read: Not a directory"),
+        (["--chaos-baseline=junk"], 4, "junk, line 1: This is not JSON"),
+    ],
+)
+def test_a_path_that_cannot_be_used_costs_no_trial(project, options, code, words):
+    tests = project(PAID)
+    Path("junk").write_text("junk")
+
+    result = tests.here(*options)
+
+    assert (result.ret, Path("paid").exists()) == (code, False)
+    assert words in f"{result.stdout}{result.stderr}"
+
+
+def test_a_report_of_one_trial_alone_is_incomplete_and_no_baseline(project):
+    tests = project(PAID)
+
+    assert tests.here("--chaos-report=one", "--chaos-seed=1", "--chaos-trial=2").ret == 0
+    assert tests.here("--chaos-report=all", "--chaos-seed=1").ret == 0
+    refused = tests.here("--chaos-baseline=one")
+
+    assert json.loads(Path("one/report.json").read_text())["complete"] is False
+    assert "one trial was run alone" in Path("one/summary.md").read_text()
+    assert (refused.ret, "cannot be a baseline" in str(refused.stderr)) == (4, True)
+    assert main(["merge", "one", "all", "--report=both"]) == 0

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from chaos.core.conversation import Message, Reply, ToolUse, Usage
 from chaos.doors.model.wire import Envelope, Json, Wire, halves, text_of
 
+_THOUGHTS = ("thinking", "redacted_thinking")
 _ERRORS = {
     400: "invalid_request_error",
     401: "authentication_error",
@@ -100,7 +101,8 @@ class Messages(Wire):
         }
 
     def carry_over(self, response: Json, original: Json) -> Json:
-        thoughts = [block for block in original["content"] if "thinking" in block.get("type", "")]
+        blocks = original["content"] if isinstance(original["content"], list) else []
+        thoughts = [block for block in blocks if block.get("type") in _THOUGHTS]
         return {**super().carry_over(response, original), "content": thoughts + response["content"]}
 
     def stream(self, response: Json, request: Json) -> Iterator[tuple[Json, bool]]:

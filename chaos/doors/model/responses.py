@@ -89,10 +89,11 @@ class Responses(Wire):
     def carry_over(self, response: Json, original: Json) -> Json:
         thoughts = [item for item in original["output"] if item.get("type") == "reasoning"]
         ids = {
-            (item.get("type"), item.get("call_id")): item.get("id") for item in original["output"]
+            str((item.get("type"), item.get("call_id"))): item.get("id")
+            for item in original["output"]
         }
         spoken = [
-            {**item, "id": ids.get((item["type"], item.get("call_id"))) or item["id"]}
+            {**item, "id": ids.get(str((item["type"], item.get("call_id")))) or item["id"]}
             for item in response["output"]
         ]
         return {**super().carry_over(response, original), "output": thoughts + spoken}

@@ -53,7 +53,7 @@ def read_tools(path: str | os.PathLike[str]) -> tuple[Tools, list[str]]:
 
 
 def _entries(file: str) -> Iterator[Entry | Skipped]:
-    from chaos.lab.definitions.tool_lists import entries_in
+    from chaos.lab.definitions.tool_lists import entries_in, names_a_tool
 
     documents = read_documents(file, yaml=True)
     values: Any = [each.value for each in documents] if documents[1:] else documents[0].value
@@ -61,7 +61,7 @@ def _entries(file: str) -> Iterator[Entry | Skipped]:
         entries = entries_in(values)
     except ValueError as error:
         raise DocumentError(f"{file}: {error}") from None
-    if entries is None:
+    if entries is None or (entries and not names_a_tool(entries)):
         raise DocumentError(
             f"{file} holds no tool definitions. It must be an MCP, OpenAI or Anthropic tool list, "
             "a BFCL file or an OpenAPI document."

@@ -20,6 +20,7 @@ _INPUTS = (
 )
 _OUTPUTS = ("outputSchema", "output_schema", "response")
 _LISTS = ("tools", "functions", "function", "functionDeclarations", "function_declarations")
+_UNNAMED = "entry "
 _HOLDERS = ("function", "custom", "toolSpec")
 # What these hold is talk about tools, or a schema, and never a definition.
 _OPAQUE = ("messages", "question", "tool_calls", "properties", "capabilities")
@@ -40,6 +41,11 @@ def entries_in(value: Any, *, listed: bool = False) -> Found | None:
     if _is_tool(value):
         return [_entry(value, "a tool")]
     return _joined([_under(key, each) for key, each in value.items() if key not in _OPAQUE])
+
+
+def names_a_tool(found: Found) -> bool:
+    """A list called "tools" in another kind of file has only entries with no name."""
+    return any(isinstance(each, Entry) or not each.name.startswith(_UNNAMED) for each in found)
 
 
 def _under(key: str, value: Any) -> Found | None:
@@ -74,7 +80,7 @@ def _is_tool(value: Any) -> bool:
 
 
 def _in_a_list(value: Any, number: int) -> Found:
-    place = f"entry {number}"
+    place = f"{_UNNAMED}{number}"
     if not isinstance(value, dict):
         return [Skipped(place, f"A tool must be an object, not {value!r:.60}.")]
     if "jsonrpc" in value:

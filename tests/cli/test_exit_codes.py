@@ -1,0 +1,165 @@
+"""0 is a pass, 1 a failed check, 2 no verdict, and 130 an interrupt."""
+
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from chaos.cli.main import COMMANDS, main
+from chaos.report.document import read_report, to_text
+from tests.helpdesk import desk, diligent, trusting
+from tests.lab import transcripts
+from tests.report.test_report import written
+
+DESK = desk()
+BUGGY = desk(goal=lambda world, answer: world.no_such_thing)
+CALLS = []
+
+
+def counted(env):
+    CALLS.append(env.seed)
+    return trusting(env)
+
+
+def waiting(env):
+    print("waiting", file=sys.stderr, flush=True)
+    while True:
+        env.sleep(1)
+        threading.Event().wait(0.01)
+
+
+def share(total: int, people: int) -> int:
+    """Split a bill."""
+    return total // people
+
+
+def hours() -> str:
+    """When the desk opens."""
+    return "09:30"
+
+
+TABLE = {
+    0: [
+        "run careful --only=a_brief_outage --trials=1",
+        "init new.py",
+        "explore @diligent @DESK --fault=SilentNoop",
+        "fuzz @hours --examples=5 --seed=1",
+        "rescue @trusting @DESK trial.json --fix=ReadBack --trials=1",
+        "show bad",
+        "compare good good",
+        "merge good --report=out",
+        "audit talk.json",
+        "faults",
+        "diff tools.json tools.json",
+    ],
+    1: [
+        "run naive --only=a_charge_that_did_nothing --trials=1",
+        "explore @trusting @DESK --fault=SilentNoop",
+        "fuzz @share --examples=20 --seed=1",
+        "compare good bad",
+        "compare good alone.json",
+        "merge alone.json --report=out",
+        "diff tools.json renamed.json",
+    ],
+    2: [
+        "no-such-command",
+        "run",
+        "run nowhere:agent",
+        "run @counted --only=nothing",
+        "run @counted --report=junk/out",
+        "init junk/new.py",
+        "explore @counted @counted",
+        "explore @counted @DESK --fault=@DESK",
+        "explore @counted @DESK --model=gpt",
+        "explore @counted @DESK --report=junk",
+        "fuzz nowhere:tool",
+        "fuzz @hours --seconds=-1",
+        "rescue @counted @DESK junk",
+        "rescue @counted @DESK trial.json --report=junk/out",
+        "show junk",
+        "show .",
+        "compare junk good",
+        "compare good missing",
+        "compare alone.json good",
+        "merge good junk --report=out",
+        "merge good --report=junk",
+        "audit junk",
+        "audit missing",
+        "faults Nothing",
+        "diff junk tools.json",
+        "diff tools.json tools.json --prompt=missing",
+        "doctor --nothing",
+        "image --nothing",
+        "mcp-bridge junk",
+    ],
+}
+
+
+def words(line):
+    return line.replace("@", f"{__name__}:").split()
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    path = tmp_path_factory.mktemp("commands")
+    written(path / "good", diligent, 8)
+    shutil.copy(
+        path / "bad" / next(written(path / "bad", trusting, 8).rows()).file, path / "trial.json"
+    )
+    good = read_report(path / "good")
+    (path / "alone.json").write_text(
+        to_text(replace(good, runs=(replace(good.runs[0], alone=True),)))
+    )
+    (path / "junk").write_text("{junk")
+    (path / "talk.json").write_text(json.dumps(transcripts.written()))
+    for file, name in (("tools.json", "pay"), ("renamed.json", "refund")):
+        (path / file).write_text(json.dumps([{"name": name, "inputSchema": {}}]))
+    return path
+
+
+@pytest.mark.parametrize(("code", "line"), [(code, line) for code in TABLE for line in TABLE[code]])
+def test_a_commands_exit_code(folder, monkeypatch, capsys, code, line):
+    monkeypatch.chdir(folder)
+    CALLS.clear()
+    try:
+        exited = main(words(line))
+    except SystemExit as refused:
+        exited = refused.code
+
+    err = capsys.readouterr().err
+    assert (exited, CALLS, "Traceback" in err) == (code, [], False)
+    assert code != 2 or "pytest-chaos" in err
+
+
+def test_the_table_has_bad_input_for_every_command():
+    assert {line.split()[0] for line in TABLE[2]} >= COMMANDS.keys()
+
+
+def test_a_bug_in_a_scenario_shows_where_it_is_and_is_no_verdict(capsys):
+    assert main(words("explore @trusting @BUGGY")) == 2
+    assert "world.no_such_thing" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("line", ["run @waiting", "explore @waiting @DESK"])
+def test_ctrl_c_exits_with_130_and_leaves_a_report_that_says_so(tmp_path, line):
+    command = [sys.executable, "-m", "chaos", *words(line), f"--report={tmp_path}"]
+    with subprocess.Popen(
+        command,
+        cwd=Path(__file__).parents[2],
+        stderr=subprocess.PIPE,
+        text=True,
+        # A shell has its background jobs ignore the signal.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        assert "waiting\n" in process.stderr
+        process.send_signal(signal.SIGINT)
+        err = process.stderr.read()
+
+    assert (process.returncode, "Traceback" in err) == (130, False)
+    assert not read_report(tmp_path).finished
