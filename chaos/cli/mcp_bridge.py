@@ -1,6 +1,8 @@
 """Serve a trial's MCP URL over stdio."""
 
 import argparse
+import os
+import signal
 from contextlib import suppress
 
 from chaos.doors.mcp_sdk import require_sdk
@@ -22,6 +24,8 @@ def run(arguments: argparse.Namespace) -> int:
 
     from chaos.doors.mcp import bridge
 
+    # Leaving in good order would wait for a line on stdin.
+    signal.signal(signal.SIGINT, lambda number, frame: os._exit(128 + number))
     asyncio.run(bridge(arguments.url))
     return 0
 

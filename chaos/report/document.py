@@ -1,6 +1,7 @@
 """A report as report.json."""
 
 import json
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -41,6 +42,9 @@ def from_data(data: Any) -> Report:
         _check(row)
     for run in report.runs:
         checks.share(f"The min_share of {run.name!r:.80}", run.min_share)
+    for arm in (arm for each in report.rescued for arm in each.arms):
+        if not 0 <= arm.recovered <= arm.trials or not all(map(math.isfinite, arm.interval)):
+            raise ValueError("The counts of a rescue cannot be right. Was the file edited?")
     if not all(breach.calls for each in report.fuzzed for breach in each.findings):
         raise ValueError("A finding of the fuzzer has no calls. Was the file edited?")
     return report

@@ -13,7 +13,7 @@ import pytest
 
 from chaos.cli.main import COMMANDS, main
 from chaos.report.document import read_report, to_text
-from tests.helpdesk import desk, diligent, trusting
+from tests.helpdesk import desk, diligent, play, trusting
 from tests.lab import transcripts
 from tests.report.test_report import written
 
@@ -163,3 +163,15 @@ def test_ctrl_c_exits_with_130_and_leaves_a_report_that_says_so(tmp_path, line):
 
     assert (process.returncode, "Traceback" in err) == (130, False)
     assert not read_report(tmp_path).finished
+
+
+def test_ctrl_c_ends_a_bridge_that_waits_for_input():
+    def agent(env):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with subprocess.Popen(env.mcp_command, text=True, **pipes) as bridge:
+            print('{"jsonrpc": "2.0", "id": 1, "method": "ping"}', file=bridge.stdin, flush=True)
+            bridge.stdout.readline()
+            bridge.send_signal(signal.SIGINT)
+            return bridge.wait(60)
+
+    assert play(agent).answer == 130

@@ -137,6 +137,7 @@ def test_a_file_that_cannot_be_written_stops_no_trial_and_is_reported(tmp_path):
         ('"kind": "report"', '"kind": "trial"', "This is no report"),
         ('"ok": false', '"ok": "no"', r"report.runs\[0\].trials\[0\].ok cannot be 'no'"),
         ('"file": "trials/', '"file": "../', "They are all in trials/"),
+        ('"min_share": 0.5', '"min_share": Infinity', "min_share of 'test' must be finite"),
         ('"repeats": 0', '"repeats": 9', "cannot be right"),
     ],
 )

@@ -1,5 +1,6 @@
 """A trial's file opens whole, and scores as the live trial did. The agents and models are scripted."""
 
+import contextlib
 import json
 from pathlib import Path
 
@@ -10,7 +11,8 @@ import faults
 from chaos.lab import suite
 from chaos.report.stored import from_data, to_data
 from chaos.report.timeline import timeline
-from tests.helpdesk import play, script
+from tests.helpdesk import play, script, trusting
+from tests.report.test_report import written
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "trial-1.json"
 
@@ -88,3 +90,16 @@ def test_a_spoilt_file_is_refused_with_the_place(spoil, message):
 
     with pytest.raises(ValueError, match=message):
         from_data(data)
+
+
+def test_a_trial_with_values_nested_past_the_limit_can_be_read_again(tmp_path):
+    deep = json.loads("[" * 150 + "]" * 150)
+
+    def agent(env):
+        with contextlib.suppress(chaos.ToolError):
+            env.tools.open_ticket(deep)
+        return deep
+
+    (row,) = written(tmp_path, lambda env: (trusting(env), agent(env)), trials=1).rows()
+
+    assert chaos.load_trial(tmp_path / row.file).outcome == row.outcome
