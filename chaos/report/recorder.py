@@ -1,6 +1,5 @@
 """Turning a test's trials, as they end, into parts of a report."""
 
-import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -73,7 +72,7 @@ class Recorder:
         def keep(trial: Trial) -> Row:
             faults = [fault.text for fault in trial._trajectory.faults]
             file = f"{self._stem((self.test, number, faults, row_of(trial)))}-{len(files)}.json"
-            files[file] = _text(trial)
+            files[file] = stored.to_text(trial)
             return row_of(trial, file)
 
         study = replace(describe(keep), test=self.test, number=number)
@@ -106,7 +105,7 @@ class Log:
         file = f"{self._stem}-{trial.index}.json" if self._recorder.files else None
         twins = (row_of(twin, file),) if twin else ()
         part = replace(self._run, trials=(row_of(trial, file),), twins=twins)
-        self._send(part, {file: _text(trial)} if file else {})
+        self._send(part, {file: stored.to_text(trial)} if file else {})
 
     def expect(self, due: Iterable[int]) -> None:
         self._send(replace(self._run, lost=tuple(due)), {})
@@ -117,7 +116,3 @@ class Log:
     def _send(self, part: Run, files: Files) -> None:
         if self._recorder.sink:
             self._recorder.sink(Report(seed=self._recorder.seed, runs=(part,)), files)
-
-
-def _text(trial: Trial) -> str:
-    return json.dumps(stored.to_data(trial), allow_nan=False) + "\n"

@@ -1,9 +1,11 @@
 """A trial as a file: its trajectory and its twin's, from which it is scored again."""
 
+import json
 import os
 from typing import Any
 
-from chaos.core.documents import read_stored
+from chaos.core import limits
+from chaos.core.documents import check_depth, read_stored
 from chaos.core.trajectory import Trajectory
 from chaos.report.records import check_format, from_json, to_json
 from chaos.scoring.trial import Trial, score
@@ -20,6 +22,25 @@ def to_data(trial: Trial) -> dict[str, Any]:
         "trajectory": to_json(trial._trajectory, Trajectory),
         "twin": to_json(trial._twin, Trajectory),
     }
+
+
+def to_text(trial: Trial) -> str:
+    data = to_data(trial)
+    try:
+        check_depth(data)
+    except limits.PastLimit:  # `plain` cuts a shared part only where it first meets it.
+        data = _cut(data, limits.DEPTH)
+    return json.dumps(data, allow_nan=False) + "\n"
+
+
+def _cut(data: Any, room: int) -> Any:
+    if not isinstance(data, dict | list):
+        return data
+    if not room:
+        return "<nested too deeply>"
+    if isinstance(data, list):
+        return [_cut(item, room - 1) for item in data]
+    return {key: _cut(item, room - 1) for key, item in data.items()}
 
 
 def verdict_of(trial: Trial) -> dict[str, Any]:

@@ -93,13 +93,16 @@ def test_a_spoilt_file_is_refused_with_the_place(spoil, message):
 
 
 def test_a_trial_with_values_nested_past_the_limit_can_be_read_again(tmp_path):
-    deep = json.loads("[" * 150 + "]" * 150)
+    deep = shared = json.loads("[" * 70 + "]" * 70)
+    for _ in range(70):
+        deep = [deep]
 
     def agent(env):
+        trusting(env)
         with contextlib.suppress(chaos.ToolError):
             env.tools.open_ticket(deep)
-        return deep
+        return [shared, deep]
 
-    (row,) = written(tmp_path, lambda env: (trusting(env), agent(env)), trials=1).rows()
+    (row,) = written(tmp_path, agent, trials=1).rows()
 
     assert chaos.load_trial(tmp_path / row.file).outcome == row.outcome
