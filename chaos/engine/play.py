@@ -98,6 +98,8 @@ _NO_PAST = Past()
 class Play:
     """`begin` and `act` run on one thread. `finish` may run on another, if that one is stuck."""
 
+    thread: threading.Thread
+
     def __init__(
         self,
         plan: Plan,
@@ -113,7 +115,6 @@ class Play:
         self.faulted = faulted
         self._past = past
         self.name = name or f"{'trial' if faulted else 'twin'} {index}"
-        self.thread = threading.current_thread()
         self._plan = plan
         self._seed = seed
         self._twin = twin if plan.twin_first else None
@@ -136,6 +137,7 @@ class Play:
         return self._model.exchanges if self._model else ()
 
     def begin(self) -> None:
+        self.thread = threading.current_thread()
         plan, clock, twin, past = self._plan, self._clock, self._twin, self._past
         if twin is not None:
             twin._closed.wait()
