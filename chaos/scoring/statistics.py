@@ -2,6 +2,7 @@
 
 import bisect
 import functools
+import itertools
 import math
 import statistics
 from collections.abc import Callable, Sequence
@@ -45,14 +46,17 @@ def _solve(rising: Callable[[float], float], target: float) -> float:
 
 
 def _beta_cdf(x: float, a: float, b: float) -> float:
-    """The regularised incomplete beta function, by its hypergeometric series (DLMF 8.17.8)."""
+    """The regularised incomplete beta function, by its continued fraction (DLMF 8.17.22)."""
     if x > (a + 1) / (a + b + 2):
         return 1 - _beta_cdf(1 - x, b, a)
     log_beta = math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
-    total = term = 1.0
-    k = 0
-    while term > total * 1e-16:
-        term *= x * (a + b + k) / (a + 1 + k)
-        total += term
-        k += 1
-    return total * math.exp(a * math.log(x) + b * math.log1p(-x) - log_beta) / a
+    # Lentz's method: `up` and `down` are the ratios of successive numerators and denominators.
+    fraction, up, down = 1.0, 1.0, math.inf
+    for k in itertools.count(1):
+        m, odd = divmod(k, 2)
+        term = x * (-(a + m) * (a + b + m) if odd else m * (b - m)) / ((a + k - 1) * (a + k))
+        up, down = 1 + term / up, 1 + term / down
+        fraction *= up / down
+        if abs(up / down - 1) < 1e-15:
+            break
+    return math.exp(a * math.log(x) + b * math.log1p(-x) - log_beta) / (a * fraction)
