@@ -1,0 +1,114 @@
+"""The manual leaves nothing out, and its links lead somewhere."""
+
+import argparse
+import inspect
+import re
+from urllib.parse import urlsplit
+
+import pytest
+
+import chaos
+import faults
+from chaos.cli.main import COMMANDS
+from tests import public_api
+from tests.test_docs import MARKDOWN, PAGES, ROOT
+
+OPTIONS = ROOT / "docs" / "options.md"
+
+
+def inline(page):
+    """Each link, word and piece of code, with the anchor of the heading that it stands under."""
+    tokens, anchor = MARKDOWN.parse(page.read_text(encoding="utf-8")), ""
+    for before, token in zip([None, *tokens], tokens, strict=False):
+        if before and before.type == "heading_open":
+            anchor = re.sub(r"[^\w -]", "", token.content.lower()).replace(" ", "-")
+        yield from ((anchor, child) for child in token.children or ())
+
+
+def words(page, *anchors):
+    """Those that are set as code, on the whole page or under these headings."""
+    return {
+        word
+        for anchor, token in inline(page)
+        if token.type == "code_inline" and anchor in (anchors or [anchor])
+        for word in re.findall(r"[\w-]+", token.content)
+    }
+
+
+def parameters(function):
+    return set(inspect.signature(function).parameters)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["run", "arun", "gate", "explore", "rescue", "fuzz", "Scenario", "RepoScenario", "Budget"],
+)
+def test_every_option_is_in_its_section(name):
+    anchor = "run-and-arun" if name.endswith("run") else name.lower()
+
+    assert parameters(getattr(chaos, name)) - words(OPTIONS, anchor) == set()
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_command_is_listed_with_its_flags(name):
+    COMMANDS[name].add_arguments(parser := argparse.ArgumentParser(add_help=False))
+    flags = {flag for action in parser._actions for flag in action.option_strings}
+    (row,) = re.findall(rf"^\| `{name}\b.*", OPTIONS.read_text().split("## Commands")[1], re.M)[:1]
+    section = words(OPTIONS, *re.findall(r"\]\(#([\w-]+)\)", row) or ["none"])
+
+    assert flags - section - set(re.findall(r"--[\w-]+", row)) == set()
+
+
+def test_every_pytest_option_setting_and_fixture_is_listed():
+    pinned = re.findall(r"^(?:option|setting|fixture) (\S+)$", public_api.FILE.read_text(), re.M)
+
+    assert {"--chaos-seed", "chaos_seed", "chaos_repo"} <= set(pinned) <= words(OPTIONS, "pytest")
+
+
+def test_every_environment_variable_is_listed():
+    # The repo tools' own variables, such as PATH, are set inside a sandbox and are no options.
+    named = r"\b(?:CHAOS|DOCKER|XDG|OPENAI|ANTHROPIC)_[A-Z_]*[A-Z]\b"
+    sources = [ROOT / "pytest_chaos.py", *ROOT.glob("chaos/**/*.py"), *ROOT.glob("faults/*.py")]
+    found = {name for source in sources for name in re.findall(named, source.read_text())}
+
+    assert {"CHAOS_PULL"} <= found <= words(OPTIONS, "environment-variables")
+
+
+def test_every_public_name_is_mentioned():
+    exported = {name for module in public_api.MODULES for name in module.__all__}
+    headings = set(re.findall(r"^## (\w+)$", (ROOT / "docs" / "mocks.md").read_text(), re.M))
+
+    assert exported.difference(headings, *map(words, PAGES)) == set()
+
+
+@pytest.mark.parametrize("name", sorted(set(faults.__all__) - {"ALWAYS"}))
+def test_every_fault_has_a_row_and_its_settings_are_named(name):
+    page = ROOT / "docs" / "faults.md"
+
+    assert re.search(rf"^\| [^|]*`{name}\b", page.read_text(), re.M)
+    assert parameters(getattr(faults, name)) - words(page) == set()
+
+
+def test_every_metric_and_field_of_a_trial_is_defined():
+    names = {*public_api.attributes(chaos.Result), *public_api.attributes(chaos.Trial)}
+
+    assert {name for name in names if name[0] != "_"} - words(ROOT / "docs" / "metrics.md") == set()
+
+
+def links(page):
+    targets = (token.attrs.get("href") or token.attrs.get("src") for _, token in inline(page))
+    return [url for url in map(urlsplit, filter(None, targets)) if not url.scheme]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_to_a_file_and_a_heading(page):
+    for link in links(page):
+        target = page.parent / (link.path or page.name)
+        assert target.exists(), link.geturl()
+        assert not link.fragment or link.fragment in dict(inline(target)), link.geturl()
+
+
+def test_the_readme_links_to_every_page():
+    readme, *pages = PAGES
+
+    assert set(pages) - {ROOT / link.path for link in links(readme)} == set()
