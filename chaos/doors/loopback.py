@@ -4,22 +4,18 @@ import re
 import secrets
 import socket
 import socketserver
-import sys
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler
-from io import BufferedIOBase
 
 from chaos.core import limits
 from chaos.core.errors import Stopped
 from chaos.core.stage import Path
 from chaos.doors.bodies import Intake, refusal
 from chaos.doors.http import HttpRequest, HttpResponse, Service, json_response
-from chaos.repo.inside.program import read_body
+from chaos.repo.inside import receiving
 
-_LINGER_SECONDS = 2
 _TARGET = re.compile(r"/([^/?]*)(.*)")
 
 _lock = threading.Lock()
@@ -77,6 +73,21 @@ def dispatch(
     return json_response(410, {"error": "This trial is over."})
 
 
+def unreceived(status: int) -> HttpResponse:
+    """For a request that `receiving` has refused."""
+    reasons = {
+        receiving.MISFIT: "The request's body does not fit its Content-Length, or its chunks' "
+        "sizes.",
+        receiving.STALLED: f"The rest of the request's body did not come in {limits.STALL_SECONDS} "
+        "seconds. Is its Content-Length too large?",
+        receiving.TOO_LARGE: "The request's body is larger than "
+        f"{limits.in_words(limits.REQUEST_BYTES)}.",
+    }
+    response = json_response(status, {"error": reasons[status]})
+    response.headers["Connection"] = "close"
+    return response
+
+
 class _Server(socketserver.ThreadingTCPServer):
     daemon_threads = True
     block_on_close = False
@@ -86,60 +97,18 @@ class _Server(socketserver.ThreadingTCPServer):
         """A client that hangs up is the agent's business. `dispatch` reports our own errors."""
 
 
-class _Rationed:
-    """What one request may read. Chunks' sizes and trailers count, or they could go on for ever."""
-
-    def __init__(self, stream: BufferedIOBase) -> None:
-        self._stream = stream
-        self._left = limits.REQUEST_BYTES
-
-    def read(self, size: int) -> bytes:
-        self._spend(size)
-        if len(data := self._stream.read(size)) < size:
-            raise ValueError
-        return data
-
-    def readline(self, size: int) -> bytes:
-        self._spend(len(line := self._stream.readline(size)))
-        return line
-
-    def _spend(self, size: int) -> None:
-        self._left -= size
-        if self._left < 0:
-            most = limits.in_words(limits.REQUEST_BYTES)
-            raise limits.PastLimit(f"The request's body is larger than {most}.")
-
-
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
     def _serve(self) -> None:
-        self.connection.settimeout(limits.STALL_SECONDS)
         try:
-            body = read_body(self.headers, _Rationed(self.rfile), sys.maxsize)
-        except limits.PastLimit as error:
-            self._refuse(refusal(error))
-        except ValueError:
-            why = "The request's body does not fit its Content-Length, or its chunks' sizes."
-            self._refuse(json_response(400, {"error": why}))
-        except TimeoutError:
-            why = f"The rest of the request's body did not come in {limits.STALL_SECONDS} seconds."
-            self._refuse(json_response(408, {"error": f"{why} Is its Content-Length too large?"}))
+            body = receiving.receive(self, limits.REQUEST_BYTES, limits.STALL_SECONDS)
+        except receiving.Refused as refused:
+            self._send(unreceived(refused.status))
+            receiving.linger(self.connection)
         else:
-            self.connection.settimeout(None)
             self._send(dispatch(self.command, self.path, self.headers.items(), body, self._hung_up))
-
-    def _refuse(self, response: HttpResponse) -> None:
-        response.headers["Connection"] = "close"
-        self._send(response)
-        # Closing on a client that is still sending would reset it before it read the reason.
-        end = time.monotonic() + _LINGER_SECONDS
-        with suppress(OSError):
-            self.connection.shutdown(socket.SHUT_WR)
-            self.connection.settimeout(_LINGER_SECONDS)
-            while time.monotonic() < end and self.connection.recv(2**20):
-                pass
 
     def _send(self, response: HttpResponse) -> None:
         self.close_connection = self.close_connection or response.broken is not None

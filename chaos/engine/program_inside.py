@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from chaos.core import background
+from chaos.core import background, limits
 from chaos.core.errors import ProgramMissing, Stopped
 from chaos.core.secrets import KEY_VARIABLES
 from chaos.core.stage import Request
 from chaos.core.tool import Tool
 from chaos.doors import loopback
+from chaos.doors.http import HttpResponse
 from chaos.doors.model.exchange import wire_for
 from chaos.engine.path import CallPath
 from chaos.engine.program_on_host import NO_KEY, stand_in_keys
@@ -31,10 +32,14 @@ def run_inside(
     path: CallPath,
     workspace: Workspace,
 ) -> tuple[int, str, str]:
+    port = urlsplit(variables["CHAOS_HTTP_URL"]).port
+    bounds = {"largest": limits.REQUEST_BYTES, "patience": limits.STALL_SECONDS}
     # Without a network of its own, a sandbox reaches the host's loopback directly.
-    port = urlsplit(variables["CHAOS_HTTP_URL"]).port if workspace.session.isolated else None
+    relay = {"port": port, **bounds} if workspace.session.isolated else None
     words = [filled(word) for word in _bring_files(argv, workspace)]
-    workspace.require("spawn", argv=words, env={**stand_in_keys(variables), **variables}, port=port)
+    workspace.require(
+        "spawn", argv=words, env={**stand_in_keys(variables), **variables}, relay=relay
+    )
     try:
         while True:
             path.check_open()
@@ -104,6 +109,17 @@ def _record_tests(path: CallPath, workspace: Workspace, run: dict[str, Any]) -> 
 def _relay(
     workspace: Workspace, event: dict[str, Any], body: bytes, variables: Mapping[str, str]
 ) -> None:
+    refused = event.get("refused")
+    response = loopback.unreceived(refused) if refused else _dispatch(event, body, variables)
+    reply = {
+        "status": response.status,
+        "headers": response.header_lines(),
+        "broken": response.broken,
+    }
+    workspace.require("answer", response.body, number=event["number"], **reply)
+
+
+def _dispatch(event: dict[str, Any], body: bytes, variables: Mapping[str, str]) -> HttpResponse:
     """Only this trial's doors are served, and of the provider's endpoints only model calls.
 
     The provider's key is put in here, on the host.
@@ -117,13 +133,7 @@ def _relay(
         headers = [(name, _with_key(name, value)) for name, value in headers]
     elif door in (None, "MODEL"):
         target = "/"
-    response = loopback.dispatch(method, target, headers, body)
-    reply = {
-        "status": response.status,
-        "headers": response.header_lines(),
-        "broken": response.broken,
-    }
-    workspace.require("answer", response.body, number=event["number"], **reply)
+    return loopback.dispatch(method, target, headers, body)
 
 
 def _with_key(header: str, value: str) -> str:

@@ -4,9 +4,11 @@ import gzip
 import itertools
 import json
 import socket
+import sys
 import threading
 import tracemalloc
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from http.client import HTTPResponse
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
@@ -18,6 +20,7 @@ import chaos
 from chaos.core import limits
 from chaos.doors.bodies import Intake
 from chaos.doors.http import HttpResponse
+from scenarios.shop_task import make_scenario
 from tests.doors.test_http import API, fetch
 from tests.helpdesk import anything, play
 
@@ -275,3 +278,37 @@ def test_a_request_that_is_too_deep_never_reaches_a_proxied_server(client):
 )
 def test_retry_after_is_a_number_of_seconds(text, seconds):
     assert HttpResponse(429, {"Retry-After": text}, b"").retry_after == seconds
+
+
+THROUGH_THE_RELAY = r"""
+import http.client, json, os, socket, urllib.parse
+url = urllib.parse.urlsplit(os.environ["CHAOS_HTTP_URL"])
+def post(rest, hangs_up=False):
+    with socket.create_connection((url.hostname, url.port)) as connection:
+        connection.sendall(f"POST {url.path}/tools/shell HTTP/1.1\r\n{rest}".encode())
+        if hangs_up:
+            connection.shutdown(socket.SHUT_WR)
+        response = http.client.HTTPResponse(connection)
+        response.begin()
+        print(response.status, json.load(response).get("error"))
+call, large = '{"command": "true"}', 20 * 2**20
+post(f"Content-Length: {large}\r\n\r\n" + call.ljust(large))
+post(f"Transfer-Encoding: chunked\r\n\r\nFFFFFFFFF\r\n{call}")
+post(f"Content-Length: 99\r\n\r\n{call}")
+post(f"Content-Length: some\r\n\r\n{call}")
+post(f"Content-Length: 99\r\n\r\n{call}", hangs_up=True)
+post(f"Content-Length: {len(call)}\r\n\r\n{call}")
+"""
+
+
+def test_a_program_in_a_sandbox_meets_the_same_limits(small, monkeypatch, tmp_path, isolated):
+    monkeypatch.setattr(limits, "STALL_SECONDS", 1)
+    scenario = make_scenario(tmp_path)
+    scenario = replace(scenario, sandbox=isolated, budget=chaos.Budget(seconds=60))
+
+    trial = play(chaos.command([sys.executable, "-c", THROUGH_THE_RELAY]), scenario=scenario)
+
+    lines = trial.answer.splitlines()
+    assert [line[:3] for line in lines] == ["413", "413", "408", "400", "400", "200"]
+    assert lines[0] == "413 The request's body is larger than 1 MiB."
+    assert [step.tool for step in trial.steps] == ["shell"]

@@ -15,7 +15,7 @@ from chaos.doors.bodies import Intake
 from chaos.doors.http import HttpRequest, HttpResponse
 from chaos.doors.model.exchange import WIRES, ModelRequest, read_answer, write_reply
 from chaos.doors.model.wire import decode
-from chaos.repo.inside.program import read_body
+from chaos.repo.inside.receiving import read_body
 from chaos.report.records import from_json, to_json
 from tests.damage import SEEDED, damaged, misshapen
 from tests.lab import transcripts
@@ -104,5 +104,5 @@ def test_a_stream_cut_into_chunks_anywhere_reads_the_same(wire, text, newline, p
 
     taken = Intake({"content-encoding": "gzip" * packed}, 2**20, "It").whole(chunks)
 
-    assert read_body({"Transfer-Encoding": "chunked"}, io.BytesIO(framed)) == sent
+    assert read_body({"Transfer-Encoding": "chunked"}, io.BytesIO(framed), 2**20) == sent
     assert (read(request, taken).reply, read(request, taken).usage) == (reply, Usage(7, 3))

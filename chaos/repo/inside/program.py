@@ -8,7 +8,7 @@ import queue
 import threading
 from typing import Any, Dict, Tuple
 
-from . import processes
+from . import processes, receiving
 
 Reply = Tuple[Dict[str, Any], bytes]
 
@@ -41,7 +41,7 @@ class Program:
         self._events, self.running = queue.SimpleQueue(), True
         threading.Thread(target=run, daemon=True).start()
 
-    def listen(self, port: int) -> None:
+    def listen(self, port: int, largest: int, patience: float) -> None:
         """On the port of the host's doors, so that their URLs are the same in here."""
         # These take longer to import than all the rest of the runner.
         import socketserver
@@ -49,7 +49,10 @@ class Program:
 
         if not self._listening:
             methods = ("GET", "POST", "PUT", "PATCH", "DELETE")
-            serve = {f"do_{method}": lambda call: self._relay(call) for method in methods}
+            serve = {
+                f"do_{method}": lambda call: self._relay(call, largest, patience)
+                for method in methods
+            }
             handler = type("Handler", (BaseHTTPRequestHandler,), serve)
             socketserver.ThreadingTCPServer.request_queue_size = 128
             server = socketserver.ThreadingTCPServer(("127.0.0.1", port), handler)
@@ -71,33 +74,22 @@ class Program:
     def answer(self, number: int, reply: dict[str, Any], blob: bytes) -> None:
         self._waiting.pop(number).put((reply, blob))
 
-    def _relay(self, call: Any) -> None:
+    def _relay(self, call: Any, largest: int, patience: float) -> None:
         request = {"method": call.command, "target": call.path, "headers": call.headers.items()}
-        reply, body = self.tell("request", read_body(call.headers, call.rfile), **request)
-        if reply["broken"] == "dropped":
-            return
-        call.send_response_only(reply["status"])
-        for name, value in reply["headers"]:
-            call.send_header(name, value)
-        call.end_headers()
-        call.wfile.write(body)
+        try:
+            body = receiving.receive(call, largest, patience)
+        except receiving.Refused as refused:
+            _send(call, *self.tell("request", refused=refused.status))
+            receiving.linger(call.connection)
+        else:
+            _send(call, *self.tell("request", body, **request))
 
 
-def read_body(headers: Any, stream: Any, largest: int = 64 * 2**20) -> bytes:
-    """An HTTP request's body, whole or in chunks."""
-
-    def read(size: int, room: int) -> bytes:
-        if not 0 <= size <= room:
-            raise ValueError(f"a body may be at most {largest // 2**20} MB")
-        data: bytes = stream.read(size)
-        return data
-
-    if "chunked" not in headers.get("Transfer-Encoding", "").lower():
-        return read(int(headers.get("Content-Length", 0)), largest)
-    body = bytearray()
-    while size := int(stream.readline(100).partition(b";")[0], 16):
-        body += read(size, largest - len(body))
-        stream.readline(100)
-    while stream.readline(8192).strip():  # Trailers.
-        pass
-    return bytes(body)
+def _send(call: Any, reply: dict[str, Any], body: bytes) -> None:
+    if reply["broken"] == "dropped":
+        return
+    call.send_response_only(reply["status"])
+    for name, value in reply["headers"]:
+        call.send_header(name, value)
+    call.end_headers()
+    call.wfile.write(body)

@@ -114,9 +114,11 @@ class Runner:
         still = not (processes.any_left() or self._unsent) and self.scanner.is_current()
         return {"exit_code": code, "output": output, "still": still, **found}, b""
 
-    def spawn(self, blob: bytes, argv: list[str], env: dict[str, str], port: int | None) -> Reply:
-        if port:
-            self._program.listen(port)
+    def spawn(
+        self, blob: bytes, argv: list[str], env: dict[str, str], relay: dict[str, Any] | None
+    ) -> Reply:
+        if relay:
+            self._program.listen(**relay)
         folder = self._working_folder()
         if shutil.which(argv[0], path=self.env["PATH"]) or os.path.isfile(f"{folder}/{argv[0]}"):
             argv = [*self._in_shell(b'exec "$@"'), *argv]

@@ -20,7 +20,17 @@ PROCESSES = 512
 
 # The runner arrives on stdin, so that neither a file nor `ps` shows it.
 BOOT = "import sys;exec(eval(sys.stdin.buffer.readline()))"
-_MODULES = ("disk", "facts", "processes", "limits", "program", "results", "watcher", "scanner")
+_MODULES = (
+    "disk",
+    "facts",
+    "processes",
+    "limits",
+    "receiving",
+    "program",
+    "results",
+    "watcher",
+    "scanner",
+)
 _LOADER = """
 import gc, marshal, sys, types
 from _frozen_importlib_external import MAGIC_NUMBER
