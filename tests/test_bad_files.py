@@ -111,6 +111,28 @@ def test_a_file_of_another_kind_is_named(reader, file, request):
             read(file)
 
 
+@pytest.mark.parametrize("command", ["show {}", "compare {} {}", "merge {} --report={out}"])
+@pytest.mark.parametrize(
+    ("old", "value", "cause"),
+    [
+        ('"failing": 1', 10**30, f"failing is {10**30}, and must be from 0 to 10,000,000"),
+        ('"steps": 4', 10**30, "trial 0 cannot be right: steps is 1000"),
+        ('"attempts": 2', -1, "attempts is -1"),
+        ('"detected_at": 3', 10**30, "detected_at is 1000"),
+        ('"at": 1', 10**30, "a rescue cannot be right: at is 1000"),
+        ('"dollars": null', 10**400, "report.runs[0].trials[0].dollars cannot have 401 digits"),
+    ],
+    ids=range(6),
+)
+def test_an_impossible_count_in_a_report_is_named(file, capsys, command, old, value, cause):
+    file.write_text(text_of("report").replace(old, f"{old.partition(':')[0]}: {value}"))
+
+    code = main([word.format(file, out=file.parents[1] / "out") for word in command.split()])
+
+    err = capsys.readouterr().err
+    assert (code, file.name in err, cause in err) == (2, True, True)
+
+
 def test_a_stored_fault_reads_the_same_with_a_bom_and_crlf():
     text = text_of("fault")
 

@@ -22,6 +22,7 @@ FORMAT = 1
 NAME = "report.json"
 JOURNAL = ".report.journal"
 """Every part so far, one a line. It is left only by a writer that was killed."""
+_MOST_COUNTED = 10_000_000  # More steps than a trial's file has room for.
 
 
 def to_data(report: Report, *, figures: bool = True) -> dict[str, Any]:
@@ -43,7 +44,9 @@ def from_data(data: Any) -> Report:
     for run in report.runs:
         checks.share(f"The min_share of {run.name!r:.80}", run.min_share)
     for arm in (arm for each in report.rescued for arm in each.arms):
-        if not 0 <= arm.recovered <= arm.trials or not all(map(math.isfinite, arm.interval)):
+        _check_counts("a rescue", arm, "trials", "recovered", "at")
+        figures = (*arm.interval, arm.p_value, arm.steps)
+        if arm.recovered > arm.trials or not all(map(math.isfinite, figures)):
             raise ValueError("The counts of a rescue cannot be right. Was the file edited?")
     if not all(breach.calls for each in report.fuzzed for breach in each.findings):
         raise ValueError("A finding of the fuzzer has no calls. Was the file edited?")
@@ -58,8 +61,19 @@ def is_file(name: str) -> bool:
 def _check(row: Row) -> None:
     if row.file is not None and not is_file(row.file):
         raise ValueError(f"A trial's file cannot be {row.file!r:.80}. They are all in trials/.")
-    if not 0 <= row.repeats <= row.failing or min(row.index, row.steps, row.attempts) < 0:
+    counts = ("steps", "attempts", "failing", "repeats", "fired_at", "exposed_at", "detected_at")
+    _check_counts(f"trial {row.index}", row, *counts)
+    if row.repeats > row.failing or row.index < 0:
         raise ValueError(f"The counts of trial {row.index} cannot be right. Was the file edited?")
+
+
+def _check_counts(what: str, record: object, *names: str) -> None:
+    for name in names:
+        if not 0 <= (count := getattr(record, name) or 0) <= _MOST_COUNTED:
+            raise ValueError(
+                f"The counts of {what} cannot be right: {name} is {count}, and must be from 0 to "
+                f"{_MOST_COUNTED:,}. Was the file edited?"
+            )
 
 
 def read_report(path: str | os.PathLike[str]) -> Report:

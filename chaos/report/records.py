@@ -13,6 +13,7 @@ from chaos.core.trajectory import Failure, Setup
 
 # Where any value may stand, it is stored under one of these names, or else as "value".
 _RECORDS: dict[str, type] = {"failure": Failure, "reply": Reply}
+_LARGEST = 10**100  # So that sums and squares of stored numbers still fit in a float.
 
 
 @cache
@@ -48,6 +49,8 @@ def _fault_text(fault: Any) -> str | None:
 
 
 def from_json(data: Any, kind: Any, place: str) -> Any:
+    if type(data) is int and abs(data) > _LARGEST and not place.endswith(".seed"):
+        raise ValueError(f"{place} cannot have {len(str(abs(data)))} digits. Was the file edited?")
     if type(data) is kind:
         return data
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)

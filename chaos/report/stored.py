@@ -53,6 +53,8 @@ def from_data(data: Any) -> Trial:
     check_format(data.get("format"), FORMAT, "trial")
     trajectory = from_json(data.get("trajectory"), Trajectory, "trajectory")
     twin = from_json(data.get("twin"), Trajectory | None, "twin")
+    if trajectory.rules.most < 0:
+        raise ValueError("trajectory.rules.most must be at least 0. Was the file edited?")
     try:
         return score(trajectory, twin)
     except (LookupError, TypeError, AttributeError) as error:

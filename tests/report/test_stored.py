@@ -83,6 +83,8 @@ def test_a_trial_in_format_1_still_opens():
             r"twin.steps\[1\].effect cannot",
         ),
         (lambda data: data["trajectory"].update(seed="7"), "trajectory.seed cannot be '7'"),
+        (lambda data: data["trajectory"]["rules"].update(most=-(10**30)), "most must be at least"),
+        (lambda data: data["twin"].update(index=10**400), "twin.index cannot have 401 digits"),
     ],
 )
 def test_a_spoilt_file_is_refused_with_the_place(spoil, message):
