@@ -1,6 +1,7 @@
 """The manual leaves nothing out, and its links lead somewhere."""
 
 import argparse
+import ast
 import inspect
 import re
 from urllib.parse import urlsplit
@@ -39,14 +40,36 @@ def parameters(function):
     return set(inspect.signature(function).parameters)
 
 
-@pytest.mark.parametrize(
+every_section = pytest.mark.parametrize(
     "name",
     ["run", "arun", "gate", "explore", "rescue", "fuzz", "Scenario", "RepoScenario", "Budget"],
 )
+
+
+def heading(name):
+    return "run and arun" if name.endswith("run") else name
+
+
+@every_section
 def test_every_option_is_in_its_section(name):
-    anchor = "run-and-arun" if name.endswith("run") else name.lower()
+    anchor = heading(name).lower().replace(" ", "-")
 
     assert parameters(getattr(chaos, name)) - words(OPTIONS, anchor) == set()
+
+
+@every_section
+def test_every_listed_option_exists_and_has_the_default_that_is_shown(name):
+    section = OPTIONS.read_text().split(f"\n## {heading(name)}\n")[1].split("\n## ")[0]
+    head, _, *rows = (row.split("|") for row in section.splitlines() if row.startswith("|"))
+    real = inspect.signature(getattr(chaos, name)).parameters
+
+    for row in rows:
+        for option in re.findall(r"`(\w+)`", row[1]):
+            default, shown = real[option].default, row[head.index(" Default ")].strip(" `")
+            if default is inspect.Parameter.empty:
+                assert shown == "required", option
+            elif default is not None and default != () and not repr(default).startswith("<"):
+                assert ast.literal_eval(re.sub(r",(?=\d)", "", shown)) == default, option
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -106,6 +129,22 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
         target = page.parent / (link.path or page.name)
         assert target.exists(), link.geturl()
         assert not link.fragment or link.fragment in dict(inline(target)), link.geturl()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_path_in_the_project_that_a_page_names_exists(page):
+    folders = ("chaos", "faults", "tests", "scenarios", "examples", "sandbox_images", "benchmarks")
+    files = [
+        f"/{path.relative_to(ROOT)}{'/' * path.is_dir()}"
+        for pattern in ("*", *(f"{folder}/**/*" for folder in folders))
+        for path in ROOT.glob(pattern)
+    ]
+    # Elsewhere, a file's bare name is one of the reader's own.
+    start = "" if page.name == "architecture.md" else f"(?:{'|'.join(folders)})/"
+    named = re.findall(rf"`(?:pytest )?({start}[\w/]*(?:\.py|\.txt|/))`", page.read_text())
+
+    missing = {name for name in named if not any(file.endswith(f"/{name}") for file in files)}
+    assert missing - {"chaos/data/", "tests/chaos/"} == set()  # In the wheel, and a reader's.
 
 
 def test_the_readme_links_to_every_page():
