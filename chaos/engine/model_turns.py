@@ -1,0 +1,120 @@
+"""The record of a model call: what was told and true, what it cost, and what it repeats."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+
+from chaos.core.clock import Clock
+from chaos.core.conversation import Conversation, Reply, Usage
+from chaos.core.secrets import own_secrets, redact
+from chaos.core.stage import NOTHING
+from chaos.core.trajectory import Failure, Moment, Turn
+from chaos.doors.model import prices
+from chaos.doors.model.exchange import (
+    ModelRequest,
+)
+from chaos.doors.model.recording import Exchange
+from chaos.engine.model_injection import Passage
+from chaos.engine.path import CallPath
+
+_BROKEN = {
+    "html": Failure(502, "an HTML page"),
+    "no_choices": Failure(502, "an empty reply"),
+    "disconnect": Failure(502, "the connection was dropped"),
+    "severed": Failure(502, "the stream was severed"),
+    "ended_early": Failure(502, "the stream ended early"),
+}
+
+
+class Turns:
+    """`exchanges` and `secrets` are the trial's own, and grow as it goes on."""
+
+    def __init__(
+        self, path: CallPath, clock: Clock, exchanges: Sequence[Exchange], secrets: set[str]
+    ) -> None:
+        self._path = path
+        self._clock = clock
+        self._exchanges = exchanges
+        self._secrets = secrets
+        self._last_request = ""
+        self._heard: set[str] = set()
+        self._offered: dict[str, object] = {}
+
+    def make(
+        self,
+        request: ModelRequest,
+        passage: Passage,
+        told: Reply | Failure,
+        paid: bool,
+        began: Moment,
+        steps_before: int,
+    ) -> Turn:
+        path, model = self._path, request.conversation.model
+        usages = [answer.usage for answer in passage.answers if answer.usage]
+        if not passage.answers and isinstance(told, Reply) and told.defect not in _BROKEN:
+            usages.append(request.estimate(told))  # A fault's own reply costs what it claims to.
+        usage = _sum(usages) if usages else None
+        true = passage.answers[-1] if passage.answers else None
+        error = told if isinstance(told, Failure) else _BROKEN.get(told.defect or "")
+        last = path.turns[-1] if path.turns else None
+        asks_again = last is not None and (
+            request.key == self._last_request
+            or (_spoilt(last) and not path.progressed_since(last.steps_before))
+        )
+        # A fault that keeps giving one reply is one failure, though each call of it succeeds.
+        stuck = last is not None and bool(passage.faults) and _spoilt(last) and told == last.told
+        self._last_request = request.key
+        return Turn(
+            number=len(path.turns) + 1,
+            tool="the model",
+            args={"model": model, "api": request.wire.name, "stream": request.stream},
+            told=told,
+            true=(true.reply or true.failure) if true else NOTHING,
+            error=error,
+            began=began,
+            ended=self._clock.moment,
+            operation=last.operation if last and (asks_again or stuck) else str(len(path.turns)),
+            keyed=True,
+            faults=tuple(sorted(passage.faults)),
+            symptoms=tuple(sorted(passage.symptoms)),
+            steps_before=steps_before,
+            usage=usage,
+            dollars=prices.dollars(model, usage) if usage else 0.0,
+            paid=paid,
+            asks_again=asks_again,
+            exchanges=len(self._exchanges),
+            heard=self._news(request.conversation),
+            unknown_tools=_not_offered(told, request.conversation),
+        )
+
+    def _news(self, conversation: Conversation) -> tuple[str, ...]:
+        texts = [message.text for message in conversation.messages if message.role != "assistant"]
+        if conversation.tools != self._offered:
+            self._offered = conversation.tools
+            texts.append(json.dumps(conversation.tools, ensure_ascii=False))
+        news = [text for text in dict.fromkeys(texts) if text not in self._heard]
+        self._heard.update(news)
+        secrets = self._secrets | own_secrets()
+        return tuple(redact(text, secrets) for text in news)
+
+
+def _not_offered(told: Reply | Failure, conversation: Conversation) -> tuple[str, ...]:
+    # With no tools in the request, they are described in the prompt or kept by the provider.
+    if isinstance(told, Failure) or not conversation.tools:
+        return ()
+    return tuple(call.name for call in told.calls if call.name not in conversation.tools)
+
+
+def _spoilt(turn: Turn) -> bool:
+    """Whether the agent did not get the words that the model gave."""
+    told, true = turn.told, turn.true
+    whole = (
+        isinstance(told, Reply) and isinstance(true, Reply) and replace(told, defect=None) == true
+    )
+    return turn.error is not None or not whole
+
+
+def _sum(usages: Sequence[Usage]) -> Usage:
+    counts = zip(*((u.input, u.output, u.cache_read, u.cache_write) for u in usages), strict=True)
+    sent, written, read, cached = map(sum, counts)
+    return Usage(sent, written, read, cached, any(usage.estimated for usage in usages))
