@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 
 from chaos.lab.definitions.definition import ToolDefinition, Tools
 from chaos.lab.schemas.breaks import input_breaks, output_breaks, pair_off
-from chaos.lab.schemas.dialect import SchemaError
+from chaos.lab.schemas.keywords import SchemaError
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,7 +23,7 @@ def load_tools(path: str | os.PathLike[str]) -> Tools:
 
 def read_tools(path: str | os.PathLike[str]) -> tuple[Tools, list[str]]:
     """The tools, and a sentence on each thing that was left out."""
-    from chaos.lab.schemas.dialect import SchemaError
+    from chaos.lab.schemas.keywords import SchemaError
     from chaos.lab.schemas.shapes import Shapes
 
     if not isinstance(path, str | os.PathLike):

@@ -5,7 +5,8 @@ from functools import partial
 from typing import Any
 
 from chaos.lab.definitions.definition import Entry, Skipped
-from chaos.lab.schemas.dialect import Schema, SchemaError, Source, pruned
+from chaos.lab.schemas.dialect import Source, pruned
+from chaos.lab.schemas.keywords import Schema, SchemaError
 from chaos.lab.schemas.shapes import Shapes
 
 _READS = ("get", "head", "options", "trace", "query")

@@ -7,7 +7,8 @@ from chaos.core.documents import parse_json
 from chaos.core.limits import PastLimit
 from chaos.lab.definitions.definition import Entry, Skipped
 from chaos.lab.definitions.openapi import is_openapi, operations
-from chaos.lab.schemas.dialect import Schema, SchemaError, standard
+from chaos.lab.schemas.dialect import standard
+from chaos.lab.schemas.keywords import Schema, SchemaError
 
 Found = list[Entry | Skipped]
 

@@ -10,7 +10,8 @@ from hypothesis.database import ExampleDatabase
 from hypothesis.errors import Flaky
 
 from chaos.core.seeds import derive
-from chaos.lab.fuzz.session import Bench, Cause, Problem
+from chaos.lab.fuzz.bench import Bench, Cause, Problem
+from chaos.lab.fuzz.contract import play_afresh
 
 _ROUNDS = 4
 _COSTLY_REPEATS = 12
@@ -93,7 +94,7 @@ class Hunt:
             for cause, problem in self._smallest.items():
                 # While shrinking, a call that is merely slow is cut off too.
                 first = self._first_hang if self._first_hang and cause.check == "hang" else problem
-                again = [problem] if first is problem else self._bench.play(problem.calls)
+                again = [problem] if first is problem else play_afresh(self._bench, problem.calls)
                 for each in (*again, first):
                     if each.cause == cause:
                         self._known.setdefault(cause, each)

@@ -12,8 +12,8 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from chaos.lab.fuzz.bench import Call
 from chaos.lab.fuzz.options import EXAMPLES, MAX_REPLY, SECONDS, Options
-from chaos.lab.fuzz.session import Call
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,14 @@ from typing import Any
 
 from chaos.core import checks
 from chaos.engine.host import current_host
+from chaos.lab.fuzz.bench import Bench, Call, Problem
+from chaos.lab.fuzz.contract import play_afresh
 from chaos.lab.fuzz.local import has_reply_type
 from chaos.lab.fuzz.options import Options
 from chaos.lab.fuzz.pasting import Source
 from chaos.lab.fuzz.report import Finding, Gap, Report, Tally, describe, short
 from chaos.lab.fuzz.search import Search
-from chaos.lab.fuzz.session import Bench, BrokenLink, Call, Problem
+from chaos.lab.fuzz.session import BrokenLink
 from chaos.lab.fuzz.subject import Subject
 from chaos.lab.schemas.dialect import standard
 from chaos.lab.schemas.shapes import Shapes
@@ -59,7 +61,7 @@ def replay(subject: Subject, options: Options, source: Source, given: Any) -> Re
     bench = _bench(subject, options)
     with subject.running():
         calls = _parsed(subject, given)
-        problems = bench.play(calls)
+        problems = play_afresh(bench, calls)
         findings = [_described(bench, source, each, each.calls, each.calls) for each in problems]
     names = list(dict.fromkeys(call.tool for call in calls))
     return _report(bench, findings, [], names)
@@ -110,7 +112,9 @@ def _finding(bench: Bench, source: Source, problem: Problem, *, one_case: bool =
 
     def shown_by(candidate: Sequence[Call]) -> Problem | None:
         with suppress(BrokenLink):
-            return next((p for p in bench.play(candidate) if p.cause == problem.cause), None)
+            return next(
+                (p for p in play_afresh(bench, candidate) if p.cause == problem.cause), None
+            )
         return None
 
     if problem.costly and len(calls) == 1:

@@ -8,9 +8,11 @@ from hypothesis import given, stateful
 from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument, Unsatisfiable
 
+from chaos.lab.fuzz import contract
+from chaos.lab.fuzz.bench import Bench, Call, Cause, Problem
 from chaos.lab.fuzz.hunt import Hunt
 from chaos.lab.fuzz.report import Gap
-from chaos.lab.fuzz.session import Bench, Call, Cause, Problem, Session
+from chaos.lab.fuzz.session import Session
 from chaos.lab.fuzz.steps import Step, Steps, is_large
 
 _BEFORE = 2
@@ -72,7 +74,9 @@ class Search:
                 self.session = self.session or search._open()
                 if self.session.over or search._is_too_much(step):
                     return []
-                return self.session.play(search._steps[step.tool].call(step, self.session))
+                return contract.play(
+                    self.session, search._steps[step.tool].call(step, self.session)
+                )
 
         def rule(number: int, name: str) -> Any:
             def call(machine: Machine, step: Step) -> None:
@@ -154,7 +158,7 @@ class Search:
         for step in first:
             if self._is_too_much(step):
                 continue
-            problems = session.play(self._steps[step.tool].call(step, session))
+            problems = contract.play(session, self._steps[step.tool].call(step, session))
             if session.over or problems:
                 chosen = self._bench.options.tools
                 new = [each for each in problems if each.cause not in self.problems]
@@ -162,7 +166,7 @@ class Search:
                     return new
             if session.over:
                 return []
-        return session.play(self._steps[last.tool].call(last, session))
+        return contract.play(session, self._steps[last.tool].call(last, session))
 
     def _open(self) -> Session:
         """A fresh world, after the reads that list what is in it."""

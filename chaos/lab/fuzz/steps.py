@@ -10,9 +10,10 @@ from typing import Any
 from hypothesis import strategies as st
 
 from chaos.core.data import canonical, leaves
+from chaos.lab.fuzz.bench import Call
 from chaos.lab.fuzz.judging import mapped
 from chaos.lab.fuzz.real_values import Known, choose, known, suggested
-from chaos.lab.fuzz.session import Call, Session
+from chaos.lab.fuzz.session import Session
 from chaos.lab.schemas.dialect import standard
 from chaos.lab.schemas.shapes import Shapes
 from chaos.lab.schemas.slips import slips

@@ -1,29 +1,18 @@
 """What a new schema breaks: inputs that it no longer takes, and outputs that it no longer gives."""
 
 import json
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
-from fractions import Fraction
 from typing import Any, NamedTuple
 
 from chaos.core import limits
-from chaos.lab.schemas.dialect import TYPES, Schema, SchemaError
 from chaos.lab.schemas.inclusion import includes
+from chaos.lab.schemas.keywords import TYPES, Schema, SchemaError
+from chaos.lab.schemas.narrowing import narrowed_limits, whole_bounds
 from chaos.lab.schemas.shapes import Shape, Shapes
 
 _MOST = 200
 _NO_RULES = {"$ref", "default", "description", "title"}
-_UNITS = {
-    "string": ("Length", "length"),
-    "array": ("Items", "number of items"),
-    "object": ("Properties", "number of fields"),
-}
-# A change to one of these is named without working out whether it narrows.
-_RULES = {
-    "array": ("contains", "minContains", "maxContains", "uniqueItems"),
-    "object": ("dependentRequired", "dependentSchemas", "propertyNames"),
-}
 
 
 class _Break(NamedTuple):
@@ -140,7 +129,7 @@ class _Inputs(_Comparison):
         self, kind: str, old: Shape, new: Shape, schemas: Sequence[Any]
     ) -> Iterator[_Break]:
         if new.choices is not None:
-            low, high = _whole_bounds(old)
+            low, high = whole_bounds(old)
             few = kind == "integer" and high - low < 1000
             if not few or not all(
                 self.new.accepts(schemas, n) for n in range(int(low), int(high) + 1)
@@ -148,7 +137,7 @@ class _Inputs(_Comparison):
                 allowed = [v for shape in self.new.of(schemas) for v in shape.choices or ()]
                 yield _Break("", f"now accepts only {_listed(allowed)}")
             return
-        yield from (_Break("", text) for text in _limits(kind, old, new))
+        yield from (_Break("", text) for text in narrowed_limits(kind, old, new))
         if kind == "array":
             yield from self.items(old, new)
         elif kind == "object":
@@ -221,57 +210,6 @@ class _Outputs(_Comparison):
 def _identity(shapes: list[Shape]) -> object:
     """The same for every reference to one definition."""
     return tuple(tuple(id(p) for p in s.parts if p.keys() - _NO_RULES) for s in shapes)
-
-
-def _limits(kind: str, old: Shape, new: Shape) -> Iterator[str]:
-    if kind in _UNITS:
-        unit, words = _UNITS[kind]
-        (least, most), (new_least, new_most) = old.span(unit), new.span(unit)
-        if new_least > max(least, len(old.required) if kind == "object" else 0):
-            yield f"now has a minimum {words} of {new_least}{_was(least or math.inf)}"
-        if new_most < most:
-            yield f"now has a maximum {words} of {new_most}{_was(most)}"
-    if kind == "string":
-        patterns = old.every("pattern")
-        for pattern in new.every("pattern"):
-            if not any(includes(pattern, each) for each in patterns or [""]):
-                yield f"must now match {pattern}" + (f" (was {patterns[0]})" if patterns else "")
-        for name in new.every("format"):
-            if name not in (*old.every("format"), "password"):
-                yield f"must now have the format {name}"
-    if kind in ("integer", "number"):
-        yield from _numeric_limits(kind == "integer", old, new)
-    for rule in ("not", *_RULES.get(kind, ())):
-        if any(each and each not in old.every(rule) for each in new.every(rule)):
-            yield f"has a new {rule} rule"
-
-
-def _numeric_limits(whole: bool, old: Shape, new: Shape) -> Iterator[str]:
-    (low, high), (new_low, new_high) = old.bounds, new.bounds
-    raised, lowered = new_low > low, (-new_high[0], new_high[1]) > (-high[0], high[1])
-    if whole:
-        (first, last), (new_first, new_last) = _whole_bounds(old), _whole_bounds(new)
-        raised, lowered = new_first > first, new_last < last
-    if raised:
-        yield f"must now be {'above' if new_low[1] else 'at least'} {new_low[0]}{_was(low[0])}"
-    if lowered:
-        yield f"must now be {'below' if new_high[1] else 'at most'} {new_high[0]}{_was(high[0])}"
-    steps = [Fraction(str(step)) for step in old.every("multipleOf") + [1] * whole]
-    for step in new.every("multipleOf"):
-        if all(each % Fraction(str(step)) for each in steps):
-            yield f"must now be a multiple of {step}"
-
-
-def _whole_bounds(shape: Shape) -> tuple[float, float]:
-    (low, above), (high, below) = shape.bounds
-    return (
-        low if abs(low) == math.inf else math.floor(low) + 1 if above else math.ceil(low),
-        high if abs(high) == math.inf else math.ceil(high) - 1 if below else math.floor(high),
-    )
-
-
-def _was(limit: float) -> str:
-    return "" if abs(limit) == math.inf else f" (was {limit})"
 
 
 def _kin(shape: Shape, options: list[Shape]) -> list[Shape]:

@@ -11,7 +11,7 @@ from typing import Any
 from jsonschema import Draft202012Validator
 
 from chaos.core import limits
-from chaos.lab.schemas.dialect import DEFS, TYPES, Schema, SchemaError, references
+from chaos.lab.schemas.keywords import DEFS, TYPES, Schema, SchemaError, references
 
 _MOST_SHAPES = 256
 _NO_RULES = {"$ref", "allOf", "default", "description", "example", "examples", "title"}

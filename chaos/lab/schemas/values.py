@@ -8,7 +8,8 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from chaos.lab.schemas.dialect import SchemaError, standard
+from chaos.lab.schemas.dialect import standard
+from chaos.lab.schemas.keywords import SchemaError
 from chaos.lab.schemas.scalars import matching, numbers, sometimes_long, strings
 from chaos.lab.schemas.shapes import Shape, Shapes
 
