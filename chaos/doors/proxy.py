@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlencode
 
-from chaos.core.data import canonical, plain
+from chaos.core.data import canonical, plain, same
 from chaos.core.documents import parse_json
 from chaos.core.errors import ToolError
 from chaos.core.limits import PastLimit
@@ -75,7 +75,7 @@ class _Relay:
         return self._responses.get(told) or like_it or to_http(response)
 
     def _send(self, args: dict[str, Any]) -> Any:
-        http = self._http if canonical(args) == canonical(self._args) else self._rewritten(args)
+        http = self._http if same(args, self._args) else self._rewritten(args)
         response = forward(f"{self._server.upstream}{http.target}", http)
         text = redact(response.body.decode("utf-8", "replace"), secrets_in(http.headers))
         if response.status >= 400:

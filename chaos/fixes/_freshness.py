@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from chaos.core.data import canonical
+from chaos.core.data import same
 from chaos.core.errors import ToolError
 from chaos.core.guard import Earlier, Guard, GuardedCall
 from chaos.fixes._calls import UNKNOWN, Steps, look, nouns
@@ -15,7 +15,7 @@ class FreshnessCheck(Guard):
     def handle(self, call: GuardedCall) -> Steps:
         if call.writes and (read := _basis(call)):
             now = yield from look(call, read.tool, read.args)
-            if now is not UNKNOWN and canonical(now) != canonical(read.reply):
+            if now is not UNKNOWN and not same(now, read.reply):
                 raise ToolError(
                     f"This {call.tool} was not sent, as what you read with {read.tool} has "
                     "changed since. Read it again, and work from what it says now.",

@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from chaos.core import checks
-from chaos.core.data import canonical, leaves, plain
+from chaos.core.data import leaves, plain, same
 from chaos.core.errors import ToolError
 from chaos.core.guard import Declaration, Guard, GuardedCall
 from chaos.fixes._calls import IN_DOUBT, MISSING, UNKNOWN, Steps, content, identity, look, nouns
@@ -183,7 +183,7 @@ def _shows(call: GuardedCall, read: _Read, made: Any, found: Any) -> bool | None
         old = plain(before) if isinstance(before, dict) else found
         # A field that changed to something else may only have been tidied by the server.
         return all(str(found[k]) == str(fields[k]) or found[k] != old.get(k) for k in kept)
-    if before is not UNKNOWN and canonical(found) != canonical(before):
+    if before is not UNKNOWN and not same(found, before):
         return True
     is_new = made is not None and made not in call.args.values()
     if is_new and any(path[-1:] == ("id",) and value == made for path, value in leaves(found)):

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from typing_extensions import TypedDict
 
-from chaos.core.data import canonical
+from chaos.core.data import same
 from chaos.core.tool import read, write
 from chaos.core.world import World
 from chaos.mocks._idempotency import check_key, key_conflict
@@ -78,7 +78,7 @@ class Queue(World):
             self.accepted.append(message)
             if idempotency_key:
                 self._queue_keys[idempotency_key] = message
-        elif canonical((message["topic"], message["body"])) != canonical((topic, body)):
+        elif not same([message["topic"], message["body"]], [topic, body]):
             raise key_conflict(idempotency_key)
         if message not in self.delivered:
             self.deliver(message)

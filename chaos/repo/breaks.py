@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from typing import Any, Self
 
 from chaos.core.trajectory import Change, Origin
+from chaos.repo.diffs import shared_ends
 from chaos.repo.files import File, Files
 from chaos.repo.mirror import Mirror
 from chaos.repo.wheels import Wheels
@@ -96,20 +97,13 @@ def _differ(before: File | None, after: File | None) -> bool:
     return before.data != after.data or bool((before.mode ^ after.mode) & ~0o222)
 
 
-def _shared(one: bytes, other: bytes) -> int:
-    """The length of their common start."""
-    differences = (i for i, pair in enumerate(zip(one, other, strict=False)) if pair[0] != pair[1])
-    return next(differences, min(len(one), len(other)))
-
-
 def _undo(now: File | None, before: File | None, after: File | None) -> File | None:
     if now == after:
         return before
     if now is None or before is None or after is None:
         return now
     # The least text around the change that stands only in the planted file.
-    head = _shared(before.data, after.data)
-    tail = _shared(before.data[head:][::-1], after.data[head:][::-1])
+    head, tail = shared_ends(before.data, after.data)
     while True:
         old, new = (file.data[head : len(file.data) - tail] for file in (before, after))
         if not (head or tail) or (after.data.count(new) == 1 and new not in before.data):

@@ -4,7 +4,7 @@ import difflib
 import io
 import json
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from chaos.core.trajectory import Change
@@ -56,8 +56,7 @@ class _Matcher(difflib.SequenceMatcher[str]):
     """Compares only the lines from the first change to the last."""
 
     def __init__(self, old: list[str], new: list[str]) -> None:
-        self._head = head = _shared(old, new)
-        self._tail = tail = _shared(old[head:][::-1], new[head:][::-1])
+        self._head, self._tail = head, tail = shared_ends(old, new)
         self._middles = old[head : len(old) - tail], new[head : len(new) - tail]
         super().__init__(None, *self._middles)
 
@@ -80,7 +79,13 @@ def _hunks(old: list[str], new: list[str]) -> Iterator[str]:
                 yield from (_marked("+", line) for line in new[new_start:new_end])
 
 
-def _shared(old: list[str], new: list[str]) -> int:
+def shared_ends(old: Sequence[object], new: Sequence[object]) -> tuple[int, int]:
+    """The lengths of their common start, and of the common end of what is left."""
+    head = _shared(old, new)
+    return head, _shared(old[head:][::-1], new[head:][::-1])
+
+
+def _shared(old: Sequence[object], new: Sequence[object]) -> int:
     pairs = enumerate(zip(old, new, strict=False))
     return next((i for i, (one, other) in pairs if one != other), min(len(old), len(new)))
 

@@ -48,12 +48,12 @@ def describe(findings: Sequence[Finding]) -> Iterator[str]:
         name = finding.name
         shown[name] += 1
         if shown[name] <= _MOST_OF_A_NAME:
-            yield printable(f"{name} at {_steps(finding.steps)}: {finding.advice}")
+            yield printable(f"{name} at {at_steps(finding.steps)}: {finding.advice}")
         elif shown[name] == totals[name]:
             yield f"{name}: {totals[name] - _MOST_OF_A_NAME} more."
 
 
-def _steps(numbers: Sequence[int]) -> str:
+def at_steps(numbers: Sequence[int]) -> str:
     if len(numbers) == 1:
         return f"step {numbers[0]}"
     listed = numbers if len(numbers) <= 6 else (*numbers[:4], "…", numbers[-1])

@@ -23,7 +23,7 @@ def summary(report: Report, comparison: Comparison | None = None) -> str:
     trials = sum(len(run.trials) for run in report.runs)
     totals = f"{count(len(report.runs), 'run')}, {count(trials, 'trial')}"
     totals += "." if report.seed is None else f", with seed {report.seed}."
-    troubled = [run for run in report.runs if _troubled(run)]
+    troubled = [run for run in report.runs if run.troubled]
     blocks = [
         [MARK, f"## Chaos: {_verdict(report, comparison)}"],
         [totals, *spending([run.summary for run in report.runs])],
@@ -34,7 +34,7 @@ def summary(report: Report, comparison: Comparison | None = None) -> str:
         *_section("Runs that need a look", _runs(troubled)),
         *_section("To run a failed trial again", _listed(_commands(troubled), most=5)),
         *_section("Explore, fuzz and rescue", _listed(studies(report, code))),
-        *_folded([run for run in report.runs if not _troubled(run)]),
+        *_folded([run for run in report.runs if not run.troubled]),
     ]
     text = "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
     if len(text.encode()) <= _LONGEST:
@@ -71,10 +71,6 @@ def _verdict(report: Report, comparison: Comparison | None) -> str:
         words.append(count(sum(found) + sum(len(f.findings) for f in report.fuzzed), "finding"))
     words += [count(len(report.rescued), "rescue")] * bool(report.rescued)
     return ", ".join(words) or "nothing was run"
-
-
-def _troubled(run: Run) -> bool:
-    return bool(run.doubt) or not all(row.ok for row in (*run.trials, *run.twins))
 
 
 def _section(title: str, lines: list[str]) -> list[list[str]]:

@@ -79,6 +79,10 @@ class Run:
         """Rates leave these out, though an agent that does nothing fails in just this way."""
         return [row for row in self.trials if self.faults and row.fired_at is None and not row.ok]
 
+    @property
+    def troubled(self) -> bool:
+        return bool(self.doubt) or not all(row.ok for row in (*self.trials, *self.twins))
+
     @functools.cached_property
     def doubt(self) -> str:
         """Why it is inconclusive: "lost", "twins", "fired" or "nudged". Empty if it is not."""

@@ -22,7 +22,6 @@ from tests.helpdesk import Desk, anything, desk, play, script
 
 TOOL = "open_ticket"
 TICKET = {"title": "printer"}
-STACKS = pytest.mark.parametrize("stack", [httpx, httpx2])
 CALLS = [(TOOL, {"title": "printer", "priority": 1}), *[("list_tickets", {})] * 2]
 
 

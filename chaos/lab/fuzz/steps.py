@@ -9,7 +9,7 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from chaos.core.data import canonical, leaves
+from chaos.core.data import leaves, same
 from chaos.lab.fuzz.bench import Call
 from chaos.lab.fuzz.judging import mapped
 from chaos.lab.fuzz.real_values import Known, choose, known, suggested
@@ -74,7 +74,7 @@ class Steps:
             value, linked = real.value, real.link or real.value
             if not self.accepts(session.literal(meant) | {name: [value] if listed else value}):
                 continue
-            if canonical(sent[name]) == canonical(drawn):
+            if same(sent[name], drawn):
                 sent[name] = meant[name] = [linked] if listed else linked
             elif type(drawn) is int and sent[name] == str(drawn):
                 sent[name], meant[name] = str(value), value

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from chaos.core.conversation import Reply
+from chaos.core.data import same
 from chaos.core.trajectory import Failure, Step, Turn
-from chaos.report import advice, timeline
+from chaos.report import advice, telling
 from chaos.report.page.text import shown
 from chaos.scoring.result import count
 from chaos.scoring.trial import Trial, score
@@ -41,7 +42,7 @@ def details(trial: Trial) -> dict[str, Any]:
         "twin": twin and twin.outcome,
         "rows": _align(_sides(trial, with_turns), _sides(twin, with_turns) if twin else []),
         "findings": [
-            {"name": each.name, "where": advice._steps(each.steps), "advice": shown(each.advice)}
+            {"name": each.name, "where": advice.at_steps(each.steps), "advice": shown(each.advice)}
             for each in findings
         ],
         "debrief": shown(trial.debrief, _LONGEST_DIFF) if trial.debrief else None,
@@ -71,17 +72,12 @@ def _moments(trial: Trial) -> list[list[str]]:
 
 def _sides(trial: Trial, with_turns: bool) -> list[Keyed]:
     """All the calls of a trial; of a very long one, its ends and its turning points."""
-    trajectory = trial._trajectory
-    turns = [turn for turn in trajectory.turns if with_turns or turn.faults or turn.error]
-    calls = sorted(
-        [*trajectory.steps, *turns],
-        key=lambda call: call.steps_before + 0.5 if isinstance(call, Turn) else call.number,
-    )
+    calls = telling.calls_of(trial, all_turns=with_turns)
     critical = trial.critical_step
     seen: set[str] = set()
     kept: list[Keyed | None] = []
     for place, call in enumerate(calls):
-        marks = timeline._marks(trial, call)
+        marks = telling.marks_of(trial, call)
         marks += ["critical"] * (call.number == critical and not isinstance(call, Turn))
         keep = place < _ENDS or place >= len(calls) - _ENDS or not seen.issuperset(marks)
         seen.update(marks)
@@ -102,7 +98,7 @@ def _sides(trial: Trial, with_turns: bool) -> list[Keyed]:
 
 def _side(call: Step, marks: list[str]) -> Side:
     is_turn = isinstance(call, Turn)
-    arguments = ", ".join(f"{name}={timeline._json(value)}" for name, value in call.args.items())
+    arguments = ", ".join(f"{name}={telling.as_json(value)}" for name, value in call.args.items())
     files = [change for change in call.changes if change.diff]
     return {
         "number": f"m{call.number}" if is_turn else call.number,
@@ -116,33 +112,33 @@ def _side(call: Step, marks: list[str]) -> Side:
 def _replies(call: Step) -> Iterator[tuple[str, str, bool]]:
     """Each with its label, and whether the agent was misled or did harm."""
     yield "told", _reply(call, call.told), False
-    yield "true", timeline._truth(call), bool(call.faults)
+    yield "true", telling.truth_of(call), bool(call.faults)
     is_data = isinstance(call.true, dict | list) and not isinstance(call, Turn)
-    if call.faults and is_data and not timeline._same(call.told, call.true):
+    if call.faults and is_data and not same(call.told, call.true):
         whole = _reply(call, call.true)
-        yield "in full", whole * (whole != timeline._truth(call)), False
-    if call.relayed_by and not timeline._answered_by_a_guard(call):
-        guard = timeline._kind(call.relayed_by)
+        yield "in full", whole * (whole != telling.truth_of(call)), False
+    if call.relayed_by and not telling.answered_by_a_guard(call):
+        guard = telling.guard_name(call.relayed_by)
         yield "relayed", f"{guard} tells the agent: {_reply(call, call.relayed)}", False
     yield "harm", "; ".join(call.harms), True
 
 
 def _reply(call: Step, reply: Any) -> str:
     if isinstance(reply, Failure | Reply):
-        return timeline._reply(call, reply)
-    return reply if isinstance(reply, str) and "\n" in reply else timeline._json(reply)
+        return telling.reply_of(call, reply)
+    return reply if isinstance(reply, str) and "\n" in reply else telling.as_json(reply)
 
 
 def _ending(trial: Trial) -> Side:
     trajectory = trial._trajectory
     ending, last = trajectory.ending, len(trajectory.steps) + 1
-    call = timeline._ending(trajectory)
+    call = telling.ending_of(trajectory)
     if isinstance(ending.answer, str) and not (ending.exhausted or ending.raised):
-        call = f"return {timeline._json(ending.answer)}"
-    detected = trial.detected_at == (len(trajectory.turns) + 1 if trial._in_turns else last)
-    replies = [["true", timeline._verdict(trial), not trial.correct]]
+        call = f"return {telling.as_json(ending.answer)}"
+    detected = telling.detected_at_the_end(trial)
+    replies = [["true", telling.goal_of(trial), not trial.correct]]
     if ending.guard:
-        withheld = f"by {timeline._kind(ending.guard)}: {timeline._json(ending.withheld)}"
+        withheld = f"by {telling.guard_name(ending.guard)}: {telling.as_json(ending.withheld)}"
         replies.append(["withheld", shown(withheld), False])
     return {
         "number": last,

@@ -134,15 +134,11 @@ def _of_run(run: Run, shelf: Shelf, name_the_agent: bool) -> Iterator[_Item]:
 
 def _of_other_failures(report: Report, explained: set[str]) -> Iterator[_Item]:
     """The suite names a failed test together with its agent."""
-    explained |= {f"{run.test} by {run.agent}" for run in report.runs if _troubled(run)}
+    explained |= {f"{run.test} by {run.agent}" for run in report.runs if run.troubled}
     about = "None of its trials went wrong. The test's own output says why it failed."
     for test in report.failed:
         if test not in explained:
             yield _Item((_AFTER_FAILURES - 1, 1), "bad", "test failed", test, about, "")
-
-
-def _troubled(run: Run) -> bool:
-    return bool(run.doubt) or not all(row.ok for row in (*run.trials, *run.twins))
 
 
 def _of_studies(report: Report, shelf: Shelf) -> Iterator[_Item]:
