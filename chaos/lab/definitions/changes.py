@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
-from chaos.lab.definitions.definition import ToolDefinition, Tools
+from chaos.lab.definitions.definition import ToolDefinition, ToolDefinitions
 from chaos.lab.schemas.breaks import input_breaks, output_breaks, pair_off
 from chaos.lab.schemas.keywords import SchemaError
 
@@ -16,7 +16,7 @@ class Change:
     text: str
 
 
-def breaking_changes(old: Tools, new: Tools) -> Iterator[Change]:
+def breaking_changes(old: ToolDefinitions, new: ToolDefinitions) -> Iterator[Change]:
     renamed, reasons = _renamed(old, new), {each.name: each.reason for each in new.skipped}
     for name in gone(old, new):
         yield Change(name, f"renamed to {renamed[name]}" if name in renamed else "removed")
@@ -32,7 +32,7 @@ def breaking_changes(old: Tools, new: Tools) -> Iterator[Change]:
             yield Change(name, f"can no longer be used. {reasons[name]}")
 
 
-def gone(old: Tools, new: Tools) -> list[str]:
+def gone(old: ToolDefinitions, new: ToolDefinitions) -> list[str]:
     kept = _names(new)
     return [name for name in _names(old) if name not in kept]
 
@@ -43,7 +43,7 @@ def mentions(prompt: str, name: str) -> list[int]:
     return [number for number, line in enumerate(prompt.split("\n"), 1) if word.search(line)]
 
 
-def _names(tools: Tools) -> dict[str, None]:
+def _names(tools: ToolDefinitions) -> dict[str, None]:
     return dict.fromkeys([*(each.name for each in tools), *(each.name for each in tools.skipped)])
 
 
@@ -58,7 +58,7 @@ def _of(old: ToolDefinition, new: ToolDefinition) -> list[str]:
     return found
 
 
-def _renamed(old: Tools, new: Tools) -> dict[str, str]:
+def _renamed(old: ToolDefinitions, new: ToolDefinitions) -> dict[str, str]:
     known, kept = _names(old), _names(new)
     lost = {tool.name: tool for tool in old if tool.name not in kept}
     added = {tool.name: tool for tool in new if tool.name not in known}

@@ -22,14 +22,14 @@ class Skipped:
     reason: str
 
 
-class Tools(list[ToolDefinition]):
+class ToolDefinitions(list[ToolDefinition]):
     """The tools that can be used. `skipped` names the others, each with its reason."""
 
     def __init__(
         self, tools: Iterable[ToolDefinition] = (), skipped: Iterable[Skipped] = ()
     ) -> None:
         super().__init__(tools)
-        self.skipped = list(skipped)
+        self.skipped: list[Skipped] = list(skipped)
 
 
 @dataclass(frozen=True, slots=True)

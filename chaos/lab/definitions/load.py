@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from chaos.core.documents import DocumentError, read_documents
-from chaos.lab.definitions.definition import Entry, Skipped, ToolDefinition, Tools
+from chaos.lab.definitions.definition import Entry, Skipped, ToolDefinition, ToolDefinitions
 
 
-def load_tools(path: str | os.PathLike[str]) -> Tools:
+def load_tools(path: str | os.PathLike[str]) -> ToolDefinitions:
     """The tools in an MCP, OpenAI, Anthropic, BFCL or OpenAPI file: JSON, JSON Lines or YAML.
 
     Each has `name`, `description`, `schema`, `output_schema` and `writes`. One whose schema cannot
@@ -21,14 +21,14 @@ def load_tools(path: str | os.PathLike[str]) -> Tools:
     return tools
 
 
-def read_tools(path: str | os.PathLike[str]) -> tuple[Tools, list[str]]:
+def read_tools(path: str | os.PathLike[str]) -> tuple[ToolDefinitions, list[str]]:
     """The tools, and a sentence on each thing that was left out."""
     from chaos.lab.schemas.keywords import SchemaError
     from chaos.lab.schemas.shapes import Shapes
 
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"load_tools needs the path of a file, not {path!r:.60}.")
-    file, tools, complaints = os.fspath(path), Tools(), []
+    file, tools, complaints = os.fspath(path), ToolDefinitions(), []
     namesakes: dict[str, list[ToolDefinition]] = {}
     for entry in _entries(file):
         if isinstance(entry, Skipped):

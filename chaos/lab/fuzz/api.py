@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from chaos.lab.fuzz.options import EXAMPLES, MAX_REPLY, SECONDS, Invariants, options
-from chaos.lab.fuzz.report import Report, describe
+from chaos.lab.fuzz.report import Fuzzing, describe
 from chaos.lab.schemas.extra import require_hypothesis
 
 _SEQUENCES = "(sequences)"
@@ -27,7 +27,7 @@ def fuzz(
     seconds: float = SECONDS,
     max_reply: int = MAX_REPLY,
     calls: Sequence[tuple[Any, ...]] | None = None,
-) -> Report:
+) -> Fuzzing:
     """Check tools against their contracts. They are called for real.
 
     Args:
@@ -113,6 +113,6 @@ def fuzz_tests(target: Any, **given: Any) -> Callable[..., None]:
     return test
 
 
-def _warn(report: Report) -> None:
-    if gaps := [gap for gap in report.gaps if not gap.expected]:
+def _warn(report: Fuzzing) -> None:
+    if gaps := [gap for gap in report.gaps if not gap._expected]:
         warnings.warn(describe(gaps), stacklevel=3)

@@ -34,7 +34,7 @@ def as_call(tool: str, arguments: Mapping[str, Any]) -> str:
 
 
 @dataclass(frozen=True, repr=False)
-class Finding:
+class Breach:
     """A broken contract.
 
     Attributes:
@@ -70,7 +70,7 @@ class Gap:
 
     tool: str | None
     reason: str
-    expected: bool = field(default=False, repr=False)
+    _expected: bool = field(default=False, repr=False)
     """The user chose it, or it goes with the kind of target, so it is worth no warning."""
 
 
@@ -88,8 +88,8 @@ class Tally:
 
 
 @dataclass(frozen=True, repr=False)
-class Report:
-    findings: list[Finding]
+class Fuzzing:
+    findings: list[Breach]
     gaps: list[Gap]
     tools: dict[str, Tally]
     seed: int

@@ -13,7 +13,7 @@ from chaos.lab.fuzz.contract import play_afresh
 from chaos.lab.fuzz.local import has_reply_type
 from chaos.lab.fuzz.options import Options
 from chaos.lab.fuzz.pasting import Source
-from chaos.lab.fuzz.report import Finding, Gap, Report, Tally, describe, short
+from chaos.lab.fuzz.report import Breach, Fuzzing, Gap, Tally, describe, short
 from chaos.lab.fuzz.search import Search
 from chaos.lab.fuzz.session import BrokenLink
 from chaos.lab.fuzz.subject import Subject
@@ -35,7 +35,7 @@ def search(
     *,
     singles: bool = True,
     sequences: bool = True,
-) -> Report:
+) -> Fuzzing:
     bench = _bench(subject, options)
     chosen = list(dict.fromkeys(subject.tools if options.tools is None else options.tools))
     names = [name for name in chosen if subject.may_call(name)]
@@ -57,7 +57,7 @@ def search(
     return report
 
 
-def replay(subject: Subject, options: Options, source: Source, given: Any) -> Report:
+def replay(subject: Subject, options: Options, source: Source, given: Any) -> Fuzzing:
     bench = _bench(subject, options)
     with subject.running():
         calls = _parsed(subject, given)
@@ -88,7 +88,7 @@ def _parsed(subject: Subject, given: Any) -> list[Call]:
     return calls
 
 
-def _report(bench: Bench, findings: list[Finding], gaps: list[Gap], names: list[str]) -> Report:
+def _report(bench: Bench, findings: list[Breach], gaps: list[Gap], names: list[str]) -> Fuzzing:
     tools = {}
     for name in names:
         valid, near = bench.valid[name], bench.near[name]
@@ -98,12 +98,12 @@ def _report(bench: Bench, findings: list[Finding], gaps: list[Gap], names: list[
                 valid.refused + near.refused,
                 valid.broken + near.broken,
             )
-    report = Report(findings, gaps, tools, bench.seed)
+    report = Fuzzing(findings, gaps, tools, bench.seed)
     current_host().recorder.study(lambda keep: report._for_report())
     return report
 
 
-def _finding(bench: Bench, source: Source, problem: Problem, *, one_case: bool = True) -> Finding:
+def _finding(bench: Bench, source: Source, problem: Problem, *, one_case: bool = True) -> Breach:
     """With plain values and no needless call, if the problem still shows that way."""
     linked = problem.calls
     calls = problem.literal
@@ -170,24 +170,24 @@ def _described(
     problem: Problem,
     shown: Sequence[Call],
     pasted: Sequence[Call] | None,
-) -> Finding:
+) -> Breach:
     tool, check, _ = problem.cause
     before = tuple((call.tool, call.sent) for call in shown[:-1])
     line = source.line(bench.options, bench.seed, check, pasted)
-    return Finding(tool, check, shown[-1].sent, problem.message, before, line)
+    return Breach(tool, check, shown[-1].sent, problem.message, before, line)
 
 
 def _gaps(bench: Bench, names: Sequence[str], faulted: set[str]) -> Iterator[Gap]:
     subject, options = bench.subject, bench.options
     if options.skip:
-        yield Gap(None, f"Switched off: {', '.join(options.skip)}.", expected=True)
+        yield Gap(None, f"Switched off: {', '.join(options.skip)}.", _expected=True)
     if not subject.shows_state:
         cure = "function_world" if not any(map(subject.server_of, subject.tools)) else "mcp_world"
         why = f"There is no way to see state, so {_STATE_CHECKS} were not checked."
-        yield Gap(None, f"{why} Give {cure} a snapshot=.", expected=subject.is_function)
+        yield Gap(None, f"{why} Give {cure} a snapshot=.", _expected=subject.is_function)
     if not subject.resets and any(map(subject.writes, names)):
         why = "With no reset= or restore=, each example began with what the others left behind."
-        yield Gap(None, why, expected=True)
+        yield Gap(None, why, _expected=True)
     for name in names:
         tool, tally = subject.tools[name], bench.valid[name]
         if tally.broken and not tally.accepted and name not in faulted:
@@ -211,7 +211,7 @@ def _gaps(bench: Bench, names: Sequence[str], faulted: set[str]) -> Iterator[Gap
             parameters = tool.signature.parameters.values()
             if bare := [p.name for p in parameters if p.annotation is inspect.Parameter.empty]:
                 why = f"with no annotation on {', '.join(bare)}, any JSON value counts as valid."
-                yield Gap(name, why, expected=True)
+                yield Gap(name, why, _expected=True)
         if not typed:
             why = "wrong_reply was not checked, for lack of a usable return type or output schema."
-            yield Gap(name, why, expected=True)
+            yield Gap(name, why, _expected=True)
