@@ -22,7 +22,7 @@ from chaos.report.joining import join
 from chaos.report.recorder import Recorder
 from chaos.scoring.trial import score
 from scenarios.shop_task import make_scenario
-from tests.doors.test_http import fetch
+from tests.doors.clients import fetch
 from tests.helpdesk import (
     LIST,
     OPEN,

@@ -10,8 +10,7 @@ import pytest
 import chaos
 import faults
 from tests.conftest import unavailable
-from tests.doors.test_http import fetch
-from tests.doors.test_mcp import over_mcp
+from tests.doors.clients import fetch, over_mcp
 from tests.helpdesk import anything, play, script
 
 

@@ -15,7 +15,7 @@ from chaos.cli.main import COMMANDS, main
 from chaos.report.document import read_report, to_text
 from tests.helpdesk import desk, diligent, play, trusting
 from tests.lab import transcripts
-from tests.report.test_report import written
+from tests.report.making import written
 
 DESK = desk()
 BUGGY = desk(goal=lambda world, answer: world.no_such_thing)

@@ -21,7 +21,7 @@ from chaos.core import limits
 from chaos.doors.bodies import Intake
 from chaos.doors.http import HttpResponse
 from scenarios.shop_task import make_scenario
-from tests.doors.test_http import API, fetch
+from tests.doors.clients import API, fetch
 from tests.helpdesk import anything, play
 
 MIB = 2**20

@@ -1,10 +1,7 @@
 import asyncio
 import contextlib
-import json
 import queue
 import threading
-import urllib.error
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -15,28 +12,10 @@ import respx
 
 import chaos
 import faults
+from tests.doors.clients import API, fetch, in_python, on_loopback, over_http
 from tests.helpdesk import Desk, anything, desk, play
 
-API = "https://desk.test/api"
 STACKS = pytest.mark.parametrize("stack", [httpx, httpx2])
-
-
-def over_http(request):
-    """The agent of test_a_fault_behaves_the_same_through_every_door, given a way to send."""
-    for _ in range(3):
-        request("POST", "/tickets", {"title": "printer", "idempotency_key": "k"})
-        if request("GET", "/tickets", None):
-            return
-
-
-def in_python(env):
-    def request(method, path, body):
-        try:
-            return env.tools.open_ticket(**body) if body else env.tools.list_tickets()
-        except chaos.ToolError:
-            return None
-
-    over_http(request)
 
 
 def through(stack):
@@ -54,20 +33,6 @@ def through_async(stack):
                     return
 
     return agent
-
-
-def fetch(method, url, body=None):
-    request = urllib.request.Request(url, body and json.dumps(body).encode(), method=method)
-    try:
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
-            return response.status, json.load(response)
-    except urllib.error.HTTPError as error:
-        with error:
-            return error.code, json.load(error)
-
-
-def on_loopback(env):
-    over_http(lambda method, path, body: fetch(method, env.http_url + path, body)[1])
 
 
 @pytest.mark.parametrize("kind", [faults.SilentNoop, faults.TimeoutAfterCommit, faults.RateLimit])

@@ -2,27 +2,14 @@
 
 import dataclasses
 import json
-import os
 
-import mcp
 import pytest
 
 import chaos
 import faults
 from scenarios.shop_task import make_scenario
-from tests.doors.test_http import in_python, on_loopback
+from tests.doors.clients import in_python, on_loopback, over_mcp
 from tests.helpdesk import desk, play
-
-
-def over_mcp(work, stdio=False, **options):
-    async def agent(env):
-        program, *args = env.mcp_command
-        # With PYTHONPATH, so that the bridge is this checkout's.
-        bridge = mcp.StdioServerParameters(command=program, args=args, env=dict(os.environ))
-        async with mcp.Client(bridge if stdio else env.mcp_url, **options) as client:
-            return await work(client, env)
-
-    return agent
 
 
 async def reads_back(client, env):

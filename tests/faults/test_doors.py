@@ -16,7 +16,7 @@ import faults
 from scenarios.shop_task import make_scenario
 from tests.adapters.test_servers import server, shop  # noqa: F401
 from tests.conftest import require
-from tests.doors.test_mcp import over_mcp
+from tests.doors.clients import over_mcp
 from tests.faults.test_verdicts import Busy
 from tests.helpdesk import Desk, anything, desk, play, script
 

@@ -15,7 +15,7 @@ import chaos
 from chaos import mocks
 from chaos.core.data import canonical, leaves
 from chaos.engine.invoking import invoke
-from tests.doors.test_http import fetch
+from tests.doors.clients import fetch
 from tests.helpdesk import anything, play, refusal
 
 MOCKS = [getattr(mocks, name) for name in mocks.__all__]

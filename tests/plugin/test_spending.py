@@ -9,8 +9,8 @@ import chaos
 from chaos.doors.http import json_response
 from chaos.engine.host import Host, chosen_host
 from chaos.plugin.spending import CapError, Ledger, Till
+from tests.doors.clients import fetch
 from tests.doors.sdk_agents import provider
-from tests.doors.test_http import fetch
 from tests.helpdesk import anything, desk
 from tests.plugin.workers.suites import run, write
 

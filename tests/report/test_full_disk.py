@@ -12,7 +12,7 @@ from chaos.report.document import JOURNAL, read_report
 from chaos.report.folder import Folder
 from chaos.report.model import Report
 from tests.helpdesk import desk, play
-from tests.report.test_report import noisy, parts_of, written
+from tests.report.making import noisy, parts_of, written
 
 
 @contextmanager

@@ -9,10 +9,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 import chaos
-import faults
 from chaos.cli.main import main
 from chaos.cli.options import reporting
-from chaos.engine.host import Host, chosen_host
 from chaos.report.baseline import against
 from chaos.report.document import read_report, to_text
 from chaos.report.folder import Folder
@@ -20,43 +18,8 @@ from chaos.report.joining import join
 from chaos.report.markdown import summary
 from chaos.report.model import METRICS, Report
 from chaos.report.overview import overview
-from chaos.report.recorder import Recorder
 from tests.helpdesk import desk, diligent, trusting
-
-NOOP = faults.SilentNoop("open_ticket")
-
-
-def noisy(env):
-    return (diligent if env.seed % 3 else trusting)(env)
-
-
-def recording(recorder, work):
-    host = Host()
-    host.recorder = recorder
-    outer = chosen_host.set(host)
-    try:
-        return work()
-    finally:
-        chosen_host.reset(outer)
-
-
-def parts_of(agent, trials, test="test"):
-    """Each with its files. The first announces the run."""
-    parts = []
-    recorder = Recorder(lambda *part: parts.append(part), test, files=True)
-    result = recording(recorder, lambda: chaos.run(agent, desk(), NOOP, trials=trials, seed=1))
-    return parts, result
-
-
-def report_of(agent, trials, test="test"):
-    return join(part for part, _ in parts_of(agent, trials, test)[0])
-
-
-def written(path, agent=noisy, trials=3, test="test"):
-    with reporting(path, 1) as recorder:
-        work = lambda: chaos.run(agent, desk(), NOOP, trials=trials, seed=1)  # noqa: E731
-        recording(replace(recorder, test=test), work)
-    return read_report(path)
+from tests.report.making import noisy, parts_of, recording, report_of, written
 
 
 def test_rows_give_the_metrics_that_whole_trials_give():

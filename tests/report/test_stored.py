@@ -12,7 +12,7 @@ from chaos.lab import suite
 from chaos.report.stored import from_data, to_data
 from chaos.report.timeline import timeline
 from tests.helpdesk import play, script, trusting
-from tests.report.test_report import written
+from tests.report.making import written
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "trial-1.json"
 

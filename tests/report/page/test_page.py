@@ -1,132 +1,18 @@
 """index.html, in real Chromium. Every agent and model is scripted."""
 
-import contextlib
 import dataclasses
 import shutil
-
-import pytest
 
 import chaos
 import faults
 from chaos.cli.main import main
-from chaos.engine.host import Host, chosen_host
-from chaos.report.joining import join
-from chaos.report.model import Report, Run
+from chaos.report.model import Report
 from chaos.report.page import write_page
-from chaos.report.page.scenarios import scenario_names
-from chaos.report.recorder import Recorder
-from chaos.scoring.comparison import Comparison
-from tests.conftest import unavailable
 from tests.doors.sdk_agents import sdk_agent
 from tests.helpdesk import HOURS, OPEN, anything, desk, diligent, script, trusting
+from tests.report.page.browsing import NOOP, open_trial, reporting, texts
 
-NOOP = faults.SilentNoop("open_ticket")
 MARKUP = "</script><!--<img src=x onerror=alert(1)><b>$script</b>"
-
-
-@contextlib.contextmanager
-def reporting(path):
-    """Gives `test(name)`, which names the runs that follow. The page is written at the end."""
-    parts, host = [], Host()
-    (path / "trials").mkdir(parents=True)
-
-    def keep(part, files):
-        parts.append(part)
-        for name, text in files.items():
-            (path / name).write_text(text)
-
-    def test(name):
-        again = f"pytest {name} --chaos-trial="
-        host.recorder = Recorder(keep, f"test_it.py::{name}", 7, again, files=True)
-
-    test("test_it")
-    outer = chosen_host.set(host)
-    try:
-        yield test
-    finally:
-        chosen_host.reset(outer)
-    test.report = join(parts)
-    write_page(test.report, path)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        unavailable("chromium is not on PATH")
-    try:
-        from playwright.sync_api import sync_playwright
-    except ImportError:
-        unavailable("playwright is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture(scope="module")
-def tab(browser):
-    tab = browser.new_page()
-    tab.set_default_timeout(20_000)
-    return tab
-
-
-@pytest.fixture
-def visit(tab):
-    """Any test fails if the page logs an error, or asks for anything but itself."""
-    problems = []
-    listeners = {
-        "pageerror": lambda error: problems.append(error),
-        "console": lambda message: problems.append(message.text),
-        "request": lambda sent: "/index.html" in sent.url or problems.append(sent.url),
-    }
-
-    def open_page(folder, *, width=1200, scheme="light", at=""):
-        tab.goto("about:blank")
-        tab.set_viewport_size({"width": width, "height": 800})
-        tab.emulate_media(color_scheme=scheme)
-        tab.goto((folder / "index.html").as_uri() + at)
-        return tab
-
-    for event, listener in listeners.items():
-        tab.on(event, listener)
-    open_page.problems = problems
-    yield open_page
-    for event, listener in listeners.items():
-        tab.remove_listener(event, listener)
-    assert problems == []
-
-
-@pytest.fixture(scope="module")
-def mixed(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("report")
-    with reporting(folder) as test:
-        test("test_lost_write")
-        chaos.run(diligent, desk(), NOOP, trials=6)
-        chaos.run(trusting, desk(), NOOP, trials=14)
-        test("test_outage")
-        chaos.run(diligent, desk(), faults.RateLimit("open_ticket"), trials=6)
-        chaos.run(trusting, desk(), faults.ErrorReply("open_ticket"), trials=2)
-        test("test_twice")
-        chaos.run(script(OPEN, OPEN), desk())
-    return folder, test.report
-
-
-def texts(page, selector):
-    return [" ".join(text.split()) for text in page.locator(selector).all_inner_texts()]
-
-
-def open_trial(page, link="#trials a"):
-    page.locator(link).first.click()
-    page.locator("dialog[open]").wait_for()
-    return texts(page, "dialog")[0]
-
-
-def test_the_worst_news_comes_first_and_each_agent_has_its_score(visit, mixed):
-    page = visit(mixed[0])
-
-    assert texts(page, "h1") == ["✕17 of 29 trials went wrong"]
-    assert texts(page, "#news .tag") == ["✕ harmed", "✕ false success", "✕ crashed"]
-    assert "Harm: duplicate." in texts(page, "#news li")[0]
-    assert texts(page, "#scoreboard .score") == ["0%", "0%", "100%"]
-    assert "recoverable 0% 0/16 0% to 21%" in texts(page, "#scoreboard tr")
 
 
 def test_the_figures_are_those_of_the_chosen_agent(visit, mixed):
@@ -321,42 +207,6 @@ def test_explore_fuzz_and_rescue_have_their_sections(visit, tmp_path):
     assert "def test_" in open_trial(page, "#explore a")
 
 
-@pytest.mark.parametrize(
-    ("spoil", "said"),
-    [
-        (lambda run: {"finished": False}, "cut short"),
-        (lambda run: {"unfinished": ("test_died",)}, "never ended: test_died"),
-        (lambda run: {"runs": (dataclasses.replace(run, lost=(6,)),)}, "no score"),
-        (lambda run: {"runs": ()}, "No trial was run"),
-    ],
-)
-def test_an_incomplete_report_is_never_good_news(visit, mixed, tmp_path, spoil, said):
-    shutil.copytree(mixed[0] / "trials", tmp_path / "trials")
-    good = Report(runs=mixed[1].runs[:1])
-    write_page(good, tmp_path)
-    assert texts(visit(tmp_path), "h1.good") == ["✓6 of 6 trials went well"]
-
-    write_page(dataclasses.replace(good, **spoil(good.runs[0])), tmp_path)
-    page = visit(tmp_path)
-
-    assert page.locator("h1.warn").count() == 1
-    assert said in texts(page, "main")[0]
-
-
-def test_a_failed_test_or_baseline_is_bad_news_though_every_trial_was_ok(visit, mixed, tmp_path):
-    shutil.copytree(mixed[0] / "trials", tmp_path / "trials")
-    good = Report(runs=mixed[1].runs[:1])
-
-    write_page(dataclasses.replace(good, failed=(good.runs[0].test,)), tmp_path)
-    page = visit(tmp_path)
-    assert texts(page, "h1, #news .tag") == ["✕1 test failed", "✕ test failed"]
-
-    write_page(good, tmp_path, Comparison([], None))
-    page = visit(tmp_path)
-    assert texts(page, "h1") == ["✕This run failed against its baseline"]
-    assert "Failed against the baseline" in texts(page, "#baseline")[0]
-
-
 def test_a_gate_shows_its_verdict_in_place_of_an_interval(visit, tmp_path):
     with reporting(tmp_path):
         chaos.gate(diligent, desk(), NOOP)
@@ -370,16 +220,6 @@ def test_a_command_writes_the_page_and_so_does_a_merge(visit, tmp_path):
 
     for folder in "ab":
         assert "pytest-chaos run naive --only=" in open_trial(visit(tmp_path / folder))
-
-
-def test_an_inconclusive_run_is_never_good_news(visit, tmp_path):
-    with reporting(tmp_path), pytest.raises(chaos.Inconclusive):
-        chaos.run(trusting, desk(), faults.ErrorReply("hours"), trials=2)
-    page = visit(tmp_path)
-
-    assert texts(page, ".tag")[0] == "! inconclusive"
-    assert texts(page, ".score") == ["no score"]
-    assert page.locator(".good").count() == 0
 
 
 def test_a_trial_whose_file_is_unusable_keeps_its_verdict(visit, mixed, tmp_path):
@@ -405,15 +245,3 @@ def test_the_same_report_gives_the_same_page(mixed, tmp_path):
 
     assert (tmp_path / "index.html").read_bytes() == (mixed[0] / "index.html").read_bytes()
     assert sorted(path.name for path in tmp_path.iterdir()) == ["index.html", "trials"]
-
-
-def test_a_scenario_is_named_by_its_test_less_the_parameters_that_choose_a_fault():
-    def run(test, fault):
-        return Run(test=test, number=1, agent="a", faults=(fault,), seed=0, min_share=0, again="")
-
-    grid = [run(f"a.py::test_pay[{f}-{s}]", f) for f in ("noop", "lag") for s in ("card", "cash")]
-    runs = [*grid, run("a.py::test_mail", "noop"), run("b.py::test_mail", "noop")]
-
-    names = {*scenario_names(runs).values()}
-
-    assert names == {"pay[card]", "pay[cash]", "a.py::test_mail", "b.py::test_mail"}

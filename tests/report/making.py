@@ -1,0 +1,44 @@
+"""Reports of a scripted agent's runs."""
+
+from dataclasses import replace
+
+import chaos
+import faults
+from chaos.cli.options import reporting
+from chaos.engine.host import Host, hosting
+from chaos.report.document import read_report
+from chaos.report.joining import join
+from chaos.report.recorder import Recorder
+from tests.helpdesk import desk, diligent, trusting
+
+NOOP = faults.SilentNoop("open_ticket")
+
+
+def noisy(env):
+    return (diligent if env.seed % 3 else trusting)(env)
+
+
+def recording(recorder, work):
+    host = Host()
+    host.recorder = recorder
+    with hosting(host):
+        return work()
+
+
+def parts_of(agent, trials, test="test"):
+    """Each with its files. The first announces the run."""
+    parts = []
+    recorder = Recorder(lambda *part: parts.append(part), test, files=True)
+    result = recording(recorder, lambda: chaos.run(agent, desk(), NOOP, trials=trials, seed=1))
+    return parts, result
+
+
+def report_of(agent, trials, test="test"):
+    return join(part for part, _ in parts_of(agent, trials, test)[0])
+
+
+def written(path, agent=noisy, trials=3, test="test"):
+    with reporting(path, 1) as recorder:
+        work = lambda: chaos.run(agent, desk(), NOOP, trials=trials, seed=1)  # noqa: E731
+        recording(replace(recorder, test=test), work)
+    return read_report(path)
