@@ -16,7 +16,6 @@ import faults
 from chaos.core.errors import SandboxError
 from chaos.core.trajectory import Trajectory
 from chaos.doors import loopback
-from chaos.report.document import to_text
 from chaos.report.explain import explain_metric
 from chaos.report.joining import join
 from chaos.report.recorder import Recorder
@@ -35,6 +34,7 @@ from tests.helpdesk import (
     script,
     trusting,
 )
+from tests.report.making import to_text
 
 NOOP = faults.SilentNoop("open_ticket")
 

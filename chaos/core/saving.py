@@ -2,19 +2,24 @@
 
 import errno
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from chaos.core import limits
 
 
-def write_atomically(path: Path, text: str) -> None:
-    data = text.encode()
-    if len(data) > limits.FILE_BYTES:
-        most = limits.in_words(limits.FILE_BYTES)
-        raise OSError(errno.EFBIG, f"{path.name} would be over {most}, the most that can be read")
+def write_atomically(path: Path, text: str | Iterable[str]) -> None:
     draft = _draft(path)
     try:
-        draft.write_bytes(data)
+        with draft.open("wb") as file:
+            size = 0
+            for piece in [text] if isinstance(text, str) else text:
+                data = piece.encode()
+                if (size := size + len(data)) > limits.FILE_BYTES:
+                    most = limits.in_words(limits.FILE_BYTES)
+                    why = f"{path.name} would be over {most}, the most that can be read"
+                    raise OSError(errno.EFBIG, why)
+                file.write(data)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -33,9 +33,10 @@ from chaos.engine.pool import Pool, free_the_loop
 from chaos.repo.scenario import RepoScenario
 from chaos.report.explain import explain_doubt
 from chaos.scoring.metric import Inconclusive
+from chaos.scoring.packing import Packing
 from chaos.scoring.result import Result
 from chaos.scoring.summary import find_doubt
-from chaos.scoring.trial import Trial, pack, score
+from chaos.scoring.trial import Trial, score
 
 if TYPE_CHECKING:
     from chaos.engine.loop import Loop
@@ -199,6 +200,7 @@ class _Run:
         self.pool = Pool(min(self.concurrency, 2 * len(self.indexes)))
         self._unpaired: dict[int, Trajectory] = {}
         self._scored: dict[int, tuple[Trial, Trial | None]] = {}
+        self._packing = Packing()
         self._deal = self._dealt()
         self._log = self.host.recorder.begin(
             name_of(self.agent), self.faults, self.seed, self.min_share, self.indexes
@@ -267,7 +269,7 @@ class _Run:
         self._scored[index] = _, twin = trial, score(clean) if clean else None
         self._log(trial, twin)
         if len(self._scored) > _KEPT_WHOLE:
-            pack(trial, twin)
+            self._packing.pack(trial, twin)
 
     def _dealt(self) -> Deal:
         if outside_of(self.scenario) or (self.setting and self.setting.records):

@@ -12,7 +12,7 @@ from chaos.plugin.naming import ungrouped
 from chaos.report import document
 from chaos.report.baseline import against, read_baseline
 from chaos.report.folder import Folder, check_outside
-from chaos.report.joining import join
+from chaos.report.joining import Pile, join
 from chaos.report.model import Report
 from chaos.report.overview import overview
 from chaos.report.recorder import Files
@@ -28,7 +28,7 @@ _MOST_ROWS = 40
 class Gatherer:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._parts: list[Report] = []
+        self._parts = Pile()
         self._running: set[str] = set()
         self._failed: set[str] = set()
         self._finished = False
@@ -55,7 +55,7 @@ class Gatherer:
             self._folder = Folder(folder, options.get("seed", session.seed)) if folder else None
 
     def add(self, part: Report, files: Files) -> None:
-        self._parts.append(part)
+        self._parts.add(part)
         if self._folder:
             self._folder.add(part, files)
 
@@ -65,7 +65,7 @@ class Gatherer:
         self.add(document.from_data(data), data["files"])
 
     def report(self) -> Report:
-        return join([*self._parts, self._ending()])
+        return join([self._parts.joined(), self._ending()])
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         self._running.add(nodeid)
@@ -123,7 +123,7 @@ class Gatherer:
             return tuple(map(ungrouped, tests) if grouped else tests)
 
         return Report(
-            seed=self._parts[0].seed if self._parts else None,
+            seed=self._parts.joined().seed,
             finished=self._finished,
             unfinished=names(self._running),
             failed=names(self._failed),

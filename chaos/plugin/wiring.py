@@ -55,7 +55,7 @@ def splitter_for(session: Session) -> Splitter | None:
 
 def send(session: Session, part: Report, files: Files) -> None:
     """At once, and not with the test's report, which a worker that dies would never send."""
-    data = {**document.to_data(part, figures=False), "files": files}
+    data = {**document.to_data(part), "files": files}
     _link(session).ask("report", json.dumps(data, allow_nan=False))
 
 

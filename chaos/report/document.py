@@ -25,13 +25,9 @@ JOURNAL = ".report.journal"
 _MOST_COUNTED = 10_000_000  # More steps than a trial's file has room for.
 
 
-def to_data(report: Report, *, figures: bool = True) -> dict[str, Any]:
-    """Strict JSON. `complete`, and a run's doubt and metrics, are for readers, not read back."""
-    data = {"format": FORMAT, "kind": "report", "complete": report.complete, **to_json(report)}
-    for run, written in zip(report.runs, data["runs"], strict=True) if figures else ():
-        rows = {name: written.pop(name) for name in ("trials", "twins")}
-        written |= {"doubt": run.doubt or None, "metrics": _metrics(run), **rows}
-    return data
+def to_data(report: Report) -> dict[str, Any]:
+    """Strict JSON. `complete` is for readers, and is not read back."""
+    return {"format": FORMAT, "kind": "report", "complete": report.complete, **to_json(report)}
 
 
 def from_data(data: Any) -> Report:
@@ -92,9 +88,19 @@ def _journal(file: Path) -> Iterator[Report]:
                 yield from_data(parse_json(line))
 
 
-def to_text(report: Report) -> str:
-    """A line for each trial and each metric, so that a baseline in git gives a readable diff."""
-    return _laid_out(to_data(report), "") + "\n"
+def to_pieces(report: Report) -> Iterator[str]:
+    """A line for each trial and each metric, so that a baseline in git gives a readable diff.
+
+    A run's doubt and metrics are for readers too. Rows are converted only as they are written.
+    """
+    bare = tuple(replace(run, trials=(), twins=()) for run in report.runs)
+    data = to_data(replace(report, runs=bare))
+    for run, written in zip(report.runs, data["runs"], strict=True):
+        del written["trials"], written["twins"]
+        written |= {"doubt": run.doubt or None, "metrics": _metrics(run)}
+        written |= {"trials": [*run.trials], "twins": [*run.twins]}
+    yield from _laid_out(data, "")
+    yield "\n"
 
 
 def _metrics(run: Run) -> dict[str, Any]:
@@ -104,11 +110,18 @@ def _metrics(run: Run) -> dict[str, Any]:
     }
 
 
-def _laid_out(data: Any, indent: str) -> str:
-    inner = indent + " "
+def _laid_out(data: Any, indent: str) -> Iterator[str]:
+    items: Iterator[tuple[str, Any]]
     if isinstance(data, dict) and data and len(indent) < 4:
-        lines = [f"{json.dumps(key)}: {_laid_out(value, inner)}" for key, value in data.items()]
-        return "{\n" + ",\n".join(inner + line for line in lines) + f"\n{indent}}}"
-    if isinstance(data, list) and data and isinstance(data[0], dict | list):
-        return "[\n" + ",\n".join(inner + _laid_out(item, inner) for item in data) + f"\n{indent}]"
-    return json.dumps(data, allow_nan=False)
+        opening, closing = "{}"
+        items = ((f"{json.dumps(key)}: ", value) for key, value in data.items())
+    elif isinstance(data, list) and data and isinstance(data[0], dict | list | Row):
+        opening, closing = "[]"
+        items = (("", item) for item in data)
+    else:
+        yield json.dumps(data, allow_nan=False, default=to_json)
+        return
+    for place, (label, value) in enumerate(items):
+        yield f"{',' if place else opening}\n{indent} {label}"
+        yield from _laid_out(value, indent + " ")
+    yield f"\n{indent}{closing}"

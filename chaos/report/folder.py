@@ -13,7 +13,7 @@ from pathlib import Path
 from chaos.core.documents import read_text
 from chaos.core.saving import check_writable, write_atomically
 from chaos.report import document
-from chaos.report.joining import Pair, join, pairs, worse
+from chaos.report.joining import Pair, Pile, pairs, worse
 from chaos.report.markdown import MARK, summary
 from chaos.report.model import Report
 from chaos.report.recorder import Files
@@ -31,7 +31,7 @@ class Folder:
         self.path = path
         self._seed = seed
         self._lock = threading.Lock()
-        self._parts: list[Report] = []
+        self._parts = Pile()
         self._written: dict[str, Pair] = {}
         self._due = 0.0
         self._error: OSError | None = None
@@ -48,12 +48,12 @@ class Folder:
     def add(self, part: Report, files: Files) -> None:
         """A full disk is reported by `finish`, as the trials under way are worth more."""
         with self._lock, self._noting_errors():
-            self._parts.append(part)
+            self._parts.add(part)
             with self._noting_errors():  # Its row may still fit.
                 self._store(part, files)
             with open(self.path / document.JOURNAL, "a", encoding="utf-8") as journal:
                 # On a line of its own, even if the last was cut off.
-                journal.write("\n" + json.dumps(document.to_data(part, figures=False)))
+                journal.write("\n" + json.dumps(document.to_data(part)))
             began = time.perf_counter()
             if len(self._written) <= _ALWAYS_REWRITTEN or began >= self._due:
                 self._write(self._joined(finished=False))
@@ -64,7 +64,7 @@ class Folder:
         from chaos.report.page import write_page
 
         with self._lock:
-            self._parts.append(ending)
+            self._parts.add(ending)
             report = self._joined(finished=self._error is None)
             with self._noting_errors():
                 self._write(report, comparison)
@@ -75,8 +75,7 @@ class Folder:
         return report
 
     def _joined(self, *, finished: bool) -> Report:
-        self._parts = [join(self._parts)]
-        report = self._parts[0]
+        report = self._parts.joined()
         return replace(report, seed=self._seed, finished=finished and report.finished)
 
     def _store(self, part: Report, files: Files) -> None:
@@ -92,7 +91,7 @@ class Folder:
                 write_atomically(self.path / row.file, files[row.file])
 
     def _write(self, report: Report, comparison: Comparison | None = None) -> None:
-        write_atomically(self.path / document.NAME, document.to_text(report))
+        write_atomically(self.path / document.NAME, document.to_pieces(report))
         write_atomically(self.path / SUMMARY, summary(report, comparison))
 
     def _check_own(self) -> None:

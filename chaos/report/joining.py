@@ -1,5 +1,6 @@
 """Joining the parts of a report, from trials, workers or shards. Their order makes no odds."""
 
+import threading
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -11,6 +12,32 @@ from chaos.scoring.row import Row
 
 S = TypeVar("S", Explored, Fuzzed, Rescued)
 Pair = tuple[Row, Row | None]
+_ALWAYS_LOOSE = 1000
+
+
+class Pile:
+    """Parts as they come, joined now and then, as one trial's part is far larger than its rows."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._parts: list[Report] = []
+        self._added = 0
+
+    def __bool__(self) -> bool:
+        return bool(self._parts)
+
+    def add(self, part: Report) -> None:
+        with self._lock:
+            self._parts.append(part)
+            self._added += 1
+        if len(self._parts) > _ALWAYS_LOOSE + self._added // 10:
+            self.joined()
+
+    def joined(self) -> Report:
+        with self._lock:
+            report = join(self._parts)
+            self._parts = [report] if self._parts else []
+            return report
 
 
 def join(parts: Iterable[Report]) -> Report:

@@ -1,4 +1,4 @@
-"""Keeping the trajectories of a very long run in a tenth of the memory.
+"""Keeping the trajectories of a very long run in a small part of the memory.
 
 The bytes never leave this process, and hold only built-in data and our own records. Any other
 object, such as a tool's reply of the user's own class, is kept beside them as it is.
@@ -9,24 +9,59 @@ import io
 import pickle
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, lru_cache
-from operator import attrgetter
+from operator import attrgetter, is_
 from typing import Any
 
 from chaos.core.freezing import quick
-from chaos.core.trajectory import Ending, Judgement, Moment, Step, Trajectory, Turn
+from chaos.core.trajectory import (
+    Ending,
+    Failure,
+    FaultRecord,
+    Judgement,
+    Moment,
+    Step,
+    Trajectory,
+    Turn,
+)
+from chaos.scoring.trial import Trial
 
-_RECORDS = (Trajectory, Step, Turn, Ending, Judgement, Moment)
+_RECORDS = (Trajectory, Step, Turn, Ending, Judgement, Moment, Failure, FaultRecord)
+
+
+class Packing:
+    """Of one run. Its trials are much alike, so each is kept as its difference from the first."""
+
+    def __init__(self) -> None:
+        self._first: dict[bool, Packed] = {}
+
+    def pack(self, trial: Trial, twin: Trial | None) -> None:
+        """Have a pair take less memory, and be slower to look into."""
+        with suppress(RecursionError):
+            self._pack(trial, is_twin=False)
+            if twin:
+                self._pack(twin, is_twin=True)
+                object.__setattr__(trial, "_twin_record", twin._record)
+
+    def _pack(self, trial: Trial, *, is_twin: bool) -> None:
+        packed = Packed(trial._trajectory, self._first.get(is_twin))
+        self._first.setdefault(is_twin, packed)
+        object.__setattr__(trial, "_record", packed)
 
 
 class Packed:
-    __slots__ = ("_bytes", "_kept")
+    __slots__ = ("_bytes", "_kept", "_sample")
 
-    def __init__(self, trajectory: Trajectory) -> None:
+    def __init__(self, trajectory: Trajectory, like: "Packed | None") -> None:
         packer = _Packer(buffer := io.BytesIO())
         packer.dump(trajectory)
-        self._bytes = zlib.compress(buffer.getbuffer(), 1)
-        self._kept = tuple(packer.kept)
+        self._sample: bytes = like._sample if like else buffer.getvalue()[: 2**zlib.MAX_WBITS]
+        compressor = zlib.compressobj(1, zdict=self._sample)
+        self._bytes = compressor.compress(buffer.getbuffer()) + compressor.flush()
+        self._kept: tuple[Any, ...] = tuple(packer.kept)
+        if like and len(like._kept) == len(self._kept) and all(map(is_, like._kept, self._kept)):
+            self._kept = like._kept
 
     def __eq__(self, other: object) -> bool:
         return self.unpack() == other
@@ -35,7 +70,8 @@ class Packed:
 
     @lru_cache(maxsize=16)  # noqa: B019  Holding the last few is the point.
     def unpack(self) -> Trajectory:
-        unpacker = _Unpacker(io.BytesIO(zlib.decompress(self._bytes)))
+        data = zlib.decompressobj(zdict=self._sample).decompress(self._bytes)
+        unpacker = _Unpacker(io.BytesIO(data))
         unpacker.kept = self._kept
         trajectory: Trajectory = unpacker.load()
         return trajectory

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any
 
 from chaos.core.stage import NOTHING
@@ -103,23 +102,22 @@ def _usage(turns: Sequence[Turn]) -> Usage:
 
 def result_of(trials: Sequence[Row], twins: Sequence[Row], *, clean: bool) -> Result:
     """So that each metric has one definition. Those in seconds need whole trials, and fail."""
-    return Result([*map(_as_trial, trials)], seed=0, twins=[*map(_as_trial, twins)], clean=clean)
+    view: Any = _AsTrial
+    return Result([*map(view, trials)], seed=0, twins=[*map(view, twins)], clean=clean)
 
 
-def _as_trial(row: Row) -> Any:
-    return SimpleNamespace(
-        index=row.index,
-        outcome=row.outcome,
-        ok=row.ok,
-        correct=row.correct,
-        escalation=row.escalation,
-        fired_at=row.fired_at,
-        detected_at=row.detected_at,
-        attempts=row.attempts,
-        steps=range(row.steps),
-        turns=row.usage is not None,
-        tokens=row.tokens,
-        dollars=row.dollars,
-        _repeat_count=row.repeats,
-        _failures=row.failing,
-    )
+class _AsTrial:
+    """A row, with the attributes of a `Trial` that the metrics read."""
+
+    __slots__ = ("_row",)
+
+    def __init__(self, row: Row) -> None:
+        self._row = row
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._row, name)
+
+    steps = property(lambda self: range(self._row.steps))
+    turns = property(lambda self: self._row.usage is not None)
+    _repeat_count = property(lambda self: self._row.repeats)
+    _failures = property(lambda self: self._row.failing)

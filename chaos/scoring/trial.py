@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -207,17 +206,6 @@ def score(trajectory: Trajectory, twin: Trajectory | None = None) -> Trial:
         twin,
         None,
     )
-
-
-def pack(trial: Trial, twin: Trial | None) -> None:
-    """Have a pair take less memory, and be slower to look into."""
-    from chaos.scoring.packing import Packed
-
-    with suppress(RecursionError):
-        object.__setattr__(trial, "_record", Packed(trial._trajectory))
-        if twin:
-            object.__setattr__(twin, "_record", Packed(twin._trajectory))
-            object.__setattr__(trial, "_twin_record", twin._record)
 
 
 def tokens_between(trial: Trial, first: int, last: int) -> int:

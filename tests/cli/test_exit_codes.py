@@ -12,10 +12,10 @@ from pathlib import Path
 import pytest
 
 from chaos.cli.main import COMMANDS, main
-from chaos.report.document import read_report, to_text
+from chaos.report.document import read_report
 from tests.helpdesk import desk, diligent, play, trusting
 from tests.lab import transcripts
-from tests.report.making import written
+from tests.report.making import to_text, written
 
 DESK = desk()
 BUGGY = desk(goal=lambda world, answer: world.no_such_thing)

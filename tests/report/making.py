@@ -6,7 +6,7 @@ import chaos
 import faults
 from chaos.cli.options import reporting
 from chaos.engine.host import Host, hosting
-from chaos.report.document import read_report
+from chaos.report.document import read_report, to_pieces
 from chaos.report.joining import join
 from chaos.report.recorder import Recorder
 from tests.helpdesk import desk, diligent, trusting
@@ -42,3 +42,7 @@ def written(path, agent=noisy, trials=3, test="test"):
         work = lambda: chaos.run(agent, desk(), NOOP, trials=trials, seed=1)  # noqa: E731
         recording(replace(recorder, test=test), work)
     return read_report(path)
+
+
+def to_text(report):
+    return "".join(to_pieces(report))

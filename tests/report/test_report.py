@@ -12,14 +12,14 @@ import chaos
 from chaos.cli.main import main
 from chaos.cli.options import reporting
 from chaos.report.baseline import against
-from chaos.report.document import read_report, to_text
+from chaos.report.document import read_report
 from chaos.report.folder import Folder
-from chaos.report.joining import join
+from chaos.report.joining import Pile, join
 from chaos.report.markdown import summary
 from chaos.report.model import METRICS, Report
 from chaos.report.overview import overview
 from tests.helpdesk import desk, diligent, trusting
-from tests.report.making import noisy, parts_of, recording, report_of, written
+from tests.report.making import noisy, parts_of, recording, report_of, to_text, written
 
 
 def test_rows_give_the_metrics_that_whole_trials_give():
@@ -41,6 +41,18 @@ def test_parts_join_in_any_order_and_a_trial_that_none_has_is_lost():
 
     assert whole.complete
     assert (cut.lost, cut.doubt, cut.summary.tiers) == ((1,), "lost", {})
+
+
+def test_a_pile_that_joins_as_it_grows_gives_what_one_join_gives():
+    parts = [part for part, _ in parts_of(noisy, 1300)[0]]
+    del parts[7]
+    pile = Pile()
+    for part in parts:
+        pile.add(part)
+
+    assert len(pile._parts) < 300
+    assert pile.joined() == join(parts)
+    assert pile.joined().runs[0].lost == (6,)
 
 
 @pytest.mark.parametrize("step", [1, -1])
