@@ -100,6 +100,8 @@ def _same_json(one: Any, other: Any, depth: int) -> bool:
         return bool(one == other)
     if kind is not list and (kind is not dict or one.keys() != other.keys()):
         raise _Unusual
+    if kind is dict and not all(type(key) is str for key in one):  # To a dict, 1 is True.
+        raise _Unusual
     if len(one) != len(other):
         return False
     for key, item in one.items() if kind is dict else enumerate(one):
@@ -166,6 +168,8 @@ def _plain(value: Any, seen: dict[int, tuple[Any, Any]], depth: int) -> Any:
             )
             for key, item in value.items()
         }
+        if len(data) < len(value):  # Keys such as 1 and "1" have fallen together.
+            data = {_typed_key(key): _plain(item, seen, depth + 1) for key, item in value.items()}
     elif isinstance(value, list | tuple | deque | ValuesView):
         data = [_plain(item, seen, depth + 1) for item in value]
     elif isinstance(value, Set):
@@ -183,6 +187,10 @@ def _plain(value: Any, seen: dict[int, tuple[Any, Any]], depth: int) -> Any:
 def _key(key: object) -> str:
     data = plain(key)
     return data if isinstance(data, str) else json.dumps(data)
+
+
+def _typed_key(key: object) -> str:
+    return key if type(key) is str else f"{type(key).__name__} {_key(key)}"
 
 
 def _unwrap(value: Any) -> Any:

@@ -18,6 +18,8 @@ def quick(kind: type[T]) -> Callable[..., T]:
         record.__class__ = kind
 
     names = [field.name for field in dataclasses.fields(cast(Any, kind))]
+    if kind.__bases__ != (object,):  # Python changes a class only to one with the same bases.
+        return lambda *values: kind(**dict(zip(names, values, strict=True)))
     namespace = {"__post_init__": freeze, "__doc__": kind.__name__}
     return dataclasses.make_dataclass(
         kind.__name__, names, namespace=namespace, slots=True, repr=False, eq=False

@@ -4,7 +4,7 @@ import pytest
 
 from chaos.core.freezing import quick
 from chaos.core.stage import Draft
-from chaos.core.trajectory import Change, Step
+from chaos.core.trajectory import Change, Step, Turn
 
 
 def test_a_record_made_quickly_is_like_any_other():
@@ -21,3 +21,8 @@ def test_each_fact_of_a_draft_goes_to_the_steps_field_of_its_name():
     assert isinstance(step, Step)
     assert {name: getattr(step, name) for name in shared} == {name: (name,) for name in shared}
     assert (step.tool, step.unknown, step.writes) == ("pay", True, False)
+
+
+def test_a_record_that_extends_another_can_be_made_too():
+    names = [field.name for field in dataclasses.fields(Turn)]
+    assert quick(Turn)(*names) == Turn(**{name: name for name in names})

@@ -182,3 +182,18 @@ def test_a_goal_that_reads_the_answer_is_unmet_after_a_hand_over_but_its_bugs_st
     )
     with pytest.raises(AttributeError, match="tikets"):
         play(hands_over, scenario=desk(goal=lambda world, answer: world.tikets))
+
+
+def test_the_model_calls_of_a_long_run_can_be_read(monkeypatch):
+    def play():
+        result = chaos.run(sdk_agent("chat", False), desk(), model=lambda chat: "No.", seed=1)
+        return result.trials[0]
+
+    whole = play()
+    monkeypatch.setattr("chaos.engine.run._KEPT_WHOLE", 0)
+    packed = play()
+
+    assert type(packed._record) is not type(whole._record)
+    assert [(turn.told, turn.usage) for turn in packed.turns] == [
+        (whole.turns[0].told, whole.turns[0].usage)
+    ]
