@@ -16,7 +16,7 @@ class SameAsTwin:
     def __call__(self, world: Any, answer: Any) -> bool:
         raise TypeError("same_as_twin(...) must be the goal itself, and not be called by one.")
 
-    def difference(self, state: Any, twins: Any) -> str:
+    def _difference(self, state: Any, twins: Any) -> str:
         """The first place at which the states differ, in words. Empty if there is none."""
         ours, theirs = (dict(leaves(self._kept(each, ()))) for each in (state, twins))
         for path, value in ours.items():

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from chaos.core.data import canonical, leaves, plain
+from chaos.core.data import canonical, leaves, plain, same
 from chaos.core.errors import ToolError
 from chaos.core.stage import Draft, Stage, failure
 from chaos.core.trajectory import Effect
@@ -15,7 +15,7 @@ _COMMON = re.compile(r"\d{1,2}|true|false|null")
 def contradicts(read: Draft, lie: Draft) -> bool:
     """True if `read` asks the same and hears otherwise, or holds a hidden field or count."""
     if (read.name, read.operation) == (lie.name, lie.operation):
-        return canonical(read.told) != canonical(lie.told)
+        return not same(read.told, lie.told)
     heard = _fields(read.told)
     counts = {value for name, value in heard if not name or "count" in name or "total" in name}
     if not (_lengths(plain(lie.true)) - _lengths(plain(lie.told))).isdisjoint(counts):

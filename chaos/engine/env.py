@@ -41,9 +41,9 @@ class Env:
         """Wait on the trial's clock, which takes no real time."""
         self._path.skip(seconds)
 
-    def ask(self, question: str) -> str:
+    def ask(self, text: str) -> str:
         """Ask the scenario's user a question. It is a step, and not a hand-over."""
-        reply: str = unwrap(self._path.send(_question(question)))
+        reply: str = unwrap(self._path.send(_question(text)))
         return reply
 
     @property
@@ -81,8 +81,8 @@ class AsyncEnv:
         reply: str = await self.tools.escalate(str(reason))
         return reply
 
-    async def ask(self, question: str) -> str:
-        reply: str = unwrap(await self._path.asend(_question(question)))
+    async def ask(self, text: str) -> str:
+        reply: str = unwrap(await self._path.asend(_question(text)))
         return reply
 
     async def sleep(self, seconds: float) -> None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 
 from chaos.core.conversation import Reply, ToolUse
-from chaos.core.data import canonical
+from chaos.core.data import same
 from chaos.core.stage import Draft
 from chaos.core.trajectory import Turn
 
@@ -49,4 +49,4 @@ def _received(call: ToolUse, step: Draft) -> bool:
     if not call.args and call.arguments.replace(" ", "") not in ("", "{}"):
         return False
     defaults = step.tool.parameters.defaults if step.tool else {}
-    return canonical({**defaults, **call.args}) == canonical({**defaults, **step.args})
+    return same({**defaults, **call.args}, {**defaults, **step.args})

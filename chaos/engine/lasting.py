@@ -6,7 +6,7 @@ from typing import Any
 
 from chaos.core import checks
 from chaos.core.call import ForbidCall
-from chaos.core.data import canonical, clone
+from chaos.core.data import clone, same
 from chaos.core.errors import ToolError
 from chaos.core.stage import Draft, Stage
 from chaos.core.tool import Tool
@@ -77,7 +77,7 @@ class OwedReplies:
     def _would_say(self, step: Draft, reply: Any) -> bool:
         """As a queue does that shows its first message until that is acknowledged."""
         try:
-            return canonical(self._stage.peek(step, step.args)) == canonical(reply)
+            return same(self._stage.peek(step, step.args), reply)
         except ToolError:
             return False
 

@@ -70,7 +70,7 @@ def _unlike_twin(goal: SameAsTwin, state: Any, twin: Trajectory | None) -> str:
         return ""
     if not twin.ending.returned or twin.ending.claim is Claim.FAILED:
         return "The twin did not finish, so its state is nothing to go by."
-    return goal.difference(state, twin.judgement.state)
+    return goal._difference(state, twin.judgement.state)
 
 
 def _truth(what: str, value: object) -> bool:

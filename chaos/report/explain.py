@@ -26,7 +26,7 @@ def explain_metric(metric: Metric, again: Again) -> str:
 
 def explain_result(result: Result, again: Again) -> str:
     """For a failed assert that names no metric."""
-    trial = min(result._counted or result.trials, key=lambda trial: trial.ok)
+    trial = min(result.trials, key=lambda trial: (trial.ok, trial.fired_at is None))
     lines = [f"The run: {tally(result.trials)}", *_left_out(result)]
     return _with_trial(lines, result, trial, again)
 

@@ -68,33 +68,9 @@ class Comparison:
         return self.pooled is None or any(each.failed for each in (self.pooled, *self.changes))
 
     @property
-    def regressed(self) -> list[str]:
-        return self._names(Verdict.REGRESSED)
-
-    @property
-    def improved(self) -> list[str]:
-        return self._names(Verdict.IMPROVED)
-
-    @property
-    def unchanged(self) -> list[str]:
-        return self._names(Verdict.UNCHANGED)
-
-    @property
-    def new(self) -> list[str]:
-        return self._names(Verdict.NEW)
-
-    @property
-    def missing(self) -> list[str]:
-        return self._names(Verdict.MISSING)
-
-    @property
-    def inconclusive(self) -> list[str]:
-        return self._names(Verdict.INCONCLUSIVE)
-
-    @property
     def lines(self) -> list[str]:
         """A heading, the pooled test, and a line for each scenario that needs a look."""
-        counts = [f"{len(names)} {each}" for each in Verdict if (names := self._names(each))]
+        counts = [f"{len(names)} {each}" for each in Verdict if (names := self.names(each))]
         heading = f"{'Failed' if self.failed else 'Passed'} against the baseline: "
         return [
             heading + (", ".join(counts) or "no scenarios") + ".",
@@ -109,8 +85,8 @@ class Comparison:
             ),
         ]
 
-    def _names(self, verdict: Verdict) -> list[str]:
-        return [each.name for each in self.changes if each.verdict is verdict]
+    def names(self, verdict: Verdict) -> list[str]:
+        return [each.name for each in self.changes if each.verdict == verdict]
 
 
 def compare(old: Mapping[str, Scores], new: Mapping[str, Scores]) -> Comparison:

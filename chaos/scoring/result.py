@@ -40,8 +40,8 @@ class Result:
         return f"<Result: {tally(self._counted) or 'no trials'}{aside}>"
 
     def __bool__(self) -> bool:
-        """So that `assert result` cannot pass whatever happened."""
-        return bool(self._counted) and all(trial.ok for trial in self._counted)
+        """So that `assert result` cannot pass whatever happened, also in trials left out."""
+        return bool(self._counted) and all(trial.ok for trial in self.trials)
 
     @functools.cached_property
     def twins(self) -> "Result":

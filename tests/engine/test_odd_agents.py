@@ -39,11 +39,6 @@ def reach(count, **options):
     return chaos.Scenario(Counter, "Add.", goal=lambda world, _: world.count == count, **options)
 
 
-def adds_one(env):
-    env.tools.add()
-    return "STATUS: done"
-
-
 def by_thread(env):
     with ThreadPoolExecutor(16) as threads:
         return sorted(threads.map(lambda _: env.tools.add(), range(100)))

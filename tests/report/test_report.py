@@ -169,8 +169,8 @@ def test_an_incomplete_report_never_passes_a_baseline():
 def test_an_incomplete_baseline_is_named():
     whole = report_of(diligent, 2)
 
-    assert against(whole, whole).inconclusive == []
-    assert against(replace(whole, finished=False), whole).inconclusive == ["the baseline"]
+    assert against(whole, whole).names("inconclusive") == []
+    assert against(replace(whole, finished=False), whole).names("inconclusive") == ["the baseline"]
 
 
 @pytest.mark.parametrize(
@@ -194,7 +194,7 @@ def test_trials_that_fail_before_any_fault_fires_are_a_regression():
 
     assert not new.runs[0].doubt
     assert "16 of 16 ok before, 9 of 16 now" in against(old, new).changes[0].line
-    assert against(old, new).regressed
+    assert against(old, new).names("regressed")
     assert "9 of 9 trials ok, 7 trials failed with no fault fired" in summary(new)
     assert "every trial ok" not in summary(replace(new, runs=(replace(new.runs[0], twins=()),)))
 
@@ -203,7 +203,7 @@ def test_two_agents_in_one_report_are_each_compared_with_themselves():
     good, bad = report_of(diligent, 8), report_of(trusting, 8)
     fallen = replace(bad, runs=(replace(bad.runs[0], agent="diligent"),))
 
-    (name,) = against(join([good, bad]), join([fallen, bad])).regressed
+    (name,) = against(join([good, bad]), join([fallen, bad])).names("regressed")
 
     assert name.startswith("test by diligent under SilentNoop")
 

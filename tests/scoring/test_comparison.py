@@ -34,8 +34,16 @@ def test_every_scenario_is_listed_under_its_verdict():
     found = compare(old, new)
 
     assert found.failed
-    assert (found.regressed, found.improved, found.unchanged) == (["worse"], ["better"], ["same"])
-    assert (found.new, found.missing, found.inconclusive) == (["added"], ["gone"], ["void"])
+    assert (found.names("regressed"), found.names("improved"), found.names("unchanged")) == (
+        ["worse"],
+        ["better"],
+        ["same"],
+    )
+    assert (found.names("new"), found.names("missing"), found.names("inconclusive")) == (
+        ["added"],
+        ["gone"],
+        ["void"],
+    )
     assert found.lines[2] == "regressed: worse: 20 of 20 ok before, 0 of 20 now (p < 0.001)"
     assert [line.split(": ")[1] for line in found.lines[3:]] == ["void", "gone", "added", "better"]
     del new["worse"]
@@ -48,7 +56,9 @@ def test_a_scenario_that_has_become_inconclusive_fails(now):
 
     assert compare(old, new).failed
     assert not compare(new, old).failed
-    assert compare(old, new).inconclusive == compare(new, old).inconclusive == ["b"]
+    assert (
+        compare(old, new).names("inconclusive") == compare(new, old).names("inconclusive") == ["b"]
+    )
 
 
 @pytest.mark.parametrize("old", [{}, {"other": scores(9)}])
@@ -73,7 +83,7 @@ def test_a_small_drop_everywhere_fails_the_pooled_test(first_seed):
     old = dict.fromkeys("abcdefgh", scores(10))
     found = compare(old, dict.fromkeys(old, scores(9, 1, first_seed=first_seed)))
 
-    assert (found.failed, found.regressed) == (True, [])
+    assert (found.failed, found.names("regressed")) == (True, [])
     assert found.pooled.p == pytest.approx(0.5**8)
 
 
@@ -97,7 +107,9 @@ def test_other_seeds_get_the_fisher_test_of_scipy(table, first_seed):
 
 
 def test_trials_without_a_partner_still_count():
-    assert compare({"a": scores(20)}, {"a": scores(12, 8, first_seed=8)}).regressed == ["a"]
+    assert compare({"a": scores(20)}, {"a": scores(12, 8, first_seed=8)}).names("regressed") == [
+        "a"
+    ]
 
 
 @pytest.mark.parametrize("first_seed", [0, 5, 100])

@@ -7,6 +7,7 @@ from scipy import stats
 
 import chaos
 import faults
+from chaos.report.explain import explain_result
 from chaos.scoring import statistics
 from tests.helpdesk import LIST, OPEN, desk, diligent, script, trusting
 
@@ -96,3 +97,12 @@ def test_mean_and_median_intervals_agree_with_scipy(n):
 def test_a_result_is_true_only_if_every_trial_is_ok():
     assert chaos.run(diligent, desk(), NOOP)
     assert not chaos.run(trusting, desk(), NOOP)
+
+
+def test_a_trial_that_fails_before_any_fault_makes_a_result_false():
+    skips = in_turn(diligent, diligent, lambda env: "STATUS: done")
+    result = chaos.run(skips, desk(), NOOP, trials=3, twins=False)
+
+    assert result.pass_rate == 1
+    assert not result
+    assert "Trial 2: false_success" in explain_result(result, lambda *_: "")

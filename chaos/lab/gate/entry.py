@@ -108,7 +108,7 @@ def gate(
         heading = wording.undecided(metric, *counts, len(result.trials))
         raise Inconclusive(explain_unfired(heading, result, host.again), result)
     if host.trial is None:
-        result.message = wording.verdict(rule, metric, *counts)
+        result.message = wording.verdict(rule, metric, *counts, result.trials)
     else:
         result.message = wording.alone(metric, host.trial, hit=result.passed)
     if not result.passed:

@@ -1,12 +1,14 @@
 """What a gate says of its verdict."""
 
 import math
+from collections.abc import Iterator, Sequence
 
 from chaos.lab.gate.rule import Rule
 from chaos.scoring.result import count
+from chaos.scoring.trial import Trial
 
 
-def verdict(rule: Rule, metric: str, hits: int, misses: int) -> str:
+def verdict(rule: Rule, metric: str, hits: int, misses: int, trials: Sequence[Trial]) -> str:
     (alarms, _), (power, _) = rule.at(rule.good), rule.at(rule.bad)
     good, bad = f"{rule.good:g}", f"{rule.bad:g}"
     passed = rule.verdict(hits, misses)
@@ -14,6 +16,7 @@ def verdict(rule: Rule, metric: str, hits: int, misses: int) -> str:
         [
             f"The gate {'passed' if passed else 'failed'}: {metric} held in {hits} of "
             f"{count(hits + misses, 'trial')} (good={good}, bad={bad}).",
+            *_left_out(trials, hits + misses),
             f"An agent at {good} or above fails at most {_percent(alarms)} of the time. One at "
             f"{bad} or below passes at most {_percent(1 - power)} of the time.",
             f"So a pass is evidence that the rate is above {bad}. It does not prove that it is "
@@ -22,6 +25,13 @@ def verdict(rule: Rule, metric: str, hits: int, misses: int) -> str:
             "not valid here. To measure the rate, use chaos.run.",
         ]
     )
+
+
+def _left_out(trials: Sequence[Trial], counted: int) -> Iterator[str]:
+    if left_out := len(trials) - counted:
+        yield f"No fault fired in {count(left_out, 'other trial')}, so the verdict leaves them out."
+        if failed := sum(trial.fired_at is None and not trial.ok for trial in trials):
+            yield f"The agent failed {failed} of those. To allow fewer, raise min_share."
 
 
 def undecided(metric: str, hits: int, misses: int, trials: int) -> str:

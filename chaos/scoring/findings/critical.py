@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from chaos.core.data import canonical
+from chaos.core.data import same
 from chaos.core.tier import Tier
 from chaos.core.trajectory import Effect, Origin, Step, Trajectory
 from chaos.scoring import moments
@@ -108,7 +108,7 @@ def _spoilt(step: Step) -> bool:
         return False
     if step.writes and step.exit_code is None:
         return step.effect is not Effect.APPLIED
-    return step.effect is not Effect.APPLIED or canonical(step.told) != canonical(step.true)
+    return step.effect is not Effect.APPLIED or not same(step.told, step.true)
 
 
 def _mends(step: Step, hit: Step) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from chaos.core.data import canonical, leaves, plain
+from chaos.core.data import leaves, plain, same
 from chaos.core.trajectory import Effect, Step
 from chaos.scoring.findings.evidence import Evidence, Finding, call_of, idempotency_key, short
 
@@ -46,7 +46,7 @@ def _why_stale(read: Step, write: Step, steps: Sequence[Step]) -> str | None:
     if not read.faults or (read.writes and read.exit_code is None):
         return None
     asked, told, sent = _values(read.args), _values(read.told), _values(write.args)
-    if canonical(read.told) != canonical(read.true):
+    if not same(read.told, read.true):
         true = _values(read.true)
         if read.symptoms:  # Data that only looks odd is not stale, unless it hid a finished write.
             done = (call_of(step) for step in steps[: read.number] if step.changes)
