@@ -1,7 +1,5 @@
 """How the cost of a run grows with its steps, its trials and its world."""
 
-import subprocess
-import sys
 import time
 import tracemalloc
 from collections.abc import Callable, Iterator
@@ -13,13 +11,6 @@ import chaos
 import faults
 from benchmarks.comparison import Comparison, medians
 from benchmarks.trials import LOST_REPLY, agent, refund_once
-
-_PEAK = """
-import resource, chaos
-from benchmarks.trials import LOST_REPLY, agent, refund_once
-assert chaos.run(agent, refund_once, LOST_REPLY, trials={trials}, twins=False).pass_rate == 1
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
-"""
 
 
 class Store(chaos.World):
@@ -37,7 +28,7 @@ class Store(chaos.World):
         self.rows[key]["text"] = text
 
 
-def measure(usual: int = 100, many: int = 100_000, rounds: int = 5) -> Iterator[Comparison]:
+def measure(usual: int = 100, rounds: int = 5) -> Iterator[Comparison]:
     for what, work in (("steps", _steps), ("trials", _trials)):
         large, small = partial(work, 10 * usual), partial(work, usual)
         mine, theirs = medians(partial(_cpu, large), partial(_cpu, small), rounds=rounds)
@@ -48,8 +39,6 @@ def measure(usual: int = 100, many: int = 100_000, rounds: int = 5) -> Iterator[
     mine, theirs = medians(partial(_read, 2000), partial(_read, 20), rounds=rounds)
     what = "1,000 reads after a lost write, with 100 times the state"
     yield Comparison(what, mine, "the small world", theirs, Fraction(2))
-    peak = float(subprocess.check_output([sys.executable, "-c", _PEAK.format(trials=many)]))
-    yield Comparison(f"Peak memory of {many:,} trials", peak, "the limit", 500, Fraction(1), "MB")
 
 
 def _steps(count: int) -> None:

@@ -21,6 +21,10 @@ def test_the_repo_growth_benchmark_runs_at_a_tiny_size(quick):
     assert (memory.what, memory.against) == ("Memory for ten times the repo files", "1 files")
 
 
+def test_the_long_run_benchmark_runs_at_a_tiny_size():
+    assert [10 < each.ours < 500 for each in find()["long_run"](trials=2)] == [True, True]
+
+
 def test_sides_take_turns_and_the_first_round_does_not_count():
     seconds = iter([900, 900, 1, 10, 2, 20, 9, 90]).__next__
 
