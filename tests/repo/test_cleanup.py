@@ -116,10 +116,13 @@ def test_an_ended_run_leaves_no_container_or_process(pytester, sandbox, how, opt
     assert eventually(lambda: not (sleeping() or there(containers) or any(map(alive, children))))
 
 
-def test_a_container_that_was_never_started_is_removed_and_no_other(pytester, engine):
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+def test_a_container_that_was_never_started_is_removed_and_no_other(pytester, engine, how):
     other = engine.create_container(image.NAME, labels={LABEL: "another run's"})["Id"]
     try:
-        start(pytester, sandbox="docker", marker=0, after_create="os.kill(os.getpid(), 9)").wait()
+        start(
+            pytester, sandbox="docker", marker=0, after_create=f"os.kill(os.getpid(), {how:d})"
+        ).wait()
 
         containers = (pytester.path / "containers").read_text().split()
         assert len(containers) == 1

@@ -1,4 +1,4 @@
-"""Removing a container whose maker died before starting it.
+"""Removing a container whose maker died, or was interrupted, before starting it.
 
 A started container ends by itself when its connection closes. One that is only created would stay.
 """
@@ -19,7 +19,7 @@ _LOOKS = 6
 
 @contextmanager
 def guarded() -> Iterator[str]:
-    """Gives a value for our label. If this process dies in the block, what bears it is removed."""
+    """Gives a value for our label. What bears it is removed if the block is cut short."""
     mark = secrets.token_hex(8)
     reap = [sys.executable, "-m", __name__, mark]
     with subprocess.Popen(
@@ -32,8 +32,11 @@ def guarded() -> Iterator[str]:
     ) as guard:
         try:
             yield mark
-        finally:
+        except Exception:
             guard.communicate(b"\n")
+            raise
+        # Not after Ctrl-C, as the engine goes on to create a container whose id never arrives.
+        guard.communicate(b"\n")
 
 
 def _reap(mark: str) -> None:
