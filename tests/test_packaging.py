@@ -45,10 +45,10 @@ def installed(tmp_path_factory):
     return folder / "site"
 
 
-def test_the_wheel_adds_three_top_level_names(installed):
+def test_the_wheel_adds_four_top_level_names(installed):
     names = {path.name for path in installed.iterdir() if path.suffix != ".dist-info"}
 
-    assert names == {"chaos", "faults", "pytest_chaos.py"}
+    assert names == {"_pytest_chaos_main.py", "chaos", "faults", "pytest_chaos.py"}
     assert (installed / "chaos/data/scenarios/shop/repo/cart.py").is_file()
     assets = "chaos/report/page/assets"
     assert set(os.listdir(installed / assets)) == set(os.listdir(ROOT / assets))

@@ -2,7 +2,10 @@
 
 import errno
 import os
-from collections.abc import Iterable
+import signal
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from chaos.core import limits
@@ -38,6 +41,23 @@ def check_writable(path: Path) -> None:
         draft.write_bytes(b"\n")  # An empty file fits on a full disk.
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def interrupt_held() -> Iterator[None]:
+    """One Ctrl-C waits for the block to end. A second does not."""
+    usual = signal.default_int_handler
+    in_main = threading.current_thread() is threading.main_thread()
+    if not in_main or signal.getsignal(signal.SIGINT) is not usual:
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda *_: signal.signal(signal.SIGINT, usual))
+    try:
+        yield
+    finally:
+        came = signal.signal(signal.SIGINT, usual) is usual
+    if came:
+        raise KeyboardInterrupt
 
 
 def _draft(path: Path) -> Path:

@@ -104,6 +104,9 @@ class Gatherer:
         except ValueError as error:
             self._notes.append(str(error))
             session.exitstatus = exitstatus or pytest.ExitCode.INTERNAL_ERROR
+        except KeyboardInterrupt:  # From here, pytest would answer it with a traceback.
+            self._notes.append(f"Report: {self._folder.path}")
+            session.exitstatus = pytest.ExitCode.INTERRUPTED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         lines = overview(self.report(), None if terminalreporter.verbosity > 0 else _MOST_ROWS)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from chaos.core.documents import read_text
-from chaos.core.saving import check_writable, write_atomically
+from chaos.core.saving import check_writable, interrupt_held, write_atomically
 from chaos.report import document
 from chaos.report.joining import Pair, Pile, pairs, worse
 from chaos.report.markdown import MARK, summary
@@ -59,6 +59,7 @@ class Folder:
                 self._write(self._joined(finished=False))
                 self._due = began + _REST * (time.perf_counter() - began)
 
+    @interrupt_held()
     def finish(self, ending: Report, comparison: Comparison | None = None) -> Report:
         """`ending` is the last part, and says whether the work was finished."""
         from chaos.report.page import write_page

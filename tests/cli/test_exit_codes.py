@@ -1,11 +1,13 @@
 """0 is a pass, 1 a failed check, 2 no verdict, and 130 an interrupt."""
 
 import json
+import os
 import shutil
 import signal
 import subprocess
 import sys
 import threading
+import tomllib
 from dataclasses import replace
 from pathlib import Path
 
@@ -175,3 +177,47 @@ def test_ctrl_c_ends_a_bridge_that_waits_for_input():
             return bridge.wait(60)
 
     assert play(agent).answer == 130
+
+
+def interrupted(program, *arguments):
+    done = subprocess.run(
+        [sys.executable, "-c", f"import signal, sys\n{program}", *arguments],
+        cwd=Path(__file__).parents[2],
+        env={**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    assert "Traceback" not in done.stderr
+    return done.returncode
+
+
+def test_ctrl_c_while_the_script_imports_exits_with_130():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    module, _, function = project["scripts"]["pytest-chaos"].partition(":")
+    program = (
+        "sys.addaudithook(lambda event, about: event == 'import' and about[0] == 'chaos.core.call'"
+        " and signal.raise_signal(signal.SIGINT))\n"
+        f"from {module} import {function}\nsys.exit({function}())"
+    )
+    assert interrupted(program, "faults") == 130
+
+
+@pytest.mark.parametrize("presses", [1, 2])
+@pytest.mark.parametrize("under_pytest", [False, True])
+def test_one_ctrl_c_lets_the_report_be_written_to_its_end(tmp_path, under_pytest, presses):
+    (tmp_path / "test_it.py").write_text("def test_it(): ...")
+    options = ["-ppytest_chaos", f"--chaos-report={tmp_path}"]
+    line = ["run", "careful", "--only=basics", "--trials=1", f"--report={tmp_path}"]
+    program = (
+        "import pytest, chaos.report.page as page, chaos.cli.main as cli\n"
+        "write = page.write_page\n"
+        f"page.write_page = lambda *given: [*map(signal.raise_signal, [2] * {presses}), write(*given)]\n"
+        f"sys.exit({'pytest' if under_pytest else 'cli'}.main(sys.argv[1:]))"
+    )
+
+    code = interrupted(program, *([*options, tmp_path / "test_it.py"] if under_pytest else line))
+
+    assert code == (2 if under_pytest else 130)
+    assert read_report(tmp_path).complete
+    assert (tmp_path / "index.html").exists() == (presses == 1)

@@ -53,4 +53,5 @@ def own_tests(sdist, tmp_path):
     shutil.rmtree(root / "chaos")
     shutil.rmtree(root / "faults")
     (root / "pytest_chaos.py").unlink()
+    (root / "_pytest_chaos_main.py").unlink()
     return root

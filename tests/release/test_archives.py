@@ -28,7 +28,7 @@ def test_the_wheel_holds_the_product_and_its_data_and_nothing_else(wheel):
         held = {name for name in archive.namelist() if ".dist-info/" not in name}
     data = {f"chaos/data/{name}" for name in tracked("scenarios", "sandbox_images")}
 
-    assert held == tracked("chaos", "faults", "pytest_chaos.py") | data
+    assert held == tracked("_pytest_chaos_main.py", "chaos", "faults", "pytest_chaos.py") | data
     assert {"chaos/py.typed", "faults/py.typed"} <= held
 
 
