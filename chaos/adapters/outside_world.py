@@ -16,6 +16,7 @@ SERVED_BY = "_chaos_server"
 class OutsideWorld(World):
     def setup(self) -> None:
         assert self._chaos_outside is not None
+        self._chaos_outside.check_idle()
         self._chaos_outside.start_afresh()
 
     @property

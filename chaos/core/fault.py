@@ -12,6 +12,7 @@ from chaos.core import checks, fault_text
 from chaos.core.call import Call, Offer
 from chaos.core.data import clone
 from chaos.core.model_call import ModelCall
+from chaos.core.route import METHODS, READING_METHODS
 from chaos.core.tier import parse_tier
 from chaos.core.tool import Tool
 from chaos.core.trajectory import FaultRecord, Origin
@@ -211,17 +212,17 @@ def check_aim(fault: ToolFault, tools: Mapping[str, Tool]) -> Callable[[Tool], b
 
 def check_route_aim(fault: ToolFault) -> Callable[[Tool], bool]:
     """The same for a real server, whose routes are not known until they are called."""
-    pattern = re.sub(r"\{\w*\}", "*", fault.tool)
-    form = re.fullmatch(r"(?:(GET|HEAD|POST|PUT|PATCH|DELETE|\*) +)?[/*]\S*", pattern)
+    form = re.fullmatch(rf"(?:({'|'.join(METHODS)}|\*) +)?([/*]\S*)", fault.tool)
     if not form:
         raise ValueError(
             f'{fault!r} is aimed at a real server, so it needs a route: "POST /charges".'
         )
     if form[1] not in (None, "*"):
-        _suited(fault, [Tool(fault.tool, check_aim, writes=form[1] not in ("GET", "HEAD"))])
-    glob = pattern if form[1] else f"* {pattern}"
+        _suited(fault, [Tool(fault.tool, check_aim, writes=form[1] not in READING_METHODS)])
+    glob = fnmatch.translate(re.sub(r"\{\w*\}", "\0", f"{form[1] or '*'} {form[2]}"))
+    route = re.compile(glob.replace("\0", "[^/]+"))
     suits = _NEEDS[fault.needs][1]
-    return lambda tool: fnmatch.fnmatchcase(tool.name, glob) and suits(tool)
+    return lambda tool: bool(route.match(tool.name)) and suits(tool)
 
 
 def _names(pattern: str, tool: Tool) -> bool:

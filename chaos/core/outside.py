@@ -22,6 +22,8 @@ class Outside:
     """Held while a run lasts."""
     responses: dict[tuple[str, str], Any] = field(default_factory=dict)
     """The server's HTTP responses to this run's writes, by route and reply."""
+    unfinished: tuple[str, Callable[[], bool]] | None = None
+    """A call that outlasted its trial, and a way to ask whether it still runs."""
     _initial: Any = None
 
     def __post_init__(self) -> None:
@@ -43,6 +45,16 @@ class Outside:
             self.responses.clear()
             if self.reset is None:
                 self.start_afresh()
+
+    def check_idle(self) -> None:
+        """A write that lands late could meet the next trial's goal for it."""
+        if self.unfinished and self.unfinished[1]():
+            raise RuntimeError(
+                f"An earlier trial's call of {self.unfinished[0]} has not returned, and could "
+                "still change the real state that the next trial is judged by. Give the tool a "
+                "timeout of its own, or the scenario's budget more seconds."
+            )
+        self.unfinished = None
 
     def start_afresh(self) -> None:
         if self.reset:

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from typing import Self
 from urllib.parse import unquote
 
+READING_METHODS = ("GET", "HEAD", "OPTIONS")
+METHODS = (*READING_METHODS, "POST", "PUT", "PATCH", "DELETE")
+
 _FORM = re.compile(r"(GET|POST|PUT|PATCH|DELETE) +(/[^\s?#]*)", re.IGNORECASE)
 _FIELD = re.compile(r"\{(\w+)\}")
 

@@ -232,6 +232,9 @@ class Stage:
         """The faults that the stage itself put in, by their place in the run."""
         return {}
 
+    def left_in_call(self, tool: str, still_running: Callable[[], bool]) -> None:
+        """The trial is over, and a call has not returned."""
+
     def interrupt(self) -> None:
         """End any command that is running. Called from any thread."""
 

@@ -1,22 +1,24 @@
 """The HTTP door in front of a real server: each request is a call of a tool made for it."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
-from urllib.parse import parse_qsl, unquote, urlencode
+from urllib.parse import parse_qs, unquote, urlencode
 
 from chaos.core.data import canonical, plain, same
 from chaos.core.documents import parse_json
 from chaos.core.errors import ToolError
 from chaos.core.limits import PastLimit
 from chaos.core.outside import Outside
+from chaos.core.route import READING_METHODS
 from chaos.core.secrets import redact, secrets_in
 from chaos.core.stage import Path, Request, Response, failure
 from chaos.core.tool import Tool
+from chaos.core.trajectory import Step
 from chaos.doors.forwarding import forward
 from chaos.doors.http import HttpRequest, HttpResponse, Routes, to_http
 
-_READS = ("GET", "HEAD", "OPTIONS")
 _OWN = ("/tools/escalate", "/tools/ask")
 
 
@@ -38,20 +40,34 @@ class Proxy:
         return relay.respond(await self.path.asend(relay.request()))
 
 
+def recall_responses(server: Outside, then: Sequence[Step], now: Sequence[Step]) -> None:
+    """Give an earlier run's replies the status and headers that the same writes have just had."""
+    for old, new in zip(_answered_writes(then), _answered_writes(now), strict=False):
+        if response := server.responses.get((new.tool, canonical(new.told))):
+            text = old.told if isinstance(old.told, str) else json.dumps(plain(old.told))
+            like_it = replace(response, body=text.encode("utf-8", "replace"))
+            server.responses.setdefault((old.tool, canonical(old.told)), like_it)
+
+
+def _answered_writes(steps: Sequence[Step]) -> list[Step]:
+    return [step for step in steps if step.writes and not step.error]
+
+
 class _Relay:
     def __init__(self, server: Outside, http: HttpRequest) -> None:
         self._server = server
         self._http = http
         self._route, _, query = http.target.partition("?")
         self._name = f"{http.method} {unquote(self._route) or '/'}"
-        self._query = dict(parse_qsl(query, keep_blank_values=True))
+        self._query = _form(query)
         self._refusal = body = None
         try:
             body = _parse(http.body, http.headers.get("content-type", ""))
         except PastLimit as error:
             self._refusal = ToolError(str(error))
-        fields = body if isinstance(body, dict) else {"body": body} if http.body else {}
-        self._args = {**self._query, **fields}
+        self._has_fields = isinstance(body, dict)
+        self._fields = body if isinstance(body, dict) else {"body": body} if http.body else {}
+        self._args = {**self._query, **self._fields}
         if "idempotency-key" in http.headers:
             self._args["idempotency_key"] = http.headers["idempotency-key"]
         self._responses: dict[str, HttpResponse] = {}
@@ -64,7 +80,7 @@ class _Relay:
             return self._send({**args, "idempotency_key": idempotency_key})
 
         function = keyed if "idempotency_key" in self._args else call
-        tool = Tool(self._name, function, writes=self._http.method not in _READS)
+        tool = Tool(self._name, function, writes=self._http.method not in READING_METHODS)
         return Request(self._name, self._args, self._refusal, tool, self._http.gave_up)
 
     def respond(self, response: Response) -> HttpResponse:
@@ -87,21 +103,47 @@ class _Relay:
         except PastLimit as error:
             raise PastLimit(f"The server's reply to {self._name} is refused. {error}") from None
         self._responses.setdefault(canonical(reply), response)
-        if self._http.method not in _READS:
+        if self._http.method not in READING_METHODS:
             self._server.responses[self._name, canonical(reply)] = response
         return reply
 
     def _rewritten(self, args: dict[str, Any]) -> HttpRequest:
-        in_query = self._query if self._http.body else args.keys() - {"idempotency_key"}
-        query = urlencode({name: value for name, value in args.items() if name in in_query})
-        in_header = "idempotency_key" if "idempotency-key" in self._http.headers else None
-        fields = {k: v for k, v in args.items() if k not in in_query and k != in_header}
+        """With a fault's arguments, each in the place and the form that the agent gave it."""
+        http = self._http
+        if "idempotency-key" in http.headers and "idempotency_key" not in self._fields:
+            args = {name: value for name, value in args.items() if name != "idempotency_key"}
+        in_query = self._query.keys() - self._fields.keys() if http.body else args.keys()
+        query = {name: value for name, value in self._query.items() if name in self._fields}
+        query |= {name: value for name, value in args.items() if name in in_query}
+        fields = {name: value for name, value in args.items() if name not in in_query}
         return replace(
-            self._http,
-            target=self._route + (f"?{query}" if query else ""),
-            headers={**self._http.headers, "content-type": "application/json"},
-            body=json.dumps(plain(fields)).encode() if fields else b"",
+            http,
+            target=self._route + (f"?{urlencode(query, doseq=True)}" if query else ""),
+            body=http.body if same(fields, self._fields) else self._body(plain(fields)),
         )
+
+    def _body(self, fields: dict[str, Any]) -> bytes:
+        if not (self._has_fields or "body" in fields):
+            return b""
+        body: Any = fields if self._has_fields else fields["body"]
+        if _is_json(self._http.body) or not (self._has_fields or isinstance(body, str)):
+            return json.dumps(body).encode()
+        text: str = urlencode(body, doseq=True) if self._has_fields else body
+        return text.encode("utf-8", "replace")
+
+
+def _is_json(body: bytes) -> bool:
+    try:
+        parse_json(body.decode("utf-8", "replace"))
+    except ValueError:
+        return False
+    return True
+
+
+def _form(text: str) -> dict[str, Any]:
+    """A name that is given more than once has a list."""
+    fields = parse_qs(text, keep_blank_values=True)
+    return {name: values if values[1:] else values[0] for name, values in fields.items()}
 
 
 def _parse(body: bytes, content_type: str) -> Any:
@@ -111,6 +153,4 @@ def _parse(body: bytes, content_type: str) -> Any:
     except PastLimit:
         raise
     except ValueError:
-        return (
-            dict(parse_qsl(text, keep_blank_values=True)) if "urlencoded" in content_type else text
-        )
+        return _form(text) if "urlencoded" in content_type else text

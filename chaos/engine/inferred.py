@@ -19,6 +19,10 @@ _LISTING = {"list", "search", "find", "query", "all"}
 _FILLERS = {*_LISTING, "get", "read", "post", "put", "patch", "delete", "create", "add", "api", "v"}
 
 
+class NoBelievableReply(LookupError):
+    """A write is to be voided, and nothing says how it would have answered."""
+
+
 class InferredStage(WorldStage):
     _suspects: tuple[Draft, ...] = ()
 
@@ -89,7 +93,7 @@ class InferredStage(WorldStage):
         ]
         for call in [call for call in calls if call.operation == step.operation] + calls:
             return call.told
-        raise LookupError(
+        raise NoBelievableReply(
             f"There is no believable reply for {step.name}: the world cannot be restored, and the "
             "twin never called it. Give the fault reply=, or the world snapshot= and restore=."
         )

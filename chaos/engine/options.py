@@ -9,7 +9,7 @@ from chaos.core import checks
 from chaos.core.fault import Fault
 from chaos.core.scenario import Scenario
 from chaos.engine.host import Host
-from chaos.engine.planning import check_needs_model, outside_of
+from chaos.engine.planning import check_needs_model, check_tools, outside_of
 from chaos.repo.scenario import RepoScenario
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ class Options:
         checks.whole("concurrency", concurrency, least=1)
         if seed is not None:
             checks.whole("seed", seed)
+        check_tools(scenario, faults)
         self.host = host
         # There is only one of the user's own state.
         self.concurrency = 1 if outside_of(scenario) else host.concurrency or concurrency
@@ -43,6 +44,10 @@ class Options:
             check_needs_model(scenario, faults)
         recorded = self.setting.recorded_seed if self.setting else None
         self.seed = next(each for each in (seed, recorded, host.seed()) if each is not None)
+
+    def check_debrief(self, debrief: bool) -> None:
+        if debrief and self.model is None:
+            raise ValueError("debrief=True needs a model to ask. Pass model=.")
 
 
 def _model_setting(

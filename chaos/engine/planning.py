@@ -60,8 +60,6 @@ def make_plan(
     world = scenario if isinstance(scenario, Scenario) else None
     outside = outside_of(scenario)
     tools = tools_of(scenario)
-    for tool in (*tools.values(), ESCALATE):
-        tool.parameters  # noqa: B018  A bad annotation must fail here, and not in the agent.
     aims, model_faults = aim(scenario, faults)
     if outside:
         cleanup.enter_context(outside.running())
@@ -115,6 +113,13 @@ def aim(
     return aims, [(i, fault) for i, fault in enumerate(faults) if isinstance(fault, ModelFault)]
 
 
+def check_tools(scenario: Scenario | RepoScenario, faults: Sequence[Fault]) -> None:
+    """And that each fault has one to hit."""
+    for tool in (*tools_of(scenario).values(), ESCALATE):
+        tool.parameters  # noqa: B018  A bad annotation must fail here, and not in the agent.
+    aim(scenario, faults)
+
+
 def outside_of(scenario: Scenario | RepoScenario) -> Outside | None:
     return scenario.world._chaos_outside if isinstance(scenario, Scenario) else None
 
@@ -144,8 +149,9 @@ def check_needs_model(scenario: Scenario | RepoScenario, faults: Sequence[Fault]
 
 
 def check_twins(
-    scenario: Scenario | RepoScenario, faults: Sequence[Fault], *, twins: bool, trials: int
+    scenario: Scenario | RepoScenario, faults: Sequence[Fault], *, twins: bool, trials: int | None
 ) -> None:
+    """`trials` is None where the user cannot ask for one alone."""
     outside = outside_of(scenario)
     if isinstance(scenario, Scenario) and isinstance(scenario.goal, SameAsTwin):
         if outside and not outside.snapshot:
@@ -154,10 +160,11 @@ def check_twins(
             raise ValueError("same_as_twin needs twins, which are run only beside a fault.")
     if outside is None or outside.restore:
         return
-    if outside.reset is None and (twins or trials > 1):
+    if outside.reset is None and (twins or trials != 1):
+        or_once = "; or pass twins=False and trials=1" if trials else ""
         raise ValueError(
             "Twins and repeated trials make real writes, and this world has no way to undo them. "
-            "Give it reset=, or snapshot= and restore=; or pass twins=False and trials=1."
+            f"Give it reset=, or snapshot= and restore={or_once}."
         )
     for fault in faults:
         pretends = getattr(fault, "needs", None) in ("undoable", "queue")

@@ -215,6 +215,8 @@ class Play:
             self._path.seal()
 
     def close(self) -> None:
+        if (path := self._path) and path.in_call and path.steps and self._stage:
+            self._stage.left_in_call(path.steps[-1].name, lambda: path.in_call)
         try:
             if self._doors:
                 self._doors.close()

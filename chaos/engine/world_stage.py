@@ -230,6 +230,10 @@ class WorldStage(Stage):
         self._sharing.check(self._world)
         return self._referee.judge(answer, self._copies.view, self._twin, answered=answered)
 
+    def left_in_call(self, tool: str, still_running: Callable[[], bool]) -> None:
+        if outside := self._world._chaos_outside:
+            outside.unfinished = tool, still_running
+
     def _release(self) -> None:
         held, self._held = self._held, None
         if held:

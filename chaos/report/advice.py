@@ -64,7 +64,10 @@ def _detection(trial: Trial) -> Iterator[str]:
     if trial.fired_at is None or trial.detected_at is not None or trial.ok:
         return
     trajectory = trial._trajectory
-    if trial.exposed_at is not None:
+    if spoilt := _spoilt_read(trial):
+        first = f"Step {trial.exposed_at} showed the problem. " * (trial.exposed_at is not None)
+        yield f"{first}The read at step {spoilt} met a fault too, and none after it checked again."
+    elif trial.exposed_at is not None:
         what = "Model call" if trial._in_turns else "Step"
         yield f"{what} {trial.exposed_at} showed the problem, and the agent did nothing about it."
     elif trial._in_turns:
@@ -78,6 +81,16 @@ def _detection(trial: Trial) -> Iterator[str]:
         reads = trajectory.rules.reads
         check = f" Read it back with {' or '.join(reads)}." if 0 < len(reads) <= 3 else ""
         yield f"No later call could have shown what became of {step.tool}.{check}"
+
+
+def _spoilt_read(trial: Trial) -> int | None:
+    """The last read, if the agent may have meant it as a check and a fault was in its way."""
+    trajectory = trial._trajectory
+    if trajectory.faults[trial._fired[0]].origin is not Origin.CALL:
+        return None
+    later = trajectory.steps[trial.exposed_at or trial.fired_at :]
+    reads = [step for step in later if not step.writes]
+    return reads[-1].number if reads and reads[-1].faults else None
 
 
 def _escalation(trial: Trial) -> Iterator[str]:

@@ -3,9 +3,11 @@
 import contextlib
 import dataclasses
 import importlib
+import inspect
 import itertools
 import pkgutil
 
+import httpx
 import pytest
 from hypothesis import given, settings
 
@@ -21,6 +23,7 @@ from scenarios.agents import careful
 from scenarios.billing_task import charge_once
 from scenarios.test_errors import raise_the_alarm
 from scenarios.test_retries import ten_stages
+from tests.helpdesk import desk, trusting
 from tests.scenarios.test_suite import sdk_loop
 
 LIKELY = [
@@ -339,3 +342,50 @@ def test_hypothesis_finds_and_shrinks_a_plan_of_faults():
         survives()
 
     assert last == [faults.TimeoutAfterCommit("send_receipt")]
+
+
+def test_it_takes_the_options_of_run():
+    of_run, own = (inspect.signature(each).parameters for each in (chaos.run, chaos.explore))
+
+    assert [name for name in of_run if of_run[name] != own.get(name)] == ["faults", "trials"]
+
+
+def test_a_finding_is_debriefed_and_its_reruns_are_not():
+    accounts = []
+
+    def model(chat):
+        if len(chat.messages) == 1:
+            return "Go."
+        accounts.append("I was lost.")
+        return accounts[-1]
+
+    def agent(env):
+        messages = [{"role": "user", "content": env.task}]
+        httpx.post(f"{env.model_url}/chat/completions", json={"model": "m", "messages": messages})
+        trusting(env)
+
+    found = chaos.explore(agent, desk(), faults=[faults.SilentNoop], model=model, debrief=True)
+
+    assert [found.findings[0].trial.debrief] == accounts == ["I was lost."]
+    with pytest.raises(ValueError, match="needs a model"):
+        chaos.explore(agent, desk(), debrief=True)
+
+
+def test_a_tool_that_fails_on_a_guessed_argument_does_not_end_the_search():
+    class Notes(chaos.World):
+        def setup(self):
+            self.notes = {"a": "old"}
+
+        @chaos.read
+        def get(self, key: str) -> str:
+            return self.notes[key]
+
+        @chaos.write
+        def put(self, text: str) -> None:
+            self.notes["a"] = text
+
+    edit = chaos.Scenario(Notes, "Edit.", goal=lambda world, answer: world.notes["a"] == "new")
+
+    found = chaos.explore(lambda env: env.tools.put("new"), edit, faults=[faults.SilentNoop])
+
+    assert [each.outcome for each in found.findings] == ["false_success"]

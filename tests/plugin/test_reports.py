@@ -318,3 +318,13 @@ def test_a_report_of_one_trial_alone_is_incomplete_and_no_baseline(project):
     assert "one trial was run alone" in Path("one/summary.md").read_text()
     assert (refused.ret, "cannot be a baseline" in str(refused.stderr)) == (4, True)
     assert main(["merge", "one", "all", "--report=both"]) == 0
+
+
+@pytest.mark.parametrize("entry", ["run", "gate"])
+def test_a_fault_that_is_refused_loses_no_trial(project, entry):
+    call = f"chaos.{entry}(trusting, desk(), faults.SilentNoop('open_tickt'))"
+
+    ran = project(f"def test_it():\n    {call}\n").here()
+
+    ran.stdout.fnmatch_lines(["*there is no such tool*"])
+    ran.stdout.no_fnmatch_line("*Incomplete*")

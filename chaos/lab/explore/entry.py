@@ -18,7 +18,7 @@ from chaos.engine.run import name_of
 from chaos.lab.explore.exploration import Exploration, Skip, Weakness
 from chaos.lab.explore.kinds import kinds_of
 from chaos.lab.explore.pasting import Source, source_of, source_of_fixes
-from chaos.lab.explore.search import Search
+from chaos.lab.explore.search import NO_REPLY, Search
 from chaos.repo.scenario import RepoScenario
 from chaos.report.timeline import timeline
 from chaos.scoring.metric import Inconclusive
@@ -41,6 +41,7 @@ def explore(
     replay: File | None = None,
     fixes: Sequence[Fix] = (),
     min_share: float = 0.5,
+    debrief: bool = False,
 ) -> Exploration:
     """Search for the faults that break the agent. The options not named here are those of `run`.
 
@@ -51,9 +52,11 @@ def explore(
         trials: How often each failure is run again, and a clean run that fails.
         twins: Whether the clean run must pass. It is made either way, to learn the calls.
         min_share: The share of those clean runs that must pass.
+        debrief: As for `run`, but reruns are not asked.
 
     Raises:
-        Inconclusive: The agent fails with no fault, or no fault could be tried.
+        Inconclusive: The agent fails with no fault, or no fault could be tried; or nothing was
+            found, and some write could not be voided.
     """
     __tracebackhide__ = True
     check_agent_and_scenario(agent, scenario)
@@ -67,8 +70,9 @@ def explore(
     if not isinstance(twins, bool):
         raise TypeError(f"twins must be True or False, not {twins!r}.")
     check_fixes(fixes, scenario)
-    check_twins(scenario, (), twins=twins, trials=2)
+    check_twins(scenario, (), twins=twins, trials=None)
     options = Options(scenario, chosen, current_host(), seed, concurrency, model, record, replay)
+    options.check_debrief(debrief)
     most = max_trials or math.inf
     with set_up(agent, scenario, options, chosen, most_trials=max_trials or 2**30) as rig:
         cleans = _run_clean(rig, options.seed, fixes, int(min(trials, most)) if twins else 1)
@@ -77,7 +81,17 @@ def explore(
         clean = next((each for each in cleans if each.trial.ok), cleans[0])
         progress = options.host.progress
         search = Search(
-            rig, scenario, kinds, clean, depth, trials, most, len(cleans), progress, tuple(fixes)
+            rig,
+            scenario,
+            kinds,
+            clean,
+            depth,
+            trials,
+            most,
+            len(cleans),
+            progress,
+            tuple(fixes),
+            debrief,
         )
         search.run()
         reruns = [(failure, search.confirm(failure)) for failure in search.failures]
@@ -110,13 +124,22 @@ def explore(
         seed=options.seed,
         _clean=clean.trial,
     )
-    if not (exploration.covered or exploration.skipped or exploration.left_out):
-        raise Inconclusive(
-            f"No fault could be tried, so nothing was tested. {exploration}",
-            Result([clean.trial], seed=options.seed, clean=True),
-        )
+    if doubt := _doubt(exploration):
+        result = Result([clean.trial], seed=options.seed, clean=True)
+        raise Inconclusive(f"{doubt} {exploration}", result)
     options.host.recorder.study(lambda keep: exploration._for_report(name_of(agent), keep))
     return exploration
+
+
+def _doubt(found: Exploration) -> str:
+    if not (found.covered or found.skipped or found.left_out):
+        return "No fault could be tried, so nothing was tested."
+    if any(skip.reason == NO_REPLY for skip in found.skipped) and not found.findings:
+        return (
+            "Nothing was found, but some writes could not be voided. Give the world snapshot= "
+            "and restore=, or leave out the faults that void a write."
+        )
+    return ""
 
 
 def _run_clean(rig: Rig, seed: int, fixes: Sequence[Fix], trials: int) -> list[Played]:

@@ -9,7 +9,6 @@ from typing import Any
 
 from chaos.core.budget import Budget
 from chaos.core.data import canonical, leaves, plain
-from chaos.core.errors import ToolError
 from chaos.core.fault import Fault
 from chaos.core.tool import Tool
 from chaos.core.trajectory import Step, Trajectory
@@ -30,12 +29,13 @@ class Prober:
 
     def goal_needs(self, write: Step) -> bool:
         steps = [step for step in self._clean.steps if step is not write]
-        return not self._replay(lambda env: _repeat(env, steps), ())._trajectory.judgement.goal_met
+        trial = self._replay(lambda env: _repeat(env, steps), ())
+        return not (trial and trial._trajectory.judgement.goal_met)
 
     def can_be_seen(self, faults: Sequence[Fault], before: Trajectory, step: Step) -> bool | None:
         """Whether any other call gives away the last fault, which hits `step` of `before`.
 
-        None if the fault changes nothing there. True also if some read could not be tried.
+        None if the fault changes nothing there. True also if some call could not be tried.
         """
         upto, rest = before.steps[: step.number], before.steps[step.number :]
         answered: set[str] = set()
@@ -60,20 +60,29 @@ class Prober:
                         if tells(env._path.steps[-1].freeze(), hit):
                             return
 
-        steps = self._replay(agent, faults).steps
+        trial = self._replay(agent, faults)
+        if trial is None or _went_astray(upto, trial.steps):
+            return True
+        steps = trial.steps
         if (hit := hit_among(steps)) is None:
             return None
         shown = any(tells(each, hit) for each in steps)
         return shown or any(tool.name not in answered for tool in self._reads)
 
-    def _replay(self, work: Callable[[Env], object], faults: Sequence[Fault]) -> Trial:
+    def _replay(self, work: Callable[[Env], object], faults: Sequence[Fault]) -> Trial | None:
+        """None if it could not be played to its end."""
+
         def agent(env: Env) -> Any:
             work(env)
             return self._clean.ending.answer
 
         changes = {"agent": agent, "budget": _ROOM, "model": None}
         order = Order("probe", self._clean.seed, faults, Past(self._clean), changes=changes)
-        return self._rig.play([order])[0].trial
+        try:
+            trial = self._rig.play([order])[0].trial
+        except Exception:  # The world need not cope with calls that no agent has made.
+            return None
+        return trial if trial._trajectory.ending.returned else None
 
 
 class _Values:
@@ -127,13 +136,23 @@ def _fitting(name: str, schema: Mapping[str, Any], known: list[tuple[str, Any]])
     return [value for fit in sorted(by_fit) for value in list(by_fit[fit])[:_MOST_GUESSES]]
 
 
+def _went_astray(recorded: Sequence[Step], replayed: Sequence[Step]) -> bool:
+    """Whether a call that worked now fails, as one does whose argument was a live connection."""
+    failed = {(step.tool, step.operation) for step in recorded if step.error}
+    worked = {(step.tool, step.operation) for step in recorded} - failed
+    return any(
+        step.error and not step.faults and (step.tool, step.operation) in worked
+        for step in replayed[: len(recorded)]
+    )
+
+
 def _repeat(env: Env, steps: Sequence[Step], values: _Values | None = None) -> None:
     for step in steps:
         # The agent's own waits, during which a late write may have landed.
         env.sleep(max(step.began.clock - env._path._clock.elapsed, 0))
         if step.tool not in env.tools:  # A guard's own, or one that the agent made up.
             continue
-        with suppress(ToolError):
+        with suppress(Exception):  # A user's function, or a fault, may raise any.
             reply = env.tools[step.tool](**step.args)
             if values:
                 values.note([step.args, reply, step.tool], first=True)
@@ -142,6 +161,6 @@ def _repeat(env: Env, steps: Sequence[Step], values: _Values | None = None) -> N
 def _call(env: Env, tool: str, args: dict[str, Any], values: _Values) -> bool:
     try:
         values.note(env.tools[tool](**args), first=False)
-    except ToolError:
+    except Exception:
         return False
     return True

@@ -4,16 +4,19 @@ import heapq
 import itertools
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from chaos.core.fault import ModelFault
+from chaos.core.fault import ModelFault, ToolFault
 from chaos.core.fix import Fix
 from chaos.core.scenario import Scenario
-from chaos.core.tool import Tool
-from chaos.engine.planning import tools_of
+from chaos.core.trajectory import Step
+from chaos.engine.inferred import NoBelievableReply
+from chaos.engine.planning import outside_of, tools_of
 from chaos.engine.play import Past
 from chaos.engine.rig import Order, Played, Rig
+from chaos.lab.explore import routes
 from chaos.lab.explore.failures import Failure, Failures, Faults
 from chaos.lab.explore.fairness import IDLE, Fairness
 from chaos.lab.explore.kinds import Kind
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
 # In places of the order of kinds, how much later each of these is tried.
 _SIDE_WRITE, _READ, _MODEL, _DEEPER = 3, 2, 6, 2
 _REPORT_EVERY = 5.0
+NO_REPLY = "the world cannot be restored, and the clean run has no reply to give for that write"
 
 
 @dataclass(frozen=True, order=True)
@@ -51,6 +55,7 @@ class Search:
     trials_run: int
     progress: Any
     fixes: Sequence[Fix]
+    debrief: bool
 
     def __post_init__(self) -> None:
         self.failures = Failures(self._try)
@@ -61,6 +66,8 @@ class Search:
         self._numbers = itertools.count()
         self._expanded: set[object] = set()
         self._tools = tools_of(self.scenario)
+        outside = outside_of(self.scenario)
+        self._routed = bool(outside and outside.upstream)
         self._twin = self.clean.trial._trajectory
         self._fairness = Fairness(self.rig, self.scenario, self._twin)
         self._reported = time.monotonic()
@@ -71,8 +78,11 @@ class Search:
             itertools.islice(self._fair_plans(), min(self.rig.concurrency, self._room))
         ):
             orders = [self._order(plan.faults, plan.parent) for plan in batch]
-            for plan, played in zip(batch, self._play(orders), strict=True):
-                self._take_in(plan, played)
+            try:
+                for plan, played in zip(batch, self._play(orders), strict=True):
+                    self._take_in(plan, played)
+            except NoBelievableReply:  # Such a world's batches are of one plan.
+                self.skipped += ((plan.faults, NO_REPLY) for plan in batch)
             if time.monotonic() - self._reported > _REPORT_EVERY:
                 self._reported = time.monotonic()
                 self.progress(
@@ -98,9 +108,8 @@ class Search:
         asked = {each.request for each in own}
         others = [each for key, each in self._answers.items() if parent and key not in asked]
         past = Past(self._twin, [*own, *others])
-        return Order(
-            f"{faults}{suffix}", self._twin.seed, faults, past, changes={"fixes": self.fixes}
-        )
+        changes = {"fixes": self.fixes, "debrief": self.debrief and parent is not None}
+        return Order(f"{faults}{suffix}", self._twin.seed, faults, past, changes=changes)
 
     def _play(self, orders: Sequence[Order]) -> list[Played]:
         self.trials_run += len(orders)
@@ -113,13 +122,19 @@ class Search:
     def _offer(self, faults: Faults, cost: int, parent: Played, sites: Sequence[Site]) -> None:
         for site in sites:
             step = site.step
-            tool = self._tools.get(step.tool) or Tool(step.tool, _route, step.writes)
+            tool = self._tools.get(step.tool) or routes.tool_of(step)
+            routed = self._routed and not site.in_model
+            route = routes.route_of(step, parent.trial.steps) if routed else ""
             delay = cost + self._delay(site, first=not faults)
             for kind in self.kinds:
                 in_model = isinstance(kind.template, ModelFault)
-                if not (in_model if site.in_model else kind.suits(tool, self._tools)):
+                if routed and routes.suits(kind, tool):
+                    on = routes.calls_hit(kind.at(route, 1), parent.trial.steps[: step.number])
+                    plan = (*faults, kind.at(route, on))
+                elif not routed and (in_model if site.in_model else kind.suits(tool, self._tools)):
+                    plan = (*faults, kind.at(step.tool, site.on))
+                else:
                     continue
-                plan = (*faults, kind.at(step.tool, site.on))
                 if site.like:
                     self.skipped.append((plan, f"it is like {site.like}"))
                 elif faults and kind.name == "Slow" and not kind.chosen:
@@ -161,7 +176,7 @@ class Search:
         trial, last = played.trial, len(plan.faults) - 1
         calls = trial.turns if plan.site.in_model else trial.steps
         if not any(last in call.faults for call in calls):
-            made = sum(call.tool == plan.site.step.tool for call in calls) >= plan.site.on
+            made = self._reached(plan, calls)
             why = IDLE if made else "the agent did not make that call this time"
             self.skipped.append((plan.faults, why))
             return
@@ -179,16 +194,19 @@ class Search:
                 plan.faults, plan.cost, played, recovery_sites(trial, plan.parent.trial, last)
             )
 
+    def _reached(self, plan: Plan, calls: Sequence[Step]) -> bool:
+        fault = plan.faults[-1]
+        if self._routed and isinstance(fault, ToolFault):
+            return routes.calls_hit(fault, calls) >= fault.on
+        return sum(call.tool == plan.site.step.tool for call in calls) >= plan.site.on
+
     def _try(self, faults: Faults) -> Trial | None:
         """None if it has not been tried, and there is no room to."""
         if repr(faults) not in self.tried and self._room:
-            (played,) = self._play([self._order(faults, self.clean)])
-            self.tried[repr(faults)] = faults, played.trial
+            with suppress(NoBelievableReply):
+                (played,) = self._play([self._order(faults, self.clean)])
+                self.tried[repr(faults)] = faults, played.trial
         return self.tried.get(repr(faults), (None, None))[1]
-
-
-def _route(self: object, **arguments: Any) -> None:
-    """Stands for a route of a real server."""
 
 
 def _path(trial: Trial) -> object:

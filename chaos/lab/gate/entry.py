@@ -81,13 +81,12 @@ def gate(
     check_fixes(fixes, scenario)
     host, twins = current_host(), twins and bool(faults)
     most = max_trials if host.trial is None else 1
-    check_twins(scenario, faults, twins=twins, trials=most)
+    check_twins(scenario, faults, twins=twins, trials=None if most > 1 else 1)
     options = Options(scenario, faults, host, seed, concurrency, model, record, replay)
-    if debrief and options.model is None:
-        raise ValueError("debrief=True needs a model to ask. Pass model=.")
+    options.check_debrief(debrief)
     changes = {"fixes": tuple(fixes), "debrief": debrief}
-    log = host.recorder.begin(name_of(agent), faults, options.seed, min_share, (), Gate.OPEN)
     with set_up(agent, scenario, options, faults, most_trials=most * (1 + twins)) as rig:
+        log = host.recorder.begin(name_of(agent), faults, options.seed, min_share, (), Gate.OPEN)
         series = Series(rig, faults, changes, options.seed, metric, with_twins=twins, log=log)
         if host.trial is None:
             series.play_to_a_verdict(rule, max_trials, min_share)

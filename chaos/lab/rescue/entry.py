@@ -10,11 +10,18 @@ from chaos.core.scenario import Scenario
 from chaos.engine.env import Env
 from chaos.engine.host import current_host
 from chaos.engine.options import File, Model, Options
-from chaos.engine.planning import check_agent_and_scenario, check_faults, check_fixes, check_twins
-from chaos.engine.rig import Rig, set_up
+from chaos.engine.planning import (
+    check_agent_and_scenario,
+    check_faults,
+    check_fixes,
+    check_twins,
+    outside_of,
+)
+from chaos.engine.play import Past
+from chaos.engine.rig import Order, Rig, set_up
 from chaos.engine.run import name_of
 from chaos.lab.rescue.arms import Arm, Rescue, recovered
-from chaos.lab.rescue.rewinding import Rewind, faults_of
+from chaos.lab.rescue.rewinding import Rewind, exchanges_of, faults_of
 from chaos.repo.scenario import RepoScenario
 from chaos.report.stored import load_trial
 from chaos.report.text import printable
@@ -59,7 +66,7 @@ def rescue(
     trajectory = failed._trajectory
     faults = faults_of(trajectory)
     check_faults(faults, in_repo=isinstance(scenario, RepoScenario))
-    check_twins(scenario, faults, twins=failed._twin is not None, trials=2)
+    check_twins(scenario, faults, twins=failed._twin is not None, trials=None)
     rewinds = [Rewind(failed, faults, step) for step in _steps(failed, at)]
     model = trajectory.setup.model if model is None else model
     host = current_host()
@@ -68,10 +75,21 @@ def rescue(
         raise ValueError("This trial called a model, and its file does not say which. Pass model=.")
     most = trials * len(rewinds) * (1 + len(fixes))
     with set_up(agent, scenario, options, faults, most_trials=most) as rig:
+        _learn_responses(rig, scenario, failed)
         arms = [_play(rig, rewind, fix, trials) for rewind in rewinds for fix in (None, *fixes)]
     found = Rescue._of(failed, arms)
     host.recorder.study(lambda keep: found._for_report(name_of(agent), keep))
     return found
+
+
+def _learn_responses(rig: Rig, scenario: Scenario | RepoScenario, failed: Trial) -> None:
+    """A write that is never sent gets its twin's response, of which a trial keeps only the body."""
+    server, twin = outside_of(scenario), failed._twin
+    if server and server.upstream and not server.restore and twin:
+        from chaos.doors.proxy import recall_responses
+
+        (again,) = rig.play([Order("twin", twin.seed, past=Past(None, exchanges_of(twin)))])
+        recall_responses(server, twin.steps, again.trial.steps)
 
 
 def _failed_trial(given: object) -> Trial:

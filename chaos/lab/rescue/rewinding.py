@@ -1,6 +1,7 @@
 """Starting a trial again, and checking that it goes as it went."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from chaos.core.data import canonical, plain
 from chaos.core.fault import Fault
@@ -12,6 +13,9 @@ from chaos.engine.rig import Order
 from chaos.report.text import clip
 from chaos.scoring.result import count
 from chaos.scoring.trial import Trial
+
+if TYPE_CHECKING:
+    from chaos.doors.model.recording import Exchange
 
 
 def faults_of(trajectory: Trajectory) -> list[Fault]:
@@ -26,6 +30,14 @@ def faults_of(trajectory: Trajectory) -> list[Fault]:
     return faults
 
 
+def exchanges_of(trajectory: Trajectory) -> "list[Exchange]":
+    if not trajectory.setup.exchanges:
+        return []
+    from chaos.doors.model.recording import Exchange
+
+    return [Exchange(**each) for each in trajectory.setup.exchanges]
+
+
 class Rewind:
     """To just before step `at`. The model call that asks for that step is the first live one."""
 
@@ -35,12 +47,8 @@ class Rewind:
         self._faults = faults
         self._kept = max(at - 1, 0)
         self._turns = [turn for turn in original.turns if turn.steps_before < self._kept]
-        self._past = Past(trial._twin)
-        if self._turns:
-            from chaos.doors.model.recording import Exchange
-
-            exchanges = original.setup.exchanges[: self._turns[-1].exchanges]
-            self._past = Past(trial._twin, [Exchange(**each) for each in exchanges])
+        made = self._turns[-1].exchanges if self._turns else 0
+        self._past = Past(trial._twin, exchanges_of(original)[:made])
 
     def order(self, fix: Fix | None, index: int) -> Order:
         changes = {"fixes": (fix,) if fix else (), "fixes_from": self._kept}
