@@ -54,11 +54,20 @@ def read_tree(root: Path) -> dict[str, File]:
             )
         # A read-only checkout must still give the agent files that it can edit.
         return {
-            name: File(_contents(root / name, status), status.st_mode | stat.S_IWUSR)
+            sandbox_name(name): File(_contents(root / name, status), status.st_mode | stat.S_IWUSR)
             for name, status in found
         }
     except OSError as error:
         raise ValueError(f"{error.filename} cannot be read: {error.strerror}.") from None
+
+
+def sandbox_name(name: str) -> str:
+    """A sandbox reads names as UTF-8, whatever the host's locale."""
+    return os.fsencode(name).decode("utf-8", "surrogateescape")
+
+
+def host_name(name: str) -> str:
+    return os.fsdecode(name.encode("utf-8", "surrogateescape"))
 
 
 def _walk(root: Path) -> Iterator[tuple[str, os.stat_result]]:

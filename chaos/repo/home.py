@@ -31,7 +31,7 @@ def profile(variables: Mapping[str, str]) -> File:
     """Every command's shell reads it, so an agent can set a variable for good."""
     lines = ["unset BASH_ENV", '[ -d "$HOME/.venv" ] && export VIRTUAL_ENV="$HOME/.venv"']
     lines += (f"export {name}={shlex.quote(value)}" for name, value in variables.items())
-    return File(os.fsencode("\n".join([*lines, "true", ""])))
+    return File("\n".join([*lines, "true", ""]).encode("utf-8", "surrogateescape"))
 
 
 def virtual_environment(

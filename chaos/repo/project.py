@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from chaos.core.errors import SandboxError
-from chaos.repo.files import File, Files, digest, read_tree, under
+from chaos.repo.files import File, Files, digest, read_tree, sandbox_name, under
 from chaos.repo.history import checked_out, seal
 from chaos.repo.home import WHEELS, site_folder
 from chaos.repo.installing import Installer
@@ -104,10 +104,11 @@ def _hidden_tests(scenario: RepoScenario, files: dict[str, File]) -> Files:
         return {}
     path = Path(scenario.hidden_tests)
     if isinstance(scenario.repo, Path) and path.is_relative_to(scenario.repo):
-        inside = path.relative_to(scenario.repo)
+        inside = sandbox_name(str(path.relative_to(scenario.repo)))
         for name in [name for name in files if Path(name).is_relative_to(inside)]:
             del files[name]
     if path.is_file():
         as_is = path.name.startswith("test_") or path.suffix != ".py"
-        return {path.name if as_is else f"test_{path.name}": File(path.read_bytes())}
+        name = sandbox_name(path.name)
+        return {name if as_is else f"test_{name}": File(path.read_bytes())}
     return read_tree(path) or {"__init__.py": File(b"")}

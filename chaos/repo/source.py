@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from chaos.repo.files import File, read_tree
+from chaos.repo.files import File, host_name, read_tree
 from chaos.repo.sandbox.cache import Progress, cached_folder
 
 _SECRETS = re.compile(r"(.*/)?\.env(rc|\.[^/]*)?")
@@ -65,7 +65,9 @@ def _check_out(url: str, commit: str, folder: Path) -> None:
 
 def _without_secrets(folder: Path, files: dict[str, File]) -> dict[str, File]:
     """A `.env` that git ignores holds someone's own keys, which a model must not read."""
-    secrets = {path for path in files if _SECRETS.fullmatch(path) and _is_ignored(folder, path)}
+    secrets = {
+        path for path in files if _SECRETS.fullmatch(path) and _is_ignored(folder, host_name(path))
+    }
     return {path: file for path, file in files.items() if path not in secrets}
 
 

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -119,3 +120,34 @@ def test_an_env_file_that_git_ignores_is_left_out(parent, history):
 
     assert [path for path in files if ".env" in path] == [".env.example"]
     assert "built" in files
+
+
+def test_names_with_accents_work_where_the_hosts_locale_is_not_utf_8(tmp_path):
+    files = {
+        "prix_é.py": "PRIX = 1\n",
+        "tests/test_é x.py": "import prix_é\ndef test_é(): assert prix_é.PRIX\n",
+        "caché x/test_à.py": "import os, prix_é\ndef test_à(): assert (prix_é.PRIX, os.environ['A']) == (2, 'é')\n",
+        ".gitignore": "clés/.env\n",
+        "clés/.env": "KEY=1\n",
+    }
+    for name, text in files.items():
+        (tmp_path / "dépôt x" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "dépôt x" / name).write_text(text, "utf-8-sig", newline="\r\n")
+    (tmp_path / "play.py").write_text(
+        "import sys, chaos\n"
+        "def agent(env):\n"
+        "    assert env.tools.shell('find . -name .env -o -name test_à.py')['output'] == ''\n"
+        "    env.tools.edit_file('prix_é.py', '1', '2')\n"
+        "task = chaos.RepoScenario(sys.argv[1], 'Do.', hidden_tests=sys.argv[2], env={'A': 'é'}, sandbox='local')\n"
+        "print(chaos.run(agent, task).trials[0].outcome)\n",
+        "utf-8",
+    )
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    command = [
+        sys.executable,
+        tmp_path / "play.py",
+        tmp_path / "dépôt x",
+        tmp_path / "dépôt x/caché x",
+    ]
+
+    assert subprocess.check_output(command, env=os.environ | ascii_only) == b"passed\n"
