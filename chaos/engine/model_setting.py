@@ -1,10 +1,12 @@
 """A run's `model=`, `record=` and `replay=`."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from chaos.core import checks
+from chaos.core.documents import DocumentError
 from chaos.doors.model import recording
 from chaos.doors.model.exchange import wire_for
 from chaos.doors.model.metering import Meter, Metered
@@ -63,9 +65,15 @@ class ModelSetting:
         if self._record:
             self._played[name] = exchanges
 
-    def save(self, seed: int) -> None:
-        if self._record and self._played:
-            recording.save(self._record, seed, dict(sorted(self._played.items())))
+    def save(self, seed: int, *, whole: bool) -> None:
+        """A part of a run keeps the other trials of the recording that it replaces."""
+        if not (self._record and self._played):
+            return
+        trials = self._played
+        with suppress(DocumentError):
+            if not whole and (earlier := recording.load(self._record)).seed == seed:
+                trials = earlier.trials | trials
+        recording.save(self._record, seed, dict(sorted(trials.items())))
 
 
 def _uses_a_model(method: str, target: str) -> bool:

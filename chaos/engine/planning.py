@@ -66,7 +66,9 @@ def make_plan(
     open_stage = _worlds(world) if world else _repos(scenario, faults, host, plays, cleanup)
     cleanup.enter_context(patched_sleep)
     if model:  # Also after an error, as the answers so far have been paid for.
-        cleanup.callback(model.save, options.seed)
+        cleanup.push(
+            lambda error, *_: model.save(options.seed, whole=not error and host.trial is None)
+        )
     return Plan(
         agent=agent,
         open_stage=open_stage,

@@ -24,7 +24,7 @@ from chaos.scoring.result import Result
 from chaos.scoring.trial import Trial
 from pytest_chaos import WHOLE_RUN, Session, check
 
-_NOT_AGAIN = ("trials", "trial", "report", "baseline", "split")
+_NOT_AGAIN = ("trials", "trial", "report", "baseline", "split", "record")
 
 
 class PytestHost(Host):

@@ -101,3 +101,39 @@ def test_a_providers_own_error_is_replayed_too(tmp_path):
         play(greets, model=url, record=tmp_path / "run")
 
     assert play(greets, replay=tmp_path / "run").answer == 503
+
+
+def test_a_part_of_a_run_keeps_the_other_trials_of_its_recording(pytester, monkeypatch):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    pytester.makepyfile("""
+        import os, chaos
+        from tests.doors.test_model import greets
+        from tests.helpdesk import desk
+
+        judged = []
+
+        def goal(world, answer):
+            judged.append(answer)
+            return 1 / (int(os.environ["BREAKS_AT"]) - len(judged)) < 0
+
+        def test_it():
+            model = lambda chat: os.environ["SAYS"]
+            assert not chaos.run(greets, desk(goal=goal), model=model, trials=3)
+    """)
+
+    def record(says, *options, breaks_at=0):
+        monkeypatch.setenv("SAYS", says)
+        monkeypatch.setenv("BREAKS_AT", str(breaks_at))
+        ran = pytester.runpytest(
+            "-ppytest_chaos", "--chaos-seed=1", "--chaos-record=tapes", *options
+        )
+        assert "--chaos-record" not in ran.stdout.str()  # The command to run a trial again.
+        (file,) = pytester.path.glob("tapes/*.json")
+        return [
+            says in calls[0]["body"] for calls in json.loads(file.read_text())["trials"].values()
+        ]
+
+    assert record("First") == [True, True, True]
+    assert record("Alone", "--chaos-trial=1") == [False, True, False]
+    assert record("Broken", breaks_at=2) == [True, False, False]
+    assert record("Fewer", "--chaos-trials=2") == [True, True]
