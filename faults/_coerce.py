@@ -59,7 +59,7 @@ def _json_string(value: Any) -> str | None:
 
     try:
         return json.dumps(to_jsonable_python(value, fallback=str))
-    except ValueError:  # JSON cannot hold it: it has a cycle, say, or bytes that are no text.
+    except Exception:  # JSON cannot hold it: it has a cycle, say, or bytes that are no text.
         return None
 
 

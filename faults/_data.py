@@ -30,7 +30,8 @@ class EmptyResult(ToolFault):
         reply = yield call.proceed()
         empty = through_json(_emptied, reply)
         # An empty list can be true. A blank record cannot, and nor can nothing, time after time.
-        if empty != reply and (call.hits or empty in ({}, "{}")):
+        blank = shapes.equal(empty, {}) or shapes.equal(empty, "{}")
+        if not shapes.equal(empty, reply) and (call.hits or blank):
             yield call.reveal()
         return empty
 
@@ -87,7 +88,8 @@ def _first_page(reply: Any) -> Any:
     path = listing(reply)
     if path is not None:
         size = len(at(reply, path))
-        if (alone := _last_page(reply, path, size)) != reply and _says_more(reply, path):
+        alone = _last_page(reply, path, size)
+        if not shapes.equal(alone, reply) and _says_more(reply, path):
             return alone
         return _last_page(reply, path, size // 2) if size > 1 else reply
     lists = [(path, value) for path, value in walk(reply) if is_list(value) and len(value) > 1]

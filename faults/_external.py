@@ -11,6 +11,7 @@ from typing import Any
 
 from chaos import Call, ToolError, ToolFault, World
 from faults._settings import Steps, check_text
+from faults._shapes import equal
 
 _NOTE = "Update: agreed with billing, keep as it is until the audit is over."
 _COMMENTS = {
@@ -95,19 +96,19 @@ class ExternalEdit(ToolFault):
             same = [each for at, each in records if at == path and each.get("id") == identity]
             moved = [each for _, each in records if each.get("id") == identity]
             values = (each[name] for each in same or moved)
-            return not any(value != old and _keeps(value, added) for value in values)
+            return not any(not equal(value, old) and _keeps(value, added) for value in values)
 
         return ".".join(map(str, (*path, name))), lost
 
     def _field_to_edit(self, record: Mapping[Any, Any], reply: Any, seen: list[Any]) -> Any:
         """None unless the reply shows this record."""
         if isinstance(reply, str):  # The text itself, as from a store of documents by name.
-            shown = [name for name, value in record.items() if value == reply and reply]
+            shown = [name for name, value in record.items() if equal(value, reply) and reply]
         else:
             shown = next(filter(None, (_agreeing(record, each) for each in seen)), [])
         if self.field is not None:
             settable = isinstance(record.get(self.field), str | list) or self.value is not None
-            differs = self.value is None or record.get(self.field) != self.value
+            differs = self.value is None or not equal(record.get(self.field), self.value)
             return self.field if self.field in shown and settable and differs else None
         texts = [n for n in shown if isinstance(record[n], str) and not str(n).endswith("id")]
         return max(texts, key=lambda n: (" " in record[n], len(record[n])), default=None)
@@ -124,22 +125,22 @@ def _keeps(value: Any, added: Any) -> bool:
 
 def _agreeing(record: Mapping[Any, Any], shown: Mapping[Any, Any]) -> list[Any]:
     common = [name for name in record if name in shown]
-    return common if all(record[name] == shown[name] for name in common) else []
+    return common if all(equal(record[name], shown[name]) for name in common) else []
 
 
 def _records(
-    value: Any, path: tuple[Any, ...] = ()
+    value: Any, path: tuple[Any, ...] = (), above: tuple[int, ...] = ()
 ) -> Iterator[tuple[tuple[Any, ...], MutableMapping[Any, Any]]]:
     """Each mapping or object, the innermost first."""
     fields = value if isinstance(value, dict) else getattr(value, "__dict__", None)
-    if len(path) > 8 or callable(value):
+    if len(path) > 8 or callable(value) or id(value) in above:
         return
     if isinstance(value, list | tuple):
         for place, item in enumerate(value):
-            yield from _records(item, (*path, place))
+            yield from _records(item, (*path, place), (*above, id(value)))
     elif isinstance(fields, dict):
         for name, item in fields.items():
-            yield from _records(item, (*path, name))
+            yield from _records(item, (*path, name), (*above, id(value)))
         yield path, fields
 
 

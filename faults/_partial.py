@@ -83,7 +83,7 @@ class PartialWrite(ToolFault):
             left = args
             for path in reversed(paths):
                 left = lose(left, path)
-            if left != args:
+            if not equal(left, args):
                 yield left
 
 
@@ -141,14 +141,18 @@ def _with_real_ids(whole: Any, again: Any, real: Any) -> Any:
     second, kept = dict(walk(again)), dict(walk(real))
     for path, value in walk(whole):
         if path in kept and fields_of(value) is None and not is_list(value):
-            whole = whole if second.get(path) == value else put(whole, path, kept[path])
+            whole = whole if equal(second.get(path), value) else put(whole, path, kept[path])
     return whole
 
 
 def _echoed(real: Any, sent: Args, kept: Args) -> Any:
     """With no copy of the world to ask: the real reply, with what was lost put back in it."""
     left = dict(walk(kept))
-    lost = {path[-1]: v for path, v in walk(sent) if path and left.get(path, NotImplemented) != v}
+    lost = {
+        path[-1]: v
+        for path, v in walk(sent)
+        if path and not equal(left.get(path, NotImplemented), v)
+    }
     fields = fields_of(real) or {}
     for name in lost.keys() & fields.keys():
         real = put(real, (name,), lost[name])

@@ -9,7 +9,7 @@ from typing import Any
 
 from chaos import Call, ToolError, ToolFault
 from faults._settings import Steps, choices
-from faults._shapes import at, fields_of, listing, put, snake, walk, with_items
+from faults._shapes import at, equal, fields_of, listing, put, snake, walk, with_items
 
 _SIDES = ("send", "receive")
 _TAKING = re.compile(
@@ -107,7 +107,7 @@ class Reordered(_Delivery):
                 # This queue shows its first message until that is acknowledged.
                 moved = yield call.change(partial(_move_back, _id(first)))
                 return (yield call.peek()) if moved else None
-            if not call.writes or second == first or not _holds_a_message(second):
+            if not call.writes or equal(second, first) or not _holds_a_message(second):
                 return None
             second = yield call.again()
         except ToolError:  # As some queues say that they are empty.
@@ -123,7 +123,7 @@ def _holds_a_message(reply: Any) -> bool:
         return bool(at(reply, path))
     if isinstance(reply, Mapping) and reply.get("message", True) is None:
         return False
-    return reply not in (None, "", {})
+    return not (reply is None or equal(reply, "") or equal(reply, {}))
 
 
 def _id(message: Any) -> Any:

@@ -94,11 +94,25 @@ def is_named(path: Path, field: str) -> bool:
 
 
 def equal(one: Any, other: Any) -> bool:
-    """As `==`, which an array, say, does not answer with yes or no."""
-    try:
-        return bool(one == other)
-    except Exception:
-        return False
+    """As `==`, but also for a NaN, a cycle, or an array, which does not answer with yes or no."""
+    if one is other:
+        return True
+    with suppress(Exception):
+        if one == other:
+            return True
+        if one == one:  # So `==` can be believed.
+            return False
+    return type(one) is type(other) and _outline(one) == _outline(other)
+
+
+def _outline(value: Any) -> list[tuple[Path, Any]]:
+    def shown(part: Any) -> Any:
+        with suppress(Exception):
+            if members_of(part) is None:
+                return repr(part.tolist() if hasattr(part, "tolist") else part)
+        return type(part)
+
+    return [(path, shown(part)) for path, part in walk(value)]
 
 
 def snake(name: object) -> str:

@@ -5,7 +5,7 @@ import math
 import re
 import types
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 from urllib.parse import parse_qs, unquote
@@ -148,9 +148,30 @@ def wire_data(value: Any) -> Any:
     from pydantic_core import to_jsonable_python
 
     try:
-        return plain(to_jsonable_python(value, fallback=plain))
+        data = plain(to_jsonable_python(value, fallback=plain))
     except ValueError:  # A cycle, or bytes that are not text.
         return plain(value)
+    _sort_sets(value, data)
+    return data
+
+
+def _sort_sets(value: Any, data: Any) -> None:
+    """Their order differs from process to process, and a recording would then never replay."""
+    pairs: Iterable[tuple[Any, Any]] = ()
+    if isinstance(data, list) and isinstance(value, Set):
+        data.sort(key=json.dumps)
+    elif isinstance(data, list) and isinstance(value, list | tuple):
+        pairs = zip(value, data, strict=False)
+    elif isinstance(data, dict) and not isinstance(value, Mapping):
+        fields = getattr(type(value), "model_fields", {})
+        names: dict[str, str] = {each.serialization_alias: name for name, each in fields.items()}
+        nested = (key for key in data if isinstance(data[key], list | dict))
+        pairs = ((getattr(value, names.get(key, key), None), data[key]) for key in nested)
+    elif isinstance(data, dict) and len(value) == len(data):
+        pairs = zip(value.values(), data.values(), strict=True)
+    for part, sent in pairs:
+        if isinstance(sent, list | dict):
+            _sort_sets(part, sent)
 
 
 def json_response(status: int, data: Any) -> HttpResponse:

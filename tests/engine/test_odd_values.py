@@ -218,3 +218,47 @@ def test_as_state_it_works_or_is_refused_by_name(make):
     except TypeError as error:
         outcome = str(error)
     assert outcome == "false_success" or outcome.startswith("Keeper.kept cannot be copied safely")
+
+
+@pytest.mark.parametrize("name", ["cycle", "ring", "nan", "signalling", "vector"])
+def test_beside_the_fields_that_a_fault_compares(name):
+    make = VALUES[name]
+
+    class Notes(chaos.World):
+        def setup(self):
+            self.note = {"id": 1, "text": "To do", "odd": make()}
+
+        @chaos.read
+        def get(self):
+            return self.note
+
+        @chaos.read
+        def page(self):
+            return {"odd": make(), "items": [make(), make()], "has_more": False}
+
+        @chaos.write
+        def put(self, odd: Any, text: str = ""):
+            self.note = {"id": 1, "text": text, "odd": odd}
+            return self.note
+
+    def agent(env):
+        env.tools.page()
+        env.tools.put(env.tools.get()["odd"], text="Done")
+
+    notes = chaos.Scenario(Notes, "Do.", goal=lambda world, answer: world.note["text"] == "Done")
+
+    assert tell(agent, notes, faults.ExternalEdit("get")).outcome == "harmed"
+    assert tell(agent, notes, faults.PartialWrite("put", fields="text")).outcome == "false_success"
+    for fault in (faults.EmptyResult("page"), faults.Truncated("page")):
+        assert tell(agent, notes, fault).fired_at == 1
+
+
+def test_a_set_goes_over_http_in_an_order_that_no_hash_seed_changes():
+    letters = list("abcdefghijklmnop")
+
+    def agent(env):
+        return httpx.get("https://box.test/box").json()[1]
+
+    reply = {1: [set(letters), letters[::-1]], "point": Point(1, frozenset(letters))}
+    (trial,) = chaos.run(agent, scenario(lambda: reply)).trials
+    assert trial.answer == {"1": [letters, letters[::-1]], "point": {"x": 1, "next": letters}}
