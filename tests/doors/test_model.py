@@ -359,3 +359,20 @@ def test_a_name_after_the_url_replaces_the_agents_model():
 
     assert [json.loads(request.body)["model"] for request in seen] == ["gpt-4o-mini"]
     assert trial.turns[0].args["model"] == "gpt-4o-mini"
+
+
+@pytest.mark.parametrize(
+    ("body", "why"),
+    [
+        (b"{}", "it lacks 'messages'."),
+        (b'{"a": "\xe9' + b"x" * 9000, "in position 7: invalid continuation byte"),
+    ],
+    ids=["no messages", "not UTF-8"],
+)
+def test_a_bad_request_is_told_the_cause_and_not_its_own_body(body, why):
+    def agent(env):
+        return httpx.post(f"{env.model_url}/chat/completions", content=body).json()["error"][
+            "message"
+        ]
+
+    assert play(agent, model=lambda chat: "Hi").answer.endswith(why)

@@ -48,7 +48,8 @@ class ModelRequest:
             body = parse_json(http.body)
             return cls(wire, http, body, wire.conversation(body))
         except _MISSHAPEN as error:
-            raise ToolError(f"The request is not valid for {wire.endpoint}: {error!r}") from None
+            why = f"it lacks {error}." if isinstance(error, KeyError) else str(error)
+            raise ToolError(f"The request is not valid for {wire.endpoint}: {why}") from None
 
     @property
     def stream(self) -> bool:
