@@ -17,6 +17,7 @@ import scenarios
 from benchmarks import ten_steps
 from benchmarks.planted_bugs import ONE_FAULT, TWO_FAULTS, agent_with, take_an_order
 from chaos.cli.main import main
+from chaos.engine.host import Host, hosting
 from chaos.fixes import Nudge
 from chaos.lab.explore.kinds import catalogue
 from scenarios.agents import careful
@@ -389,3 +390,19 @@ def test_a_tool_that_fails_on_a_guessed_argument_does_not_end_the_search():
     found = chaos.explore(lambda env: env.tools.put("new"), edit, faults=[faults.SilentNoop])
 
     assert [each.outcome for each in found.findings] == ["false_success"]
+
+
+def test_ctrl_c_prints_what_was_found_so_far(capfd):
+    calls = itertools.count()
+
+    def agent(env):
+        if next(calls) == 2:
+            raise KeyboardInterrupt
+        trusting(env)
+
+    with hosting(Host()), pytest.raises(KeyboardInterrupt):
+        chaos.explore(agent, desk(), faults=[faults.SilentNoop], seed=5)
+
+    assert (
+        "cut short, with seed 5:\nTrial 0: false_success under SilentNoop" in capfd.readouterr().err
+    )

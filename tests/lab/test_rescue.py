@@ -11,6 +11,7 @@ from scipy import stats
 import chaos
 import faults
 from chaos.cli.main import main
+from chaos.engine.host import Host, hosting
 from chaos.fixes import GO_BACK, NUDGES, Nudge
 from chaos.lab.rescue.arms import verdicts
 from chaos.report.stored import to_data
@@ -210,3 +211,20 @@ def test_a_debrief_is_the_models_own_account_and_changes_no_score():
     assert timeline(asked)[-1].startswith(
         "The model's own account, which nothing has checked: I said"
     )
+
+
+def test_ctrl_c_prints_the_arms_that_were_finished(capfd):
+    calls = itertools.count()
+
+    def agent(env):
+        if next(calls) == 7:
+            raise KeyboardInterrupt
+        obedient(env)
+
+    with hosting(Host()), pytest.raises(KeyboardInterrupt):
+        chaos.rescue(agent, charge_once, failure(obedient), [CHECK, RELAX], trials=3)
+
+    assert capfd.readouterr().err.splitlines() == [
+        "Run before the rescue was cut short: nothing at step 2, 0 of 3 recovered",
+        f"Run before the rescue was cut short: {CHECK!r} at step 2, 3 of 3 recovered",
+    ]

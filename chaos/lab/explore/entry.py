@@ -93,8 +93,14 @@ def explore(
             tuple(fixes),
             debrief,
         )
-        search.run()
-        reruns = [(failure, search.confirm(failure)) for failure in search.failures]
+        try:
+            search.run()
+            reruns = [(failure, search.confirm(failure)) for failure in search.failures]
+        except BaseException:  # What has been found was paid for.
+            for failure in search.failures:
+                heading = f"Found before the search was cut short, with seed {options.seed}:"
+                progress("\n".join(["", heading, *timeline(failure.trial)]))
+            raise
     parts = [source_of(agent, "agent"), source_of(scenario, "scenario")] if reruns else []
     settings = {"seed": Source(str(options.seed))}
     settings |= {"model": source_of(options.model, "model")} if reruns and options.model else {}

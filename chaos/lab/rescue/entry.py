@@ -1,5 +1,6 @@
 """`rescue`."""
 
+import itertools
 import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -76,7 +77,17 @@ def rescue(
     most = trials * len(rewinds) * (1 + len(fixes))
     with set_up(agent, scenario, options, faults, most_trials=most) as rig:
         _learn_responses(rig, scenario, failed)
-        arms = [_play(rig, rewind, fix, trials) for rewind in rewinds for fix in (None, *fixes)]
+        arms: list[Arm] = []
+        try:
+            for rewind, fix in itertools.product(rewinds, (None, *fixes)):
+                arms.append(_play(rig, rewind, fix, trials))
+        except Inconclusive:
+            raise
+        except BaseException:  # What has been run was paid for.
+            for arm in arms:
+                done = f"{arm._name} at step {arm.at}, {arm.recovery_rate._basis} recovered"
+                host.progress(printable(f"Run before the rescue was cut short: {done}"))
+            raise
     found = Rescue._of(failed, arms)
     host.recorder.study(lambda keep: found._for_report(name_of(agent), keep))
     return found
