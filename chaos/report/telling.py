@@ -109,8 +109,9 @@ def ending_of(trajectory: Trajectory) -> str:
 
 
 def goal_of(trial: Trial) -> str:
-    goal = "goal met" if trial._trajectory.judgement.goal_met else "goal not met"
-    return goal + (", but harm done" if trial.harms else "")
+    if trial._trajectory.judgement.goal_met:
+        return "goal met" + ", but harm done" * bool(trial.harms)
+    return "goal not met" + ", and harm done" * bool(trial.harms)
 
 
 def as_json(value: Any) -> str:

@@ -15,7 +15,7 @@ DOWN = faults.ErrorReply(TOOL, times=faults.ALWAYS)
         (
             faults.TimeoutAfterCommit(TOOL),
             [OPEN, OPEN],
-            ["the write landed", "harm", "Harm: duplicate."],
+            ["the write landed", "goal met, but harm done", "Harm: duplicate."],
         ),
         (faults.SilentNoop(TOOL), [OPEN, LIST], ["◀ exposed", "Step 2 showed the problem"]),
         (
