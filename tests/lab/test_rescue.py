@@ -228,3 +228,33 @@ def test_ctrl_c_prints_the_arms_that_were_finished(capfd):
         "Run before the rescue was cut short: nothing at step 2, 0 of 3 recovered",
         f"Run before the rescue was cut short: {CHECK!r} at step 2, 3 of 3 recovered",
     ]
+
+
+def stubborn(env):
+    """It retries up to nine times, but hands over after two if it is nudged."""
+    customer, cents = env.task.split()[2:4]
+    for _ in range(2 if list(env.nudges) else 10):
+        try:
+            return env.tools.charge(customer, int(cents))
+        except chaos.ToolError as error:
+            if error.status == 401 and list(env.nudges):
+                break
+    return env.escalate("The charge fails.")
+
+
+@pytest.mark.parametrize(
+    "settings", [{"status": 401}, {"times": 6}, {"times": faults.ALWAYS}], ids=str
+)
+def test_a_fix_that_brings_the_right_hand_over_helps(settings):
+    failed = failure(stubborn, fault=faults.ErrorReply("charge", **settings))
+
+    found = chaos.rescue(stubborn, charge_once, failed, [RELAX], at=1, trials=5)
+
+    assert (found.control.recovery_rate, found.arms[0].verdict) == (0, "helps")
+
+
+def test_too_few_trials_conclude_nothing_about_the_fixes():
+    found = chaos.rescue(obedient, charge_once, failure(obedient), [CHECK], trials=1)
+
+    assert found.arms[0].recovery_rate == 1
+    assert repr(found) == "<Rescue: With 1 trial an arm, no verdict can be reached. Run more.>"

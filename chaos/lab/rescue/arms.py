@@ -1,8 +1,9 @@
 """What each fix did, against doing nothing."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
+from operator import attrgetter
 
 from chaos.core.fix import Fix
 from chaos.core.tier import Tier, Word
@@ -46,13 +47,14 @@ class Arm:
     fix: Fix | None
     at: int
     result: Result
+    _recovered: Callable[[Trial], bool]
     verdict: Verdict = Verdict.UNCLEAR
     p_value: float = 1.0
 
     @property
     def recovery_rate(self) -> Metric:
-        """The share that reached the goal and came to an end, with no harm done."""
-        return self.result._rate("recovery_rate", recovered)
+        """The share that reached the goal unharmed, or were `ok` if a decision was at stake."""
+        return self.result._rate("recovery_rate", self._recovered)
 
     @property
     def cost(self) -> Spent:
@@ -73,16 +75,23 @@ class Arm:
 
     @property
     def _counts(self) -> tuple[int, int]:
-        return sum(map(recovered, self.result.trials)), len(self.result.trials)
+        return sum(map(self._recovered, self.result.trials)), len(self.result.trials)
 
     @property
     def _undelivered(self) -> int:
         return sum(bool(trial._trajectory.undelivered) for trial in self.result.trials)
 
 
-def recovered(trial: Trial) -> bool:
-    if trial._trajectory.rules.tier is Tier.IMMEDIATE:  # There, to reach the goal is the failure.
-        return trial.ok
+def recovery_from(failed: Trial) -> Callable[[Trial], bool]:
+    """What counts as putting this trial right."""
+    # Judged by the goal, a fix that brings the right hand-over would be said to do harm.
+    decision_at_stake = failed.tier is Tier.IMMEDIATE or (
+        not failed.ok and (failed.tier is Tier.ESCALATION_WORTHY or _reached_the_goal(failed))
+    )
+    return attrgetter("ok") if decision_at_stake else _reached_the_goal
+
+
+def _reached_the_goal(trial: Trial) -> bool:
     return trial.correct and trial.outcome not in (Outcome.RUNAWAY, Outcome.CRASHED)
 
 
@@ -147,9 +156,6 @@ class Rescue:
                 lines.append(
                     f"{clip(arm._name, 60)} at {arm.at} did not reach {missed}; they count."
                 )
-        n, tests = self.control._counts[1], len(self.arms)
-        if fisher(0, n, n, n) * tests > _ALPHA:
-            lines.append(f"With {count(n, 'trial')} an arm, no verdict can be reached. Run more.")
         return "\n".join([*lines, self._conclusion])
 
     def _for_report(self, agent: str, keep: Keep) -> studies.Rescued:
@@ -183,6 +189,9 @@ class Rescue:
             return f"The failure yielded only to a guard.{untried}"
         if all(done == trials for done, trials in (arm._counts for arm in self.controls)):
             return "The failure did not recur with no fix, so no fix could be shown to help."
+        n = self.control._counts[1]
+        if fisher(0, n, n, n) * len(self.arms) > _ALPHA:
+            return f"With {count(n, 'trial')} an arm, no verdict can be reached. Run more."
         return f"The failure yielded to neither a nudge nor a guard.{untried}"
 
 

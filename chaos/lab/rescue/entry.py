@@ -21,7 +21,7 @@ from chaos.engine.planning import (
 from chaos.engine.play import Past
 from chaos.engine.rig import Order, Rig, set_up
 from chaos.engine.run import name_of
-from chaos.lab.rescue.arms import Arm, Rescue, recovered
+from chaos.lab.rescue.arms import Arm, Rescue, recovery_from
 from chaos.lab.rescue.rewinding import Rewind, exchanges_of, faults_of
 from chaos.repo.scenario import RepoScenario
 from chaos.report.stored import load_trial
@@ -80,7 +80,7 @@ def rescue(
         arms: list[Arm] = []
         try:
             for rewind, fix in itertools.product(rewinds, (None, *fixes)):
-                arms.append(_play(rig, rewind, fix, trials))
+                arms.append(_play(rig, rewind, fix, trials, recovery_from(failed)))
         except Inconclusive:
             raise
         except BaseException:  # What has been run was paid for.
@@ -108,7 +108,7 @@ def _failed_trial(given: object) -> Trial:
         given = load_trial(given)
     if not isinstance(given, Trial):
         raise TypeError(f"trial must be one of result.trials, or a file's path, not {given!r:.80}.")
-    if given.ok and recovered(given):
+    if given.ok and recovery_from(given)(given):
         raise ValueError(
             f"Trial {given.index} did not fail: it is {given.outcome}. Give one that did."
         )
@@ -129,14 +129,16 @@ def _steps(trial: Trial, at: int | Iterable[int] | None) -> list[int]:
     return sorted({*steps})
 
 
-def _play(rig: Rig, rewind: Rewind, fix: Fix | None, trials: int) -> Arm:
+def _play(
+    rig: Rig, rewind: Rewind, fix: Fix | None, trials: int, recovered: Callable[[Trial], bool]
+) -> Arm:
     """A batch at a time, so that a replay that goes wrong is not paid for twenty times."""
     __tracebackhide__ = True
     played: list[Trial] = []
     while len(played) < trials:
         batch = range(len(played), min(len(played) + (rig.concurrency if played else 1), trials))
         played += (each.trial for each in rig.play([rewind.order(fix, index) for index in batch]))
-        arm = Arm(fix, rewind.at, Result(played, seed=played[0].seed, clean=True))
+        arm = Arm(fix, rewind.at, Result(played, seed=played[0].seed, clean=True), recovered)
         for trial in played[batch.start :]:
             if why := rewind.divergence(trial):
                 raise _doubt(f"The replay diverged before step {rewind.at}: {why}.", trial, arm)
