@@ -1,6 +1,7 @@
 """An event loop for the harness's own async work, apart from any agent's."""
 
 import functools
+import os
 import threading
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -36,6 +37,10 @@ def _loop() -> "asyncio.AbstractEventLoop":
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="chaos-background", daemon=True).start()
     return loop
+
+
+if hasattr(os, "register_at_fork"):  # The loop's thread does not survive a fork.
+    os.register_at_fork(after_in_child=_loop.cache_clear)
 
 
 def in_thread(work: Callable[[], T]) -> "Future[T]":

@@ -1,6 +1,7 @@
 """Passing an agent's request on to a real server."""
 
 import functools
+import os
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -64,3 +65,7 @@ def _client(loopback: bool) -> "httpx.Client":
     import httpx
 
     return httpx.Client(trust_env=not loopback, limits=httpx.Limits(max_connections=None))
+
+
+if hasattr(os, "register_at_fork"):  # Two processes on one connection would mix up their replies.
+    os.register_at_fork(after_in_child=_client.cache_clear)

@@ -1,5 +1,6 @@
 """The doors on loopback, for any client."""
 
+import os
 import re
 import secrets
 import socket
@@ -38,6 +39,16 @@ def serve(path: Path, service: Service) -> Iterator[str]:
         yield f"http://127.0.0.1:{port}/{token}"
     finally:
         del _services[token]
+
+
+def _forget_the_parents_server() -> None:
+    """The parent would answer on its port, and knows none of a forked child's trials."""
+    global _lock, _server
+    _lock, _server = threading.Lock(), None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_the_parents_server)
 
 
 def serves(host: str, port: int | None) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import os
 import threading
 import weakref
 from collections.abc import Awaitable
@@ -41,6 +42,16 @@ def retire(thread: int) -> None:
     with _lock:
         if _shared is not None and _shared.thread == thread:
             _shared = None
+
+
+def _forget_the_parents_loop() -> None:
+    """Its thread does not survive a fork."""
+    global _lock, _shared
+    _lock, _shared = threading.Lock(), None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_the_parents_loop)
 
 
 def _serve(loop: asyncio.AbstractEventLoop) -> None:
