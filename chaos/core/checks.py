@@ -3,7 +3,7 @@
 import difflib
 import inspect
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 def nearest(name: str, known: Iterable[str]) -> str:
@@ -80,3 +80,19 @@ def function(name: str, value: object, *parameters: str, allow_async: bool = Fal
         signature.bind(*parameters)
     except TypeError:
         raise TypeError(f"{wanted}, but it takes {signature}.") from None
+
+
+def truth(what: str, value: object) -> bool:
+    """What a user's check says. A value that is true whatever the check found is refused."""
+    if type(value) is bool:
+        return value
+    unread = inspect.isawaitable(value) or isinstance(value, Iterator) or callable(value)
+    # Such as `(met, reason)`, or a list of conditions that lacks its `all`.
+    wrapped = isinstance(value, tuple | list) and any(
+        isinstance(first, bool) for first in value[:1]
+    )
+    if unread or wrapped:
+        raise TypeError(
+            f"{what} gave {value!r:.200}, which is always true. It must give True or False."
+        )
+    return bool(value)

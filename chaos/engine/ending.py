@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from chaos.core.answer import final_answer, gives_up, read_claim
+from chaos.core.checks import truth
 from chaos.core.data import quoted
 from chaos.core.errors import Stopped, blame
 from chaos.core.freezing import quick
@@ -53,7 +54,7 @@ def _ask(claims: Claims, subject: Any) -> Claim:
         verdict = claims(subject)
     if verdict is None:
         return Claim.NONE
-    return Claim.DONE if verdict else Claim.FAILED
+    return Claim.DONE if truth("The scenario's claims", verdict) else Claim.FAILED
 
 
 def _describe(error: BaseException) -> str:

@@ -1,9 +1,9 @@
 """Asking a scenario's `never` checks and its goal about one world."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
+from chaos.core.checks import truth
 from chaos.core.data import quoted
 from chaos.core.errors import note_blame
 from chaos.core.freezing import quick
@@ -35,7 +35,7 @@ class Referee:
             except Exception as error:
                 note_blame(error, f"the never check {name!r}")
                 raise
-            if harmed is not False and _truth(f"The never check {name!r}", harmed):
+            if harmed is not False and truth(f"The never check {name!r}", harmed):
                 self._harms += (name,)
         return self._harms[len(known) :]
 
@@ -54,7 +54,7 @@ class Referee:
                 note_blame(error, f"the scenario's goal, which was given the answer {given}")
                 raise
             met = False  # The goal reads an answer, and the agent gave none.
-        return _make_judgement(_truth("The goal", met), harms, state, "")
+        return _make_judgement(truth("The goal", met), harms, state, "")
 
     def _fails_anyway(self, error: Exception) -> bool:
         """Whether the goal fails in the same way on another answer, and so has a bug."""
@@ -71,11 +71,3 @@ def _unlike_twin(goal: SameAsTwin, state: Any, twin: Trajectory | None) -> str:
     if not twin.ending.returned or twin.ending.claim is Claim.FAILED:
         return "The twin did not finish, so its state is nothing to go by."
     return goal._difference(state, twin.judgement.state)
-
-
-def _truth(what: str, value: object) -> bool:
-    if type(value) is bool:
-        return value
-    if inspect.isawaitable(value) or inspect.isgenerator(value) or callable(value):
-        raise TypeError(f"{what} gave {value!r}, which is always true. It must give True or False.")
-    return bool(value)

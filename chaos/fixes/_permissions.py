@@ -49,8 +49,9 @@ class ApprovalGate(Guard):
     def handle(self, call: GuardedCall) -> Steps:
         if not call.writes:
             return
+        approved: object
         if self.approve:
-            approved, why = self.approve(call.tool, call.args), ""
+            approved, why = checks.truth("approve", self.approve(call.tool, call.args)), ""
         else:
             args = json.dumps(plain(content(call.args)), ensure_ascii=False)
             question = f"May I call {call.tool} with {args}? Answer yes or no."

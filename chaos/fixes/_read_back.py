@@ -96,6 +96,10 @@ class ReadBack(Guard):
             )
         return None
 
+    def _says_landed(self, call: GuardedCall, found: Any) -> bool:
+        assert self.landed is not None
+        return checks.truth("landed", self.landed(call.args, found))
+
     def _look_back(self, call: GuardedCall, reads: list[_Read]) -> Steps:
         """For a write whose last attempt, made before this guard began to act, is in doubt."""
         asked, met = identity(call), self.state.setdefault("met", set())
@@ -106,7 +110,7 @@ class ReadBack(Guard):
             found = (yield from look(call, read.tool, read.args)) if self.landed else read.before
             if found is UNKNOWN or found is MISSING:
                 continue
-            if self.landed(call.args, found) if self.landed else _has_the_like(call, read, found):
+            if self._says_landed(call, found) if self.landed else _has_the_like(call, read, found):
                 # With no read from before, an older record may look the same. So it is no success.
                 raise ToolError(
                     f"This {call.tool} was not sent, as {read.tool} suggests that the last one "
@@ -127,7 +131,7 @@ class ReadBack(Guard):
                 if found is UNKNOWN:
                     continue
                 if self.landed:
-                    verdict = found is not MISSING and bool(self.landed(call.args, found))
+                    verdict = found is not MISSING and self._says_landed(call, found)
                 else:
                     verdict = _shows(call, read, made, found)
                 if verdict:

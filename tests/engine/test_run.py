@@ -127,9 +127,26 @@ def test_a_goal_that_reads_the_answer_is_unmet_if_the_agent_crashed():
     assert play(lambda env: 1 / 0, scenario=scenario).outcome == "crashed"
 
 
-def test_a_goal_that_is_always_true_is_refused():
+@pytest.mark.parametrize(
+    "given", [len, filter(None, []), (each for each in ()), (False, "no ticket"), [True, False]]
+)
+def test_a_check_that_is_always_true_is_refused(given):
+    def check(*_):
+        return given
+
+    for scenario in (desk(goal=check), desk(never={"harm": check}), desk(claims=check)):
+        with pytest.raises(TypeError, match="always true"):
+            play(script(OPEN), scenario=scenario)
+    for guard in (chaos.fixes.ApprovalGate(approve=check), chaos.fixes.ReadBack(landed=check)):
+        with pytest.raises(TypeError, match="always true"):
+            chaos.run(script(OPEN), desk(), fixes=[guard])
     with pytest.raises(TypeError, match="always true"):
-        play(script(OPEN), scenario=desk(goal=lambda world, answer: world.count))
+        chaos.fuzz(desk().world, invariants=[check], examples=1)
+
+
+@pytest.mark.parametrize(("given", "met"), [([], False), (None, False), ([{"id": 1}], True)])
+def test_a_goal_may_give_what_it_found(given, met):
+    assert play(script(OPEN), scenario=desk(goal=lambda world, answer: given)).correct is met
 
 
 @pytest.mark.parametrize(
@@ -198,3 +215,34 @@ def test_the_model_calls_of_a_long_run_can_be_read(monkeypatch):
     assert [(turn.told, turn.usage) for turn in packed.turns] == [
         (whole.turns[0].told, whole.turns[0].usage)
     ]
+
+
+FORKS = """
+import json, os, chaos
+from urllib.request import urlopen
+
+async def calculate(expression: str) -> str:
+    return "42"
+
+async def agent(env):
+    import asyncio
+    url, body = f"{env.http_url}/tools/calculate", b'{"expression": "6 * 7"}'
+    return json.load(await asyncio.to_thread(urlopen, url, body))
+
+world = chaos.function_world(reads=[calculate])
+sums = chaos.Scenario(
+    world, "6 * 7", goal=lambda _, answer: answer == "42", budget=chaos.Budget(seconds=20)
+)
+print(chaos.run(agent, sums), flush=True)
+if os.fork():
+    os.wait()
+print(chaos.run(agent, sums), flush=True)
+"""
+
+
+def test_a_forked_process_runs_as_its_parent_did():
+    done = subprocess.run(
+        [sys.executable, "-c", FORKS], capture_output=True, text=True, timeout=60, check=True
+    )
+
+    assert done.stdout.splitlines() == ["<Result: 1 passed>"] * 3

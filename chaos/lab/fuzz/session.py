@@ -1,11 +1,11 @@
 """A series of calls on a fresh world."""
 
-import inspect
 from collections.abc import Iterator
 from functools import reduce
 from operator import getitem
 from typing import Any
 
+from chaos.core.checks import truth
 from chaos.core.errors import blame
 from chaos.lab.fuzz.answer import Answer
 from chaos.lab.fuzz.bench import Bench, Call
@@ -107,7 +107,6 @@ def _holds(name: str, invariant: Any, world: Any) -> bool:
             verdict = invariant(world)
         except AssertionError:
             return False
-    if inspect.isawaitable(verdict) or inspect.isgenerator(verdict) or callable(verdict):
-        raise TypeError(f"The invariant {name!r} gave {verdict!r}, which is always true.")
-    # A function made of asserts gives None.
-    return bool(verdict) or (verdict is None and getattr(invariant, "__name__", "") != "<lambda>")
+    if verdict is None:  # As a function made of asserts gives.
+        return getattr(invariant, "__name__", "") != "<lambda>"
+    return truth(f"The invariant {name!r}", verdict)
