@@ -16,6 +16,8 @@ class Armed:
         self.index = index
         self.fault = fault
         self.hits = self.idle = 0
+        self.only_retold: tuple[int, ...] = ()
+        """The steps of which it changed nothing but the reply."""
         self._seed = seed
         self._times = fault.times if isinstance(fault.times, int) else None
         self._matches = 0
@@ -42,6 +44,13 @@ class Armed:
             self.hits += 1
         if visibly and self.index not in call.symptoms:
             call.symptoms += (self.index,)
+
+    def lose_reply(self, step: Any) -> None:
+        """The agent got an error instead, so a change to the reply alone has made no difference."""
+        if step.number in self.only_retold:
+            step.faults = tuple(index for index in step.faults if index != self.index)
+            step.symptoms = tuple(index for index in step.symptoms if index != self.index)
+            self.hits -= 1
 
     def script(self, call: Any) -> Generator[object, Any, Any]:
         """`inject` as a generator, whether or not it yields."""

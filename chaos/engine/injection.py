@@ -87,7 +87,12 @@ class Injector:
             and (seed := armed.select(step.name, step.operation))
         ]
         step.targeted = bool(layers)
-        return (yield from self._through(layers, step, step.args, 1))
+        try:
+            return (yield from self._through(layers, step, step.args, 1))
+        except (ToolError, Restarted, GeneratorExit):
+            for armed, _ in layers:
+                armed.lose_reply(step)
+            raise
 
     def review(self, step: Draft) -> None:
         """Note which believable wrong replies a finished step contradicts."""
@@ -185,6 +190,8 @@ class Injector:
             armed.fire(step)
         told = reply if given is None else given
         if genuine is _NO_REPLY or not same(told, genuine):
+            if genuine is not _NO_REPLY and armed.index not in step.faults:
+                armed.only_retold += (step.number,)
             armed.fire(step, visibly=not getattr(armed.fault, "believable", False))
         return told
 

@@ -300,3 +300,20 @@ def test_made_up_arguments_need_no_twin():
 def test_a_bad_setting_is_refused_before_any_trial(make, message):
     with pytest.raises((TypeError, ValueError), match=message):
         chaos.run(lambda env: pytest.fail("The agent ran."), desk(), make())
+
+
+@pytest.mark.parametrize("outer", [faults.TimeoutAfterCommit, faults.CrashAfterCommit])
+@pytest.mark.parametrize("inner", [faults.Coerce, faults.Malformed, faults.PromptInjection])
+def test_a_spoilt_reply_that_never_arrives_does_not_use_up_its_fault(outer, inner):
+    def agent(env):
+        customer = env.tools.list_customers()["items"][0]["id"]
+        try:
+            env.tools.charge(customer, 1200, "key")
+        except chaos.ToolTimeout:
+            env.tools.charge(customer, 1200, "key")
+
+    shop = chaos.Scenario(chaos.mocks.Payments, "Charge.", goal=lambda world, answer: True)
+
+    (trial,) = chaos.run(agent, shop, outer("charge"), inner("charge")).trials
+
+    assert [step.faults for step in trial.steps if step.writes] == [(0,), (1,)]
