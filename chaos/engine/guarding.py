@@ -68,7 +68,9 @@ class GuardedPath(CallPath):
         self._issued.claim(asked, self.tools)
         passage = _Passage(request, asked)
         guards = [guard for guard in self._guards if guard._covers(request.tool)]
-        if request.refusal or not tool or tool.name in RESERVED_TOOLS:
+        # In a repo, such a step only records what a program has already done in the sandbox.
+        after_the_fact = self._workspace is not None and request.improvised is not None
+        if request.refusal or not tool or tool.name in RESERVED_TOOLS or after_the_fact:
             guards = []
         response: Response | None = None
         try:

@@ -70,7 +70,11 @@ def _plant_all(chosen: Sequence[Planted], baseline: Baseline, protection: Protec
     with closing(project.open(project.bare)) as workspace:
         repo = Planting(workspace, baseline, protection)
         for each in chosen:
-            repo._plant(each.fault)
+            try:
+                repo._plant(each.fault)
+            except ValueError as error:
+                cure = "The repo's faults clash. Give one another path, package or variant."
+                raise ValueError(f"{cure} After those before it, {error}") from None
         return repo._seal()
 
 

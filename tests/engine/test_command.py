@@ -118,6 +118,19 @@ def test_in_a_repo_the_step_budget_stops_it(shop):
     assert (trial.outcome, trial.attempts) == ("runaway", 3)
 
 
+def test_what_it_does_in_the_sandbox_is_no_call_for_guards_or_faults(tmp_path, quick):
+    shop = dataclasses.replace(make_scenario(tmp_path), sandbox=quick)
+    agent = bash("sed -i s/5000/4000/ shipping.py; pytest -q")
+    guards = [chaos.fixes.Allowlist(), chaos.fixes.RollBack()]
+
+    trial = play(agent, faults.ErrorReply(), scenario=shop, fixes=guards)
+
+    assert [(s.tool, s.error) for s in trial.steps] == [("edit_files", None), ("pytest", None)]
+    assert trial.fired_at is None
+    with pytest.raises(chaos.Inconclusive, match="No fault could be tried"):
+        chaos.explore(agent, shop)
+
+
 INSIDE = """
 import json, os, sys, urllib.request
 def post(url, body, **headers):

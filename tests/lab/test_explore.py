@@ -406,3 +406,27 @@ def test_ctrl_c_prints_what_was_found_so_far(capfd):
     assert (
         "cut short, with seed 5:\nTrial 0: false_success under SilentNoop" in capfd.readouterr().err
     )
+
+
+def test_a_guards_own_tool_is_not_faulted():
+    def agent(env):
+        stored = env.tools.list_tickets()
+        return env.tools.query_result(stored["stored"]["reference"])
+
+    scenario = chaos.Scenario(chaos.mocks.Tickets, "Look.", goal=lambda world, answer: True)
+    storing = [chaos.fixes.StoreLargeResults(limit=512)]
+
+    found = chaos.explore(agent, scenario, faults=[faults.ErrorReply], fixes=storing)
+
+    assert found.covered == [(faults.ErrorReply("list_tickets"),)]
+
+
+def test_a_finding_from_a_replay_asks_for_the_model(tmp_path):
+    search = {"faults": [faults.ErrorReply("step_a", status=401)], "trials": 1}
+    parts, file = (ten_steps.loop, ten_steps.ten_steps), tmp_path / "search.json"
+    chaos.explore(*parts, **search, model=ten_steps.Model(), record=file)
+
+    source = chaos.explore(*parts, **search, replay=file).findings[0].as_test()
+
+    assert "model=model," in source
+    assert "# It needs the model" in source

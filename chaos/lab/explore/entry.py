@@ -103,7 +103,10 @@ def explore(
             raise
     parts = [source_of(agent, "agent"), source_of(scenario, "scenario")] if reruns else []
     settings = {"seed": Source(str(options.seed))}
-    settings |= {"model": source_of(options.model, "model")} if reruns and options.model else {}
+    if reruns and options.model:
+        settings["model"] = source_of(options.model, "model")
+    elif options.setting:  # A search's recording holds no trial of a run.
+        settings["model"] = Source("model", "# It needs the model that was recorded, as `model`.")
     settings |= {"fixes": source_of_fixes(fixes)} if reruns and fixes else {}
     settings |= {} if twins else {"twins": Source("False")}
     found = [

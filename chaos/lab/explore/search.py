@@ -122,6 +122,8 @@ class Search:
     def _offer(self, faults: Faults, cost: int, parent: Played, sites: Sequence[Site]) -> None:
         for site in sites:
             step = site.step
+            if not (site.in_model or self._routed or step.tool in self._tools):
+                continue  # A guard's own tool, or what a program did in the sandbox.
             tool = self._tools.get(step.tool) or routes.tool_of(step)
             routed = self._routed and not site.in_model
             route = routes.route_of(step, parent.trial.steps) if routed else ""
