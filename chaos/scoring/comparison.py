@@ -212,7 +212,8 @@ def _with_caveats(change: Change, old: _Outcomes, new: _Outcomes, *, scenarios: 
     pairs = len(_paired_seeds(old, new))
     detail = change.detail
     if not pairs:
-        detail += "; the seeds do not match, so the test is unpaired"
+        why = "too few seeds match" if old.keys() & new.keys() else "the seeds do not match"
+        detail += f"; {why}, so the test is unpaired"
     elif pairs < max(len(old), len(new)):
         detail += f"; only {count(pairs, 'seed')} in common"
     collapse, _ = _evidence(dict.fromkeys(old, True), dict.fromkeys(new, False)).tails()

@@ -3,6 +3,7 @@ import dataclasses
 import pytest
 
 import chaos
+import faults
 from faults import CodeBug, DependencyBreak, ErrorReply, RepeatedTestFailure, SilentNoop
 from tests.helpdesk import ESCALATE, play, script
 from tests.repo.steps import FIX, RUN, SUBTOTAL, THRESHOLD, sh
@@ -144,3 +145,12 @@ def test_chaos_repo_plants_faults_for_direct_use(chaos_repo, shop):
 
     assert SUBTOTAL in box.run_tests()["failed"]
     assert box.shell("git diff; git log --oneline | wc -l")["output"].strip() == "1"
+
+
+def test_two_faults_that_change_one_line_are_refused(shop):
+    bugs = [
+        faults.CodeBug("cart.py", "cents * quantity", f"cents {sign} quantity") for sign in "+-"
+    ]
+
+    with pytest.raises(ValueError, match="faults clash"):
+        chaos.run(lambda env: None, shop, *bugs)

@@ -103,7 +103,8 @@ def test_other_seeds_get_the_fisher_test_of_scipy(table, first_seed):
     found = compare({"a": old}, {"a": scores(*new, first_seed=first_seed)})
 
     assert found.changes[0].p == pytest.approx(stats.fisher_exact(table, "greater").pvalue)
-    assert "the test is unpaired" in found.lines[2]
+    why = "too few seeds match" if first_seed == 3 else "the seeds do not match"
+    assert f"{why}, so the test is unpaired" in found.lines[2]
 
 
 def test_trials_without_a_partner_still_count():
