@@ -38,7 +38,10 @@ SPOILT = {
     "folder": (lambda file, text: file.mkdir(), ".* cannot be read"),
     "missing": (lambda file, text: None, " cannot be read: No such file"),
     "binary": (lambda file, text: file.write_bytes(b"\x89PNG\r\n"), ", line 1: This is not UTF-8"),
-    "deep": (lambda file, text: file.write_text("[" * 9999), ", line 1: .* more than 100 deep"),
+    "deep": (
+        lambda file, text: file.write_text("[" * 9999 + "]" * 9999),
+        ", line 1: .* more than 100 deep",
+    ),
 }
 
 
@@ -146,7 +149,7 @@ def test_a_stored_fault_reads_the_same_with_a_bom_and_crlf():
     [
         ("", "stored fault is empty"),
         (text_of("fault")[:-2], "line 1: .* cut off"),
-        ("[" * 9999, "more than 100 deep"),
+        ("[" * 9999 + "]" * 9999, "more than 100 deep"),
         (text_of("trial"), "not a stored fault"),
         (text_of("fault").replace("status", "state"), "ErrorReply do not fit: .*'state'"),
     ],

@@ -23,7 +23,8 @@ theirs = {**markers.default_environment(), **json.loads(sys.argv.pop(1))}
 markers.default_environment = theirs.copy
 runpy.run_module("pip", run_name="__main__")
 """
-_NO_WHEEL = re.compile(r"No matching distribution found for ([^;\n]+)")
+# A newer pip adds "(from ...)", with the package that needs it.
+_NO_WHEEL = re.compile(r"No matching distribution found for (.+?)(?:;| \(from |$)", re.MULTILINE)
 
 
 def fetch(needs: Needs, target: Mapping[str, Any] | None, progress: Progress) -> Path:

@@ -1,8 +1,8 @@
 """Which files the headers of a diff mean."""
 
-import posixpath
 import re
 from collections.abc import Callable
+from itertools import takewhile
 
 from chaos.core.errors import ToolError
 
@@ -69,8 +69,9 @@ def of_headers(
 
 
 def _shared_tail(*paths: str) -> str:
-    backwards = [path.split("/")[::-1] for path in paths]
-    return "/".join(reversed(posixpath.commonprefix(backwards)))
+    backwards = zip(*(path.split("/")[::-1] for path in paths), strict=False)
+    shared = [parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, backwards)]
+    return "/".join(reversed(shared))
 
 
 def _unescape(match: re.Match[str]) -> str:

@@ -56,4 +56,5 @@ def test_the_wheel_runs_on_the_newest_python_with_the_same_api(newest, wheel, ow
 
     check_the_suite(venv, "--skip=repos")
     tests = ("tests/core", "tests/test_public_api.py", "tests/test_stored_formats.py")
-    venv.output("pytest", "-q", *tests, cwd=own_tests)
+    # The pip here is the newest, and that of the other tests may be the oldest.
+    venv.output("pytest", "-q", *tests, "tests/repo/test_requirements.py", cwd=own_tests)
