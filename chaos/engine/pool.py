@@ -9,6 +9,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from queue import Empty, SimpleQueue
 
 from chaos.core.errors import Stopped
 from chaos.core.stage import in_harness
@@ -30,8 +31,9 @@ class Pool:
     def __init__(self, concurrency: int) -> None:
         self.abandoned: list[Play] = []
         self._concurrency = concurrency
-        self._lock = threading.Lock()
-        self._wake = threading.Event()
+        self._lock = threading.RLock()
+        # Ctrl-C inside an Event's wait can leave it locked.
+        self._wake: SimpleQueue[None] = SimpleQueue()
         self._open: set[Play] = set()
         self._acting: set[Play] = set()
         self._workers = 0
@@ -46,9 +48,11 @@ class Pool:
                 for _ in range(self._concurrency):
                     self._hire(None)
             while self._workers and self._error is None:
-                self._wake.wait(_WATCH_EVERY)
+                with suppress(Empty):
+                    self._wake.get(timeout=_WATCH_EVERY)
                 self._watch()
         except BaseException as error:
+            self._let_go()
             self.abort(error)
         if self._error is not None:
             self._wind_down()
@@ -67,7 +71,12 @@ class Pool:
 
     def abort(self, error: BaseException) -> None:
         self._error = self._error or error
-        self._wake.set()
+        self._wake.put(None)
+
+    def _let_go(self) -> None:
+        """On a newer Python, an interrupt can fall between taking the lock and its `with` block."""
+        with suppress(RuntimeError):
+            self._lock.release()
 
     def _hire(self, stuck: Play | None) -> None:
         self._workers += stuck is None
@@ -95,6 +104,7 @@ class Pool:
                 replaced = False
                 self._finish(play)
         except BaseException as error:
+            self._let_go()
             if replaced and isinstance(error, Stopped):
                 return
             self.abort(_never_an_exit(error))
@@ -103,7 +113,7 @@ class Pool:
         with self._lock:
             self._workers -= 1
             if not self._workers:
-                self._wake.set()
+                self._wake.put(None)
 
     def _next(self) -> Play | None:
         with self._lock:
