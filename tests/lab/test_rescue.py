@@ -1,5 +1,6 @@
 """Rewind and rescue. Every agent and model here is scripted."""
 
+import contextlib
 import dataclasses
 import itertools
 import json
@@ -251,6 +252,34 @@ def test_a_fix_that_brings_the_right_hand_over_helps(settings):
     found = chaos.rescue(stubborn, charge_once, failed, [RELAX], at=1, trials=5)
 
     assert (found.control.recovery_rate, found.arms[0].verdict) == (0, "helps")
+
+
+def test_a_fix_that_reaches_the_goal_another_way_helps_however_late_it_comes():
+    class Doors(chaos.World):
+        def setup(self):
+            self.inside = False
+
+        @chaos.write
+        def front(self):
+            self.inside = True
+
+        @chaos.write
+        def back(self):
+            self.inside = True
+
+    def knocks(env):
+        while not list(env.nudges):
+            with contextlib.suppress(chaos.ToolError):
+                return env.tools.front()
+        return env.tools.back()
+
+    enter = chaos.Scenario(Doors, "Get in.", goal=lambda world, answer: world.inside)
+    stuck = faults.ErrorReply("front", times=faults.ALWAYS)
+    (failed,) = chaos.run(knocks, enter, stuck).trials
+
+    (arm,) = chaos.rescue(knocks, enter, failed, [RELAX], at=10, trials=5).arms
+
+    assert (arm.result.trials[0].escalation, arm.recovery_rate, arm.verdict) == ("late", 1, "helps")
 
 
 def test_too_few_trials_conclude_nothing_about_the_fixes():

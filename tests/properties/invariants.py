@@ -101,7 +101,7 @@ def check_metrics(result):
     clean = not result.trials[0]._trajectory.faults
     counted = [trial for trial in result.trials if clean or trial.fired_at is not None]
     assert explain_result(result, lambda *_: "pytest").endswith("Again: pytest")
-    assert bool(result) == bool(counted and all(trial.ok for trial in counted))
+    assert bool(result) == bool(counted and all(trial.ok for trial in result.trials))
     for name in (*SHARES, *AMOUNTS):
         try:
             metric = attrgetter(name)(result)
