@@ -87,6 +87,20 @@ def test_it_is_usable_by_keyboard_alone(visit, mixed):
     page.locator("h2 >> text=trial 2").wait_for()
 
 
+def test_a_trial_opens_again_however_soon_after_it_was_closed(visit, mixed):
+    page = visit(mixed[0])
+    page.locator("text=See a trial").first.click()
+    page.locator("dialog[open]").wait_for()
+
+    page.evaluate("""() => {
+        const named = (text) => [...document.querySelectorAll("a, button")].find((e) => e.textContent === text);
+        named("Close").click();
+        named("See a trial").click();
+    }""")
+
+    page.locator("dialog[open]").wait_for()
+
+
 def test_it_follows_the_theme_and_fits_a_phone(visit, mixed):
     def light(page):
         colour = page.evaluate("getComputedStyle(document.body).backgroundColor")

@@ -1,6 +1,7 @@
 // One trial beside its twin. Its details stay compressed until it is opened.
 
 const dialog = document.querySelector("dialog");
+let addressShown = null;
 const MARK_TONES = { fault: "warn", exposed: "plain", detected: "good", repeat: "bad", harm: "bad", critical: "bad" };
 const FOLDED_AFTER = 280;
 
@@ -83,9 +84,10 @@ async function openTrial(id) {
   };
   const focused = dialog.open && document.activeElement.id;
   const title = h("h2", { id: "trial-title", tabindex: -1 }, trial.title);
-  const buttons = h("div.row", move("Previous", -1), move("Next", 1), button("Close", () => dialog.close()));
+  const buttons = h("div.row", move("Previous", -1), move("Next", 1), button("Close", closeTrial));
   replace(dialog, h("header.row.spread", h("div.row", tag(trial.tone, trial.label), title), buttons), trialView(trial));
   if (!dialog.open) dialog.showModal();
+  addressShown = location.hash;
   dialog.scrollTop = 0;
   ((focused && document.getElementById(focused)) || title).focus();
 }
@@ -93,13 +95,19 @@ async function openTrial(id) {
 function followAddress() {
   const id = Number(location.hash.match(/^#trial-(\d+)$/)?.[1]);
   if (id < report.detailed) openTrial(id);
-  else dialog.close();
+  else closeTrial();
 }
 
-dialog.addEventListener("close", () => {
-  if (!dialog.open && location.hash.startsWith("#trial-")) history.replaceState(null, "", "#");
-});
+// At once: the "close" event comes later, and until then the same link would lead nowhere.
+function closeTrial() {
+  if (location.hash === addressShown) history.replaceState(null, "", "#");
+  addressShown = null;
+  dialog.close();
+}
+
+dialog.addEventListener("cancel", closeTrial);
+dialog.addEventListener("close", () => dialog.open || closeTrial());
 dialog.addEventListener("mousedown", (event) => {
   const { left, right } = dialog.getBoundingClientRect();
-  if (event.clientX < left || event.clientX > right) dialog.close();
+  if (event.clientX < left || event.clientX > right) closeTrial();
 });
