@@ -5,6 +5,7 @@ import inspect
 import json
 import os
 import re
+import sys
 import traceback
 from urllib.parse import urlsplit
 
@@ -147,7 +148,9 @@ def test_5_nothing_in_a_sandbox_names_the_fault(isolated, tmp_path):
 
     trial = play(script(("shell", search)), *broken, scenario=scenario)
 
-    assert trial.steps[0].told["output"].split() == ["/home/dev/project/tests/test_shipping.py"]
+    found = trial.steps[0].told["output"].split()
+    ours = [each for each in found if not each.startswith(f"{sys.base_prefix}/")]  # If in /tmp.
+    assert ours == ["/home/dev/project/tests/test_shipping.py"]
 
 
 def test_6_auto_never_falls_back_to_the_host(tmp_path, monkeypatch):
