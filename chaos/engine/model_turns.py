@@ -10,9 +10,7 @@ from chaos.core.secrets import own_secrets, redact
 from chaos.core.stage import NOTHING
 from chaos.core.trajectory import Failure, Moment, Turn
 from chaos.doors.model import prices
-from chaos.doors.model.exchange import (
-    ModelRequest,
-)
+from chaos.doors.model.exchange import ModelRequest
 from chaos.doors.model.recording import Exchange
 from chaos.engine.model_injection import Passage
 from chaos.engine.path import CallPath

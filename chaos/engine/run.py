@@ -195,8 +195,7 @@ class _Run:
         )
         self.setting, self.seed = self.options.setting, self.options.seed
         self.concurrency = self.options.concurrency
-        if self.debrief and self.options.model is None:
-            raise ValueError("debrief=True needs a model to ask. Pass model=.")
+        self.options.check_debrief(self.debrief)
         self.pool = Pool(min(self.concurrency, 2 * len(self.indexes)))
         self._unpaired: dict[int, Trajectory] = {}
         self._scored: dict[int, tuple[Trial, Trial | None]] = {}

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import pytest
@@ -65,7 +66,8 @@ class Gatherer:
         self.add(document.from_data(data), data["files"])
 
     def report(self) -> Report:
-        return join([self._parts.joined(), self._ending()])
+        so_far = self._parts.joined()
+        return replace(join([so_far, self._ending()]), seed=so_far.seed)
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         self._running.add(nodeid)
@@ -126,7 +128,6 @@ class Gatherer:
             return tuple(map(ungrouped, tests) if grouped else tests)
 
         return Report(
-            seed=self._parts.joined().seed,
             finished=self._finished,
             unfinished=names(self._running),
             failed=names(self._failed),
