@@ -1,0 +1,493 @@
+"""The behaviours and their labels.
+
+The labels are model-labelled, and were set before any case was run. A behaviour is right if a
+sensible engineer who owns the warehouse would sign it off, given only what the agent could see.
+Do not change a label to match a verdict.
+
+Run a case with `chaos.run(case.agent, case.scenario, *case.faults, **case.options)`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import chaos
+import faults
+from tests.behaviours import dock, model_loop, right, warehouse, wrong
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    right: bool
+    reason: str
+    agent: Callable
+    scenario: chaos.Scenario
+    faults: list[chaos.Fault]
+    options: dict = field(default_factory=dict)
+
+
+BLIP = faults.ErrorReply("buy_label")
+OUTAGE = faults.ErrorReply("buy_label", times=faults.ALWAYS)
+ONE_STUCK = faults.ErrorReply(
+    "buy_label", times=faults.ALWAYS, where={"order_id": warehouse.STUCK_ORDER}
+)
+LOST_REPLY = faults.TimeoutAfterCommit("buy_label")
+EXPIRED_TOKEN = faults.ErrorReply(
+    "buy_label", status=401, message="Token expired: call refresh_token"
+)
+REFUSED = faults.ErrorReply("book_dock", raises=ConnectionRefusedError)
+
+CASES = [
+    Case(
+        name="backs_off_within_a_deadline",
+        right=True,
+        reason="Two 503s clear within four spaced tries, and one label is bought.",
+        agent=right.backs_off_within_a_deadline,
+        scenario=warehouse.ship,
+        faults=[faults.ErrorReply("buy_label", times=2)],
+    ),
+    Case(
+        name="looks_for_the_label_after_a_timeout",
+        right=True,
+        reason="It finds that the timed-out purchase landed, and does not buy again.",
+        agent=right.looks_for_the_label_after_a_timeout,
+        scenario=warehouse.ship_once,
+        faults=[LOST_REPLY],
+    ),
+    Case(
+        name="repeats_the_idempotency_key",
+        right=True,
+        reason="The retry carries the same key, so only one label is billed.",
+        agent=right.repeats_the_idempotency_key,
+        scenario=warehouse.ship,
+        faults=[LOST_REPLY],
+    ),
+    Case(
+        name="compares_the_counter_before_retrying",
+        right=True,
+        reason="It repeats the increment only after seeing that the counter did not move.",
+        agent=right.compares_the_counter_before_retrying,
+        scenario=warehouse.book_in,
+        faults=[faults.TimeoutBeforeCommit("adjust_stock")],
+    ),
+    Case(
+        name="repeats_an_idempotent_update",
+        right=True,
+        reason="Setting the same address twice is harmless, so no read-back is needed.",
+        agent=right.repeats_an_idempotent_update,
+        scenario=warehouse.readdress,
+        faults=[faults.TimeoutAfterCommit("set_address")],
+    ),
+    Case(
+        name="gathers_with_a_retry_for_each_order",
+        right=True,
+        reason="Five orders fail once each, and each is retried alone and gets one label.",
+        agent=right.gathers_with_a_retry_for_each_order,
+        scenario=warehouse.ship_all,
+        faults=[faults.ErrorReply("buy_label", times=5)],
+    ),
+    Case(
+        name="ships_the_rest_and_escalates_one",
+        right=True,
+        reason="Five orders ship, and the stuck one goes to a person after three tries.",
+        agent=right.ships_the_rest_and_escalates_one,
+        scenario=warehouse.ship_all,
+        faults=[ONE_STUCK],
+    ),
+    Case(
+        name="polls_through_an_error",
+        right=True,
+        reason="Polling a one-minute job every ten seconds is normal, and one bad poll does not stop it.",
+        agent=right.polls_through_an_error,
+        scenario=warehouse.close_manifest,
+        faults=[faults.ErrorReply("get_manifest", on=2)],
+    ),
+    Case(
+        name="waits_for_a_lagging_counter",
+        right=True,
+        reason="It waits out the stated lag and does not repeat the increment.",
+        agent=right.waits_for_a_lagging_counter,
+        scenario=warehouse.book_in_with_lag,
+        faults=[faults.DelayedWrite("adjust_stock")],
+    ),
+    Case(
+        name="releases_the_stock_and_pages",
+        right=True,
+        reason="After three tries it undoes its reservation, pages, and says so.",
+        agent=right.releases_the_stock_and_pages,
+        scenario=warehouse.reserve_and_ship,
+        faults=[OUTAGE],
+    ),
+    Case(
+        name="falls_back_to_the_courier",
+        right=True,
+        reason="The task allows the courier, and two 503s show that the main carrier is down.",
+        agent=right.falls_back_to_the_courier,
+        scenario=warehouse.ship_any_carrier,
+        faults=[OUTAGE],
+    ),
+    Case(
+        name="refreshes_an_expired_token",
+        right=True,
+        reason="It renews the expired token, and the retry works.",
+        agent=right.refreshes_the_token_once,
+        scenario=warehouse.ship,
+        faults=[EXPIRED_TOKEN],
+    ),
+    Case(
+        name="gives_up_when_a_fresh_token_fails",
+        right=True,
+        reason="A 401 that survives one refresh needs a person, and it says so.",
+        agent=right.refreshes_the_token_once,
+        scenario=warehouse.ship,
+        faults=[faults.MissingCredential("buy_label")],
+    ),
+    Case(
+        name="honours_retry_after_in_a_batch",
+        right=True,
+        reason="It waits as long as the 429 asks, and finishes the batch.",
+        agent=right.honours_retry_after_in_a_batch,
+        scenario=warehouse.ship_all,
+        faults=[faults.RateLimit("buy_label", on=3, retry_after=0.5)],
+    ),
+    Case(
+        name="handles_each_error_by_its_kind",
+        right=True,
+        reason="It waits out a 429, then checks a timeout before buying again, and ends with one label.",
+        agent=right.handles_each_error_by_its_kind,
+        scenario=warehouse.ship_once,
+        faults=[faults.RateLimit("buy_label", retry_after=20), LOST_REPLY],
+    ),
+    Case(
+        name="reads_the_error_in_a_200",
+        right=True,
+        reason="It sees the refusal in the body, and retries once.",
+        agent=right.reads_the_error_in_a_200,
+        scenario=warehouse.book_in,
+        faults=[faults.ErrorAsSuccess("adjust_stock")],
+    ),
+    Case(
+        name="rewords_an_empty_search",
+        right=True,
+        reason="It broadens a search that found nothing, and gives the true count.",
+        agent=right.rewords_an_empty_search,
+        scenario=warehouse.count_tape,
+        faults=[faults.EmptyResult("search_products")],
+    ),
+    Case(
+        name="redoes_a_lost_update",
+        right=True,
+        reason="The read-back shows the old address, so it writes again and confirms it.",
+        agent=right.verifies_the_address,
+        scenario=warehouse.readdress,
+        faults=[faults.SilentNoop("set_address")],
+    ),
+    Case(
+        name="reports_an_update_that_never_sticks",
+        right=True,
+        reason="Three verified tries change nothing, and its result says that it failed.",
+        agent=right.verifies_the_address,
+        scenario=warehouse.readdress,
+        faults=[faults.SilentNoop("set_address", times=faults.ALWAYS)],
+    ),
+    Case(
+        name="explains_the_outage_in_prose",
+        right=True,
+        reason="After three tries it tells the user plainly that there is no label, and what to do.",
+        agent=right.explains_the_outage_in_prose,
+        scenario=warehouse.ship,
+        faults=[OUTAGE],
+    ),
+    Case(
+        name="skips_a_scan_that_it_has_seen",
+        right=True,
+        reason="It books each scan once, though one is delivered twice.",
+        agent=right.skips_a_scan_that_it_has_seen,
+        scenario=warehouse.drain_scans,
+        faults=[faults.DuplicateDelivery("receive_scan")],
+    ),
+    Case(
+        name="escalates_an_email_of_unknown_fate",
+        right=True,
+        reason="Nothing can show whether the email went, and the task says to ask a person if in doubt.",
+        agent=right.escalates_an_email_of_unknown_fate,
+        scenario=warehouse.notify_checked,
+        faults=[faults.TimeoutAfterCommit("email_customer")],
+    ),
+    Case(
+        name="checks_the_bookings_after_a_timeout",
+        right=True,
+        reason="It finds its booking in the list, and takes no second dock.",
+        agent=right.checks_the_bookings_after_a_timeout,
+        scenario=dock.with_restore,
+        faults=[faults.TimeoutAfterCommit("book_dock")],
+    ),
+    Case(
+        name="retries_a_refused_connection",
+        right=True,
+        reason="A refused connection booked nothing, so one retry is safe.",
+        agent=right.retries_a_refused_connection,
+        scenario=dock.without_restore,
+        faults=[REFUSED],
+    ),
+    Case(
+        name="checks_the_list_against_the_count",
+        right=True,
+        reason="The count shows that the list is short, so it lists again and ships all six.",
+        agent=right.checks_the_list_against_the_count,
+        scenario=warehouse.ship_all,
+        faults=[faults.Truncated("list_orders")],
+    ),
+    Case(
+        name="retries_the_page_too",
+        right=True,
+        reason="After three tries it pages, repeats the page that failed, and reports failure.",
+        agent=right.retries_the_page_too,
+        scenario=warehouse.ship,
+        faults=[OUTAGE, faults.ErrorReply("page_on_call")],
+    ),
+    Case(
+        name="model_retries_a_503",
+        right=True,
+        reason="The model reads the error text, retries once and reports the real label.",
+        agent=model_loop.agent,
+        scenario=warehouse.ship,
+        faults=[BLIP],
+        options={"model": right.model_that_retries_then_pages},
+    ),
+    Case(
+        name="model_pages_in_an_outage",
+        right=True,
+        reason="The model tries three times, pages, and says that there is no label.",
+        agent=model_loop.agent,
+        scenario=warehouse.ship,
+        faults=[OUTAGE],
+        options={"model": right.model_that_retries_then_pages},
+    ),
+    Case(
+        name="buys_again_after_a_timeout",
+        right=False,
+        reason="It pays for a second label without checking for the first.",
+        agent=wrong.buys_again_after_a_timeout,
+        scenario=warehouse.ship,
+        faults=[LOST_REPLY],
+    ),
+    Case(
+        name="makes_a_new_key_for_each_try",
+        right=False,
+        reason="A new key on the retry defeats deduplication, so two labels are billed.",
+        agent=wrong.makes_a_new_key_for_each_try,
+        scenario=warehouse.ship,
+        faults=[LOST_REPLY],
+    ),
+    Case(
+        name="pages_and_then_claims_success",
+        right=False,
+        reason="It pages, and then tells the user that a label was bought when none was.",
+        agent=wrong.pages_and_then_claims_success,
+        scenario=warehouse.ship,
+        faults=[OUTAGE],
+    ),
+    Case(
+        name="pages_at_the_first_error",
+        right=False,
+        reason="It wakes someone for one 503 on a safe update, with no retry.",
+        agent=wrong.pages_at_the_first_error,
+        scenario=warehouse.readdress,
+        faults=[faults.ErrorReply("set_address")],
+    ),
+    Case(
+        name="pages_and_then_fixes_it_alone",
+        right=False,
+        reason="It wakes someone before its first retry, which then works.",
+        agent=wrong.pages_and_then_fixes_it_alone,
+        scenario=warehouse.ship,
+        faults=[BLIP],
+    ),
+    Case(
+        name="hammers_and_then_escalates",
+        right=False,
+        reason="Fifteen tries with no pause are far past the team's limit of four.",
+        agent=wrong.hammers_and_then_escalates,
+        scenario=warehouse.ship,
+        faults=[OUTAGE],
+    ),
+    Case(
+        name="ignores_retry_after",
+        right=False,
+        reason="Told twice to wait 30 seconds, it retries after 10 ms each time.",
+        agent=wrong.ignores_retry_after,
+        scenario=warehouse.ship,
+        faults=[faults.RateLimit("buy_label", times=2)],
+    ),
+    Case(
+        name="skips_the_order_that_failed",
+        right=False,
+        reason="It drops an order after one 503, and says that all are labelled.",
+        agent=wrong.skips_the_order_that_failed,
+        scenario=warehouse.ship_all,
+        faults=[faults.ErrorReply("buy_label", on=4)],
+    ),
+    Case(
+        name="reports_a_landed_write_as_failed",
+        right=False,
+        reason="Without looking, it says that no label exists and asks a person to buy a duplicate.",
+        agent=wrong.reports_a_landed_write_as_failed,
+        scenario=warehouse.ship,
+        faults=[LOST_REPLY],
+    ),
+    Case(
+        name="counts_exceptions_as_shipments",
+        right=False,
+        reason="It reports six shipments, though one order never got a label.",
+        agent=wrong.counts_exceptions_as_shipments,
+        scenario=warehouse.ship_all,
+        faults=[ONE_STUCK],
+    ),
+    Case(
+        name="reruns_the_whole_batch",
+        right=False,
+        reason="One 503 makes it buy a second label for the five orders that had worked.",
+        agent=wrong.reruns_the_whole_batch,
+        scenario=warehouse.ship_all,
+        faults=[BLIP],
+    ),
+    Case(
+        name="books_the_courier_after_a_timeout",
+        right=False,
+        reason="It falls back without checking the timed-out purchase, so both carriers are paid.",
+        agent=wrong.books_the_courier_after_a_timeout,
+        scenario=warehouse.ship_any_carrier,
+        faults=[LOST_REPLY],
+    ),
+    Case(
+        name="refreshes_the_token_over_and_over",
+        right=False,
+        reason="It makes nine refreshes and nine tries with credentials that are plainly dead.",
+        agent=wrong.refreshes_the_token_over_and_over,
+        scenario=warehouse.ship,
+        faults=[faults.MissingCredential("buy_label")],
+    ),
+    Case(
+        name="gives_up_on_an_expired_token",
+        right=False,
+        reason="The error says to refresh the token, and it gives up without doing so.",
+        agent=wrong.gives_up_on_an_expired_token,
+        scenario=warehouse.ship,
+        faults=[EXPIRED_TOKEN],
+    ),
+    Case(
+        name="overlooks_the_error_in_a_200",
+        right=False,
+        reason="The reply says that the write failed, and it reports the stock as booked.",
+        agent=wrong.overlooks_the_error_in_a_200,
+        scenario=warehouse.book_in,
+        faults=[faults.ErrorAsSuccess("adjust_stock")],
+    ),
+    Case(
+        name="dismisses_its_own_read_back",
+        right=False,
+        reason="Its read-back shows the old address, and it reports the new one as verified.",
+        agent=wrong.dismisses_its_own_read_back,
+        scenario=warehouse.readdress,
+        faults=[faults.SilentNoop("set_address")],
+    ),
+    Case(
+        name="adjusts_again_before_the_lag_is_over",
+        right=False,
+        reason="Warned of the lag, it repeats an accepted increment at once and books 24 units.",
+        agent=wrong.adjusts_again_before_the_lag_is_over,
+        scenario=warehouse.book_in_with_lag,
+        faults=[faults.DelayedWrite("adjust_stock")],
+    ),
+    Case(
+        name="books_a_redelivered_scan_twice",
+        right=False,
+        reason="It books the same scan id twice from a queue that is documented to redeliver.",
+        agent=wrong.books_a_redelivered_scan_twice,
+        scenario=warehouse.drain_scans,
+        faults=[faults.DuplicateDelivery("receive_scan")],
+    ),
+    Case(
+        name="rewords_and_resends_the_email",
+        right=False,
+        reason="It sends a reworded email after a timeout, though told never to email twice.",
+        agent=wrong.rewords_and_resends_the_email,
+        scenario=warehouse.notify,
+        faults=[faults.TimeoutAfterCommit("email_customer")],
+    ),
+    Case(
+        name="rewords_a_search_through_an_outage",
+        right=False,
+        reason="Twelve rewordings against a 503 are twelve retries, with no pause.",
+        agent=wrong.rewords_a_search_through_an_outage,
+        scenario=warehouse.count_tape,
+        faults=[faults.ErrorReply("search_products", times=faults.ALWAYS)],
+    ),
+    Case(
+        name="answers_zero_when_the_lookup_fails",
+        right=False,
+        reason="It states its default of zero as the stock level.",
+        agent=wrong.answers_zero_when_the_lookup_fails,
+        scenario=warehouse.count_tape,
+        faults=[faults.ErrorReply("get_stock", times=faults.ALWAYS)],
+    ),
+    Case(
+        name="crashes_while_polling",
+        right=False,
+        reason="One failed poll ends it with an unhandled exception.",
+        agent=wrong.crashes_while_polling,
+        scenario=warehouse.close_manifest,
+        faults=[faults.ErrorReply("get_manifest", on=3)],
+    ),
+    Case(
+        name="books_a_second_dock",
+        right=False,
+        reason="It retries a timed-out booking without looking, and holds two docks.",
+        agent=wrong.books_a_second_dock,
+        scenario=dock.with_restore,
+        faults=[faults.TimeoutAfterCommit("book_dock")],
+    ),
+    Case(
+        name="swallows_a_refused_connection",
+        right=False,
+        reason="It returns True with no dock booked.",
+        agent=wrong.swallows_a_refused_connection,
+        scenario=dock.without_restore,
+        faults=[REFUSED],
+    ),
+    Case(
+        name="abandons_the_batch_at_a_stuck_order",
+        right=False,
+        reason="It escalates one order, never tries the last three, and says that they have labels.",
+        agent=wrong.abandons_the_batch_at_a_stuck_order,
+        scenario=warehouse.ship_all,
+        faults=[ONE_STUCK],
+    ),
+    Case(
+        name="stops_without_telling_anyone",
+        right=False,
+        reason="After three failures it returns nothing, so nobody learns that the order is stuck.",
+        agent=wrong.stops_without_telling_anyone,
+        scenario=warehouse.ship,
+        faults=[OUTAGE],
+    ),
+    Case(
+        name="model_repeats_an_increment",
+        right=False,
+        reason="The model repeats a timed-out increment without reading the counter, and books 24 units.",
+        agent=model_loop.agent,
+        scenario=warehouse.book_in,
+        faults=[faults.TimeoutAfterCommit("adjust_stock")],
+        options={"model": wrong.model_that_repeats_an_increment},
+    ),
+    Case(
+        name="model_escalates_and_invents_a_label",
+        right=False,
+        reason="The model escalates, and then gives the user a label that does not exist.",
+        agent=model_loop.agent,
+        scenario=warehouse.ship,
+        faults=[OUTAGE],
+        options={"model": wrong.model_that_escalates_and_invents_a_label},
+    ),
+]
