@@ -46,12 +46,13 @@ def run(arguments: argparse.Namespace) -> int:
 
     if sys.flags.optimize:
         raise ValueError("The suite is made of asserts, which -O and PYTHONOPTIMIZE remove.")
+    # Before the suite imports our catalogue, as an agent may import a `faults` of its own.
+    entrants = [] if arguments.list else list(_entrants(arguments))
     cases = suite.cases(arguments.only, arguments.skip)
     if arguments.list:
         for case in cases:
             print(f"{case.family:<9} {case.name:<46} {case.about}")
         return 0
-    entrants = list(_entrants(arguments))
     seed = secrets.randbelow(2**24) if arguments.seed is None else arguments.seed
     with reporting(arguments.report, seed) as recorder:
         settings = suite.Settings(

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from chaos.core import checks
+from chaos.core.catalogues import own_catalogue
 from chaos.core.errors import SandboxError
 from chaos.core.seeds import derive
 from chaos.engine.host import Host, hosting
@@ -74,7 +75,8 @@ def bundled(module: str) -> Any:
         spec = importlib.util.spec_from_file_location(_PACKAGE, folder / "__init__.py")
         assert spec is not None
         sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
-    return importlib.import_module(f"{_PACKAGE}{'.' * bool(module)}{module}")
+    with own_catalogue():
+        return importlib.import_module(f"{_PACKAGE}{'.' * bool(module)}{module}")
 
 
 def cases(only: Sequence[str] = (), skip: Sequence[str] = ()) -> list[Case]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 
-from chaos.core.catalogues import OWN, load_catalogues
+from chaos.core.catalogues import OWN, OWN_FILE, load_catalogues
 from chaos.core.fault import Fault, ModelFault, ToolFault, check_aim
 from chaos.core.tool import Tool
 
@@ -97,6 +97,11 @@ def catalogue() -> dict[str, ToolFault | ModelFault]:
             found[kind.__name__] = _template(kind)
         except TypeError:
             continue
+    if not found:
+        raise ImportError(
+            f"The catalogue, {OWN_FILE}, holds no fault. Another package may have overwritten "
+            "it. Install pytest-chaos again."
+        )
     return found
 
 
