@@ -12,6 +12,7 @@ import mcp
 from mcp.client.streamable_http import streamable_http_client
 
 from chaos.core import limits
+from chaos.core.reaper import Reaper
 from chaos.doors.bodies import Intake
 
 Refuse = Callable[[ValueError], None]
@@ -42,11 +43,15 @@ async def over_stdio(
     words: Sequence[str], env: Mapping[str, str], errors: Any, refuse: Refuse
 ) -> AsyncIterator[Any]:
     _refuse.set(refuse)
-    parameters = mcp.StdioServerParameters(
-        command=words[0], args=list(words[1:]), env=dict(env), encoding=_CODEC
-    )
-    async with mcp.stdio_client(parameters, errors) as streams:
-        yield streams
+    with Reaper() as reaper:
+        parameters = mcp.StdioServerParameters(
+            command=words[0],
+            args=list(words[1:]),
+            env={**env, **reaper.environment},
+            encoding=_CODEC,
+        )
+        async with mcp.stdio_client(parameters, errors) as streams:
+            yield streams
 
 
 class _Bounded(httpx2.AsyncByteStream):

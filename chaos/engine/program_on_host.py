@@ -1,22 +1,19 @@
 """Running an agent's program on the host, and ending all that it started."""
 
 import os
-import signal
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import IO
 
-import psutil
-
+from chaos.core.reaper import Reaper
 from chaos.core.secrets import KEY_VARIABLES
 from chaos.engine.path import CallPath
 
 NO_KEY = "supplied-by-the-door"
 
 _LONGEST_ANSWER = 2**20
-_MARK = "CHAOS_HTTP_URL"
 
 
 def stand_in_keys(variables: Mapping[str, str]) -> dict[str, str]:
@@ -44,42 +41,27 @@ def run_on_host(
     }
     # Files and not pipes, which a child in the background would hold open.
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
-        try:
-            process = subprocess.Popen(
-                argv,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=errors,
-                env=environment,
-                start_new_session=True,
-            )
-        except OSError as error:
-            raise OSError(
-                f"The agent's program {argv[0]!r} cannot be started: {error.strerror}."
-            ) from None
-        try:
+        with ExitStack() as after_the_kill, Reaper() as reaper:
+            try:
+                process = subprocess.Popen(
+                    argv,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=errors,
+                    env=environment | reaper.environment,
+                    start_new_session=True,
+                )
+            except OSError as error:
+                raise OSError(
+                    f"The agent's program {argv[0]!r} cannot be started: {error.strerror}."
+                ) from None
+            reaper.watch(process.pid)
+            after_the_kill.callback(process.wait)
             while process.poll() is None:
                 path.check_open()
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(0.05)
-        finally:
-            _kill(process, variables[_MARK])
         return process.returncode, _tail(output), _tail(errors)
-
-
-def _kill(process: subprocess.Popen[bytes], mark: str) -> None:
-    """Its group, its descendants, and any orphan that carries this trial's secret URL."""
-    doomed = []
-    if process.poll() is None:
-        with suppress(psutil.Error):
-            doomed = psutil.Process(process.pid).children(recursive=True)
-    with suppress(OSError):
-        os.killpg(process.pid, signal.SIGKILL)
-    for other in psutil.process_iter():
-        with suppress(psutil.Error):
-            if other in doomed or other.environ().get(_MARK) == mark:
-                other.kill()
-    process.wait()
 
 
 def _tail(file: IO[bytes]) -> str:
