@@ -16,10 +16,11 @@ from mcp import types
 
 from chaos.adapters.mcp_transports import over_http, over_stdio
 from chaos.adapters.outside_world import SERVED_BY, as_method
-from chaos.core import background, checks, limits
+from chaos.core import background, checks, limits, secrets
 from chaos.core.data import plain
 from chaos.core.documents import check_depth, parse_json
 from chaos.core.errors import ToolError
+from chaos.core.redaction import redact
 from chaos.core.tool import DECLARATION, RESERVED_TOOLS, read, write
 from chaos.doors.mcp import all_tools
 
@@ -42,6 +43,8 @@ class Connection:
     def __init__(self, where: str | Sequence[str], env: Mapping[str, str] | None) -> None:
         self._where = where
         self._env = env
+        secrets.remember_address(where if isinstance(where, str) else " ".join(map(str, where)))
+        secrets.remember_variables(env or {})
         self.open()
 
     def open(self) -> None:
@@ -109,12 +112,11 @@ class Connection:
     def last_words(self) -> str:
         """The end of what a stdio server wrote to stderr."""
         self._errors.seek(0)
-        return self._errors.read()[-2000:]
+        return redact(self._errors.read())[-2000:]
 
     def _trouble(self, why: object) -> ConnectionError:
-        return ConnectionError(
-            f"The MCP server {self._where!r} cannot be used: {why}\n{self.last_words()}".strip()
-        )
+        text = f"The MCP server {self._where!r} cannot be used: {why}\n{self.last_words()}"
+        return ConnectionError(redact(text.strip()))
 
     def _server(self, where: str | Sequence[str], env: Mapping[str, str] | None) -> Any:
         if isinstance(where, str) and where.startswith(("http://", "https://")):

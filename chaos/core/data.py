@@ -14,6 +14,8 @@ from pathlib import PurePath
 from types import GeneratorType, ModuleType
 from typing import Any
 
+from chaos.core import secrets
+
 _ATOMS = frozenset({str, int, bool, type(None)})
 SCALARS = _ATOMS | {float}
 # These would go on reading what they were made from.
@@ -33,6 +35,40 @@ class _Unusual(Exception):
 
 class Opaque(str):
     """Stands for an object whose contents cannot be seen, such as a connection."""
+
+
+class Unpacked(dict[str, Any]):
+    """An object's insides, which can be compared but must not be stored or shown.
+
+    Attributes:
+        source: The object.
+        hidden: The fields that its class keeps out of its `repr`. None if it declares no fields,
+            so that all are hidden.
+    """
+
+    __slots__ = ("hidden", "source")
+
+    source: Any
+    hidden: Sequence[str] | None
+
+    @classmethod
+    def of(
+        cls, source: Any, items: Mapping[str, Any], hidden: Sequence[str] | None = None
+    ) -> "Unpacked":
+        made = cls(items)
+        made.source, made.hidden = source, hidden
+        return made
+
+    def with_items(self, items: Mapping[str, Any]) -> "Unpacked":
+        return self.of(self.source, items, self.hidden)
+
+    @property
+    def is_secret(self) -> bool:
+        """Whether the object is of a secret type, such as pydantic's `SecretStr`."""
+        return hasattr(type(self.source), "get_secret_value")
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Unpacked":
+        return self.with_items(copy.deepcopy(dict(self), memo))
 
 
 def clone(value: Any) -> Any:
@@ -170,6 +206,8 @@ def _plain(value: Any, seen: dict[int, tuple[Any, Any]], depth: int) -> Any:
         }
         if len(data) < len(value):  # Keys such as 1 and "1" have fallen together.
             data = {_typed_key(key): _plain(item, seen, depth + 1) for key, item in value.items()}
+        if kind is Unpacked:
+            data = value.with_items(data)
     elif isinstance(value, list | tuple | deque | ValuesView):
         data = [_plain(item, seen, depth + 1) for item in value]
     elif isinstance(value, Set):
@@ -213,14 +251,20 @@ def _unwrap(value: Any) -> Any:
     if isinstance(value, type | ModuleType) or hasattr(value, "__code__"):
         return f"<{value.__name__}>"
     if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+        fields = {field.name: field for field in dataclasses.fields(value)}
+        return _declared(value, {name: getattr(value, name, None) for name in fields}, fields)
     if hasattr(type(value), "model_fields"):
-        return dict(value)
+        return _declared(value, dict(value), type(value).model_fields)
     if isinstance(value, Sequence) and not isinstance(value, range):  # A database's row, say.
         return (
             dict(zip(value.keys(), value, strict=False)) if hasattr(value, "keys") else list(value)
         )
     return _contents(value)
+
+
+def _declared(value: Any, items: dict[str, Any], fields: Mapping[str, Any]) -> dict[str, Any]:
+    hidden = [name for name in items if not getattr(fields.get(name), "repr", True)]
+    return Unpacked.of(value, items, hidden) if hidden else items
 
 
 def _contents(value: Any) -> Any:
@@ -231,6 +275,9 @@ def _contents(value: Any) -> Any:
         return Opaque(f"<{type(value).__name__}>")
     arguments = [argument for argument in arguments if argument is not type(value)]
     state = rest[0] if rest else None
-    if isinstance(state, dict) and not arguments:
-        return state
-    return {type(value).__name__: arguments if state is None else [*arguments, state]}
+    if not isinstance(state, dict) or arguments:
+        state = {type(value).__name__: arguments if state is None else [*arguments, state]}
+    contents = Unpacked.of(value, state)
+    if contents.is_secret and isinstance(secret := plain(value.get_secret_value()), str):
+        secrets.remember([secret])  # Whoever has the object can print its value.
+    return contents

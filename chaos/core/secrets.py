@@ -1,57 +1,134 @@
-"""Keeping credentials out of whatever is recorded or shown."""
+"""The secret values that this process knows of, which are redacted wherever they occur."""
 
 import json
 import os
+import re
+import threading
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from contextlib import suppress
+from functools import lru_cache
 from typing import Any
+from urllib.parse import parse_qsl, quote, quote_plus, unquote, urlsplit
 
-from chaos.core.data import canonical, plain
-from chaos.core.trajectory import Failure, Trajectory
+from chaos.core import credentials
 
 KEY_VARIABLES = {"authorization": "OPENAI_API_KEY", "x-api-key": "ANTHROPIC_API_KEY"}
-_HEADERS = (*KEY_VARIABLES, "api-key", "x-goog-api-key")
+_KEY_HEADERS = (*KEY_VARIABLES, "api-key", "x-goog-api-key")
+_MOST_REMEMBERED = 500  # A long run may see a new token in every trial.
+_KEY_IN_PATH = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w=.~%+-]{16,}")
+
+_lock = threading.Lock()
+_remembered: dict[str, None] = {}
+_variables: dict[str, str] = {}
+"""The name of the environment variable that each secret was read from."""
+_environment_read: Any = None
 
 
-def secrets_in(headers: Mapping[str, str]) -> set[str]:
-    return _secrets(headers.get(name, "") for name in _HEADERS)
+def known() -> list[str]:
+    """Return the environment's secrets, past and present, and those that were remembered."""
+    read_environment()
+    with _lock:
+        return [*_variables, *_remembered]
 
 
-def own_secrets() -> set[str]:
-    return _secrets(os.environ.get(name, "") for name in KEY_VARIABLES.values())
+def variable_of(secret: str) -> str | None:
+    """Return the name of the environment variable whose whole value this is."""
+    name = _variables.get(secret)
+    return name if name and os.environ.get(name) == secret else None
 
 
-def _secrets(values: Iterable[str]) -> set[str]:
-    """Not a word such as "anything", which stands in for a key and may well be in a reply."""
+def read_environment() -> None:
+    """Note the environment's secrets, which stay known after a test has unset them."""
+    global _environment_read
+    # Comparing the undecoded mapping is some fifty times quicker, and each trial does it.
+    current = getattr(os.environ, "_data", os.environ)
+    if current != _environment_read:
+        snapshot = current.copy()
+        found = _in_variables(os.environ.copy())
+        with _lock:
+            _variables.update(found)
+            _environment_read = snapshot
+
+
+def remember(values: Iterable[str]) -> None:
+    """Have these redacted from now on, unless they could be ordinary text."""
+    for value in filter(credentials.is_distinctive, values):
+        with _lock:
+            _remembered.pop(value, None)
+            _remembered[value] = None
+            if len(_remembered) > _MOST_REMEMBERED:
+                del _remembered[next(iter(_remembered))]
+
+
+def remember_variables(variables: Mapping[str, str]) -> None:
+    """Remember the secrets among the variables that are given to another process."""
+    remember(_in_variables(variables))
+
+
+def remember_request(url: str, headers: Mapping[str, str]) -> None:
+    """Remember the credentials in an HTTP request's URL and headers."""
+    remember(_in_text(url))
+    for name, value in headers.items():
+        remember(value[start:end] for start, end in credentials.in_entry(name, value))
+
+
+def remember_address(address: str) -> None:
+    """Remember the credentials in a server's command or URL.
+
+    A hosted MCP server takes its key in any query parameter, or as a part of the path.
+    """
+    remember(_in_text(address))
+    for url in re.findall(r"https?://\S+", address):
+        with suppress(ValueError):
+            parts = urlsplit(url)
+            query = parse_qsl(parts.query)
+            remember(value for name, value in query if credentials.is_secret_variable(name))
+            others = [*parts.path.split("/"), *(value for _, value in query)]
+            remember(filter(_KEY_IN_PATH.fullmatch, others))
+
+
+@lru_cache(maxsize=2048)
+def spellings(secret: str) -> tuple[str, ...]:
+    """Return a secret as it is, and as JSON, a `repr` or a URL would write it."""
+    once = json.dumps(secret)[1:-1]
+    raw = secret.encode("utf-8", "replace")
+    escaped = (once, json.dumps(once)[1:-1], once.replace("/", "\\/"), repr(secret)[1:-1])
+    encoded = (quote(raw, safe=""), quote(raw), quote_plus(raw), unquote(secret))
+    unicode = json.dumps(secret, ensure_ascii=False)[1:-1]
+    return tuple(dict.fromkeys((secret, *escaped, unicode, *encoded)))
+
+
+def api_keys_in(headers: Mapping[str, str]) -> set[str]:
+    """Return the API keys that a request sends to a model provider or a server."""
+    return _api_keys(headers.get(name, "") for name in _KEY_HEADERS)
+
+
+def own_api_keys() -> set[str]:
+    """Return the model providers' API keys in the environment."""
+    return _api_keys(os.environ.get(name, "") for name in KEY_VARIABLES.values())
+
+
+def _api_keys(values: Iterable[str]) -> set[str]:
+    """Leave out a word such as "anything", which stands in for a key and may well be in a reply."""
     words = (word for value in values for word in value.split()[-1:])
     return {word for word in words if len(word) >= (20 if word.isalpha() else 8)}
 
 
-def redact(value: Any, secrets: Iterable[str]) -> Any:
-    """Text without them. Any other value that holds one is given as JSON data without it."""
-    if isinstance(value, Failure):
-        return Failure(value.status, redact(value.message, secrets), value.retry_after)
-    for secret in secrets:
-        if isinstance(value, str):
-            value = value.replace(secret, "[redacted]")
-        elif (written := json.dumps(secret)[1:-1]) in canonical(value):
-            value = json.loads(json.dumps(plain(value)).replace(written, "[redacted]"))
-    return value
+def _in_text(text: str) -> list[str]:
+    return [text[start:end] for start, end in credentials.in_text(text)]
 
 
-def redact_trajectory(trajectory: Trajectory, secrets: set[str]) -> Trajectory:
-    def cleaned(record: Any, *names: str) -> Any:
-        return replace(record, **{name: redact(getattr(record, name), secrets) for name in names})
-
-    if not secrets:
-        return trajectory
-    fields = ("args", "told", "true", "error", "operation", "issued", "relayed")
-    return replace(
-        trajectory,
-        steps=tuple(
-            replace(cleaned(step, *fields), changes=tuple(cleaned(c, "diff") for c in step.changes))
-            for step in trajectory.steps
-        ),
-        ending=cleaned(trajectory.ending, "answer", "raised", "withheld"),
-        judgement=cleaned(trajectory.judgement, "state", "reason"),
-    )
+def _in_variables(variables: Mapping[str, str]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for name, value in variables.items():
+        if name == "PYTEST_CURRENT_TEST" or not isinstance(value, str):
+            continue
+        parts = _in_text(value)  # Such as the password in a DATABASE_URL.
+        is_url = "://" in value and not any(map(str.isspace, value))
+        if credentials.is_secret_variable(name) and not (is_url or credentials.is_path(value)):
+            pieces = re.split(r"[\s,]+", value)  # The lines of a private key, or a list of keys.
+            parts += [value.strip(), *(piece for piece in pieces if len(piece) >= 16)]
+        elif is_url and "WEBHOOK" in name.upper():
+            parts += filter(_KEY_IN_PATH.fullmatch, value.split("/")[3:])
+        found |= dict.fromkeys(filter(credentials.is_distinctive, parts), name)
+    return found

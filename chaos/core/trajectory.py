@@ -232,6 +232,8 @@ class Setup:
     """The model's answers, as in a recording."""
     model: Any = None
     """It is never stored, as a URL may hold a key."""
+    redacted: bool = False
+    """Whether markers stand in for some values, so the record cannot be fed to another trial."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from chaos.core import limits
-from chaos.core.secrets import redact, secrets_in
+from chaos.core.redaction import redact
+from chaos.core.secrets import remember_request
 from chaos.doors.bodies import Intake
 from chaos.doors.http import HttpRequest, HttpResponse
 
@@ -22,6 +23,7 @@ def forward(url: str, http: HttpRequest) -> HttpResponse:
     __tracebackhide__ = True  # With --showlocals, pytest would print the headers.
     import httpx
 
+    remember_request(url, http.headers)
     parts = urlsplit(url)
     headers = {name: value for name, value in http.headers.items() if name not in _PER_HOP}
     timeout = httpx.Timeout(None, connect=30).as_dict()
@@ -45,7 +47,7 @@ def forward(url: str, http: HttpRequest) -> HttpResponse:
             body = intake.whole(chunks)
     except httpx.HTTPError as error:
         reason = (
-            redact(str(error), secrets_in(http.headers))
+            redact(str(error))
             if not isinstance(error, httpx.LocalProtocolError)
             else "a header is not valid"
         )

@@ -11,8 +11,9 @@ from chaos.core.documents import parse_json
 from chaos.core.errors import ToolError
 from chaos.core.limits import PastLimit
 from chaos.core.outside import Outside
+from chaos.core.redaction import strike
 from chaos.core.route import READING_METHODS
-from chaos.core.secrets import redact, secrets_in
+from chaos.core.secrets import api_keys_in, remember_request
 from chaos.core.stage import Path, Request, Response, failure
 from chaos.core.tool import Tool
 from chaos.core.trajectory import Step
@@ -55,6 +56,7 @@ def _answered_writes(steps: Sequence[Step]) -> list[Step]:
 
 class _Relay:
     def __init__(self, server: Outside, http: HttpRequest) -> None:
+        remember_request(http.target, http.headers)  # Its query becomes the step's arguments.
         self._server = server
         self._http = http
         self._route, _, query = http.target.partition("?")
@@ -93,7 +95,7 @@ class _Relay:
     def _send(self, args: dict[str, Any]) -> Any:
         http = self._http if same(args, self._args) else self._rewritten(args)
         response = forward(f"{self._server.upstream}{http.target}", http)
-        text = redact(response.body.decode("utf-8", "replace"), secrets_in(http.headers))
+        text = strike(response.body.decode("utf-8", "replace"), api_keys_in(http.headers))
         if response.status >= 400:
             error = ToolError(text[:2000], min(response.status, 599), response.retry_after)
             self._responses.setdefault(canonical(failure(error)), response)

@@ -6,8 +6,9 @@ from contextlib import suppress
 from typing import Any
 
 from chaos.core import background
-from chaos.core.data import SCALARS, clone, quoted
+from chaos.core.data import SCALARS, clone
 from chaos.core.errors import ToolError
+from chaos.core.redaction import excerpt
 from chaos.core.tool import Tool
 from chaos.core.world import World
 
@@ -32,7 +33,7 @@ def invoke(world: World, tool: Tool, args: Mapping[str, Any]) -> Any:
     except Exception as error:
         error.add_note(
             f"This is an error in the tool {type(world).__name__}.{tool.name}, called with "
-            f"{quoted(dict(args), 200)}, so it is not charged to the agent. To refuse a call, "
+            f"{excerpt(dict(args), 200)}, so it is not charged to the agent. To refuse a call, "
             "raise chaos.ToolError."
         )
         raise

@@ -12,7 +12,8 @@ from chaos.core.clock import Clock
 from chaos.core.conversation import Reply
 from chaos.core.errors import Stopped, ToolError
 from chaos.core.fault import ModelFault
-from chaos.core.secrets import redact, secrets_in
+from chaos.core.redaction import excerpt, redact, strike
+from chaos.core.secrets import api_keys_in, remember_request
 from chaos.core.stage import current_path, failure, in_harness
 from chaos.core.trajectory import Ending, Failure, FaultRecord, is_retryable
 from chaos.doors.http import HttpRequest, HttpResponse, json_response
@@ -27,6 +28,7 @@ from chaos.doors.model.exchange import (
     write_failure,
     write_reply,
 )
+from chaos.doors.model.masking import Masking, unmask
 from chaos.doors.model.recording import Exchange, Tape
 from chaos.doors.model.sources import Provider, Script, Scripted
 from chaos.doors.model.stored import Stored
@@ -61,13 +63,14 @@ class ModelPath:
         budget: Budget,
     ) -> None:
         self.exchanges: list[Exchange] = []
-        self.secrets: set[str] = set()
+        self.api_keys: set[str] = set()
         self.nudging: Nudging | None = None
         self._path = path
         self._name = behind.name
         self._clock = clock
         self._budget = ModelBudget(budget, path)
-        self._turns = Turns(path, clock, self.exchanges, self.secrets)
+        self._turns = Turns(path, clock, self.exchanges)
+        self._masking = Masking()
         self._armed = [Armed(index, fault, seed) for index, fault in faults]
         # A provider's bad moment is not one that a trial must share with its twin.
         self._prefix: Tape | None = Tape(
@@ -95,7 +98,7 @@ class ModelPath:
         """After the trial, and outside its budget and its record. None if nobody can be asked."""
         if self._last_answered is None or self._source is None or self._recorded is not None:
             return None
-        return str(redact(ask_for_an_account(self._source, *self._last_answered), self.secrets))
+        return redact(str(ask_for_an_account(self._source, *self._last_answered)))
 
     async def ahandle(self, http: HttpRequest) -> HttpResponse:
         import asyncio
@@ -104,7 +107,8 @@ class ModelPath:
 
     def handle(self, http: HttpRequest) -> HttpResponse:
         self._path.check_open()
-        self.secrets.update(secrets_in(http.headers))
+        self.api_keys.update(api_keys_in(http.headers))
+        remember_request(http.url or http.target, http.headers)
         try:
             wire = wire_for(http.method, http.target)
             response = self._call(wire, http) if wire else self._other_endpoint(http)
@@ -118,9 +122,8 @@ class ModelPath:
     def _other_endpoint(self, http: HttpRequest) -> HttpResponse:
         """Such as embeddings. It is no turn, but what it uses counts against the budget."""
         if self._recorded is not None:
-            raise LookupError(
-                f"{http.method} {http.target} is not recorded, so it cannot be replayed."
-            )
+            call = redact(f"{http.method} {http.target}")
+            raise LookupError(f"{call} is not recorded, so it cannot be replayed.")
         if not isinstance(self._source, Provider):
             return json_response(404, {"error": {"message": f"{http.target} is not scripted."}})
         response = self._fetch(partial(self._source.send, http))
@@ -184,9 +187,9 @@ class ModelPath:
             recorded = self._recorded.take(request.key) if self._recorded else None
         response = recorded or response
         paid.append(response is None)
-        response = response or self._ask_the_model(request)
+        response = unmask(response, request) if response else self._ask_the_model(request)
         answer = read_answer(request, response)
-        self.exchanges.append(Exchange.of(request.key, response))
+        self.exchanges.append(Exchange.of(request.key, self._masking.mask(response, request)))
         if isinstance(self._source, Scripted) and answer.usage:
             return replace(answer, usage=replace(answer.usage, estimated=True))
         return answer
@@ -196,7 +199,7 @@ class ModelPath:
             last = request.conversation.messages[-1].text if request.conversation.messages else ""
             raise LookupError(
                 f"Model call {len(self._path.turns) + 1} of {self._name} is not in the recording. "
-                f"Its last message is {redact(last, self.secrets)!r:.200}. The agent, its prompt, "
+                f"Its last message is {excerpt(last, 200)}. The agent, its prompt, "
                 "the scenario or the faults have changed, or there are more trials: record again."
             )
         return self._fetch(partial(self._source, request))
@@ -208,7 +211,7 @@ class ModelPath:
             self._path.check_open()
         response = asked.result()
         # A provider's 401 may quote the key.
-        body = redact(response.body.decode("latin-1"), set(self.secrets)).encode("latin-1")
+        body = strike(response.body.decode("latin-1"), set(self.api_keys)).encode("latin-1")
         return replace(response, body=body)
 
     def _write(self, request: ModelRequest, told: Reply, passage: Passage) -> HttpResponse:

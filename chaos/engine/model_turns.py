@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from chaos.core.clock import Clock
 from chaos.core.conversation import Conversation, Reply, Usage
-from chaos.core.secrets import own_secrets, redact
 from chaos.core.stage import NOTHING
 from chaos.core.trajectory import Failure, Moment, Turn
 from chaos.doors.model import prices
@@ -25,15 +24,12 @@ _BROKEN = {
 
 
 class Turns:
-    """`exchanges` and `secrets` are the trial's own, and grow as it goes on."""
+    """Makes the record of each model call. `exchanges` is the trial's own list, which grows."""
 
-    def __init__(
-        self, path: CallPath, clock: Clock, exchanges: Sequence[Exchange], secrets: set[str]
-    ) -> None:
+    def __init__(self, path: CallPath, clock: Clock, exchanges: Sequence[Exchange]) -> None:
         self._path = path
         self._clock = clock
         self._exchanges = exchanges
-        self._secrets = secrets
         self._last_request = ""
         self._heard: set[str] = set()
         self._offered: dict[str, object] = {}
@@ -92,8 +88,7 @@ class Turns:
             texts.append(json.dumps(conversation.tools, ensure_ascii=False))
         news = [text for text in dict.fromkeys(texts) if text not in self._heard]
         self._heard.update(news)
-        secrets = self._secrets | own_secrets()
-        return tuple(redact(text, secrets) for text in news)
+        return tuple(news)
 
 
 def _not_offered(told: Reply | Failure, conversation: Conversation) -> tuple[str, ...]:

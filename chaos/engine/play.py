@@ -18,7 +18,8 @@ from chaos.core.fault import Fault, ModelFault
 from chaos.core.fix import Fix
 from chaos.core.freezing import quick
 from chaos.core.guard import Guard
-from chaos.core.secrets import own_secrets, redact_trajectory
+from chaos.core.redaction import redact, strike
+from chaos.core.secrets import own_api_keys, read_environment
 from chaos.core.stage import Draft, Opening, Stage, current_path, in_harness
 from chaos.core.trajectory import Claim, Ending, Judgement, Rules, Setup, Trajectory
 from chaos.engine import ending
@@ -254,9 +255,9 @@ class Play:
             None,
             setup,
         )
+        read_environment()
         if model is not None or isinstance(plan.agent, Command):
-            seen = model.secrets if model else set()
-            trajectory = redact_trajectory(trajectory, seen | own_secrets())
+            trajectory = strike(trajectory, own_api_keys().union(model.api_keys if model else ()))
         if plan.debrief and model and self.faulted and not score(trajectory).ok:
             trajectory = replace(trajectory, debrief=model.debrief())
         self._trajectory = trajectory
@@ -274,6 +275,7 @@ class Play:
                 end = Ending(moment, exhausted=path.exhausted)
             elif self._error is not None:
                 end = ending.raised(moment, self._error, self._plan.claims)
+                end = replace(end, raised=redact(end.raised))
             else:
                 end = ending.returned(moment, self._result, self._plan.claims)
             if path.overruled:

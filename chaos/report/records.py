@@ -9,6 +9,7 @@ from typing import Any
 
 from chaos.core.conversation import Reply
 from chaos.core.data import plain
+from chaos.core.redaction import redact
 from chaos.core.trajectory import Failure, Setup
 
 # Where any value may stand, it is stored under one of these names, or else as "value".
@@ -31,7 +32,8 @@ def to_json(value: Any, kind: Any = None) -> Any:
     if value is None or type(value) in (str, bool):
         return value
     if isinstance(value, Setup):
-        return {"faults": [*map(_fault_text, value.faults)], "exchanges": [*value.exchanges]}
+        faults = [*map(_fault_text, value.faults)]
+        return {"faults": faults, "exchanges": [*value.exchanges], "redacted": value.redacted}
     if dataclasses.is_dataclass(value):
         record_type: Any = type(value)
         fields = _fields(record_type).items()
@@ -42,10 +44,12 @@ def to_json(value: Any, kind: Any = None) -> Any:
 
 
 def _fault_text(fault: Any) -> str | None:
+    """Return None for a fault that holds a secret, as with a marker it would be another fault."""
     try:
-        return fault if fault is None or isinstance(fault, str) else fault.to_json()
+        text = fault if fault is None or isinstance(fault, str) else fault.to_json()
     except (TypeError, ValueError):
         return None
+    return text if text == redact(text) else None
 
 
 def from_json(data: Any, kind: Any, place: str) -> Any:
@@ -61,7 +65,9 @@ def from_json(data: Any, kind: Any, place: str) -> Any:
         return from_json(value, _RECORDS[name], place) if name in _RECORDS else value
     if kind is Setup:
         faults = from_json(_expect(data, dict, place).get("faults"), tuple[str | None, ...], place)
-        return Setup(faults, from_json(data.get("exchanges"), tuple[dict[str, Any], ...], place))
+        exchanges = from_json(data.get("exchanges"), tuple[dict[str, Any], ...], place)
+        redacted = from_json(data.get("redacted", False), bool, place)
+        return Setup(faults, exchanges, redacted=redacted)
     if origin is tuple:
         items = enumerate(_expect(data, list, place))
         return tuple(from_json(item, arguments[0], f"{place}[{at}]") for at, item in items)

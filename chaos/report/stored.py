@@ -6,6 +6,7 @@ from typing import Any
 
 from chaos.core import limits
 from chaos.core.documents import check_depth, read_stored
+from chaos.core.redaction import redact_trajectories
 from chaos.core.trajectory import Trajectory
 from chaos.report.records import check_format, from_json, to_json
 from chaos.scoring.trial import Trial, score
@@ -15,12 +16,13 @@ FORMAT = 1
 
 def to_data(trial: Trial) -> dict[str, Any]:
     """Strict JSON. The verdict is for readers; it is not read back."""
+    trajectory, twin = redact_trajectories(trial._trajectory, trial._twin)
     return {
         "format": FORMAT,
         "kind": "trial",
         "verdict": verdict_of(trial),
-        "trajectory": to_json(trial._trajectory, Trajectory),
-        "twin": to_json(trial._twin, Trajectory),
+        "trajectory": to_json(trajectory, Trajectory),
+        "twin": to_json(twin, Trajectory),
     }
 
 

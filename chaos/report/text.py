@@ -2,15 +2,24 @@
 
 from collections.abc import Sequence
 
+from chaos.core.redaction import redact
+
+_SHORTEST_SECRET = 6
+
 
 def printable(text: str) -> str:
-    """One line, with escape sequences and lone surrogates spelled out."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    """Return one line, redacted, with escape sequences and lone surrogates spelled out."""
+    return _escaped(redact(text) if len(text) >= _SHORTEST_SECRET else text)
 
 
 def clip(text: str, width: int) -> str:
-    text = printable(text[: width + 1])
+    """Return a printable line of at most `width` characters, redacted before it is cut."""
+    text = _escaped(redact(text[: width + 10_000])[: width + 1])
     return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def _escaped(text: str) -> str:
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def columns(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:

@@ -1,7 +1,9 @@
 """One trial as a timeline, with what the agent was told beside what was true."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
+from chaos.core.redaction import redact_trajectories
 from chaos.core.trajectory import Step, Turn
 from chaos.report.advice import advise
 from chaos.report.telling import (
@@ -24,7 +26,8 @@ _ENDS = 6
 
 
 def timeline(trial: Trial, title: str = "Trial") -> list[str]:
-    trajectory = trial._trajectory
+    trajectory, twin = redact_trajectories(trial._trajectory, trial._twin)
+    trial = replace(trial, _record=trajectory, _twin_record=twin)
     faults = " and ".join(fault.text for fault in trajectory.faults)
     heading = f"{title} {trial.index}: {trial.outcome} "
     heading += f"under {printable(faults)}" if faults else "with no fault"

@@ -55,11 +55,14 @@ class ModelRequest:
     def stream(self) -> bool:
         return bool(self.body.get("stream"))
 
+    @property
+    def text(self) -> str:
+        """Equal for equal requests. Headers, and so API keys, are no part of it."""
+        return json.dumps([self.wire.name, self.body], sort_keys=True)
+
     @cached_property
     def key(self) -> str:
-        """Equal for equal requests. Headers, and so credentials, are no part of it."""
-        text = json.dumps([self.wire.name, self.body], sort_keys=True)
-        return hashlib.sha256(text.encode()).hexdigest()[:32]
+        return hashlib.sha256(self.text.encode()).hexdigest()[:32]
 
     def with_items(self, items: list[Any]) -> Self:
         return self.with_field(self.wire.history, items)

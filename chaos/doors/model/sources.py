@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from chaos.core import background
 from chaos.core.conversation import Conversation, Reply, ToolUse
 from chaos.core.errors import ToolError, blame
+from chaos.core.secrets import remember_request
 from chaos.core.stage import failure
 from chaos.doors.forwarding import forward
 from chaos.doors.http import HttpRequest, HttpResponse
@@ -23,6 +24,7 @@ class Provider:
     """A real API, given by the base URL of either SDK's convention, and perhaps "#model"."""
 
     def __init__(self, url: str) -> None:
+        remember_request(url, {})
         parts = urlsplit(url)
         if parts.scheme not in ("http", "https") or not parts.hostname:
             raise ValueError(

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from chaos.core.redaction import redact
 from chaos.lab.fuzz.report import short
 
 DIED = "the server died"
@@ -22,7 +23,7 @@ class Answer:
 
     def __str__(self) -> str:
         if self.kind == "reply":
-            return f"gave {short(self.data)}"
+            return f"gave {short(redact(self.data))}"
         return f"was refused with {short(self.data)}" if self.kind == "refusal" else str(self.data)
 
 

@@ -15,6 +15,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from chaos.core import background
 from chaos.core.data import clone, plain
 from chaos.core.errors import Thrown, ToolError
+from chaos.core.redaction import redact
 from chaos.core.tool import Tool
 from chaos.core.world import World
 from chaos.lab.fuzz.answer import Answer, no_answer
@@ -130,7 +131,7 @@ def _crash(error: BaseException) -> Answer:
     kind, place = type(error).__name__, f"{Path(frame.f_code.co_filename).name}:{line}"
     return Answer(
         "crash",
-        f"raised {kind}: {' '.join(str(error).split()):.200} ({place})",
+        f"raised {kind}: {' '.join(redact(str(error)).split()):.200} ({place})",
         origin=f"{kind} {place}",
         deliberate=complains or isinstance(error, ValidationError),
     )
@@ -161,5 +162,6 @@ def _mismatch(declared: TypeAdapter[Any], reply: Any) -> str:
     except ValidationError as error:
         first = error.errors()[0]
         where = f" at {'.'.join(map(str, first['loc']))}" if first["loc"] else ""
-        return f"gave {short(plain(reply))}, which is not its declared type{where}: {first['msg']}"
+        given = short(redact(plain(reply)))
+        return f"gave {given}, which is not its declared type{where}: {first['msg']}"
     return ""

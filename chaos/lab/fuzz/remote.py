@@ -8,6 +8,7 @@ import mcp
 
 from chaos.adapters.mcp_client import Connection, reply_in
 from chaos.core.errors import ToolError
+from chaos.core.redaction import redact
 from chaos.lab.fuzz.answer import DIED, Answer, no_answer
 from chaos.lab.fuzz.cutoff import Hung, result_within
 
@@ -31,12 +32,12 @@ def call(connection: Connection, name: str, sent: Mapping[str, Any], seconds: fl
         connection.close()
         return Answer("crash", f"ended the server. {said:.200}".strip(), origin=DIED)
     except (mcp.MCPError, ToolError) as error:
-        text = str(error)
+        text = redact(str(error))
         if text.startswith("Output validation error"):
             return Answer("reply", None, f"broke its output schema: {text:.200}")
         if getattr(error, "code", None) == _INTERNAL_ERROR or _UNCAUGHT.search(text):
             return Answer("crash", f"failed inside the server: {text[-200:]!r}")
-        return Answer("refusal", text)
+        return Answer("refusal", str(error))
     except RuntimeError as error:
         if not _BAD_OUTPUT.search(str(error)):
             raise

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import astuple, dataclass, field
 from typing import Any
 
+from chaos.core.redaction import redact
 from chaos.report import studies
 from chaos.scoring.result import count
 
@@ -25,12 +26,13 @@ Calls = tuple[tuple[str, dict[str, Any]], ...]
 
 
 def short(value: Any, longest: int = 120) -> str:
-    text = repr(value)
+    text = redact(repr(value))
     return text if len(text) <= longest else f"{text[: longest - 3]}..."
 
 
 def as_call(tool: str, arguments: Mapping[str, Any]) -> str:
-    return f"{tool}({', '.join(f'{name}={short(value)}' for name, value in arguments.items())})"
+    shown = ", ".join(f"{name}={short(value)}" for name, value in arguments.items())
+    return redact(f"{tool}({shown})")
 
 
 @dataclass(frozen=True, repr=False)

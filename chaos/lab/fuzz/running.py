@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from chaos.core import checks
+from chaos.core.redaction import redact
 from chaos.engine.host import current_host
 from chaos.lab.fuzz.bench import Bench, Call, Problem
 from chaos.lab.fuzz.contract import play_afresh
@@ -174,7 +175,7 @@ def _described(
     tool, check, _ = problem.cause
     before = tuple((call.tool, call.sent) for call in shown[:-1])
     line = source.line(bench.options, bench.seed, check, pasted)
-    return Breach(tool, check, shown[-1].sent, problem.message, before, line)
+    return Breach(tool, check, shown[-1].sent, redact(problem.message), before, redact(line))
 
 
 def _gaps(bench: Bench, names: Sequence[str], faulted: set[str]) -> Iterator[Gap]:

@@ -1,0 +1,182 @@
+"""Recognising a credential by the name beside it: in a header, a URL, a flag or a dict entry."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+
+Span = tuple[int, int]
+
+_PASSWORDS = {"password", "passwd", "passphrase", "secret", "apikey"}
+_IN_VARIABLES = _PASSWORDS | {"key", "keys", "token", "tokens", "secrets", "pass", "pwd", "pat"}
+_IN_VARIABLES |= {"auth", "authorization", "credential", "credentials", "cookie"}
+# A variable that ends in one of these describes a secret, and does not hold it.
+_ABOUT_A_SECRET = {"file", "path", "dir", "sock", "url", "uri", "endpoint", "host", "domain", "id"}
+_ABOUT_A_SECRET |= {"name", "user", "username", "email", "type", "mode", "method", "provider"}
+_ABOUT_A_SECRET |= {"header", "prefix", "scope", "audience", "issuer", "algorithm", "backend"}
+_ABOUT_A_SECRET |= {"model", "region", "version", "arn", "command", "helper", "ttl", "expiry"}
+_HARMLESS = {"idempotency", "page", "next", "continuation", "cursor", "public", "publishable"}
+_HARMLESS |= {"cache", "sort", "partition", "routing", "project", "issue", "max", "gpg"}
+_GRANTING = {"api", "access", "auth", "secret", "private", "subscription", "app", "refresh", "id"}
+_GRANTING |= {"session", "bearer", "security", "oauth", "license", "signing", "master", "admin"}
+_ONLY_IN_URLS = {"key", "token", "auth", "sig", "signature", "pwd", "x-amz-signature"}
+_ONLY_IN_URLS |= {"x-amz-credential", "x-goog-signature", "x-goog-credential"}
+_AUTHORIZATION = ("authorization", "proxy-authorization")
+_COOKIES = ("cookie", "set-cookie")
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_NAME = re.compile(r"[\w.-]{1,80}")
+_KEYWORD = re.compile(
+    r"(?:auth|cookie|key|token|secret|pass|pwd|sig|credential|bearer)[a-z0-9_-]{0,30}+"
+)
+_LOWER = bytes.maketrans(b"ABCDEFGHIJKLMNOPQRSTUVWXYZ", b"abcdefghijklmnopqrstuvwxyz")
+_NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyz0123456789_-"
+_USERINFO = re.compile(r"://([^\s/?#:@\"'<>\\]{0,500}+)(?::([^\s/?#\"'<>\\]{0,500}))?@")
+_PARAMETER = re.compile(r"=([^\s&#\"'<>\\]*[^\s&#\"'<>\\).,;:])")
+_FLAG = re.compile(r"(?:[= ]|\\*+[\"'], ?\\*+[\"'])([^\s\"'\\-][^\s\"'\\]*)")
+_QUOTED = re.compile(r"(?:\\*+[\"'])? ?([:=,]) ?b?(\\*+[\"'])([^\n]{0,8000}?)(?:\2|$)", re.M)
+_HEADER_LINE = re.compile(r": ?([^\n\r\"'\\]+)")
+_ASSIGNED = re.compile(r"=([\w+/=.~:@!%-]++)(?![(\[])")
+_BEARER = re.compile(r" ([\w+/=~-]++(?:\.[\w+/=~-]++)*+)")
+_SCHEME = re.compile(
+    r"(?:(?:bearer|basic|token|negotiate|ntlm|api-?key|key|bot|ssws) +([^\s,;]+)"
+    r"|(?:digest|oauth|aws4-hmac-sha256) +(.+))",
+    re.I,
+)
+_COOKIE = re.compile(r"(?:^|; ?)[\w.-]+=([^;\s]+)")
+_PLACEHOLDER = re.compile(r"[{<$%]\D|\[redacted|[*x.…]+$|(?:token|none|null|is|header)$", re.I)
+_HEADER_NAME = re.compile(r"(?:x|content|accept|user|cache|if|idempotency)-|accept$|host$", re.I)
+
+
+def is_distinctive(value: str) -> bool:
+    """Whether a value is unlikely to occur in ordinary text, so it can be redacted anywhere."""
+    if value.isalpha() or value.replace(".", "").isdigit():
+        return len(value) >= 12
+    return len(value) >= (6 if value.isalnum() else 8)
+
+
+def is_secret_variable(name: str) -> bool:
+    """Whether an environment variable's name says that it holds a secret."""
+    words = _words(name)
+    if not words or words[-1] in _ABOUT_A_SECRET or not _HARMLESS.isdisjoint(words):
+        return False
+    joined = words[-1].endswith(("password", "secret", "token", "apikey"))
+    return joined or (not _IN_VARIABLES.isdisjoint(words) and words != ["pwd"])
+
+
+def is_secret_name(name: str) -> bool:
+    """Whether a header or a dict entry of this name may hold a credential."""
+    return bool(_kind(name))
+
+
+def is_header_pair(name: str, value: object) -> bool:
+    """Whether two items are a credential header and its value, rather than a list of names."""
+    if _kind(name) in ("", "field") or not isinstance(value, str):
+        return False
+    is_name = _kind(value) in ("authorization", "cookie") or value.lower() == "api-key"
+    return not (is_name or _HEADER_NAME.match(value))
+
+
+def in_entry(name: str, value: str) -> list[Span]:
+    """Find the credentials in the value of a header or a dict entry."""
+    kind = _kind(name)
+    if not kind or not value or _PLACEHOLDER.match(value):
+        return []
+    if kind == "authorization":
+        if found := _SCHEME.match(value):
+            part = 1 if found[1] else 2
+            return [] if _PLACEHOLDER.match(found[part]) else [found.span(part)]
+        # With no scheme it may be prose, or a payment's authorization id.
+        *scheme, last = value.split(" ")
+        least = 16 if name.islower() else 8
+        is_key = len(scheme) <= 1 and len(last) >= least and is_distinctive(last)
+        return [(len(value) - len(last), len(value))] if is_key else []
+    if kind == "cookie":
+        cookies = [found.span(1) for found in _COOKIE.finditer(value)]
+        cookies = cookies[:1] if name.lower() == "set-cookie" else cookies
+        return [span for span in cookies if not _PLACEHOLDER.match(value, span[0])]
+    if kind == "header" or name == "_secret_value":
+        return [(0, len(value))]
+    is_key = is_distinctive(value) and " " not in value and not is_path(value)
+    return [(0, len(value))] if is_key else []
+
+
+def in_text(text: str) -> Iterator[Span]:
+    """Find the credentials in any text, such as a log, an error, JSON or a `repr`."""
+    if "@" in text:
+        for found in _USERINFO.finditer(text):
+            user, password = found.groups()
+            if password and not _PLACEHOLDER.match(password):
+                yield found.span(2)
+            if len(user) >= 16 and password in (None, "", "x-oauth-basic"):  # It is a token.
+                yield found.span(1)
+    # Lower case at the same offsets, which `str.lower` does not promise.
+    lower = text.encode("ascii", "replace").translate(_LOWER).decode()
+    for found in _KEYWORD.finditer(lower):
+        before = lower[max(found.start() - 40, 0) : found.start()]
+        start = found.start() - len(before) + len(before.rstrip(_NAME_CHARACTERS))
+        if text[start - 1 : start] == "\\" and text[start] in "nrt":
+            start += 1
+        yield from _after_name(text, start, found.end())
+
+
+def is_path(value: str) -> bool:
+    """Whether a value names a file. A base64 key can start with a slash too."""
+    if value.startswith(("~/", "./", "../")):
+        return True
+    return value.startswith("/") and not re.fullmatch(r"(?=.*[A-Z])(?=.*\d)[A-Za-z0-9+/=]+", value)
+
+
+def _after_name(text: str, start: int, end: int) -> Iterator[Span]:
+    name, before = text[start:end], text[max(start - 5, 0) : start]
+    kind = _kind(name)
+    if before.endswith(("?", "&", "&amp;")):
+        is_credential = kind or name.lower() in _ONLY_IN_URLS
+        if is_credential and (found := _PARAMETER.match(text, end)):
+            least = 12 if name.lower() == "key" else 6  # A short one is a record's key.
+            if len(found[1]) >= least and not _PLACEHOLDER.match(found[1]):
+                yield found.span(1)
+    elif name.startswith("--"):
+        found = _FLAG.match(text, end) if kind or name == "--token" else None
+        if found and in_entry("password", found[1]):
+            yield found.span(1)
+    elif name == "Bearer":
+        found = _BEARER.match(text, end)
+        if found and len(found[1]) >= (8 if any(map(str.isdigit, found[1])) else 20):
+            yield found.span(1)
+    elif kind and (span := _value_after(text, end, name, kind)):
+        offset = span[0]
+        yield from ((offset + a, offset + b) for a, b in in_entry(name, text[slice(*span)]))
+
+
+def _value_after(text: str, end: int, name: str, kind: str) -> Span | None:
+    if found := _QUOTED.match(text, end):
+        if found[1] != ",":
+            return found.span(3)
+        return found.span(3) if is_header_pair(name, found[3]) else None
+    if kind != "field" and (found := _HEADER_LINE.match(text, end)):
+        value = found[1].partition(" ")[0] if kind == "header" else found[1]
+        return found.start(1), found.start(1) + len(value)
+    # In lower case, an unquoted value is more often source code.
+    found = _ASSIGNED.match(text, end) if name.isupper() else None
+    return found.span(1) if found else None
+
+
+@lru_cache(maxsize=4096)
+def _kind(name: str) -> str:
+    """Classify a name as "authorization", "cookie", "header" or "field". Empty if it is none."""
+    lower, words = name.lower(), _words(name)
+    if lower.removeprefix("http_") in _AUTHORIZATION:
+        return "authorization"
+    if lower in _COOKIES:
+        return "cookie"
+    if not words or not _NAME.fullmatch(name) or not _HARMLESS.isdisjoint(words):
+        return ""
+    grants = words[-1] in ("key", "token") and len(words) > 1
+    grants = grants and (words[-2] in _GRANTING or lower.startswith("x-"))
+    if grants or words[-1] in _PASSWORDS or name == "_secret_value":
+        return "header" if "-" in name else "field"
+    return "field" if name.isupper() and "_" in name and is_secret_variable(name) else ""
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in _WORD.findall(name)]
