@@ -111,13 +111,13 @@ class Session:
         finally:
             self.fixture, self.request = outer
 
-    @pytest.hookimpl(wrapper=True)
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self) -> Generator[None, Any, Any]:
-        return _name_shadows((yield))
+        return _redacted(_name_shadows((yield)))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self) -> Generator[None, Any, Any]:
-        return _name_shadows((yield))
+        return _redacted(_name_shadows((yield)))
 
     def pytest_unconfigure(self) -> None:
         _sessions.remove(self)
@@ -222,6 +222,15 @@ def _shadows(blamed_in: str | None = None) -> str:
         if file and blamed and os.path.realpath(file) != os.path.realpath(ours):
             lines.append(f"{file} shadows pytest-chaos's {name} package. To use that, rename it.")
     return "\n".join(lines)
+
+
+def _redacted(report: Any) -> Any:
+    """Redact a report, if this pytest run uses chaos at all."""
+    if (report.longrepr or report.sections) and sys.modules.keys() >= {"chaos", "chaos.core.data"}:
+        from chaos.plugin.redacting import redact_report
+
+        redact_report(report)
+    return report
 
 
 def _name_shadows(report: Any) -> Any:
