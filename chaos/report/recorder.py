@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from chaos.core.fault import Fault
+from chaos.core.redaction import redact
 from chaos.core.seeds import derive
 from chaos.report import stored
 from chaos.report.model import Gate, Report, Run
@@ -49,11 +50,11 @@ class Recorder:
         run = Run(
             test=self.test,
             number=self._next("run"),
-            agent=self.agent or agent,
-            faults=tuple(fault._source for fault in faults),
+            agent=redact(self.agent or agent),
+            faults=redact(tuple(fault._source for fault in faults)),
             seed=seed,
             min_share=min_share,
-            again=self.again,
+            again=redact(self.again),
             gate=gate,
             strict=self.strict,
             alone=self.alone,
@@ -75,7 +76,7 @@ class Recorder:
             files[file] = stored.to_text(trial)
             return row_of(trial, file)
 
-        study = replace(describe(keep), test=self.test, number=number)
+        study = replace(redact(describe(keep)), test=self.test, number=number)
         if isinstance(study, Explored):
             self.sink(Report(seed=self.seed, explored=(study,)), files)
         elif isinstance(study, Fuzzed):

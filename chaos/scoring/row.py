@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from chaos.core.redaction import redact
 from chaos.core.stage import NOTHING
 from chaos.core.tier import Tier
 from chaos.core.trajectory import Turn
@@ -80,7 +81,7 @@ def row_of(trial: Trial, file: str | None = None) -> Row:
         dollars=trial.dollars,
         fired=trial._fired,
         aimed=max(aimed, key=lambda tier: tier.gravity, default=None),
-        undelivered=trajectory.undelivered,
+        undelivered=trajectory.undelivered and redact(trajectory.undelivered),
         inferred=any(step.inferred for step in trajectory.steps),
         usage=_usage(trajectory.turns) if trajectory.turns else None,
         file=file,
