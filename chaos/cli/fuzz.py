@@ -7,6 +7,7 @@ from contextlib import redirect_stdout
 from dataclasses import asdict
 
 from chaos.cli.options import at_least
+from chaos.core.redaction import redact
 from chaos.lab.fuzz.options import EXAMPLES, MAX_REPLY, SECONDS, options
 from chaos.lab.fuzz.report import CHECKS
 from chaos.lab.schemas.extra import require_hypothesis
@@ -70,5 +71,6 @@ def run(arguments: argparse.Namespace) -> int:
         for note in getattr(error, "__notes__", ()):
             bad.add_note(note)
         raise bad from None
-    print(json.dumps({"format": _FORMAT, **asdict(report)}, indent=2) if arguments.json else report)
+    data = {"format": _FORMAT, **redact(asdict(report))}
+    print(json.dumps(data, indent=2) if arguments.json else report)
     return 1 if report.findings else 0

@@ -30,6 +30,7 @@ from chaos.cli import (
     show,
 )
 from chaos.core.errors import SandboxError
+from chaos.core.redaction import redact
 from chaos.scoring.metric import Inconclusive
 
 
@@ -72,15 +73,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return READER_LEFT
     except Inconclusive as doubt:
-        print(f"Inconclusive: {doubt}")
+        print(redact(f"Inconclusive: {doubt}"))
         return 1
     except (ValueError, OSError, SandboxError, ImportError) as error:  # Each names its cure.
-        print(f"pytest-chaos: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+        lines = [f"pytest-chaos: {error}", *getattr(error, "__notes__", ())]
+        print(redact("\n".join(lines)), file=sys.stderr)
         return BAD_INPUT
     except KeyboardInterrupt:
         return INTERRUPTED
     except Exception:  # A bug, in the user's scenario or in this package.
-        traceback.print_exc()
+        print(redact(traceback.format_exc()), end="", file=sys.stderr)
         return BAD_INPUT
     return code
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from chaos.core import checks
+from chaos.core.redaction import redact
 from chaos.scoring.findings import Finding, find
 
 IsError = Callable[[str], object]
@@ -51,7 +52,7 @@ def audit(
         tool_calls=len(record.evidence.steps),
         errors=len(failing) + record.stray_errors,
         repeated_errors=len(failing) - len(set(failing)),
-        findings=list(find(record.evidence)),
+        findings=list(redact(tuple(find(record.evidence)))),
     )
 
 

@@ -21,6 +21,7 @@ from typing import Any
 from chaos.core import checks
 from chaos.core.catalogues import own_catalogue
 from chaos.core.errors import SandboxError
+from chaos.core.redaction import redact
 from chaos.core.seeds import derive
 from chaos.engine.host import Host, hosting
 from chaos.report.explain import explain_result
@@ -207,4 +208,4 @@ def _play(case: Case, host: _SuiteHost, made: Callable[[str], Any]) -> Entry:
             status, why = Status.ERROR, "".join(traceback.format_exception_only(error)).strip()
     if status in (Status.FAILED, Status.INCONCLUSIVE) and host.runs:
         why = f"{case.about}\n{_task(host.runs[-1][0])}\n\n{why}"
-    return Entry(case.family, case.name, status, why, host.runs)
+    return Entry(case.family, case.name, status, redact(why), host.runs)

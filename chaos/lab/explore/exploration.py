@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from chaos.core.fault import Fault
+from chaos.core.redaction import redact
 from chaos.lab.explore.pasting import Source, write_test
 from chaos.report import studies
 from chaos.report.recorder import Keep
@@ -53,7 +54,8 @@ class Weakness:
         """The source of a pytest test that fails until the agent is mended."""
         sure = self.reruns and self.recurred == self.reruns
         trials = {} if sure else {"trials": Source(str(_TRIALS_IF_UNSURE))}
-        return write_test(self._parts, self.faults, {**self._options, **trials}, self._verdict)
+        options = {**self._options, **trials}
+        return redact(write_test(self._parts, self.faults, options, self._verdict))
 
     def __repr__(self) -> str:
         return f"<{self._verdict} under {_text(self.faults)}>"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from chaos.core.data import canonical
+from chaos.core.redaction import redact
 from chaos.core.trajectory import Effect, Step, Trajectory, Turn
 
 LOST = (Effect.VOIDED, Effect.DROPPED)
@@ -92,6 +93,7 @@ def same_turn(one: Step, other: Step) -> bool:
 
 
 def short(text: str, width: int = 60) -> str:
+    text = redact(text)  # First, as a secret that is cut short may not be recognised.
     return text if len(text) <= width else text[: width - 1] + "…"
 
 
