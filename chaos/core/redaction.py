@@ -7,7 +7,7 @@ happens on the way out, so a trial that is never stored or shown does not pay fo
 import dataclasses
 import enum
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
@@ -41,6 +41,20 @@ def redact(value: T) -> T:
 def excerpt(value: Any, width: int) -> str:
     """Return the start of a value's `repr` for an error message, redacted before it is cut."""
     return redact(quoted(value, width + 10_000))[:width]
+
+
+def is_shown(data: Any, path: Sequence[str | int]) -> bool:
+    """Whether the value at a path in `plain` data may be shown apart from its surroundings."""
+    for key in path:
+        if isinstance(data, Unpacked) and (data.hidden is None or key in data.hidden):
+            return False
+        try:
+            name, data = _name_of(data, key), data[key]
+        except (LookupError, TypeError, AttributeError):
+            return True  # There is nothing at the path.
+        if isinstance(data, str) and credentials.in_entry(name, data):
+            return False
+    return True
 
 
 def redact_trajectories(

@@ -7,6 +7,7 @@ from typing import Any
 
 from chaos.core import checks
 from chaos.core.data import Opaque, canonical, leaves
+from chaos.core.redaction import is_shown, redact
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,9 @@ class SameAsTwin:
             pair = [canonical(each[path]) if path in each else "absent" for each in (ours, theirs)]
             if pair[0] != pair[1]:
                 place = ".".join(map(str, path)) or "the state"
+                if not (is_shown(state, path) and is_shown(twins, path)):
+                    return f"At the end, {place} differs from the twin's."
+                pair = [redact(each) for each in pair]
                 return f"At the end, {place} is {pair[0]:.80} and the twin's is {pair[1]:.80}."
         return ""
 

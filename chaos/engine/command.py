@@ -9,6 +9,8 @@ from typing import Any
 from chaos.core import checks
 from chaos.core.answer import read_claim
 from chaos.core.errors import Stopped
+from chaos.core.redaction import redact
+from chaos.core.secrets import remember_variables
 from chaos.core.trajectory import Claim
 from chaos.engine.env import Env
 
@@ -64,10 +66,12 @@ class Command:
             raise
         path.check_open()
         if code and read_claim(output) is not Claim.FAILED:
-            raise ProgramFailed(f"{self.__name__} exited with {code}: {errors.strip()[-500:]}")
+            said = redact(errors.strip())[-500:]
+            raise ProgramFailed(f"{self.__name__} exited with {code}: {said}")
         return output.rstrip("\n")
 
     def _run(self, env: Env) -> tuple[int, str, str]:
+        remember_variables(self.env)
         doors = env._doors
         values = {"task": env.task, "seed": str(env.seed), "http_url": env.http_url}
         values |= {"mcp_url": env.mcp_url, "model_url": env.model_url}

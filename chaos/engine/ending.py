@@ -7,9 +7,9 @@ from typing import Any
 
 from chaos.core.answer import final_answer, gives_up, read_claim
 from chaos.core.checks import truth
-from chaos.core.data import quoted
 from chaos.core.errors import Stopped, blame
 from chaos.core.freezing import quick
+from chaos.core.redaction import excerpt
 from chaos.core.trajectory import Claim, Ending, Moment
 
 Claims = Callable[[Any], bool | None]
@@ -50,7 +50,7 @@ def raised(moment: Moment, error: BaseException, claims: Claims | None) -> Endin
 
 
 def _ask(claims: Claims, subject: Any) -> Claim:
-    with blame(f"the scenario's claims, which was given {quoted(subject, 200)}"):
+    with blame(f"the scenario's claims, which was given {excerpt(subject, 200)}"):
         verdict = claims(subject)
     if verdict is None:
         return Claim.NONE

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from chaos.core.checks import truth
-from chaos.core.data import quoted
 from chaos.core.errors import note_blame
 from chaos.core.freezing import quick
+from chaos.core.redaction import excerpt
 from chaos.core.scenario import Scenario
 from chaos.core.trajectory import Claim, Judgement, Trajectory
 from chaos.core.twin_goal import SameAsTwin
@@ -50,7 +50,7 @@ class Referee:
             met = self._goal(self._world, answer)
         except Exception as error:
             if answered or self._fails_anyway(error):
-                given = quoted(answer, 200)
+                given = excerpt(answer, 200)
                 note_blame(error, f"the scenario's goal, which was given the answer {given}")
                 raise
             met = False  # The goal reads an answer, and the agent gave none.

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from chaos.core.data import Opaque, leaves
+from chaos.core.redaction import is_shown
 from chaos.lab.fuzz.report import short
 
 _ERROR_TEXT = re.compile(
@@ -174,6 +175,8 @@ def change(before: Any, after: Any) -> str:
     found = differences(before, after)
     path, (old, new) = max(found.items(), key=lambda item: item[1][1] is not _ABSENT)
     where = ".".join(map(str, path)) or "the state"
+    if not (is_shown(before, path) and is_shown(after, path)):
+        return f"{where} changed"
     old, new = ("absent" if each is _ABSENT else short(each, 60) for each in (old, new))
     return f"{where} went from {old} to {new}"
 
