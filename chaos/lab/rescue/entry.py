@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from chaos.core import checks
@@ -76,7 +77,13 @@ def rescue(
         raise ValueError("This trial called a model, and its file does not say which. Pass model=.")
     most = trials * len(rewinds) * (1 + len(fixes))
     with set_up(agent, scenario, options, faults, most_trials=most) as rig:
-        _learn_responses(rig, scenario, failed)
+        if (twin := failed._twin) and twin.setup.redacted and rig.twin_first:
+            # Trials take replies and the goal's state from their twin, so markers will not do.
+            (again,) = rig.play([Order("twin", twin.seed, past=Past(None, exchanges_of(twin)))])
+            failed = replace(failed, _twin_record=again.trial._trajectory)
+            rewinds = [Rewind(failed, faults, rewind.at) for rewind in rewinds]
+        else:
+            _learn_responses(rig, scenario, failed)
         arms: list[Arm] = []
         try:
             for rewind, fix in itertools.product(rewinds, (None, *fixes)):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from chaos.core.data import canonical, plain
 from chaos.core.fault import Fault
 from chaos.core.fix import Fix
+from chaos.core.redaction import redact, redact_trajectories
 from chaos.core.tool import NOT_PART_OF_THE_OPERATION
 from chaos.core.trajectory import Step, Trajectory
 from chaos.engine.play import Past
@@ -23,8 +24,8 @@ def faults_of(trajectory: Trajectory) -> list[Fault]:
     for record, given in zip(trajectory.faults, trajectory.setup.faults, strict=True):
         if given is None:
             raise ValueError(
-                f"{record.text} could not be stored as JSON, so this trial cannot be started from "
-                "its file. Rescue it live, from result.trials."
+                f"{record.text} holds a secret or could not be stored as JSON, so this trial "
+                "cannot be started from its file. Rescue it live, from result.trials."
             )
         faults.append(Fault.from_json(given) if isinstance(given, str) else given)
     return faults
@@ -52,18 +53,22 @@ class Rewind:
 
     def order(self, fix: Fix | None, index: int) -> Order:
         changes = {"fixes": (fix,) if fix else (), "fixes_from": self._kept}
-        name = f"{fix or 'nothing'} at {self.at}, trial {index}"
+        name = redact(f"{fix or 'nothing'} at {self.at}, trial {index}")
         return Order(name, self._original.seed, self._faults, self._past, index, changes)
 
     def divergence(self, again: Trial) -> str:
         """Empty if it made the same calls up to here, and asked the model nothing."""
-        if again._trajectory.task != self._original.task:
+        replayed = again._trajectory
+        if self._original.setup.redacted:
+            replayed, _ = redact_trajectories(replayed, again._twin)
+        if replayed.task != self._original.task:
             return "its task is another, so this is not the trial's scenario"
-        for was, now in zip(self._original.steps[: self._kept], [*again.steps, None], strict=False):
+        kept = self._original.steps[: self._kept]
+        for was, now in zip(kept, [*replayed.steps, None], strict=False):
             if now is None:
                 return f"the agent ended after {count(len(again.steps), 'step')}"
             if _call(was) != _call(now):
-                then, today = (clip(_call(step), 120) for step in (was, now))
+                then, today = (clip(_call(redact(step)), 120) for step in (was, now))
                 return f"step {was.number} was {then}, and is now {today}"
             if _effect(was) != _effect(now):
                 return f"step {was.number} is the same call, and had another effect"
