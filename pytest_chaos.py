@@ -7,7 +7,9 @@ pytest need not look for any: PYTEST_DONT_REWRITE
 import math
 import os
 import re
+import signal
 import sys
+import threading
 from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
@@ -67,7 +69,13 @@ class Session:
 
     def pytest_sessionstart(self) -> None:
         if any(map(self.path, WHOLE_RUN)) and not self.is_worker:
+            _plugin().handle_sigterm(self)
             _plugin().gatherer_for(self).open()
+
+    def pytest_collection_finish(self) -> None:
+        # The tests import chaos. Their runs may be on threads, which cannot set a handler.
+        if "chaos.core.signals" in sys.modules:
+            _plugin().handle_sigterm(self)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -75,6 +83,16 @@ class Session:
         self.workers[worker] = channel
         channel.setcallback(lambda message: _plugin().hub_for(self).hear(worker, channel, message))
         node.workerinput.update(chaos_seed=self.seed, chaos_cap=self.cap, chaos_channel=channel)
+        in_main_thread = threading.current_thread() is threading.main_thread()
+        if in_main_thread and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+            signal.signal(signal.SIGTERM, self._sigterm_on_controller)
+
+    def _sigterm_on_controller(self, *_: object) -> None:
+        """Die as usual, unless a worker has used chaos. That is heard on another thread."""
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if self.gatherer is not None:
+            _plugin().handle_sigterm(self)
+        signal.raise_signal(signal.SIGTERM)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
@@ -121,6 +139,8 @@ class Session:
 
     def pytest_unconfigure(self) -> None:
         _sessions.remove(self)
+        if signal.getsignal(signal.SIGTERM) == self._sigterm_on_controller:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def check(name: str, value: Any) -> Any:

@@ -31,6 +31,7 @@ from chaos.cli import (
 )
 from chaos.core.errors import SandboxError
 from chaos.core.redaction import redact
+from chaos.core.signals import TERMINATED, Terminated, sigterm_raises
 from chaos.scoring.metric import Inconclusive
 
 
@@ -65,7 +66,8 @@ INTERRUPTED, READER_LEFT = 130, 141
 def main(argv: Sequence[str] | None = None) -> int:
     """1 always means a verdict, so whatever keeps a command from giving one exits otherwise."""
     try:
-        code = _run(argv)
+        with sigterm_raises(Terminated):
+            code = _run(argv)
         if not sys.stdout.closed:
             sys.stdout.flush()
     except BrokenPipeError:
@@ -79,6 +81,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         lines = [f"pytest-chaos: {error}", *getattr(error, "__notes__", ())]
         print(redact("\n".join(lines)), file=sys.stderr)
         return BAD_INPUT
+    except Terminated:
+        return TERMINATED
     except KeyboardInterrupt:
         return INTERRUPTED
     except Exception:  # A bug, in the user's scenario or in this package.

@@ -25,7 +25,8 @@ def run(arguments: argparse.Namespace) -> int:
     from chaos.doors.mcp import bridge
 
     # Leaving in good order would wait for a line on stdin.
-    signal.signal(signal.SIGINT, lambda number, frame: os._exit(128 + number))
+    for ending in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(ending, lambda number, frame: os._exit(128 + number))
     asyncio.run(bridge(arguments.url))
     return 0
 

@@ -15,8 +15,8 @@ def run(arguments: argparse.Namespace) -> int:
     from chaos.report.merging import merge
     from chaos.report.overview import overview
 
-    report = merge([Path(shard) for shard in arguments.shards], arguments.report)
-    print(*overview(report, most=40), f"Report: {arguments.report}", sep="\n")
+    report, note = merge([Path(shard) for shard in arguments.shards], arguments.report)
+    print(*overview(report, most=40), note, sep="\n")
     if report.seed is None:
         print(
             "The shards had different seeds, so as a baseline this report will not pair its "

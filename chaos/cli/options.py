@@ -78,4 +78,4 @@ def reporting(path: Path | None, seed: int | None) -> Iterator[Recorder]:
         finished = True
     finally:
         folder.finish(Report(finished=finished))
-        print(f"Report: {path}", file=sys.stderr)
+        print(folder.note, file=sys.stderr)

@@ -39,7 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
     chosen = [fix for name in arguments.fix for fix in _named(name)]
     chosen += map(fixes.Nudge, arguments.nudge)
     model = arguments.model and load_model(arguments.model, [Path.cwd()])
-    load_trial(arguments.trial)  # Before an earlier report is removed.
+    load_trial(arguments.trial)  # A bad file must not leave an empty report behind.
     if arguments.report:
         check_outside(arguments.trial, arguments.report)
     with hosted(arguments):

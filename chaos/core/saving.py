@@ -1,9 +1,7 @@
-"""Writing a file so that it is whole, and can be read again, or else is left as it was."""
+"""Writing a file atomically, and locking it against other writers."""
 
 import errno
 import os
-import signal
-import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -44,20 +42,19 @@ def check_writable(path: Path) -> None:
 
 
 @contextmanager
-def interrupt_held() -> Iterator[None]:
-    """One Ctrl-C waits for the block to end. A second does not."""
-    usual = signal.default_int_handler
-    in_main = threading.current_thread() is threading.main_thread()
-    if not in_main or signal.getsignal(signal.SIGINT) is not usual:
-        yield
-        return
-    signal.signal(signal.SIGINT, lambda *_: signal.signal(signal.SIGINT, usual))
-    try:
-        yield
-    finally:
-        came = signal.signal(signal.SIGINT, usual) is usual
-    if came:
-        raise KeyboardInterrupt
+def locked(path: Path, *, wait: bool = False) -> Iterator[None]:
+    """Hold a lock file, and remove it afterwards. One left by a killed process does not block.
+
+    Raises:
+        TimeoutError: Someone else holds it, and `wait` is false.
+    """
+    from filelock import FileLock
+
+    with FileLock(path, timeout=-1 if wait else 0, thread_local=False):
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)
 
 
 def _draft(path: Path) -> Path:

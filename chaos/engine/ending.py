@@ -41,7 +41,7 @@ def raised(moment: Moment, error: BaseException, claims: Claims | None) -> Endin
         Stopped,
         asyncio.CancelledError,
     )
-    if not isinstance(error, own):
+    if isinstance(error, KeyboardInterrupt) or not isinstance(error, own):
         raise error
     claim = _ask(claims, error) if claims else Claim.NONE
     if claim is Claim.NONE and gives_up(error):

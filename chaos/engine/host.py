@@ -30,6 +30,8 @@ class Host:
     """Takes each trial as it ends, and what explore, fuzz and rescue found, for the report."""
     meter: "Meter | None" = None
     """If there is a spending cap."""
+    is_worker = False
+    """Whether this process is one of xdist's workers."""
 
     def deal(self, indexes: Sequence[int], terms: str) -> Deal:
         """Only processes whose runs have the same `terms` may share their trials."""

@@ -50,6 +50,8 @@ class Behind:
     twin: Sequence[Exchange] = ()
     recorded: Sequence[Exchange] | None = None
     name: str
+    record: Callable[[Exchange], None] | None = None
+    """Called with each exchange as it arrives, if the run is being recorded."""
 
 
 class ModelPath:
@@ -67,6 +69,7 @@ class ModelPath:
         self.nudging: Nudging | None = None
         self._path = path
         self._name = behind.name
+        self._record = behind.record
         self._clock = clock
         self._budget = ModelBudget(budget, path)
         self._turns = Turns(path, clock, self.exchanges)
@@ -189,7 +192,10 @@ class ModelPath:
         paid.append(response is None)
         response = unmask(response, request) if response else self._ask_the_model(request)
         answer = read_answer(request, response)
-        self.exchanges.append(Exchange.of(request.key, self._masking.mask(response, request)))
+        exchange = Exchange.of(request.key, self._masking.mask(response, request))
+        self.exchanges.append(exchange)
+        if self._record:
+            self._record(exchange)
         if isinstance(self._source, Scripted) and answer.usage:
             return replace(answer, usage=replace(answer.usage, estimated=True))
         return answer

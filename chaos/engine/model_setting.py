@@ -1,17 +1,21 @@
 """A run's `model=`, `record=` and `replay=`."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from chaos.core import checks
-from chaos.core.documents import DocumentError
+from chaos.core.saving import locked
+from chaos.core.trajectory import Claim, Ending
 from chaos.doors.model import recording
 from chaos.doors.model.exchange import wire_for
 from chaos.doors.model.metering import Meter, Metered
+from chaos.doors.model.recorder import ModelRecorder
 from chaos.doors.model.recording import Exchange
 from chaos.doors.model.sources import Provider
+from chaos.doors.model.takes import Replay
+from chaos.engine.host import Host
 from chaos.engine.model_path import Behind, ModelPath
 
 if TYPE_CHECKING:
@@ -36,18 +40,52 @@ class ModelSetting:
         if isinstance(model, str):
             self._model = Metered(model, meter) if meter else Provider(model)
         self._record = record
-        self._replay = recording.load(replay) if replay else None
-        self._played: dict[str, list[Exchange]] = {}
+        self._replay = Replay(replay) if replay else None
+        self._recorder: ModelRecorder | None = None
+        self._seed = 0
         if record:
             recording.check_writable(record)
 
-    @property
-    def recorded_seed(self) -> int | None:
-        return self._replay.seed if self._replay else None
+    def choose_seed(self, offered: int) -> int:
+        """For a run with no `seed=`. A replay takes the host's seed only if it has that run."""
+        replay = self._replay
+        return replay.seed if replay and offered not in replay.seeds else offered
+
+    @contextmanager
+    def running(self, seed: int, host: Host) -> Iterator[None]:
+        """Surround a run's trials. If it records, lock the file and save the replies."""
+        self._seed = seed
+        if (path := self._record) is None:
+            yield
+            return
+        with ExitStack() as stack:
+            with recording.writing(path):
+                try:
+                    # Each xdist worker sets up a shared fixture, so they take turns at its file.
+                    lock = locked(path.with_name(f".{path.name}.lock"), wait=host.is_worker)
+                    stack.enter_context(lock)
+                except TimeoutError:
+                    raise ValueError(
+                        f"Another run is recording to {path}. Wait for it to end, or record "
+                        "somewhere else."
+                    ) from None
+            self._recorder = recorder = ModelRecorder(path, seed)
+            cut_short = True
+            try:
+                yield
+                cut_short = False
+            finally:
+                if note := recorder.close(cut_short=cut_short, alone=host.trial is not None):
+                    host.progress(note)
 
     def behind(self, name: str, twin: Sequence[Exchange]) -> Behind:
-        recorded = self._replay.trials.get(name, []) if self._replay else None
-        return Behind(model=self._model, twin=twin, recorded=recorded, name=name)
+        return Behind(
+            model=self._model,
+            twin=twin,
+            recorded=self._replay.exchanges(name, self._seed) if self._replay else None,
+            name=name,
+            record=self._recorder.begin(name) if self._recorder else None,
+        )
 
     def catches(self, path: ModelPath, *, limited: bool) -> list["Catch"]:
         """A call to another host is caught too, if it must be counted or must not go out."""
@@ -61,19 +99,10 @@ class ModelSetting:
             catches.append(Catch(path, None, _surely_uses_a_model, from_tools=True))
         return catches
 
-    def keep(self, name: str, exchanges: list[Exchange]) -> None:
-        if self._record:
-            self._played[name] = exchanges
-
-    def save(self, seed: int, *, whole: bool) -> None:
-        """A part of a run keeps the other trials of the recording that it replaces."""
-        if not (self._record and self._played):
-            return
-        trials = self._played
-        with suppress(DocumentError):
-            if not whole and (earlier := recording.load(self._record)).seed == seed:
-                trials = earlier.trials | trials
-        recording.save(self._record, seed, dict(sorted(trials.items())))
+    def keep(self, name: str, exchanges: list[Exchange], ending: Ending, *, clean: bool) -> None:
+        if self._recorder:
+            crashed = ending.raised is not None and ending.claim is Claim.NONE
+            self._recorder.end(name, exchanges, clean=clean, crashed=crashed)
 
 
 def _uses_a_model(method: str, target: str) -> bool:

@@ -42,8 +42,9 @@ class Options:
         self.setting = _model_setting(host, self.model, record, replay)
         if self.setting is None:
             check_needs_model(scenario, faults)
-        recorded = self.setting.recorded_seed if self.setting else None
-        self.seed = next(each for each in (seed, recorded, host.seed()) if each is not None)
+        if seed is None:
+            seed = self.setting.choose_seed(host.seed()) if self.setting else host.seed()
+        self.seed = seed
 
     def check_debrief(self, debrief: bool) -> None:
         if debrief and self.model is None:

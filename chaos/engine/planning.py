@@ -14,6 +14,7 @@ from chaos.core.fix import Fix
 from chaos.core.guard import Declaration, Guard
 from chaos.core.outside import Outside
 from chaos.core.scenario import Scenario
+from chaos.core.signals import TerminatedExit, sigterm_raises
 from chaos.core.stage import Opening, Stage
 from chaos.core.tier import parse_tier
 from chaos.core.tool import RESERVED_TOOLS, Tool
@@ -61,14 +62,13 @@ def make_plan(
     outside = outside_of(scenario)
     tools = tools_of(scenario)
     aims, model_faults = aim(scenario, faults)
+    cleanup.enter_context(sigterm_raises(TerminatedExit))
+    if model:
+        cleanup.enter_context(model.running(options.seed, host))
     if outside:
         cleanup.enter_context(outside.running())
     open_stage = _worlds(world) if world else _repos(scenario, faults, host, plays, cleanup)
     cleanup.enter_context(patched_sleep)
-    if model:  # Also after an error, as the answers so far have been paid for.
-        cleanup.push(
-            lambda error, *_: model.save(options.seed, whole=not error and host.trial is None)
-        )
     return Plan(
         agent=agent,
         open_stage=open_stage,

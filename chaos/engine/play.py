@@ -238,7 +238,7 @@ class Play:
         if model is not None and plan.model is not None:
             records |= model.records()
             model.check_measured(end)
-            plan.model.keep(self.name, model.exchanges)
+            plan.model.keep(self.name, model.exchanges, end, clean=not setup.faults)
             setup = replace(setup, exchanges=tuple(map(asdict, model.exchanges)))
         trajectory = _make_trajectory(
             self.index,

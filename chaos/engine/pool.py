@@ -12,6 +12,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 
 from chaos.core.errors import Stopped
+from chaos.core.signals import Terminated
 from chaos.core.stage import in_harness
 from chaos.core.trajectory import Trajectory
 from chaos.engine.play import Play
@@ -170,7 +171,7 @@ class Pool:
 
 def _never_an_exit(error: BaseException) -> BaseException:
     """It would end a script with a status of 0, and no verdict."""
-    if not isinstance(error, SystemExit):
+    if isinstance(error, Terminated) or not isinstance(error, SystemExit):
         return error
     instead = RuntimeError(
         f"A world, a goal or a fault called sys.exit({error.code!r}). That is the test's error. "

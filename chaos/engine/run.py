@@ -14,6 +14,7 @@ from chaos.core.fault import Fault
 from chaos.core.fix import Fix
 from chaos.core.scenario import Scenario
 from chaos.core.seeds import derive
+from chaos.core.signals import TerminatedExit, sigterm_raises
 from chaos.core.trajectory import Trajectory
 from chaos.engine.dealing import Deal
 from chaos.engine.env import Env
@@ -144,12 +145,13 @@ async def arun(
     watcher = ThreadPoolExecutor(1)
     playing = asyncio.wrap_future(watcher.submit(job.play, loop))
     watcher.shutdown(wait=False)
-    try:
-        await asyncio.shield(playing)
-    except asyncio.CancelledError:
-        job.pool.abort(Stopped("The run was cancelled."))
-        await asyncio.gather(playing, return_exceptions=True)
-        raise
+    with sigterm_raises(TerminatedExit):
+        try:
+            await asyncio.shield(playing)
+        except asyncio.CancelledError:
+            job.pool.abort(Stopped("The run was cancelled."))
+            await asyncio.gather(playing, return_exceptions=True)
+            raise
     return job.conclude()
 
 

@@ -22,7 +22,14 @@ from chaos.scoring.comparison import Comparison
 from pytest_chaos import Session
 
 _ENDED = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
-_RUNS_NOTHING = ("collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test")
+_RUNS_NOTHING = (
+    "collectonly",
+    "setuponly",
+    "setupplan",
+    "showfixtures",
+    "show_fixtures_per_test",
+    "cacheshow",
+)
 _MOST_ROWS = 40
 
 
@@ -54,6 +61,8 @@ class Gatherer:
                 check_outside(baseline, folder)
         with _blaming("report"):
             self._folder = Folder(folder, options.get("seed", session.seed)) if folder else None
+        if self._folder:
+            session.config.add_cleanup(self._folder.close)
 
     def add(self, part: Report, files: Files) -> None:
         self._parts.add(part)
@@ -102,12 +111,12 @@ class Gatherer:
             return
         try:
             self._folder.finish(self._ending(), self._comparison)
-            self._notes.append(f"Report: {self._folder.path}")
+            self._notes.append(self._folder.note)
         except ValueError as error:
             self._notes.append(str(error))
             session.exitstatus = exitstatus or pytest.ExitCode.INTERNAL_ERROR
         except KeyboardInterrupt:  # From here, pytest would answer it with a traceback.
-            self._notes.append(f"Report: {self._folder.path}")
+            self._notes.append(self._folder.note)
             session.exitstatus = pytest.ExitCode.INTERRUPTED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:

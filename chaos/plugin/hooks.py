@@ -1,6 +1,7 @@
 """What the entry module calls once a test uses chaos."""
 
 import dataclasses
+import signal
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
@@ -9,6 +10,7 @@ from typing import Any
 import pytest
 
 from chaos.core.fault import RepoFault
+from chaos.core.signals import Terminated, sigterm_raises
 from chaos.engine.naming import load_function
 from chaos.engine.planning import check_faults
 from chaos.plugin import wiring
@@ -18,7 +20,16 @@ from chaos.repo.scenario import Folder, RepoScenario
 from pytest_chaos import Session
 
 
+def handle_sigterm(session: Session) -> None:
+    """Until the session ends, make SIGTERM interrupt it as Ctrl-C does."""
+    if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+        stack = ExitStack()
+        stack.enter_context(sigterm_raises(Terminated))
+        session.config.add_cleanup(stack.close)
+
+
 def host_for(session: Session) -> PytestHost:
+    handle_sigterm(session)
     sink = partial(wiring.send, session) if session.is_worker else gatherer_for(session).add
     return PytestHost(session, wiring.collector_for(session, sink))
 

@@ -41,6 +41,7 @@ class PytestHost(Host):
         self.trial = self.options.get("trial")
         self.sandbox = self.options.get("sandbox")
         self.concurrency = self.options.get("concurrency")
+        self.is_worker = session.is_worker
         self.meter = wiring.till_for(session)
         self._splitter = wiring.splitter_for(session)
 

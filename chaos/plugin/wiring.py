@@ -60,7 +60,12 @@ def send(session: Session, part: Report, files: Files) -> None:
 
 
 def _link(session: Session) -> Link:
-    return _once(session, "link", lambda: Link(session.channel))
+    def connect() -> Link:
+        link = Link(session.channel)
+        link.ask("hello")  # The controller handles SIGTERM only once it has heard from a worker.
+        return link
+
+    return _once(session, "link", connect)
 
 
 def _once(session: Session, name: str, make: Callable[[], T]) -> T:

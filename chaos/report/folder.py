@@ -6,12 +6,13 @@ import re
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from chaos.core.documents import read_text
-from chaos.core.saving import check_writable, interrupt_held, write_atomically
+from chaos.core.saving import check_writable, locked, write_atomically
+from chaos.core.signals import interrupt_held
 from chaos.report import document
 from chaos.report.joining import Pair, Pile, pairs, worse
 from chaos.report.markdown import MARK, summary
@@ -20,14 +21,17 @@ from chaos.report.recorder import Files
 from chaos.scoring.comparison import Comparison
 
 SUMMARY, PAGE = "summary.md", "index.html"
+_LOCK = ".report.lock"
 _DRAFT = re.compile(r"\.(.+)\.\d+\.draft")
 _ALWAYS_REWRITTEN = 20
 _REST = 20  # Times as long as the last rewrite took. Meanwhile the journal alone is up to date.
 
 
 class Folder:
+    """Locked until `finish` or `close`. An earlier report stays until this one has a result."""
+
     def __init__(self, path: Path, seed: int | None) -> None:
-        """Removes an earlier report. Raises ValueError if none can be written here."""
+        """Raises ValueError if the folder is in use, or no report can be written in it."""
         self.path = path
         self._seed = seed
         self._lock = threading.Lock()
@@ -35,25 +39,47 @@ class Folder:
         self._written: dict[str, Pair] = {}
         self._due = 0.0
         self._error: OSError | None = None
+        self._held = ExitStack()
+        self._closed = False
         try:
             self._check_own()
             # First, so that the earlier report stays if this one cannot take its place.
             check_writable(path / document.NAME)
             check_writable(path / "trials" / f"trial-{'0' * 16}-0.json")
-            self._clear()
-            self._write(Report(seed=seed, finished=False))
+            self._held.enter_context(locked(path / _LOCK))
+            self._holds_earlier = (path / document.NAME).exists()
+            if not self._holds_earlier:
+                self._begin()
+        except TimeoutError:
+            raise ValueError(
+                f"The report folder {path} is in use by another run. Wait for it to end, or give "
+                "each run a folder of its own and join them with pytest-chaos merge."
+            ) from None
         except OSError as error:
+            self.close()
             raise self._unwritable(error) from None
+
+    @property
+    def note(self) -> str:
+        """A line for the user that says what the folder holds."""
+        if self._holds_earlier:
+            return f"There was no trial to report, so {self.path} still holds the earlier report."
+        return f"Report: {self.path}"
 
     def add(self, part: Report, files: Files) -> None:
         """A full disk is reported by `finish`, as the trials under way are worth more."""
         with self._lock, self._noting_errors():
+            if self._closed:
+                return
+            if self._holds_earlier and _has_results(part):
+                with self._noting_errors():
+                    self._begin()
             self._parts.add(part)
+            if self._holds_earlier:
+                return
             with self._noting_errors():  # Its row may still fit.
                 self._store(part, files)
-            with open(self.path / document.JOURNAL, "a", encoding="utf-8") as journal:
-                # On a line of its own, even if the last was cut off.
-                journal.write("\n" + json.dumps(document.to_data(part)))
+            self._append(part)
             began = time.perf_counter()
             if len(self._written) <= _ALWAYS_REWRITTEN or began >= self._due:
                 self._write(self._joined(finished=False))
@@ -64,16 +90,33 @@ class Folder:
         """`ending` is the last part, and says whether the work was finished."""
         from chaos.report.page import write_page
 
-        with self._lock:
+        with self._lock, closing(self):
             self._parts.add(ending)
             report = self._joined(finished=self._error is None)
-            with self._noting_errors():
-                self._write(report, comparison)
-                (self.path / document.JOURNAL).unlink(missing_ok=True)
-                write_page(report, self.path, comparison)
+            if not self._holds_earlier:
+                with self._noting_errors():
+                    self._write(report, comparison)
+                    (self.path / document.JOURNAL).unlink(missing_ok=True)
+                    write_page(report, self.path, comparison)
         if self._error:
             raise self._unwritable(self._error)
         return report
+
+    def close(self) -> None:
+        """Release the folder for other runs."""
+        self._closed = True
+        self._held.close()
+
+    def _begin(self) -> None:
+        """Replace whatever report the folder holds with the parts so far."""
+        self._holds_earlier = False
+        self._clear()
+        self._write(self._joined(finished=False))
+
+    def _append(self, part: Report) -> None:
+        with open(self.path / document.JOURNAL, "a", encoding="utf-8") as journal:
+            # On a line of its own, even if the last was cut off.
+            journal.write("\n" + json.dumps(document.to_data(part)))
 
     def _joined(self, *, finished: bool) -> Report:
         report = self._parts.joined()
@@ -131,6 +174,11 @@ class Folder:
             f"The report cannot be written in {self.path}: {error.strerror or error}. "
             "Give a folder that can be written to."
         )
+
+
+def _has_results(part: Report) -> bool:
+    """Whether it has a trial or a study. A run that was only announced has neither."""
+    return any((*(run.trials for run in part.runs), part.explored, part.fuzzed, part.rescued))
 
 
 def check_outside(source: str | os.PathLike[str], folder: Path) -> None:

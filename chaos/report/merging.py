@@ -1,6 +1,7 @@
 """The folders of several shards' reports, made into one."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,17 +14,17 @@ from chaos.report.model import Report
 from chaos.scoring.row import Row
 
 
-def merge(shards: Sequence[Path], path: Path) -> Report:
-    """All shards are read before anything is written."""
+def merge(shards: Sequence[Path], path: Path) -> tuple[Report, str]:
+    """Return the merged report, and a line that says where it is. All shards are read first."""
     for shard in shards:
         check_outside(shard, path)
     reports = [read_report(shard) for shard in shards]
     sources = [_Stored(shard if shard.is_dir() else shard.parent) for shard in shards]
-    folder = Folder(path, join(reports).seed)
-    for report, files in zip(reports, sources, strict=True):
-        whole = all(row.file in files for row in report.rows())
-        folder.add(report if whole else _without_absent(report, files), files)
-    return folder.finish(Report())
+    with closing(Folder(path, join(reports).seed)) as folder:
+        for report, files in zip(reports, sources, strict=True):
+            whole = all(row.file in files for row in report.rows())
+            folder.add(report if whole else _without_absent(report, files), files)
+        return folder.finish(Report()), folder.note
 
 
 class _Stored(Mapping[str, str]):

@@ -149,7 +149,8 @@ def test_a_bug_in_a_scenario_shows_where_it_is_and_is_no_verdict(capsys):
 
 
 @pytest.mark.parametrize("line", ["run @waiting", "explore @waiting @DESK"])
-def test_ctrl_c_exits_with_130_and_leaves_a_report_that_says_so(tmp_path, line):
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_gives_its_exit_code_and_leaves_a_report_that_says_so(tmp_path, line, how):
     command = [sys.executable, "-m", "chaos", *words(line), f"--report={tmp_path}"]
     with subprocess.Popen(
         command,
@@ -160,11 +161,12 @@ def test_ctrl_c_exits_with_130_and_leaves_a_report_that_says_so(tmp_path, line):
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         assert "waiting\n" in process.stderr
-        process.send_signal(signal.SIGINT)
+        process.send_signal(how)
         err = process.stderr.read()
 
-    assert (process.returncode, "Traceback" in err) == (130, False)
+    assert (process.returncode, "Traceback" in err) == (128 + how, False)
     assert not read_report(tmp_path).finished
+    assert (tmp_path / "index.html").exists()
 
 
 def test_ctrl_c_ends_a_bridge_that_waits_for_input():

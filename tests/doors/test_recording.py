@@ -135,5 +135,5 @@ def test_a_part_of_a_run_keeps_the_other_trials_of_its_recording(pytester, monke
 
     assert record("First") == [True, True, True]
     assert record("Alone", "--chaos-trial=1") == [False, True, False]
-    assert record("Broken", breaks_at=2) == [True, False, False]
+    assert record("Broken", breaks_at=2) == [False, False, False]
     assert record("Fewer", "--chaos-trials=2") == [True, True]

@@ -11,6 +11,7 @@ import pytest
 
 import chaos
 from chaos.cli.main import main
+from chaos.cli.options import reporting
 from chaos.report.document import read_report
 from tests.plugin.conftest import HEADER
 
@@ -167,6 +168,7 @@ def test_kill_9_leaves_every_finished_trial(project):
     (run,) = read_report("out").runs
     assert (len(run.trials), len(run.lost), run.doubt) == (40, 10, "lost")
     assert all(chaos.load_trial(tests.path / "out" / row.file).ok for row in run.trials)
+    assert tests.here("--chaos-report=out", "-k", "later").ret == 0  # Its lock does not block.
 
 
 def test_stopping_at_the_first_failure_leaves_the_report_incomplete(project):
@@ -197,15 +199,69 @@ def test_a_bad_folder_or_baseline_is_found_before_any_test(project, options, sai
     assert not (tests.path / "ran").exists()
 
 
-def test_collecting_leaves_the_last_report_alone(project):
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["--collect-only"],
+        ["--help"],
+        ["--fixtures"],
+        ["--no-such-option"],
+        ["tset_it.py"],
+        ["test_it.py::test_absent"],
+        ["test_it.py", "broken.py"],
+        ["-k", "nothing"],
+        ["-k", "and and"],
+        ["-k", "plain"],
+        ["-k", "bad_world"],
+        ["--chaos-report=", "-k", "nothing"],
+    ],
+    ids=" ".join,
+)
+def test_a_run_with_no_trial_leaves_the_last_report_alone(project, options):
+    tests = project(
+        "def test_good(): chaos.run(diligent, desk())\n"
+        "def test_plain(): ...\n"
+        "def test_bad_world(): chaos.run(diligent, desk(goal=lambda world, answer: 1 / 0))"
+    )
+    Path("broken.py").write_text("import no_such_module")
+    Path("pytest.ini").write_text("[pytest]\nchaos_report = out")
+
+    def files():
+        return {file: file.read_bytes() for file in Path("out").rglob("*") if file.is_file()}
+
+    tests.here("-k", "good")
+    before = files()
+    result = tests.here(*options)
+
+    assert (len(before), files()) == (4, before)
+    result.stdout.no_fnmatch_line("Report: *")
+
+
+def test_a_command_with_no_trial_leaves_the_last_report_alone(project, capfd):
     tests = project("def test_it(): chaos.run(diligent, desk())")
-    (tests.path / "pytest.ini").write_text("[pytest]\nchaos_report = out")
-    tests.here()
+    tests.here("--chaos-report=out")
+    tests.here("--chaos-report=empty", "-k", "nothing")
+    before = contents(tests.path / "out")
 
-    tests.here("--collect-only")
-    tests.here("--chaos-report=", "-k", "nothing")
+    assert main(["merge", "absent", "--report=out"]) == 2
+    assert main(["run", "careful", "--only=absent", "--report=out"]) == 2
+    main(["merge", "empty", "--report=out"])
 
-    assert len(read_report("out").runs) == 1
+    assert contents(tests.path / "out") == before
+    assert "out still holds the earlier report" in capfd.readouterr().out
+
+
+def test_a_folder_that_is_in_use_is_refused_until_its_run_ends(project):
+    tests = project("def test_it(): open('ran', 'w').close()")
+    tests.here("--chaos-report=shard", "-k", "nothing")
+
+    with reporting(Path("out"), 1):
+        refused = tests.apart("--chaos-report=out")
+        assert main(["merge", "shard", "--report=out"]) == 2
+
+    assert (refused.ret, Path("ran").exists()) == (pytest.ExitCode.USAGE_ERROR, False)
+    refused.stderr.fnmatch_lines(["*out is in use by another run*"])
+    assert tests.here("--chaos-report=out").ret == 0
 
 
 VERSIONS = """

@@ -86,6 +86,7 @@ def start(pytester, *options, after_create="", **settings):
     [
         ("docker", signal.SIGINT, []),
         ("docker", signal.SIGKILL, ["-pxdist.plugin", "-n1", "--max-worker-restart=0"]),
+        ("docker", signal.SIGTERM, []),
         ("bubblewrap", signal.SIGKILL, []),
         ("local", signal.SIGINT, []),
         ("local", signal.SIGKILL, []),
@@ -111,7 +112,7 @@ def test_an_ended_run_leaves_no_container_or_process(pytester, sandbox, how, opt
             return False
 
     containers = (pytester.path / "containers").read_text().split()
-    assert run.returncode == (2 if how == signal.SIGINT else 1 if options else -how)
+    assert run.returncode == (2 if how != signal.SIGKILL else 1 if options else -how)
     assert containers if sandbox == "docker" else children
     assert eventually(lambda: not (sleeping() or there(containers) or any(map(alive, children))))
 

@@ -56,13 +56,13 @@ class Recording(BaseModel):
 
 
 def check_writable(path: Path) -> None:
-    with _writing(path):
+    with writing(path):
         saving.check_writable(path)
 
 
 def save(path: Path, seed: int, trials: Mapping[str, list[Exchange]]) -> None:
-    recording = Recording(format=FORMAT, seed=seed, trials=dict(trials))
-    with _writing(path):
+    recording = Recording(format=FORMAT, seed=seed, trials=dict(sorted(trials.items())))
+    with writing(path):
         saving.write_atomically(path, recording.model_dump_json(indent=1) + "\n")
 
 
@@ -86,7 +86,8 @@ def _from_data(stored: Any) -> Recording:
 
 
 @contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def writing(path: Path) -> Iterator[None]:
+    """Turn an `OSError` into an error that names the recording."""
     try:
         yield
     except OSError as error:

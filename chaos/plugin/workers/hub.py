@@ -1,24 +1,28 @@
 """What the controller does for its workers."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from chaos.core.signals import Terminated
 from chaos.plugin.spending import Ledger
 from chaos.plugin.workers.board import Board
-from chaos.plugin.workers.link import serve
+from chaos.plugin.workers.link import TERMINATE, serve
 
 
 class Hub:
     def __init__(
         self,
-        alive: Collection[str],
+        channels: Mapping[str, Any],
         ledger: Ledger | None,
         receive: Callable[[str], None],
         *,
         splits: bool,
     ) -> None:
-        self._board = Board(alive)
+        """`channels` is kept up to date with the workers that are alive."""
+        self._channels = channels
+        self._board = Board(channels)
         self._ledger = ledger
         self._splits = splits
         self._receive = receive
@@ -29,6 +33,13 @@ class Hub:
     def bury(self, worker: str) -> None:
         self._board.leave(worker)
 
+    def pytest_keyboard_interrupt(self, excinfo: Any) -> None:
+        """Pass SIGTERM on. A terminal sends Ctrl-C to the workers too, but `kill` does not."""
+        if excinfo.errisinstance(Terminated):
+            for channel in list(self._channels.values()):
+                with suppress(OSError):  # The worker has died.
+                    channel.send(TERMINATE)
+
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         for line in self._board.lines():
             terminalreporter.line(f"chaos: {line}")
@@ -36,7 +47,7 @@ class Hub:
     def _handle(self, worker: str, name: str, *arguments: Any) -> Any:
         if name == "report":
             return self._receive(*arguments)
-        if name == "enlist" and not self._splits:
+        if name == "hello" or (name == "enlist" and not self._splits):
             return None
         if hasattr(Ledger, name):
             return getattr(self._ledger, name)(*arguments)

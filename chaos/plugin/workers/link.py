@@ -9,6 +9,11 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
+from chaos.core.signals import terminate_main_thread
+
+TERMINATE = "terminate"
+"""The controller's message that it has received SIGTERM."""
+
 _GONE = "The connection to xdist's controller is lost."
 
 
@@ -39,6 +44,9 @@ class Link:
             for each in list(self._waiting.values()):
                 if not each.done():
                     each.set_exception(ConnectionError(_GONE))
+            return
+        if message == TERMINATE:
+            terminate_main_thread()
             return
         number, value, error = json.loads(message)
         if (answer := self._waiting.get(number)) is None:
