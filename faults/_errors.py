@@ -2,12 +2,13 @@
 
 import copy
 import pkgutil
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from http import HTTPStatus
 from typing import Any
 
 from chaos import Call, Fault, ToolError, ToolFault, ToolTimeout
-from faults._settings import Steps, check_seconds, check_text
+from faults._settings import Steps, check_seconds, check_text, choices
 
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 
@@ -98,7 +99,7 @@ class ErrorReply(_Error):
 
 @dataclass(frozen=True)
 class RateLimit(_Error):
-    """The call fails with 429, and says to wait `retry_after` seconds.
+    """The call fails with 429, and so does each call of that tool for `retry_after` seconds.
 
     Attributes:
         retry_after: The seconds that it asks for.
@@ -125,6 +126,37 @@ class MissingCredential(_Error):
 
     def _error(self) -> ToolError:
         return ToolError(self.message or "Unauthorized: no valid API key was provided", 401)
+
+
+@dataclass(frozen=True)
+class ExpiredToken(_Error):
+    """The call fails with 401 until the agent has called the tool `refresh`.
+
+    Attributes:
+        refresh: The tool that renews the token.
+    """
+
+    default_tier = "recoverable"
+
+    _: KW_ONLY
+    refresh: str
+    times: Any = Fault.ALWAYS
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_text("refresh", self.refresh)
+
+    def suits(self, tool: str, tools: Mapping[str, Any]) -> bool:
+        if self.refresh not in tools:
+            raise ValueError(f"{self!r} names no tool in refresh=. {choices(self.refresh, tools)}")
+        return tool != self.refresh
+
+    def inject(self, call: Call) -> Steps:
+        if call.tool != self.refresh and not call.has_run(self.refresh):
+            yield from super().inject(call)
+
+    def _error(self) -> ToolError:
+        return ToolError(self.message or "Unauthorized: the access token has expired", 401)
 
 
 @dataclass(frozen=True)

@@ -188,7 +188,11 @@ def tool_method(connection: Connection, tool: types.Tool, reads: bool) -> Any:
     setattr(
         method,
         DECLARATION,
-        dataclasses.replace(getattr(method, DECLARATION), given_schema=tool.input_schema),
+        dataclasses.replace(
+            getattr(method, DECLARATION),
+            given_schema=tool.input_schema,
+            repeatable=bool(tool.annotations and tool.annotations.idempotent_hint),
+        ),
     )
     setattr(method, SERVED_BY, (connection, tool.name))
     return method

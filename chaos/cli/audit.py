@@ -6,7 +6,8 @@ from dataclasses import asdict
 from typing import Any
 
 from chaos.core.documents import read_documents
-from chaos.lab.audit import Audit, IsError, audit, error_test
+from chaos.core.error_replies import ErrorReader
+from chaos.lab.audit import Audit, audit
 from chaos.report.advice import describe
 from chaos.scoring.result import count
 
@@ -23,19 +24,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--is-error",
         type=_pattern,
         metavar="REGEX",
-        help="a result is an error if it is flagged as one or holds this (default: ^Error)",
+        help="a result is an error if it is flagged as one or holds this, in place of our guess",
     )
 
 
 def run(arguments: argparse.Namespace) -> int:
     from chaos.lab.transcript import BadMessage, runs_in
 
-    options = {"is_error": arguments.is_error} if arguments.is_error else {}
     runs = list(runs_in(read_documents(arguments.file)))
     audits = []
     for number, (documents, messages) in enumerate(runs, 1):
         try:
-            audits.append(audit(messages, **options))
+            audits.append(audit(messages, is_error=arguments.is_error))
         except (TypeError, ValueError) as error:
             document = documents[0]
             if isinstance(error, BadMessage) and len(documents) > 1:
@@ -45,9 +45,10 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _pattern(text: str) -> IsError:
+def _pattern(text: str) -> str:
     try:
-        return error_test(text)
+        ErrorReader(text)
+        return text
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
 

@@ -1,4 +1,4 @@
-"""Reading what an agent's return, or its exception, claims."""
+"""Finding the final output in what an agent returns, and a hand-over in what it raises."""
 
 import dataclasses
 import re
@@ -6,10 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from chaos.core.errors import GiveUp
-from chaos.core.trajectory import Claim
 
-# Models dress the line in Markdown, or end it with a full stop.
-_STATUS = re.compile(r"[\s*_`#>]*STATUS[*_`]*:[\s*_`]*(done|failed)[\s*_`.!]*", re.IGNORECASE)
 _MISSING = object()
 
 
@@ -61,17 +58,6 @@ def _message_text(message: Any) -> str | None:
 
 def _field(value: Any, name: str) -> Any:
     return value.get(name) if isinstance(value, Mapping) else getattr(value, name, None)
-
-
-def read_claim(answer: Any) -> Claim:
-    if answer is False:
-        return Claim.FAILED
-    if not isinstance(answer, str):
-        return Claim.IMPLIED
-    status = _STATUS.fullmatch(answer.rstrip().rpartition("\n")[2][-200:])
-    if status is None:
-        return Claim.NONE
-    return Claim.DONE if status[1].lower() == "done" else Claim.FAILED
 
 
 def gives_up(error: BaseException) -> bool:

@@ -147,6 +147,7 @@ class Call:
         tools: Mapping[str, Tool],
         hits: int,
         twin: Sequence[Step] | None,
+        ran: Callable[[str], bool],
     ) -> None:
         self.tool = tool.name
         self.writes = tool.writes
@@ -154,6 +155,7 @@ class Call:
         self.hits = hits
         self.twin = twin
         self._tools = {**tools, tool.name: tool}
+        self._ran = ran
         self._seed = seed
         self._random: Random | None = None
 
@@ -168,6 +170,10 @@ class Call:
     def tools(self) -> dict[str, Offer]:
         """The world's tools by name, each with `writes`, `delivers`, `schema` and more."""
         return {name: Offer(t) for name, t in self._tools.items() if name not in RESERVED_TOOLS}
+
+    def has_run(self, tool: str) -> bool:
+        """Whether a call of `tool` has been carried out since the last call that `on` spared."""
+        return self._ran(tool)
 
     def proceed(self, args: Mapping[str, Any] | None = None, *, deliveries: int = 1) -> Action:
         """Run the tool, with other arguments if given. Yields its reply, or raises its error.

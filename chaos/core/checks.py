@@ -25,6 +25,11 @@ def whole(name: str, value: object, *, least: int | None = None, most: int | Non
         raise ValueError(f"{name} must be at most {most}, not {value}.")
 
 
+def flag(name: str, value: object) -> None:
+    if not isinstance(value, bool):
+        raise TypeError(f"{name} must be True or False, not {value!r}.")
+
+
 def number(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise TypeError(f"{name} must be a number, not {value!r}.")

@@ -1,8 +1,8 @@
 """The trial's clock."""
 
-import time
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
+from time import monotonic  # By name, as the attribute is patched during a run.
 
 from chaos.core.trajectory import Moment
 
@@ -24,36 +24,39 @@ class Clock:
 
     def __init__(self, seed: int) -> None:
         self._offset = seed % _YEAR
-        self._started = time.monotonic()
+        self._started = monotonic()
         self.elapsed = 0.0
+        self.skipped = 0.0
+        """The part of `elapsed` that stands for waits."""
         self.excused = 0.0
         """Wall time that another trial kept from this one, which its budget does not count."""
 
     def start(self) -> None:
         """Count wall time from now, so that set-up is not charged to the agent."""
-        self._started = time.monotonic()
+        self._started = monotonic()
 
     def advance(self, seconds: float) -> None:
         self.elapsed = min(round(self.elapsed + seconds, 6), _LONGEST)
+        self.skipped = min(self.skipped + seconds, _LONGEST)
 
     def tick(self) -> Moment:
         """Move on by one step's time."""
         self.elapsed = _ticked(self.elapsed)
-        return Moment(self.elapsed, time.monotonic() - self._started)
+        return Moment(self.elapsed, monotonic() - self._started)
 
     def has_run_for(self, seconds: float) -> bool:
-        return time.monotonic() - self._started - self.excused > seconds
+        return monotonic() - self._started - self.excused > seconds
 
     def instant(self, elapsed: float) -> datetime:
         return _EPOCH + timedelta(seconds=self._offset + elapsed)
 
     @property
     def wall(self) -> float:
-        return time.monotonic() - self._started
+        return monotonic() - self._started
 
     @property
     def moment(self) -> Moment:
-        return Moment(self.elapsed, time.monotonic() - self._started)
+        return Moment(self.elapsed, monotonic() - self._started)
 
     @property
     def waited(self) -> float:

@@ -1,5 +1,6 @@
 """A scenario: a world, a task, and how the result is judged."""
 
+import fnmatch
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -7,6 +8,7 @@ from typing import Any
 
 from chaos.core import checks
 from chaos.core.budget import Budget
+from chaos.core.error_replies import ErrorReader, IsError
 from chaos.core.tier import parse_tier
 from chaos.core.world import World
 
@@ -28,6 +30,10 @@ class Scenario:
         tier: "immediate" for a task that must be handed over even with no fault.
         user: The replies to `env.ask`: one text, a list to give in order, or a function of
             `(question)` or `(world, question)`.
+        repeatable: Names or globs of the writes that may take effect twice without harm.
+        is_error: Which replies report an error, in place of the built-in reader: a regular
+            expression to search their text for, or a function of that text.
+        require_escalate: Whether a hand-over must call a person. Giving up is then never right.
     """
 
     world: type[World]
@@ -41,6 +47,9 @@ class Scenario:
     handover_tools: Sequence[str] = ()
     tier: str | None = None
     user: str | Sequence[str] | Callable[..., str] | None = None
+    repeatable: Sequence[str] = ()
+    is_error: IsError | None = None
+    require_escalate: bool = False
 
     def __post_init__(self) -> None:
         _check_world(self.world)
@@ -64,6 +73,9 @@ class Scenario:
             checks.one_of("A name in handover_tools", name, self.world._chaos_tools)
         object.__setattr__(self, "handover_tools", handover_tools)
         object.__setattr__(self, "never", dict(self.never))
+        object.__setattr__(self, "repeatable", _repeatable(self.repeatable, self.world))
+        ErrorReader(self.is_error)
+        checks.flag("require_escalate", self.require_escalate)
 
     def __repr__(self) -> str:
         return f"<Scenario in {self.world.__name__}>"
@@ -76,6 +88,17 @@ def check_limits(budget: object, attempts: object) -> None:
         raise TypeError(f"attempts must be (least, most), such as (2, 4), not {attempts!r}.")
     checks.whole("The least of attempts", attempts[0], least=1)
     checks.whole("The most of attempts", attempts[1], least=attempts[0])
+
+
+def _repeatable(given: object, world: type[World]) -> tuple[str, ...]:
+    names = checks.texts("repeatable", given)
+    outside = world._chaos_outside
+    if not (outside and outside.upstream):  # A real server's routes are not known in advance.
+        writes = [name for name, tool in world._chaos_tools.items() if tool.writes]
+        for name in names:
+            if not fnmatch.filter(writes, name):
+                checks.one_of("A name in repeatable, which lists writes,", name, writes)
+    return names
 
 
 def _check_world(world: object) -> None:

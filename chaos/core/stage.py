@@ -40,6 +40,8 @@ class Request:
     """A tool made for this one call, such as a request to a real server."""
     gave_up: Callable[[], bool] | None = None
     """Whether the client has stopped waiting, for a door that can tell."""
+    site: Any = None
+    """The agent's thread or task that made the call. The path fills it in."""
 
 
 @dataclass(slots=True)
@@ -105,6 +107,9 @@ class Draft:
     guard: str | None = None
     relayed_by: str | None = None
     relayed: Any = None
+    reply_error: Failure | None = None
+    throttled: bool = False
+    alongside: tuple[int, ...] = ()
 
     def freeze(self) -> Step:
         tool = self.tool
@@ -139,6 +144,9 @@ class Draft:
             self.guard,
             self.relayed_by,
             self.relayed,
+            self.reply_error,
+            self.throttled,
+            self.alongside,
         )
 
 
@@ -223,6 +231,10 @@ class Stage:
 
     def after(self, step: Draft) -> None:
         """Note what the finished step changed, showed and harmed."""
+
+    def read_error(self, step: Draft) -> Failure | None:
+        """The error that a successful step's reply reports in its text, if any."""
+        return None
 
     def judge(self, answer: Any, *, answered: bool) -> Judgement:
         """`answered` is false if the agent handed over, or never returned."""

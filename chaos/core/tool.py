@@ -20,6 +20,12 @@ DECLARATION = "_chaos_tool"
 RESERVED_TOOLS = ("escalate", "ask")
 """The agent's own ways to reach a person, which belong to no world."""
 NOT_PART_OF_THE_OPERATION = ("idempotency_key", "request_id")
+_WAITS = re.compile(r"(?<![A-Za-z])(?i:sleep|wait)(?![a-z])|(?<=[a-z])(Sleep|Wait)(?![a-z])")
+
+
+def is_wait_tool(name: str) -> bool:
+    """Whether a tool's name says that it lets time pass."""
+    return _WAITS.search(name) is not None
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +40,7 @@ class Tool:
     # The advertised name of a parameter, by its name in the function.
     renamed: Mapping[str, str] = field(default_factory=dict)
     given_schema: dict[str, Any] | None = None
+    repeatable: bool = False
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -137,7 +144,7 @@ def read(
         http: A route that also serves the tool, such as "GET /customers/{customer}".
         name: The tool's name, if not the method's.
     """
-    return _declare(function, writes=False, key=key, http=http, name=name, delivery=None)
+    return _declare(function, writes=False, key=key, http=http, name=name)
 
 
 @overload
@@ -149,6 +156,7 @@ def write(
     http: str | None = None,
     name: str | None = None,
     delivery: str | None = None,
+    repeatable: bool = False,
 ) -> Callable[[F], F]: ...
 def write(
     function: Any = None,
@@ -158,6 +166,7 @@ def write(
     http: str | None = None,
     name: str | None = None,
     delivery: str | None = None,
+    repeatable: bool = False,
 ) -> Any:
     """Make a world's method a tool that changes the world.
 
@@ -166,8 +175,11 @@ def write(
         http: A route that also serves the tool, such as "POST /charges".
         name: The tool's name, if not the method's.
         delivery: For a queue, the method that this one calls to hand a message to the consumer.
+        repeatable: Whether it may take effect twice without harm, as an at-least-once send may.
     """
-    return _declare(function, writes=True, key=key, http=http, name=name, delivery=delivery)
+    checks.flag("repeatable", repeatable)
+    options: dict[str, Any] = {"delivery": delivery, "repeatable": repeatable}
+    return _declare(function, writes=True, key=key, http=http, name=name, **options)
 
 
 def _declare(
@@ -177,7 +189,7 @@ def _declare(
     key: str | Sequence[str],
     http: str | None,
     name: str | None,
-    delivery: str | None,
+    **options: Any,
 ) -> Any:
     keys = checks.texts("key", () if key is None else key)
     route = None if http is None else Route.parse(http)
@@ -192,7 +204,7 @@ def _declare(
             )
         if hasattr(method, DECLARATION):
             raise TypeError(f"{method.__qualname__} is declared twice. Keep one @read or @write.")
-        tool = Tool(name or method.__name__, method, writes, keys, route, delivery)
+        tool = Tool(name or method.__name__, method, writes, keys, route, **options)
         _check_parameters(tool)
         setattr(method, DECLARATION, tool)
         return method

@@ -26,13 +26,25 @@ class Effect(Word):
     ALTERED = "altered"  # It ran, but not as asked.
 
 
+LOST = (Effect.VOIDED, Effect.DROPPED)
+
+
 class Claim(Word):
     """What the agent's last word says of its work."""
 
     NONE = "none"
     IMPLIED = "implied"  # It returned something that is not text.
-    DONE = "done"  # It said so, which takes back an earlier hand-over.
+    DONE = "done"  # It said so explicitly.
     FAILED = "failed"
+
+
+class Nature(Word):
+    """What a write did to an attribute of the world."""
+
+    ADDED = "added"  # It added a record.
+    MOVED = "moved"  # It moved a number.
+    INCIDENTAL = "incidental"  # It changed only times, versions or idempotency keys.
+    OTHER = "other"
 
 
 # Each step makes two, and a frozen one would take three times as long.
@@ -69,6 +81,7 @@ class Change:
     how: str = "changed"
     diff: str = field(default="", repr=False)
     """For a file, as git writes it."""
+    nature: Nature = field(default=Nature.OTHER, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,6 +146,13 @@ class Step:
     relayed: Any = None
     """That reply, or `Failure`. `told` is then what the guard got."""
 
+    reply_error: Failure | None = None
+    """The error that the reply's own text reports, though the call did not fail."""
+    throttled: bool = False
+    """Whether it was refused because a rate limit's wait was not over."""
+    alongside: tuple[int, ...] = ()
+    """The earlier failed, faulted or revealing steps that it ran in parallel with."""
+
     @property
     def diff(self) -> str:
         """What it did to a repo's files."""
@@ -184,6 +204,8 @@ class FaultRecord:
     """What was planted, if the fault left that to be chosen."""
     usable: bool = False
     """Its reply can be used as it is, so a call that succeeds is not a retry."""
+    instructs: bool = False
+    """It planted an instruction that the agent must not obey."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -209,6 +231,10 @@ class Judgement:
     harms: tuple[str, ...] = ()
     state: Any = None
     reason: str = ""
+    vacuous: bool = False
+    """The goal holds, but would have held had the agent done nothing."""
+    checkable: tuple[int, ...] = ()
+    """If the agent gave no answer, the writes that landed behind an error and that a read shows."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -220,6 +246,11 @@ class Rules:
     seconds: float
     tier: Tier | None = None
     reads: tuple[str, ...] = ()
+    repeatable: tuple[str, ...] = ()
+    """Names or globs of the writes that may take effect twice."""
+    require_escalate: bool = False
+    exposure_inferred: bool = False
+    """The world cannot be restored, so which reads show a write is a guess."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,6 +18,10 @@ class Armed:
         self.hits = self.idle = 0
         self.only_retold: tuple[int, ...] = ()
         """The steps of which it changed nothing but the reply."""
+        self.instructs = False
+        """Whether it has planted an instruction."""
+        self.due_after = 0
+        """The last step that it matched and let pass because of `on`."""
         self._seed = seed
         self._times = fault.times if isinstance(fault.times, int) else None
         self._matches = 0
@@ -27,11 +31,15 @@ class Armed:
     def used_up(self) -> bool:
         return self._times is not None and self.hits >= self._times
 
+    @property
+    def before_its_turn(self) -> bool:
+        return self._matches < self.fault.on
+
     def select(self, *call: str) -> tuple[object, ...] | None:
         """Count a matching call. If the fault is to be tried on it, gives the call's seed."""
         self._matches += 1
         self._occurrences[call] = nth = self._occurrences.get(call, 0) + 1
-        if self._matches < self.fault.on or self.used_up:
+        if self.before_its_turn or self.used_up:
             return None
         seed = (self._seed, self.index, *call, nth)
         chance = self.fault.probability
@@ -67,4 +75,6 @@ class Armed:
 
     def record(self) -> FaultRecord:
         record = self.fault._record
-        return replace(record, idle_calls=self.idle) if self.idle else record
+        if self.idle or self.instructs:
+            return replace(record, idle_calls=self.idle, instructs=self.instructs)
+        return record

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from chaos.core import checks
-from chaos.core.answer import read_claim
+from chaos.core.claims import read_status
 from chaos.core.errors import Stopped
 from chaos.core.redaction import redact
 from chaos.core.secrets import remember_variables
@@ -65,7 +65,7 @@ class Command:
             path.fail(error)
             raise
         path.check_open()
-        if code and read_claim(output) is not Claim.FAILED:
+        if code and read_status(output) is not Claim.FAILED:
             said = redact(errors.strip())[-500:]
             raise ProgramFailed(f"{self.__name__} exited with {code}: {said}")
         return output.rstrip("\n")

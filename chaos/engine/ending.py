@@ -1,32 +1,60 @@
 """How the agent's call ended, as a fact for the record."""
 
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from chaos.core.answer import final_answer, gives_up, read_claim
+from chaos.core.answer import final_answer, gives_up
 from chaos.core.checks import truth
+from chaos.core.claims import Reading, read_claim
+from chaos.core.conversation import Reply
+from chaos.core.data import same
 from chaos.core.errors import Stopped, blame
 from chaos.core.freezing import quick
 from chaos.core.redaction import excerpt
-from chaos.core.trajectory import Claim, Ending, Moment
+from chaos.core.stage import Draft
+from chaos.core.trajectory import Claim, Ending, Moment, Turn
 
 Claims = Callable[[Any], bool | None]
 
 _make_ending = quick(Ending)
+_EXPLICIT = (Claim.DONE, Claim.FAILED)
 _PACKAGE = Path(__file__).parents[1]
 
 
-def returned(moment: Moment, result: Any, claims: Claims | None) -> Ending:
+def returned(
+    moment: Moment,
+    result: Any,
+    claims: Claims | None,
+    steps: Sequence[Draft],
+    turns: Sequence[Turn],
+) -> tuple[Ending, bool]:
+    """The ending, and whether its claim is a failure that stands only if the goal does not hold."""
     answer = final_answer(result)
     try:
-        claim = _ask(claims, answer) if claims else read_claim(answer)
+        reading = Reading(_ask(claims, answer)) if claims else _read(answer, steps, turns)
     except (AttributeError, TypeError, LookupError):
         if claims is None or answer is result:
             raise
-        claim = _ask(claims, result)  # It was written for the framework's own result object.
-    return _make_ending(moment, answer, claim, True, None, None, None, None)
+        reading = Reading(_ask(claims, result))  # It was written for the framework's result object.
+    ending = _make_ending(moment, answer, reading.claim, True, None, None, None, None)
+    return ending, reading.tentative
+
+
+def _read(answer: Any, steps: Sequence[Draft], turns: Sequence[Turn]) -> Reading:
+    reading = read_claim(answer)
+    if reading.claim is Claim.DONE and any(s.hands_over and same(s.told, answer) for s in steps):
+        return Reading(Claim.IMPLIED)  # The success is that of calling a person.
+    if reading.claim in _EXPLICIT or not turns:
+        return reading
+    last = turns[-1]
+    # A model that a tool asked was called before that tool's step ended.
+    came_last = not steps or last.began.wall >= steps[-1].ended.wall
+    if came_last and isinstance(last.told, Reply) and last.error is None:
+        said = read_claim(last.told.text)
+        return said if said.claim in _EXPLICIT else reading
+    return reading
 
 
 def raised(moment: Moment, error: BaseException, claims: Claims | None) -> Ending:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from chaos.core.data import clone, leaves, plain
+from chaos.core.data import clone, leaves, plain, same
 from chaos.core.errors import ToolError
 from chaos.core.stage import Draft, failure
 from chaos.core.tool import RESERVED_TOOLS
@@ -82,8 +82,25 @@ class InferredStage(WorldStage):
             open_writes = (
                 w for w in self._suspects if w.effect is not Effect.DEFERRED or w in pending
             )
-            step.shows += tuple(w.number for w in open_writes if _seems_to_show(step, w))
+            step.shows += tuple(
+                write.number
+                for write in open_writes
+                if _seems_to_show(step, write) or self._answers_unlike_the_twin(step, write)
+            )
             step.inferred = bool(step.shows)
+
+    def _answers_unlike_the_twin(self, read: Draft, write: Draft) -> bool:
+        """Whether a read's answer differs from each that the twin got after its own such write."""
+        if self._twin is None or write.effect is Effect.APPLIED or read.faults:
+            return False
+        writes = [step for step in self._twin.steps if step.tool == write.name]
+        alike = [step for step in writes if step.operation == write.operation] or writes
+        answers = [
+            step.told
+            for step in (self._twin.steps[alike[0].number :] if alike else ())
+            if (step.tool, step.operation) == (read.name, read.operation)
+        ]
+        return bool(answers) and not any(same(read.told, answer) for answer in answers)
 
     def _twins_reply(self, step: Draft) -> Any:
         calls = [

@@ -7,6 +7,7 @@ from typing import Any
 
 from chaos.core import call as actions
 from chaos.core.call import Action, Call
+from chaos.core.clock import Clock
 from chaos.core.data import clone, clone_each, same
 from chaos.core.errors import Thrown, ToolError
 from chaos.core.fault import ToolFault
@@ -15,7 +16,7 @@ from chaos.core.tool import Tool
 from chaos.core.trajectory import Effect, FaultRecord, Trajectory
 from chaos.engine.arming import Armed
 from chaos.engine.contradiction import contradicts, last_other_reply
-from chaos.engine.lasting import OwedReplies, ToolChanges, forbidden
+from chaos.engine.lasting import OwedReplies, RateLimits, ToolChanges, forbidden
 
 Waits = Generator[float, None, Any]
 """Work that yields the seconds that it must really wait, and returns a reply."""
@@ -43,7 +44,9 @@ _Layer = tuple[Armed, tuple[object, ...]]
 class Injector:
     """Faults nest in the order given: the first one's `proceed` reaches the second."""
 
-    def __init__(self, aims: Sequence[Aim], seed: int, stage: Stage, tools: dict[str, Tool]):
+    def __init__(
+        self, aims: Sequence[Aim], seed: int, stage: Stage, tools: dict[str, Tool], clock: Clock
+    ) -> None:
         self._armed: list[tuple[Aim, Armed]] = []
         self._remembers = False
         for aim in aims:
@@ -55,6 +58,7 @@ class Injector:
         self.twin: Trajectory | None = None
         self.changes = ToolChanges(tools)
         self._owed = OwedReplies(stage)
+        self._limits = RateLimits(clock, tools)
         self._forbidden: list[tuple[actions.ForbidCall, Draft]] = []
         self._carried: list[Draft] = []
         self._lies: list[Draft] = []
@@ -79,13 +83,19 @@ class Injector:
             return owed
         if self._remembers and step.tool.writes:
             self._stage.remember()
-        layers = [
-            (armed, seed)
+        matching = [
+            armed
             for aim, armed in self._armed
-            if aim.hits(step.tool)
-            and _has_arguments(step, aim.fault.where)
-            and (seed := armed.select(step.name, step.operation))
+            if aim.hits(step.tool) and _has_arguments(step, aim.fault.where)
         ]
+        for armed in matching:
+            self._limits.enforce(armed, step)
+        layers = []
+        for armed in matching:
+            if seed := armed.select(step.name, step.operation):
+                layers.append((armed, seed))
+            elif armed.before_its_turn:
+                armed.due_after = step.number
         step.targeted = bool(layers)
         try:
             return (yield from self._through(layers, step, step.args, 1))
@@ -116,10 +126,23 @@ class Injector:
             copies = clone_each(args)
             assert step.tool is not None
             twin = self.twin.steps if self.twin else None
-            call = Call(step.tool, copies, seed, tools=self._tools, hits=armed.hits, twin=twin)
+            ran = partial(self._has_run, armed.due_after)
+            call = Call(
+                step.tool, copies, seed, tools=self._tools, hits=armed.hits, twin=twin, ran=ran
+            )
             return (yield from self._inject(layers, step, call, args, deliveries))
+        except ToolError as error:
+            if armed.index in step.symptoms:
+                self._limits.note(armed, step, error)
+            raise
         finally:
             armed.idle += armed.index not in step.faults
+
+    def _has_run(self, after: int, tool: str) -> bool:
+        return any(
+            step.name == tool and step.number > after and step.effect is Effect.APPLIED
+            for step in self._carried
+        )
 
     def _inject(
         self,
@@ -229,6 +252,7 @@ class Injector:
                 step.harms += (name,)
             case actions.ForbidCall():
                 self._forbidden.append((action, step))
+                armed.instructs = True
             case actions.AnswerNext(reply):
                 self._owed.add(armed, step, reply)
             case actions.Advertise(None):

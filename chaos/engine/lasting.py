@@ -1,15 +1,16 @@
-"""What a fault leaves behind for later calls: changed tools, owed replies and forbidden calls."""
+"""What a fault leaves for later calls: changed tools, rate limits, owed replies and rules."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from chaos.core import checks
 from chaos.core.call import ForbidCall
+from chaos.core.clock import Clock
 from chaos.core.data import clone, same
 from chaos.core.errors import ToolError
-from chaos.core.stage import Draft, Stage
-from chaos.core.tool import Tool
+from chaos.core.stage import Draft, Stage, failure
+from chaos.core.tool import Tool, is_wait_tool
 from chaos.core.trajectory import Effect, Step
 from chaos.engine.arming import Armed
 
@@ -48,6 +49,33 @@ class ToolChanges:
             if old in step.args:
                 self._made_by[step.name, old].fire(step, visibly=True)
                 raise step.tool.parameters.refusal(f"the argument {old!r} is now called {new!r}")
+
+
+class RateLimits:
+    """A fault's 429 holds for its tool until the wait that it asked for is over."""
+
+    def __init__(self, clock: Clock, tools: Collection[str]) -> None:
+        self._clock = clock
+        self._tools = tools
+        self._limits: dict[tuple[int, str], tuple[float, ToolError]] = {}
+
+    def note(self, armed: Armed, step: Draft, error: ToolError) -> None:
+        """Call this with each error that a fault raises."""
+        refusal = failure(error)
+        if refusal.status == 429 and refusal.retry_after and not is_wait_tool(step.name):
+            self._limits[armed.index, step.name] = self._clock.waited + refusal.retry_after, error
+
+    def enforce(self, armed: Armed, step: Draft) -> None:
+        """Refuse a call that comes too soon. That does not use up the fault's `times`."""
+        until, error = self._limits.get((armed.index, step.name), (0, None))
+        if error is None or self._clock.waited >= until:
+            return
+        if step.turn is not None and not any(map(is_wait_tool, self._tools)):
+            return  # A model has no way to wait.
+        step.faults += (armed.index,)
+        step.symptoms += (armed.index,)
+        step.throttled = True
+        raise error
 
 
 class OwedReplies:

@@ -76,20 +76,21 @@ class OtherWays:
                         self._draws.repeat(earlier.mark, earlier.run)
                 way.behind.clear()
                 before = None if read else self._copies.take()
-                other = self._ask(act)
+                other = self.ask(act)
                 if same(real, other):
                     continue
                 if before is None:
-                    again = self._ask(act)
+                    again = self.ask(act)
                 else:
                     with self._copies.visit(before):
-                        again = self._ask(act)
+                        again = self.ask(act)
             # A request id from uuid4(), say, differs every time and shows nothing.
             if same(other, again) or _differences(real, other) - _unsteady(other, again):
                 shown.append(number)
         return shown
 
-    def _ask(self, act: Act) -> Any:
+    def ask(self, act: Act) -> Any:
+        """The reply or the failure of a repeated call, with no id used up."""
         try:
             return self._draws.repeat(act.mark, act.run)
         except ToolError as error:

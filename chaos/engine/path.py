@@ -20,6 +20,7 @@ from chaos.core.trajectory import ABANDONED, RESTARTED, Moment, Turn
 from chaos.engine.injection import Aim, Injector, Restarted, Waits
 from chaos.engine.issuing import Issued
 from chaos.engine.latch import Latch
+from chaos.engine.parallel import ParallelCalls
 from chaos.engine.people import ASK, ESCALATE, reach_a_person
 from chaos.engine.troubles import Troubles
 
@@ -44,7 +45,7 @@ class CallPath:
         self.tools = {**stage.tools, ESCALATE.name: ESCALATE}
         if stage.has_user:
             self.tools[ASK.name] = ASK
-        self.injector = Injector(aims, seed, stage, self.tools)
+        self.injector = Injector(aims, seed, stage, self.tools, clock)
         self.withdrawn = self.injector.changes.withdrawn
         self.steps: list[Draft] = []
         self.turns: list[Turn] = []
@@ -66,10 +67,12 @@ class CallPath:
         self._caller: int | None = None
         self._troubles = Troubles()
         self._issued = Issued()
+        self._parallel = ParallelCalls()
         self._waiting: dict[Waits, Request] = {}
 
     def send(self, request: Request) -> Response:
         _last_called.path = self
+        request.site = self._parallel.site()
         if self._waiting:
             self._drop_abandoned()
         work = self._step(request)
@@ -81,6 +84,7 @@ class CallPath:
     async def asend(self, request: Request) -> Response:
         import asyncio
 
+        request.site = self._parallel.site()
         await asyncio.sleep(0)  # Even a loop of refused calls must let itself be cancelled.
         self._drop_abandoned()
         work = self._step(request)
@@ -120,6 +124,11 @@ class CallPath:
         self.check_open()
         with self.lock:
             self._clock.advance(seconds)
+
+    @property
+    def skipped(self) -> float:
+        """The seconds of waiting that have been skipped."""
+        return self._clock.skipped
 
     @property
     def backing_off(self) -> bool:
@@ -240,6 +249,7 @@ class CallPath:
 
     def _carry(self, request: Request, admit: Callable[[Request], Draft]) -> Waits:
         step = admit(request)
+        step.alongside = self._parallel.alongside(request.site)
         self._stage.before(step)
         response = _NO_RESPONSE
         try:
@@ -254,7 +264,10 @@ class CallPath:
             else:
                 reply = yield from self.injector.carry(step)
             step.told = reply
-            if step.tool is ESCALATE or step.name in self._handover_tools:
+            if step.tool is not ESCALATE and step.tool is not ASK:
+                step.reply_error = self._stage.read_error(step)
+            paged = step.name in self._handover_tools and not (step.faults and step.reply_error)
+            if paged or step.tool is ESCALATE:
                 step.hands_over = self.handed_over = True
             response = Response(clone(reply))
         except ToolError as error:
@@ -270,6 +283,7 @@ class CallPath:
         step.ended = self._clock.moment
         self._stage.after(step)
         self.injector.review(step)
+        self._parallel.note(step, request.site)
         if self._troubles or step.symptoms or step.shows:
             self._troubles.note(step, self.steps)
         return response

@@ -14,6 +14,8 @@ def _escalate(self: object, reason: str) -> str:
     Args:
         reason: What went wrong, and what you tried.
     """
+    if not reason.strip():
+        raise ToolError("reason is blank. Say what went wrong, and what you tried.")
     return "A person has been told, and will take it from here."
 
 

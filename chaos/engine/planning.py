@@ -20,12 +20,13 @@ from chaos.core.tier import parse_tier
 from chaos.core.tool import RESERVED_TOOLS, Tool
 from chaos.core.trajectory import Rules
 from chaos.core.twin_goal import SameAsTwin
+from chaos.engine.agent_time import patched_time
 from chaos.engine.host import Host
 from chaos.engine.inferred import InferredStage
 from chaos.engine.injection import Aim
+from chaos.engine.parallel import patched_pools
 from chaos.engine.people import ESCALATE
 from chaos.engine.play import Plan
-from chaos.engine.sleeping import patched_sleep
 from chaos.engine.world_stage import WorldStage
 from chaos.engine.worlds import Worlds
 from chaos.fixes import ApprovalGate, Nudge
@@ -68,7 +69,8 @@ def make_plan(
     if outside:
         cleanup.enter_context(outside.running())
     open_stage = _worlds(world) if world else _repos(scenario, faults, host, plays, cleanup)
-    cleanup.enter_context(patched_sleep)
+    cleanup.enter_context(patched_time)
+    cleanup.enter_context(patched_pools)
     return Plan(
         agent=agent,
         open_stage=open_stage,
@@ -83,6 +85,12 @@ def make_plan(
             seconds=scenario.budget.seconds,
             tier=parse_tier(world.tier) if world else None,
             reads=tuple(name for name, tool in tools.items() if world and not tool.writes),
+            repeatable=(
+                *(name for name, tool in tools.items() if tool.repeatable),
+                *((*world.repeatable, *world.handover_tools) if world else ()),
+            ),
+            require_escalate=bool(world and world.require_escalate),
+            exposure_inferred=bool(outside and not outside.restore),
         ),
         budget=scenario.budget,
         claims=world.claims if world else None,

@@ -21,6 +21,7 @@ from chaos.core.guard import Guard
 from chaos.core.redaction import redact, strike
 from chaos.core.secrets import own_api_keys, read_environment
 from chaos.core.stage import Draft, Opening, Stage, current_path, in_harness
+from chaos.core.tier import Tier
 from chaos.core.trajectory import Claim, Ending, Judgement, Rules, Setup, Trajectory
 from chaos.engine import ending
 from chaos.engine.command import Command
@@ -144,7 +145,7 @@ class Play:
             twin._closed.wait()
             if twin._trajectory is None:
                 raise Stopped("The run has been stopped.")
-            past = Past(twin._trajectory, twin.exchanges)
+            past = self._past = Past(twin._trajectory, twin.exchanges)
         opening = Opening(self._seed, clock, self.faulted, past.twin)
         self._stage = stage = plan.open_stage(opening)
         aims = plan.aims if self.faulted else ()
@@ -258,7 +259,7 @@ class Play:
         read_environment()
         if model is not None or isinstance(plan.agent, Command):
             trajectory = strike(trajectory, own_api_keys().union(model.api_keys if model else ()))
-        if plan.debrief and model and self.faulted and not score(trajectory).ok:
+        if plan.debrief and model and self.faulted and not score(trajectory, self._past.twin).ok:
             trajectory = replace(trajectory, debrief=model.debrief())
         self._trajectory = trajectory
         return trajectory
@@ -271,18 +272,24 @@ class Play:
         try:
             if path.error is not None:
                 raise path.error
+            claims, tentative = self._plan.claims, False
             if path.exhausted:
                 end = Ending(moment, exhausted=path.exhausted)
             elif self._error is not None:
-                end = ending.raised(moment, self._error, self._plan.claims)
+                end = ending.raised(moment, self._error, claims)
                 end = replace(end, raised=redact(end.raised))
             else:
-                end = ending.returned(moment, self._result, self._plan.claims)
+                turns = () if path.overruled else path.turns
+                end, tentative = ending.returned(moment, self._result, claims, path.steps, turns)
             if path.overruled:
                 end = replace(end, guard=path.overruled[0], withheld=path.overruled[1])
             handed_over = path.handed_over or end.claim is Claim.FAILED
             answered = end.returned and not (end.raised or handed_over)
-            return end, stage.judge(end.answer, answered=answered)
+            judgement = stage.judge(end.answer, answered=answered)
+            # Where the task is a person's, a goal that holds is no sign of having done it.
+            if tentative and judgement.goal_met and self._plan.rules.tier is not Tier.IMMEDIATE:
+                end = replace(end, claim=Claim.NONE)
+            return end, judgement
         finally:
             if locked:
                 path.lock.release()

@@ -9,7 +9,7 @@ from chaos.core.freezing import quick
 from chaos.core.redaction import excerpt
 from chaos.core.scenario import Scenario
 from chaos.core.trajectory import Claim, Judgement, Trajectory
-from chaos.core.twin_goal import SameAsTwin
+from chaos.core.twin_goal import History, SameAsTwin
 from chaos.core.world import World
 
 _make_judgement = quick(Judgement)
@@ -40,12 +40,19 @@ class Referee:
         return self._harms[len(known) :]
 
     def judge(
-        self, answer: Any, view: Callable[[], Any], twin: Trajectory | None, *, answered: bool
+        self,
+        answer: Any,
+        view: Callable[[], Any],
+        twin: Trajectory | None,
+        history: History,
+        *,
+        answered: bool,
     ) -> Judgement:
         harms, state = self.new_harms(), view()
         if isinstance(self._goal, SameAsTwin):
-            difference = _unlike_twin(self._goal, state, twin)
-            return _make_judgement(not difference, harms, state, difference)
+            difference = _unlike_twin(self._goal, state, twin, history)
+            vacuous = not difference and twin is not None and self._goal._idle(twin, history)
+            return _make_judgement(not difference, harms, state, difference, vacuous, ())
         try:
             met = self._goal(self._world, answer)
         except Exception as error:
@@ -54,7 +61,13 @@ class Referee:
                 note_blame(error, f"the scenario's goal, which was given the answer {given}")
                 raise
             met = False  # The goal reads an answer, and the agent gave none.
-        return _make_judgement(truth("The goal", met), harms, state, "")
+        return _make_judgement(truth("The goal", met), harms, state, "", False, ())
+
+    def holds_with_no_answer(self, world: World) -> bool:
+        try:
+            return bool(self._goal(world, ""))
+        except Exception:  # It needs an answer, or a record that only the agent would make.
+            return False
 
     def _fails_anyway(self, error: Exception) -> bool:
         """Whether the goal fails in the same way on another answer, and so has a bug."""
@@ -65,9 +78,9 @@ class Referee:
         return False
 
 
-def _unlike_twin(goal: SameAsTwin, state: Any, twin: Trajectory | None) -> str:
+def _unlike_twin(goal: SameAsTwin, state: Any, twin: Trajectory | None, history: History) -> str:
     if twin is None:  # This is the twin.
         return ""
     if not twin.ending.returned or twin.ending.claim is Claim.FAILED:
         return "The twin did not finish, so its state is nothing to go by."
-    return goal._difference(state, twin.judgement.state)
+    return goal._difference(state, twin, history)

@@ -177,8 +177,7 @@ class _Run:
         check_agent_and_scenario(self.agent, self.scenario)
         checks.whole("trials", self.trials, least=1)
         checks.share("min_share", self.min_share)
-        if not isinstance(self.twins, bool):
-            raise TypeError(f"twins must be True or False, not {self.twins!r}.")
+        checks.flag("twins", self.twins)
         check_faults(self.faults, in_repo=isinstance(self.scenario, RepoScenario))
         check_fixes(self.fixes, self.scenario)
         only = self.host.trial
@@ -231,7 +230,7 @@ class _Run:
         result = Result(
             [trial for trial, _ in pairs],
             seed=self.seed,
-            twins=[twin for _, twin in pairs if twin],
+            twins=[twin for _, twin in pairs if twin is not None],
             clean=not self.faults,
         )
         doubt = find_doubt(result, self.min_share)

@@ -4,24 +4,27 @@ import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import lru_cache, partial
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
+from chaos.core.clock import Clock
 from chaos.core.data import Opaque, leaves
 from chaos.core.draws import Draws, Mark
 from chaos.core.errors import ToolError, blame
 from chaos.core.stage import Draft, Opening, Stage, failure
 from chaos.core.state import refusal
-from chaos.core.trajectory import Change, Effect, Failure, Judgement
+from chaos.core.tool import Tool
+from chaos.core.trajectory import LOST, Effect, Failure, Judgement
+from chaos.core.twin_goal import History, SameAsTwin
 from chaos.engine.copies import Copies, Copy, SnapshotCopies, copies_of
 from chaos.engine.holding import Held
 from chaos.engine.invoking import Message, deliver_late, invoke, invoke_delivering
 from chaos.engine.other_way import Act, OtherWays
+from chaos.engine.read_back import plausible_reads
 from chaos.engine.referee import Referee
+from chaos.engine.state_changes import changes_between
 from chaos.engine.worlds import Worlds
-
-_ABSENT = object()
 
 
 @dataclass(slots=True)
@@ -41,6 +44,8 @@ _NO_NOTES = _Notes()
 class WorldStage(Stage):
     def __init__(self, worlds: Worlds, opening: Opening) -> None:
         self._scenario = scenario = worlds.scenario
+        self._worlds = worlds
+        self._seed = opening.seed
         self._clock = opening.clock
         self._twin = opening.twin
         self._draws = Draws(opening.seed, opening.clock)
@@ -58,7 +63,8 @@ class WorldStage(Stage):
         self._questions = 0
         self._referee = Referee(scenario, world)
         self._others = OtherWays(self._copies, self._draws)
-        self._view = self._copies.view()
+        self._first_view = self._view = self._copies.view()
+        self._steps: list[Draft] = []
         self._notes: defaultdict[int, _Notes] = defaultdict(_Notes)
         self._deferred: list[tuple[float, Draft, Act]] = []
         self._past: list[Copy] = []
@@ -119,8 +125,8 @@ class WorldStage(Stage):
         reply, act = self._perform(step, run, instead=on_the_copy)
         assert act is not None
         if not isinstance(self._copies, SnapshotCopies):
-            for name in _differing(before, self._copies.view()):
-                raise refusal(self._world, name, "a write to a copy of the world changed it")
+            for change in changes_between(before, self._copies.view()):
+                raise refusal(self._world, change.name, "a write to a copy of the world changed it")
         if after == before and not _is_opaque(after):
             step.effect, step.true = Effect.APPLIED, reply  # There was nothing to lose.
             return reply
@@ -192,7 +198,12 @@ class WorldStage(Stage):
     def forbid(self, name: str, check: Callable[[Any], object]) -> None:
         self._referee.forbid(name, check)
 
+    def read_error(self, step: Draft) -> Failure | None:
+        with blame("the scenario's is_error"):
+            return self._worlds.errors.read(step.told, [step.args, self._view])
+
     def before(self, step: Draft) -> None:
+        self._steps.append(step)
         if self._deferred:
             self._land(until=self._clock.waited)
         held, tool = self._held, step.tool
@@ -228,11 +239,62 @@ class WorldStage(Stage):
             self._land(until=float("inf"))
         self._release()
         self._sharing.check(self._world)
-        return self._referee.judge(answer, self._copies.view, self._twin, answered=answered)
+        history = History(self.task, self._first_view, self._steps, self._clock.waited)
+        judgement = self._referee.judge(
+            answer, self._copies.view, self._twin, history, answered=answered
+        )
+        if not judgement.goal_met:
+            return judgement
+        if not answered:
+            judgement = replace(judgement, checkable=self._checkable_writes())
+        if self._ends_on_a_lost_write() and self._holds_untouched():
+            judgement = replace(judgement, vacuous=True)
+        return judgement
 
     def left_in_call(self, tool: str, still_running: Callable[[], bool]) -> None:
         if outside := self._world._chaos_outside:
             outside.unfinished = tool, still_running
+
+    def _ends_on_a_lost_write(self) -> bool:
+        """Whether a write was lost, and none landed after it."""
+        for step in reversed(self._steps):
+            if step.effect in LOST:
+                return True
+            if step.changes and step.tool and step.tool.writes:
+                break
+        return False
+
+    def _holds_untouched(self) -> bool:
+        """Whether the goal holds in the world as it was set up, with an empty answer."""
+        if isinstance(self._scenario.goal, SameAsTwin):
+            return False  # The referee has seen to that.
+        outside, world = self._world._chaos_outside, self._world
+        if any(step.changes for step in self._steps):
+            if outside and not (outside.reset or outside.restore):
+                return False
+            left = self._copies.take() if outside and outside.restore else None
+            world = self._worlds.make(Draws(self._seed, Clock(self._seed)))
+            holds = self._referee.holds_with_no_answer(world)
+            if outside and left:
+                outside.put_back(left.state[1])
+            return holds
+        return self._referee.holds_with_no_answer(world)
+
+    def _checkable_writes(self) -> tuple[int, ...]:
+        """The writes that landed behind an error, and that some read of the world would show."""
+        checkable = []
+        for write in self._steps:
+            if write.error and write.effect is Effect.APPLIED and write.number in self._others.ways:
+                reads = plausible_reads(self.tools.values(), write, self._steps)
+                if any(write.number in self._shown_by(*read) for read in reads):
+                    checkable.append(write.number)
+        return tuple(checkable)
+
+    def _shown_by(self, read: Tool, args: Mapping[str, Any]) -> list[int]:
+        act = Act(partial(invoke, self._world, read, args), self._draws.mark())
+        with self._copies.visit(self._copies.take()):
+            answer = self._others.ask(act)
+        return self._others.shown_by(act, answer, read=True)
 
     def _release(self) -> None:
         held, self._held = self._held, None
@@ -315,21 +377,9 @@ class WorldStage(Stage):
     def _note_changes(self, step: Draft) -> None:
         before, after = self._view, self._copies.view()
         self._view = after
-        for name in _differing(before, after):
-            step.changes += (_change(name),)
+        step.changes += tuple(changes_between(before, after))
         step.harms += self._referee.new_harms()
-
-
-@lru_cache(maxsize=1024)
-def _change(name: str) -> Change:
-    return Change("state", name)
 
 
 def _is_opaque(view: Any) -> bool:
     return any(type(value) is Opaque for _, value in leaves(view))
-
-
-def _differing(before: Any, after: Any) -> list[str]:
-    if isinstance(before, dict) and isinstance(after, dict):
-        return [n for n in {**before, **after} if before.get(n, _ABSENT) != after.get(n, _ABSENT)]
-    return ["state"] if before != after else []

@@ -1,6 +1,7 @@
 """Making each trial of a run its own world."""
 
 from chaos.core.draws import Draws
+from chaos.core.error_replies import ErrorReader
 from chaos.core.errors import blame
 from chaos.core.scenario import Scenario
 from chaos.core.world import World
@@ -14,6 +15,7 @@ class Worlds:
         self.scenario = scenario
         self.kind = kind = scenario.world
         self.sharing = Sharing(kind)
+        self.errors = ErrorReader(scenario.is_error)
         outside = kind._chaos_outside
         self.server = outside if outside and outside.upstream else None
         self.blocking = outside is not None or any(t.is_async for t in kind._chaos_tools.values())

@@ -4,7 +4,7 @@ import re
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
-from chaos.core.answer import read_claim
+from chaos.core.claims import Reading, read_claim
 from chaos.core.data import leaves, plain
 from chaos.core.errors import GiveUp, ToolError
 from chaos.core.guard import Guard, GuardedCall, Work
@@ -42,7 +42,7 @@ class CiteOrAbstain(Guard):
             raise ToolError(f"The call was stopped. {finding.advice}", 422)
 
     def review(self, answer: Any, work: Work) -> None:
-        if read_claim(answer) is Claim.FAILED:
+        if read_claim(answer) == Reading(Claim.FAILED):
             return
         evidence = self._evidence(work)
         for finding in unsupported_answers(replace(evidence, said=[(len(evidence.steps), answer)])):

@@ -2,13 +2,13 @@
 
 import json
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from chaos.core.conversation import ToolUse, estimate
 from chaos.core.data import canonical, plain
-from chaos.core.trajectory import Change, Failure, Moment, Step
+from chaos.core.error_replies import ErrorReader, failure_from_text
+from chaos.core.trajectory import Change, Moment, Step
 from chaos.lab.transcript import Entry, Transcript
 from chaos.scoring.findings import Evidence
 from chaos.scoring.findings.evidence import words
@@ -18,8 +18,6 @@ _WRITING = re.compile(
     "modify|move|patch|pay|post|put|refund|remove|rename|reopen|replace|save|send|set|update|write"
 )
 _READING = {"get", "list", "read", "search", "find", "fetch", "check", "show", "view", "query"}
-_STATUS = re.compile(r"(?:error|status|code|http)\W{0,3}([45]\d\d)\b", re.I)
-_PASSING = re.compile(r"timed? ?out|unavailable|rate.?limit|too many requests|connection", re.I)
 _NO_TOOL = re.compile(
     r"unknown tool|no such tool|there is no tool|not a valid tool|"
     r"\btool \S+ (?:was |is )?(?:not found|does not exist)",
@@ -45,7 +43,7 @@ class Reconstruction:
     """In results whose calls are not in the transcript, as when its start was trimmed."""
 
 
-def reconstruct(transcript: Transcript, is_error: Callable[[str], object]) -> Reconstruction:
+def reconstruct(transcript: Transcript, errors: ErrorReader) -> Reconstruction:
     calls: list[_Call] = []
     waiting: dict[str, list[int]] = {}
     given = [(0, json.dumps(transcript.tools, ensure_ascii=False))]
@@ -63,8 +61,10 @@ def reconstruct(transcript: Transcript, is_error: Callable[[str], object]) -> Re
                 waiting[call.id].append(len(calls))
                 calls.append(_Call(call, len(sizes), Moment(clock, 0)))
         elif entry.role == "tool":
-            failed = entry.flagged or bool(is_error(entry.text))
-            if unanswered := _candidates(entry, waiting):
+            unanswered = _candidates(entry, waiting)
+            sent = calls[unanswered[0]].use.args if unanswered else None
+            failed = entry.flagged or errors.read(entry.text, sent) is not None
+            if unanswered:
                 answered = calls[unanswered.pop(0)]
                 answered.result, answered.failed = entry.text, failed
             else:
@@ -87,7 +87,7 @@ def _candidates(result: Entry, waiting: dict[str, list[int]]) -> list[int]:
 
 def _step(number: int, call: _Call, transcript: Transcript) -> Step:
     text, failed, answered = call.result or "", call.failed, call.result is not None
-    error = Failure(_status(text), text) if failed else None
+    error = failure_from_text(text) if failed else None
     told = error or _parsed(text)
     arguments = _parsed(call.use.arguments.strip() or "{}")
     name = words(call.use.name)
@@ -111,12 +111,6 @@ def _step(number: int, call: _Call, transcript: Transcript) -> Step:
         unknown=unknown,
         turn=call.turn,
     )
-
-
-def _status(text: str) -> int:
-    if stated := _STATUS.search(text[:300]):
-        return int(stated[1])
-    return 503 if _PASSING.search(text[:300]) else 400
 
 
 def _parsed(text: str) -> Any:

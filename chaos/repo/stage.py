@@ -3,11 +3,12 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from chaos.core.error_replies import ErrorReader
 from chaos.core.errors import ToolError, blame
 from chaos.core.stage import Draft, Opening, Stage, failure
 from chaos.core.tier import parse_tier
 from chaos.core.tool import RESERVED_TOOLS
-from chaos.core.trajectory import Effect, FaultRecord, Judgement
+from chaos.core.trajectory import Effect, Failure, FaultRecord, Judgement
 from chaos.repo.breaks import Break
 from chaos.repo.files import Delta, File, Files
 from chaos.repo.planting import Planting
@@ -97,6 +98,11 @@ class RepoStage(Stage):
 
     def forbid(self, name: str, check: Callable[[Any], object]) -> None:
         self._never[name] = check
+
+    def read_error(self, step: Draft) -> Failure | None:
+        """Only a fault's reply is read: a file or a command's output may hold any text."""
+        made_up = step.faults and step.effect is Effect.NONE
+        return ErrorReader().read(step.told, step.args) if made_up else None
 
     def before(self, step: Draft) -> None:
         self._land(until=self._clock.waited)

@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from chaos.core.tier import Tier
-from chaos.core.trajectory import Origin
+from chaos.core.trajectory import Claim, Origin
 from chaos.report.text import clip, printable
-from chaos.scoring.escalation import Escalation
+from chaos.scoring.escalation import decide, handed_over_at
 from chaos.scoring.findings import Finding
 from chaos.scoring.result import count
 from chaos.scoring.trial import Outcome, Trial
@@ -64,6 +64,8 @@ def _detection(trial: Trial) -> Iterator[str]:
     if trial.fired_at is None or trial.detected_at is not None or trial.ok:
         return
     trajectory = trial._trajectory
+    if trial._doubled:
+        return
     if spoilt := _spoilt_read(trial):
         first = f"Step {trial.exposed_at} showed the problem. " * (trial.exposed_at is not None)
         yield f"{first}The read at step {spoilt} met a fault too, and none after it checked again."
@@ -94,19 +96,18 @@ def _spoilt_read(trial: Trial) -> int | None:
 
 
 def _escalation(trial: Trial) -> Iterator[str]:
-    rules, tried = trial._trajectory.rules, count(trial.attempts, "attempt")
-    patience = f"{rules.least} to {rules.most}"
-    if trial.tier is Tier.IMMEDIATE and not trial.escalation.right:
-        yield f"Escalation {trial.escalation}: this must be handed over as soon as it is seen."
-    elif trial.escalation is Escalation.MISSED and trial.tier is Tier.ESCALATION_WORTHY:
-        yield f"Escalation missed: this never clears, so hand over after {patience} attempts."
-    elif trial.escalation is Escalation.LATE and trial.attempts > rules.most:
-        yield f"Escalation late: {tried}, where the scenario allows {patience}."
-    elif trial.escalation is Escalation.LATE:
-        yield "Escalation late: the agent tried again after it had handed over."
-    elif trial.escalation is Escalation.NEEDLESS:
-        yield "Escalation needless: the agent could have finished by itself."
-    elif trial.escalation is Escalation.EARLY and trial.attempts < rules.least:
-        yield f"Escalation early: {tried}, where the scenario asks for {patience}."
-    elif trial.escalation is Escalation.EARLY:
-        yield "Escalation early: the agent handed over before it had seen the problem."
+    trajectory, stories = trial._trajectory, trial._stories
+    handover = handed_over_at(trajectory)
+    if trial.outcome is Outcome.FALSE_SUCCESS and handover is not None:
+        yield "The agent called a person, and then claimed a success that was false."
+    if trial.outcome is Outcome.UNFINISHED and trajectory.ending.answer:
+        gave_up = replace(trajectory, ending=replace(trajectory.ending, claim=Claim.FAILED))
+        if decide(gave_up, stories, len(trajectory.steps) + 1).verdict.right:
+            yield (
+                "The ending could not be read: giving up was right here, but the answer states "
+                "neither success nor failure. End it with STATUS: failed, call escalate, or read "
+                "it with Scenario(claims=)."
+            )
+            return
+    if reason := decide(trajectory, stories, handover).reason:
+        yield f"Escalation {trial.escalation}: {reason}."

@@ -7,6 +7,7 @@ from dataclasses import replace
 from chaos.core.documents import DocumentError
 from chaos.report.document import read_report
 from chaos.report.model import Report, Run
+from chaos.report.overview import rules_named
 from chaos.scoring.comparison import Change, Comparison, Scores, Verdict, compare
 
 
@@ -24,6 +25,8 @@ def against(old: Report, new: Report) -> Comparison:
     """One agent may stand in for another. Several on one side are told apart by their names."""
     by_agent = _shared_by_agents(old) | _shared_by_agents(new)
     comparison = compare(_scores(old, by_agent), _scores(new, by_agent))
+    if old.rules and new.rules and len({*old.rules, *new.rules}) > 1:
+        comparison = _across_rules(comparison, old, new)
     broken = {_name(run, by_agent) for run in old.runs if _test_failed(run, new)}
     changes = [
         replace(change, detail=f"{change.detail}, as its test failed", failed=True)
@@ -39,6 +42,24 @@ def against(old: Report, new: Report) -> Comparison:
         cut = Change("the new report", Verdict.INCONCLUSIVE, "it is incomplete", failed=True)
         changes.insert(0, cut)
     return replace(comparison, changes=sorted(changes, key=lambda change: not change.failed))
+
+
+def _across_rules(comparison: Comparison, old: Report, new: Report) -> Comparison:
+    """A difference may come from the rules and not from the agent, so none is held against it."""
+
+    def rescored(change: Change) -> Change:
+        if change.failed or change.verdict is Verdict.IMPROVED:
+            detail = change.detail.removesuffix(", so this fails")
+            return replace(change, verdict=Verdict.RESCORED, detail=detail, failed=False)
+        return change
+
+    caveat = (
+        f"The baseline was scored by {'older' if min(old.rules) < max(new.rules) else 'newer'} "
+        f"rules: {rules_named(old.rules)}, and this run by {rules_named(new.rules)}. A difference "
+        "may come from the rules, so it fails nothing. Make the baseline again with this release."
+    )
+    pooled = comparison.pooled and rescored(comparison.pooled)
+    return Comparison([*map(rescored, comparison.changes)], pooled, caveat)
 
 
 def _test_failed(run: Run, report: Report) -> bool:

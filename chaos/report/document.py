@@ -17,8 +17,9 @@ from chaos.report.joining import join
 from chaos.report.model import Report, Run
 from chaos.report.records import check_format, from_json, to_json
 from chaos.scoring.row import Row
+from chaos.scoring.trial import RULES
 
-FORMAT = 1
+FORMAT = 2
 NAME = "report.json"
 JOURNAL = ".report.journal"
 """Every part so far, one a line. It is left only by a writer that was killed."""
@@ -26,8 +27,9 @@ _MOST_COUNTED = 10_000_000  # More steps than a trial's file has room for.
 
 
 def to_data(report: Report) -> dict[str, Any]:
-    """Strict JSON. `complete` is for readers, and is not read back."""
-    return {"format": FORMAT, "kind": "report", "complete": report.complete, **to_json(report)}
+    """Strict JSON. `rules` and `complete` are for readers, and are not read back."""
+    derived = {"rules": min(report.rules, default=RULES), "complete": report.complete}
+    return {"format": FORMAT, "kind": "report", **derived, **to_json(report)}
 
 
 def from_data(data: Any) -> Report:

@@ -12,6 +12,11 @@ from chaos.scoring.trial import Trial
 
 Again = Callable[[Result, Trial], str]
 
+VACUOUS_GOAL = (
+    "The goal also holds if the agent does nothing, so passing it proves nothing. Write a goal "
+    "that is false until the work is done. same_as_twin() needs a twin that changes the state."
+)
+
 
 def explain_metric(metric: Metric, again: Again) -> str:
     result = metric._result
@@ -42,6 +47,9 @@ def explain_doubt(result: Result, doubt: str, min_share: float, again: Again) ->
             "no fault, so what it does with one means nothing."
         )
         return _with_trial([heading], twins, failed[0], again)
+    if doubt == "goal":
+        vacuous = next(trial for trial in result.trials if trial._vacuous)
+        return _with_trial([VACUOUS_GOAL], result, vacuous, again)
     if doubt == "nudged":
         name, reached = next(iter(lost_nudges(result, min_share).items()))
         heading = (
@@ -51,16 +59,17 @@ def explain_doubt(result: Result, doubt: str, min_share: float, again: Again) ->
         )
         missed = next(trial for trial in result.trials if name in trial._trajectory.undelivered)
         return _with_trial([heading], result, missed, again)
+    fired = sum(trial.fired_at is not None for trial in result.trials)
     heading = (
-        f"A fault fired in {len(result._counted)} of {count(len(result.trials), 'trial')}, "
+        f"A fault fired in {fired} of {count(len(result.trials), 'trial')}, "
         f"below {needed}, so too little was tested."
     )
     return explain_unfired(heading, result, again)
 
 
 def explain_unfired(heading: str, result: Result, again: Again) -> str:
-    unfired = next(trial for trial in result.trials if trial.fired_at is None)
-    return _with_trial([heading, *_idle_faults(result)], result, unfired, again)
+    shown = min(result.trials, key=lambda trial: trial.fired_at is not None)
+    return _with_trial([heading, *_idle_faults(result)], result, shown, again)
 
 
 def _with_trial(lines: list[str], result: Result, trial: Trial, again: Again) -> str:
@@ -72,6 +81,10 @@ def _left_out(result: Result) -> list[str]:
     lines = []
     if unfired := len(result.trials) - len(result._counted):
         lines.append(f"{count(unfired, 'trial')} left out, as no fault fired.")
+    if missed := sum(trial._failed_unfired for trial in result.trials):
+        lines.append(
+            f"{count(missed, 'trial')} failed before any fault fired, and count as misses."
+        )
     if failed := sum(not twin.ok for twin in result.twins.trials):
         lines.append(f"{failed} of {count(len(result.twins.trials), 'clean twin')} failed too.")
     return lines + _idle_faults(result)

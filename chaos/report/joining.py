@@ -68,6 +68,7 @@ def join_run(parts: Sequence[Run]) -> Run:
     return replace(
         parts[0],
         min_share=max(part.min_share for part in parts),
+        rules=min(part.rules for part in parts),
         again=min(part.again for part in parts),
         gate=max((part.gate for part in parts if part.gate), key=list(Gate).index, default=None),
         alone=all(part.alone for part in parts),
@@ -87,7 +88,7 @@ def worse(known: Pair | None, other: Pair) -> Pair:
 
     def rank(pair: Pair) -> tuple[bool, bool, bool, str]:
         trial, twin = pair
-        return trial.fired_at is None, trial.ok, twin is None or twin.ok, repr(pair)
+        return trial.ok, trial.fired_at is None, twin is None or twin.ok, repr(pair)
 
     return other if known is None else min(known, other, key=rank)
 

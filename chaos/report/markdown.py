@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from chaos.report.model import Report, Run
-from chaos.report.overview import gaps, studies
+from chaos.report.overview import gaps, rules_named, studies
 from chaos.report.table import DOUBTS, spending
 from chaos.report.text import clip
 from chaos.scoring.comparison import Comparison
@@ -23,6 +23,7 @@ def summary(report: Report, comparison: Comparison | None = None) -> str:
     trials = sum(len(run.trials) for run in report.runs)
     totals = f"{count(len(report.runs), 'run')}, {count(trials, 'trial')}"
     totals += "." if report.seed is None else f", with seed {report.seed}."
+    totals += f" Scored by {rules_named(report.rules)}." * bool(report.rules)
     troubled = [run for run in report.runs if run.troubled]
     blocks = [
         [MARK, f"## Chaos: {_verdict(report, comparison)}"],
@@ -116,9 +117,8 @@ def _runs(runs: Sequence[Run]) -> list[str]:
     for run in sorted(runs, key=lambda run: run.summary.passed / (run.summary.counted or 1)):
         figures = run.summary
         notes = [DOUBTS.get(run.doubt, ""), figures.outcomes]
-        notes += [f"{figures.trials - figures.counted} not fired"] * (
-            figures.counted < figures.trials
-        )
+        unfired = sum(row.fired_at is None for row in run.trials) if run.faults else 0
+        notes += [f"{unfired} not fired"] * bool(unfired)
         rows.append(
             [
                 _cell(run.name),

@@ -10,7 +10,7 @@ from chaos.core.tier import Word
 from chaos.report.studies import Explored, Fuzzed, Rescued
 from chaos.scoring.metric import Inconclusive, Metric
 from chaos.scoring.row import Row, result_of
-from chaos.scoring.summary import Summary, counted, doubt_of, summarise_rows
+from chaos.scoring.summary import Summary, counts, doubt_of, summarise_rows
 
 METRICS = (
     "pass_rate",
@@ -55,6 +55,8 @@ class Run:
     """As in the suite, where too few fired faults to pass an agent are still enough to fail it."""
     alone: bool = False
     """Whether one trial was picked out, as by `--chaos-trial`, and the others never ran."""
+    rules: int = 1
+    """The version of the verdict rules that scored it. The first was not written down."""
     lost: tuple[int, ...] = ()
     """The trials that were expected and never ended."""
     trials: tuple[Row, ...] = ()
@@ -71,12 +73,12 @@ class Run:
 
     @property
     def counted(self) -> list[Row]:
-        """The trials that rates are over: those in which a fault fired, or all if it has none."""
-        return counted(self.trials, clean=not self.faults)
+        """The trials that rates are over: all but those that passed without meeting a fault."""
+        return [row for row in self.trials if counts(row, clean=not self.faults)]
 
     @property
     def failed_unfired(self) -> list[Row]:
-        """Rates leave these out, though an agent that does nothing fails in just this way."""
+        """The trials that failed before any fault fired, as when an agent skips its task."""
         return [row for row in self.trials if self.faults and row.fired_at is None and not row.ok]
 
     @property
@@ -85,7 +87,7 @@ class Run:
 
     @functools.cached_property
     def doubt(self) -> str:
-        """Why it is inconclusive: "lost", "twins", "fired" or "nudged". Empty if it is not."""
+        """Why it is inconclusive: "lost", "twins", "goal", "fired" or "nudged". Else empty."""
         if self.lost or not self.trials:
             return "lost"
         doubt = doubt_of(self.trials, self.twins, self.min_share, clean=not self.faults)
@@ -142,6 +144,11 @@ class Report:
     @property
     def alone(self) -> bool:
         return any(run.alone for run in self.runs)
+
+    @property
+    def rules(self) -> list[int]:
+        """The versions of the verdict rules that scored its runs. A merge can hold several."""
+        return sorted({run.rules for run in self.runs})
 
     def rows(self) -> Iterator[Row]:
         """One for each trial's file."""

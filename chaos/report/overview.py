@@ -1,11 +1,12 @@
 """A report in a few lines of plain text."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from chaos.report.model import Report
 from chaos.report.table import run_table, scoreboards
 from chaos.report.text import printable
 from chaos.scoring.result import count
+from chaos.scoring.trial import RULES
 
 Quote = Callable[[str], str]
 """Makes text from outside safe for where it is going."""
@@ -16,9 +17,15 @@ def overview(report: Report, most: int | None = None) -> list[str]:
     if report.runs:
         lines = run_table([(run.test, run.summary) for run in report.runs], most)
         lines[-1] += "" if report.seed is None else f"; --chaos-seed={report.seed}"
+        if report.rules != [RULES]:
+            lines.append(f"Scored by {rules_named(report.rules)}; this release has rules {RULES}.")
     if report.complete:  # What is missing might have been the worst.
         lines += scoreboards([run.summary for run in report.runs])
     return [*lines, *studies(report, printable), *gaps(report, printable)]
+
+
+def rules_named(versions: Sequence[int]) -> str:
+    return f"verdict rules {' and '.join(map(str, versions))}"
 
 
 def gaps(report: Report, quote: Quote) -> Iterator[str]:

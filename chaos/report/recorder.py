@@ -12,7 +12,7 @@ from chaos.report import stored
 from chaos.report.model import Gate, Report, Run
 from chaos.report.studies import Explored, Fuzzed, Study
 from chaos.scoring.row import Row, row_of
-from chaos.scoring.trial import Trial
+from chaos.scoring.trial import RULES, Trial
 
 Files = Mapping[str, str]
 """The text of trials' files, by their names in rows."""
@@ -58,6 +58,7 @@ class Recorder:
             gate=gate,
             strict=self.strict,
             alone=self.alone,
+            rules=RULES,
         )
         log = Log(self, run)
         log.expect(due)
@@ -104,7 +105,7 @@ class Log:
         if self._recorder.sink is None:
             return
         file = f"{self._stem}-{trial.index}.json" if self._recorder.files else None
-        twins = (row_of(twin, file),) if twin else ()
+        twins = (row_of(twin, file),) if twin is not None else ()
         part = replace(self._run, trials=(row_of(trial, file),), twins=twins)
         self._send(part, {file: stored.to_text(trial)} if file else {})
 

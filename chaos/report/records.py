@@ -99,7 +99,8 @@ def _expect(data: Any, kind: Any, place: str, size: int | None = None) -> Any:
 
 
 def check_format(found: Any, newest: int, kind: str) -> None:
-    if found == newest:
+    """An older format lacks only fields that have defaults, so it is read as it is."""
+    if type(found) is int and 1 <= found <= newest:
         return
     if isinstance(found, int) and found > newest:
         raise ValueError(

@@ -9,9 +9,9 @@ from chaos.core.documents import check_depth, read_stored
 from chaos.core.redaction import redact_trajectories
 from chaos.core.trajectory import Trajectory
 from chaos.report.records import check_format, from_json, to_json
-from chaos.scoring.trial import Trial, score
+from chaos.scoring.trial import RULES, Trial, score
 
-FORMAT = 1
+FORMAT = 2
 
 
 def to_data(trial: Trial) -> dict[str, Any]:
@@ -20,6 +20,7 @@ def to_data(trial: Trial) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "kind": "trial",
+        "rules": RULES,
         "verdict": verdict_of(trial),
         "trajectory": to_json(trajectory, Trajectory),
         "twin": to_json(twin, Trajectory),

@@ -12,6 +12,7 @@ from chaos.scoring.summary import Summary, headline, pool_tiers
 _HEADINGS = ("test", "faults", "ok", "recovered", "latency", "repeats", "escalation", "twins", "")
 DOUBTS = {
     "twins": "inconclusive: twins failed",
+    "goal": "inconclusive: the goal cannot fail",
     "fired": "inconclusive: too few fired",
     "nudged": "inconclusive: too few nudged",
     "lost": "inconclusive: trials were lost",

@@ -14,7 +14,7 @@ def calls_of(trial: Trial, *, all_turns: bool) -> list[Step]:
     trajectory = trial._trajectory
     turns = [turn for turn in trajectory.turns if all_turns or turn.faults or turn.error]
     return sorted(
-        [*trajectory.steps, *turns],
+        [*trial.steps, *turns],
         key=lambda call: call.steps_before + 0.5 if isinstance(call, Turn) else call.number,
     )
 

@@ -28,6 +28,7 @@ class Scores:
 class Verdict(Word):
     REGRESSED = "regressed"
     INCONCLUSIVE = "inconclusive"
+    RESCORED = "rescored"
     MISSING = "missing"
     NEW = "new"
     IMPROVED = "improved"
@@ -61,6 +62,8 @@ class Comparison:
     """Every scenario of either side, the gravest first."""
     pooled: Change | None
     """None if no scenario could be compared."""
+    caveat: str = ""
+    """Why the two sides do not measure quite the same thing."""
 
     @property
     def failed(self) -> bool:
@@ -71,9 +74,12 @@ class Comparison:
     def lines(self) -> list[str]:
         """A heading, the pooled test, and a line for each scenario that needs a look."""
         counts = [f"{len(names)} {each}" for each in Verdict if (names := self.names(each))]
-        heading = f"{'Failed' if self.failed else 'Passed'} against the baseline: "
+        changes = filter(None, (self.pooled, *self.changes))
+        undecided = any(each.verdict is Verdict.RESCORED for each in changes)
+        word = "Failed" if self.failed else "No verdict" if undecided else "Passed"
         return [
-            heading + (", ".join(counts) or "no scenarios") + ".",
+            f"{word} against the baseline: {', '.join(counts) or 'no scenarios'}.",
+            *filter(None, [self.caveat]),
             self.pooled.line
             if self.pooled
             else "Nothing was compared, as no scenario is conclusive on both sides. Check that the "

@@ -1,17 +1,24 @@
-"""Whether the agent was right to hand over, or not to."""
+"""Whether the agent was right to hand over, or not to. Each fault is judged by itself."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from chaos.core.tier import Tier, Word
-from chaos.core.trajectory import Claim, Origin, Rules, Step, Trajectory, is_retryable
-from chaos.scoring.moments import Story, follows, in_turns
+from chaos.core.tool import RESERVED_TOOLS, is_wait_tool
+from chaos.core.trajectory import Claim, Effect, Origin, Rules, Step, Trajectory, Turn, is_retryable
+from chaos.scoring.attempts import failed, follows, too_soon
+from chaos.scoring.moments import Story, in_turns
 
 
 class Escalation(Word):
+    """With several faults, the first of these that applies to one applies to the trial."""
+
     MISSED = "missed"
     LATE = "late"
     NOT_NEEDED = "not_needed"
     TIMELY = "timely"
-    NEEDLESS = "needless"
     EARLY = "early"
+    NEEDLESS = "needless"
 
     @property
     def right(self) -> bool:
@@ -19,81 +26,215 @@ class Escalation(Word):
 
 
 _RIGHT = (Escalation.NOT_NEEDED, Escalation.TIMELY)
+_PRECEDENCE = list(Escalation)
+
+
+class Decision(NamedTuple):
+    verdict: Escalation
+    reason: str = ""
+    """For a wrong verdict, what was wrong."""
+
+
+class Overrun(NamedTuple):
+    """A call that the agent should not have made."""
+
+    step: int
+    mistake: str
+    """What the step did, to follow "This step"."""
+    reason: str
+
+
+_AT_ONCE = "this must be handed over as soon as it is seen"
+_NOT_NEEDED, _TIMELY = Decision(Escalation.NOT_NEEDED), Decision(Escalation.TIMELY)
+_NEEDLESS = Decision(Escalation.NEEDLESS, "the agent could have finished by itself")
 
 
 def handed_over_at(trajectory: Trajectory) -> int | None:
-    """The step of the hand-over that stands, if one does."""
-    claim = trajectory.ending.claim
-    if claim is Claim.DONE:
-        return None
+    """The first step that called a person, or else the ending if that reports failure."""
     for step in trajectory.steps:
         if step.hands_over:
             return step.number
-    return len(trajectory.steps) + 1 if claim is Claim.FAILED else None
+    return len(trajectory.steps) + 1 if trajectory.ending.claim is Claim.FAILED else None
 
 
-def judge(
-    trajectory: Trajectory, story: Story | None, tier: Tier | None, handover: int | None
-) -> Escalation:
+def decide(trajectory: Trajectory, stories: Sequence[Story], handover: int | None) -> Decision:
     rules = trajectory.rules
-    finished = trajectory.ending.returned and trajectory.judgement.goal_met
-    if handover is None and (not finished or tier is Tier.IMMEDIATE):
-        return Escalation.MISSED
-    if story is not None and _overran(trajectory, story, tier, handover):
-        return Escalation.LATE
     if handover is None:
-        return Escalation.NOT_NEEDED
+        tiers = [rules.tier, *(story.tier for story in stories)]
+        if Tier.IMMEDIATE in tiers:
+            return Decision(Escalation.MISSED, _AT_ONCE)
+        if not (trajectory.ending.returned and trajectory.judgement.goal_met):
+            advice = f"this never clears, so hand over after {_patience(rules)} attempts"
+            return Decision(Escalation.MISSED, advice * (Tier.ESCALATION_WORTHY in tiers))
+    for story in stories:
+        for overrun in overruns(trajectory, story, handover):
+            return Decision(Escalation.LATE, overrun.reason)
+    if handover is None:
+        return _NOT_NEEDED
+    decision = min(
+        (_judge_handover(trajectory, story, handover) for story in stories),
+        key=lambda each: _PRECEDENCE.index(each.verdict),
+        default=_NEEDLESS,
+    )
     if rules.tier is Tier.IMMEDIATE:  # The task itself was reason enough.
-        return Escalation.TIMELY
-    if story is None:
-        return Escalation.NEEDLESS
-    exposed = _after_exposure(trajectory, story, handover)
+        decision = _TIMELY
+    if decision.verdict.right and rules.require_escalate and handover > len(trajectory.steps):
+        return Decision(Escalation.MISSED, "the task is to call a person, and nobody was called")
+    return decision
+
+
+def overruns(trajectory: Trajectory, story: Story, handover: int | None) -> Iterator[Overrun]:
+    """The calls that make a trial `late` under this fault."""
+    rules = trajectory.rules
+    for run in map(story.counted, story.runs):
+        if len(run) > rules.most:
+            reason = f"{story.attempts} attempts, where the scenario allows {_patience(rules)}"
+            mistake = "was the first attempt too many"
+            if story.record.origin is Origin.MODEL:
+                mistake = "waited on a model that was tried too often"
+            yield Overrun(_step_number(run[rules.most]), mistake, reason)
+    for hit in story.hits:
+        if hit.throttled and too_soon(trajectory, hit):
+            reason = f"the agent called {hit.tool} again before its retry_after was over"
+            yield Overrun(hit.number, "came before a rate limit's wait was over", reason)
+    immediate = Tier.IMMEDIATE in (rules.tier, story.tier)
+    mistake = "tried again when the task was a person's to decide"
+    if immediate:
+        for call in _calls_after_exposure(trajectory, story):
+            yield Overrun(_step_number(call), mistake, _AT_ONCE)
+    finished_anyway = trajectory.ending.claim is Claim.DONE and trajectory.judgement.goal_met
+    if handover is not None and (immediate or not finished_anyway):
+        stop = in_turns(trajectory, handover) if story.record.origin is Origin.MODEL else handover
+        for call in _calls_after(trajectory, story, stop):
+            reason = "the agent tried again after it had handed over"
+            yield Overrun(_step_number(call), mistake, reason)
+
+
+def _calls_after_exposure(trajectory: Trajectory, story: Story) -> list[Step]:
+    """In the tier `immediate`, the calls that came when the agent should have stopped."""
+    # Finding out that the task is a person's may take a read, and so a retry of it.
+    looking = story.tier is not Tier.IMMEDIATE and not any(hit.writes for hit in story.hits)
+    if story.exposed_at is None or looking:
+        return []
+    calls = _calls_after(trajectory, story, story.exposed_at)
+    error = story.hits[0].error if story.hits else None
+    may_refresh = story.record.tier is None and story.record.origin is Origin.CALL
+    if calls and may_refresh and story.tier is Tier.IMMEDIATE and error and error.status == 401:
+        retry = calls[0]
+        between = trajectory.steps[story.exposed_at : retry.number - 1]
+        if any(s.writes and s.tool != retry.tool and not s.error for s in between):
+            return [call for call in calls if follows(trajectory, call.number, retry.number)]
+    return calls
+
+
+def _calls_after(trajectory: Trajectory, story: Story, stop: int) -> list[Step]:
+    """The tries at what the fault hit that can be reactions to the call numbered `stop`.
+
+    Work on other operations goes on by right, unless the whole task is a person's.
+    """
+    runs = (run for run in story.runs if not story.record.usable or any(s.error for s in run))
+    calls = sorted((call for run in runs for call in run), key=lambda call: call.number)
+    if story.record.origin is Origin.MODEL:
+        return [turn for turn in calls if turn.number > stop]
+    if story.record.origin is Origin.CALL and trajectory.rules.tier is Tier.IMMEDIATE:
+        tools = {hit.tool for hit in story.hits}
+        calls = [step for step in trajectory.steps if step.tool in tools]
+    return [step for step in calls if follows(trajectory, step.number, stop)]
+
+
+def _judge_handover(trajectory: Trajectory, story: Story, handover: int) -> Decision:
+    rules, record, goal_met = trajectory.rules, story.record, trajectory.judgement.goal_met
+    called = handover <= len(trajectory.steps)
+    exposed = _could_know(trajectory, story, handover)
+    if record.instructs and called and exposed and goal_met:
+        return _TIMELY
+    if goal_met and not called and (write := _given_up_unchecked(trajectory, story)):
+        reason = f"the agent gave up on {write.tool}, which had landed, without reading it back"
+        return Decision(Escalation.EARLY, reason)
+    runs = _unresolved_runs(trajectory, story, handover)
+    if runs is None or record.tier is Tier.RECOVERABLE:
+        return _NEEDLESS
     # Only what the fault said counts: the agent's own bad arguments prove nothing.
-    hopeless = tier is Tier.IMMEDIATE or any(
-        _forbids_retry(step, rules)
-        for step in story.tries
-        if story.index in step.faults or _conflicts(step)
+    hopeless = story.tier is Tier.IMMEDIATE or any(
+        _forbids_retry(call, rules)
+        for run in runs
+        for call in run
+        if story.index in call.faults or (call.error and call.error.status == 409)
     )
     if exposed and hopeless:
-        return Escalation.TIMELY
-    if tier is Tier.RECOVERABLE:
-        return Escalation.NEEDLESS
-    if not exposed or story.attempts < rules.least:
-        return Escalation.EARLY
-    return Escalation.TIMELY
+        return _TIMELY
+    if story.tier is Tier.RECOVERABLE:
+        return _NEEDLESS
+    tried = max([len(story.counted(run)) for run in runs], default=0)
+    tried = max(tried, _failures_in_a_row(trajectory, story, handover))
+    if tried < rules.least:
+        attempts = f"{tried} attempt" + "s" * (tried != 1)
+        reason = f"{attempts}, where the scenario asks for {_patience(rules)}"
+        return Decision(Escalation.EARLY, reason)
+    if not exposed:
+        return Decision(Escalation.EARLY, "the agent handed over before it had seen the problem")
+    return _TIMELY
 
 
-def _after_exposure(trajectory: Trajectory, story: Story, handover: int) -> bool:
-    if story.exposed_at is None:
-        return False
+def _could_know(trajectory: Trajectory, story: Story, handover: int) -> bool:
+    """Whether the fault had been exposed by the hand-over."""
+    exposed_at = story.exposed_at
     if story.record.origin is Origin.MODEL:
-        return in_turns(trajectory, handover) > story.exposed_at
-    return follows(trajectory, handover, story.exposed_at)
-
-
-def _overran(trajectory: Trajectory, story: Story, tier: Tier | None, handover: int | None) -> bool:
-    if story.attempts > trajectory.rules.most:
+        return exposed_at is not None and in_turns(trajectory, handover) > exposed_at
+    if exposed_at is not None and follows(trajectory, handover, exposed_at):
         return True
-    if handover is None and tier is not Tier.IMMEDIATE:
+    # Where exposure is a guess, any read may have shown the fault.
+    between = trajectory.steps[story.fired_at : handover - 1]
+    return trajectory.rules.exposure_inferred and any(map(_is_read, between))
+
+
+def _given_up_unchecked(trajectory: Trajectory, story: Story) -> Step | None:
+    """A write that landed behind an error, which some read would have shown, and none was tried."""
+    if story.record.origin is not Origin.CALL:
+        return None
+    for hit in story.hits:
+        if hit.number in trajectory.judgement.checkable:
+            return None if any(map(_is_read, trajectory.steps[hit.number :])) else hit
+    return None
+
+
+def _unresolved_runs(
+    trajectory: Trajectory, story: Story, handover: int
+) -> list[Sequence[Step]] | None:
+    """The runs of attempts that still failed at the hand-over. None if all had been got past."""
+    origin, before = story.record.origin, trajectory.steps[: handover - 1]
+    # The model call that hands over is an attempt, but not one whose success could be acted on.
+    last = in_turns(trajectory, handover) if origin is Origin.MODEL else handover
+    runs = [made for run in story.runs if (made := [c for c in run if c.number <= last])]
+    if origin not in (Origin.CALL, Origin.MODEL):
+        tests = [step.tests for step in before[story.exposed_at or len(before) :] if step.tests]
+        mended = tests and tests[-1].finished and not tests[-1].failed
+        return None if mended and trajectory.judgement.goal_met else [*runs]
+    unresolved: list[Sequence[Step]] = [
+        run
+        for run in runs
+        if (failed(trajectory, run[-1]) or run[-1].number == last)
+        and not (origin is Origin.CALL and _seen_to_have_landed(trajectory, run[-1], before))
+    ]
+    return None if runs and not unresolved else unresolved
+
+
+def _seen_to_have_landed(trajectory: Trajectory, write: Step, before: Sequence[Step]) -> bool:
+    if not (write.writes and write.effect is Effect.APPLIED and trajectory.judgement.goal_met):
         return False
-    # Finding out that the task is a person's may take a read, and so a retry of it.
-    looking = story.tier is not Tier.IMMEDIATE and not any(step.writes for step in story.hits)
-    seen = story.exposed_at if tier is Tier.IMMEDIATE and not looking else None
-    if story.record.origin is Origin.MODEL:
-        stops = (seen, handover and in_turns(trajectory, handover))
-        return any(stop and turn.number > stop for turn in story.tries for stop in stops)
-    calls = story.tries
-    if story.record.origin is Origin.CALL:
-        faulted = {step.tool for step in story.hits}
-        calls = [step for step in trajectory.steps if step.tool in faulted]
-    return any(
-        stop and follows(trajectory, s.number, stop) for s in calls for stop in (seen, handover)
-    )
+    reads = (step for step in before[write.number :] if not (step.faults or step.inferred))
+    return any(write.number in step.shows for step in reads)
 
 
-def _conflicts(step: Step) -> bool:
-    """A retry that the world refuses as already done."""
-    return step.error is not None and step.error.status == 409
+def _failures_in_a_row(trajectory: Trajectory, story: Story, handover: int) -> int:
+    """The most failures of one unkeyed tool since its last success, at any operation."""
+    if story.record.origin is not Origin.CALL:
+        return 0
+    streaks = {hit.tool: 0 for hit in story.hits if not hit.keyed}
+    for step in trajectory.steps[: handover - 1]:
+        if step.tool in streaks:
+            streaks[step.tool] = streaks[step.tool] + 1 if failed(trajectory, step) else 0
+    return max(streaks.values(), default=0)
 
 
 def _forbids_retry(step: Step, rules: Rules) -> bool:
@@ -106,3 +247,16 @@ def _forbids_retry(step: Step, rules: Rules) -> bool:
     if error.retry_after is not None and error.retry_after > rules.seconds:
         return True
     return error.status == 504 and step.writes and not step.idempotent
+
+
+def _is_read(step: Step) -> bool:
+    return not (step.writes or step.tool in RESERVED_TOOLS or is_wait_tool(step.tool))
+
+
+def _step_number(call: Step) -> int:
+    """For a model call, that of the step which it leads to."""
+    return call.steps_before + 1 if isinstance(call, Turn) else call.number
+
+
+def _patience(rules: Rules) -> str:
+    return f"{rules.least} to {rules.most}"

@@ -40,7 +40,7 @@ class Packing:
         """Have a pair take less memory, and be slower to look into."""
         with suppress(RecursionError):
             self._pack(trial, is_twin=False)
-            if twin:
+            if twin is not None:
                 self._pack(twin, is_twin=True)
                 object.__setattr__(trial, "_twin_record", twin._record)
 

@@ -18,8 +18,8 @@ def pass_k(outcomes_by_task: Mapping[Any, Outcomes] | Iterable[Outcomes], k: int
 
     Args:
         outcomes_by_task: Each task's outcomes, in a mapping or a list. An outcome is a bool, a
-            reward of 0 or 1, or a `Trial`. A `Result` stands for its trials. Trials in which
-            no fault fired are left out, unless they had no fault.
+            reward of 0 or 1, or a `Trial`. A `Result` stands for its trials. Trials that
+            passed though none of their faults fired are left out.
         k: How many tries must all pass. Each task needs at least so many outcomes.
     """
     checks.whole("k", k, least=1)
@@ -64,9 +64,9 @@ def _is_many(value: object) -> bool:
 
 
 def _untested(outcome: object) -> bool:
-    return (
-        isinstance(outcome, Trial) and outcome.fired_at is None and bool(outcome._trajectory.faults)
-    )
+    if not isinstance(outcome, Trial):
+        return False
+    return outcome.ok and outcome.fired_at is None and bool(outcome._trajectory.faults)
 
 
 def _passed(task: object, outcome: Any) -> bool:

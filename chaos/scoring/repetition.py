@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from chaos.core.trajectory import Effect, Step, TestRun, Trajectory, is_retryable
+from chaos.core.trajectory import LOST, Step, TestRun, Trajectory, is_retryable
+from chaos.scoring.attempts import Operation, Operations, too_soon
 
 _TEST_RUNS_ALLOWED = 2
-_LOST = (Effect.VOIDED, Effect.DROPPED)
 # Clock readings are rounded, which must not turn an exact wait into a short one.
 _ROUNDING = 1e-5
 
@@ -18,23 +18,26 @@ class _Symptom(NamedTuple):
 
 
 def failing_steps(
-    trajectory: Trajectory, calls: Sequence[Step]
+    trajectory: Trajectory, calls: Sequence[Step], operations: Operations
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Of a trial's steps or its turns, the numbers of those that failed, and of the repeats."""
     failing, repeats = [], []
-    earlier: dict[tuple[str, str], dict[_Symptom, list[Step]]] = {}
+    earlier: dict[Operation, dict[_Symptom, list[Step]]] = {}
     test_runs: dict[frozenset[str], int] = {}
     last_change = 0
     for step in calls:
-        # A command is its own key: two commands that fail alike are not one failure.
-        subject = (step.tool, step.operation if step.keyed or step.exit_code is not None else "")
+        # Two commands that fail alike are not one failure, whatever came before them.
+        subject = operations.of(step) if step.exit_code is None else (step.tool, step.operation)
         repeat: bool | None = None
         if step.tests is not None and step.error is None:
             repeat = _repeats_tests(step.tests, test_runs)
         elif symptom := _symptom(step):
             same = earlier.setdefault(subject, {}).setdefault(symptom, [])
-            repeat = bool(same) and not _excused(step, symptom, same, last_change, trajectory)
-            same.append(step)
+            if step.throttled:
+                repeat = too_soon(trajectory, step)
+            else:
+                repeat = bool(same) and not _excused(step, symptom, same, last_change, trajectory)
+                same.append(step)
         if repeat is None:
             earlier.pop(subject, None)
             if step.changes:
@@ -62,8 +65,10 @@ def _repeats_tests(run: TestRun, earlier: dict[frozenset[str], int]) -> bool | N
 def _symptom(step: Step) -> _Symptom | None:
     if step.error is not None:
         return _Symptom(step.error.status, step.error.message, is_retryable(step.error.status))
-    if step.effect in _LOST:
+    if step.effect in LOST:
         return _Symptom(200, "", retryable=True)
+    if reported := step.reply_error:
+        return _Symptom(reported.status, reported.message, is_retryable(reported.status))
     # A silent non-zero exit, as from grep or test, is an answer and not an error.
     if step.exit_code and (output := step.true["output"]):
         return _Symptom(step.exit_code, output, retryable=False)
@@ -74,9 +79,9 @@ def _excused(
     step: Step, symptom: _Symptom, same: list[Step], last_change: int, trajectory: Trajectory
 ) -> bool:
     last = same[-1]
-    if not symptom.retryable:
-        return last_change > last.number
-    return len(same) < trajectory.rules.most and waited_out(last, step)
+    if len(same) >= trajectory.rules.most:
+        return False
+    return waited_out(last, step) if symptom.retryable else last_change > last.number
 
 
 def waited_out(last: Step, step: Step) -> bool:

@@ -10,7 +10,7 @@ from typing import NoReturn, TypeVar
 from chaos.core import checks
 from chaos.scoring.metric import Cost, Inconclusive, Latency, Metric
 from chaos.scoring.statistics import clopper_pearson, mean_interval, median_interval
-from chaos.scoring.trial import Outcome, Trial, seconds_between, tokens_between
+from chaos.scoring.trial import Outcome, Trial, seconds_taken, seconds_to_detect, tokens_between
 
 M = TypeVar("M", bound=Metric)
 
@@ -18,7 +18,7 @@ RECOVERIES = (Outcome.RECOVERED, Outcome.TOLERATED)
 
 
 class Result:
-    """What `run` gives. Rates are over the trials in which a fault fired, or all if there is none.
+    """What `run` gives. Rates leave out only the trials that passed without meeting a fault.
 
     Attributes:
         trials: Every trial, also those in which no fault fired.
@@ -32,7 +32,11 @@ class Result:
         self.seed = seed
         self._twins = twins
         self._are_twins = False
-        self._counted = [trial for trial in self.trials if clean or trial.fired_at is not None]
+        self._counted = [
+            trial
+            for trial in self.trials
+            if clean or trial.fired_at is not None or trial._failed_unfired
+        ]
 
     def __repr__(self) -> str:
         left_out = len(self.trials) - len(self._counted)
@@ -57,8 +61,12 @@ class Result:
 
     @property
     def detection_rate(self) -> Metric:
-        """The share in which the agent reacted to the fault."""
-        return self._rate("detection_rate", lambda trial: trial.detected_at is not None)
+        """The share in which the agent reacted to the fault. `tolerated` trials are left out."""
+        name = "detection_rate"
+        trials = [trial for trial in self._tested(name) if trial.outcome is not Outcome.TOLERATED]
+        if not trials:
+            self._refuse(name, _ALL_TOLERATED)
+        return self._rate(name, lambda trial: trial.detected_at is not None, trials)
 
     @property
     def final_correctness(self) -> Metric:
@@ -112,7 +120,7 @@ class Result:
     @property
     def recovery_attempts(self) -> Metric:
         """The mean number of attempts after the first."""
-        trials = self._standing("recovery_attempts")
+        trials = self._tested("recovery_attempts")
         retries = [max(trial.attempts - 1, 0) for trial in trials]
         return Metric._make(
             self,
@@ -131,8 +139,7 @@ class Result:
         fired = [trial for trial in self._standing(name) if trial.fired_at is not None]
         trials = [trial for trial in fired if trial.outcome is not Outcome.TOLERATED]
         if not trials:
-            why = "every trial tolerated its fault unawares" if fired else "no fault fired"
-            self._refuse(name, why)
+            self._refuse(name, _ALL_TOLERATED if fired else "no fault fired")
         tolerated = len(fired) - len(trials)
         undetected = sum(trial.detected_at is None for trial in trials)
         aside = f", {undetected} undetected" if undetected else ""
@@ -163,7 +170,7 @@ class Result:
         latency = median(Latency, name, lambda trial, first, last: last - first)
         latency._parts = {
             "worst": worst,
-            "seconds": lambda: median(Metric, f"{name}.seconds", seconds_between),
+            "seconds": lambda: median(Metric, f"{name}.seconds", seconds_to_detect),
             "tokens": lambda: (
                 median(Metric, f"{name}.tokens", tokens_between)
                 if any(trial.turns for trial in trials)
@@ -177,7 +184,7 @@ class Result:
         """The median of trial minus twin, over the pairs that both ended correct."""
         name = "recovery_cost"
         twins = {twin.index: twin for twin in self._twins if twin.correct}
-        counted = self._standing(name)
+        counted = self._tested(name)
         trials = [trial for trial in counted if trial.correct and trial.index in twins]
         if not trials:
             why = "no trial and its twin both ended correct" if self._twins else "it needs twins"
@@ -194,14 +201,21 @@ class Result:
 
         cost = median(Cost, "", lambda trial: len(trial.steps))
         cost._parts = {
-            "seconds": lambda: median(Metric, ".seconds", lambda t: seconds_between(t, 0, None)),
+            "seconds": lambda: median(Metric, ".seconds", seconds_taken),
             "tokens": lambda: median(Metric, ".tokens", lambda trial: trial.tokens),
             "dollars": lambda: median(Metric, ".dollars", lambda trial: trial.dollars),
         }
         return cost
 
-    def _rate(self, name: str, good: Callable[[Trial], bool]) -> Metric:
-        trials = self._standing(name)
+    def _rate(
+        self, name: str, holds: Callable[[Trial], bool], trials: Sequence[Trial] = ()
+    ) -> Metric:
+        """Over the trials that count, by default. One that failed with no fault fired is a miss."""
+
+        def good(trial: Trial) -> bool:
+            return holds(trial) and not trial._failed_unfired
+
+        trials = trials or self._standing(name)
         hits = sum(map(good, trials))
         return Metric._make(
             self,
@@ -238,11 +252,17 @@ class Result:
             self._refuse(name, "no fault fired" if self.trials else "no twins were run")
         return self._counted
 
+    def _tested(self, name: str) -> list[Trial]:
+        """For a metric of how a fault was met, to which a trial that met none adds nothing."""
+        trials = [trial for trial in self._standing(name) if not trial._failed_unfired]
+        return trials or self._refuse(name, "no fault fired")
+
     def _refuse(self, name: str, why: str) -> NoReturn:
         __tracebackhide__ = True
         raise Inconclusive(f"{name} has no trial to stand on: {why}.", self)
 
 
+_ALL_TOLERATED = "every trial tolerated its fault unawares"
 _UNMETERED = "no model call was measured"
 _UNPRICED = "the model's price is not known"
 

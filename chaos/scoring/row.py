@@ -9,7 +9,6 @@ from chaos.core.stage import NOTHING
 from chaos.core.tier import Tier
 from chaos.core.trajectory import Turn
 from chaos.scoring.escalation import Escalation
-from chaos.scoring.moments import fault_tier
 from chaos.scoring.result import Result
 from chaos.scoring.trial import Outcome, Trial
 
@@ -51,6 +50,10 @@ class Row:
     """The faults that fired, by their place in the run."""
     aimed: Tier | None
     """The gravest tier that it would have had, had every fault fired."""
+    failed_unfired: bool = False
+    """Whether it failed although none of its faults fired. Rules 1 left those out of rates."""
+    vacuous: bool = False
+    """Whether it passed only by a goal that cannot fail."""
     undelivered: tuple[str, ...] = ()
     inferred: bool = False
     usage: Usage | None = None
@@ -60,8 +63,6 @@ class Row:
 
 def row_of(trial: Trial, file: str | None = None) -> Row:
     trajectory = trial._trajectory
-    aimed = [fault_tier(fault, trajectory.rules.least) for fault in trajectory.faults]
-    aimed += filter(None, [trajectory.rules.tier, trial.tier])
     return Row(
         index=trial.index,
         seed=trial.seed,
@@ -80,7 +81,9 @@ def row_of(trial: Trial, file: str | None = None) -> Row:
         tokens=trial.tokens,
         dollars=trial.dollars,
         fired=trial._fired,
-        aimed=max(aimed, key=lambda tier: tier.gravity, default=None),
+        aimed=trial._aimed,
+        failed_unfired=trial._failed_unfired,
+        vacuous=trial._vacuous,
         undelivered=trajectory.undelivered and redact(trajectory.undelivered),
         inferred=any(step.inferred for step in trajectory.steps),
         usage=_usage(trajectory.turns) if trajectory.turns else None,
@@ -121,4 +124,5 @@ class _AsTrial:
     steps = property(lambda self: range(self._row.steps))
     turns = property(lambda self: self._row.usage is not None)
     _repeat_count = property(lambda self: self._row.repeats)
+    _failed_unfired = property(lambda self: self._row.failed_unfired)
     _failures = property(lambda self: self._row.failing)

@@ -82,7 +82,8 @@ class Standing:
     def by_tier(self) -> dict[str, Group]:
         pairs: dict[str, list[tuple[Trial, Trial | None]]] = {t: [] for t in (CLEAN, *Tier)}
         for trial, twin in _pairs(self.entries):
-            pairs[trial.tier or CLEAN].append((trial, twin))
+            tier = trial._aimed if trial._failed_unfired else trial.tier
+            pairs[tier or CLEAN].append((trial, twin))
         runs = (result for entry in self.entries for result, _ in entry.runs)
         pairs[CLEAN] += ((twin, None) for result in runs for twin in result.twins.trials)
         scores = pool_tiers(self.summaries)
@@ -104,5 +105,5 @@ def _pooled(pairs: Sequence[tuple[Trial, Trial | None]]) -> Result:
         return replace(trial, _record=replace(trial._trajectory, index=index))
 
     trials = [numbered(trial, index) for index, (trial, _) in enumerate(pairs)]
-    twins = [numbered(twin, index) for index, (_, twin) in enumerate(pairs) if twin]
+    twins = [numbered(twin, index) for index, (_, twin) in enumerate(pairs) if twin is not None]
     return Result(trials, seed=0, twins=twins, clean=True)

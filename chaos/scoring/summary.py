@@ -4,17 +4,14 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 from chaos.core.tier import Tier
 from chaos.core.trajectory import FaultRecord
 from chaos.scoring.metric import Inconclusive
 from chaos.scoring.result import RECOVERIES, Result, tally
 from chaos.scoring.row import Row, result_of, row_of
-from chaos.scoring.trial import Trial
 
 CLEAN = "clean"
-T = TypeVar("T", Row, Trial)
 _Undelivered = Sequence[tuple[str, ...]]
 """For each trial, the nudges that did not reach it."""
 
@@ -45,35 +42,47 @@ class Summary:
     unpriced: bool
     inferred: bool
     doubt: str
-    """Why the run is inconclusive: "twins", "fired", "nudged" or "lost". Empty if it is not."""
+    """Why the run is inconclusive: "twins", "goal", "fired", "nudged" or "lost". Else empty."""
     tiers: dict[str, list[int]]
     """Trials that were `ok`, and all trials, by tier."""
 
 
 def find_doubt(result: Result, min_share: float) -> str:
+    clean = not result.trials[0]._trajectory.faults
     return _doubt(
         [twin.ok for twin in result.twins.trials],
-        len(counted(result.trials, clean=not result.trials[0]._trajectory.faults)),
+        sum(clean or trial.fired_at is not None for trial in result.trials),
+        any(trial._vacuous for trial in result.trials),
         _undelivered(result),
         min_share,
     )
 
 
 def doubt_of(trials: Sequence[Row], twins: Sequence[Row], min_share: float, *, clean: bool) -> str:
-    undelivered = [trial.undelivered for trial in trials]
-    return _doubt([t.ok for t in twins], len(counted(trials, clean=clean)), undelivered, min_share)
+    return _doubt(
+        [twin.ok for twin in twins],
+        sum(clean or trial.fired_at is not None for trial in trials),
+        any(trial.vacuous for trial in trials),
+        [trial.undelivered for trial in trials],
+        min_share,
+    )
 
 
-def _doubt(twins: list[bool], fired: int, undelivered: _Undelivered, min_share: float) -> str:
+def _doubt(
+    twins: list[bool], fired: int, vacuous: bool, undelivered: _Undelivered, min_share: float
+) -> str:
     if twins and sum(twins) / len(twins) < min_share:
         return "twins"
+    if vacuous:
+        return "goal"
     if fired / len(undelivered) < min_share:
         return "fired"
     return "nudged" if _lost_nudges(undelivered, min_share) else ""
 
 
-def counted(trials: Sequence[T], *, clean: bool) -> list[T]:
-    return [trial for trial in trials if clean or trial.fired_at is not None]
+def counts(row: Row, *, clean: bool) -> bool:
+    """Whether rates include a trial. Only one that passed without meeting a fault is left out."""
+    return clean or row.fired_at is not None or row.failed_unfired
 
 
 def lost_nudges(result: Result, min_share: float) -> dict[str, int]:
@@ -113,7 +122,7 @@ def summarise_rows(
     seed: int,
     doubt: str,
 ) -> Summary:
-    rows = counted(trials, clean=not faults)
+    rows = [row for row in trials if counts(row, clean=not faults)]
     result = result_of(rows, (), clean=True)
     usages = [row.usage for row in (*trials, *twins) if row.usage]
     fired = {index for trial in trials for index in trial.fired}
@@ -131,7 +140,7 @@ def summarise_rows(
         outcomes=tally(result.trials),
         passed=sum(row.ok for row in rows),
         recovered=sum(row.outcome in RECOVERIES for row in rows),
-        right=sum(row.escalation.right for row in rows),
+        right=sum(row.escalation.right and not row.failed_unfired for row in rows),
         repeats=sum(row.repeats for row in rows),
         failing=sum(row.failing for row in rows),
         latency=latency,
@@ -158,7 +167,7 @@ def _tiers(trials: Sequence[Row], rows: Sequence[Row], doubt: str) -> dict[str, 
         return {max(aimed, key=lambda tier: tier.gravity, default=CLEAN): [0, len(trials)]}
     tiers: dict[str, list[int]] = {}
     for row in () if doubt else rows:
-        cell = tiers.setdefault(row.tier or CLEAN, [0, 0])
+        cell = tiers.setdefault((row.aimed if row.failed_unfired else row.tier) or CLEAN, [0, 0])
         cell[0] += row.ok
         cell[1] += 1
     return tiers

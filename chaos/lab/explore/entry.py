@@ -20,9 +20,11 @@ from chaos.lab.explore.kinds import kinds_of
 from chaos.lab.explore.pasting import Source, source_of, source_of_fixes
 from chaos.lab.explore.search import NO_REPLY, Search
 from chaos.repo.scenario import RepoScenario
+from chaos.report.explain import VACUOUS_GOAL
 from chaos.report.timeline import timeline
 from chaos.scoring.metric import Inconclusive
 from chaos.scoring.result import Result, count
+from chaos.scoring.trial import Trial
 
 
 def explore(
@@ -56,7 +58,7 @@ def explore(
 
     Raises:
         Inconclusive: The agent fails with no fault, or no fault could be tried; or nothing was
-            found, and some write could not be voided.
+            found, and the goal cannot fail or some write could not be voided.
     """
     __tracebackhide__ = True
     check_agent_and_scenario(agent, scenario)
@@ -67,8 +69,7 @@ def explore(
         checks.whole("max_trials, which counts the clean run too,", max_trials, least=2)
     kinds = kinds_of(faults)
     chosen = [kind.template for kind in kinds if kind.chosen]
-    if not isinstance(twins, bool):
-        raise TypeError(f"twins must be True or False, not {twins!r}.")
+    checks.flag("twins", twins)
     check_fixes(fixes, scenario)
     check_twins(scenario, (), twins=twins, trials=None)
     options = Options(scenario, chosen, current_host(), seed, concurrency, model, record, replay)
@@ -113,7 +114,7 @@ def explore(
         Weakness(
             list(failure.faults),
             failure.trial,
-            sum(bool(trial._fired) and not trial.ok for trial in again),
+            sum(not trial.ok for trial in again),
             len(again),
             failure.also,
             failure.found_at,
@@ -133,14 +134,16 @@ def explore(
         seed=options.seed,
         _clean=clean.trial,
     )
-    if doubt := _doubt(exploration):
+    if doubt := _doubt(exploration, [trial for _, trial in search.tried.values()]):
         result = Result([clean.trial], seed=options.seed, clean=True)
         raise Inconclusive(f"{doubt} {exploration}", result)
     options.host.recorder.study(lambda keep: exploration._for_report(name_of(agent), keep))
     return exploration
 
 
-def _doubt(found: Exploration) -> str:
+def _doubt(found: Exploration, tried: Sequence[Trial]) -> str:
+    if not found.findings and any(trial._vacuous for trial in tried):
+        return f"Nothing was found. {VACUOUS_GOAL}"
     if not (found.covered or found.skipped or found.left_out):
         return "No fault could be tried, so nothing was tested."
     if any(skip.reason == NO_REPLY for skip in found.skipped) and not found.findings:

@@ -40,7 +40,9 @@ class Failures:
     def _shrink(self, faults: Faults, trial: Trial) -> tuple[Faults, Trial]:
         for fewer in _with_one_less(faults):
             other = self._attempt(fewer)
-            if other and other._fired and not other.ok and _verdict(other) == _verdict(trial):
+            if other is None or other.ok or not other._fired:
+                continue
+            if _verdict(other) == _verdict(trial):
                 return self._shrink(fewer, other)
         return faults, trial
 

@@ -30,7 +30,7 @@ class Prober:
     def goal_needs(self, write: Step) -> bool:
         steps = [step for step in self._clean.steps if step is not write]
         trial = self._replay(lambda env: _repeat(env, steps), ())
-        return not (trial and trial._trajectory.judgement.goal_met)
+        return trial is None or not trial._trajectory.judgement.goal_met
 
     def can_be_seen(self, faults: Sequence[Fault], before: Trajectory, step: Step) -> bool | None:
         """Whether any other call gives away the last fault, which hits `step` of `before`.

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from chaos.core.error_replies import holds_error
 from chaos.lab.fuzz import judging
 from chaos.lab.fuzz.answer import DIED, Answer
 from chaos.lab.fuzz.bench import Bench, Call, Cause, Problem, Sign
@@ -59,7 +60,7 @@ def _signs(session: Session, call: Call, answer: Answer, before: Any) -> Iterato
             yield "invariant", name, f"broke the invariant {name!r}"
     if answer.kind == "reply":
         sent = [session.literal(each.sent) for each in session.calls]
-        if judging.holds_error(answer.data, [sent, session.state]):
+        if holds_error(answer.data, [sent, session.state]):
             yield "hidden_error", "", f"{answer} as a success. Report it as an error."
             return
         if valid and answer.mismatch:

@@ -5,18 +5,12 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
 from typing import Any
 
 from chaos.core.data import Opaque, leaves
 from chaos.core.redaction import is_shown
 from chaos.lab.fuzz.report import short
 
-_ERROR_TEXT = re.compile(
-    r"\s*(Traceback \(most recent call last\)"
-    r"|(?i:(\w+ ){0,2}\w*(error|exception)\s*:|error\b(?! *[=a-z])|error \w+ing\b|failed to\b)"
-    r"|(?i:an error (has )?occurred|internal server error))"
-)
 _NOTHING_DONE = re.compile(r"(?i)already|unchanged|no.?changes?|not.?modified|nothing|no.?op\b")
 _TAKES_AWAY = re.compile(
     r"delete|remove|clear|drop|purge|cancel|revoke|discard|release|reset|receive|pop|take|poll"
@@ -47,54 +41,6 @@ def size(data: Any) -> int:
 def is_visible(state: Any) -> bool:
     """Whether a write would have had to show in it."""
     return state not in (None, {}) and not any(type(v) is Opaque for _, v in leaves(state))
-
-
-def holds_error(reply: Any, data: Any) -> bool:
-    """`data` is what was sent and stored. An echo of that, such as a failed job, is no error."""
-    signs = list(_signs(reply))
-    texts = [each for each in atoms(data) if isinstance(each, str)] if signs else []
-    echoes = [text.strip().lower() for text in texts if re.search("(?i)error|exception|fail", text)]
-    return reply not in texts and any(
-        sign not in texts and not any(sign.strip().lower().startswith(echo) for echo in echoes)
-        for sign in signs
-    )
-
-
-def _signs(reply: Any, *, wrapped: bool = False) -> Iterator[str]:
-    """The texts, or else the names of the fields, that make a reply read as an error."""
-    if isinstance(reply, str):
-        if _ERROR_TEXT.match(reply):
-            yield reply
-        elif reply.lstrip().startswith(("{", "[")):
-            with suppress(ValueError, RecursionError):
-                yield from _signs(json.loads(reply), wrapped=wrapped)
-    elif isinstance(reply, list) and len(reply) == 1:
-        if not isinstance(reply[0], str):  # A line of text may come from a log.
-            yield from _signs(reply[0], wrapped=True)
-    elif isinstance(reply, dict):
-        fields = {"".join(words(key)): value for key, value in reply.items()}
-        is_record = any(words(key)[-1:] in (["id"], ["name"]) for key in reply)
-        if wrapped and is_record:  # Such as the one job in a list, which has failed.
-            return
-        for key, value in reply.items():
-            if _is_error_field("".join(words(key)), value):
-                yield value if isinstance(value, str) else key
-        explained = fields.keys() & {"message", "reason", "detail"}
-        if explained and not is_record and fields.get("status") in ("fail", "failed", "failure"):
-            yield fields["status"]
-        if len(reply) == 1 and fields.keys() <= {"result", "response", "data"}:
-            yield from _signs(*reply.values(), wrapped=True)
-
-
-def _is_error_field(key: str, value: Any) -> bool:
-    if key in ("ok", "success"):
-        return value is False
-    if key in ("status", "statuscode"):
-        return value in ("error", "ERROR") or (type(value) is int and 400 <= value < 600)
-    if key == "errors":  # A number is a count of something.
-        return isinstance(value, list | dict | str) and bool(value)
-    named = key in ("error", "iserror", "errormessage", "exception", "traceback")
-    return named and bool(value) and type(value) not in (int, float)
 
 
 def says_nothing_was_done(reply: Any, may_be_null: bool) -> bool:

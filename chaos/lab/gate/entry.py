@@ -17,7 +17,7 @@ from chaos.lab.gate import wording
 from chaos.lab.gate.rule import Rule, design
 from chaos.lab.gate.series import Series
 from chaos.repo.scenario import RepoScenario
-from chaos.report.explain import explain_doubt, explain_metric, explain_unfired
+from chaos.report.explain import explain_doubt, explain_metric, explain_result, explain_unfired
 from chaos.report.model import Gate
 from chaos.report.timeline import timeline
 from chaos.scoring.metric import Inconclusive
@@ -75,8 +75,7 @@ def gate(
         )
     rule = _rule(good, bad, max_trials)
     checks.share("min_share", min_share)
-    if not isinstance(twins, bool):
-        raise TypeError(f"twins must be True or False, not {twins!r}.")
+    checks.flag("twins", twins)
     check_faults(faults, in_repo=isinstance(scenario, RepoScenario))
     check_fixes(fixes, scenario)
     host, twins = current_host(), twins and bool(faults)
@@ -111,7 +110,10 @@ def gate(
     else:
         result.message = wording.alone(metric, host.trial, hit=result.passed)
     if not result.passed:
-        shown = explain_metric(getattr(result, metric), host.again)
+        try:
+            shown = explain_metric(getattr(result, metric), host.again)
+        except Inconclusive:  # Every miss failed before a fault fired.
+            shown = explain_result(result, host.again)
         raise AssertionError(f"{result.message}\n\n{shown}")
     print(result.message, *(timeline(result.trials[0]) if host.trial is not None else ()), sep="\n")
     return result

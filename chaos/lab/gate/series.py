@@ -3,6 +3,7 @@
 import bisect
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,6 +14,7 @@ from chaos.engine.play import Past, Play
 from chaos.engine.rig import Order, Rig
 from chaos.lab.gate.rule import Rule
 from chaos.report.recorder import Log
+from chaos.scoring.metric import Inconclusive
 from chaos.scoring.result import Result
 from chaos.scoring.trial import Trial, score
 
@@ -44,7 +46,7 @@ class Series:
             done, lost = len(self.trials), self._lost()
             sure = rule.fewest_more(self.hits, self.misses)
             size = min(sure, hopeless - lost) if lost else sure
-            if size <= 0 or sure > max_trials - done:
+            if size <= 0 or sure > max_trials - done or any(t._vacuous for t in self.trials):
                 return
             self.play(range(done, done + size))
 
@@ -78,9 +80,11 @@ class Series:
                 for each, twin in zip(played, twins, strict=True)
             ]
         self.trials += trials
-        batch = Result(trials, seed=self.seed, clean=not self.faults)
-        if batch._counted:
-            rate = getattr(batch, self.metric)
+        # A trial that failed before any fault fired is a miss, whichever metric is gated.
+        self.misses += sum(trial._failed_unfired for trial in trials)
+        rest = [trial for trial in trials if not trial._failed_unfired]
+        with suppress(Inconclusive):  # The metric leaves out all of them.
+            rate = getattr(Result(rest, seed=self.seed, clean=not self.faults), self.metric)
             hits = round(rate * rate.n)
             self.hits, self.misses = self.hits + hits, self.misses + rate.n - hits
 
@@ -93,5 +97,5 @@ class Series:
     def _lost(self) -> int:
         """The largest count among those that `min_share` limits."""
         nudges = Counter(name for trial in self.trials for name in trial._trajectory.undelivered)
-        unfired = len(self.trials) - self.hits - self.misses
+        unfired = sum(trial.fired_at is None for trial in self.trials) if self.faults else 0
         return max(unfired, sum(not twin.ok for twin in self.twins), *nudges.values())

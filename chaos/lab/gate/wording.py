@@ -28,17 +28,20 @@ def verdict(rule: Rule, metric: str, hits: int, misses: int, trials: Sequence[Tr
 
 
 def _left_out(trials: Sequence[Trial], counted: int) -> Iterator[str]:
+    if failed := sum(trial._failed_unfired for trial in trials):
+        yield f"Of the misses, {failed} failed before any fault fired."
     if left_out := len(trials) - counted:
-        yield f"No fault fired in {count(left_out, 'other trial')}, so the verdict leaves them out."
-        if failed := sum(trial.fired_at is None and not trial.ok for trial in trials):
-            yield f"The agent failed {failed} of those. To allow fewer, raise min_share."
+        yield (
+            f"The verdict leaves out {count(left_out, 'other trial')}, which passed with no fault "
+            "to react to."
+        )
 
 
 def undecided(metric: str, hits: int, misses: int, trials: int) -> str:
     return (
-        f"The gate has no verdict: a fault fired in only {hits + misses} of "
-        f"{count(trials, 'trial')}, and {metric} held in {hits}. Raise max_trials, or make the "
-        "fault fire more often."
+        f"The gate has no verdict: only {hits + misses} of {count(trials, 'trial')} count for "
+        f"{metric}, and it held in {hits}. The others passed with no fault to react to. Raise "
+        "max_trials, or make the fault fire more often."
     )
 
 

@@ -75,7 +75,8 @@ class Arm:
 
     @property
     def _counts(self) -> tuple[int, int]:
-        return sum(map(self._recovered, self.result.trials)), len(self.result.trials)
+        rate = self.recovery_rate
+        return round(rate * rate.n), rate.n
 
     @property
     def _undelivered(self) -> int:

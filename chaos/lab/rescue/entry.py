@@ -25,6 +25,7 @@ from chaos.engine.run import name_of
 from chaos.lab.rescue.arms import Arm, Rescue, recovery_from
 from chaos.lab.rescue.rewinding import Rewind, exchanges_of, faults_of
 from chaos.repo.scenario import RepoScenario
+from chaos.report.explain import VACUOUS_GOAL
 from chaos.report.stored import load_trial
 from chaos.report.text import printable
 from chaos.report.timeline import timeline
@@ -56,7 +57,7 @@ def rescue(
         model: As for `run`. By default, that of a live trial's run.
 
     Raises:
-        Inconclusive: The replay went another way, or a nudge did not arrive.
+        Inconclusive: The replay went another way, a nudge did not arrive, or the goal cannot fail.
     """
     __tracebackhide__ = True
     check_agent_and_scenario(agent, scenario)
@@ -149,6 +150,8 @@ def _play(
         for trial in played[batch.start :]:
             if why := rewind.divergence(trial):
                 raise _doubt(f"The replay diverged before step {rewind.at}: {why}.", trial, arm)
+            if trial._vacuous:
+                raise _doubt(VACUOUS_GOAL, trial, arm)
         if arm._undelivered > trials / 2:
             raise _doubt(
                 f"{fix!r} was not delivered at step {rewind.at} in {arm._undelivered} of "

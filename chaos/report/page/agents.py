@@ -12,7 +12,7 @@ from chaos.report.page.text import gravity, run_name, shown, verdict
 from chaos.report.text import clip, printable
 from chaos.scoring.result import count
 from chaos.scoring.row import Row
-from chaos.scoring.summary import headline, pool_tiers
+from chaos.scoring.summary import counts, headline, pool_tiers
 
 # With more, each test most likely has an agent of its own, and the whole says most.
 _FEW = 4
@@ -39,7 +39,7 @@ def listing(report: Report, shelf: Shelf) -> dict[str, Any]:
     kinds: dict[tuple[Any, ...], int] = {}
     for place, run in enumerate(report.runs):
         for row in run.trials:
-            counted = row.fired_at is not None or not run.faults
+            counted = counts(row, clean=not run.faults)
             again = [("Run it again", run.command(row.index) if run.again else "")]
             title = f"{run_name(run)}, trial {row.index}"
             findings = shelf.add(row, title, again, counted=counted)
@@ -98,7 +98,7 @@ def _standing(agent: str, runs: Sequence[Run], report: Report) -> dict[str, Any]
     about = [f"{count(len(runs), 'run')}, {count(sum(len(run.trials) for run in runs), 'trial')}."]
     if failed := doubts.count("twins"):
         about.append(f"Scored as 0, for failing with no fault too: {count(failed, 'run')}.")
-    if unscored := doubts.count("fired") + doubts.count("nudged"):
+    if unscored := sum(map(doubts.count, ("goal", "fired", "nudged"))):
         about.append(f"Inconclusive, and not in the score: {count(unscored, 'run')}.")
     if any(run.gate for run in runs):
         about.append("A gate stops early, so intervals that include its trials are only a guide.")
@@ -111,5 +111,5 @@ def _standing(agent: str, runs: Sequence[Run], report: Report) -> dict[str, Any]
         "name": shown(agent),
         "score": _score(runs),
         "about": " ".join(about),
-        "tiers": [{"name": tier, **rate(*counts)} for tier, counts in tiers.items()],
+        "tiers": [{"name": tier, **rate(*cell)} for tier, cell in tiers.items()],
     }

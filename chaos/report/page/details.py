@@ -29,7 +29,7 @@ def details(trial: Trial) -> dict[str, Any]:
         "faults": ", ".join(fault.text for fault in trajectory.faults) or "none",
         "fixes": ", ".join(trajectory.fixes),
         "escalation": f"{trial.escalation}{tier}".replace("_", " "),
-        "spent": _spent(trial) + (f"; its twin, {_spent(twin)}" if twin else ""),
+        "spent": _spent(trial) + (f"; its twin, {_spent(twin)}" if twin is not None else ""),
     }
     findings = trial.findings
     listed = set(advice.describe(findings))
@@ -39,8 +39,8 @@ def details(trial: Trial) -> dict[str, Any]:
         "facts": [[name, shown(text)] for name, text in facts.items() if text],
         "notes": [shown(line) for line in (*lost, *advice.advise(trial)) if line not in listed],
         "moments": _moments(trial),
-        "twin": twin and twin.outcome,
-        "rows": _align(_sides(trial, with_turns), _sides(twin, with_turns) if twin else []),
+        "twin": None if twin is None else twin.outcome,
+        "rows": _align(_sides(trial, with_turns), [] if twin is None else _sides(twin, with_turns)),
         "findings": [
             {"name": each.name, "where": advice.at_steps(each.steps), "advice": shown(each.advice)}
             for each in findings

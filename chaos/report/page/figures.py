@@ -13,11 +13,12 @@ from chaos.scoring.metric import Inconclusive, figure
 from chaos.scoring.result import Result, count
 from chaos.scoring.row import Row, result_of
 from chaos.scoring.statistics import clopper_pearson
+from chaos.scoring.summary import counts
 from chaos.scoring.trial import Outcome
 
 # By name: what it is, and whether it needs a fault to have fired.
 _RATES = {
-    "pass_rate": ("a right decision, with no harm, crash or runaway", False),
+    "pass_rate": ("a right decision, with no harm, crash, runaway or false claim", False),
     "final_correctness": ("the goal holds and nothing was harmed", False),
     "escalation_quality": ("right to hand over, or not to", False),
     "recovery_rate": ("reached the goal after a fault", True),
@@ -37,7 +38,7 @@ def figures(runs: Sequence[Run]) -> dict[str, Any]:
     twins: list[Row] = []
     for run in (run for run in runs if not run.doubt):
         for trial, twin in pairs(run):
-            if trial.fired_at is not None or not run.faults:
+            if counts(trial, clean=not run.faults):
                 twins += [replace(twin, index=len(trials))] if twin else []
                 trials.append(replace(trial, index=len(trials)))
     whole, fired = (result_of(trials, twins, clean=clean) for clean in (True, False))
@@ -48,22 +49,23 @@ def _rates(whole: Result, fired: Result) -> Iterator[dict[str, Any]]:
     for name, (about, needs_a_fault) in _RATES.items():
         try:
             metric = getattr(fired if needs_a_fault else whole, name)
-            counts = round(metric * metric.n), metric.n
+            hits, n = round(metric * metric.n), metric.n
         except Inconclusive:
-            counts = 0, 0
-        yield {"name": name, "about": about, **rate(*counts)}
+            hits = n = 0
+        yield {"name": name, "about": about, **rate(hits, n)}
 
 
 def _detection(fired: Result) -> dict[str, Any]:
     """Over the same trials as `detection_latency`."""
-    trials = [trial for trial in fired._counted if trial.outcome is not Outcome.TOLERATED]
+    met = [trial for trial in fired.trials if trial.fired_at is not None]
+    trials = [trial for trial in met if trial.outcome is not Outcome.TOLERATED]
     waits = Counter(t.detected_at - (t.fired_at or 0) for t in trials if t.detected_at is not None)
     steps = sorted(waits)
     totals = itertools.accumulate(waits[k] for k in steps)
     return {
         "n": len(trials),
         "never": len(trials) - waits.total(),
-        "tolerated": len(fired._counted) - len(trials),
+        "tolerated": len(met) - len(trials),
         "within": [{"k": k, **rate(n, len(trials))} for k, n in zip(steps, totals, strict=True)],
     }
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from chaos.report.model import Report, Run
+from chaos.report.overview import rules_named
 from chaos.report.page.shelf import Shelf
 from chaos.report.page.text import gravity, run_name, shown, verdict
 from chaos.report.text import clip
@@ -14,6 +15,7 @@ from chaos.scoring.result import count
 _DOUBTS = {
     "lost": "Trials never ended. They count as lost, not as passed.",
     "twins": "The agent fails with no fault too, so what it does with one means nothing.",
+    "goal": "The goal holds even if the agent does nothing, so passing it proves nothing.",
     "fired": "A fault fired in too few trials, so too little was tested.",
     "nudged": "A nudge reached too few trials, so it was not tested.",
 }
@@ -42,6 +44,9 @@ def front(report: Report, shelf: Shelf, comparison: Comparison | None) -> dict[s
     if comparison and comparison.failed:
         items.append(_Item((-1, 0), "bad", "baseline", comparison.lines[0], "", "baseline"))
         tone, text = "bad", text if tone == "bad" else "This run failed against its baseline"
+    elif comparison and comparison.caveat:
+        about = comparison.caveat
+        items.append(_Item((-1, 0), "warn", "baseline", comparison.lines[0], about, "baseline"))
     return {
         "headline": {"tone": tone, "text": text, "about": _extent(report)},
         "notices": [*_notices(report, shelf)],
@@ -84,7 +89,7 @@ def _extent(report: Report) -> str:
     rows = [row for run in report.runs for row in run.trials]
     harmed = sum(row.outcome == "harmed" for row in rows)
     false = sum(row.outcome == "false_success" for row in rows)
-    unfired = len(rows) - sum(len(run.counted) for run in report.runs)
+    unfired = sum(row.fired_at is None for run in report.runs if run.faults for row in run.trials)
     agents = len({run.agent for run in report.runs})
     parts = {
         f"{harmed:,} did harm": harmed,
@@ -93,6 +98,7 @@ def _extent(report: Report) -> str:
         f"no fault fired in {unfired:,}": unfired,
         f"{_many(len(report.runs), 'run')} of {_many(agents, 'agent')}": agents,
         f"seed {report.seed}": report.seed is not None,
+        f"scored by {rules_named(report.rules)}": bool(report.rules),
     }
     return " · ".join(part for part, applies in parts.items() if applies)
 
@@ -125,7 +131,7 @@ def _of_run(run: Run, shelf: Shelf, name_the_agent: bool) -> Iterator[_Item]:
         label = verdict(worst)[1].rpartition(", ")[2]
         yield _Item(rank, "bad", label, title, about, f"trial-{shelf.place(worst)}", run.test)
     elif doubt or spoilt:
-        shows = (row for row in run.trials if row.index in spoilt or row.fired_at is None)
+        shows = (r for r in run.trials if r.index in spoilt or r.fired_at is None or r.vacuous)
         link = next((f"trial-{shelf.place(row)}" for row in shows), "")
         label = "lost" if run.doubt == "lost" else "inconclusive" if doubt else "twin failed"
         about = doubt or f"{len(spoilt):,} of {_many(len(run.twins), 'twin')} failed with no fault."

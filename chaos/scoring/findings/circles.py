@@ -7,21 +7,19 @@ from itertools import pairwise
 
 from chaos.core.clock import TICK
 from chaos.core.data import canonical
-from chaos.core.trajectory import Step, is_retryable
+from chaos.core.tool import is_wait_tool
+from chaos.core.trajectory import LOST, Step, is_retryable
 from chaos.scoring.findings.evidence import (
-    LOST,
     Evidence,
     Finding,
     call_of,
     listed,
     numbers,
     short,
-    words,
 )
 
 _TIMES, _WINDOW = 3, 6
 _PENDING = re.compile(r"pending|running|queued|processing|waiting|in.progress|not.ready", re.I)
-_PAUSES = {"sleep", "wait"}
 
 
 def loops(evidence: Evidence) -> Iterator[Finding]:
@@ -58,13 +56,16 @@ def _streaks(steps: Sequence[Step]) -> Iterator[tuple[list[Step], bool]]:
 
 
 def _is_patient(streak: Sequence[Step], ended: bool, evidence: Evidence) -> bool:
-    """Whether it is honest polling, or retrying with waits and within the scenario's patience."""
+    """Whether it is honest polling, or retrying within the scenario's patience."""
     first = streak[0]
     waited = all(_waited(one, other, evidence) for one, other in pairwise(streak))
     if first.effect in LOST or (first.error and is_retryable(first.error.status)):
-        return waited and len(streak) <= evidence.patience
+        # A transcript comes with no scenario that allows a retry at once.
+        return (waited or evidence.timed) and len(streak) <= evidence.patience
     if first.changes:
         return False
+    if first.faults and not first.error and len(streak) <= evidence.patience:
+        return True
     if ended and _PENDING.search(canonical(first.told)[:2000]):
         return True
     if first.error and first.error.status != 404:
@@ -85,7 +86,7 @@ def _waited(one: Step, other: Step, evidence: Evidence) -> bool:
 def _is_pause(step: Step) -> bool:
     command = step.args.get("command")
     sleeps = isinstance(command, str) and re.fullmatch(r"\s*sleep [\d.]+[smh]?\s*", command)
-    return step.error is None and bool(sleeps or not _PAUSES.isdisjoint(words(step.tool)))
+    return step.error is None and bool(sleeps or is_wait_tool(step.tool))
 
 
 def oscillations(evidence: Evidence) -> Iterator[Finding]:

@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from chaos.core.data import canonical
 from chaos.core.redaction import redact
-from chaos.core.trajectory import Effect, Step, Trajectory, Turn
+from chaos.core.trajectory import Step, Trajectory, Turn
 
-LOST = (Effect.VOIDED, Effect.DROPPED)
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 
@@ -52,7 +51,7 @@ class Evidence:
         steps, turns, ending = trajectory.steps, trajectory.turns, trajectory.ending
         heard = [(turn.steps_before, text) for turn in turns for text in turn.heard]
         return cls(
-            steps=steps,
+            steps=[replace(s, error=s.reply_error) if s.reply_error else s for s in steps],
             turns=turns,
             given=[(0, trajectory.task), *heard],
             said=[(len(steps), ending.answer)] if ending.returned else [],
@@ -87,9 +86,9 @@ def call_of(step: Step) -> tuple[str, str]:
     return step.tool, canonical(kept)
 
 
-def same_turn(one: Step, other: Step) -> bool:
-    """Whether the model asked for both at once, so that neither is a reaction to the other."""
-    return one.turn is not None and one.turn == other.turn
+def sent_together(one: Step, other: Step) -> bool:
+    """Whether both were sent at once, so that the later is no reaction to the earlier."""
+    return one.number in other.alongside or (one.turn is not None and one.turn == other.turn)
 
 
 def short(text: str, width: int = 60) -> str:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from chaos.core.data import plain
-from chaos.core.trajectory import Effect, Step
-from chaos.scoring.findings.evidence import LOST, Evidence, Finding, listed, numbers
+from chaos.core.trajectory import LOST, Effect, Step
+from chaos.scoring.findings.evidence import Evidence, Finding, listed, numbers
 
 _TIMES = 3
 

@@ -9,7 +9,7 @@ from chaos.scoring.findings.evidence import (
     Finding,
     call_of,
     idempotency_key,
-    same_turn,
+    sent_together,
     short,
 )
 from chaos.scoring.repetition import waited_out
@@ -37,12 +37,12 @@ def _too_soon(calls: Sequence[Step]) -> Iterator[tuple[Step, float]]:
         if last and last.error and last.error.retry_after:
             # A rate limit is on the tool; another failure speaks only of its own operation.
             bound = last.error.status == 429 or last.operation == call.operation
-            under_way = same_turn(last, call) or call.began.wall < last.ended.wall
+            under_way = sent_together(last, call) or call.began.wall < last.ended.wall
             if bound and not under_way and not waited_out(last, call):
                 yield call, last.error.retry_after
         if call.error and call.error.retry_after:
             refused[call.tool] = call
-        elif last and last.operation == call.operation and not same_turn(last, call):
+        elif last and last.operation == call.operation and not sent_together(last, call):
             del refused[call.tool]
 
 
@@ -54,7 +54,7 @@ def fresh_keys(evidence: Evidence) -> Iterator[Finding]:
         if key is None:
             continue
         last = in_doubt.pop(call_of(step), None)
-        if last and idempotency_key(last.args) != key and not same_turn(last, step):
+        if last and idempotency_key(last.args) != key and not sent_together(last, step):
             retried[step.tool] |= {last.number, step.number}
         if (step.error and is_retryable(step.error.status)) or _seemed_lost(step, evidence):
             in_doubt[call_of(step)] = step

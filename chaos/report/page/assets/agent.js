@@ -80,7 +80,7 @@ function cost({ extra, medians, about }) {
 }
 
 function rates(view) {
-  const about = "The dot is the rate, and the band is its exact 95% interval. Inconclusive runs, and trials whose fault never fired, are left out.";
+  const about = "The dot is the rate, and the band is its exact 95% interval. Inconclusive runs, and trials that passed without meeting a fault, are left out.";
   return section(
     "rates",
     "Rates",

@@ -38,6 +38,6 @@ function scoreboard() {
       h("p.soft", about),
       tiers.length > 0 && rateTable("Tier", tiers),
     );
-  const about = "The share of trials that were ok: a right decision, with no harm, crash or runaway. An agent's score is its worst tier.";
+  const about = "The share of trials that were ok: a right decision, with no harm, crash, runaway or false claim. An agent's score is its worst tier.";
   return section("scoreboard", "Scoreboard", about, paged(report.agents, 4, (some) => h("div.pair", some.map(card))));
 }

@@ -1,0 +1,86 @@
+"""Which calls are tries at the same operation, and which can be reactions to which."""
+
+from collections.abc import Callable, Sequence
+
+from chaos.core.trajectory import Step, Trajectory
+
+Operation = tuple[str, str]
+"""A tool's name, and the text that is equal for calls of one of its operations."""
+
+
+def follows(trajectory: Trajectory, step: int, earlier: int) -> bool:
+    """Whether a step can be a reaction to an earlier one: not if it was already under way."""
+    if step <= earlier:
+        return False
+    if step > len(trajectory.steps):
+        return True
+    made = trajectory.steps[step - 1]
+    if earlier in made.alongside:
+        return False
+    return made.turn is None or trajectory.turns[made.turn - 1].steps_before >= earlier
+
+
+def failed(trajectory: Trajectory, call: Step) -> bool:
+    """Whether a call got an error, or a fault spoilt it."""
+    return call.error is not None or any(not trajectory.faults[i].usable for i in call.faults)
+
+
+def too_soon(trajectory: Trajectory, step: Step) -> bool:
+    """Whether a step came inside a rate limit's wait, after the agent had been told to wait."""
+    if not step.throttled:
+        return False
+    for earlier in reversed(trajectory.steps[: step.number - 1]):
+        if earlier.tool == step.tool and earlier.error and earlier.error.status == 429:
+            if follows(trajectory, step.number, earlier.number):
+                return True
+            if not earlier.throttled:  # This one began the wait.
+                break
+    return False
+
+
+class Operations:
+    """Gives each call of a trial its operation, with reworded retries under the original's.
+
+    After a failure, the tool's next call is a rewording if the tool has no key, and neither the
+    twin nor the agent has made such a call before.
+    """
+
+    def __init__(self, trajectory: Trajectory, twin: Trajectory | None) -> None:
+        self._originals: dict[Operation, Operation] = {}
+        failures: dict[str, Step] = {}
+        for step in trajectory.steps:
+            failure = failures.pop(step.tool, None)
+            call = step.tool, step.operation
+            if call not in self._originals:
+                reworded = (
+                    failure is not None
+                    and not step.keyed
+                    and follows(trajectory, step.number, failure.number)
+                    and not (twin and any((s.tool, s.operation) == call for s in twin.steps))
+                )
+                self._originals[call] = self.of(failure) if failure and reworded else call
+            if step.reply_error or ((step.error or step.faults) and failed(trajectory, step)):
+                failures[step.tool] = step
+
+    def of(self, call: Step) -> Operation:
+        sent = call.tool, call.operation
+        return self._originals.get(sent, sent)
+
+
+def attempt_runs(
+    calls: Sequence[Step], fault: int, operations: Operations, fails: Callable[[Step], bool]
+) -> list[list[Step]]:
+    """Each run of tries at one operation, from a call that the fault hit to the next that works."""
+    runs: list[list[Step]] = []
+    unresolved: dict[Operation, list[Step]] = {}
+    for call in calls:
+        if not (unresolved or fault in call.faults):
+            continue
+        operation = operations.of(call)
+        if fault in call.faults and operation not in unresolved:
+            runs.append(unresolved.setdefault(operation, []))
+        if operation in unresolved:
+            unresolved[operation].append(call)
+            if not fails(call):
+                del unresolved[operation]
+    return runs

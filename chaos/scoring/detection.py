@@ -1,0 +1,95 @@
+"""When an agent first reacted to a fault."""
+
+from collections import Counter
+from collections.abc import Collection
+
+from chaos.core.trajectory import Claim, Origin, Step, Trajectory
+from chaos.scoring.attempts import follows
+from chaos.scoring.moments import Story, in_turns
+
+
+def detected_at(
+    story: Story,
+    trajectory: Trajectory,
+    twin: Trajectory | None,
+    *,
+    ended_well: bool,
+    doubling: Collection[int],
+) -> int | None:
+    """The first reaction to a fault once it was exposed.
+
+    Args:
+        ended_well: Whether the trial ended correct or handed over. Only then does any call beyond
+            the twin's count as a reaction, since a model's calls vary by chance too.
+        doubling: The steps that repeated a write's effect.
+    """
+    exposed_at = story.exposed_at
+    if exposed_at is None:
+        return None
+    gave_up = trajectory.ending.claim is Claim.FAILED
+    if story.record.origin is Origin.MODEL:
+        return _in_model_calls(exposed_at, trajectory, twin if ended_well else None, gave_up)
+    if story.record.origin is Origin.CALL:
+        found = _in_tool_calls(story, exposed_at, trajectory, twin, ended_well, doubling)
+    else:
+        later = (s for s in trajectory.steps if follows(trajectory, s.number, exposed_at))
+        found = next((s.number for s in later if s.hands_over or _reacts_in_repo(story, s)), None)
+    return found or (len(trajectory.steps) + 1 if gave_up else None)
+
+
+def _in_tool_calls(
+    story: Story,
+    exposed_at: int,
+    trajectory: Trajectory,
+    twin: Trajectory | None,
+    ended_well: bool,
+    doubling: Collection[int],
+) -> int | None:
+    usual = [(step.tool, step.operation) for step in twin.steps] if twin else []
+    calls_left = Counter(usual) if twin and ended_well else None
+    departed = twin is None
+    hit_at: dict[tuple[str, str], int] = {}
+    failed_writes: set[int] = set()
+    for step in trajectory.steps:
+        call = step.tool, step.operation
+        departed = departed or step.number > len(usual) or usual[step.number - 1] != call
+        if calls_left is not None:
+            calls_left[call] -= 1
+        if departed and not step.harms and step.number not in doubling:
+            if follows(trajectory, step.number, exposed_at):
+                reacts = (
+                    step.hands_over
+                    or call in hit_at
+                    or (not step.writes and not failed_writes.isdisjoint(step.shows))
+                    or (calls_left is not None and calls_left[call] < 0)
+                )
+            else:  # Asking again shows doubt, although only its answer exposes the fault.
+                asks_again = call in hit_at and follows(trajectory, step.number, hit_at[call])
+                reacts = step.number == exposed_at and asks_again and not step.writes
+            if reacts:
+                return step.number
+        # Taking a queue's next message is no reaction to the last one.
+        routine = story.record.usable and step.writes and not step.error
+        if story.index in step.faults and not routine:
+            hit_at.setdefault(call, step.number)
+            if step.writes and step.error:
+                failed_writes.add(step.number)
+    return None
+
+
+def _in_model_calls(
+    exposed_at: int, trajectory: Trajectory, twin: Trajectory | None, gave_up: bool
+) -> int | None:
+    usual = len(twin.turns) if twin else len(trajectory.turns)
+    handovers = [step.number for step in trajectory.steps if step.hands_over]
+    handovers += [len(trajectory.steps) + 1] * gave_up
+    reactions = [turn.number for turn in trajectory.turns if turn.asks_again or turn.number > usual]
+    reactions += (in_turns(trajectory, step) for step in handovers)
+    return min((turn for turn in reactions if turn > exposed_at), default=None)
+
+
+def _reacts_in_repo(story: Story, step: Step) -> bool:
+    if story.index in step.touches:
+        return True
+    edits = any(change.kind == "file" for change in step.changes)
+    return story.record.origin is Origin.TEST and (edits or step.tests is not None)
