@@ -81,7 +81,9 @@ def load(base: type[T], text: str, always: enum.Enum) -> T:
     if stored["format"] != FORMAT:
         raise ValueError(f"This fault is in format {stored['format']!r}. Upgrade pytest-chaos.")
     _, complaints = load_catalogues(base)
-    kinds = {kind.__name__: kind for kind in _family(base)}
+    # A user's fault may have the name of one in the catalogue. Their settings tell them apart.
+    fitting_last = sorted(_family(base), key=lambda kind: _settings(kind) == {*stored["settings"]})
+    kinds = {kind.__name__: kind for kind in fitting_last}
     name = str(stored["fault"])
     if name not in kinds:
         hints = " ".join([checks.nearest(name, kinds), *complaints])
@@ -115,6 +117,10 @@ def _family(base: type[T]) -> Iterator[type[T]]:
     yield base
     for kind in base.__subclasses__():
         yield from _family(kind)
+
+
+def _settings(kind: Any) -> set[str]:
+    return {field.name for field in dataclasses.fields(kind) if field.init}
 
 
 def _dotted(kind: type) -> str:

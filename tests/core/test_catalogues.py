@@ -15,6 +15,7 @@ class Hiccup(chaos.ToolFault):
     def inject(self, call):
         raise chaos.ToolError("hiccup", status=503)
         yield
+class SilentNoop(Hiccup): ...
 """
 APP = """
 import chaos
@@ -38,7 +39,10 @@ def test_explore_and_stored_faults_use_the_catalogue_and_the_user_keeps_the_name
     stored = faults.SilentNoop("open_ticket").to_json()
     script = f"""
 from app import *
-print(chaos.Fault.from_json({stored!r}))
+from faults import SilentNoop
+theirs = SilentNoop("open_ticket")
+print(type(chaos.Fault.from_json({stored!r})).__module__)
+print(type(chaos.Fault.from_json(theirs.to_json())).__module__)
 found = chaos.explore(trusting, DESK, seed=1)
 print(len(found.covered) > 10, bool(found.findings))
 import faults
@@ -46,7 +50,7 @@ print(faults.Hiccup is Hiccup)
 """
     done = run(sys.executable, "-c", script)
 
-    assert done.stdout.splitlines() == ['SilentNoop("open_ticket")', "True True", "True"], done
+    assert done.stdout.splitlines() == ["faults._writes", "faults", "True True", "True"], done
 
 
 def test_the_list_of_faults_is_the_catalogue(run):
