@@ -1,15 +1,22 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+TESTS := $(BIN)/python -m pytest -n auto --maxprocesses=4 --dist worksteal \
+	--ignore=tests/frameworks --ignore=tests/release
 
-.PHONY: demo test lint image frameworks frameworks-table bench release-check
+# The tests start Python hundreds of times, and each start would compile the project again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-slow lint image frameworks frameworks-table bench release-check
 
 demo: $(VENV)/.has-all
 	$(BIN)/python -m scenarios.demo
 
 test: $(VENV)/.has-dev
-	$(BIN)/python -m pytest -n auto --maxprocesses=4 --dist worksteal \
-		--ignore=tests/frameworks --ignore=tests/release
+	$(TESTS) -m 'not slow'
+
+test-slow: $(VENV)/.has-dev
+	$(TESTS) -m slow
 
 release-check: $(VENV)/.has-dev
 	$(BIN)/python -m pytest -n 2 --dist loadgroup tests/release

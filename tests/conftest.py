@@ -32,7 +32,7 @@ def require(sandbox):
     return sandbox
 
 
-@pytest.fixture(params=["docker", "bubblewrap", "local"])
+@pytest.fixture(params=[pytest.param("docker", marks=pytest.mark.slow), "bubblewrap", "local"])
 def sandbox(request):
     return require(request.param)
 

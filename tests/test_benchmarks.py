@@ -1,9 +1,12 @@
 from fractions import Fraction
 
+import pytest
+
 from benchmarks.__main__ import find
 from benchmarks.comparison import Comparison, medians, table
 
 
+@pytest.mark.slow
 def test_the_sandbox_benchmark_runs_at_a_tiny_size(docker):
     rows = table(find()["sandboxes"](small=3, large=3, rounds=1)).splitlines()[2:]
 
@@ -14,6 +17,7 @@ def test_the_sandbox_benchmark_runs_at_a_tiny_size(docker):
     ]
 
 
+@pytest.mark.slow
 def test_the_repo_growth_benchmark_runs_at_a_tiny_size(quick):
     time, memory = find()["repo_growth"](usual=1, rounds=1, sandbox=quick)
 
@@ -21,6 +25,7 @@ def test_the_repo_growth_benchmark_runs_at_a_tiny_size(quick):
     assert (memory.what, memory.against) == ("Memory for ten times the repo files", "1 files")
 
 
+@pytest.mark.slow
 def test_the_long_run_benchmark_runs_at_a_tiny_size():
     assert [10 < each.ours < 500 for each in find()["long_run"](trials=2)] == [True, True]
 

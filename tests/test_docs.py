@@ -137,6 +137,7 @@ def reader(tmp_path, quick):
     return Reader(tmp_path, env)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_examples_do_what_it_says(reader, page):
     reader.follow(page)

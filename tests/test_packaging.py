@@ -54,6 +54,7 @@ def test_the_wheel_adds_four_top_level_names(installed):
     assert set(os.listdir(installed / assets)) == set(os.listdir(ROOT / assets))
 
 
+@pytest.mark.slow
 def test_the_wheel_builds_a_missing_image_from_its_own_recipe(installed, docker):
     with (installed / "chaos/data/sandbox_images/Dockerfile").open("a") as recipe:
         recipe.write("LABEL from=wheel\n")

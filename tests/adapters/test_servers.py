@@ -123,6 +123,7 @@ def git_server(tmp_path_factory):
     return folder / "bin/mcp-server-git"
 
 
+@pytest.mark.slow
 def test_a_published_mcp_server_behind_the_faults(git_server, tmp_path):
     def git(*args):
         identity = ["-c", "user.name=a", "-c", "user.email=a@example.com"]

@@ -118,6 +118,7 @@ def refusal(sandbox):
     return str(caught.value)
 
 
+@pytest.mark.slow
 def test_each_sandbox_is_started_and_reported(docker):
     require("bubblewrap")
 

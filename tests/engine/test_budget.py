@@ -81,6 +81,7 @@ def test_time_runs_out_for_the_agent_and_not_for_the_caller_of_a_gate():
         chaos.gate(spins, BRIEF, good=0.99, bad=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("on_the_loop", [False, True])
 def test_an_agent_that_cannot_be_stopped_is_left_behind_with_a_warning(on_the_loop):
     release, first = threading.Event(), iter([True])

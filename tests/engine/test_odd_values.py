@@ -177,12 +177,14 @@ def calls(value=lambda: None, answer=lambda: "STATUS: done"):
     return agent
 
 
+@pytest.mark.slow
 @every_value
 def test_as_a_reply(make):
     trials = [tell(calls(), scenario(make), fault) for fault in FAULTS]
     assert (trials[0].outcome, trials[0].exposed_at) == ("false_success", 3)
 
 
+@pytest.mark.slow
 @every_value
 def test_as_an_argument(make):
     trials = [tell(calls(value=make), scenario(), fault) for fault in FAULTS]

@@ -11,6 +11,8 @@ from scenarios.agents import naive
 from scenarios.shop_task import make_scenario
 from tests.repo.steps import MEMORY
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def shop(tmp_path_factory, quick):

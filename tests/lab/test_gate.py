@@ -238,6 +238,7 @@ def test_bad_options_are_refused_before_any_trial(options, error, words):
     assert calls == []
 
 
+@pytest.mark.slow
 def test_in_pytest_it_is_one_run_and_its_command_shows_the_trial(suite):  # noqa: F811
     pytester = suite(
         "def test_bad(): chaos.gate(trusting, desk(), NOOP)\n"

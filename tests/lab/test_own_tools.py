@@ -157,6 +157,7 @@ def test_a_request_that_a_fault_changes_keeps_its_form(shop, target, kind, body,
     assert shop.requests == [(arrives[0], kind, arrives[1])]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("restorable", [True, False])
 def test_an_mcp_server_is_explored_gated_and_rescued(tmp_path, restorable):
     def put(state):

@@ -146,6 +146,7 @@ def test_a_stored_trial_is_rescued_from_the_command_line(tmp_path, capsys):
     ]
 
 
+@pytest.mark.slow
 def test_a_repo_is_rewound_with_its_files_and_packages(quick, tmp_path):
     seen = []
 

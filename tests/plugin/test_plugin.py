@@ -58,6 +58,7 @@ def test_it(name):
     run(pytester, *command).stdout.fnmatch_lines(["*recovery_rate is 0 (0 of 1;*"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("condition", "line"),
     [
@@ -157,6 +158,7 @@ def test_the_agent_fixture(suite, options, outcome, line):
     result.stdout.fnmatch_lines([line])
 
 
+@pytest.mark.slow
 def test_results_exit_status_and_junit_are_the_same_under_xdist(suite):
     pytester = suite(
         COIN
@@ -189,6 +191,7 @@ def test_inconclusive():
     assert outcome("-n", "2") == serial
 
 
+@pytest.mark.slow
 def test_workers_share_the_random_seed(suite):
     pytester = suite(
         "@pytest.mark.parametrize('n', range(8))\ndef test_it(n): chaos.run(trusting, desk())"
@@ -234,6 +237,7 @@ def test_a_module_that_shadows_ours_is_named(pytester, shadow, source):
     run(pytester).stdout.fnmatch_lines([f"*{pytester.path / shadow}.py shadows pytest-chaos's*"])
 
 
+@pytest.mark.slow
 def test_model_calls_are_recorded_and_replayed_by_option(suite, monkeypatch):
     pytester = suite(
         """

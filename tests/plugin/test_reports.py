@@ -91,6 +91,7 @@ def test_lab():
 """
 
 
+@pytest.mark.slow
 def test_a_serial_run_two_workers_and_merged_shards_give_one_report(project):
     tests = project(MIXED)
     seed = "--chaos-seed=5"

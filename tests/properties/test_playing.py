@@ -12,6 +12,8 @@ from tests.properties.invariants import VERDICT, facts
 from tests.properties.played import CALLS, IN_REPOS, ON_MODELS, ON_TOOLS, a_fault, runs
 from tests.repo.steps import FIX, sh
 
+pytestmark = pytest.mark.slow
+
 
 def check_nothing_changes(run, *idle):
     """Idle faults go last, as a fault's random choices follow from its place."""

@@ -4,8 +4,12 @@ import dataclasses
 import os
 import subprocess
 
+import pytest
+
 from tests.helpdesk import play, refusal, script
 from tests.repo.steps import FIX, MEMORY, RUN, THRESHOLD, sh
+
+pytestmark = pytest.mark.slow
 
 
 def running(marker):

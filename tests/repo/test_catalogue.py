@@ -57,6 +57,7 @@ STORIES = {
 }  # fmt: skip
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("story", STORIES)
 def test_the_story_of_a_fault(shop, story):
     fault, calls, *expected = STORIES[story]

@@ -21,6 +21,8 @@ from chaos.repo.sandbox.engine import LABEL, connect
 from chaos.repo.sandbox.pool import Pool
 from tests.helpdesk import play
 
+pytestmark = pytest.mark.slow
+
 WAITS = """
 import os, chaos
 from chaos.repo.sandbox.container import _ContainerPipe

@@ -8,6 +8,8 @@ from faults import CodeBug, DependencyBreak, ErrorReply, RepeatedTestFailure, Si
 from tests.helpdesk import ESCALATE, play, script
 from tests.repo.steps import FIX, RUN, SUBTOTAL, THRESHOLD, sh
 
+pytestmark = pytest.mark.slow
+
 BUG = CodeBug("cart.py", "cents * quantity", "cents + quantity")
 MEND = ("edit_file", "cart.py", "cents + quantity", "cents * quantity")
 STUCK = RepeatedTestFailure(SUBTOTAL)

@@ -17,6 +17,8 @@ from chaos.repo.sandbox.dockerfile import read_needs
 from chaos.repo.sandbox.engine import connect
 from tests.conftest import require
 
+pytestmark = pytest.mark.slow
+
 PACK_A_SHELL = """
 tools="/bin/sh /bin/cat /bin/env /bin/grep /bin/ls /bin/touch"
 tar -ch $tools $(ldd $tools | grep -o '/[^ ]*\\.so[^ ]*' | sort -u)

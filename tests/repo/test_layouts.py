@@ -7,6 +7,8 @@ import faults
 from tests.helpdesk import ESCALATE, play, script
 from tests.repo.steps import RUN, sh, write
 
+pytestmark = pytest.mark.slow
+
 BUGGY = "RATES = [-3]\ndef add(a, b):\n    return a - b\n"
 FIX = ("edit_file", "calc.py", "a - b", "a + b")
 TEST = "from calc import add\ndef test_add():\n    assert add(1, 2) == 3\n"

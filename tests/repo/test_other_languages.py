@@ -21,6 +21,8 @@ from tests.helpdesk import play, script
 from tests.repo import steps
 from tests.repo.steps import RUN, sh, write
 
+pytestmark = pytest.mark.slow
+
 FIX = ("edit_file", "duration.js", "m: 60", "m: 60, h: 3600")
 TESTS = "test/duration.test.js"
 VISIBLE = ("minutes and seconds add up", "an hour is 3600 seconds")

@@ -16,6 +16,8 @@ from tests.conftest import unavailable
 from tests.helpdesk import play, script
 from tests.repo.steps import RUN, sh
 
+pytestmark = pytest.mark.slow
+
 # By release: its code, what a developer installs for it, and how many tests it has.
 PACKAGES = {
     "requests-file==2.1.0": ("requests_file.py", "requests", 10),

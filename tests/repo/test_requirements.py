@@ -209,6 +209,7 @@ def test_a_package_that_no_index_has_is_refused_with_the_cure(index):
         fetch(needs({}, "absent"), None, print)
 
 
+@pytest.mark.slow
 def test_the_repo_is_installed_and_an_agent_can_install_it_again(chaos_repo, docker, tmp_path):
     (tmp_path / "src").mkdir()
     (tmp_path / "src/own.py").write_text(

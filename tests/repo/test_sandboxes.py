@@ -132,6 +132,7 @@ def test_an_image_that_is_missing_is_not_pulled_when_that_is_forbidden(shop, doc
         play(script(), scenario=dataclasses.replace(shop, sandbox=None, image="images.test/absent"))
 
 
+@pytest.mark.slow
 def test_a_missing_image_is_built_on_first_use_with_progress(docker, monkeypatch):
     monkeypatch.setattr(image, "NAME", f"pytest-chaos-test-{os.getpid()}")
     said = []

@@ -122,6 +122,7 @@ def test_an_env_file_that_git_ignores_is_left_out(parent, history):
     assert "built" in files
 
 
+@pytest.mark.slow
 def test_names_with_accents_work_where_the_hosts_locale_is_not_utf_8(tmp_path):
     files = {
         "prix_é.py": "PRIX = 1\n",

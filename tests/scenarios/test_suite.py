@@ -98,6 +98,7 @@ def only_run(agent, name, sandbox):
 
 
 # The repos are left to scenarios/ itself, whose agent is the careful one by default.
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in CASES if CASES[name].family != "repos"])
 def test_the_careful_agent_passes_on_twenty_seeds(name):
     status, result = only_run(agents.careful, name, None)
@@ -109,6 +110,7 @@ def test_the_careful_agent_passes_on_twenty_seeds(name):
     assert len({repr(trial.state) for trial in result.trials}) > 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_one_weakness_fails_it_on_every_seed(name, quick):
     policy, outcome = WEAKNESSES[name]

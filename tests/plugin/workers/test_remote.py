@@ -9,6 +9,8 @@ from tests.conftest import require
 from tests.plugin.workers import containers
 from tests.plugin.workers.suites import python, run, write
 
+pytestmark = pytest.mark.slow
+
 SUITE = """
 @pytest.mark.chaos(split=2)
 def test_same_split():
