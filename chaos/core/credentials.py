@@ -20,6 +20,7 @@ _GRANTING = {"api", "access", "auth", "secret", "private", "subscription", "app"
 _GRANTING |= {"session", "bearer", "security", "oauth", "license", "signing", "master", "admin"}
 _ONLY_IN_URLS = {"key", "token", "auth", "sig", "signature", "pwd", "x-amz-signature"}
 _ONLY_IN_URLS |= {"x-amz-credential", "x-goog-signature", "x-goog-credential"}
+_KEY_FILES = (".json", ".pem", ".key", ".crt", ".p12", ".txt", ".yaml", ".yml", ".toml")
 _AUTHORIZATION = ("authorization", "proxy-authorization")
 _COOKIES = ("cookie", "set-cookie")
 
@@ -31,18 +32,18 @@ _KEYWORD = re.compile(
 _LOWER = bytes.maketrans(b"ABCDEFGHIJKLMNOPQRSTUVWXYZ", b"abcdefghijklmnopqrstuvwxyz")
 _NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyz0123456789_-"
 _USERINFO = re.compile(r"://([^\s/?#:@\"'<>\\]{0,500}+)(?::([^\s/?#\"'<>\\]{0,500}))?@")
-_PARAMETER = re.compile(r"=([^\s&#\"'<>\\]*[^\s&#\"'<>\\).,;:])")
-_FLAG = re.compile(r"(?:[= ]|\\*+[\"'], ?\\*+[\"'])([^\s\"'\\-][^\s\"'\\]*)")
+_PARAMETER = re.compile(r"=([^\s&#\"'<>\\]{0,8000}[^\s&#\"'<>\\).,;:])")
+_FLAG = re.compile(r"(?:[= ]|\\*+[\"'], ?\\*+[\"'])([^\s\"'\\-][^\s\"'\\]{0,8000})")
 _QUOTED = re.compile(r"(?:\\*+[\"'])? ?([:=,]) ?b?(\\*+[\"'])([^\n]{0,8000}?)(?:\2|$)", re.M)
-_HEADER_LINE = re.compile(r": ?([^\n\r\"'\\]+)")
-_ASSIGNED = re.compile(r"=([\w+/=.~:@!%-]++)(?![(\[])")
+_HEADER_LINE = re.compile(r": ?([^\n\r\"'\\]{1,8000})")
+_ASSIGNED = re.compile(r"=([\w+/=.~:@!%-]{1,8000}+)(?![(\[])")
 _BEARER = re.compile(r" ([\w+/=~-]++(?:\.[\w+/=~-]++)*+)")
 _SCHEME = re.compile(
     r"(?:(?:bearer|basic|token|negotiate|ntlm|api-?key|key|bot|ssws) +([^\s,;]+)"
     r"|(?:digest|oauth|aws4-hmac-sha256) +(.+))",
     re.I,
 )
-_COOKIE = re.compile(r"(?:^|; ?)[\w.-]+=([^;\s]+)")
+_COOKIE = re.compile(r"(?:^|; ?)[\w.-]++=([^;\s]+)")
 _PLACEHOLDER = re.compile(r"[{<$%]\D|\[redacted|[*x.…]+$|(?:token|none|null|is|header)$", re.I)
 _HEADER_NAME = re.compile(r"(?:x|content|accept|user|cache|if|idempotency)-|accept$|host$", re.I)
 
@@ -86,7 +87,7 @@ def in_entry(name: str, value: str) -> list[Span]:
             part = 1 if found[1] else 2
             return [] if _PLACEHOLDER.match(found[part]) else [found.span(part)]
         # With no scheme it may be prose, or a payment's authorization id.
-        *scheme, last = value.split(" ")
+        *scheme, last = value.split(" ", 2)
         least = 16 if name.islower() else 8
         is_key = len(scheme) <= 1 and len(last) >= least and is_distinctive(last)
         return [(len(value) - len(last), len(value))] if is_key else []
@@ -111,17 +112,22 @@ def in_text(text: str) -> Iterator[Span]:
                 yield found.span(1)
     # Lower case at the same offsets, which `str.lower` does not promise.
     lower = text.encode("ascii", "replace").translate(_LOWER).decode()
+    done = 0
     for found in _KEYWORD.finditer(lower):
+        if found.start() < done:
+            continue
         before = lower[max(found.start() - 40, 0) : found.start()]
         start = found.start() - len(before) + len(before.rstrip(_NAME_CHARACTERS))
         if text[start - 1 : start] == "\\" and text[start] in "nrt":
             start += 1
-        yield from _after_name(text, start, found.end())
+        for span in _after_name(text, start, found.end()):
+            yield span
+            done = span[1]
 
 
 def is_path(value: str) -> bool:
     """Whether a value names a file. A base64 key can start with a slash too."""
-    if value.startswith(("~/", "./", "../")):
+    if value.startswith(("~/", "./", "../")) or value.endswith(_KEY_FILES):
         return True
     return value.startswith("/") and not re.fullmatch(r"(?=.*[A-Z])(?=.*\d)[A-Za-z0-9+/=]+", value)
 

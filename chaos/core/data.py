@@ -64,8 +64,7 @@ class Unpacked(dict[str, Any]):
 
     @property
     def is_secret(self) -> bool:
-        """Whether the object is of a secret type, such as pydantic's `SecretStr`."""
-        return hasattr(type(self.source), "get_secret_value")
+        return _is_secret(self.source)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Unpacked":
         return self.with_items(copy.deepcopy(dict(self), memo))
@@ -233,6 +232,8 @@ def _typed_key(key: object) -> str:
 
 def _unwrap(value: Any) -> Any:
     """One step from an object toward built-in types."""
+    if _is_secret(value) and isinstance(secret := plain(value.get_secret_value()), str):
+        secrets.remember([secret])  # Whoever has the object can print its value.
     if isinstance(value, enum.Enum):
         return value.value
     for scalar in (int, float):
@@ -262,7 +263,14 @@ def _unwrap(value: Any) -> Any:
     return _contents(value)
 
 
+def _is_secret(value: Any) -> bool:
+    """Whether a value is of a secret type, such as pydantic's `SecretStr`."""
+    return hasattr(type(value), "get_secret_value")
+
+
 def _declared(value: Any, items: dict[str, Any], fields: Mapping[str, Any]) -> dict[str, Any]:
+    if _is_secret(value):
+        return Unpacked.of(value, items)
     hidden = [name for name in items if not getattr(fields.get(name), "repr", True)]
     return Unpacked.of(value, items, hidden) if hidden else items
 
@@ -277,7 +285,4 @@ def _contents(value: Any) -> Any:
     state = rest[0] if rest else None
     if not isinstance(state, dict) or arguments:
         state = {type(value).__name__: arguments if state is None else [*arguments, state]}
-    contents = Unpacked.of(value, state)
-    if contents.is_secret and isinstance(secret := plain(value.get_secret_value()), str):
-        secrets.remember([secret])  # Whoever has the object can print its value.
-    return contents
+    return Unpacked.of(value, state)

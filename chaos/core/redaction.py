@@ -20,6 +20,7 @@ T = TypeVar("T")
 MARKER = "[redacted]"
 _ANCHOR = 6  # How much of a truncated secret must be left, if an ellipsis shows the cut.
 _FRAGMENT = 12  # The same, with no ellipsis.
+_MOST_TRACED = 50
 _ELLIPSES = ("...", "…")
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
@@ -27,7 +28,8 @@ _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 def redact(value: T) -> T:
     """Return text, JSON data or one of our records without its secrets.
 
-    Any other object in it becomes JSON data: its fields, or if it declares none, its `repr`.
+    If there is anything to hide, other objects in it become JSON data: their fields, or if they
+    declare none, their `repr`.
     """
     redactor = Redactor()
     if isinstance(value, str):
@@ -118,16 +120,17 @@ class Redactor:
         self._learned: dict[str, None] = {}
         self._texts: list[str] = []
         self._present: list[tuple[str, str]] | None = None
+        self._rest: re.Pattern[str] | None = None
         self._has_credentials = False
         self._labels: dict[str, dict[str, str]] = {}
         self._done: dict[str, str] = {}
 
     def redact(self, value: Any) -> Any:
-        data = _map_records(value, self._learn_data)
+        _map_records(value, self._learn_data)
         self._settle()
         if self._present or self._has_credentials:
-            return _map_records(data, self._data)
-        return data
+            return _map_records(value, lambda part: self._data(plain(part)))
+        return value
 
     def learn(self, text: str) -> None:
         """Look through a text that `text` will be asked to redact. Learn all before redacting."""
@@ -154,9 +157,9 @@ class Redactor:
     def _learn_data(self, value: Any) -> Any:
         if type(value) is str:
             self._texts.append(value)
-            return value
-        self._learn_json(data := plain(value))
-        return data
+        else:
+            self._learn_json(plain(value))
+        return value
 
     def _learn_json(self, data: Any) -> None:
         if isinstance(data, str):
@@ -187,9 +190,13 @@ class Redactor:
             return
         whole = "\n".join(dict.fromkeys(self._texts))
         self._note(whole[start:end] for start, end in credentials.in_text(whole))
+        learned = [*self._learned]
+        # A table of users can hold thousands. Searching for each one's fragments would be slow.
+        if rest := sorted(learned[_MOST_TRACED:], key=len, reverse=True):
+            self._rest = re.compile("|".join(map(re.escape, rest)))
         self._present = [
             (spelling, secret)
-            for secret in (*secrets.known(), *self._learned)
+            for secret in (*secrets.known(), *learned[:_MOST_TRACED])
             for spelling in secrets.spellings(secret)
             if spelling[:_ANCHOR] in whole or spelling[-_ANCHOR:] in whole
         ]
@@ -228,8 +235,11 @@ class Redactor:
 
     def _occurrences(self, text: str) -> Iterator[tuple[int, int, str]]:
         for spelling, secret in self._present or ():
-            for start, end in _whole_or_truncated(spelling, text):
-                yield start, end, secret if end - start == len(spelling) else text[start:end]
+            if spelling[:_ANCHOR] in text or spelling[-_ANCHOR:] in text:
+                for start, end in _whole_or_truncated(spelling, text):
+                    yield start, end, secret if end - start == len(spelling) else text[start:end]
+        for found in self._rest.finditer(text) if self._rest else ():
+            yield found.start(), found.end(), found[0]
 
     def _replace(self, text: str, spans: list[tuple[int, int, str]]) -> str:
         pieces, done = [], 0
@@ -242,27 +252,24 @@ class Redactor:
 
 def _whole_or_truncated(secret: str, text: str) -> Iterator[tuple[int, int]]:
     """Find a secret, and its start or end where something else has already cut it short."""
-    for start in _places(secret[:_ANCHOR], text):
+    start = text.find(secret)
+    while start >= 0:
+        yield start, start + len(secret)
+        start = text.find(secret, start + len(secret))
+    yield from _starts(secret, text)
+    for start, end in _starts(secret[::-1], text[::-1]):
+        yield len(text) - end, len(text) - start
+
+
+def _starts(secret: str, text: str) -> Iterator[tuple[int, int]]:
+    start = text.find(secret[:_ANCHOR])
+    while start >= 0:
         end = start + _shared(secret, text[start : start + len(secret)])
-        is_cut = text.startswith(_ELLIPSES, end) or (
+        if text.startswith(_ELLIPSES, end) or (
             end - start >= _FRAGMENT and not _continues(text[end : end + 1])
-        )
-        if end - start == len(secret) or is_cut:
-            yield start, end
-    for place in _places(secret[-_ANCHOR:], text):
-        end = place + _ANCHOR
-        start = end - _shared(secret[::-1], text[max(end - len(secret), 0) : end][::-1])
-        if text.endswith(_ELLIPSES, 0, start) or (
-            end - start >= _FRAGMENT and not _continues(text[start - 1 : start] if start else "")
         ):
             yield start, end
-
-
-def _places(part: str, text: str) -> Iterator[int]:
-    at = text.find(part)
-    while at >= 0:
-        yield at
-        at = text.find(part, at + 1)
+        start = text.find(secret[:_ANCHOR], end)
 
 
 def _shared(one: str, other: str) -> int:

@@ -14,7 +14,7 @@ from chaos.core import credentials
 
 KEY_VARIABLES = {"authorization": "OPENAI_API_KEY", "x-api-key": "ANTHROPIC_API_KEY"}
 _KEY_HEADERS = (*KEY_VARIABLES, "api-key", "x-goog-api-key")
-_MOST_REMEMBERED = 500  # A long run may see a new token in every trial.
+_MOST_REMEMBERED = 200  # A long run may see a new token in every trial.
 _KEY_IN_PATH = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w=.~%+-]{16,}")
 
 _lock = threading.Lock()
