@@ -90,7 +90,9 @@ def _offered(wrapper: Json) -> dict[str, Any]:
     tools = plain(wrapper.get("tools") or wrapper.get("functions"))
     offered = {}
     for tool in tools if isinstance(tools, list) else ():
-        inner = (tool.get("function") or tool.get("custom") or tool) if type(tool) is dict else None
+        inner = (
+            (tool.get("function") or tool.get("custom") or tool) if isinstance(tool, dict) else None
+        )
         if isinstance(inner, dict) and isinstance(inner.get("name"), str):
             offered[inner["name"]] = inner
         else:  # A server's tools, say, whose names are not here.
@@ -118,7 +120,9 @@ def _entries(item: Any) -> list[Entry]:
     if not all(call.name for call in message.calls):
         raise ValueError(f"has a tool call with no function name. {_FORMATS}")
     content = item.get("content")
-    blocks = [b for b in (content if isinstance(content, list) else [content]) if type(b) is dict]
+    blocks = [
+        b for b in (content if isinstance(content, list) else [content]) if isinstance(b, dict)
+    ]
     return _with_blocks(message, blocks)
 
 
@@ -175,5 +179,5 @@ def _text(content: Any) -> str:
     if content is None or isinstance(content, str):
         return content or ""
     blocks = content if isinstance(content, list) else [content]
-    typed = all(type(block) is dict and "type" in block for block in blocks)
+    typed = all(isinstance(block, dict) and "type" in block for block in blocks)
     return (text_of(content) if typed else "") or json.dumps(content, ensure_ascii=False)
