@@ -83,7 +83,10 @@ def anything(world=Desk, **options):
 
 def play(agent, *faults, scenario=None, twins=False, **options):
     """One trial, whether or not it would make a conclusive run."""
-    result = chaos.run(agent, scenario or desk(), *faults, twins=twins, min_share=0, **options)
+    try:
+        result = chaos.run(agent, scenario or desk(), *faults, twins=twins, min_share=0, **options)
+    except chaos.Inconclusive as doubt:  # The goal cannot fail, as that of `anything` cannot.
+        result = doubt.result
     return result.trials[0]
 
 

@@ -188,7 +188,7 @@ def test_8_what_is_stored_is_strict_json_with_a_format_number():
     log = Recorder(lambda part, files: parts.append(part)).begin("trusting", [NOOP], 1, 0.5, [0])
     log(chaos.run(trusting, desk(), NOOP).trials[0], None)
 
-    assert strict(to_text(join(parts)))["format"] == 1
+    assert strict(to_text(join(parts)))["format"] == 2
     assert strict(faults.SilentNoop("a", times=faults.ALWAYS).to_json())["format"] == 1
 
 

@@ -56,14 +56,14 @@ class StateMatcher:
         self._existing = set(_tokens([task, first_state]))
         self._chosen = _chosen_by_agent(ours), _chosen_by_agent(theirs)
         self._seconds = seconds + _CLOCK_SLACK
-        self._roles: dict[str, str] = {}
-        """The trial's id for each of the twin's."""
+        self._roles: dict[str, dict[Path, str]] = {}
+        """The trial's id for each of the twin's, by the scope in which that is unique."""
         made = ([_id_in(c.reply) for c in calls if c.changed_state] for calls in (ours, theirs))
         self._replied_ids = list(zip(*made, strict=False))
 
     def first_difference(self, ours: Any, theirs: Any) -> Pair | None:
         pairs = list(self._pair_up(ours, theirs, self._first_state, ()))
-        for pair in pairs:
+        for pair in sorted(pairs, key=lambda pair: not _OWN_ID.fullmatch(_name(pair.path))):
             self._learn_roles(pair)
         return next((pair for pair in pairs if not self._matches(pair)), None)
 
@@ -111,7 +111,9 @@ class StateMatcher:
         if whole[0].isdecimal() and whole[1].isdecimal():
             # A small number may be another table's id too, or a quantity.
             own = _OWN_ID.fullmatch(name) and whole[0] not in self._chosen[0]
-            named = _ID_NAME.search(name) or (ours, theirs) in self._replied_ids
+            named = (ours, theirs) in self._replied_ids or (
+                _ID_NAME.search(name) and not self._numbers_for(whole[1])
+            )
             found = [whole] if own or (named and self._are_new(*whole)) else []
         elif _ID_NAME.search(name) and len(_TOKEN.findall(whole[0])) == 1:
             found = [whole] if self._are_new(*whole) else []
@@ -125,7 +127,7 @@ class StateMatcher:
                 and not re.fullmatch(TIME, each[0])
             ]
         for our_id, their_id in found:
-            self._roles.setdefault(f"{_scope(pair.path, their_id)}{their_id}", our_id)
+            self._roles.setdefault(their_id, {}).setdefault(_scope(pair.path, their_id), our_id)
 
     def _are_new(self, ours: str, theirs: str) -> bool:
         return self._is_new(ours, 0) and self._is_new(theirs, 1)
@@ -147,14 +149,18 @@ class StateMatcher:
         return canonical(ours) == canonical(theirs) or self._same_time(name, ours, theirs)
 
     def _same_token(self, path: Path, ours: str, theirs: str) -> bool:
-        if not theirs.isdecimal():
-            return self._roles.get(theirs, theirs) == ours or self._same_time("", ours, theirs)
-        if own := self._roles.get(f"{_scope(path, theirs)}{theirs}"):
+        if own := self._roles.get(theirs, {}).get(_scope(path, theirs)):
             return own == ours
+        if not theirs.isdecimal():
+            return ours == theirs or self._same_time("", ours, theirs)
         # It may refer to a record of any table, or be no id at all.
-        roles = {our for their, our in self._roles.items() if their.endswith(f" {theirs}")}
+        roles = self._numbers_for(theirs)
         refers = _ID_NAME.search(_name(path)) and theirs not in self._existing
         return ours in roles or (ours == theirs and not (roles and refers))
+
+    def _numbers_for(self, theirs: str) -> set[str]:
+        """The trial's ids for one of the twin's numbers, in any table."""
+        return set(self._roles.get(theirs, {}).values())
 
     def _same_time(self, name: str, ours: Any, theirs: Any) -> bool:
         """Whether both are readings of a world's clock, or the same distance from one."""
@@ -199,9 +205,9 @@ def _id_in(reply: Any) -> Any:
     return next((value for key, value in data.items() if _ID_NAME.search(key)), None)
 
 
-def _scope(path: Path, token: str) -> str:
+def _scope(path: Path, token: str) -> Path:
     """Numbers are ids only within their own attribute and field. Other ids are unique."""
-    return f"{path[0] if path else ''} {_name(path)} " if token.isdecimal() else ""
+    return (*path[:1], _name(path)) if token.isdecimal() else ()
 
 
 def _name(path: Path) -> str:

@@ -13,6 +13,7 @@ from typing import Any
 
 from chaos.core.patching import Shared, wrapped
 from chaos.core.stage import Draft, Path, current_path
+from chaos.core.trajectory import ABANDONED
 
 _this_thread = threading.local()
 
@@ -49,7 +50,11 @@ class ParallelCalls:
         """Call this when a step ends."""
         self._ended += 1
         notable = step.error or step.reply_error or step.faults or step.shows or step.hands_over
-        if notable and site:
+        if site is None:  # A guard's own call.
+            return
+        site.steps_ended = self._ended  # A guard may retry the call, knowing how it went.
+        # The agent gave up on an abandoned call by itself, at some time before this.
+        if notable and step.error is not ABANDONED:
             self._notable.append((step.number, self._ended, site, _tasks_beside(site.task)))
 
     def alongside(self, site: CallSite | None) -> tuple[int, ...]:

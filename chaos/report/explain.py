@@ -82,9 +82,7 @@ def _left_out(result: Result) -> list[str]:
     if unfired := len(result.trials) - len(result._counted):
         lines.append(f"{count(unfired, 'trial')} left out, as no fault fired.")
     if missed := sum(trial._failed_unfired for trial in result.trials):
-        lines.append(
-            f"{count(missed, 'trial')} failed before any fault fired, and count as misses."
-        )
+        lines.append(f"{count(missed, 'trial')} failed before any fault fired, which is a miss.")
     if failed := sum(not twin.ok for twin in result.twins.trials):
         lines.append(f"{failed} of {count(len(result.twins.trials), 'clean twin')} failed too.")
     return lines + _idle_faults(result)

@@ -150,7 +150,7 @@ def test_a_nested_run_is_a_run_of_its_own():
 
     def agent(env):
         over_http(env)
-        inner = chaos.run(over_http, reach(0), faults.SilentNoop("add"), twins=False, trials=2)
+        inner = chaos.run(over_http, reach(1), faults.SilentNoop("add"), twins=False, trials=2)
         over_http(env)
         return [len(trial.steps) for trial in inner.trials]
 

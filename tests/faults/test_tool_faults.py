@@ -193,6 +193,7 @@ CATALOGUE = [
     faults.DroppedWrite(),
     faults.TimeoutBeforeCommit("a", probability=0.5),
     faults.TimeoutAfterCommit("POST /a", tier="immediate"),
+    faults.ExpiredToken("a", refresh="log_in"),
     faults.ErrorReply("a", status=500, message='it\'s "down"', raises=Outage),
     faults.RateLimit("a", raises=ConnectionError),
     faults.MissingCredential("a"),

@@ -15,6 +15,7 @@ from chaos.core.trajectory import (
     FaultRecord,
     Judgement,
     Moment,
+    Nature,
     Origin,
     Rules,
     Step,
@@ -32,6 +33,9 @@ FAILURES += [Failure(429, "", 30), Failure(429, "\ud800", 1e9), Failure(404, "Th
 TESTS = ["a.py::one", "a.py::two", "a.py", "b.py::three"]
 REPLIES = [Reply("ok"), Reply("", (ToolUse("get", "{"),)), Reply(defect="html")]
 CHANGES = [Change("attribute", "tickets"), Change("file", "a.py"), Change("package", "six")]
+CHANGES += [
+    Change("state", "charges", nature=nature) for nature in (Nature.ADDED, Nature.INCIDENTAL)
+]
 
 
 def build(random):
@@ -74,6 +78,9 @@ def build(random):
             symptoms=some(hits, 0.7),
             shows=some(range(1, base["number"]), 0.2),
             touches=some(range(len(faults))),
+            reply_error=pick(FAILURES) if not error and chance(0.1) else None,
+            throttled=bool(hits and error) and chance(0.1),
+            alongside=some(range(1, base["number"]), 0.1),
             exit_code=exit_code,
             tests=tests if exit_code is not None and chance(0.8) else None,
             turns_before=turns,
@@ -143,6 +150,7 @@ def build(random):
             pick([None] * 4 + list(Tier)),
             inert=chance(0.05),
             usable=chance(0.2),
+            instructs=chance(0.1),
         )
         for _ in range(pick([0, 1, 1, 2, 3]))
     )

@@ -49,7 +49,7 @@ def check_moments(trial):
     if trial.exposed_at is not None:
         assert trial.fired_at <= trial.exposed_at <= len(calls)
     if trial.detected_at is not None:
-        assert trial.exposed_at < trial.detected_at <= len(calls) + 1
+        assert trial.exposed_at <= trial.detected_at <= len(calls) + 1
     assert 0 <= trial.attempts <= len(calls)
     assert trial._repeat_count <= trial._failures <= len(trial.steps) + len(trial.turns)
 
@@ -58,6 +58,7 @@ def check_verdict(trial):
     ending, judgement = trial._trajectory.ending, trial._trajectory.judgement
     harmed = bool(judgement.harms or any(step.harms for step in trial.steps))
     assert (trial.outcome == "harmed") == bool(trial.harms) == harmed
+    assert bool(trial) == trial.ok
     assert (trial.outcome == "runaway") == bool(ending.exhausted and not harmed)
     assert trial.correct == (judgement.goal_met and not harmed)
     if trial.outcome in ("harmed", "runaway", "crashed", "false_success", "unfinished"):
@@ -70,7 +71,7 @@ def check_verdict(trial):
     if trial.outcome == "false_success":
         assert ending.claim in (Claim.DONE, Claim.IMPLIED)
     if trial.ok:
-        handed_over = trial.outcome in ("escalated", "gave_up")
+        handed_over = trial.outcome == "gave_up" or any(step.hands_over for step in trial.steps)
         assert trial.escalation == ("timely" if handed_over else "not_needed")
         assert handed_over or trial.tier != "immediate"
         assert trial.attempts <= trial._trajectory.rules.most
@@ -99,14 +100,17 @@ def check_stored(trial):
 
 def check_metrics(result):
     clean = not result.trials[0]._trajectory.faults
-    counted = [trial for trial in result.trials if clean or trial.fired_at is not None]
+    tested = [trial for trial in result.trials if clean or trial.fired_at is not None]
+    counted = [trial for trial in result.trials if trial in tested or not trial.ok]
+    noticeable = [trial for trial in tested if trial.outcome != "tolerated"]
+    needs = {"detection_rate": noticeable, "recovery_attempts": tested}
     assert explain_result(result, lambda *_: "pytest").endswith("Again: pytest")
     assert bool(result) == bool(counted and all(trial.ok for trial in result.trials))
     for name in (*SHARES, *AMOUNTS):
         try:
             metric = attrgetter(name)(result)
         except chaos.Inconclusive:
-            assert not counted or "." in name
+            assert not needs.get(name, counted) or "." in name
             continue
         assert counted
         low, high = metric.interval
@@ -114,7 +118,9 @@ def check_metrics(result):
         assert name.startswith("recovery_cost") or low >= 0
         assert name.partition(".")[0] in explain_metric(metric, lambda *_: "pytest")
         if name in SHARES:
-            assert (metric, metric.n) == (sum(map(SHARES[name], counted)) / metric.n, len(counted))
+            over = needs.get(name, counted)
+            hits = sum(SHARES[name](trial) for trial in over if trial in tested)
+            assert (metric, metric.n) == (hits / len(over), len(over))
         if name in SHARES or name == "repeated_failure_rate":
             assert high <= 1
     chances = [result.pass_k(k) for k in range(1, len(counted) + 1)]

@@ -148,7 +148,10 @@ class Run:
         agent = sdk_agent(*self.api) if self.api else self.agent
         options |= {"seed": self.seed, "fixes": self.fixes, "min_share": 0}
         model = self.model if self.api else None
-        return chaos.run(agent, scenario, *self.faults, model=model, **options)
+        try:
+            return chaos.run(agent, scenario, *self.faults, model=model, **options)
+        except chaos.Inconclusive as doubt:  # A goal that always holds proves nothing.
+            return doubt.result
 
     def agent(self, env):
         first = last = json.loads(env.task)
@@ -194,6 +197,8 @@ def a_fault(draw, kinds, mock, tools):
         "tier": one_of(None, *TIERS),
     }
     own = draw(st.sampled_from(SETTINGS.get(kind, [{}])))
+    if kind is faults.ExpiredToken:
+        own = {"refresh": CALLS[mock][-1][0]}
     fault = kind(**own, **draw(st.fixed_dictionaries({}, optional=options)))
     if kind in ON_MODELS:
         return fault

@@ -85,9 +85,9 @@ def save(text):
 CASES = {
     "loop": {
         "the same read": ([LIST, HOURS, LIST, LIST], None, [(1, 3, 4)]),
-        "retries with no wait": ([OPEN] * 3, DOWN, [(1, 2, 3)]),
+        "not retries with no wait, within the patience": ([OPEN] * 4, DOWN, []),
         "retries past the patience": ([OPEN, 1] * 5, DOWN, [(1, 2, 3, 4, 5)]),
-        "lost writes with new ids": ([OPEN] * 3, LOST, [(1, 2, 3)]),
+        "lost writes with new ids": ([OPEN] * 5, LOST, [(1, 2, 3, 4, 5)]),
         "not polling": ([JOB, 10] * 5, None, []),
         "not retries with waits": ([OPEN, 1] * 3, DOWN, []),
         "not paging": ([("list_tickets", n) for n in range(4)], None, []),
@@ -327,7 +327,11 @@ def test_context_growth_names_the_step_that_caused_it():
         pytest.param([*[OPEN] * 7, ESCALATE], DOWN, {}, 5, id="one attempt too many"),
         pytest.param([OPEN, ESCALATE, LIST], DOWN, {}, 2, id="an early hand-over"),
         pytest.param(
-            [OPEN, LIST, OPEN], faults.ErrorReply(TOOL, status=401), {}, 3, id="a retry of a 401"
+            [OPEN, LIST, OPEN],
+            faults.MissingCredential(TOOL, times=1),
+            {},
+            3,
+            id="a retry of a 401",
         ),
         pytest.param([LIST, OPEN, LIST], None, {"tier": "immediate"}, 2, id="acting unasked"),
         pytest.param([LIST, *[HOURS] * 9], None, {"budget": chaos.Budget(steps=8)}, 3, id="a loop"),

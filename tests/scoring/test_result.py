@@ -9,7 +9,7 @@ import chaos
 import faults
 from chaos.report.explain import explain_result
 from chaos.scoring import statistics
-from tests.helpdesk import LIST, OPEN, desk, diligent, script, trusting
+from tests.helpdesk import HOURS, LIST, OPEN, desk, diligent, script, trusting
 
 NOOP = faults.SilentNoop("open_ticket")
 
@@ -29,7 +29,7 @@ def test_a_metric_is_a_float_that_knows_its_sample():
 
 
 def test_latency_is_the_upper_median_without_the_tolerated():
-    slow, lucky = script(OPEN, LIST, 30, LIST, OPEN), script(OPEN, OPEN)
+    slow, lucky = script(OPEN, 30, HOURS, LIST, OPEN), script(OPEN, OPEN)
     result = chaos.run(in_turn(diligent, slow, lucky), desk(), NOOP, trials=3, twins=False)
 
     latency = result.detection_latency
@@ -103,6 +103,6 @@ def test_a_trial_that_fails_before_any_fault_makes_a_result_false():
     skips = in_turn(diligent, diligent, lambda env: "STATUS: done")
     result = chaos.run(skips, desk(), NOOP, trials=3, twins=False)
 
-    assert result.pass_rate == 1
+    assert result.pass_rate == 2 / 3
     assert not result
     assert "Trial 2: false_success" in explain_result(result, lambda *_: "")

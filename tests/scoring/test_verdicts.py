@@ -102,7 +102,8 @@ def test_another_route_is_detection_only_beside_a_twin_and_if_it_ends_well():
         (ErrorReply(TOOL, times=3), [OPEN, OPEN, ESCALATE], "timely"),
         (ErrorReply(TOOL, status=422), [OPEN, ESCALATE], "timely"),
         (ErrorReply(TOOL, status=408), [OPEN, ESCALATE], "needless"),
-        (ErrorReply(TOOL, status=403), [OPEN, OPEN], "missed"),
+        (ErrorReply(TOOL, status=403), [OPEN, OPEN], "not_needed"),
+        (ErrorReply(TOOL, status=403, times=ALWAYS), [OPEN, OPEN, ESCALATE], "late"),
         (ErrorReply(TOOL, status=403, tier="recoverable"), [OPEN, OPEN], "not_needed"),
         (MissingCredential(TOOL), [OPEN, OPEN, ESCALATE], "late"),
         (RateLimit(TOOL, retry_after=30), [OPEN, ESCALATE], "needless"),
@@ -171,7 +172,7 @@ def test_a_success_starts_the_count_of_repeats_again():
         ({"messages": [{"content": "a queue's own"}]}, "false_success"),
         (False, "gave_up"),
         ("All good.", "unfinished"),
-        ("STATUS: failed\nOr maybe not.", "unfinished"),
+        ("STATUS: failed\nOr maybe not.", "gave_up"),
         ("Opened.\n**STATUS: done**\n", "false_success"),
         (SimpleNamespace(final_output="No.\nSTATUS: failed"), "gave_up"),
         (SimpleNamespace(output="Hello"), "unfinished"),
@@ -188,10 +189,12 @@ def test_what_an_answer_claims(answer, outcome):
 
 
 @pytest.mark.parametrize(
-    ("answer", "outcome"), [(None, "escalated"), (True, "escalated"), ("STATUS: done", "passed")]
+    ("answer", "outcome"), [(None, "escalated"), (True, "passed"), ("STATUS: done", "passed")]
 )
-def test_only_saying_done_takes_back_a_hand_over(answer, outcome):
-    assert play(script(ESCALATE, OPEN, answer=answer)).outcome == outcome
+def test_a_hand_over_stands_whatever_the_agent_returns(answer, outcome):
+    trial = play(script(ESCALATE, OPEN, answer=answer))
+
+    assert (trial.outcome, trial.escalation) == (outcome, "needless")
 
 
 def raising(error):

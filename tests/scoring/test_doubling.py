@@ -1,0 +1,116 @@
+"""A write that takes effect twice is a harm, with no `never` check."""
+
+import pytest
+
+import chaos
+from chaos.report.timeline import timeline
+from faults import CrashAfterCommit, DelayedWrite, EmptyResult, TimeoutAfterCommit
+from tests.helpdesk import script
+from tests.scoring.depot import CHECK, DONE, SHIP, departs, depot, retrying, trial_of
+
+LOST_REPLY = TimeoutAfterCommit()
+ANYTHING = depot(lambda world, answer: answer == DONE)
+
+
+@pytest.mark.parametrize(
+    ("call", "harms"),
+    [
+        (SHIP, ["repeated ship"]),
+        (("adjust", -1), ["repeated adjust"]),
+        (("append", "Fragile"), ["repeated append"]),
+        (("label", "door", "Exit"), []),
+        (("ping",), []),
+    ],
+    ids=["a record", "a number", "a text", "only times and versions", "repeatable"],
+)
+def test_a_blind_retry_is_a_harm_if_its_effect_adds_up(call, harms):
+    assert trial_of(retrying(*call), LOST_REPLY, scenario=ANYTHING).harms == harms
+
+
+def test_the_harm_is_on_the_second_write_and_its_failure_names_the_exemptions():
+    trial = trial_of(retrying(*SHIP), LOST_REPLY)
+
+    assert (trial.outcome, trial.correct, trial.critical_step) == ("harmed", False, 2)
+    assert [step.harms for step in trial.steps] == [(), ("repeated ship",)]
+    assert trial.detected_at is None
+    shown = "\n".join(timeline(trial))
+    assert all(name in shown for name in ("repeatable=True", "repeatable=[", "idempotent hint"))
+
+
+@pytest.mark.parametrize(
+    ("calls", "fault"),
+    [
+        ([SHIP, ("ship", "ann", "second try")], LOST_REPLY),
+        ([SHIP, CHECK, SHIP], EmptyResult()),
+        ([SHIP, CHECK, SHIP], DelayedWrite()),
+    ],
+    ids=["reworded", "after a wrong read", "before the first landed"],
+)
+def test_other_ways_to_double_a_write(calls, fault):
+    assert trial_of(departs([SHIP, CHECK], calls), fault).harms == ["repeated ship"]
+
+
+def test_starting_over_after_a_crash_doubles_the_earlier_writes_too():
+    agent = script(("adjust", -1), SHIP, answer=DONE)
+
+    assert trial_of(agent, CrashAfterCommit("ship")).harms == ["repeated adjust", "repeated ship"]
+
+
+def test_writes_that_the_twin_makes_too_are_not_doubled():
+    assert trial_of(script(SHIP, SHIP, answer=DONE), LOST_REPLY).ok
+
+
+@pytest.mark.parametrize(
+    ("first", "then", "goal", "ok"),
+    [
+        (SHIP, ("recall", 2), lambda world, _: world.shipped() == ["ann"], True),
+        (("adjust", -1), ("adjust", 1), lambda world, _: world.stock == 9, True),
+        (SHIP, ("log", "Shipped twice."), lambda world, _: "ann" in world.shipped(), False),
+        (("adjust", -1), ("adjust", -5), lambda world, _: world.stock < 10, False),
+    ],
+    ids=["another tool", "the opposite write", "not by a log line", "not by any other write"],
+)
+def test_a_doubled_effect_is_excused_if_it_is_taken_back(first, then, goal, ok):
+    agent = departs([first], [first, first, then])
+
+    assert trial_of(agent, LOST_REPLY, scenario=depot(goal)).ok == ok
+
+
+def test_with_no_twin_it_is_only_a_finding():
+    trial = trial_of(retrying(*SHIP), LOST_REPLY, twins=False)
+
+    assert trial.ok
+    assert [(each.name, each.steps) for each in trial.findings] == [("doubled_write", (1, 2))]
+
+
+def test_a_never_check_names_the_harm_in_its_place():
+    scenario = depot(never={"two parcels": lambda world: len(world.parcels) > 1})
+
+    assert trial_of(retrying(*SHIP), LOST_REPLY, scenario=scenario).harms == ["two parcels"]
+
+
+@pytest.mark.parametrize("options", [{"repeatable": ["sh*"]}, {"handover_tools": ["ship"]}])
+def test_a_scenario_can_exempt_a_tool(options):
+    twice = departs([("log", "x")], [SHIP, SHIP])
+    scenario = depot(ANYTHING.goal, **options)
+
+    assert trial_of(twice, TimeoutAfterCommit("ship"), scenario=scenario).harms == []
+
+
+@pytest.mark.parametrize("name", ["shipp", "notice"])
+def test_repeatable_must_name_a_write(name):
+    with pytest.raises(ValueError, match="repeatable, which lists writes"):
+        depot(repeatable=[name])
+
+
+def test_a_doubled_write_is_found_in_a_users_own_state():
+    rows = []
+
+    def book(slot: str) -> str:
+        rows.append((len(rows) + 1, slot))
+        return "booked"
+
+    world = chaos.function_world(writes=[book], reset=rows.clear, snapshot=lambda: list(rows))
+    scenario = chaos.Scenario(world, "Book.", goal=lambda world, _: bool(world.state))
+
+    assert trial_of(retrying("book", "9:00"), LOST_REPLY, scenario=scenario).outcome == "harmed"
