@@ -31,7 +31,10 @@ _KEYWORD = re.compile(
 )
 _LOWER = bytes.maketrans(b"ABCDEFGHIJKLMNOPQRSTUVWXYZ", b"abcdefghijklmnopqrstuvwxyz")
 _NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyz0123456789_-"
-_USERINFO = re.compile(r"://([^\s/?#:@\"'<>\\]{0,500}+)(?::([^\s/?#\"'<>\\]{0,500}))?@")
+_USERINFO = re.compile(r":(?:\\*+/){2}([^\s/?#:@\"'<>\\]{0,500}+)(?::([^\s/?#\"'<>\\]{0,500}))?@")
+# A URL that is itself a parameter of another.
+_ENCODED_USERINFO = re.compile(r"%3A%2F%2F[\w.~-]{0,500}+%3A((?:(?!%2F)[\w.~%-]){1,500}?)%40")
+_ENCODED_PARAMETER = re.compile(r"%(?:3F|26)([\w-]{1,80}+)%3D((?:(?!%26)[\w.~%-]){1,8000}+)")
 _PARAMETER = re.compile(r"=([^\s&#\"'<>\\]{0,8000}[^\s&#\"'<>\\).,;:])")
 _FLAG = re.compile(r"(?:[= ]|\\*+[\"'], ?\\*+[\"'])([^\s\"'\\-][^\s\"'\\]{0,8000})")
 _QUOTED = re.compile(r"(?:\\*+[\"'])? ?([:=,]) ?b?(\\*+[\"'])([^\n]{0,8000}?)(?:\2|$)", re.M)
@@ -110,6 +113,10 @@ def in_text(text: str) -> Iterator[Span]:
                 yield found.span(2)
             if len(user) >= 16 and password in (None, "", "x-oauth-basic"):  # It is a token.
                 yield found.span(1)
+    if "%3" in text:
+        yield from (found.span(1) for found in _ENCODED_USERINFO.finditer(text))
+        parameters = _ENCODED_PARAMETER.finditer(text)
+        yield from (found.span(2) for found in parameters if _is_parameter(*found.groups()))
     # Lower case at the same offsets, which `str.lower` does not promise.
     lower = text.encode("ascii", "replace").translate(_LOWER).decode()
     done = 0
@@ -136,11 +143,8 @@ def _after_name(text: str, start: int, end: int) -> Iterator[Span]:
     name, before = text[start:end], text[max(start - 5, 0) : start]
     kind = _kind(name)
     if before.endswith(("?", "&", "&amp;")):
-        is_credential = kind or name.lower() in _ONLY_IN_URLS
-        if is_credential and (found := _PARAMETER.match(text, end)):
-            least = 12 if name.lower() == "key" else 6  # A short one is a record's key.
-            if len(found[1]) >= least and not _PLACEHOLDER.match(found[1]):
-                yield found.span(1)
+        if (found := _PARAMETER.match(text, end)) and _is_parameter(name, found[1]):
+            yield found.span(1)
     elif name.startswith("--"):
         found = _FLAG.match(text, end) if kind or name == "--token" else None
         if found and in_entry("password", found[1]):
@@ -152,6 +156,13 @@ def _after_name(text: str, start: int, end: int) -> Iterator[Span]:
     elif kind and (span := _value_after(text, end, name, kind)):
         offset = span[0]
         yield from ((offset + a, offset + b) for a, b in in_entry(name, text[slice(*span)]))
+
+
+def _is_parameter(name: str, value: str) -> bool:
+    """Whether a URL's query parameter is a credential."""
+    least = 12 if name.lower() == "key" else 6  # A short one is a record's key.
+    is_named = bool(_kind(name)) or name.lower() in _ONLY_IN_URLS
+    return is_named and len(value) >= least and not _PLACEHOLDER.match(value)
 
 
 def _value_after(text: str, end: int, name: str, kind: str) -> Span | None:

@@ -20,6 +20,7 @@ _ATOMS = frozenset({str, int, bool, type(None)})
 SCALARS = _ATOMS | {float}
 # These would go on reading what they were made from.
 _LAZY = (KeysView, ValuesView, ItemsView, GeneratorType, map, filter)
+_COOKIE_JARS = ("Cookies", "CookieJar", "Cookie")  # Mappings in httpx, requests and http.cookies.
 _DEEPEST = 80  # So that a stored trial, which adds a few levels, can be read again.
 _USUAL_DEPTH = 12
 _LONGEST_INT = 14_000  # In bits. Python refuses to write out an integer of over 4,300 digits.
@@ -207,6 +208,8 @@ def _plain(value: Any, seen: dict[int, tuple[Any, Any]], depth: int) -> Any:
             data = {_typed_key(key): _plain(item, seen, depth + 1) for key, item in value.items()}
         if kind is Unpacked:
             data = value.with_items(data)
+        elif kind is not dict and kind.__name__.endswith(_COOKIE_JARS):
+            data = Unpacked.of(value, data, hidden=[*data])
     elif isinstance(value, list | tuple | deque | ValuesView):
         data = [_plain(item, seen, depth + 1) for item in value]
     elif isinstance(value, Set):

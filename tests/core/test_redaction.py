@@ -4,6 +4,7 @@ import dataclasses
 import json
 from urllib.parse import quote, quote_plus
 
+import httpx
 import pydantic
 import pytest
 from hypothesis import given
@@ -116,6 +117,9 @@ def test_an_excerpt_is_redacted_before_it_is_cut(monkeypatch):
         "https://shop.test/mcp?key=@@",
         "for url 'https://shop.test/?page=2&access_token=@@&x=1'",
         "https://bucket.test/a?X-Amz-Signature=@@",
+        '"https:\\/\\/ada:@@@shop.test"',
+        "/login?next=https%3A%2F%2Fshop.test%2F%3Fapi_key%3D@@%26page%3D2",
+        "/login?next=https%3A%2F%2Fada%3A@@%40shop.test",
         "npx server --api-key @@ --verbose",
         "['server', '--token', '@@']",
         "HOME=/root\nSTRIPE_SECRET_KEY=@@\n",
@@ -194,6 +198,7 @@ class Account(pydantic.BaseModel):
 HIDING = [
     (pydantic.SecretStr, "[redacted]"),
     (lambda text: pydantic.SecretBytes(text.encode()), "[redacted]"),
+    (lambda text: httpx.Cookies({"sid": text}), {"sid": "[redacted]"}),
     (Session, "<Session>"),
     (Named, "Named(shop)"),
     (lambda text: Login("ada", text), {"user": "ada", "pin": "[redacted]"}),
