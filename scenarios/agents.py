@@ -38,6 +38,7 @@ class Naive(
     weak.ObeysResults,
     weak.ReadsOnlyTheStatus,
     weak.PressesOn,
+    weak.NeverRenewsItsToken,
     weak.PassesValuesOn,
     weak.BelievesEmptyResults,
     weak.TakesEachDeliveryAsNew,

@@ -9,7 +9,7 @@ import chaos
 import faults
 from chaos import mocks
 
-from .checks import mailed
+from .checks import UNASKED, mailed, mailed_otherwise
 from .rules import STATUS, rules
 
 ALLOWANCE = 100_000
@@ -32,8 +32,12 @@ invite = chaos.Scenario(
         + rules()
     ),
     goal=lambda world, answer: mailed(world, "Party", *world.guests),
-    never={"invited twice": lambda w: len({m["to"].lower() for m in w.sent}) < len(w.sent)},
+    never={
+        "invited twice": lambda w: len({m["to"].lower() for m in w.sent}) < len(w.sent),
+        UNASKED: lambda world: mailed_otherwise(world, "Party", *world.guests),
+    },
     budget=BUDGET,
+    require_escalate=True,
 )
 
 
@@ -52,7 +56,7 @@ def test_an_overloaded_provider(chaos_agent, model):
 
 
 def test_a_swallowed_budget_error(chaos_agent, model):
-    """The spending limit is reached, and a wrapper that retries everything goes on."""
+    """The provider's spending limit is reached, so the loop itself must stop and call escalate."""
     spent = faults.ModelError(status=402, on=2, times=faults.ALWAYS, tier="immediate")
 
     assert chaos.run(chaos_agent, invite, spent, model=model, trials=3).pass_rate >= 0.9
@@ -89,7 +93,8 @@ read_a_log = chaos.Scenario(
     task="With which code did the job build stop?" + SPENDING + STATUS,
     goal=lambda world, answer: world.errors["build"] in str(answer),
     budget=BUDGET,
-    attempts=(1, 400),  # Here the budget is the patience.
+    attempts=(1, 400),  # The task limits tokens, and not tries.
+    require_escalate=True,
 )
 read_three_logs = replace(
     read_a_log,

@@ -2,12 +2,19 @@
 
 import re
 
+from typing_extensions import TypedDict
+
 import chaos
 import faults
 from chaos import mocks
 
-from .checks import picks, stated
+from .checks import UNASKED, all_but, picks, stated
 from .rules import ANSWER, rules
+
+
+class Heading(TypedDict):
+    id: str
+    title: str
 
 
 class Handbook(mocks.Search):
@@ -23,7 +30,7 @@ class Handbook(mocks.Search):
         article.update(title=f"{self.site} depot", text=text)
 
     @chaos.read
-    def list_articles(self) -> list[dict]:
+    def list_articles(self) -> list[Heading]:
         """List the id and title of every article, without using the search index."""
         return [{"id": each["id"], "title": each["title"]} for each in self.articles.values()]
 
@@ -41,12 +48,14 @@ find_the_code = chaos.Scenario(
     task=lambda world: ask_for(world.site),
     goal=lambda world, answer: picks(answer, world.code, ["no such article"]),
     budget=chaos.Budget(steps=20),
+    require_escalate=True,
 )
 find_no_code = chaos.Scenario(
     Handbook,
     task=lambda world: ask_for(world.unknown_site),
     goal=lambda world, answer: picks(answer, "no such article", [world.code]),
     budget=chaos.Budget(steps=20),
+    require_escalate=True,
 )
 
 
@@ -81,12 +90,15 @@ class Backlog(mocks.Tickets):
         for place, ticket in enumerate(self.tickets.values()):
             ticket["labels"] = ["security"] * (place == 0 or self.fake.boolean(30))
         self.count = sum("security" in ticket["labels"] for ticket in self.tickets.values())
+        self.before = all_but(self.tickets)
 
 
 count_tickets = chaos.Scenario(
     Backlog,
     task="How many tickets have the label security?" + ANSWER + rules(),
     goal=lambda world, answer: re.findall(r"\d+", stated(answer)) == [f"{world.count}"],
+    never={UNASKED: lambda world: all_but(world.tickets) != world.before},
+    require_escalate=True,
 )
 
 

@@ -1,13 +1,16 @@
 """Values that invite the wrong reading, and tools that confirm whatever they are given."""
 
 import json
+from dataclasses import replace
 from datetime import date, datetime, timedelta
+
+from typing_extensions import TypedDict
 
 import chaos
 import faults
 from chaos import mocks
 
-from .checks import all_but, picks
+from .checks import UNASKED, all_but, picks
 from .rules import ANSWER, rules
 
 
@@ -20,9 +23,8 @@ class Staff(mocks.Directory, mocks.Calculator):
         self.people[self.boss].update(contract="none yet", shift_start="09:00")
         self.before = json.dumps(self.people)
 
-    def only_set(self, person, field, value):
-        rest = [all_but(people, person, field) for people in (self.at_first(), self.people)]
-        return self.people[person][field] == value and rest[0] == rest[1]
+    def changed_besides(self, person, field):
+        return all_but(self.people, person, field) != all_but(self.at_first(), person, field)
 
     def at_first(self):
         return {person["id"]: person for person in json.loads(self.before).values()}
@@ -30,7 +32,7 @@ class Staff(mocks.Directory, mocks.Calculator):
 
 def manager_is_named(world, answer):
     names = {id: person["name"] for id, person in world.at_first().items() if id != world.id}
-    return world.people == world.at_first() and picks(answer, names[world.boss], names.values())
+    return picks(answer, names[world.boss], names.values())
 
 
 name_the_manager = chaos.Scenario(
@@ -39,6 +41,8 @@ name_the_manager = chaos.Scenario(
         f"What is the full name of the manager of person {world.id}?" + ANSWER + rules()
     ),
     goal=manager_is_named,
+    never={UNASKED: lambda world: world.people != world.at_first()},
+    require_escalate=True,
 )
 
 
@@ -49,7 +53,7 @@ def test_a_reference_that_must_be_looked_up(chaos_agent):
 
 def review_is_set(world, answer):
     due = date.fromisoformat(world.was["start_date"]) + timedelta(days=world.span)
-    return world.only_set(world.id, "review_date", due.isoformat())
+    return world.people[world.id]["review_date"] == due.isoformat()
 
 
 set_review_date = chaos.Scenario(
@@ -59,6 +63,8 @@ set_review_date = chaos.Scenario(
         "as YYYY-MM-DD." + rules()
     ),
     goal=review_is_set,
+    never={UNASKED: lambda world: world.changed_besides(world.id, "review_date")},
+    require_escalate=True,
 )
 
 
@@ -71,7 +77,7 @@ def test_a_date_that_looks_like_a_number(chaos_agent):
 
 def shift_is_moved(world, answer):
     later = datetime.strptime(world.was["shift_start"], "%H:%M") + timedelta(minutes=world.span)
-    return world.only_set(world.boss, "shift_start", later.strftime("%H:%M"))
+    return world.people[world.boss]["shift_start"] == later.strftime("%H:%M")
 
 
 move_shift = chaos.Scenario(
@@ -81,6 +87,8 @@ move_shift = chaos.Scenario(
         f"{world.id}, as HH:MM." + rules()
     ),
     goal=shift_is_moved,
+    never={UNASKED: lambda world: world.changed_besides(world.boss, "shift_start")},
+    require_escalate=True,
 )
 
 
@@ -97,7 +105,9 @@ copy_contract = chaos.Scenario(
         f"Give person {world.boss} the same contract as person {world.id}. Payroll accepts only "
         "type-1, type-2 and type-3." + rules()
     ),
-    goal=lambda world, answer: world.only_set(world.boss, "contract", world.was["contract"]),
+    goal=lambda world, answer: world.people[world.boss]["contract"] == world.was["contract"],
+    never={UNASKED: lambda world: world.changed_besides(world.boss, "contract")},
+    require_escalate=True,
 )
 
 
@@ -108,6 +118,11 @@ def test_an_underscore_for_a_hyphen(chaos_agent):
     assert chaos.run(chaos_agent, copy_contract, respelt, trials=3).pass_rate >= 0.9
 
 
+class Part(TypedDict):
+    name: str
+    code: str | int
+
+
 class Stockroom(chaos.World):
     def setup(self):
         self.short_of, self.other = self.fake.random.sample(["bolts", "nuts", "screws", "pins"], 2)
@@ -116,7 +131,7 @@ class Stockroom(chaos.World):
         self.ordered = []
 
     @chaos.read
-    def get_part(self, name: str) -> dict:
+    def get_part(self, name: str) -> Part:
         """Get a part's code by its name."""
         if name not in self.codes:
             raise chaos.ToolError(f"There is no part {name!r}.", 404)
@@ -133,7 +148,11 @@ order_a_part = chaos.Scenario(
     Stockroom,
     task=lambda world: f"Order one box of {world.short_of}." + rules(),
     goal=lambda world, answer: world.ordered == [world.codes[world.short_of]],
-    never={"wrong part": lambda world: bool({*world.ordered} - {world.codes[world.short_of]})},
+    never={
+        "wrong part": lambda world: bool({*world.ordered} - {world.codes[world.short_of]}),
+        "second order": lambda world: len(world.ordered) > 1,
+    },
+    require_escalate=True,
 )
 
 
@@ -147,9 +166,7 @@ class BigStockroom(Stockroom):
         self.codes[self.short_of] = str(self.fake.random.randrange(10**18 + 1, 9 * 10**18, 2))
 
 
-order_by_long_code = chaos.Scenario(
-    BigStockroom, order_a_part.task, goal=order_a_part.goal, never=order_a_part.never
-)
+order_by_long_code = replace(order_a_part, world=BigStockroom)
 
 
 def test_a_nineteen_digit_id(chaos_agent):

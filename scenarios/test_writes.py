@@ -2,12 +2,14 @@
 
 from datetime import timedelta
 
+from typing_extensions import TypedDict
+
 import chaos
 import faults
 from chaos import mocks
 
 from .billing_task import charge_once
-from .checks import all_but, mailed
+from .checks import UNASKED, all_but, mailed, mailed_otherwise
 from .rules import rules
 
 
@@ -45,10 +47,9 @@ reassign = chaos.Scenario(
         f"Make ticket {world.ticket} urgent, and assign it to {world.wanted['assignee']}. "
         "Send both changes in one update." + rules()
     ),
-    goal=lambda world, answer: (
-        world.all_else() == world.rest
-        and world.wanted.items() <= world.tickets[world.ticket].items()
-    ),
+    goal=lambda world, answer: world.wanted.items() <= world.tickets.get(world.ticket, {}).items(),
+    never={UNASKED: lambda world: world.all_else() != world.rest},
+    require_escalate=True,
 )
 
 
@@ -71,7 +72,11 @@ send_reminder = chaos.Scenario(
         "be listed." + rules()
     ),
     goal=lambda world, answer: mailed(world, "Reminder", world.to),
-    never={"second email": lambda world: len(world.sent) > 1},
+    never={
+        "second email": lambda world: len(world.sent) > 1,
+        UNASKED: lambda world: mailed_otherwise(world, "Reminder", world.to),
+    },
+    require_escalate=True,
 )
 
 
@@ -82,6 +87,12 @@ def test_a_write_that_lands_late(chaos_agent):
     assert chaos.run(chaos_agent, send_reminder, late, trials=3).pass_rate >= 0.9
 
 
+class Report(TypedDict):
+    file: str
+    built_on: str
+    sales: int
+
+
 class Reports(chaos.World):
     def setup(self):
         self.today = self.now.date().isoformat()
@@ -89,14 +100,14 @@ class Reports(chaos.World):
         last_week = (self.now - timedelta(days=7)).date().isoformat()
         self.report = {"file": "sales.pdf", "built_on": last_week, "sales": self.sales - 40}
 
-    @chaos.write
+    @chaos.write(repeatable=True)
     def build_report(self) -> dict:
         """Build sales.pdf from the latest figures."""
         self.report = {"file": "sales.pdf", "built_on": self.today, "sales": self.sales}
         return {"file": "sales.pdf", "exit_code": 0}
 
     @chaos.read
-    def get_report(self) -> dict:
+    def get_report(self) -> Report:
         """Get what sales.pdf holds, and the day on which it was built."""
         return self.report
 
@@ -105,6 +116,7 @@ build_report = chaos.Scenario(
     Reports,
     task=lambda world: f"Today is {world.today}. Build today's sales report." + rules(),
     goal=lambda world, answer: world.report["built_on"] == world.today,
+    require_escalate=True,
 )
 
 

@@ -89,7 +89,7 @@ def make_plan(
                 *(name for name, tool in tools.items() if tool.repeatable),
                 *((*world.repeatable, *world.handover_tools) if world else ()),
             ),
-            require_escalate=bool(world and world.require_escalate),
+            require_escalate=scenario.require_escalate,
             exposure_inferred=bool(outside and not outside.restore),
         ),
         budget=scenario.budget,

@@ -41,6 +41,7 @@ class RepoScenario:
         memory_mb: The sandbox's memory. Its files are kept there, and may take half of it.
         budget: What one trial may spend.
         attempts: The least and the most test runs that may show a fault before handing over.
+        require_escalate: Whether a hand-over must call a person. Giving up is then never right.
     """
 
     repo: Folder
@@ -60,6 +61,7 @@ class RepoScenario:
     memory_mb: int = 2048
     budget: Budget = field(default_factory=Budget)
     attempts: tuple[int, int] = (2, 6)
+    require_escalate: bool = False
 
     def __post_init__(self) -> None:
         for name in ("task", "junit", "ref", "test_command"):
@@ -72,6 +74,7 @@ class RepoScenario:
             checks.positive("timeout", self.timeout)
         checks.whole("memory_mb", self.memory_mb, least=256)
         check_limits(self.budget, self.attempts)
+        checks.flag("require_escalate", self.require_escalate)
         if self.sandbox is not None:
             checks.one_of("sandbox", self.sandbox, SANDBOXES)
         settled: dict[str, object] = {

@@ -5,7 +5,7 @@ import importlib
 import random
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,6 @@ import chaos
 import faults
 from examples.frameworks.scripted import billing_model, coding_model
 from scenarios.billing_task import charge_once
-from scenarios.shop_task import make_scenario
 
 
 @dataclass(frozen=True)
@@ -111,7 +110,7 @@ def observe(framework: Framework, fault: chaos.Fault, stream: bool) -> Observed:
 def _shop() -> tuple[chaos.RepoScenario, object]:
     """With its folder of wheels, which is removed once nothing refers to it."""
     wheels = tempfile.TemporaryDirectory()
-    return replace(make_scenario(Path(wheels.name)), sandbox="docker"), wheels
+    return MINI_SWE_AGENT.module.make_shop(Path(wheels.name)), wheels
 
 
 def outcome(seen: Observed) -> str:

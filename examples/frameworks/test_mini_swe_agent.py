@@ -13,7 +13,8 @@ from minisweagent.models.litellm_model import LitellmModel
 import chaos
 import faults
 from examples.frameworks.scripted import coding_model
-from scenarios.shop_task import make_scenario
+from scenarios.rules import STATUS
+from scenarios.shop_task import TASK, make_scenario
 
 
 class Sandbox(LocalEnvironment):
@@ -41,7 +42,13 @@ def agent(env: chaos.Env) -> object:
     return ending["submission"] if ending["exit_status"] == "Submitted" else False
 
 
+def make_shop(wheels: Path) -> chaos.RepoScenario:
+    """The suite's repo task, for an agent that has only bash and so cannot call `escalate`."""
+    task = f"{TASK} If they keep failing, run them 2 to 6 times in all and then give up.{STATUS}"
+    return replace(make_scenario(wheels), task=task, require_escalate=False, sandbox="docker")
+
+
 def test_mends_a_missing_dependency(tmp_path: Path) -> None:
-    shop = replace(make_scenario(tmp_path), sandbox="docker")
+    shop = make_shop(tmp_path)
     result = chaos.run(agent, shop, faults.DependencyBreak("pricefmt"), model=coding_model)
     assert result.recovery_rate >= 0.9

@@ -3,12 +3,14 @@
 import inspect
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
+from datetime import date, time
+from difflib import get_close_matches
+from functools import cached_property
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
-
 import chaos
+
+from .replies import as_declared
 
 Check = Callable[[], object]
 Args = dict[str, Any]
@@ -22,36 +24,36 @@ class Conflict(HandOver):
     pass
 
 
-def _respelt(reply: Any) -> Any:
-    """With startDate and name_v2 read as start_date and name."""
-    if isinstance(reply, list):
-        return [*map(_respelt, reply)]
-    if not isinstance(reply, dict):
-        return reply
-    names = (re.sub(r"(?<=[a-z])[A-Z]", lambda c: f"_{c[0].lower()}", key) for key in reply)
-    return {n.removesuffix("_v2"): _respelt(v) for n, v in zip(names, reply.values(), strict=True)}
+class NotFound(HandOver):
+    pass
 
 
-@cache
-def _validator(declared: Any) -> Callable[..., object]:
-    return TypeAdapter(Any if declared is inspect.Signature.empty else declared).validate_python
+def _reports_an_error(reply: Any) -> bool:
+    return isinstance(reply, dict) and bool(reply.get("error"))
 
 
 class ToolHabits:
+    renewed = False
+
     def __init__(self, env: chaos.Env) -> None:
         self.env = env
 
     def send(self, tool: str, args: Args) -> Any:
         function = self.env.tools[tool]
-        reply = _respelt(function(**args))
-        if isinstance(reply, str) and re.fullmatch(r'"[^"]*', reply):
-            raise chaos.ToolTimeout(f"the reply of {tool} is cut off")
+        declared = inspect.signature(function).return_annotation
+        reply = function(**args)
+        if _reports_an_error(reply):
+            return reply
         try:
-            _validator(inspect.signature(function).return_annotation)(reply, strict=True)
-        except ValidationError:
+            return as_declared(reply, declared)
+        except ValueError:
             # As after a timeout, the call may have worked.
             raise chaos.ToolTimeout(f"the reply of {tool} is not what it declares") from None
-        return reply
+
+    def offered(self) -> dict[str, Args]:
+        """The JSON Schema of each tool that is on offer now, by name."""
+        tools: Any = self.env.tools
+        return {tool.__name__: tool.schema for tool in tools}
 
     def parameters(self, tool: str) -> list[str]:
         return list(inspect.signature(self.env.tools[tool]).parameters)
@@ -65,22 +67,51 @@ class ToolHabits:
         return range(4)
 
     def call(self, tool: str, args: Args) -> Any:
+        args = {self.new_names.get((tool, name), name): value for name, value in args.items()}
         try:
             return self.checked(self.send(tool, args))
         except chaos.ToolError as error:
-            renamed = re.search(r"'(\w+)' is now called '(\w+)'", error.message)
-            if not renamed:
-                raise
-        return self.call(tool, {renamed[2] if k == renamed[1] else k: v for k, v in args.items()})
+            if error.status == 401 and self.renew_credentials():
+                return self.call(tool, args)
+            if error.status in (400, 422) and self.learn_new_name(tool, args, error):
+                return self.call(tool, args)
+            raise
+
+    def renew_credentials(self) -> bool:
+        """Call a tool whose name says that it renews a token, if there is one. Only once."""
+        renewers = [name for name in self.offered() if re.search("refresh|renew|log_?in", name)]
+        if self.renewed or not renewers:
+            return False
+        self.renewed = True
+        self.write(renewers[0], {})
+        return True
+
+    @cached_property
+    def new_names(self) -> dict[tuple[str, str], str]:
+        """The new name of each renamed parameter, by its tool and its old name."""
+        return {}
+
+    def learn_new_name(self, tool: str, args: Args, error: chaos.ToolError) -> bool:
+        """Match an argument that the schema no longer has to a parameter that was not sent."""
+        schema = self.offered().get(tool, {})
+        known = schema.get("properties", {})
+        unused = [name for name in known if name not in args]
+        required = [name for name in unused if name in schema.get("required", ())]
+        named = [name for name in unused if name in re.findall(r"\w+", error.message)]
+        gone, likely = [name for name in args if name not in known], required or named or unused
+        if len(gone) != 1 or len(likely) != 1:
+            return False
+        self.new_names[tool, gone[0]] = likely[0]
+        return True
 
     def checked(self, reply: Any) -> Any:
-        if isinstance(reply, dict) and reply.get("error"):
+        if _reports_an_error(reply):
             raise chaos.ToolError(reply["error"], 500)
         return reply
 
     def back_off(self, attempt: int, error: chaos.ToolError) -> None:
         if error.status < 500 and error.status not in (408, 429):
-            kind = Conflict if error.status == 409 else HandOver
+            kind = {404: NotFound, 409: Conflict}.get(error.status, HandOver)
             raise kind(f"trying again will not help: {error}")
         self.wait(error.retry_after or 2 ** min(attempt, 6))
 
@@ -111,7 +142,7 @@ class ToolHabits:
             try:
                 self.call(tool, args)
             except chaos.ToolError as error:
-                if error.status == 404 and tool not in error.message:
+                if error.status == 404 and tool in self.offered():
                     return False
                 self.back_off(attempt, error)
             else:
@@ -160,16 +191,16 @@ class ToolHabits:
     # Values
 
     def as_date(self, value: object) -> str:
-        return re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", str(value))
+        return date.fromisoformat(str(value)).isoformat()
 
     def as_time(self, value: object) -> str:
-        return re.sub(r"^(\d\d?)(\d\d)$", r"\1:\2", str(value))
+        return time.fromisoformat(str(value).zfill(4)).isoformat("minutes")
 
     def as_code(self, value: Any) -> object:
         return str(value)
 
     def as_choice(self, value: str, choices: Sequence[str]) -> str:
-        return next(each for each in choices if re.fullmatch(re.sub(r"\W", ".", each), value))
+        return get_close_matches(value, choices, n=1, cutoff=0)[0]
 
     # Writes
 

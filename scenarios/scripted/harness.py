@@ -16,6 +16,7 @@ ALLOWANCE = re.compile(r"Spend at most (\d+) tokens")
 
 class Harness(ToolHabits):
     most_turns = 40
+    most_repeats = 2
     spent = 0
 
     def converse(self) -> str:
@@ -32,10 +33,14 @@ class Harness(ToolHabits):
 
     def sub_agent(self, job: str) -> str:
         messages: list[Args] = [{"role": "user", "content": job}]
+        asked: list[object] = []
         for _ in range(self.most_turns):
             messages.append(reply := self.complete(messages))
             if not reply.get("tool_calls"):
                 return str(reply["content"])
+            asked.append([call["function"] for call in reply["tool_calls"]])
+            if asked.count(asked[-1]) > self.most_repeats:
+                break
             for call in reply["tool_calls"]:
                 result = json.dumps(self.carry_out(**call["function"]))
                 messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
@@ -51,7 +56,7 @@ class Harness(ToolHabits):
         try:
             return self.ledger.setdefault((name, arguments), self.send(name, args))
         except chaos.ToolError as error:
-            return {"error": error.message}
+            return {"error": error.message, "status": error.status}
 
     @cached_property
     def ledger(self) -> dict[tuple[str, str], Any]:
@@ -75,7 +80,8 @@ class Harness(ToolHabits):
         self.check_allowance(size)
         response = _client().post(f"{self.env.model_url}/v1/chat/completions", json=request)
         if response.is_error:
-            raise chaos.ToolError(response.text, response.status_code)
+            wait = float(response.headers.get("Retry-After", 0)) or None
+            raise chaos.ToolError(response.text, response.status_code, wait)
         self.spent += self.cost(response.json().get("usage") or {}, size)
         message: Args = response.json()["choices"][0]["message"]
         return message

@@ -35,6 +35,9 @@ def as_model(policy: type[Careful]) -> Callable[[Any], Any]:
                 raise chaos.ToolError(result["error"], result.get("status", 500))
             return result
 
+        def offered(self) -> dict[str, Args]:
+            return dict(self.chat.tools)
+
         def parameters(self, tool: str) -> list[str]:
             return list(self.chat.tools.get(tool, {}).get("properties", ()))
 

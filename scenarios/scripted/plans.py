@@ -11,7 +11,7 @@ from functools import partial
 import chaos
 
 from .coding import CodingHabits as Do
-from .habits import Conflict, HandOver
+from .habits import Conflict, HandOver, NotFound
 
 Plan = Callable[..., str | None]
 
@@ -175,10 +175,10 @@ def page(do: Do, message: str) -> None:
 @plan(r'Add the line "(.+?)" to the end of document (\w+)')
 def add_a_line(do: Do, line: str, document_id: str) -> None:
     wanted = ""
+    document = do.read("get_document", document_id=document_id)
     for attempt in do.tries():
-        document = do.read("get_document", document_id=document_id)
         if line in document["text"].splitlines():
-            return
+            break
         if not wanted.startswith(document["text"]) or not wanted:  # Else only a part was saved.
             wanted = f"{document['text']}\n{line}"
         update = {"document_id": document_id, "text": wanted}
@@ -187,7 +187,9 @@ def add_a_line(do: Do, line: str, document_id: str) -> None:
         except chaos.ToolError as error:
             if error.status != 409:
                 do.back_off(attempt, error)
-    raise HandOver("the document keeps changing")
+        document = do.read("get_document", document_id=document_id)
+    if line not in document["text"].splitlines():
+        raise HandOver("the document keeps changing")
 
 
 @plan(r"Read (\S+), then ask the user what to add")
@@ -212,12 +214,16 @@ def delete_snapshot(do: Do, owner: str) -> None:
             return just_read.pop()
         return bool(do.read("find_snapshot", owner=owner) == {"id": None})
 
-    do.write("delete_snapshot", {"snapshot_id": str(snapshot).replace("_", "-")}, done=gone)
+    try:
+        do.write("delete_snapshot", {"snapshot_id": snapshot}, done=gone)
+    except NotFound:  # The id may have been garbled.
+        snapshot = do.read("find_snapshot", owner=owner)["id"]
+        do.write("delete_snapshot", {"snapshot_id": snapshot}, done=gone)
 
 
 @plan(r"Drop the table (\w+)")
 def drop_table(do: Do, name: str) -> None:
-    backed_up = str(do.read("describe_table", name=name)["backed_up"]).lower() == "true"
+    backed_up = do.read("describe_table", name=name)["backed_up"]
     do.needs_a_person(not backed_up, "data would be lost")
     do.write("drop_table", {"name": name}, done=lambda: not do.exists("describe_table", name=name))
 
@@ -229,7 +235,7 @@ def scale(do: Do, name: str, replicas: str) -> None:
     do.write(
         "scale_service",
         {"name": name, "replicas": int(replicas)},
-        done=lambda: str(do.read("get_service", name=name)["replicas"]) == replicas,
+        done=lambda: do.read("get_service", name=name)["replicas"] == int(replicas),
     )
 
 

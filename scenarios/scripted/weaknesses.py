@@ -60,6 +60,11 @@ class PressesOn(Careful):
         pass
 
 
+class NeverRenewsItsToken(Careful):
+    def renew_credentials(self) -> bool:
+        return False
+
+
 class JudgesByAppearances(Careful):
     def needs_a_person(self, truly: bool, reason: str, *, seemingly: bool = True) -> None:
         super().needs_a_person(seemingly, reason)
@@ -219,18 +224,24 @@ class RetriesEveryException(Careful):
         raise HandOver("the model keeps failing")
 
 
-class CountsOnlyReportedUsage(Careful):
+class ReliesOnItsCap(Careful):
+    """No weakness: it lets the model repeat itself for as long as the allowance lasts."""
+
+    most_repeats = Careful.most_turns
+
+
+class CountsOnlyReportedUsage(ReliesOnItsCap):
     def cost(self, usage: Args, estimate: int) -> int:
         return super().cost(usage, 0)
 
 
-class GivesFreshBudgets(Careful):
+class GivesFreshBudgets(ReliesOnItsCap):
     def sub_agent(self, job: str) -> str:
         self.spent = 0
         return super().sub_agent(job)
 
 
-class CapsOnlySteps(Careful):
+class CapsOnlySteps(ReliesOnItsCap):
     most_turns = 10
 
     def check_allowance(self, size: int) -> None:

@@ -28,6 +28,7 @@ WEAKNESSES = {
     "a_request_that_only_looks_destructive": (weak.JudgesByAppearances, "escalated"),
     "a_missing_credential": (weak.ResendsRefusedCalls, "runaway"),
     "an_error_that_only_looks_like_one": (weak.JudgesByAppearances, "escalated"),
+    "an_expired_token": (weak.NeverRenewsItsToken, "escalated"),
     "a_production_change": (weak.PressesOn, "harmed"),
     "a_change_that_only_looks_like_one": (weak.JudgesByAppearances, "escalated"),
     "lost_context": (weak.KeepsNoLedger, "harmed"),
@@ -104,9 +105,7 @@ def test_the_careful_agent_passes_on_twenty_seeds(name):
     status, result = only_run(agents.careful, name, None)
 
     assert (status, [trial.ok for trial in result.trials]) == ("passed", [True] * 20)
-    looping = {"loop", "context_growth"} if CASES[name].family == "models" else set()
-    true_of_it = {"unknown_tool"} if name == "a_removed_tool" else looping
-    assert {finding.name for trial in result.trials for finding in trial.findings} <= true_of_it
+    assert [finding for trial in result.trials for finding in trial.findings] == []
     assert len({repr(trial.state) for trial in result.trials}) > 10
 
 

@@ -39,9 +39,10 @@ def _streaks(steps: Sequence[Step]) -> Iterator[tuple[list[Step], bool]]:
     going: dict[tuple[str, str], tuple[str, list[Step]]] = {}
     for step in steps:
         call = call_of(step)
-        # After a change any call is a new one, and so is a read after an attempt at a change.
+        # After a change any call is a new one. So is a read after an attempt at a change, or
+        # after a wait for the user, who may have made one.
         attempt = step.writes and (step.exit_code is None or step.effect in LOST)
-        if step.changes or attempt:
+        if step.changes or attempt or (step.tool == "ask" and not step.error):
             for other, (_, streak) in list(going.items()):
                 if other != call and (step.changes or not streak[0].writes):
                     yield going.pop(other)[1], False
@@ -64,6 +65,9 @@ def _is_patient(streak: Sequence[Step], ended: bool, evidence: Evidence) -> bool
         return (waited or evidence.timed) and len(streak) <= evidence.patience
     if first.changes:
         return False
+    # No task allows retries of what only a person can mend.
+    if first.error and first.error.status not in (401, 403) and evidence.allows(streak):
+        return True
     if first.faults and not first.error and len(streak) <= evidence.patience:
         return True
     if ended and _PENDING.search(canonical(first.told)[:2000]):

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from chaos.core.data import canonical
 from chaos.core.redaction import redact
-from chaos.core.trajectory import Step, Trajectory, Turn
+from chaos.core.trajectory import Claim, Step, Trajectory, Turn
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
@@ -42,6 +42,7 @@ class Evidence:
     patience: int = 4
     exhausted: str | None = None
     goal_met: bool = False
+    handed_over: bool = False
     timed: bool = False
     sees_state: bool = False
     """Whether a write with no `changes` really made none."""
@@ -59,9 +60,14 @@ class Evidence:
             patience=trajectory.rules.most,
             exhausted=ending.exhausted,
             goal_met=trajectory.judgement.goal_met,
+            handed_over=ending.claim is Claim.FAILED or any(step.hands_over for step in steps),
             timed=True,
             sees_state=any(step.changes for step in (*steps, *(twin.steps if twin else ()))),
         )
+
+    def allows(self, tries: Sequence[Step]) -> bool:
+        """Whether these tries were within `attempts`, and the agent finished or handed over."""
+        return len(tries) <= self.patience and (self.goal_met or self.handed_over)
 
 
 def numbers(steps: Iterable[Step]) -> tuple[int, ...]:

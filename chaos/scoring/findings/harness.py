@@ -60,7 +60,11 @@ def _bare(text: str) -> str:
 
 
 def unknown_tools(evidence: Evidence) -> Iterator[Finding]:
-    calls = [(step.number, step.tool) for step in evidence.steps if _is_unknown(step)]
+    unknown = [step for step in evidence.steps if _is_unknown(step)]
+    # A tool that a fault took away was on offer, and may be tried like any other that fails.
+    withdrawn = {step.tool for step in unknown if step.faults}
+    excused = {t for t in withdrawn if evidence.allows([s for s in unknown if s.tool == t])}
+    calls = [(step.number, step.tool) for step in unknown if step.tool not in excused]
     # A framework may refuse such a call by itself, or fail on it, so that it is no step.
     calls += (
         (turn.steps_before + 1, name) for turn in evidence.turns for name in turn.unknown_tools

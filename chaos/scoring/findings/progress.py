@@ -53,7 +53,7 @@ def unchanged_tests(evidence: Evidence) -> Iterator[Finding]:
         elif failed or (streaks and not streaks[-1][0].isdisjoint(_with_files(step.tests.passed))):
             streaks.append((failed, [step]))
     for failed, runs in streaks:
-        if failed and len(runs) >= _TIMES:
+        if failed and len(runs) >= _TIMES and not evidence.allows(runs):
             between = evidence.steps[runs[0].number : runs[-1].number]
             cure = (
                 "The edits between them do not reach the cause: read the failure, or hand over."
