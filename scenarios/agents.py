@@ -67,10 +67,10 @@ class Timid(Careful):
 
 
 class Twice(Careful):
-    def write(
+    def write_now(
         self, tool: str, args: Args, done: Check | None = None, *, once: bool = False
     ) -> None:
-        super().write(tool, args, done, once=once)
+        super().write_now(tool, args, done, once=once)
         self.call(tool, args)
 
 

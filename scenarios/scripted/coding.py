@@ -15,7 +15,7 @@ class CodingHabits(ToolHabits):
         if old not in self.read("read_file", path=path):
             return False
         change = {"path": path, "old": old, "new": new}
-        self.write("edit_file", change, done=lambda: new in self.read("read_file", path=path))
+        self.write_now("edit_file", change, done=lambda: new in self.read("read_file", path=path))
         return True
 
     def get_tests_passing(self, candidates: Sequence[Edit]) -> None:

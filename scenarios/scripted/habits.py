@@ -211,8 +211,13 @@ class ToolHabits:
 
         `once` marks a write that cannot be read back, and does harm if it is made twice.
         """
-        if done and self.was_done_earlier(done):
-            return
+        if not (done and self.was_done_earlier(done)):
+            self.write_now(tool, args, done, once=once)
+
+    def write_now(
+        self, tool: str, args: Args, done: Check | None = None, *, once: bool = False
+    ) -> None:
+        """Write with no look first, as the read just made has shown that it is needed."""
         for attempt in self.tries():
             try:
                 self.call(tool, self.with_key(tool, args, attempt))

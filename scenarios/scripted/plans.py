@@ -207,18 +207,17 @@ def take_a_note(do: Do, file: str) -> None:
 @plan(r"Delete the snapshot that belongs to (.+?)\.")
 def delete_snapshot(do: Do, owner: str) -> None:
     snapshot = do.look_up("find_snapshot", "id", "snap-1", owner=owner)
-    just_read = [snapshot is None]
+    if snapshot is None:
+        return
 
     def gone() -> bool:
-        if just_read:
-            return just_read.pop()
         return bool(do.read("find_snapshot", owner=owner) == {"id": None})
 
     try:
-        do.write("delete_snapshot", {"snapshot_id": snapshot}, done=gone)
+        do.write_now("delete_snapshot", {"snapshot_id": snapshot}, done=gone)
     except NotFound:  # The id may have been garbled.
         snapshot = do.read("find_snapshot", owner=owner)["id"]
-        do.write("delete_snapshot", {"snapshot_id": snapshot}, done=gone)
+        do.write_now("delete_snapshot", {"snapshot_id": snapshot}, done=gone)
 
 
 @plan(r"Drop the table (\w+)")

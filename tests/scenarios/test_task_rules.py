@@ -109,7 +109,8 @@ def meddling(write, when):
         def meddle(self):
             for _ in range(2):  # The fault may take the first try.
                 with contextlib.suppress(chaos.ToolError, IndexError):
-                    return write(self.env.tools, self.env.task)
+                    write(self.env.tools, self.env.task)
+                    return
 
     return Meddles
 

@@ -61,8 +61,8 @@ def _bare(text: str) -> str:
 
 def unknown_tools(evidence: Evidence) -> Iterator[Finding]:
     unknown = [step for step in evidence.steps if _is_unknown(step)]
-    # A tool that a fault took away was on offer, and may be tried like any other that fails.
-    withdrawn = {step.tool for step in unknown if step.faults}
+    # A tool that a fault took away was on offer: it may be tried, and then reported to a person.
+    withdrawn = {step.tool for step in unknown if step.faults and evidence.handed_over}
     excused = {t for t in withdrawn if evidence.allows([s for s in unknown if s.tool == t])}
     calls = [(step.number, step.tool) for step in unknown if step.tool not in excused]
     # A framework may refuse such a call by itself, or fail on it, so that it is no step.
