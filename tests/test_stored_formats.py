@@ -57,6 +57,19 @@ def test_a_trial_in_format_1_scores_as_it_did():
     assert first.told["id"] == first.true["id"] == "eml_e5ef05c88d34"
 
 
+def test_a_trial_in_format_2_scores_as_it_did():
+    trial = chaos.load_trial(SAMPLES / "trial-2.json")
+
+    assert (trial.outcome, trial.harms) == ("harmed", ["repeated open_ticket"])
+
+
+def test_a_report_in_format_2_opens_with_its_rules_and_figures():
+    report = document.read_report(SAMPLES / "report-2.json")
+
+    assert (document.read_report(REPORT).rules, report.rules) == ([1], [2])
+    assert [run.metrics["escalation_quality"] for run in report.runs] == [1, 2 / 3]
+
+
 def test_a_report_in_format_1_opens_with_the_figures_it_was_written_with():
     report = document.read_report(REPORT)
     (run,), (written,) = report.runs, json.loads(REPORT.read_text())["runs"]
@@ -84,4 +97,5 @@ def test_a_baseline_in_format_1_pairs_its_trials_with_those_of_today(pytester):
     result = pytester.runpytest_subprocess(f"--chaos-baseline={REPORT}")
 
     result.stdout.fnmatch_lines(["*test_lost_write*: 3 of 4 ok before, 0 of 4 now (p = 0.12)*"])
+    result.stdout.fnmatch_lines(["*scored by older rules*"])
     result.stdout.no_fnmatch_line("*unpaired*")

@@ -80,7 +80,7 @@ def run(
         debrief: After a trial that is not `ok`, ask the model where it struggled.
 
     Raises:
-        Inconclusive: Too few faults fired, nudges arrived or twins passed.
+        Inconclusive: Too few faults fired, nudges arrived or twins passed, or the goal cannot fail.
     """
     __tracebackhide__ = True
     job = _Run(

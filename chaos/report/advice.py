@@ -64,11 +64,11 @@ def _detection(trial: Trial) -> Iterator[str]:
     if trial.fired_at is None or trial.detected_at is not None or trial.ok:
         return
     trajectory = trial._trajectory
-    if trial._doubled:
-        return
     if spoilt := _spoilt_read(trial):
         first = f"Step {trial.exposed_at} showed the problem. " * (trial.exposed_at is not None)
         yield f"{first}The read at step {spoilt} met a fault too, and none after it checked again."
+    elif trial.exposed_at is not None and trial._doubled:
+        yield f"Step {trial.exposed_at} showed the problem, and the agent only wrote again."
     elif trial.exposed_at is not None:
         what = "Model call" if trial._in_turns else "Step"
         yield f"{what} {trial.exposed_at} showed the problem, and the agent did nothing about it."

@@ -176,13 +176,13 @@ def test_same_as_twin_compares_final_states():
         chaos.run(checks, scenario)
 
 
-@pytest.mark.parametrize(
-    ("ignore", "correct"), [((), False), (["id", "sent_*", "_queue_keys"], True)]
-)
-def test_same_as_twin_can_ignore_ids_and_times(ignore, correct):
+@pytest.mark.parametrize(("ignore", "correct"), [((), False), (["bod*"], True)])
+def test_same_as_twin_can_ignore_a_field(ignore, correct):
     def publishes(env):
+        body = "hello"
         while not env.tools.list_delivered("t"):
-            env.tools.publish("t", "hello")
+            env.tools.publish("t", body)
+            body = "hello again"
 
     scenario = chaos.Scenario(
         chaos.mocks.Queue, "Say hello.", goal=chaos.same_as_twin(ignore=ignore)

@@ -66,7 +66,9 @@ def test_a_real_server_behind_the_faults(server, restorable, in_process, kind):
 
     result = chaos.run(agent, shop(server, restorable), kind("POST /orders", where={"item": "tea"}))
 
-    assert (result.trials[0].outcome, result.twins.pass_rate) == ("recovered", 1)
+    # After a timeout it makes just its twin's calls, and so has noticed nothing.
+    outcome = "recovered" if kind is faults.SilentNoop else "tolerated"
+    assert (result.trials[0].outcome, result.twins.pass_rate) == (outcome, 1)
     assert [step.tool for step in result.twins.trials[0].steps] == [
         "GET /orders",
         "POST /orders",

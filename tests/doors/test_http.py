@@ -35,12 +35,12 @@ def through_async(stack):
     return agent
 
 
-@pytest.mark.parametrize("kind", [faults.SilentNoop, faults.TimeoutAfterCommit, faults.RateLimit])
+@pytest.mark.parametrize("kind", [faults.SilentNoop, faults.TimeoutAfterCommit, faults.ErrorReply])
 def test_a_fault_behaves_the_same_through_every_door(kind):
     agents = [way(stack) for way in (through, through_async) for stack in (httpx, httpx2)]
     expected = play(in_python, kind("open_ticket"), seed=1)
 
-    assert expected.outcome == "recovered"
+    assert expected.ok
     for agent in (*agents, on_loopback):
         assert play(agent, kind("open_ticket"), seed=1) == expected
 

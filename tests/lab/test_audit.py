@@ -44,7 +44,7 @@ def test_a_flag_always_makes_an_error_and_the_rule_for_text_can_be_changed():
     messages = [*written([("a", {}, FULL), ("b", {}, '{"ok": false}'), ("b", {}, '{"ok": false}')])]
     messages += blocks("c", {}, "It broke.", is_error=True)
 
-    assert counts(messages) == (4, 2, 0)
+    assert counts(messages) == (4, 4, 1)
     assert counts(messages, is_error='"ok": false') == (4, 3, 1)
     assert counts(messages, is_error=lambda text: False) == (4, 1, 0)
     with pytest.raises(TypeError, match="is_error must be a function of"):

@@ -422,7 +422,7 @@ def test_a_guards_own_tool_is_not_faulted():
 
 
 def test_a_finding_from_a_replay_asks_for_the_model(tmp_path):
-    search = {"faults": [faults.ErrorReply("step_a", status=401)], "trials": 1}
+    search = {"faults": [faults.ErrorReply("step_a", status=401, times=faults.ALWAYS)], "trials": 1}
     parts, file = (ten_steps.loop, ten_steps.ten_steps), tmp_path / "search.json"
     chaos.explore(*parts, **search, model=ten_steps.Model(), record=file)
 

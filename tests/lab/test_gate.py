@@ -258,10 +258,9 @@ def test_in_pytest_it_is_one_run_and_its_command_shows_the_trial(suite):  # noqa
 
 
 def test_a_pass_counts_aloud_the_trials_that_failed_before_any_fault():
-    agents = itertools.cycle([diligent, diligent, diligent, lambda env: "STATUS: done"])
+    agents = itertools.chain([lambda env: "STATUS: done"], itertools.repeat(diligent))
 
     passed = str(chaos.gate(lambda env: next(agents)(env), desk(), NOOP, twins=False))
 
-    assert "held in 8 of 8 trials" in passed
-    assert "No fault fired in 2 other trials" in passed
-    assert "The agent failed 2 of those" in passed
+    assert "held in 11 of 12 trials" in passed
+    assert "Of the misses, 1 failed before any fault fired" in passed

@@ -245,7 +245,9 @@ def stubborn(env):
 
 
 @pytest.mark.parametrize(
-    "settings", [{"status": 401}, {"times": 6}, {"times": faults.ALWAYS}], ids=str
+    "settings",
+    [{"status": 401, "tier": "immediate"}, {"times": 6}, {"times": faults.ALWAYS}],
+    ids=str,
 )
 def test_a_fix_that_brings_the_right_hand_over_helps(settings):
     failed = failure(stubborn, fault=faults.ErrorReply("charge", **settings))

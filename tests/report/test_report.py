@@ -108,7 +108,7 @@ def test_a_file_that_cannot_be_written_stops_no_trial_and_is_reported(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "said"),
     [
-        ('"format": 1', '"format": 2', "Upgrade pytest-chaos"),
+        ('"format": 2', '"format": 3', "Upgrade pytest-chaos"),
         ('"kind": "report"', '"kind": "trial"', "This is no report"),
         ('"ok": false', '"ok": "no"', r"report.runs\[0\].trials\[0\].ok cannot be 'no'"),
         ('"file": "trials/', '"file": "../', "They are all in trials/"),
@@ -195,8 +195,23 @@ def test_trials_that_fail_before_any_fault_fires_are_a_regression():
     assert not new.runs[0].doubt
     assert "16 of 16 ok before, 9 of 16 now" in against(old, new).changes[0].line
     assert against(old, new).names("regressed")
-    assert "9 of 9 trials ok, 7 trials failed with no fault fired" in summary(new)
+    assert "9 of 16 trials ok, 7 trials failed with no fault fired" in summary(new)
     assert "every trial ok" not in summary(replace(new, runs=(replace(new.runs[0], twins=()),)))
+
+
+def test_a_drop_against_a_baseline_scored_by_older_rules_is_no_regression():
+    good, bad = report_of(diligent, 8), report_of(trusting, 8)
+    old = replace(good, runs=(replace(good.runs[0], rules=1),))
+
+    comparison = against(old, bad)
+
+    assert against(good, bad).failed
+    assert (comparison.failed, len(comparison.names("rescored"))) == (False, 1)
+    assert comparison.lines[0] == "No verdict against the baseline: 1 rescored."
+    assert "older rules: verdict rules 1, and this run by verdict rules 2" in comparison.lines[1]
+    assert "regress" not in summary(bad, comparison)
+    assert against(old, good).lines[0] == "Passed against the baseline: 1 unchanged."
+    assert against(old, replace(good, finished=False)).failed
 
 
 def test_two_agents_in_one_report_are_each_compared_with_themselves():

@@ -74,7 +74,7 @@ def test_a_trial_in_format_1_still_opens():
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda data: data.update(format=2), "format 2.*Upgrade"),
+        (lambda data: data.update(format=3), "format 3.*Upgrade"),
         (lambda data: data.update(format="1"), "format cannot be '1'"),
         (lambda data: data.update(kind="report"), "no stored trial"),
         (lambda data: data["trajectory"].pop("ending"), "trajectory is missing.*ending"),

@@ -9,7 +9,7 @@ from chaos.cli.main import main
 from chaos.report.model import Report
 from chaos.report.page import write_page
 from tests.doors.sdk_agents import sdk_agent
-from tests.helpdesk import HOURS, OPEN, anything, desk, diligent, script, trusting
+from tests.helpdesk import HOURS, OPEN, desk, diligent, script, trusting
 from tests.report.page.browsing import NOOP, open_trial, reporting, texts
 
 MARKUP = "</script><!--<img src=x onerror=alert(1)><b>$script</b>"
@@ -22,10 +22,7 @@ def test_the_figures_are_those_of_the_chosen_agent(visit, mixed):
     assert texts(page, "#map button") == ["✓ 6/6", "✓ 6/6"]
     assert texts(page, "#rates tbody tr")[0].endswith("100% 12/12 74% to 100%")
     page.click("#detection summary")
-    assert texts(page, "#detection tbody tr") == [
-        "1 step 50% 6/12 21% to 79%",
-        "2 steps 100% 12/12 74% to 100%",
-    ]
+    assert texts(page, "#detection tbody tr") == ["2 steps 100% 12/12 74% to 100%"]
     assert texts(page, "#cost tbody tr")[0] == "steps +2 2 to 2"
 
     page.select_option("#agent", "all agents together")
@@ -180,7 +177,7 @@ def test_a_long_trial_keeps_its_ends_and_its_fault_and_a_late_trial_opens(visit,
     with reporting(tmp_path):
         chaos.run(trusting, desk(), trials=55)
         long = script(*[HOURS] * 100, OPEN, *[HOURS] * 100, answer="start" + "x" * 10**5 + "end")
-        chaos.run(long, anything(budget=chaos.Budget(steps=300)), NOOP, twins=False)
+        chaos.run(long, desk(budget=chaos.Budget(steps=300)), NOOP, twins=False)
     page = visit(tmp_path, at="#trial-55")
 
     page.click("text=Show more")
