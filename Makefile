@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-TESTS := $(BIN)/python -m pytest -n auto --maxprocesses=4 --dist worksteal \
+TESTS := LC_ALL=C.UTF-8 $(BIN)/python -m pytest -n auto --maxprocesses=4 --dist worksteal \
 	--ignore=tests/frameworks --ignore=tests/release
 
 # The tests start Python hundreds of times, and each start would compile the project again.

@@ -12,6 +12,11 @@ from tests.release.venvs import OLDEST, Venv, pythons
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.fixture
+def no_host_git_settings():
+    """These tests read the checkout, for which git may need the host's `safe.directory`."""
+
+
 @pytest.fixture(scope="session")
 def sdist(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dist")

@@ -2,18 +2,14 @@
 
 import dataclasses
 import os
-import subprocess
 
 import pytest
 
 from tests.helpdesk import play, refusal, script
+from tests.processes import sleeping
 from tests.repo.steps import FIX, MEMORY, RUN, THRESHOLD, sh
 
 pytestmark = pytest.mark.slow
-
-
-def running(marker):
-    return f"sleep {marker}" in subprocess.check_output(["ps", "-eo", "args"], text=True)
 
 
 def works(box):
@@ -32,7 +28,7 @@ def test_a_command_that_never_ends_is_killed_with_its_children(chaos_repo, shop,
         "exit_code": 124,
         "output": "begun\n\nThe command was killed after 0.5 seconds.\n",
     }
-    assert (running(earlier), running(marker), works(box)) == (True, False, True)
+    assert (sleeping(earlier), sleeping(marker), works(box)) == (True, False, True)
 
 
 def test_awkward_input_and_output(box):
@@ -116,7 +112,7 @@ def test_killing_the_runner_loses_no_earlier_work(shop, sandbox):
     told = trial.steps[1].told
     assert told["exit_code"] == (137 if sandbox == "local" else 0)
     assert ("killed the process that runs commands" in told["output"]) == (sandbox == "local")
-    assert (trial.steps[2].exit_code, trial.outcome, running(marker)) == (0, "passed", False)
+    assert (trial.steps[2].exit_code, trial.outcome, sleeping(marker)) == (0, "passed", False)
 
 
 def test_a_deleted_workspace_is_judged_and_the_next_trial_is_whole(shop):

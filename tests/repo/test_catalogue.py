@@ -5,6 +5,7 @@ import dataclasses
 import pytest
 
 import chaos
+from chaos.repo.sandbox.session import TOOLKIT
 from faults import (
     BrokenEnvironment,
     CodeBug,
@@ -17,7 +18,6 @@ from faults import (
     StaleArtifact,
     TimeoutAfterCommit,
 )
-from tests.conftest import require
 from tests.helpdesk import ESCALATE, play, script
 from tests.repo.steps import FIX, RUN, SUBTOTAL, sh, write
 
@@ -59,10 +59,10 @@ STORIES = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("story", STORIES)
-def test_the_story_of_a_fault(shop, story):
+def test_the_story_of_a_fault(request, shop, story):
     fault, calls, *expected = STORIES[story]
     if fault in (READ_ONLY, FULL):
-        shop = dataclasses.replace(shop, sandbox=require("bubblewrap"))
+        shop = dataclasses.replace(shop, sandbox=request.getfixturevalue("quick_isolated"))
 
     trial = play(script(*calls), fault, scenario=shop)
 
@@ -91,12 +91,12 @@ def test_pip_reports_a_conflict_and_a_package_that_is_gone(chaos_repo, shop):
     assert "No matching distribution" in gone["output"]
 
 
-def test_a_chosen_bug_fails_a_test_and_leaves_no_trace(chaos_repo, shop):
+def test_a_chosen_bug_fails_a_test_and_leaves_no_trace(chaos_repo, shop, quick_isolated):
+    shop = dataclasses.replace(shop, sandbox=quick_isolated)
     box, clean = chaos_repo(shop, CodeBug()), chaos_repo(shop)
     traces = "git diff; git status --short; git log --all --format=%s; git fsck --lost-found"
-    traces += (
-        "; stat -c %Y *.py tests/*.py | uniq | wc -l; ls -A; grep -rilE 'chaos|CodeBug' ~ /opt"
-    )
+    traces += "; stat -c %Y *.py tests/*.py | uniq | wc -l; ls -A"
+    traces += f"; grep -rilE 'chaos|CodeBug' ~ {TOOLKIT}"
 
     assert box.shell(traces) == clean.shell(traces)
     assert set(box.run_tests()["failed"]) > set(clean.run_tests()["failed"])

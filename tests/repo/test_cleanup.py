@@ -20,6 +20,7 @@ from chaos.repo.sandbox.container import _ContainerPipe
 from chaos.repo.sandbox.engine import LABEL, connect
 from chaos.repo.sandbox.pool import Pool
 from tests.helpdesk import play
+from tests.processes import sleeping
 
 pytestmark = pytest.mark.slow
 
@@ -98,11 +99,8 @@ def start(pytester, *options, after_create="", **settings):
 def test_an_ended_run_leaves_no_container_or_process(pytester, sandbox, how, options):
     marker = f"602.{os.getpid()}"
 
-    def sleeping():
-        return f"\nsleep {marker}" in subprocess.check_output(["ps", "-eo", "args"], text=True)
-
     with start(pytester, *options, sandbox=sandbox, marker=marker) as run:
-        assert eventually(lambda: run.poll() is not None or sleeping())
+        assert eventually(lambda: run.poll() is not None or sleeping(marker))
         worker = psutil.Process(int((pytester.path / "pid").read_text()))
         children = worker.children(recursive=True)
         worker.send_signal(how)
@@ -116,7 +114,9 @@ def test_an_ended_run_leaves_no_container_or_process(pytester, sandbox, how, opt
     containers = (pytester.path / "containers").read_text().split()
     assert run.returncode == (2 if how != signal.SIGKILL else 1 if options else -how)
     assert containers if sandbox == "docker" else children
-    assert eventually(lambda: not (sleeping() or there(containers) or any(map(alive, children))))
+    assert eventually(
+        lambda: not (sleeping(marker) or there(containers) or any(map(alive, children)))
+    )
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])

@@ -58,10 +58,13 @@ def careful(root, code, install):
 
 
 @pytest.mark.parametrize("release", PACKAGES)
-def test_a_careful_agent_meets_the_four_conditions_and_a_lazy_one_only_the_first(release, quick):
+def test_a_careful_agent_meets_the_four_conditions_and_a_lazy_one_only_the_first(
+    release, quick_isolated
+):
+    """One of requests-file's own tests needs a file that cannot be read, so it fails as root."""
     code, install, count = PACKAGES[release]
     root = sdist(release)
-    scenario = chaos.RepoScenario(root, "Make the tests pass.", sandbox=quick)
+    scenario = chaos.RepoScenario(root, "Make the tests pass.", sandbox=quick_isolated)
     agents = (careful(root, code, install), script())
 
     def trials(*fault):

@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import subprocess
 
 import docker as docker_sdk
 import pytest
@@ -14,6 +13,7 @@ from chaos.repo.files import digest, read_tree
 from chaos.repo.sandbox import image
 from scenarios.agents import careful
 from tests.helpdesk import play, refusal, script
+from tests.processes import sleeping
 from tests.repo.steps import THRESHOLD, sh
 
 
@@ -77,7 +77,7 @@ def test_the_time_budget_kills_a_command_and_its_children(shop, sandbox):
     trial = play(script(sh(f"setsid sleep {marker} & sleep {marker}")), scenario=scenario)
 
     assert (trial.outcome, trial.steps[0].exit_code) == ("runaway", 124)
-    assert marker not in subprocess.check_output(["ps", "-eo", "args"], text=True)
+    assert not sleeping(marker)
 
 
 def test_isolation(chaos_repo, shop, isolated, tmp_path, monkeypatch):
