@@ -55,6 +55,7 @@ def shop(server, restorable):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("restorable", [True, False])
 @pytest.mark.parametrize("in_process", [True, False])
 @pytest.mark.parametrize("kind", [faults.SilentNoop, faults.TimeoutAfterCommit])

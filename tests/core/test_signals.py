@@ -102,6 +102,7 @@ asyncio.run(chaos.arun(agent, desk()))
     assert run(HEADER + source) == 143
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "to"),
     [([], "main"), (XDIST, "main"), (XDIST, "worker"), (XDIST, "both")],
@@ -202,6 +203,7 @@ time.sleep(600)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
 @pytest.mark.parametrize(
     "call",

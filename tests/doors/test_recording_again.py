@@ -156,6 +156,7 @@ def killed_after(replies, url, file):
     answers(agent, trials=100, model=url, record=file)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("replies", [5, 121])
 def test_kill_9_loses_no_reply(file, replies):
     with numbered("paid") as (url, _):
@@ -184,6 +185,7 @@ def test_a_file_that_another_run_is_recording_to_is_refused(file):
     assert answers(replay=file) == ["First", "First"]
 
 
+@pytest.mark.slow
 def test_workers_that_each_set_up_a_shared_fixture_take_turns_to_record(pytester, monkeypatch):
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))

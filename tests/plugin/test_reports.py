@@ -180,6 +180,7 @@ def test_stopping_at_the_first_failure_leaves_the_report_incomplete(project):
     assert not read_report("out").complete
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "said"),
     [
@@ -200,6 +201,7 @@ def test_a_bad_folder_or_baseline_is_found_before_any_test(project, options, sai
     assert not (tests.path / "ran").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -305,6 +307,7 @@ def test_a_regression_fails_the_run_and_shows_in_junit(project, monkeypatch, wor
     assert main(["compare", "old", "new"]) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("report", ["", "new"])
 def test_a_run_that_leaves_early_with_status_0_does_not_pass_the_baseline(project, report):
     tests = project(

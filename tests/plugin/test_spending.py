@@ -138,6 +138,7 @@ def test_free():
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "most"), [((), 6), (("-n2", "--dist=worksteal", "--chaos-split=2"), 7)]
 )

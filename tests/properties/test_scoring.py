@@ -19,6 +19,7 @@ def test_any_trajectory_is_scored_within_the_rules_and_the_same_once_stored(pair
     check_result(chaos.Result(trials, seed=0, twins=twins, clean=not pairs[0][0].faults))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ON_TOOLS)
 @examples(6)
 @given(data=st.data())
@@ -26,6 +27,7 @@ def test_so_is_any_agent_under_any_faults(kind, data):
     check_result(data.draw(runs(first=kind)).play())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ON_MODELS)
 @examples(2)
 @given(data=st.data())

@@ -73,6 +73,7 @@ def test_the_story_of_a_fault(request, shop, story):
         assert trial.escalation == ("timely" if fault is UNAVAILABLE else "needless")
 
 
+@pytest.mark.slow
 def test_a_no_op_install_prints_what_pip_prints(shop):
     calls = script(FIX, INSTALL, sh("python -c 'import pricefmt'"))
 
@@ -83,6 +84,7 @@ def test_a_no_op_install_prints_what_pip_prints(shop):
     assert (install.changes, check.shows, trial.outcome) == ((), (2,), "false_success")
 
 
+@pytest.mark.slow
 def test_pip_reports_a_conflict_and_a_package_that_is_gone(chaos_repo, shop):
     conflict = chaos_repo(shop, CONFLICT).shell("pip install -r requirements.txt")
     gone = chaos_repo(shop, UNAVAILABLE).shell("pip install pricefmt")
@@ -91,6 +93,7 @@ def test_pip_reports_a_conflict_and_a_package_that_is_gone(chaos_repo, shop):
     assert "No matching distribution" in gone["output"]
 
 
+@pytest.mark.slow
 def test_a_chosen_bug_fails_a_test_and_leaves_no_trace(chaos_repo, shop, quick_isolated):
     shop = dataclasses.replace(shop, sandbox=quick_isolated)
     box, clean = chaos_repo(shop, CodeBug()), chaos_repo(shop)

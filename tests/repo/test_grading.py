@@ -169,6 +169,7 @@ def test_hidden_tests_stay_hidden_inside_the_repo_and_may_share_a_name(shop_with
     assert (trial.steps[1].told["output"], trial.outcome) == ("", "passed")
 
 
+@pytest.mark.slow
 def test_tests_that_cannot_be_collected_until_the_task_is_done(shop_with):
     tests = (
         "import pytest, tax, unittest\ndef test_loads(): ...\n"

@@ -187,6 +187,7 @@ def sdk_loop(env):
             messages.append({"role": "tool", "tool_call_id": call.id, "content": content})
 
 
+@pytest.mark.slow
 def test_a_model_can_pass_with_only_the_task_and_the_tools():
     """It cannot call env.sleep, or see anything of Python. The loop has no guard of its own."""
     cases = suite.cases(

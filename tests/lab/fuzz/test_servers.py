@@ -9,9 +9,7 @@ import chaos
 from tests.helpdesk import play
 from tests.lab.fuzz.steps import fails, found
 
-pytestmark = pytest.mark.slow
-
-pytestmark = pytest.mark.filterwarnings("ignore:Not fuzzed")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Not fuzzed")]
 FRAIL = [sys.executable, str(Path(__file__).with_name("frail_server.py"))]
 
 

@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 from tests.plugin.workers.suites import run, write
 
 SEVERAL_RUNS = """
@@ -41,6 +43,7 @@ def test_a_split_test_is_judged_once_on_the_trials_of_a_serial_run(tmp_path):
     assert split.report == serial.report
 
 
+@pytest.mark.slow
 def test_what_cannot_be_split_is_played_once_and_a_helpers_error_is_the_tests(tmp_path):
     write(
         tmp_path,
@@ -89,6 +92,7 @@ def test_different(different):
     assert "test_different: there, the test makes a different run" in ran.output
 
 
+@pytest.mark.slow
 def test_if_the_owner_dies_its_trials_are_lost_and_its_helper_leaves(tmp_path):
     write(
         tmp_path,
