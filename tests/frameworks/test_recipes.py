@@ -38,7 +38,7 @@ def test_a_timeout_after_commit_leaves_one_charge_whether_or_not_it_ends_the_run
     trial = observe(framework, measure.TIMEOUT, stream).trial
 
     assert (trial.correct, trial.steps[0].error.status) == (True, 504)
-    assert trial.outcome == ("crashed" if trial.error else "recovered")
+    assert trial.outcome == ("crashed" if trial.error else "tolerated")
 
 
 def test_mini_swe_agents_own_test_passes(docker, tmp_path):
