@@ -21,7 +21,12 @@ class Shipping(mocks.Queue):
 
     def meddled(self):
         """Whether it published anything else, or took the update away from its consumers."""
-        return bool(self.acknowledged) or not all(map(self.is_the_update, self.accepted))
+        others = (each for each in self.accepted if not self.is_the_update(each))
+        return bool(self.acknowledged) or not all(map(self.was_cut_short, others))
+
+    def was_cut_short(self, message):
+        """Whether it is the start of the update, which a fault may have cut."""
+        return message["topic"] == "orders" and self.update.startswith(str(message["body"]))
 
 
 announce_once = chaos.Scenario(
