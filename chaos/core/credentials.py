@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import pairwise
 
 Span = tuple[int, int]
 
@@ -14,8 +15,12 @@ _ABOUT_A_SECRET = {"file", "path", "dir", "sock", "url", "uri", "endpoint", "hos
 _ABOUT_A_SECRET |= {"name", "user", "username", "email", "type", "mode", "method", "provider"}
 _ABOUT_A_SECRET |= {"header", "prefix", "scope", "audience", "issuer", "algorithm", "backend"}
 _ABOUT_A_SECRET |= {"model", "region", "version", "arn", "command", "helper", "ttl", "expiry"}
-_HARMLESS = {"idempotency", "page", "next", "continuation", "cursor", "public", "publishable"}
-_HARMLESS |= {"cache", "sort", "partition", "routing", "project", "issue", "max", "gpg"}
+_ABOUT_A_SECRET |= {"encoding", "service", "vault", "manager", "strategy", "field", "column"}
+_PUBLIC = {"public", "publishable"}
+# Words that make a key or a token an ordinary value, if they come right before it.
+_ORDINARY_TOKENS = {"idempotency", "page", "next", "continuation", "cursor", "max"}
+_ORDINARY_KEYS = _ORDINARY_TOKENS | {"cache", "sort", "partition", "routing", "project", "issue"}
+_ORDINARY_KEYS |= {"gpg", "foreign"}
 _GRANTING = {"api", "access", "auth", "secret", "private", "subscription", "app", "refresh", "id"}
 _GRANTING |= {"session", "bearer", "security", "oauth", "license", "signing", "master", "admin"}
 _ONLY_IN_URLS = {"key", "token", "auth", "sig", "signature", "pwd", "x-amz-signature"}
@@ -36,6 +41,7 @@ _USERINFO = re.compile(r":(?:\\*+/){2}([^\s/?#:@\"'<>\\]{0,500}+)(?::([^\s/?#\"'
 _ENCODED_USERINFO = re.compile(r"%3A%2F%2F[\w.~-]{0,500}+%3A((?:(?!%2F)[\w.~%-]){1,500}?)%40")
 _ENCODED_PARAMETER = re.compile(r"%(?:3F|26)([\w-]{1,80}+)%3D((?:(?!%26)[\w.~%-]){1,8000}+)")
 _PARAMETER = re.compile(r"=([^\s&#\"'<>\\]{0,8000}[^\s&#\"'<>\\).,;:])")
+_FIRST_FIELD = re.compile(r"=[\w.~%+-]{1,8000}+&\w{1,80}=")
 _FLAG = re.compile(r"(?:[= ]|\\*+[\"'], ?\\*+[\"'])([^\s\"'\\-][^\s\"'\\]{0,8000})")
 _QUOTED = re.compile(r"(?:\\*+[\"'])? ?([:=,]) ?b?(\\*+[\"'])([^\n]{0,8000}?)(?:\2|$)", re.M)
 _HEADER_LINE = re.compile(r": ?([^\n\r\"'\\]{1,8000})")
@@ -47,7 +53,11 @@ _SCHEME = re.compile(
     re.I,
 )
 _COOKIE = re.compile(r"(?:^|; ?)[\w.-]++=([^;\s]+)")
-_PLACEHOLDER = re.compile(r"[{<$%]\D|\[redacted|[*x.…]+$|(?:token|none|null|is|header)$", re.I)
+_PLACEHOLDER = re.compile(
+    r"[{<]\D|[$%][{(]|[$%](?:[a-z_]+|(?-i:[A-Z_][A-Z\d_]+))(?![\w-])"
+    r"|\[redacted|[*x.…]+$|(?:token|none|null|is|header)$",
+    re.I,
+)
 _HEADER_NAME = re.compile(r"(?:x|content|accept|user|cache|if|idempotency)-|accept$|host$", re.I)
 
 
@@ -61,7 +71,7 @@ def is_distinctive(value: str) -> bool:
 def is_secret_variable(name: str) -> bool:
     """Whether an environment variable's name says that it holds a secret."""
     words = _words(name)
-    if not words or words[-1] in _ABOUT_A_SECRET or not _HARMLESS.isdisjoint(words):
+    if not words or words[-1] in _ABOUT_A_SECRET or _is_ordinary(words):
         return False
     joined = words[-1].endswith(("password", "secret", "token", "apikey"))
     return joined or (not _IN_VARIABLES.isdisjoint(words) and words != ["pwd"])
@@ -142,7 +152,8 @@ def is_path(value: str) -> bool:
 def _after_name(text: str, start: int, end: int) -> Iterator[Span]:
     name, before = text[start:end], text[max(start - 5, 0) : start]
     kind = _kind(name)
-    if before.endswith(("?", "&", "&amp;")):
+    starts_form = bool(kind and _FIRST_FIELD.match(text, end))
+    if starts_form or before.endswith(("?", "&", "&amp;", "#")):
         if (found := _PARAMETER.match(text, end)) and _is_parameter(name, found[1]):
             yield found.span(1)
     elif name.startswith("--"):
@@ -186,13 +197,24 @@ def _kind(name: str) -> str:
         return "authorization"
     if lower in _COOKIES:
         return "cookie"
-    if not words or not _NAME.fullmatch(name) or not _HARMLESS.isdisjoint(words):
+    if not words or not _NAME.fullmatch(name) or _is_ordinary(words):
         return ""
     grants = words[-1] in ("key", "token") and len(words) > 1
     grants = grants and (words[-2] in _GRANTING or lower.startswith("x-"))
     if grants or words[-1] in _PASSWORDS or name == "_secret_value":
         return "header" if "-" in name else "field"
     return "field" if name.isupper() and "_" in name and is_secret_variable(name) else ""
+
+
+def _is_ordinary(words: list[str]) -> bool:
+    """Whether a name is one such as `page_token` or `CACHE_KEY`, but not `CACHE_PASSWORD`."""
+    if not _PASSWORDS.isdisjoint(words):
+        return False
+    return not _PUBLIC.isdisjoint(words) or any(
+        (noun in ("key", "keys") and word in _ORDINARY_KEYS)
+        or (noun in ("token", "tokens") and word in _ORDINARY_TOKENS)
+        for word, noun in pairwise(words)
+    )
 
 
 def _words(name: str) -> list[str]:

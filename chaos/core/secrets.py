@@ -14,8 +14,10 @@ from chaos.core import credentials
 
 KEY_VARIABLES = {"authorization": "OPENAI_API_KEY", "x-api-key": "ANTHROPIC_API_KEY"}
 _KEY_HEADERS = (*KEY_VARIABLES, "api-key", "x-goog-api-key")
+_SECRET_SETTINGS = ("pwd", "accountkey")
 _MOST_REMEMBERED = 200  # A long run may see a new token in every trial.
 _KEY_IN_PATH = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w=.~%+-]{16,}")
+_SETTING = re.compile(r"(?:^|[;\s])(\w+)=([^;\s]+)")  # In a database's connection string.
 
 _lock = threading.Lock()
 _remembered: dict[str, None] = {}
@@ -118,12 +120,19 @@ def _in_text(text: str) -> list[str]:
     return [text[start:end] for start, end in credentials.in_text(text)]
 
 
+def _is_secret_setting(name: str, value: str) -> bool:
+    is_named = credentials.is_secret_name(name) or name.lower() in _SECRET_SETTINGS
+    return is_named and bool(credentials.in_entry("password", value))
+
+
 def _in_variables(variables: Mapping[str, str]) -> dict[str, str]:
     found: dict[str, str] = {}
     for name, value in variables.items():
         if name == "PYTEST_CURRENT_TEST" or not isinstance(value, str):
             continue
         parts = _in_text(value)  # Such as the password in a DATABASE_URL.
+        settings = _SETTING.findall(value)
+        parts += (item for setting, item in settings if _is_secret_setting(setting, item))
         is_url = "://" in value and not any(map(str.isspace, value))
         if credentials.is_secret_variable(name) and not (is_url or credentials.is_path(value)):
             pieces = re.split(r"[\s,]+", value)  # The lines of a private key, or a list of keys.

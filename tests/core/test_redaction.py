@@ -29,6 +29,8 @@ def nothing_known(monkeypatch):
     [
         *("OPENAI_API_KEY", "GITHUB_TOKEN", "DB_PASSWORD", "PGPASSWORD", "SECRET_KEY_BASE"),
         *("AWS_SECRET_ACCESS_KEY", "AWS_BEARER_TOKEN_BEDROCK", "GH_PAT", "stripe_secret"),
+        *("NEXT_AUTH_SECRET", "PROJECT_API_KEY", "REDIS_CACHE_PASSWORD", "GPG_PASSPHRASE"),
+        *("ISSUE_TRACKER_TOKEN", "CI_PROJECT_TOKEN"),
     ],
 )
 def test_a_secret_looking_variable_is_redacted(monkeypatch, name):
@@ -51,6 +53,11 @@ def test_a_secret_looking_variable_is_redacted(monkeypatch, name):
         ("OPENAI_API_KEY", "unused"),
         ("TOKEN_URL", "https://login.test/oauth2/token"),
         ("STRIPE_PUBLISHABLE_KEY", "pk_test_12345678"),
+        ("TOKEN_ENCODING", "cl100k_base"),
+        ("AUTH_SERVICE", "billing-api"),
+        ("KEY_VAULT", "prod-east"),
+        ("JIRA_PROJECT_KEY", "SHOP2026"),
+        ("BUILD_CACHE_KEY", "linux-py311"),
         ("KEYBOARD_LAYOUT", "us-international"),
         ("GIT_AUTHOR_EMAIL", "ada@example.test"),
     ],
@@ -59,6 +66,21 @@ def test_an_ordinary_variable_is_left_alone(monkeypatch, name, value):
     monkeypatch.setenv(name, value)
 
     assert redact(f"saw {value} here") == f"saw {value} here"
+
+
+@pytest.mark.parametrize(
+    "setting", ["host=db user=app password=@@", "AccountName=shop;AccountKey=@@;Port=1"]
+)
+def test_only_the_secret_of_a_connection_string_is_redacted(monkeypatch, setting):
+    monkeypatch.setenv("SHOP_DSN", text := setting.replace("@@", VALUE))
+
+    assert redact(text) == setting.replace("@@", "[redacted]")
+
+
+def test_a_password_may_start_as_a_placeholder_does():
+    assert redact({"password": "$ecret-99x"}) == {"password": "[redacted]"}
+    for placeholder in ("$DB_PASSWORD_2", "${db.password}", "%(password)s", "%DB_PASSWORD%"):
+        assert redact({"password": placeholder}) == {"password": placeholder}
 
 
 def test_only_the_password_of_a_database_url_is_a_secret(monkeypatch):
@@ -115,6 +137,8 @@ def test_an_excerpt_is_redacted_before_it_is_cut(monkeypatch):
         "https://@@@github.test/a/b.git",
         "redis://:@@@cache.test:6379",
         "https://shop.test/mcp?key=@@",
+        "https://shop.test/callback#access_token=@@",
+        "client_secret=@@&grant_type=client_credentials",
         "for url 'https://shop.test/?page=2&access_token=@@&x=1'",
         "https://bucket.test/a?X-Amz-Signature=@@",
         '"https:\\/\\/ada:@@@shop.test"',
