@@ -45,6 +45,14 @@ def excerpt(value: Any, width: int) -> str:
     return redact(quoted(value, width + 10_000))[:width]
 
 
+def credentials_in(value: Any) -> list[str]:
+    """Return the credentials that a value holds, other than those that could be ordinary text."""
+    redactor = Redactor()
+    _map_records(value, redactor._learn_data)
+    redactor._settle()
+    return [*redactor._learned]
+
+
 def is_shown(data: Any, path: Sequence[str | int]) -> bool:
     """Whether the value at a path in `plain` data may be shown apart from its surroundings."""
     for key in path:

@@ -192,6 +192,8 @@ class ModelPath:
         paid.append(response is None)
         response = unmask(response, request) if response else self._ask_the_model(request)
         answer = read_answer(request, response)
+        for step in tuple(self._path.steps):
+            self._masking.read_result(step.number, step.told)
         exchange = Exchange.of(request.key, self._masking.mask(response, request))
         self.exchanges.append(exchange)
         if self._record:

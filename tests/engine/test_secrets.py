@@ -169,6 +169,27 @@ def test_a_recording_holds_no_secret_and_replays_it_exactly(tmp_path, token, api
         assert not any(TOKEN[at : at + 8] in text for at in range(len(TOKEN) - 7))
 
 
+def test_a_tools_credential_that_the_agent_rewords_is_not_recorded(tmp_path):
+    class Issuer(chaos.World):
+        @chaos.read
+        def issue(self):
+            return {"access_token": "invented-at-5531", "seal": SecretStr("invented-seal-7742")}
+
+    def agent(env):
+        issued = env.tools.issue()
+        said = f"{issued['access_token']} {issued['seal'].get_secret_value()}"
+        body = {"model": "m", "messages": [{"role": "user", "content": said}]}
+        reply = httpx.post(f"{env.model_url}/chat/completions", json=body).json()
+        return reply["choices"][0]["message"]["content"]
+
+    options = {"scenario": anything(Issuer), "record": (file := tmp_path / "run.json")}
+    recorded = play(agent, model=lambda chat: chat.messages[-1].text, **options)
+
+    assert "invented-" not in file.read_text() + written(recorded)
+    replayed = play(agent, scenario=anything(Issuer), replay=file)
+    assert replayed.answer == "invented-at-5531 invented-seal-7742"
+
+
 def test_a_secret_that_a_provider_streams_in_pieces_is_not_recorded(tmp_path, token):
     def streams(http):
         pieces = [TOKEN[at : at + 8] for at in range(0, len(TOKEN), 8)]

@@ -10,9 +10,10 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from chaos.core import credentials, secrets
-from chaos.core.redaction import MARKER
+from chaos.core.redaction import MARKER, credentials_in
 from chaos.doors.http import HttpResponse
 from chaos.doors.model.exchange import ModelRequest
 
@@ -32,6 +33,13 @@ class Masking:
     def __init__(self) -> None:
         self._read: set[str] = set()
         self._sent: set[str] = set()
+        self._steps: set[int] = set()
+
+    def read_result(self, number: int, result: Any) -> None:
+        """Note the credentials in a step's result, which the agent may pass on with no name."""
+        if result is not None and number not in self._steps:
+            self._sent.update(credentials_in(result))
+            self._steps.add(number)
 
     def mask(self, response: HttpResponse, request: ModelRequest) -> HttpResponse:
         self._read_messages(request)
