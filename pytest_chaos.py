@@ -131,7 +131,12 @@ class Session:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self) -> Generator[None, Any, Any]:
-        return _redacted(_name_shadows((yield)))
+        return _name_shadows((yield))
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None, Any, Any]:
+        _redacted(report)  # Only now does a subtest's report have its captured output.
+        return (yield)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self) -> Generator[None, Any, Any]:
@@ -246,7 +251,8 @@ def _shadows(blamed_in: str | None = None) -> str:
 
 def _redacted(report: Any) -> Any:
     """Redact a report, if this pytest run uses chaos at all."""
-    if (report.longrepr or report.sections) and sys.modules.keys() >= {"chaos", "chaos.core.data"}:
+    has_text = report.longrepr or report.sections or getattr(report, "user_properties", None)
+    if has_text and sys.modules.keys() >= {"chaos", "chaos.core.data"}:
         from chaos.plugin.redacting import redact_report
 
         redact_report(report)

@@ -6,11 +6,11 @@ from typing import Any
 
 import pytest
 
-from chaos.core.redaction import Redactor
+from chaos.core.redaction import Redactor, redact
 
 
 def redact_report(report: pytest.TestReport | pytest.CollectReport) -> None:
-    """Redact the traceback, with its arguments and locals, and the captured output, in place."""
+    """Redact the traceback with its locals, the captured output and the properties, in place."""
     parts = [name for name in ("longrepr", "sections", "wasxfail") if getattr(report, name, None)]
     redactor = Redactor()
 
@@ -21,6 +21,17 @@ def redact_report(report: pytest.TestReport | pytest.CollectReport) -> None:
     for change in (learn, redactor.text):
         for name in parts:
             setattr(report, name, _map_text(getattr(report, name), change))
+    if isinstance(report, pytest.TestReport):
+        report.user_properties = [
+            (name, _redact_property(value)) for name, value in report.user_properties
+        ]
+
+
+def _redact_property(value: object) -> object:
+    """JUnit writes a property as text. The user's own object must not be altered."""
+    text = str(value)
+    redacted = redact(text)
+    return value if redacted == text else redacted
 
 
 def _map_text(part: Any, change: Callable[[str], str]) -> Any:

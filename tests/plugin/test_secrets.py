@@ -68,3 +68,24 @@ def test_an_error_at_import_is_redacted(suite, monkeypatch):
 
     ran.stdout.fnmatch_lines(["*needs a base URL*not '?redacted?'*"])
     assert SECRET not in ran.stdout.str()
+
+
+@pytest.mark.skipif(pytest.version_tuple < (9,), reason="Subtests came with pytest 9.")
+def test_a_property_and_a_subtests_output_are_redacted(suite, monkeypatch):
+    monkeypatch.setenv("DESK_TOKEN", SECRET)
+    pytester = suite("""
+import os
+
+def test_it(subtests, record_property):
+    record_property("used", [os.environ["DESK_TOKEN"]])
+    with subtests.test():
+        print("using", os.environ["DESK_TOKEN"])
+        assert False
+""")
+
+    ran = pytester.runpytest_subprocess("--junitxml=junit.xml")
+
+    junit = (pytester.path / "junit.xml").read_text()
+    assert "using [redacted]" in ran.stdout.str()
+    assert """name="used" value="['[redacted]']""" in junit
+    assert SECRET not in junit + ran.stdout.str()
