@@ -23,6 +23,7 @@ def test_the_dependencies_and_hypothesis(oldest, wheel, own_tests, tmp_path, qui
     venv = Venv.by_uv(tmp_path, oldest, wheel, *pins(*PROJECT["dependencies"], *EXTRAS["fuzz"]))
     tests = [
         "tests/core",
+        "--ignore=tests/core/test_signals.py",  # It needs the other extras.
         "tests/doors/test_http.py",
         "tests/lab/fuzz/test_worlds.py::test_a_sound_world_is_clean",
         "tests/lab/fuzz/test_worlds.py::test_the_line_follows_ids_that_differ_from_run_to_run",
@@ -41,6 +42,7 @@ def test_the_other_extras(oldest, wheel, own_tests, tmp_path):
     direct = [*PROJECT["dependencies"], *pins(*EXTRAS["fuzz"], *EXTRAS["mcp"], *EXTRAS["all"])]
     venv = Venv.by_uv(tmp_path, oldest, "--resolution=lowest-direct", f"{wheel}[all]", *direct)
     tests = [
+        "tests/core/test_signals.py",
         "tests/doors/test_mcp.py",
         "tests/doors/test_http.py",
         "tests/plugin/test_plugin.py::test_results_exit_status_and_junit_are_the_same_under_xdist",
