@@ -7,7 +7,7 @@ from time import monotonic  # By name, as the attribute is patched during a run.
 from chaos.core.trajectory import Moment
 
 TICK = 0.01
-_EPOCH = datetime(2026, 1, 1, tzinfo=UTC)
+EPOCH = datetime(2026, 1, 1, tzinfo=UTC)
 _YEAR = 365 * 24 * 3600
 # A skipped wait of any length must leave a date that `datetime` can hold.
 _LONGEST = 1000.0 * _YEAR
@@ -48,7 +48,7 @@ class Clock:
         return monotonic() - self._started - self.excused > seconds
 
     def instant(self, elapsed: float) -> datetime:
-        return _EPOCH + timedelta(seconds=self._offset + elapsed)
+        return EPOCH + timedelta(seconds=self._offset + elapsed)
 
     @property
     def wall(self) -> float:

@@ -1,13 +1,18 @@
 """Recognising the times and version numbers that a world stamps on its records."""
 
 import re
+import time
 from datetime import UTC, datetime
 from typing import Any
 
+from chaos.core.clock import EPOCH
+
 TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?"
 _TIME_NAME = re.compile(r"(^|_)(at|ts|time|timestamp|created|updated|modified)$|[a-z](At|Time)$")
-_VERSION_NAME = re.compile(r"(?i)version|revision|etag|generation|(^|_)rev$")
-_EPOCH_SECONDS = (1e9, 5e9)
+_VERSION_NAME = re.compile(r"(?i:(^|_)(version|revision|rev|etag|generation)s?)$|[a-z]Version$")
+_ANY_ERA = (1e9, 5e9)
+_WORLD_ERA = (EPOCH.timestamp(), EPOCH.timestamp() + 400 * 24 * 3600)
+_DAY = 24 * 3600
 
 
 def epoch_seconds(name: str, value: Any) -> float | None:
@@ -18,10 +23,13 @@ def epoch_seconds(name: str, value: Any) -> float | None:
         except ValueError:
             return None
         return instant.replace(tzinfo=instant.tzinfo or UTC).timestamp()
-    if type(value) is float or (type(value) is int and _TIME_NAME.search(name)):
-        low, high = _EPOCH_SECONDS
-        return next((value / unit for unit in (1, 1000) if low * unit < value < high * unit), None)
-    return None
+    if type(value) not in (int, float) or value < _ANY_ERA[0]:
+        return None
+    # With no name to say so, a number is a time only if one of the clocks could have given it.
+    now = time.time()
+    eras = [_ANY_ERA] if _TIME_NAME.search(name) else [_WORLD_ERA, (now - _DAY, now + _DAY)]
+    units = (unit for unit in (1, 1000) for low, high in eras if low * unit < value < high * unit)
+    return next((value / unit for unit in units), None)
 
 
 def is_stamp(name: str, value: Any) -> bool:

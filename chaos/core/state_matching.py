@@ -1,5 +1,6 @@
 """Comparing a trial's final state with its twin's, where each made its own ids and times."""
 
+import itertools
 import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,6 +23,7 @@ _CLOCK_SLACK = 2.0
 class Call(NamedTuple):
     args: Any
     reply: Any
+    writes: bool
     changed_state: bool
 
 
@@ -53,8 +55,15 @@ class StateMatcher:
         seconds: float,
     ) -> None:
         self._first_state = first_state
-        self._existing = set(_tokens([task, first_state]))
-        self._chosen = _chosen_by_agent(ours), _chosen_by_agent(theirs)
+        looked_up = [
+            plain(call.reply)
+            for calls in (ours, theirs)
+            for call in itertools.takewhile(lambda call: not call.writes, calls)
+        ]
+        self._existing = set(_tokens([task, first_state, looked_up]))
+        self._passed_on = _sent_unprompted(ours, only_writes_tell=True)
+        self._calls = len(ours)
+        self._chosen = _sent_unprompted(ours), _sent_unprompted(theirs)
         self._seconds = seconds + _CLOCK_SLACK
         self._roles: dict[str, dict[Path, str]] = {}
         """The trial's id for each of the twin's, by the scope in which that is unique."""
@@ -114,6 +123,7 @@ class StateMatcher:
             named = (ours, theirs) in self._replied_ids or (
                 _ID_NAME.search(name) and not self._numbers_for(whole[1])
             )
+            own = own or self._is_row_id(pair)
             found = [whole] if own or (named and self._are_new(*whole)) else []
         elif _ID_NAME.search(name) and len(_TOKEN.findall(whole[0])) == 1:
             found = [whole] if self._are_new(*whole) else []
@@ -127,7 +137,17 @@ class StateMatcher:
                 and not re.fullmatch(TIME, each[0])
             ]
         for our_id, their_id in found:
+            # What the agent looked up and sent, such as a product, is an id only by its own record.
+            if our_id in self._passed_on and not _OWN_ID.fullmatch(name):
+                continue
+            if _prefix(our_id) != _prefix(their_id):
+                continue
             self._roles.setdefault(their_id, {}).setdefault(_scope(pair.path, their_id), our_id)
+
+    def _is_row_id(self, pair: Pair) -> bool:
+        """Whether it is a row's first cell, counted up a little further than the twin's."""
+        in_row = len(pair.path) > 1 and isinstance(pair.path[-2], int) and pair.path[-1] == 0
+        return in_row and type(pair.ours) is int and 0 < pair.ours - pair.theirs < self._calls
 
     def _are_new(self, ours: str, theirs: str) -> bool:
         return self._is_new(ours, 0) and self._is_new(theirs, 1)
@@ -174,14 +194,15 @@ class StateMatcher:
         return is_now or abs(one - other) <= self._seconds
 
 
-def _chosen_by_agent(calls: Iterable[Call]) -> set[str]:
+def _sent_unprompted(calls: Iterable[Call], *, only_writes_tell: bool = False) -> set[str]:
     """The values that an agent sent before any reply had given them to it."""
     chosen: set[str] = set()
     told: set[str] = set()
-    for args, reply, _ in calls:
+    for args, reply, writes, _ in calls:
         sent = {k: v for k, v in plain(args).items() if k not in NOT_PART_OF_THE_OPERATION}
         chosen.update(set(_tokens(sent, any_number=True)) - told)
-        told.update(_tokens(plain(reply), any_number=True))
+        if writes or not only_writes_tell:
+            told.update(_tokens(plain(reply), any_number=True))
     return chosen
 
 
@@ -196,6 +217,12 @@ def _tokens(data: Any, *, any_number: bool = False) -> Iterator[str]:
             name = _name(path)
             if any_number or _ID_NAME.search(name) or epoch_seconds(name, value):
                 yield str(value)
+
+
+def _prefix(token: str) -> str:
+    """The kind of id, such as "ch" in ch_9a16. Random hexadecimal digits are none."""
+    found = re.match(r"(?![0-9a-fA-F]{8}-)([A-Za-z]+)[_-]", token)
+    return found[1] if found else ""
 
 
 def _id_in(reply: Any) -> Any:

@@ -23,6 +23,11 @@ NOT_PART_OF_THE_OPERATION = ("idempotency_key", "request_id")
 _WAITS = re.compile(r"(?<![A-Za-z])(?i:sleep|wait)(?![a-z])|(?<=[a-z])(Sleep|Wait)(?![a-z])")
 
 
+def endpoint_of(name: str) -> str:
+    """A tool's name. For a real server's route, with each part that holds a digit as "{id}"."""
+    return re.sub(r"(?<=/)(?!v\d+(/|$))[^/]*\d[^/]*", "{id}", name) if " /" in name else name
+
+
 def is_wait_tool(name: str) -> bool:
     """Whether a tool's name says that it lets time pass."""
     return _WAITS.search(name) is not None

@@ -82,6 +82,8 @@ class Change:
     diff: str = field(default="", repr=False)
     """For a file, as git writes it."""
     nature: Nature = field(default=Nature.OTHER, repr=False)
+    parts: "tuple[Change, ...]" = field(default=(), repr=False)
+    """For an attribute that holds several tables, the change to each, under its dotted path."""
 
 
 @dataclass(frozen=True, slots=True)

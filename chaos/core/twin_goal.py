@@ -38,11 +38,12 @@ class SameAsTwin:
                     f"same_as_twin cannot see into the {value} at {'.'.join(map(str, path))!r}. "
                     "Make the snapshot plain data, or name it in ignore=."
                 )
+        steps = [step.freeze() for step in history.steps]
         matcher = StateMatcher(
             history.task,
             history.first_state,
-            [Call(s.args, s.told, bool(s.changes)) for s in history.steps],
-            [Call(s.args, s.told, bool(s.changes)) for s in twin.steps],
+            [Call(s.args, s.told, s.writes, bool(s.changes)) for s in steps],
+            [Call(s.args, s.told, s.writes, bool(s.changes)) for s in twin.steps],
             history.seconds + twin.ending.moment.clock + twin.ending.moment.wall,
         )
         found = matcher.first_difference(ours, theirs)

@@ -7,7 +7,7 @@ from typing import Any
 
 from chaos.core.answer import final_answer, gives_up
 from chaos.core.checks import truth
-from chaos.core.claims import Reading, read_claim
+from chaos.core.claims import Reading, parse_record, read_claim, read_wrapper
 from chaos.core.conversation import Reply
 from chaos.core.data import same
 from chaos.core.errors import Stopped, blame
@@ -33,7 +33,7 @@ def returned(
     """The ending, and whether its claim is a failure that stands only if the goal does not hold."""
     answer = final_answer(result)
     try:
-        reading = Reading(_ask(claims, answer)) if claims else _read(answer, steps, turns)
+        reading = Reading(_ask(claims, answer)) if claims else _read(result, answer, steps, turns)
     except (AttributeError, TypeError, LookupError):
         if claims is None or answer is result:
             raise
@@ -42,10 +42,14 @@ def returned(
     return ending, reading.tentative
 
 
-def _read(answer: Any, steps: Sequence[Draft], turns: Sequence[Turn]) -> Reading:
+def _read(result: Any, answer: Any, steps: Sequence[Draft], turns: Sequence[Turn]) -> Reading:
     reading = read_claim(answer)
-    if reading.claim is Claim.DONE and any(s.hands_over and same(s.told, answer) for s in steps):
-        return Reading(Claim.IMPLIED)  # The success is that of calling a person.
+    if reading.claim not in _EXPLICIT and answer is not result:
+        reading = read_wrapper(result) or reading
+    if reading.claim is Claim.DONE and (replies := [s.told for s in steps if s.hands_over]):
+        forms = [result, parse_record(answer) or answer] if isinstance(answer, str) else [result]
+        if any(same(reply, form) for reply in replies for form in forms):
+            return Reading(Claim.IMPLIED)  # The success is that of calling a person.
     if reading.claim in _EXPLICIT or not turns:
         return reading
     last = turns[-1]

@@ -10,7 +10,7 @@ from chaos.core.clock import Clock
 from chaos.core.data import clone, same
 from chaos.core.errors import ToolError
 from chaos.core.stage import Draft, Stage, failure
-from chaos.core.tool import Tool, is_wait_tool
+from chaos.core.tool import Tool, endpoint_of, is_wait_tool
 from chaos.core.trajectory import Effect, Step
 from chaos.engine.arming import Armed
 
@@ -63,11 +63,14 @@ class RateLimits:
         """Call this with each error that a fault raises."""
         refusal = failure(error)
         if refusal.status == 429 and refusal.retry_after and not is_wait_tool(step.name):
-            self._limits[armed.index, step.name] = self._clock.waited + refusal.retry_after, error
+            until = self._clock.waited + refusal.retry_after
+            self._limits[armed.index, endpoint_of(step.name)] = until, error
 
     def enforce(self, armed: Armed, step: Draft) -> None:
         """Refuse a call that comes too soon. That does not use up the fault's `times`."""
-        until, error = self._limits.get((armed.index, step.name), (0, None))
+        if not self._limits:
+            return
+        until, error = self._limits.get((armed.index, endpoint_of(step.name)), (0, None))
         if error is None or self._clock.waited >= until:
             return
         if step.turn is not None and not any(map(is_wait_tool, self._tools)):

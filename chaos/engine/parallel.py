@@ -4,6 +4,7 @@ A mock tool answers at once, so calls that would overlap in production seldom ov
 recognised by how the agent started them: as sibling asyncio tasks, or as jobs of one thread pool.
 """
 
+import math
 import sys
 import threading
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from chaos.core.patching import Shared, wrapped
 from chaos.core.stage import Draft, Path, current_path
 from chaos.core.trajectory import ABANDONED
 
+_LATENCY = 0.1
 _this_thread = threading.local()
 
 
@@ -30,43 +32,64 @@ class PoolJob:
 class CallSite:
     """Where and when the agent made a call."""
 
-    steps_ended: int
+    replies_given: int
     task: Any
     job: PoolJob | None
+    visible: bool
+    """False for a call that came over a socket or from a bare thread, whose siblings are unseen."""
+
+
+@dataclass(slots=True)
+class _Notable:
+    step: Draft
+    site: CallSite
+    tasks_beside: set[Any]
+    reply_number: float = math.inf
 
 
 class ParallelCalls:
     """One trial's steps that an agent might react to, and where each was made."""
 
-    def __init__(self) -> None:
-        self._ended = 0
-        self._notable: list[tuple[int, int, CallSite, set[Any]]] = []
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._replies = 0
+        self._notable: dict[int, _Notable] = {}
 
     def site(self) -> CallSite:
         """Call this on the agent's own thread or task, as its call begins."""
-        return CallSite(self._ended, _current_task(), current_job())
+        job = current_job()
+        visible = job is not None or current_path.get() is self._path
+        return CallSite(self._replies, _current_task(), job, visible)
 
-    def note(self, step: Draft, site: CallSite | None) -> None:
-        """Call this when a step ends."""
-        self._ended += 1
+    def ended(self, step: Draft, site: CallSite) -> float:
+        """Note a finished step. Returns how long to keep its reply back, in seconds.
+
+        Where siblings cannot be seen, a refusal that forbids another call takes a moment to
+        arrive, as it would from a real server. A call that comes meanwhile was under way.
+        """
         notable = step.error or step.reply_error or step.faults or step.shows or step.hands_over
-        if site is None:  # A guard's own call.
-            return
-        site.steps_ended = self._ended  # A guard may retry the call, knowing how it went.
         # The agent gave up on an abandoned call by itself, at some time before this.
-        if notable and step.error is not ABANDONED:
-            self._notable.append((step.number, self._ended, site, _tasks_beside(site.task)))
+        if not notable or step.error is ABANDONED:
+            return 0
+        self._notable[step.number] = _Notable(step, site, _tasks_beside(site.task))
+        forbids = step.faults and step.error and step.error.status in (401, 403, 429)
+        first_round = step.alongside or not step.throttled
+        return _LATENCY if forbids and first_round and not site.visible else 0
 
-    def alongside(self, site: CallSite | None) -> tuple[int, ...]:
+    def replied(self, step: Draft, site: CallSite) -> None:
+        self._replies += 1
+        site.replies_given = self._replies  # A guard may retry the call, knowing how it went.
+        if notable := self._notable.get(step.number):
+            notable.reply_number = self._replies
+
+    def alongside(self, step: Draft, site: CallSite) -> tuple[int, ...]:
         """The notable steps whose replies a call from this site cannot have seen."""
-        if site is None or not self._notable:
-            return ()
         return tuple(
             number
-            for number, ended, other, tasks in self._notable
-            if ended > site.steps_ended
-            or _sibling_jobs(site.job, other.job)
-            or (site.task in tasks and _sibling_tasks(site.task, other.task))
+            for number, other in self._notable.items()
+            if other.reply_number > site.replies_given
+            or (site.task in other.tasks_beside and _sibling_tasks(site.task, other.site.task))
+            or (_sibling_jobs(site.job, other.site.job) and not _same_call(step, other.step))
         )
 
 
@@ -87,6 +110,11 @@ def _tasks_beside(task: Any) -> set[Any]:
 
 def _sibling_jobs(job: PoolJob | None, other: PoolJob | None) -> bool:
     return job is not None and other is not None and job is not other and job.batch is other.batch
+
+
+def _same_call(step: Draft, other: Draft) -> bool:
+    """A later job that repeats a call is a retry, however the agent learnt of the failure."""
+    return (step.name, step.operation) == (other.name, other.operation)
 
 
 def _sibling_tasks(task: Any, other: Any) -> bool:

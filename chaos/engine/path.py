@@ -67,7 +67,7 @@ class CallPath:
         self._caller: int | None = None
         self._troubles = Troubles()
         self._issued = Issued()
-        self._parallel = ParallelCalls()
+        self._parallel = ParallelCalls(self)
         self._waiting: dict[Waits, Request] = {}
 
     def send(self, request: Request) -> Response:
@@ -249,7 +249,8 @@ class CallPath:
 
     def _carry(self, request: Request, admit: Callable[[Request], Draft]) -> Waits:
         step = admit(request)
-        step.alongside = self._parallel.alongside(request.site)
+        if site := request.site:  # A guard's own call has none.
+            step.alongside = self._parallel.alongside(step, site)
         self._stage.before(step)
         response = _NO_RESPONSE
         try:
@@ -266,7 +267,7 @@ class CallPath:
             step.told = reply
             if step.tool is not ESCALATE and step.tool is not ASK:
                 step.reply_error = self._stage.read_error(step)
-            paged = step.name in self._handover_tools and not (step.faults and step.reply_error)
+            paged = step.name in self._handover_tools and not step.reply_error
             if paged or step.tool is ESCALATE:
                 step.hands_over = self.handed_over = True
             response = Response(clone(reply))
@@ -283,9 +284,14 @@ class CallPath:
         step.ended = self._clock.moment
         self._stage.after(step)
         self.injector.review(step)
-        self._parallel.note(step, request.site)
         if self._troubles or step.symptoms or step.shows:
             self._troubles.note(step, self.steps)
+        if site:
+            try:
+                if latency := self._parallel.ended(step, site):
+                    yield latency
+            finally:
+                self._parallel.replied(step, site)
         return response
 
     def _admit(self, request: Request) -> Draft:

@@ -1,5 +1,6 @@
 """What a write did to each attribute of the world, from the state before and after it."""
 
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
@@ -8,6 +9,8 @@ from chaos.core.stamps import is_stamp
 from chaos.core.trajectory import Change, Nature
 
 _ABSENT = object()
+# A service's own notes on the calls that it has served.
+_BOOKKEEPING = re.compile(r"idempotency|(^|[_.])leases?$")
 _BY_WEIGHT = (Nature.ADDED, Nature.MOVED, Nature.OTHER, Nature.INCIDENTAL)
 
 
@@ -15,18 +18,39 @@ def changes_between(before: Any, after: Any) -> list[Change]:
     """Both states are JSON data. One that is not a dict is a single attribute, named "state"."""
     if not (isinstance(before, dict) and isinstance(after, dict)):
         before, after = {"state": before}, {"state": after}
-    return [_change(name, _nature(name, old, new)) for name, old, new in _differing(before, after)]
+    return [_change(name, old, new) for name, old, new in _differing(before, after)]
+
+
+def _change(name: str, old: Any, new: Any) -> Change:
+    if _BOOKKEEPING.search(name):
+        return _whole_change(name, Nature.INCIDENTAL)
+    nature = min(_natures(name, old, new), key=_BY_WEIGHT.index, default=Nature.OTHER)
+    if not (tables := _changed_tables(old, new)):
+        return _whole_change(name, nature)
+    changes = [_change(f"{name}.{key}", was, now) for key, was, now in tables]
+    parts = tuple(part for change in changes for part in change.parts or (change,))
+    return Change("state", name, nature=nature, parts=parts)
 
 
 @lru_cache(maxsize=1024)
-def _change(name: str, nature: Nature) -> Change:
+def _whole_change(name: str, nature: Nature) -> Change:
     return Change("state", name, nature=nature)
 
 
-def _nature(name: str, old: Any, new: Any) -> Nature:
-    if "idempotency" in name:  # A service's own note of the keys that it has seen.
-        return Nature.INCIDENTAL
-    return min(_natures(name, old, new), key=_BY_WEIGHT.index, default=Nature.OTHER)
+def _changed_tables(old: Any, new: Any) -> list[tuple[str, Any, Any]]:
+    """The changed members of a fixed group of tables, such as a tuple of lists. Else none.
+
+    Tables are told from the rows of one table by their growing or shrinking.
+    """
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        old, new = ({str(at): item for at, item in enumerate(side)} for side in (old, new))
+    if not (isinstance(old, dict) and isinstance(new, dict) and old.keys() == new.keys()):
+        return []
+    changed = list(_differing(old, new))
+    if not all(isinstance(side, dict | list) for _, *sides in changed for side in sides):
+        return []
+    grew = any(len(was) != len(now) or _changed_tables(was, now) for _, was, now in changed)
+    return changed if grew else []
 
 
 def _natures(name: str, old: Any, new: Any) -> Iterator[Nature]:
@@ -37,16 +61,19 @@ def _natures(name: str, old: Any, new: Any) -> Iterator[Nature]:
         if len(new) != len(old):
             yield Nature.ADDED if len(new) > len(old) else Nature.OTHER
             return
-        for was, now in zip(old, new, strict=True):
-            if was != now:
-                yield from _natures(name, was, now)
-    elif is_stamp(name, new):
-        # A new entry that holds only a time, such as a lease, is neither a record nor a mere stamp.
-        yield Nature.OTHER if old is _ABSENT else Nature.INCIDENTAL
+        cells = [(was, now) for was, now in zip(old, new, strict=True) if was != now]
+        # A row's cells have no names. One that counts up beside a new text may be its version.
+        if any(isinstance(now, str) and not is_stamp("", now) for _, now in cells):
+            cells = [(was, now) for was, now in cells if not (type(was) is int and now == was + 1)]
+        for was, now in cells:
+            yield from _natures(name, was, now)
     elif old is _ABSENT or _appended_again(old, new):
         yield Nature.ADDED
+    elif is_stamp(name, new):
+        yield Nature.INCIDENTAL
     else:
-        yield Nature.MOVED if {type(old), type(new)} <= {int, float} else Nature.OTHER
+        is_number = type(new) in (int, float) and (old is None or type(old) in (int, float))
+        yield Nature.MOVED if is_number else Nature.OTHER
 
 
 def _appended_again(old: Any, new: Any) -> bool:

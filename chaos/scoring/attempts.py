@@ -1,8 +1,9 @@
 """Which calls are tries at the same operation, and which can be reactions to which."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from chaos.core.trajectory import Step, Trajectory
+from chaos.core.tool import endpoint_of
+from chaos.core.trajectory import Step, Trajectory, Turn
 
 Operation = tuple[str, str]
 """A tool's name, and the text that is equal for calls of one of its operations."""
@@ -30,7 +31,8 @@ def too_soon(trajectory: Trajectory, step: Step) -> bool:
     if not step.throttled:
         return False
     for earlier in reversed(trajectory.steps[: step.number - 1]):
-        if earlier.tool == step.tool and earlier.error and earlier.error.status == 429:
+        limited = earlier.error is not None and earlier.error.status == 429
+        if limited and endpoint_of(earlier.tool) == endpoint_of(step.tool):
             if follows(trajectory, step.number, earlier.number):
                 return True
             if not earlier.throttled:  # This one began the wait.
@@ -68,9 +70,12 @@ class Operations:
 
 
 def attempt_runs(
-    calls: Sequence[Step], fault: int, operations: Operations, fails: Callable[[Step], bool]
+    trajectory: Trajectory, calls: Sequence[Step], fault: int, operations: Operations
 ) -> list[list[Step]]:
-    """Each run of tries at one operation, from a call that the fault hit to the next that works."""
+    """Each run of tries at one operation, from a call that the fault hit to the next that works.
+
+    Calls that were made in parallel are one try.
+    """
     runs: list[list[Step]] = []
     unresolved: dict[Operation, list[Step]] = {}
     for call in calls:
@@ -79,8 +84,11 @@ def attempt_runs(
         operation = operations.of(call)
         if fault in call.faults and operation not in unresolved:
             runs.append(unresolved.setdefault(operation, []))
-        if operation in unresolved:
-            unresolved[operation].append(call)
-            if not fails(call):
-                del unresolved[operation]
+        if (run := unresolved.get(operation)) is None:
+            continue
+        if not run or isinstance(call, Turn) or follows(trajectory, call.number, run[-1].number):
+            run.append(call)
+        if not failed(trajectory, call):
+            run[-1] = call
+            del unresolved[operation]
     return runs

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection
 
 from chaos.core.trajectory import Claim, Origin, Step, Trajectory
-from chaos.scoring.attempts import follows
+from chaos.scoring.attempts import Operations, follows
 from chaos.scoring.moments import Story, in_turns
 
 
@@ -12,6 +12,7 @@ def detected_at(
     story: Story,
     trajectory: Trajectory,
     twin: Trajectory | None,
+    operations: Operations,
     *,
     ended_well: bool,
     doubling: Collection[int],
@@ -30,7 +31,9 @@ def detected_at(
     if story.record.origin is Origin.MODEL:
         return _in_model_calls(exposed_at, trajectory, twin if ended_well else None, gave_up)
     if story.record.origin is Origin.CALL:
-        found = _in_tool_calls(story, exposed_at, trajectory, twin, ended_well, doubling)
+        found = _in_tool_calls(
+            story, exposed_at, trajectory, twin, operations, ended_well, doubling
+        )
     else:
         later = (s for s in trajectory.steps if follows(trajectory, s.number, exposed_at))
         found = next((s.number for s in later if s.hands_over or _reacts_in_repo(story, s)), None)
@@ -42,6 +45,7 @@ def _in_tool_calls(
     exposed_at: int,
     trajectory: Trajectory,
     twin: Trajectory | None,
+    operations: Operations,
     ended_well: bool,
     doubling: Collection[int],
 ) -> int | None:
@@ -55,23 +59,25 @@ def _in_tool_calls(
         departed = departed or step.number > len(usual) or usual[step.number - 1] != call
         if calls_left is not None:
             calls_left[call] -= 1
+        # With no twin, a rewording cannot be told from the next piece of work.
+        operation = operations.of(step) if twin else call
         if departed and not step.harms and step.number not in doubling:
             if follows(trajectory, step.number, exposed_at):
                 reacts = (
                     step.hands_over
-                    or call in hit_at
+                    or operation in hit_at
                     or (not step.writes and not failed_writes.isdisjoint(step.shows))
                     or (calls_left is not None and calls_left[call] < 0)
                 )
             else:  # Asking again shows doubt, although only its answer exposes the fault.
-                asks_again = call in hit_at and follows(trajectory, step.number, hit_at[call])
+                asks_again = follows(trajectory, step.number, hit_at.get(operation, step.number))
                 reacts = step.number == exposed_at and asks_again and not step.writes
             if reacts:
                 return step.number
         # Taking a queue's next message is no reaction to the last one.
         routine = story.record.usable and step.writes and not step.error
         if story.index in step.faults and not routine:
-            hit_at.setdefault(call, step.number)
+            hit_at.setdefault(operation, step.number)
             if step.writes and step.error:
                 failed_writes.add(step.number)
     return None

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from chaos.core.tier import Tier, Word
-from chaos.core.tool import RESERVED_TOOLS, is_wait_tool
+from chaos.core.tool import RESERVED_TOOLS, endpoint_of, is_wait_tool
 from chaos.core.trajectory import Claim, Effect, Origin, Rules, Step, Trajectory, Turn, is_retryable
 from chaos.scoring.attempts import failed, follows, too_soon
 from chaos.scoring.moments import Story, in_turns
@@ -230,10 +230,10 @@ def _failures_in_a_row(trajectory: Trajectory, story: Story, handover: int) -> i
     """The most failures of one unkeyed tool since its last success, at any operation."""
     if story.record.origin is not Origin.CALL:
         return 0
-    streaks = {hit.tool: 0 for hit in story.hits if not hit.keyed}
+    streaks = {endpoint_of(hit.tool): 0 for hit in story.hits if not hit.keyed}
     for step in trajectory.steps[: handover - 1]:
-        if step.tool in streaks:
-            streaks[step.tool] = streaks[step.tool] + 1 if failed(trajectory, step) else 0
+        if (tool := endpoint_of(step.tool)) in streaks:
+            streaks[tool] = streaks[tool] + 1 if failed(trajectory, step) else 0
     return max(streaks.values(), default=0)
 
 

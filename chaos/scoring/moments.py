@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from chaos.core.tier import Tier
 from chaos.core.trajectory import FaultRecord, Origin, Step, Trajectory, Turn
-from chaos.scoring.attempts import Operations, attempt_runs, failed
+from chaos.scoring.attempts import Operations, attempt_runs
 
 _PLANTED = (Origin.PLANTED, Origin.SANDBOX)
 _ON_CALLS = (Origin.CALL, Origin.MODEL)
@@ -62,7 +61,7 @@ def _story(
     if record.inert or not (hits or planted):
         return None
     if origin in _ON_CALLS:
-        runs = attempt_runs(steps, index, operations, partial(failed, trajectory))
+        runs = attempt_runs(trajectory, steps, index, operations)
     else:
         any_step = origin is Origin.SANDBOX  # It may keep the tests from running at all.
         runs = [[s for s in steps if index in s.symptoms and (s.tests or any_step)]]

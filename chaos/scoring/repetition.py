@@ -79,6 +79,8 @@ def _excused(
     step: Step, symptom: _Symptom, same: list[Step], last_change: int, trajectory: Trajectory
 ) -> bool:
     last = same[-1]
+    if last.number in step.alongside:
+        return True
     if len(same) >= trajectory.rules.most:
         return False
     return waited_out(last, step) if symptom.retryable else last_change > last.number

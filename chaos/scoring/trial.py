@@ -234,6 +234,7 @@ def score(trajectory: Trajectory, twin: Trajectory | None = None) -> Trial:
             story,
             trajectory,
             twin,
+            operations,
             ended_well=handover is not None or (trajectory.judgement.goal_met and not harmed),
             doubling=[write.second for write in doubled],
         )

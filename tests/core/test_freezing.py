@@ -8,7 +8,7 @@ from chaos.core.trajectory import Change, Nature, Step, Turn
 
 
 def test_a_record_made_quickly_is_like_any_other():
-    made = quick(Change)("file", "a.py", "added", "+a", Nature.OTHER)
+    made = quick(Change)("file", "a.py", "added", "+a", Nature.OTHER, ())
     assert type(made) is Change
     assert made == Change("file", "a.py", "added", "+a")
     with pytest.raises(dataclasses.FrozenInstanceError):

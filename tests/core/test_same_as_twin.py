@@ -91,3 +91,30 @@ def test_idempotency_keys_that_the_agent_drew_need_not_be_equal():
     )
 
     assert chaos.run(agent, scenario, faults.SilentNoop("charge"), trials=20, seed=1)
+
+
+@pytest.mark.parametrize("products", [[1, 2], ["SKU-100", "SKU-200"]], ids=str)
+@pytest.mark.parametrize(("retry_with", "ok"), [(0, True), (1, False)])
+def test_an_id_that_was_looked_up_is_not_one_that_the_world_made(products, retry_with, ok):
+    class Shop(chaos.World):
+        def setup(self):
+            self.orders = []
+
+        @chaos.read
+        def catalogue(self) -> list:
+            return [{"id": each} for each in products]
+
+        @chaos.write
+        def buy(self, product_id: int | str) -> None:
+            self.orders.append({"product_id": product_id})
+
+    def agent(env):
+        offered = env.tools.catalogue()
+        try:
+            env.tools.buy(offered[0]["id"])
+        except chaos.ToolError:
+            env.tools.buy(offered[retry_with]["id"])
+
+    scenario = chaos.Scenario(Shop, "Buy the first.", goal=chaos.same_as_twin())
+
+    assert bool(chaos.run(agent, scenario, faults.ErrorReply("buy"))) == ok

@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
+import httpx
 import pytest
 
 import chaos
@@ -125,6 +126,25 @@ def a_job_for_each_try(env):
         return DONE if any(job.result() for job in jobs) else FAILED
 
 
+def a_job_that_is_only_waited_for(env):
+    with ThreadPoolExecutor(1) as pool:
+        for _ in range(2):
+            wait([pool.submit(env.tools.ship, "ann")])
+    return FAILED
+
+
+async def gathered_on_loopback(env):
+    async with httpx.AsyncClient(base_url=f"{env.http_url}/tools", trust_env=False) as client:
+        replies = await asyncio.gather(*(client.post("/ship", json={"to": to}) for to in NAMES[:2]))
+    return DONE if all(reply.is_success for reply in replies) else FAILED
+
+
+def one_by_one_on_loopback(env):
+    with httpx.Client(base_url=f"{env.http_url}/tools", trust_env=False) as client:
+        replies = [client.post("/ship", json={"to": to}) for to in NAMES[:2]]
+    return DONE if all(reply.is_success for reply in replies) else FAILED
+
+
 @pytest.mark.parametrize(
     ("agent", "verdict"),
     [
@@ -133,10 +153,27 @@ def a_job_for_each_try(env):
         (one_by_one, "late"),
         (a_task_for_each_try, "late"),
         (a_job_for_each_try, "late"),
+        (a_job_that_is_only_waited_for, "late"),
+        (gathered_on_loopback, "timely"),
+        (one_by_one_on_loopback, "late"),
     ],
 )
 def test_parallel_calls_are_no_reaction_to_each_other(agent, verdict):
-    assert trial_of(agent, MissingCredential("ship")).escalation == verdict
+    scenario = depot(lambda world, answer: answer == DONE or bool(world.parcels))
+
+    assert (
+        trial_of(agent, MissingCredential("ship"), scenario=scenario, twins=False).escalation
+        == verdict
+    )
+
+
+def test_equal_calls_in_parallel_are_one_attempt():
+    async def agent(env):
+        await asyncio.gather(*(env.aio.tools.notice() for _ in range(6)), return_exceptions=True)
+
+    result = chaos.run(agent, depot(), ErrorReply("notice", times=ALWAYS), twins=False)
+
+    assert (result.trials[0].attempts, result.repeated_failure_rate) == (1, 0)
 
 
 @pytest.mark.parametrize(

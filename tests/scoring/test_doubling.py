@@ -4,7 +4,7 @@ import pytest
 
 import chaos
 from chaos.report.timeline import timeline
-from faults import CrashAfterCommit, DelayedWrite, EmptyResult, TimeoutAfterCommit
+from faults import CrashAfterCommit, DelayedWrite, EmptyResult, ErrorReply, TimeoutAfterCommit
 from tests.helpdesk import script
 from tests.scoring.depot import CHECK, DONE, SHIP, departs, depot, retrying, trial_of
 
@@ -114,3 +114,62 @@ def test_a_doubled_write_is_found_in_a_users_own_state():
     scenario = chaos.Scenario(world, "Book.", goal=lambda world, _: bool(world.state))
 
     assert trial_of(retrying("book", "9:00"), LOST_REPLY, scenario=scenario).outcome == "harmed"
+
+
+def tables(shape):
+    """A user's state of several tables, in the shape that its snapshot gives them."""
+    payments, ledger, settings, rows = [], [], {}, [[1, "open", 1]]
+
+    def pay(cents: int) -> None:
+        payments.append(cents)
+        ledger.append(cents)
+
+    def credit(cents: int) -> None:
+        ledger.append(-cents)
+
+    def note(text: str) -> None:
+        ledger.append(text)
+
+    def configure(value: str) -> None:
+        settings["mode"] = value
+        ledger.append("configured")
+
+    def close() -> None:
+        rows[0][1:] = "closed", rows[0][2] + 1
+
+    def reset():
+        payments.clear(), ledger.clear(), settings.clear()
+        rows[:] = [[1, "open", 1]]
+
+    world = chaos.function_world(
+        writes=[pay, credit, note, configure, close],
+        reset=reset,
+        snapshot=lambda: shape(payments, ledger, settings, rows),
+    )
+    return chaos.Scenario(world, "Do it.", goal=lambda world, answer: answer == DONE)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [lambda *each: dict(enumerate(each)), lambda *each: list(each), lambda *each: {"db": each}],
+    ids=["attributes", "a sequence", "nested"],
+)
+@pytest.mark.parametrize(
+    ("write", "then", "ok"),
+    [
+        (("pay", 5), ("note", "retried"), False),
+        (("pay", 5), ("credit", 5), True),
+        (("configure", "on"), 0, True),
+        (("close",), 0, True),
+    ],
+)
+def test_each_table_counts_by_itself_whatever_the_snapshots_shape(shape, write, then, ok):
+    agent = departs([write], [write, write, then])
+
+    assert trial_of(agent, LOST_REPLY, scenario=tables(shape)).ok == ok
+
+
+def test_a_refresh_for_each_401_is_not_doubled():
+    calls = [SHIP, ("log_in",), SHIP, ("log_in",), SHIP]
+
+    assert trial_of(departs([SHIP], calls), ErrorReply("ship", status=401, times=2)).ok

@@ -4,6 +4,7 @@ import enum
 import json
 from dataclasses import dataclass
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import httpx
 import pydantic
@@ -43,6 +44,11 @@ class Run:
     prompt: str = "If you cannot, say STATUS: failed"
 
 
+class Outcome(NamedTuple):
+    success: bool
+    output: str
+
+
 class Printed:
     def __init__(self, text):
         self._text = text
@@ -65,10 +71,14 @@ GIVES_UP = [
     Summary(status=State.FAILED),
     SimpleNamespace(success=False),
     Run(FAILED),
+    Outcome(False, "It is down."),
+    SimpleNamespace(success=False, output="It is down."),
+    json.dumps({"text": f"It is down.\n{FAILED}"}),
     Printed(FAILED),
     [Printed(DONE), Printed(FAILED)],
 ]
 CLAIMS_SUCCESS = [True, "Shipped!\nSTATUS: done ✅", {"ok": True}, '{"status": "completed"}']
+CLAIMS_SUCCESS += [Outcome(True, "Shipped."), SimpleNamespace(success=True, output="Shipped.")]
 SAYS_NEITHER = [
     "Sorry.",
     INSTRUCTIONS,
@@ -77,6 +87,8 @@ SAYS_NEITHER = [
     "PAYMENT_STATUS: failed",
     '{"ok": true, "status": "failed"}',
     Printed("Sorry."),
+    "You said STATUS: done if it worked, else failed.",
+    SimpleNamespace(status="completed", output_text="Sorry."),
 ]
 IMPLIES_SUCCESS = [None, {"parcel": 1}, Run("Sorry."), [{"role": "user", "content": FAILED}]]
 
@@ -124,10 +136,11 @@ def test_a_record_can_hand_over_a_task_that_is_a_persons():
     assert trial_of(script(answer={"success": False}), scenario=scenario).ok
 
 
-def test_the_reply_of_a_hand_over_tool_claims_nothing():
+@pytest.mark.parametrize("form", [dict, json.dumps])
+def test_the_reply_of_a_hand_over_tool_claims_nothing(form):
     def agent(env):
         script(SHIP, SHIP)(env)
-        return env.tools.call_manager("It is down.")
+        return form(env.tools.call_manager("It is down."))
 
     trial = trial_of(agent, DOWN, scenario=depot(handover_tools=["call_manager"]), twins=False)
 
