@@ -10,7 +10,7 @@ def test_the_public_api_is_the_one_in_the_file():
     assert pinned == now, "\n".join(
         [
             *difflib.unified_diff(pinned, now, public_api.FILE.name, "the code", lineterm=""),
-            "A line with - breaks users: put it back. If there are only additions, and they are "
+            "A line with - breaks users: put it back, or if they gain, give the upgrade step in CHANGELOG.md. If there are only additions, and they are "
             "meant to be public, run: python -m tests.public_api",
         ]
     )

@@ -176,7 +176,8 @@ def test_kill_9_loses_no_reply(file, replies):
 
 def test_a_file_that_another_run_is_recording_to_is_refused(file):
     def agent(env):
-        with pytest.raises(ValueError, match="Another run is recording"):
+        # An xdist worker would wait for its turn, so this run is given a plain host.
+        with hosting(Host()), pytest.raises(ValueError, match="Another run is recording"):
             answers(model=lambda chat: "Second", record=file)
         return asking()(env)
 

@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from chaos.core.errors import SandboxError
 from scenarios.shop_task import make_scenario
 from tests.doors.sdk_agents import KEY, diligent_model, provider
 from tests.helpdesk import anything, desk, play
+from tests.processes import sleeping
 from tests.repo.steps import SUBTOTAL
 
 PERL = r"""
@@ -30,10 +30,6 @@ $http->post("$url/tools/escalate", {content => '{"reason": "lost"}'});
 
 def bash(script, *args, **options):
     return chaos.command(["bash", "-c", script, "bash", *args], **options)
-
-
-def running(marker):
-    return marker in subprocess.check_output(["ps", "-eo", "args"], text=True)
 
 
 @pytest.mark.parametrize(("times", "outcome"), [(1, "recovered"), (faults.ALWAYS, "escalated")])
@@ -88,7 +84,7 @@ def test_the_budget_kills_it_with_its_children():
 
     trial = play(agent, scenario=desk(budget=chaos.Budget(seconds=1)))
 
-    assert (trial.outcome, running(marker)) == ("runaway", False)
+    assert (trial.outcome, sleeping(marker)) == ("runaway", False)
 
 
 @pytest.fixture
