@@ -21,7 +21,9 @@ def in_turn(*agents):
 
 
 @pytest.mark.parametrize(
-    "fails", [script(answer=DONE), script(SHIP, ESCALATE), script(SHIP, SHIP)], ids=repr
+    "fails",
+    [script(answer=DONE), script(SHIP, ESCALATE), script(SHIP, SHIP)],
+    ids=["skips", "escalates", "ships twice"],
 )
 def test_a_trial_that_fails_with_no_fault_fired_is_a_miss_and_one_that_passes_is_left_out(fails):
     scenario = depot(never={"two": lambda world: len(world.parcels) > 1})
