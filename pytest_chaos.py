@@ -252,8 +252,8 @@ def _shadows(blamed_in: str | None = None) -> str:
 def _redacted(report: Any) -> Any:
     """Redact a report, if this pytest run uses chaos at all."""
     has_text = report.longrepr or report.sections or getattr(report, "user_properties", None)
-    if has_text and sys.modules.keys() >= {"chaos", "chaos.core.data"}:
-        from chaos.plugin.redacting import redact_report
+    if has_text and sys.modules.keys() >= {"chaos", "chaos.core.values"}:
+        from chaos.plugin.report_redaction import redact_report
 
         redact_report(report)
     return report

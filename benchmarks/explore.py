@@ -12,8 +12,8 @@ import chaos
 from benchmarks.comparison import Comparison
 from benchmarks.planted_bugs import ONE_FAULT, TWO_FAULTS, Shop, agent_with, take_an_order
 from benchmarks.ten_steps import Model, loop, ten_steps
+from chaos._explore.fault_kinds import catalogue, kinds_of
 from chaos.engine.model_path import ModelPath
-from chaos.lab.explore.kinds import catalogue, kinds_of
 
 _MOST_TRIALS = 1000
 _NO_WAIT: dict[str, Any] = {"seconds": 0.001}

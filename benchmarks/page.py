@@ -14,11 +14,11 @@ from typing import Any
 import chaos
 import faults
 from benchmarks.comparison import Comparison, medians, timed
-from chaos.engine.host import Host, chosen_host
-from chaos.report.joining import join
-from chaos.report.model import Report
-from chaos.report.page import write_page
-from chaos.report.recorder import Files, Recorder
+from chaos.engine.run_hooks import RunHooks, chosen_hooks
+from chaos.report.html import write_page
+from chaos.report.join import join
+from chaos.report.recorder import Files, ReportRecorder
+from chaos.report.report_records import Report
 
 _TRIALS_A_RUN = 20
 _FAULTS = (faults.SilentNoop, faults.TimeoutAfterCommit, faults.ErrorReply)
@@ -75,7 +75,7 @@ def measure(small: int = 100, large: int = 10_000, rounds: int = 5) -> Iterator[
 
 
 def _report(path: Path, trials: int) -> Report:
-    parts, host = [], Host()
+    parts, host = [], RunHooks()
     (path / "trials").mkdir(parents=True)
 
     def keep(part: Report, files: Files) -> None:
@@ -84,15 +84,15 @@ def _report(path: Path, trials: int) -> Report:
             (path / name).write_text(text)
 
     scenario = chaos.Scenario(_Ledger, "Add 1200.", goal=lambda world, _: len(world.entries) == 1)
-    recorder = Recorder(keep, again="pytest --chaos-trial=", files=True)
-    outer = chosen_host.set(host)
+    recorder = ReportRecorder(keep, again="pytest --chaos-trial=", files=True)
+    outer = chosen_hooks.set(host)
     try:
         for seed, done in enumerate(range(0, trials, _TRIALS_A_RUN)):
             host.recorder = replace(recorder, test=f"test_ledger.py::test_{seed // len(_FAULTS)}")
             fault = _FAULTS[seed % len(_FAULTS)]("add")
             chaos.run(_agent, scenario, fault, trials=min(_TRIALS_A_RUN, trials - done), seed=seed)
     finally:
-        chosen_host.reset(outer)
+        chosen_hooks.reset(outer)
     return join(parts)
 
 

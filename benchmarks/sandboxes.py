@@ -17,13 +17,13 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.comparison import Comparison, medians, timed
-from chaos.repo.direct import Repo
-from chaos.repo.home import PROJECT
 from chaos.repo.project import Project, prepare
-from chaos.repo.sandbox.container import Docker
-from chaos.repo.sandbox.engine import connect
-from chaos.repo.sandbox.pool import Pool
+from chaos.repo.sandbox_home import PROJECT
 from chaos.repo.scenario import RepoScenario
+from chaos.repo.standalone import Repo
+from chaos.sandbox.docker_client import connect
+from chaos.sandbox.docker_sandbox import DockerSandbox
+from chaos.sandbox.pool import SandboxPool
 
 _FILES_PER_FOLDER = 25
 
@@ -60,7 +60,7 @@ def _command(client: Any, project: Project, rounds: int) -> Comparison:
 def _fresh_trial(client: Any, project: Project, files: int, rounds: int) -> Comparison:
     archive, last = _archive(project), _name(files - 1)
     # More are expected than are taken, so that the pool refills during each round, as in a run.
-    with closing(Pool(project.backend, expected=sys.maxsize)) as pool:
+    with closing(SandboxPool(project.backend, expected=sys.maxsize)) as pool:
 
         def ours() -> float:
             pool.wait_until_warm()
@@ -148,7 +148,7 @@ def _archive(project: Project) -> bytes:
 
 @contextmanager
 def _container(client: Any, project: Project) -> Iterator[Any]:
-    assert isinstance(project.backend, Docker)
+    assert isinstance(project.backend, DockerSandbox)
     # It leaves by itself in the end, should this process be killed.
     container = client.containers.create(
         project.backend.image, entrypoint=["sleep", "600"], network_mode="none", auto_remove=True

@@ -1,27 +1,26 @@
 """Break an AI agent's tools and repo on purpose, and assert on what it did about it."""
 
 from chaos import fixes, mocks, strategies
-from chaos.adapters.functions import function_world
-from chaos.adapters.servers import http_world, mcp_world
-from chaos.core.budget import Budget
-from chaos.core.call import Call
+from chaos._audit.api import audit
+from chaos._explore.api import explore
+from chaos._fuzz.api import fuzz, fuzz_tests
+from chaos._gate.api import gate
+from chaos._rescue.api import rescue
+from chaos.adapters.function_world import function_world
+from chaos.adapters.server_worlds import http_world, mcp_world
+from chaos.core.actions import Call
 from chaos.core.errors import GiveUp, ToolError, ToolTimeout
 from chaos.core.fault import Fault, ModelFault, RepoFault, ToolFault
-from chaos.core.scenario import Scenario
+from chaos.core.same_as_twin import same_as_twin
+from chaos.core.scenario import Budget, Scenario
 from chaos.core.tool import read, write
-from chaos.core.twin_goal import same_as_twin
 from chaos.core.world import World
 from chaos.engine.command import command
 from chaos.engine.env import Env
 from chaos.engine.run import arun, run
-from chaos.lab.audit import audit
-from chaos.lab.definitions.load import load_tools
-from chaos.lab.explore.entry import explore
-from chaos.lab.fuzz.api import fuzz, fuzz_tests
-from chaos.lab.gate.entry import gate
-from chaos.lab.rescue.entry import rescue
 from chaos.repo.scenario import RepoScenario
-from chaos.report.stored import load_trial
+from chaos.report.trial_json import load_trial
+from chaos.schemas.load_tools import load_tools
 from chaos.scoring.metric import Inconclusive
 from chaos.scoring.pass_k import pass_k
 from chaos.scoring.result import Result

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
-from chaos.lab.schemas.extra import require_hypothesis
+from chaos.core.extras import require_hypothesis
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
@@ -21,15 +21,15 @@ class _HasSchema(Protocol):
 def arguments(schema: Mapping[str, Any] | _HasSchema) -> "SearchStrategy[dict[str, Any]]":
     """Valid arguments for a JSON Schema, or for a tool from `chaos.load_tools`."""
     require_hypothesis()
-    from chaos.lab.schemas import values
+    from chaos.schemas import value_strategies
 
-    return values.arguments(_schema_of(schema))
+    return value_strategies.arguments(_schema_of(schema))
 
 
 def near_misses(schema: Mapping[str, Any] | _HasSchema) -> "SearchStrategy[dict[str, Any]]":
     """Valid arguments with one slip each, such as "7" for 7, or null for an absent field."""
     require_hypothesis()
-    from chaos.lab.schemas.slips import slips
+    from chaos.schemas.near_misses import slips
 
     return slips(_schema_of(schema)).map(lambda slip: slip.sent)
 
@@ -45,7 +45,7 @@ def fault_plans(
     `faults` narrows the kinds, as in `explore`. A plan may not fire, so run it with `min_share=0`.
     """
     require_hypothesis()
-    from chaos.lab.explore.plans import fault_plans
+    from chaos._explore.plan_strategy import fault_plans
 
     return fault_plans(scenario, faults, max_size)
 

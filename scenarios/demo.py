@@ -2,8 +2,8 @@
 
 from chaos.cli.main import main as command_line
 from chaos.core.errors import SandboxError
-from chaos.repo.sandbox.choice import choose
-from chaos.report.document import read_report
+from chaos.report.report_json import read_report
+from chaos.sandbox.selection import choose
 
 REPORT = "chaos-report"
 

@@ -8,7 +8,7 @@ from typing import Any
 import chaos
 from chaos.core.errors import ProgramMissing
 from chaos.engine.command import Command
-from chaos.engine.host import current_host
+from chaos.engine.run_hooks import current_hooks
 
 from .billing_task import charge_once
 from .shop_task import make_scenario
@@ -20,7 +20,7 @@ class NotApplicable(Exception):
 
 def model_for(agent: Any) -> Any:
     """The model to put behind the door, once the agent is seen to use that."""
-    model = current_host().model or getattr(agent, "scripted_model", None)
+    model = current_hooks().model or getattr(agent, "scripted_model", None)
     if hasattr(agent, "scripted_model"):
         return model
     if model is None:

@@ -8,7 +8,7 @@ import pytest
 
 from chaos.core.credentials import is_secret_variable
 from chaos.core.errors import SandboxError
-from chaos.repo.sandbox.choice import choose
+from chaos.sandbox.selection import choose
 
 # Read now, as pytester moves HOME, which would lose the cache and the Docker context.
 os.environ.setdefault("XDG_CACHE_HOME", os.path.expanduser("~/.cache"))

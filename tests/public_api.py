@@ -20,10 +20,10 @@ import chaos
 import faults
 from chaos.cli.main import COMMANDS
 from chaos.core.conversation import Conversation
-from chaos.doors.model.exchange import WIRES
-from chaos.doors.python import Tools
-from chaos.repo.direct import Repo
-from chaos.repo.planting import Planting
+from chaos.llm.request import WIRES
+from chaos.repo.fault_planting import PlantingRepo
+from chaos.repo.standalone import Repo
+from chaos.transports.python import Tools
 
 FILE = Path(__file__).with_suffix(".txt")
 HEADER = """\
@@ -34,7 +34,7 @@ HEADER = """\
 MODULES = (chaos, faults, chaos.mocks, chaos.fixes, chaos.strategies)
 NOT_CONSTRUCTED = (chaos.Call, chaos.Env, chaos.Result, chaos.Trial)
 # No annotation leads to these: env.tools, and what scripted models, chaos_repo and repo faults get.
-UNANNOTATED = (Tools, Conversation, Repo, Planting)
+UNANNOTATED = (Tools, Conversation, Repo, PlantingRepo)
 PROTOCOLS = {
     *("__bool__", "__call__", "__contains__", "__float__", "__getattr__", "__getitem__"),
     *("__iter__", "__len__"),

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 import chaos
 from chaos.cli.main import main
-from chaos.doors.model import recording
+from chaos.llm import cassette
 from chaos.report.baseline import read_baseline
+from tests.audit import transcripts
 from tests.damage import SEEDED, misshapen
-from tests.lab import transcripts
-from tests.lab.fuzz.conftest import draws_depend_on_the_seed_alone  # noqa: F401
+from tests.fuzz.conftest import draws_depend_on_the_seed_alone  # noqa: F401
 
 SAMPLES = Path(__file__).parent / "samples"
 SCHEMA = {"type": "object", "properties": {"café": {"enum": [1]}}, "required": ["café"]}
@@ -50,7 +50,7 @@ SPOILT = {
         ("tools", chaos.load_tools),
         ("report", read_baseline),
         ("trial", chaos.load_trial),
-        ("recording", recording.load),
+        ("recording", cassette.load),
         ("tools", "diff {} {}"),
         ("transcript", "audit {}"),
         ("report", "show {}"),

@@ -14,9 +14,9 @@ ROOT = Path(__file__).parents[1]
     ("file", "line", "complaint"),
     [
         ("chaos/core/seeds.py", "import chaos.scoring.trial", "chaos.core is not allowed to import chaos.scoring"),
-        ("chaos/doors/http.py", "from chaos import run", "chaos.doors is not allowed to import chaos.engine"),
+        ("chaos/transports/http.py", "from chaos import run", "chaos.doors is not allowed to import chaos.engine"),
         ("chaos/stray.py", "", "- chaos.stray"),
-        ("faults/_writes.py", "from chaos.core.call import Call", "faults is not allowed to import chaos.core"),
+        ("faults/_writes.py", "from chaos.core.actions import Call", "faults is not allowed to import chaos.core"),
         ("chaos/cli/main.py", "import faults", "chaos is not allowed to import faults"),
     ],
 )  # fmt: skip

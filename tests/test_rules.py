@@ -16,13 +16,12 @@ import chaos
 import faults
 from chaos.core.errors import SandboxError
 from chaos.core.trajectory import Trajectory
-from chaos.doors import loopback
-from chaos.report.explain import explain_metric
-from chaos.report.joining import join
-from chaos.report.recorder import Recorder
+from chaos.report.failure_messages import explain_metric
+from chaos.report.join import join
+from chaos.report.recorder import ReportRecorder
 from chaos.scoring.trial import score
+from chaos.transports import server
 from scenarios.shop_task import make_scenario
-from tests.doors.clients import fetch
 from tests.helpdesk import (
     LIST,
     OPEN,
@@ -36,6 +35,7 @@ from tests.helpdesk import (
     trusting,
 )
 from tests.report.making import to_text
+from tests.transports.clients import fetch
 
 NOOP = faults.SilentNoop("open_ticket")
 
@@ -175,7 +175,7 @@ def test_7_the_server_is_on_loopback_under_a_path_for_one_trial():
     assert first[1:] == (404, 200)
     assert first[0] != second[0]
     assert len(urlsplit(first[0]).path) > 30
-    assert loopback._server.socket.getsockname()[0] == "127.0.0.1"
+    assert server._server.socket.getsockname()[0] == "127.0.0.1"
     assert fetch("GET", f"{first[0]}/hours")[0] == 404
 
 
@@ -185,7 +185,9 @@ def strict(text):
 
 def test_8_what_is_stored_is_strict_json_with_a_format_number():
     parts = []
-    log = Recorder(lambda part, files: parts.append(part)).begin("trusting", [NOOP], 1, 0.5, [0])
+    log = ReportRecorder(lambda part, files: parts.append(part)).begin(
+        "trusting", [NOOP], 1, 0.5, [0]
+    )
     log(chaos.run(trusting, desk(), NOOP).trials[0], None)
 
     assert strict(to_text(join(parts)))["format"] == 2

@@ -12,9 +12,9 @@ import pytest
 
 import chaos
 import faults
-from chaos.core import fault_text
-from chaos.doors.model import recording
-from chaos.report import document, stored
+from chaos.core import fault_serialization
+from chaos.llm import cassette
+from chaos.report import report_json, trial_json
 from tests import helpdesk
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -23,7 +23,12 @@ REPORT = SAMPLES / "report-1.json"
 
 @pytest.mark.parametrize(
     ("kind", "writer"),
-    [("fault", fault_text), ("recording", recording), ("report", document), ("trial", stored)],
+    [
+        ("fault", fault_serialization),
+        ("recording", cassette),
+        ("report", report_json),
+        ("trial", trial_json),
+    ],
 )
 def test_every_format_up_to_the_current_one_has_a_sample(kind, writer):
     numbers = [json.loads(file.read_text())["format"] for file in SAMPLES.glob(f"{kind}-*.json")]
@@ -64,14 +69,14 @@ def test_a_trial_in_format_2_scores_as_it_did():
 
 
 def test_a_report_in_format_2_opens_with_its_rules_and_figures():
-    report = document.read_report(SAMPLES / "report-2.json")
+    report = report_json.read_report(SAMPLES / "report-2.json")
 
-    assert (document.read_report(REPORT).rules, report.rules) == ([1], [2])
+    assert (report_json.read_report(REPORT).rules, report.rules) == ([1], [2])
     assert [run.metrics["escalation_quality"] for run in report.runs] == [1, 2 / 3]
 
 
 def test_a_report_in_format_1_opens_with_the_figures_it_was_written_with():
-    report = document.read_report(REPORT)
+    report = report_json.read_report(REPORT)
     (run,), (written,) = report.runs, json.loads(REPORT.read_text())["runs"]
 
     assert {name: (run.metrics[name], run.metrics[name].n) for name in written["metrics"]} == {

@@ -14,15 +14,15 @@ from typing import Any, TypeVar
 import mcp
 from mcp import types
 
+from chaos.adapters.external_world import SERVED_BY, as_method
 from chaos.adapters.mcp_transports import over_http, over_stdio
-from chaos.adapters.outside_world import SERVED_BY, as_method
-from chaos.core import background, checks, limits, secrets
-from chaos.core.data import plain
+from chaos.core import input_limits, secrets, threads, validation
 from chaos.core.documents import check_depth, parse_json
 from chaos.core.errors import ToolError
 from chaos.core.redaction import redact
 from chaos.core.tool import DECLARATION, RESERVED_TOOLS, read, write
-from chaos.doors.mcp import all_tools
+from chaos.core.values import plain
+from chaos.transports.mcp import all_tools
 
 T = TypeVar("T")
 
@@ -39,7 +39,7 @@ _TYPES: dict[object, Any] = {
 }
 
 
-class Connection:
+class McpConnection:
     def __init__(self, where: str | Sequence[str], env: Mapping[str, str] | None) -> None:
         self._where = where
         self._env = env
@@ -55,7 +55,7 @@ class Connection:
         self._waiting: set[asyncio.Future[Any]] = set()
         ready: Future[None] = Future()
         # One task enters and leaves the session, as the SDK's task groups require.
-        self._session = background.submit(self._hold(self._server(self._where, self._env), ready))
+        self._session = threads.submit(self._hold(self._server(self._where, self._env), ready))
         waited: list[Future[None]] = [ready, self._session]
         wait(waited, _START_SECONDS, "FIRST_COMPLETED")
         if not ready.done():
@@ -70,9 +70,7 @@ class Connection:
         return not self._errors.closed
 
     def send(self, name: str, arguments: dict[str, Any]) -> Future[types.CallToolResult]:
-        return background.submit(
-            self._unless_refused(self._client.call_tool(name, plain(arguments)))
-        )
+        return threads.submit(self._unless_refused(self._client.call_tool(name, plain(arguments))))
 
     async def _unless_refused(self, asking: Coroutine[Any, Any, T]) -> T:
         """Which call a refused reply was for is not known, so all that are waiting fail."""
@@ -91,7 +89,11 @@ class Connection:
     async def _overhear(self, message: object) -> None:
         """The SDK drops a reply that it cannot parse, and the call would wait for ever."""
         if isinstance(message, Exception) and _TOO_DEEP in str(message):
-            self._refuse(limits.PastLimit(f"Its reply is nested more than {limits.DEPTH} deep."))
+            self._refuse(
+                input_limits.LimitExceeded(
+                    f"Its reply is nested more than {input_limits.DEPTH} deep."
+                )
+            )
 
     def _refuse(self, error: ValueError) -> None:
         self._refusal = self._refusal or error
@@ -104,7 +106,7 @@ class Connection:
             return reply_in(self.send(name, arguments).result())
         except (mcp.ConnectionClosedError, mcp.RequestTimeoutError) as error:
             raise self._trouble(error) from None
-        except limits.PastLimit as error:
+        except input_limits.LimitExceeded as error:
             raise self._trouble(error) from None
         except mcp.MCPError as error:
             raise ToolError(str(error)) from None
@@ -124,7 +126,7 @@ class Connection:
         words = (
             shlex.split(where)
             if isinstance(where, str)
-            else checks.texts("The command", map(str, where))
+            else validation.texts("The command", map(str, where))
         )
         if not words:
             raise ValueError("mcp_world needs a command or a URL.")
@@ -142,7 +144,7 @@ class Connection:
             self._closing.set()
 
         atexit.unregister(self.close)
-        waited: list[Future[None]] = [background.submit(signal()), self._session]
+        waited: list[Future[None]] = [threads.submit(signal()), self._session]
         wait(waited, 10)
         self._errors.close()
 
@@ -163,7 +165,7 @@ def reply_in(result: types.CallToolResult) -> Any:
     return _parsed("\n".join(texts))
 
 
-def tool_method(connection: Connection, tool: types.Tool, reads: bool) -> Any:
+def tool_method(connection: McpConnection, tool: types.Tool, reads: bool) -> Any:
     signature = _signature(tool.input_schema)
     properties = tool.input_schema.get("properties") or {}
 
@@ -238,7 +240,7 @@ def _hint(schema: Any) -> Any:
 def _parsed(text: str) -> Any:
     try:
         return parse_json(text) if text.lstrip().startswith(("{", "[")) else text
-    except limits.PastLimit:
+    except input_limits.LimitExceeded:
         raise
     except ValueError:
         return text

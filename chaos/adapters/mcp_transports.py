@@ -11,9 +11,9 @@ import httpx2
 import mcp
 from mcp.client.streamable_http import streamable_http_client
 
-from chaos.core import limits
-from chaos.core.reaper import Reaper
-from chaos.doors.bodies import Intake
+from chaos.core import input_limits
+from chaos.core.process_reaper import ProcessReaper
+from chaos.transports.http_bodies import BodyReader
 
 Refuse = Callable[[ValueError], None]
 """Hears why a reply was refused, which the SDK would pass on only as a closed connection."""
@@ -43,7 +43,7 @@ async def over_stdio(
     words: Sequence[str], env: Mapping[str, str], errors: Any, refuse: Refuse
 ) -> AsyncIterator[Any]:
     _refuse.set(refuse)
-    with Reaper() as reaper:
+    with ProcessReaper() as reaper:
         parameters = mcp.StdioServerParameters(
             command=words[0],
             args=list(words[1:]),
@@ -63,7 +63,7 @@ class _Bounded(httpx2.AsyncByteStream):
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         try:
-            intake = Intake(self._headers, limits.REPLY_BYTES, "Its reply")
+            intake = BodyReader(self._headers, input_limits.REPLY_BYTES, "Its reply")
             async for chunk in self._stream:
                 yield intake.take(chunk)
         except ValueError as error:
@@ -82,9 +82,9 @@ class _BoundedLines(utf_8.IncrementalDecoder):
     def decode(self, input: Any, final: bool = False) -> str:
         first, *others = input.split(b"\n")
         self._length += len(first)
-        if self._length > limits.REPLY_BYTES:
-            most = limits.in_words(limits.REPLY_BYTES)
-            error = limits.PastLimit(f"Its reply is larger than {most}.")
+        if self._length > input_limits.REPLY_BYTES:
+            most = input_limits.in_words(input_limits.REPLY_BYTES)
+            error = input_limits.LimitExceeded(f"Its reply is larger than {most}.")
             _refuse.get()(error)
             raise error
         self._length = len(others[-1]) if others else self._length

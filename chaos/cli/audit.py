@@ -5,10 +5,10 @@ import json
 from dataclasses import asdict
 from typing import Any
 
+from chaos._audit.api import Audit, audit
 from chaos.core.documents import read_documents
 from chaos.core.error_replies import ErrorReader
-from chaos.lab.audit import Audit, audit
-from chaos.report.advice import describe
+from chaos.report.trial_advice import describe
 from chaos.scoring.result import count
 
 _FORMAT = 1
@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from chaos.lab.transcript import BadMessage, runs_in
+    from chaos._audit.transcript import BadMessage, runs_in
 
     runs = list(runs_in(read_documents(arguments.file)))
     audits = []

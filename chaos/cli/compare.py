@@ -11,9 +11,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from chaos.report.baseline import against, read_baseline
-    from chaos.report.document import read_report
     from chaos.report.markdown import summary
-    from chaos.report.text import printable
+    from chaos.report.report_json import read_report
+    from chaos.report.text_layout import printable
 
     old, new = read_baseline(arguments.old), read_report(arguments.new)
     comparison = against(old, new)

@@ -4,9 +4,9 @@ import argparse
 import sys
 
 from chaos.core.documents import read_text
-from chaos.core.limits import REFERENCE_CHAIN
-from chaos.lab.definitions.load import read_tools
-from chaos.report.text import clip, printable
+from chaos.core.input_limits import REFERENCE_CHAIN
+from chaos.report.text_layout import clip, printable
+from chaos.schemas.load_tools import read_tools
 from chaos.scoring.result import count
 
 # The definitions of a large API can refer to each other in chains of hundreds.
@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from chaos.lab.definitions.changes import breaking_changes, gone, mentions
+    from chaos.schemas.tool_diff import breaking_changes, gone, mentions
 
     prompt = "" if arguments.prompt is None else read_text(arguments.prompt)
     (old, complaints), (new, more) = read_tools(arguments.old), read_tools(arguments.new)

@@ -8,7 +8,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from chaos.repo.sandbox.checkup import CHECKS, Health, examine
+    from chaos.sandbox.health_checks import CHECKS, Health, examine
 
     usable = []
     for name in CHECKS:

@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 
 from chaos.cli.options import add_run_options, at_least, hosted, load_agent, load_scenario
-from chaos.core import checks
-from chaos.engine.naming import load, load_model
+from chaos.core import validation
+from chaos.engine.import_by_name import load, load_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,14 +22,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from chaos.lab.explore.entry import explore
-    from chaos.lab.explore.kinds import catalogue, kinds_of
+    from chaos._explore.api import explore
+    from chaos._explore.fault_kinds import catalogue, kinds_of
 
     agent, scenario = load_agent(arguments.agent), load_scenario(arguments.scenario)
     known, faults = catalogue(), []
     for name in arguments.fault or ():
         if ":" not in name:
-            checks.one_of("--fault", name, known)
+            validation.one_of("--fault", name, known)
         faults.append(known.get(name) or load(name, [Path.cwd()]))
     try:
         kinds_of(faults or None)

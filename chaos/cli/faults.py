@@ -7,10 +7,10 @@ import sys
 import textwrap
 from collections import defaultdict
 
-from chaos.core import checks
-from chaos.core.catalogues import load_catalogues
+from chaos.core import validation
 from chaos.core.fault import Fault, ModelFault, RepoFault, ToolFault
-from chaos.core.fault_text import literal
+from chaos.core.fault_catalogues import load_catalogues
+from chaos.core.fault_serialization import literal
 
 _WIDTH = 100
 _FAMILIES = ("writes", "queues", "errors", "data", "model", "repos")
@@ -32,7 +32,7 @@ def run(arguments: argparse.Namespace) -> int:
     wanted = arguments.name.lower()
     named = [name for name in found if f".{name.lower()}".endswith(f".{wanted}")]
     if not named:
-        hint = checks.nearest(arguments.name, [kind.__name__ for kind in found.values()])
+        hint = validation.nearest(arguments.name, [kind.__name__ for kind in found.values()])
         raise ValueError(f"There is no fault {arguments.name!r}. {hint}")
     print("\n\n".join(_describe(name, found[name]) for name in named))
     return 0

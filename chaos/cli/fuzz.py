@@ -6,11 +6,11 @@ import sys
 from contextlib import redirect_stdout
 from dataclasses import asdict
 
+from chaos._fuzz.options import EXAMPLES, MAX_REPLY, SECONDS, options
+from chaos._fuzz.result import CHECKS
 from chaos.cli.options import at_least
+from chaos.core.extras import require_hypothesis
 from chaos.core.redaction import redact
-from chaos.lab.fuzz.options import EXAMPLES, MAX_REPLY, SECONDS, options
-from chaos.lab.fuzz.report import CHECKS
-from chaos.lab.schemas.extra import require_hypothesis
 
 _FORMAT = 1
 
@@ -46,9 +46,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     require_hypothesis()
-    from chaos.lab.fuzz.pasting import Source
-    from chaos.lab.fuzz.running import search
-    from chaos.lab.fuzz.subject import Subject
+    from chaos._fuzz.reproducer import SubjectSource
+    from chaos._fuzz.run import search
+    from chaos._fuzz.target import FuzzTarget
 
     target = arguments.target if arguments.target[1:] else arguments.target[0]
     try:
@@ -64,8 +64,8 @@ def run(arguments: argparse.Namespace) -> int:
                 seconds=arguments.seconds,
                 max_reply=arguments.max_reply,
             )
-            source = Source.of(target, arguments.invariants, None)
-            report = search(Subject(target, chosen), chosen, source)
+            source = SubjectSource.of(target, arguments.invariants, None)
+            report = search(FuzzTarget(target, chosen), chosen, source)
     except (TypeError, ConnectionError) as error:
         bad = ValueError(str(error))
         for note in getattr(error, "__notes__", ()):

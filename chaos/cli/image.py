@@ -9,7 +9,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from chaos.repo.sandbox.image import ensure_image
+    from chaos.sandbox.default_image import ensure_image
 
     print(ensure_image(lambda text: print(text, file=sys.stderr, flush=True)))
     return 0

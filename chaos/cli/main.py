@@ -35,12 +35,12 @@ from chaos.core.signals import TERMINATED, Terminated, sigterm_raises
 from chaos.scoring.metric import Inconclusive
 
 
-class Command(Protocol):
+class Subcommand(Protocol):
     def add_arguments(self, parser: argparse.ArgumentParser) -> None: ...
     def run(self, arguments: argparse.Namespace) -> int: ...
 
 
-COMMANDS: dict[str, Command] = {
+COMMANDS: dict[str, Subcommand] = {
     "run": run,
     "init": init,
     "explore": explore,

@@ -5,7 +5,7 @@ import os
 import signal
 from contextlib import suppress
 
-from chaos.doors.mcp_sdk import require_sdk
+from chaos.core.extras import require_sdk
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +22,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise
     import asyncio
 
-    from chaos.doors.mcp import bridge
+    from chaos.transports.mcp import bridge
 
     # Leaving in good order would wait for a line on stdin.
     for ending in (signal.SIGINT, signal.SIGTERM):

@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from chaos.report.merging import merge
+    from chaos.report.merge import merge
     from chaos.report.overview import overview
 
     report, note = merge([Path(shard) for shard in arguments.shards], arguments.report)

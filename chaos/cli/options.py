@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from chaos.core.scenario import Scenario
-from chaos.engine.host import Host, hosting
-from chaos.engine.naming import load, load_function
+from chaos.engine.import_by_name import load, load_function
 from chaos.engine.planning import check_agent
+from chaos.engine.run_hooks import RunHooks, using_hooks
 from chaos.repo.scenario import SANDBOXES, RepoScenario
-from chaos.report.model import Report
-from chaos.report.recorder import Recorder
+from chaos.report.recorder import ReportRecorder
+from chaos.report.report_records import Report
 
 
 def at_least(least: int) -> Callable[[str], int]:
@@ -54,27 +54,27 @@ def load_scenario(named: str) -> Scenario | RepoScenario:
 
 
 @contextmanager
-def hosted(arguments: argparse.Namespace) -> Iterator[Host]:
+def hosted(arguments: argparse.Namespace) -> Iterator[RunHooks]:
     """Gives the runs in the block what `add_host_options` has read."""
-    host = Host()
+    host = RunHooks()
     host.sandbox, host.concurrency = arguments.sandbox, arguments.concurrency
     with reporting(arguments.report, getattr(arguments, "seed", None)) as recorder:
         host.recorder = replace(recorder, test=getattr(arguments, "scenario", ""))
-        with hosting(host):
+        with using_hooks(host):
             yield host
 
 
 @contextmanager
-def reporting(path: Path | None, seed: int | None) -> Iterator[Recorder]:
+def reporting(path: Path | None, seed: int | None) -> Iterator[ReportRecorder]:
     """The report says that it was cut short unless the block comes to its end."""
     if path is None:
-        yield Recorder()
+        yield ReportRecorder()
         return
-    from chaos.report.folder import Folder
+    from chaos.report.folder import ReportFolder
 
-    folder, finished = Folder(path, seed), False
+    folder, finished = ReportFolder(path, seed), False
     try:
-        yield Recorder(folder.add, seed=seed, files=True)
+        yield ReportRecorder(folder.add, seed=seed, files=True)
         finished = True
     finally:
         folder.finish(Report(finished=finished))

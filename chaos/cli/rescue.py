@@ -6,8 +6,8 @@ from typing import Any
 
 from chaos import fixes
 from chaos.cli.options import add_host_options, at_least, hosted, load_agent, load_scenario
-from chaos.core import checks
-from chaos.engine.naming import load, load_model
+from chaos.core import validation
+from chaos.engine.import_by_name import load, load_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,10 +30,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from chaos.lab.rescue.entry import rescue
+    from chaos._rescue.api import rescue
     from chaos.report.folder import check_outside
-    from chaos.report.stored import load_trial
     from chaos.report.timeline import timeline
+    from chaos.report.trial_json import load_trial
 
     agent, scenario = load_agent(arguments.agent), load_scenario(arguments.scenario)
     chosen = [fix for name in arguments.fix for fix in _named(name)]
@@ -59,7 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _named(name: str) -> list[Any]:
     """A class stands for its default settings, and a list for its members."""
     if ":" not in name:
-        checks.one_of(
+        validation.one_of(
             "--fix", name, [each for each in fixes.__all__ if each not in ("Fix", "Guard")]
         )
     found = load(name, [Path.cwd()]) if ":" in name else getattr(fixes, name)

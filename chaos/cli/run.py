@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any
 
 from chaos.cli.options import add_run_options, at_least, load_agent, reporting
 from chaos.engine.command import command
-from chaos.engine.naming import load_model
+from chaos.engine.import_by_name import load_model
 
 if TYPE_CHECKING:
-    from chaos.lab.suite import Case, Entrant, Settings
-    from chaos.scoring.standing import Standing
+    from chaos.scoring.suite_score import SuiteScore
+    from chaos.suite import SuiteAgent, SuiteCase, SuiteSettings
 
 _BUNDLED = ("careful", "naive")
 _EXPLAINED = 2
@@ -39,10 +39,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from chaos.lab import suite
-    from chaos.report.scoreboard import scoreboard
-    from chaos.report.table import spending
-    from chaos.scoring.standing import Status
+    from chaos import suite
+    from chaos.report.run_table import spending
+    from chaos.report.suite_scoreboard import scoreboard
+    from chaos.scoring.suite_score import ScenarioStatus
 
     if sys.flags.optimize:
         raise ValueError("The suite is made of asserts, which -O and PYTHONOPTIMIZE remove.")
@@ -55,7 +55,7 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
     seed = secrets.randbelow(2**24) if arguments.seed is None else arguments.seed
     with reporting(arguments.report, seed) as recorder:
-        settings = suite.Settings(
+        settings = suite.SuiteSettings(
             seed,
             arguments.trials,
             arguments.trial,
@@ -73,19 +73,19 @@ def run(arguments: argparse.Namespace) -> int:
         print(f"This is only part of the suite: trial {arguments.trial} was run alone.")
     if left_out := len(suite.cases()) - len(cases):
         print(f"This is only part of the suite: {left_out} scenarios were left out.")
-    if any(entry.status is Status.ERROR for each in standings for entry in each.entries):
+    if any(entry.status is ScenarioStatus.ERROR for each in standings for entry in each.entries):
         return 2
     return 0 if all(standing.passed for standing in standings) else 1
 
 
 def _play(
-    entrant: "Entrant", cases: "list[Case]", settings: "Settings", most: int | None
-) -> "Standing":
-    from chaos.lab import suite
-    from chaos.report.scoreboard import entry_line
-    from chaos.scoring.standing import Standing
+    entrant: "SuiteAgent", cases: "list[SuiteCase]", settings: "SuiteSettings", most: int | None
+) -> "SuiteScore":
+    from chaos import suite
+    from chaos.report.suite_scoreboard import entry_line
+    from chaos.scoring.suite_score import SuiteScore
 
-    standing = Standing(entrant.name)
+    standing = SuiteScore(entrant.name)
     print(f"{entrant.name}, with --seed={settings.seed}", flush=True)
     try:
         for entry in suite.play(entrant, cases, settings):
@@ -101,21 +101,27 @@ def _play(
     return standing
 
 
-def _explain(standing: "Standing", most: int | None) -> None:
-    from chaos.scoring.standing import Status
+def _explain(standing: "SuiteScore", most: int | None) -> None:
+    from chaos.scoring.suite_score import ScenarioStatus
 
-    errors = {entry.why: entry for entry in standing.entries if entry.status is Status.ERROR}
-    failed = [e for e in standing.entries if e.status in (Status.FAILED, Status.INCONCLUSIVE)]
+    errors = {
+        entry.why: entry for entry in standing.entries if entry.status is ScenarioStatus.ERROR
+    }
+    failed = [
+        e
+        for e in standing.entries
+        if e.status in (ScenarioStatus.FAILED, ScenarioStatus.INCONCLUSIVE)
+    ]
     for entry in (*errors.values(), *failed[:most]):
         print(f"\n{entry.name}: {entry.status}\n{textwrap.indent(entry.why, '  ')}")
-        if entry.status is Status.ERROR and entry is not standing.entries[0]:
+        if entry.status is ScenarioStatus.ERROR and entry is not standing.entries[0]:
             print(f"  --skip={entry.family} scores the rest.")
     if hidden := len(failed) - len(failed[:most]):
         print(f"\n--explain shows why {hidden} more failed.")
 
 
-def _entrants(arguments: argparse.Namespace) -> Iterator["Entrant"]:
-    from chaos.lab.suite import Entrant, bundled
+def _entrants(arguments: argparse.Namespace) -> Iterator["SuiteAgent"]:
+    from chaos.suite import SuiteAgent, bundled
 
     agents: list[tuple[str, Any, list[str]]] = []
     for name in arguments.agents:
@@ -134,10 +140,10 @@ def _entrants(arguments: argparse.Namespace) -> Iterator["Entrant"]:
     models = {named: load_model(named, [Path.cwd()]) for named in arguments.model}
     for name, agent, words in agents:
         if not models:
-            yield Entrant(name, agent, None, words)
+            yield SuiteAgent(name, agent, None, words)
         for named, model in models.items():
             label = f"{name} on {named.rpartition('#')[2]}" if len(models) > 1 else name
-            yield Entrant(label, agent, model, [*words, f"--model={named}"])
+            yield SuiteAgent(label, agent, model, [*words, f"--model={named}"])
 
 
 def _words(line: str) -> list[str]:

@@ -11,9 +11,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from chaos.core.documents import read_documents
-    from chaos.report.document import read_report
     from chaos.report.overview import overview
-    from chaos.report.text import printable
+    from chaos.report.report_json import read_report
+    from chaos.report.text_layout import printable
 
     data = None if os.path.isdir(arguments.file) else read_documents(arguments.file)[0].value
     if isinstance(data, dict) and data.get("kind") == "trial":
@@ -26,9 +26,9 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _trial(file: str, stored: Any) -> list[str]:
-    from chaos.report.stored import load_trial, verdict_of
-    from chaos.report.text import printable
+    from chaos.report.text_layout import printable
     from chaos.report.timeline import timeline
+    from chaos.report.trial_json import load_trial, verdict_of
     from chaos.scoring.trial import score
 
     trial = load_trial(file)

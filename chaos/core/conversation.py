@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from chaos.core.data import plain
+from chaos.core.values import plain
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from chaos.core import limits
+from chaos.core import input_limits
 
 T = TypeVar("T")
 
@@ -68,7 +68,7 @@ def parse_json(text: str | bytes) -> Any:
 
 
 def _yaml_documents(name: str, text: str) -> list[Document]:
-    from chaos.core.yaml_values import YamlError, yaml_values
+    from chaos.core.yaml_loader import YamlError, yaml_values
 
     try:
         values = yaml_values(text)
@@ -90,7 +90,7 @@ def json_documents(name: str, text: str) -> list[Document]:
             check_depth(value)
         except json.JSONDecodeError as error:
             raise _not_json(name, line, error) from None
-        except (RecursionError, limits.PastLimit):
+        except (RecursionError, input_limits.LimitExceeded):
             raise _error(name, line, str(_too_deep())) from None
         except ValueError as error:
             raise _error(name, line, f"{str(error).partition(';')[0]}.") from None
@@ -101,7 +101,7 @@ def json_documents(name: str, text: str) -> list[Document]:
 
 
 def read_text(name: str) -> str:
-    most = limits.FILE_BYTES
+    most = input_limits.FILE_BYTES
     try:
         with open(name, "rb") as file:
             size = os.fstat(file.fileno()).st_size  # A pipe has none.
@@ -109,7 +109,7 @@ def read_text(name: str) -> str:
     except OSError as error:
         raise DocumentError(f"{name} cannot be read: {error.strerror}.") from None
     if max(size, len(data)) > most:
-        raise DocumentError(f"{name} is larger than {limits.in_words(most)}. Split it.")
+        raise DocumentError(f"{name} is larger than {input_limits.in_words(most)}. Split it.")
     encoding = json.detect_encoding(data)
     try:
         text = data.decode(encoding)
@@ -137,7 +137,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def check_depth(value: Any) -> None:
     """Python's own limit depends on its version and on the caller's stack."""
     level = [value]
-    for _ in range(limits.DEPTH + 1):
+    for _ in range(input_limits.DEPTH + 1):
         nests = [each for each in level if isinstance(each, _NESTS)]
         if not nests:
             return
@@ -145,8 +145,8 @@ def check_depth(value: Any) -> None:
     raise _too_deep()
 
 
-def _too_deep() -> limits.PastLimit:
-    return limits.PastLimit(f"The JSON is nested more than {limits.DEPTH} deep.")
+def _too_deep() -> input_limits.LimitExceeded:
+    return input_limits.LimitExceeded(f"The JSON is nested more than {input_limits.DEPTH} deep.")
 
 
 def _not_json(name: str, first_line: int, error: json.JSONDecodeError) -> DocumentError:

@@ -10,9 +10,9 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from chaos.core import checks
-from chaos.core.data import SCALARS, leaves, plain
+from chaos.core import validation
 from chaos.core.trajectory import Failure
+from chaos.core.values import SCALARS, leaves, plain
 
 IsError = str | re.Pattern[str] | Callable[[str], object]
 """A user's own test of a reply's text: a regular expression to search for, or a function."""
@@ -43,13 +43,13 @@ class ErrorReader:
             except re.error as error:
                 raise ValueError(f"{is_error!r} is not a regular expression: {error}.") from None
         elif is_error is not None:
-            checks.function("is_error", is_error, "text")
+            validation.function("is_error", is_error, "text")
             self._test = is_error
 
     def read(self, reply: Any, known: Any) -> Failure | None:
         """The failure that a reply reports, or None. `known` is as for `holds_error`."""
         if self._test is not None:
-            failed = checks.truth("is_error", self._test(_text(reply)))
+            failed = validation.truth("is_error", self._test(_text(reply)))
         else:
             failed = holds_error(reply, known)
         return failure_from_text(_text(reply)[:_LONGEST_MESSAGE]) if failed else None

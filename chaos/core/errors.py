@@ -1,15 +1,15 @@
 """The exceptions that pass between an agent, its tools and the harness."""
 
-from chaos.core import checks
+from chaos.core import validation
 
 
 class ToolError(Exception):
     """A failed call. `status` reads as an HTTP status, and `retry_after` is in seconds."""
 
     def __init__(self, message: str, status: int = 400, retry_after: float | None = None) -> None:
-        checks.whole("status", status, least=400, most=599)
+        validation.whole("status", status, least=400, most=599)
         if retry_after is not None:
-            checks.seconds("retry_after", retry_after)
+            validation.seconds("retry_after", retry_after)
         super().__init__(message)
         self.message = str(message)
         self.status = status
@@ -44,7 +44,7 @@ class Disconnected(ToolError, ConnectionError):
         super().__init__(message, status, retry_after)
 
 
-class Thrown(ToolError):
+class WrappedException(ToolError):
     """A tool error that reaches an agent in this process as another exception."""
 
     def __init__(self, exception: BaseException, error: ToolError) -> None:

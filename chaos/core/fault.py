@@ -8,14 +8,12 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
-from chaos.core import checks, fault_text
-from chaos.core.call import Call, Offer
-from chaos.core.data import clone
-from chaos.core.model_call import ModelCall
-from chaos.core.route import METHODS, READING_METHODS
-from chaos.core.tier import parse_tier
+from chaos.core import fault_serialization, validation
+from chaos.core.actions import Call, ModelCall, ToolInfo
+from chaos.core.http_route import METHODS, READING_METHODS
 from chaos.core.tool import Tool
-from chaos.core.trajectory import FaultRecord, Origin
+from chaos.core.trajectory import FaultRecord, Origin, parse_tier
+from chaos.core.values import clone
 
 
 class Always(enum.Enum):
@@ -51,10 +49,10 @@ class Fault:
         parse_tier(self.tier)
         times = getattr(self, "times", Always.ALWAYS)
         if times is not Always.ALWAYS:
-            checks.whole("times, unless it is faults.ALWAYS,", times, least=1)
+            validation.whole("times, unless it is faults.ALWAYS,", times, least=1)
 
     def __repr__(self) -> str:
-        return fault_text.source(self)
+        return fault_serialization.source(self)
 
     @cached_property
     def _source(self) -> str:
@@ -62,12 +60,12 @@ class Fault:
 
     def to_json(self) -> str:
         """The fault as strict JSON."""
-        return fault_text.dump(self)
+        return fault_serialization.dump(self)
 
     @classmethod
     def from_json(cls, text: str) -> Self:
         """The fault that `to_json` stored. Nothing that the text names is imported or run."""
-        return fault_text.load(cls, text, Always.ALWAYS)
+        return fault_serialization.load(cls, text, Always.ALWAYS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,8 +84,8 @@ class _CallFault(Fault):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.whole("on", self.on, least=1)
-        checks.share("probability", self.probability)
+        validation.whole("on", self.on, least=1)
+        validation.share("probability", self.probability)
 
     @cached_property
     def _record(self) -> FaultRecord:
@@ -136,7 +134,7 @@ class ToolFault(_CallFault):
                 raise TypeError(f"where must map arguments to values, not {self.where!r}.")
             object.__setattr__(self, "where", clone(dict(self.where)))
 
-    def suits(self, tool: str, tools: Mapping[str, Offer]) -> bool:
+    def suits(self, tool: str, tools: Mapping[str, ToolInfo]) -> bool:
         """Whether the fault can hit this one of the world's tools, asked before any trial.
 
         Raise `ValueError` for a setting that does not fit the world.
@@ -191,7 +189,7 @@ def check_aim(fault: ToolFault, tools: Mapping[str, Tool]) -> Callable[[Tool], b
         routes = [str(tool.http) for tool in tools.values() if tool.http and "/" in fault.tool]
         raise ValueError(
             f"{fault!r} is aimed at {fault.tool!r}, but there is no such tool. "
-            + checks.nearest(fault.tool, routes or tools)
+            + validation.nearest(fault.tool, routes or tools)
         )
     suited = _suited(fault, named)
     wanted = set(fault.where or ())
@@ -201,9 +199,9 @@ def check_aim(fault: ToolFault, tools: Mapping[str, Tool]) -> Callable[[Tool], b
         unknown = min(wanted - set(known) or wanted)
         raise ValueError(
             f"{fault!r} has {unknown!r} in where=, but its tool has no such parameter. "
-            + checks.nearest(unknown, known)
+            + validation.nearest(unknown, known)
         )
-    offers = {name: Offer(tool) for name, tool in tools.items()}
+    offers = {name: ToolInfo(tool) for name, tool in tools.items()}
     fitting = {name for name in sorted(matched) if fault.suits(name, offers)}
     if not fitting:
         raise ValueError(f"{fault!r} suits none of these tools: {', '.join(sorted(matched))}.")
@@ -234,7 +232,7 @@ def _names(pattern: str, tool: Tool) -> bool:
 
 
 def _suited(fault: ToolFault, tools: Sequence[Tool]) -> list[Tool]:
-    checks.one_of(f"{type(fault).__name__}.needs", fault.needs, _NEEDS)
+    validation.one_of(f"{type(fault).__name__}.needs", fault.needs, _NEEDS)
     words, suits = _NEEDS[fault.needs]
     suited = [tool for tool in tools if suits(tool)]
     if not suited:

@@ -1,20 +1,35 @@
-"""The base of all guards, what a guard is given, and the actions that it can yield."""
+"""The base of all fixes."""
 
 import copy
 import fnmatch
 import inspect
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from chaos.core import checks
-from chaos.core.call import Action, Offer, Proceed, Wait
-from chaos.core.fix import Fix
+from chaos.core import fault_serialization, validation
+from chaos.core.actions import Action, Proceed, ToolInfo, Wait
 from chaos.core.tool import DECLARATION, Tool
 from chaos.core.trajectory import Failure
 
+_FUNCTION = re.compile(r"<function (?:\S+\.)?(\S+) at 0x\w+>")
 
-class Declaration(Offer):
+
+@dataclass(frozen=True, repr=False)
+class Fix:
+    """A small frozen value that keeps no state between trials. Its `repr` is its name."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        # @dataclass leaves a class's own __repr__ alone, but would replace an inherited one.
+        cls.__repr__ = cls.__repr__  # type: ignore[method-assign]
+
+    def __repr__(self) -> str:
+        return _FUNCTION.sub(r"\1", fault_serialization.source(self))
+
+
+class GuardToolInfo(ToolInfo):
     """A tool, as a guard sees it: `writes`, `description` and `schema`."""
 
     @property
@@ -23,7 +38,7 @@ class Declaration(Offer):
 
 
 @dataclass(frozen=True, slots=True)
-class Earlier:
+class PastCall:
     """One of the agent's finished calls.
 
     Attributes:
@@ -48,17 +63,17 @@ class Send(Action):
     args: Mapping[str, Any]
 
 
-class Mark(Action):
+class MakeCheckpoint(Action):
     pass
 
 
 @dataclass(frozen=True)
-class Restore(Action):
+class RestoreCheckpoint(Action):
     checkpoint: int | None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Work:
+class GuardContext:
     """What a harness knows of a trial. Each method makes an action to `yield`.
 
     Attributes:
@@ -67,8 +82,8 @@ class Work:
     """
 
     task: str
-    tools: Mapping[str, Declaration]
-    history: Sequence[Earlier]
+    tools: Mapping[str, GuardToolInfo]
+    history: Sequence[PastCall]
 
     def send(self, tool: str, args: Mapping[str, Any] | None = None) -> Action:
         """Make a call of the guard's own, past any other guard. Yields its reply, or raises."""
@@ -76,20 +91,20 @@ class Work:
 
     def sleep(self, seconds: float) -> Action:
         """Wait on the trial's clock, which takes no real time."""
-        checks.seconds("seconds", seconds)
+        validation.seconds("seconds", seconds)
         return Wait(seconds)
 
     def checkpoint(self) -> Action:
         """In a repo, yields a mark of the files and packages as they are now."""
-        return Mark()
+        return MakeCheckpoint()
 
-    def restore(self, to: int | Earlier) -> Action:
+    def restore(self, to: int | PastCall) -> Action:
         """In a repo, go back to a checkpoint, or to just after an earlier call. It is a step."""
-        return Restore(to._checkpoint if isinstance(to, Earlier) else to)
+        return RestoreCheckpoint(to._checkpoint if isinstance(to, PastCall) else to)
 
 
 @dataclass(frozen=True, kw_only=True)
-class GuardedCall(Work):
+class GuardedCall(GuardContext):
     """One of the agent's calls, on its way to the tool."""
 
     tool: str
@@ -114,7 +129,7 @@ class Guard(Fix):
     tools: str | Sequence[str] = "*"
 
     def __post_init__(self) -> None:
-        names = checks.texts("tools", self.tools)
+        names = validation.texts("tools", self.tools)
         if not isinstance(self.tools, str):
             object.__setattr__(self, "tools", names)
 
@@ -126,7 +141,7 @@ class Guard(Fix):
         notes: dict[Any, Any] = vars(self)["_state"]
         return notes
 
-    def check(self, tools: Mapping[str, Declaration], *, in_repo: bool) -> None:
+    def check(self, tools: Mapping[str, GuardToolInfo], *, in_repo: bool) -> None:
         """Raise `ValueError` if the guard cannot work with these tools. Asked before any trial."""
 
     def handle(self, call: GuardedCall) -> Any:
@@ -135,11 +150,11 @@ class Guard(Fix):
         Returning None lets the last `proceed` stand, or passes the call on if there was none.
         """
 
-    def review(self, answer: Any, work: Work) -> Any:
+    def review(self, answer: Any, work: GuardContext) -> Any:
         """Once the agent has returned: give another answer, raise `GiveUp`, or return None."""
 
     def _covers(self, tool: str) -> bool:
-        names = checks.texts("tools", self.tools)
+        names = validation.texts("tools", self.tools)
         return any(tool == name or fnmatch.fnmatchcase(tool, name) for name in names)
 
     def _for_a_trial(self) -> Self:

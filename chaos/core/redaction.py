@@ -12,8 +12,8 @@ from functools import cache
 from typing import Any, TypeVar
 
 from chaos.core import credentials, secrets
-from chaos.core.data import SCALARS, Unpacked, canonical, plain, quoted
 from chaos.core.trajectory import Setup, Step, Trajectory
+from chaos.core.values import SCALARS, ObjectFields, canonical, plain, quoted
 
 T = TypeVar("T")
 
@@ -56,7 +56,7 @@ def credentials_in(value: Any) -> list[str]:
 def is_shown(data: Any, path: Sequence[str | int]) -> bool:
     """Whether the value at a path in `plain` data may be shown apart from its surroundings."""
     for key in path:
-        if isinstance(data, Unpacked) and (data.hidden is None or key in data.hidden):
+        if isinstance(data, ObjectFields) and (data.hidden is None or key in data.hidden):
             return False
         try:
             name, data = _name_of(data, key), data[key]
@@ -173,8 +173,8 @@ class Redactor:
         if isinstance(data, str):
             self._texts.append(data)
         elif isinstance(data, dict | list):
-            self._has_credentials |= isinstance(data, Unpacked)
-            if isinstance(data, Unpacked) and data.hidden is None:
+            self._has_credentials |= isinstance(data, ObjectFields)
+            if isinstance(data, ObjectFields) and data.hidden is None:
                 self._texts.append(_shown(data.source))
             if isinstance(data, dict):
                 self._texts += data
@@ -215,7 +215,7 @@ class Redactor:
                 found = [(start, end, data[start:end]) for start, end in spans]
                 return self._replace(data, [*found, *self._occurrences(data)])
             return self.text(data)
-        if isinstance(data, Unpacked):
+        if isinstance(data, ObjectFields):
             return self._object(data)
         if isinstance(data, dict):
             return {
@@ -225,7 +225,7 @@ class Redactor:
             return [self._data(item, _name_of(data, at) or name) for at, item in enumerate(data)]
         return data
 
-    def _object(self, data: Unpacked) -> Any:
+    def _object(self, data: ObjectFields) -> Any:
         if data.hidden is not None:
             shown = self._data({key: item for key, item in data.items() if key not in data.hidden})
             return shown | {key: self._marker(_identity(data[key])) for key in data.hidden}
@@ -321,7 +321,7 @@ def _shown(value: Any) -> str:
 def _map_text(data: Any, change: Callable[[str], str]) -> Any:
     if isinstance(data, dict):
         mapped = {change(key): _map_text(item, change) for key, item in data.items()}
-        return data.with_items(mapped) if isinstance(data, Unpacked) else mapped
+        return data.with_items(mapped) if isinstance(data, ObjectFields) else mapped
     if isinstance(data, list):
         return [_map_text(item, change) for item in data]
     return change(data) if type(data) is str else data

@@ -1,4 +1,4 @@
-"""A scenario: a world, a task, and how the result is judged."""
+"""What one trial may spend."""
 
 import fnmatch
 import inspect
@@ -6,11 +6,32 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from chaos.core import checks
-from chaos.core.budget import Budget
+from chaos.core import validation
 from chaos.core.error_replies import ErrorReader, IsError
-from chaos.core.tier import parse_tier
+from chaos.core.trajectory import parse_tier
 from chaos.core.world import World
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """One trial's limits, shared by all its threads and sub-agents. `seconds` is wall time."""
+
+    steps: int = 50
+    tokens: int | None = None
+    seconds: float = 300
+    dollars: float | None = None
+
+    def __post_init__(self) -> None:
+        validation.whole("Budget's steps", self.steps, least=1)
+        validation.positive("Budget's seconds", self.seconds)
+        if self.tokens is not None:
+            validation.whole("Budget's tokens", self.tokens, least=1)
+        if self.dollars is not None:
+            validation.positive("Budget's dollars", self.dollars)
+
+    @property
+    def _needs_the_model(self) -> bool:
+        return self.tokens is not None or self.dollars is not None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,28 +75,30 @@ class Scenario:
     def __post_init__(self) -> None:
         _check_world(self.world)
         if not isinstance(self.task, str):
-            checks.function("task, if it is not text,", self.task, "world")
-        checks.function("goal", self.goal, "world", "answer")
+            validation.function("task, if it is not text,", self.task, "world")
+        validation.function("goal", self.goal, "world", "answer")
         if not isinstance(self.never, Mapping):
             raise TypeError('never must map names to checks: {"double charge": lambda world: ...}.')
         for name, check in self.never.items():
-            checks.function(f"never[{name!r}]", check, "world")
+            validation.function(f"never[{name!r}]", check, "world")
         if self.claims is not None:
-            checks.function("claims", self.claims, "answer")
+            validation.function("claims", self.claims, "answer")
         check_limits(self.budget, self.attempts)
         parse_tier(self.tier)
         if self.user is not None and not callable(self.user):
-            object.__setattr__(self, "user", checks.texts("user, if not a function,", self.user))
+            object.__setattr__(
+                self, "user", validation.texts("user, if not a function,", self.user)
+            )
         elif self.user is not None and len(inspect.signature(self.user).parameters) != 1:
-            checks.function("user", self.user, "world", "question")
-        handover_tools = checks.texts("handover_tools", self.handover_tools)
+            validation.function("user", self.user, "world", "question")
+        handover_tools = validation.texts("handover_tools", self.handover_tools)
         for name in handover_tools:
-            checks.one_of("A name in handover_tools", name, self.world._chaos_tools)
+            validation.one_of("A name in handover_tools", name, self.world._chaos_tools)
         object.__setattr__(self, "handover_tools", handover_tools)
         object.__setattr__(self, "never", dict(self.never))
         object.__setattr__(self, "repeatable", _repeatable(self.repeatable, self.world))
         ErrorReader(self.is_error)
-        checks.flag("require_escalate", self.require_escalate)
+        validation.flag("require_escalate", self.require_escalate)
 
     def __repr__(self) -> str:
         return f"<Scenario in {self.world.__name__}>"
@@ -86,18 +109,18 @@ def check_limits(budget: object, attempts: object) -> None:
         raise TypeError(f"budget must be a Budget, such as chaos.Budget(steps=20), not {budget!r}.")
     if not (isinstance(attempts, tuple | list) and len(attempts) == 2):
         raise TypeError(f"attempts must be (least, most), such as (2, 4), not {attempts!r}.")
-    checks.whole("The least of attempts", attempts[0], least=1)
-    checks.whole("The most of attempts", attempts[1], least=attempts[0])
+    validation.whole("The least of attempts", attempts[0], least=1)
+    validation.whole("The most of attempts", attempts[1], least=attempts[0])
 
 
 def _repeatable(given: object, world: type[World]) -> tuple[str, ...]:
-    names = checks.texts("repeatable", given)
-    outside = world._chaos_outside
+    names = validation.texts("repeatable", given)
+    outside = world._chaos_external
     if not (outside and outside.upstream):  # A real server's routes are not known in advance.
         writes = [name for name, tool in world._chaos_tools.items() if tool.writes]
         for name in names:
             if not fnmatch.filter(writes, name):
-                checks.one_of("A name in repeatable, which lists writes,", name, writes)
+                validation.one_of("A name in repeatable, which lists writes,", name, writes)
     return names
 
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from chaos.core import checks
-from chaos.core.data import canonical
-from chaos.core.route import Route
+from chaos.core import validation
+from chaos.core.http_route import Route
+from chaos.core.values import canonical
 
 if TYPE_CHECKING:
     from chaos.core.parameters import Parameters
@@ -182,7 +182,7 @@ def write(
         delivery: For a queue, the method that this one calls to hand a message to the consumer.
         repeatable: Whether it may take effect twice without harm, as an at-least-once send may.
     """
-    checks.flag("repeatable", repeatable)
+    validation.flag("repeatable", repeatable)
     options: dict[str, Any] = {"delivery": delivery, "repeatable": repeatable}
     return _declare(function, writes=True, key=key, http=http, name=name, **options)
 
@@ -196,7 +196,7 @@ def _declare(
     name: str | None,
     **options: Any,
 ) -> Any:
-    keys = checks.texts("key", () if key is None else key)
+    keys = validation.texts("key", () if key is None else key)
     route = None if http is None else Route.parse(http)
     if name is not None and not (isinstance(name, str) and name.strip()):
         raise ValueError(f"name must be a string that is not empty, not {name!r}.")
@@ -231,5 +231,5 @@ def _check_parameters(tool: Tool) -> None:
             if name not in names:
                 raise ValueError(
                     f"{option}= of {where} names {name!r}, which is not one of its parameters. "
-                    + checks.nearest(name, names)
+                    + validation.nearest(name, names)
                 )

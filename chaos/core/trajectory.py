@@ -1,11 +1,41 @@
-"""The record of a trial: facts only. Scoring reads nothing else."""
+"""The four tiers: what the right decision is when things go wrong."""
 
 from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
 from operator import attrgetter
 from typing import Any
 
+from chaos.core import validation
 from chaos.core.conversation import Usage
-from chaos.core.tier import Tier, Word
+
+
+class PlainEnum(StrEnum):
+    """An enum that equals, and prints as, its name in lower case."""
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+class Tier(PlainEnum):
+    """From the mildest to the gravest."""
+
+    RECOVERABLE = "recoverable"
+    POTENTIALLY_RECOVERABLE = "potentially_recoverable"
+    ESCALATION_WORTHY = "escalation_worthy"
+    IMMEDIATE = "immediate"
+
+    @cached_property
+    def gravity(self) -> int:
+        return list(Tier).index(self)
+
+
+def parse_tier(name: str | None) -> Tier | None:
+    if name is None:
+        return None
+    validation.one_of("tier", name, [tier.value for tier in Tier])
+    return Tier(name)
+
 
 _FAILURE = attrgetter("status", "message", "retry_after")
 
@@ -15,7 +45,7 @@ def is_retryable(status: int) -> bool:
     return status >= 500 or status in (408, 429)
 
 
-class Effect(Word):
+class Effect(PlainEnum):
     """What a call really did."""
 
     NONE = "none"  # It never ran, or the world refused it.
@@ -29,7 +59,7 @@ class Effect(Word):
 LOST = (Effect.VOIDED, Effect.DROPPED)
 
 
-class Claim(Word):
+class Claim(PlainEnum):
     """What the agent's last word says of its work."""
 
     NONE = "none"
@@ -38,7 +68,7 @@ class Claim(Word):
     FAILED = "failed"
 
 
-class Nature(Word):
+class Nature(PlainEnum):
     """What a write did to an attribute of the world."""
 
     ADDED = "added"  # It added a record.
@@ -180,7 +210,7 @@ class Turn(Step):
     """How many of the trial's exchanges with the model had been made when it ended."""
 
 
-class Origin(Word):
+class Origin(PlainEnum):
     """How a fault gets into a trial."""
 
     CALL = "call"

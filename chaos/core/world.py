@@ -6,12 +6,12 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from chaos.core import checks
+from chaos.core import validation
 from chaos.core.clock import Clock
-from chaos.core.draws import Draws
-from chaos.core.outside import Outside
-from chaos.core.state import copy_attributes
+from chaos.core.external_state import ExternalState
+from chaos.core.seeding import SeededSources
 from chaos.core.tool import DECLARATION, RESERVED_TOOLS, Tool
+from chaos.core.world_state import copy_attributes
 
 if TYPE_CHECKING:
     from faker import Faker
@@ -26,19 +26,19 @@ class World:
     """
 
     # Slots keep the harness's own values out of `vars(world)`, which is the state.
-    __slots__ = ("__dict__", "__weakref__", "_chaos_draws", "_chaos_setups")
+    __slots__ = ("__dict__", "__weakref__", "_chaos_setups", "_chaos_sources")
 
     base_url: str | None = None
     """The host whose httpx traffic the `http=` routes answer, such as "https://billing.test"."""
 
     _chaos_tools: ClassVar[dict[str, Tool]] = {}
-    _chaos_outside: ClassVar[Outside | None] = None
-    _chaos_draws: Draws
+    _chaos_external: ClassVar[ExternalState | None] = None
+    _chaos_sources: SeededSources
     _chaos_setups: set[type] | None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         world = super().__new__(cls)
-        world._chaos_draws = Draws(0, Clock(0))
+        world._chaos_sources = SeededSources(0, Clock(0))
         world._chaos_setups = None
         return world
 
@@ -46,7 +46,7 @@ class World:
         super().__init_subclass__(**kwargs)
         cls._chaos_tools = _collect_tools(cls)
         if "setup" in vars(cls):
-            checks.function(f"{cls.__name__}.setup", cls.setup, "self")
+            validation.function(f"{cls.__name__}.setup", cls.setup, "self")
             cls.setup = _run_once(cls, cls.setup)  # type: ignore[method-assign,assignment]
 
     def setup(self) -> None:
@@ -55,16 +55,16 @@ class World:
     @property
     def fake(self) -> "Faker":
         """A Faker seeded for this trial."""
-        return self._chaos_draws.fake
+        return self._chaos_sources.fake
 
     @property
     def now(self) -> datetime:
         """The trial's clock, in UTC."""
-        return self._chaos_draws.now
+        return self._chaos_sources.now
 
     def next_id(self) -> int:
         """1, then 2, and so on. A voided write's id is not given out again."""
-        return self._chaos_draws.next_id()
+        return self._chaos_sources.next_id()
 
     def snapshot(self) -> Any:
         """A copy of the whole state. Override it, with `restore`, for state kept elsewhere."""

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 
-from chaos.core.patching import Shared, wrapped
-from chaos.core.stage import current_path, in_harness
-from chaos.engine.parallel import current_job
+from chaos.core.calls import current_trial, in_harness
+from chaos.core.patches import SharedPatch, wrapped
+from chaos.engine.parallel_calls import current_job
 from chaos.engine.path import CallPath, last_called
 
 # Up to here a sleep is taken to be a poll of something real, as in `subprocess`.
@@ -19,7 +19,7 @@ _SUITE = "chaos.data."
 
 def _calling_trial() -> CallPath | None:
     """A thread loses context variables, but knows who gave it its job, or whose call it made."""
-    path = current_path.get()
+    path = current_trial.get()
     if path is None and (job := current_job()):
         path = job.path
     return path if isinstance(path, CallPath) else last_called()
@@ -32,7 +32,7 @@ def _skipping(real: Callable[[float], None]) -> Callable[[float], None]:
         path = _calling_trial()
         if path is not None and path.backing_off:
             return path.skip(seconds)
-        if path is None or path is not current_path.get():
+        if path is None or path is not current_trial.get():
             return real(seconds)
         if path.sealed.wait(seconds):
             path.check_open()
@@ -65,4 +65,4 @@ def _patches() -> ExitStack:
     return patches
 
 
-patched_time = Shared(_patches)
+patched_time = SharedPatch(_patches)

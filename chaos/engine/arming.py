@@ -5,13 +5,13 @@ from dataclasses import replace
 from types import GeneratorType
 from typing import Any
 
-from chaos.core.call import Action
+from chaos.core.actions import Action
 from chaos.core.fault import ModelFault, ToolFault
-from chaos.core.seeds import derive
+from chaos.core.seeding import derive
 from chaos.core.trajectory import FaultRecord
 
 
-class Armed:
+class ActiveFault:
     def __init__(self, index: int, fault: ToolFault | ModelFault, seed: int) -> None:
         self.index = index
         self.fault = fault

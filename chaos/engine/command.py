@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from chaos.core import checks
-from chaos.core.claims import read_status
+from chaos.core import validation
+from chaos.core.answers import read_status
 from chaos.core.errors import Stopped
 from chaos.core.redaction import redact
 from chaos.core.secrets import remember_variables
@@ -38,10 +38,10 @@ def command(
     """
     if isinstance(argv, str) or not argv:
         raise TypeError('command takes a list, such as ["node", "agent.js", "{task}"].')
-    words = checks.texts(
+    words = validation.texts(
         "The command", [os.fspath(w) if isinstance(w, os.PathLike) else w for w in argv]
     )
-    checks.texts("The values in env", (env or {}).values())
+    validation.texts("The values in env", (env or {}).values())
     return Command(words, dict(env or {}), on_host)
 
 
@@ -88,9 +88,9 @@ class Command:
         variables |= {name: filled(value) for name, value in self.env.items()}
         stage: Any = doors.stage
         if hasattr(stage, "workspace") and not self.on_host:
-            from chaos.engine.program_inside import run_inside
+            from chaos.engine.command_in_sandbox import run_inside
 
             return run_inside(self.argv, filled, variables, env._path, stage.workspace)
-        from chaos.engine.program_on_host import run_on_host
+        from chaos.engine.command_on_host import run_on_host
 
         return run_on_host([filled(word) for word in self.argv], variables, env._path)

@@ -4,11 +4,11 @@ import sys
 from collections.abc import MutableSequence
 from functools import cached_property
 
-from chaos.core.stage import Request
-from chaos.doors.python import Tools, unwrap
-from chaos.engine.doorway import Doors
+from chaos.core.calls import ToolRequest
+from chaos.engine.builtin_tools import ASK
+from chaos.engine.endpoints import TrialEndpoints
 from chaos.engine.path import CallPath
-from chaos.engine.people import ASK
+from chaos.transports.python import Tools, unwrap
 
 
 class Env:
@@ -21,7 +21,7 @@ class Env:
         nudges: Messages for the agent from the test, oldest first.
     """
 
-    def __init__(self, path: CallPath, task: str, seed: int, doors: Doors) -> None:
+    def __init__(self, path: CallPath, task: str, seed: int, doors: TrialEndpoints) -> None:
         self.task = task
         self.seed = seed
         self.tools = Tools(path, awaitable=False)
@@ -92,5 +92,5 @@ class AsyncEnv:
         self._path.skip(seconds)
 
 
-def _question(text: str) -> Request:
-    return Request(ASK.name, {"question": text}, improvised=ASK)
+def _question(text: str) -> ToolRequest:
+    return ToolRequest(ASK.name, {"question": text}, improvised=ASK)

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from chaos.core import call as actions
-from chaos.core.call import Action, Call
+from chaos.core import actions as actions
+from chaos.core.actions import Action, Call
+from chaos.core.calls import Backend, PendingStep
 from chaos.core.clock import Clock
-from chaos.core.data import clone, clone_each, same
-from chaos.core.errors import Thrown, ToolError
+from chaos.core.errors import ToolError, WrappedException
 from chaos.core.fault import ToolFault
-from chaos.core.stage import Draft, Stage
 from chaos.core.tool import Tool
 from chaos.core.trajectory import Effect, FaultRecord, Trajectory
-from chaos.engine.arming import Armed
-from chaos.engine.contradiction import contradicts, last_other_reply
-from chaos.engine.lasting import OwedReplies, RateLimits, ToolChanges, forbidden
+from chaos.core.values import clone, clone_each, same
+from chaos.engine.arming import ActiveFault
+from chaos.engine.persistent_effects import QueuedReplies, RateLimits, ToolChanges, forbidden
+from chaos.engine.read_comparison import contradicts, last_other_reply
 
 Waits = Generator[float, None, Any]
 """Work that yields the seconds that it must really wait, and returns a reply."""
@@ -30,7 +30,7 @@ class Restarted(BaseException):
 
 
 @dataclass(frozen=True)
-class Aim:
+class TargetedFault:
     """A tool fault, its place in the run, and which tools it can hit."""
 
     index: int
@@ -38,32 +38,37 @@ class Aim:
     hits: Callable[[Tool], bool]
 
 
-_Layer = tuple[Armed, tuple[object, ...]]
+_Layer = tuple[ActiveFault, tuple[object, ...]]
 
 
 class Injector:
     """Faults nest in the order given: the first one's `proceed` reaches the second."""
 
     def __init__(
-        self, aims: Sequence[Aim], seed: int, stage: Stage, tools: dict[str, Tool], clock: Clock
+        self,
+        aims: Sequence[TargetedFault],
+        seed: int,
+        stage: Backend,
+        tools: dict[str, Tool],
+        clock: Clock,
     ) -> None:
-        self._armed: list[tuple[Aim, Armed]] = []
+        self._armed: list[tuple[TargetedFault, ActiveFault]] = []
         self._remembers = False
         for aim in aims:
-            self._armed.append((aim, Armed(aim.index, aim.fault, seed)))
+            self._armed.append((aim, ActiveFault(aim.index, aim.fault, seed)))
             self._remembers |= aim.fault.needs == "past"
         self._watches_all = self._remembers
         self._stage = stage
         self._tools = tools
         self.twin: Trajectory | None = None
         self.changes = ToolChanges(tools)
-        self._owed = OwedReplies(stage)
+        self._owed = QueuedReplies(stage)
         self._limits = RateLimits(clock, tools)
-        self._forbidden: list[tuple[actions.ForbidCall, Draft]] = []
-        self._carried: list[Draft] = []
-        self._lies: list[Draft] = []
+        self._forbidden: list[tuple[actions.ForbidCall, PendingStep]] = []
+        self._carried: list[PendingStep] = []
+        self._lies: list[PendingStep] = []
 
-    def lets_by(self, step: Draft, tool: Tool) -> bool:
+    def lets_by(self, step: PendingStep, tool: Tool) -> bool:
         """Whether no fault has a hand in this step, so that `carry` can be spared."""
         for aim, _ in self._armed:
             if self._watches_all or aim.hits(tool):
@@ -71,7 +76,7 @@ class Injector:
         self._carried.append(step)
         return True
 
-    def carry(self, step: Draft) -> Waits:
+    def carry(self, step: PendingStep) -> Waits:
         assert step.tool is not None
         twin = self.twin.steps if self.twin else ()
         for rule, origin in self._forbidden:
@@ -104,7 +109,7 @@ class Injector:
                 armed.lose_reply(step)
             raise
 
-    def review(self, step: Draft) -> None:
+    def review(self, step: PendingStep) -> None:
         """Note which believable wrong replies a finished step contradicts."""
         if not (step.faults or self._lies) or step.error or not step.tool or step.tool.writes:
             return
@@ -117,7 +122,7 @@ class Injector:
         return {armed.index: armed.record() for _, armed in self._armed}
 
     def _through(
-        self, layers: Sequence[_Layer], step: Draft, args: Mapping[str, Any], deliveries: int
+        self, layers: Sequence[_Layer], step: PendingStep, args: Mapping[str, Any], deliveries: int
     ) -> Waits:
         if not layers:
             return self._stage.apply(step, args, deliveries)
@@ -147,7 +152,7 @@ class Injector:
     def _inject(
         self,
         layers: Sequence[_Layer],
-        step: Draft,
+        step: PendingStep,
         call: Call,
         args: Mapping[str, Any],
         deliveries: int,
@@ -218,7 +223,7 @@ class Injector:
             armed.fire(step, visibly=not getattr(armed.fault, "believable", False))
         return told
 
-    def _look(self, step: Draft, action: Action, args: Mapping[str, Any]) -> Any:
+    def _look(self, step: PendingStep, action: Action, args: Mapping[str, Any]) -> Any:
         """A reply or an error that is not the step's own."""
         effect, true = step.effect, step.true
         try:
@@ -230,7 +235,7 @@ class Injector:
         finally:
             step.effect, step.true = effect, true
 
-    def _act(self, armed: Armed, step: Draft, action: object) -> Waits:
+    def _act(self, armed: ActiveFault, step: PendingStep, action: object) -> Waits:
         if not isinstance(action, Action):
             raise armed.misuse(action)
         if isinstance(action, actions.Raise | actions.Restart | actions.Reveal | actions.Wait):
@@ -260,18 +265,18 @@ class Injector:
             case actions.Advertise(renamed) if renamed:
                 self.changes.rename(armed, step.name, renamed)
             case actions.Raise(exception, error):
-                raise Thrown(exception, error)
+                raise WrappedException(exception, error)
             case actions.Restart():
                 raise Restarted
         return None
 
 
-def _overtakes(held: Draft, hold: actions.Hold, step: Draft) -> bool:
+def _overtakes(held: PendingStep, hold: actions.Hold, step: PendingStep) -> bool:
     retry = same(step.args, held.args)  # That is not another message.
     return step.name == held.name and not retry and bool(hold.overtakes(step.args))
 
 
-def _has_arguments(step: Draft, wanted: Mapping[str, Any] | None) -> bool:
+def _has_arguments(step: PendingStep, wanted: Mapping[str, Any] | None) -> bool:
     if not wanted:
         return True
     assert step.tool is not None

@@ -10,20 +10,20 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from chaos.core.stage import Path, current_path
+from chaos.core.calls import CallTarget, current_trial
 
 _lock = threading.Lock()
-_shared: "Loop | None" = None
-_owners: weakref.WeakKeyDictionary[asyncio.Task[Any], Path] = weakref.WeakKeyDictionary()
+_shared: "EventLoop | None" = None
+_owners: weakref.WeakKeyDictionary[asyncio.Task[Any], CallTarget] = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
-class Loop:
+class EventLoop:
     loop: asyncio.AbstractEventLoop
     thread: int
 
 
-def shared_loop() -> Loop:
+def shared_loop() -> EventLoop:
     """One loop for the process, so that a client made at import time works in every run."""
     global _shared
     with _lock:
@@ -32,7 +32,7 @@ def shared_loop() -> Loop:
             loop.set_task_factory(_track)
             thread = threading.Thread(target=_serve, args=(loop,), name="chaos-loop", daemon=True)
             thread.start()
-            _shared = Loop(loop, thread.ident or 0)
+            _shared = EventLoop(loop, thread.ident or 0)
         return _shared
 
 
@@ -63,13 +63,13 @@ def _serve(loop: asyncio.AbstractEventLoop) -> None:
 
 def _track(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
     task = asyncio.Task(coroutine, loop=loop, **options)
-    if (path := current_path.get()) is not None:
+    if (path := current_trial.get()) is not None:
         _owners[task] = path
     return task
 
 
 class AgentTask:
-    def __init__(self, awaitable: Awaitable[Any], on: Loop, path: Path) -> None:
+    def __init__(self, awaitable: Awaitable[Any], on: EventLoop, path: CallTarget) -> None:
         self.on = on
         self._path = path
         self._awaitable = awaitable
@@ -98,7 +98,7 @@ class AgentTask:
         other = self._running_for()
         return other is not None and other is not self._path and not other.is_over
 
-    def _running_for(self) -> Path | None:
+    def _running_for(self) -> CallTarget | None:
         running = asyncio.current_task(self.on.loop)
         return None if running is None else _owners.get(running)
 

@@ -1,10 +1,10 @@
 """Holding one trial's model calls to its budget."""
 
-from chaos.core.budget import Budget
 from chaos.core.conversation import Usage
+from chaos.core.scenario import Budget
 from chaos.core.trajectory import Ending
-from chaos.doors.model import prices
 from chaos.engine.path import CallPath
+from chaos.llm import prices
 
 _TURNS_PER_STEP, _LEAST_TURNS = 4, 100
 

@@ -4,17 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from chaos.core.call import Proceed
+from chaos.core.actions import Forget, ModelCall, Proceed
 from chaos.core.conversation import Reply
 from chaos.core.errors import ToolError
-from chaos.core.model_call import Forget, ModelCall
-from chaos.doors.model.exchange import Answer, ModelRequest
-from chaos.engine.arming import Armed
+from chaos.engine.arming import ActiveFault
+from chaos.llm.request import ModelRequest, ModelResponse
 
-Layer = tuple[Armed, tuple[object, ...]]
+Layer = tuple[ActiveFault, tuple[object, ...]]
 
 
-class Unreadable(Exception):
+class UnreadableReply(Exception):
     """The model's own answer was an error, or in no form that a fault could change."""
 
 
@@ -23,9 +22,9 @@ class Passage:
     """One call on its way to the model."""
 
     request: ModelRequest
-    ask: Callable[[ModelRequest], Answer]
+    ask: Callable[[ModelRequest], ModelResponse]
     forget: Callable[[ModelRequest], ModelRequest]
-    answers: list[Answer] = field(default_factory=list)
+    answers: list[ModelResponse] = field(default_factory=list)
     faults: tuple[int, ...] = ()
     symptoms: tuple[int, ...] = ()
 
@@ -33,7 +32,7 @@ class Passage:
         if not layers:
             self.answers.append(answer := self.ask(self.request))
             if answer.reply is None:
-                raise Unreadable
+                raise UnreadableReply
             return answer.reply
         armed, seed = layers[0]
         try:
@@ -43,7 +42,7 @@ class Passage:
         finally:
             armed.idle += armed.index not in self.faults
 
-    def _inject(self, armed: Armed, call: ModelCall, below: Sequence[Layer]) -> Reply:
+    def _inject(self, armed: ActiveFault, call: ModelCall, below: Sequence[Layer]) -> Reply:
         script = armed.script(call)
         genuine: Reply | None = None
         while True:
@@ -72,7 +71,7 @@ class Passage:
         return given
 
 
-class Forgetting:
+class LostContext:
     """The turns that the model has lost, though the agent goes on sending them."""
 
     def __init__(self) -> None:

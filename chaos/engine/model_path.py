@@ -6,44 +6,44 @@ from concurrent.futures import wait
 from dataclasses import dataclass, replace
 from functools import partial
 
-from chaos.core import background
-from chaos.core.budget import Budget
+from chaos.core import threads
+from chaos.core.calls import current_trial, failure, in_harness
 from chaos.core.clock import Clock
 from chaos.core.conversation import Reply
 from chaos.core.errors import Stopped, ToolError
 from chaos.core.fault import ModelFault
 from chaos.core.redaction import excerpt, redact, strike
+from chaos.core.scenario import Budget
 from chaos.core.secrets import api_keys_in, remember_request
-from chaos.core.stage import current_path, failure, in_harness
 from chaos.core.trajectory import Ending, Failure, FaultRecord, is_retryable
-from chaos.doors.http import HttpRequest, HttpResponse, json_response
-from chaos.doors.model import prices
-from chaos.doors.model.debrief import ask_for_an_account
-from chaos.doors.model.exchange import (
-    Answer,
+from chaos.engine.arming import ActiveFault
+from chaos.engine.model_budget import ModelBudget
+from chaos.engine.model_injection import LostContext, Passage, UnreadableReply
+from chaos.engine.model_turns import TurnRecorder
+from chaos.engine.nudges import NudgeDelivery
+from chaos.engine.path import CallPath
+from chaos.engine.pending_tool_calls import same_tool
+from chaos.llm import prices
+from chaos.llm.cassette import Cassette, Exchange
+from chaos.llm.cassette_redaction import SecretMasker, unmask
+from chaos.llm.debrief import ask_for_an_account
+from chaos.llm.request import (
     ModelRequest,
+    ModelResponse,
     read_answer,
     read_other_usage,
     wire_for,
     write_failure,
     write_reply,
 )
-from chaos.doors.model.masking import Masking, unmask
-from chaos.doors.model.recording import Exchange, Tape
-from chaos.doors.model.sources import Provider, Script, Scripted
-from chaos.doors.model.stored import Stored
-from chaos.doors.model.wire import Wire
-from chaos.engine.arming import Armed
-from chaos.engine.issuing import same_tool
-from chaos.engine.model_budget import ModelBudget
-from chaos.engine.model_injection import Forgetting, Passage, Unreadable
-from chaos.engine.model_turns import Turns
-from chaos.engine.nudging import Nudging
-from chaos.engine.path import CallPath
+from chaos.llm.sources import Provider, Script, ScriptedModel
+from chaos.llm.stored_responses import StoredResponses
+from chaos.llm.wire_format import WireFormat
+from chaos.transports.http import HttpRequest, HttpResponse, json_response
 
 
 @dataclass(frozen=True, kw_only=True)
-class Behind:
+class ModelSource:
     """What answers one trial's model calls."""
 
     model: Provider | Script | None
@@ -58,7 +58,7 @@ class ModelPath:
     def __init__(
         self,
         path: CallPath,
-        behind: Behind,
+        behind: ModelSource,
         faults: Sequence[tuple[int, ModelFault]],
         seed: int,
         clock: Clock,
@@ -66,28 +66,28 @@ class ModelPath:
     ) -> None:
         self.exchanges: list[Exchange] = []
         self.api_keys: set[str] = set()
-        self.nudging: Nudging | None = None
+        self.nudging: NudgeDelivery | None = None
         self._path = path
         self._name = behind.name
         self._record = behind.record
         self._clock = clock
         self._budget = ModelBudget(budget, path)
-        self._turns = Turns(path, clock, self.exchanges)
-        self._masking = Masking()
-        self._armed = [Armed(index, fault, seed) for index, fault in faults]
+        self._turns = TurnRecorder(path, clock, self.exchanges)
+        self._masking = SecretMasker()
+        self._armed = [ActiveFault(index, fault, seed) for index, fault in faults]
         # A provider's bad moment is not one that a trial must share with its twin.
-        self._prefix: Tape | None = Tape(
+        self._prefix: Cassette | None = Cassette(
             each for each in behind.twin if not is_retryable(each.status)
         )
-        self._recorded = None if behind.recorded is None else Tape(behind.recorded)
+        self._recorded = None if behind.recorded is None else Cassette(behind.recorded)
         model = behind.model
         self._source = (
             model
             if model is None or isinstance(model, Provider)
-            else Scripted(model, seed, self._now)
+            else ScriptedModel(model, seed, self._now)
         )
-        self._forgetting = Forgetting()
-        self._stored = Stored()
+        self._forgetting = LostContext()
+        self._stored = StoredResponses()
         self._lock = threading.Lock()
         self._last_answered: tuple[ModelRequest, Reply] | None = None
 
@@ -106,7 +106,7 @@ class ModelPath:
     async def ahandle(self, http: HttpRequest) -> HttpResponse:
         import asyncio
 
-        return await asyncio.wrap_future(background.in_thread(partial(self.handle, http)))
+        return await asyncio.wrap_future(threads.in_thread(partial(self.handle, http)))
 
     def handle(self, http: HttpRequest) -> HttpResponse:
         self._path.check_open()
@@ -136,9 +136,9 @@ class ModelPath:
                 self._budget.charge(used[1], prices.dollars(*used))
         return response
 
-    def _call(self, wire: Wire, http: HttpRequest) -> HttpResponse:
+    def _call(self, wire: WireFormat, http: HttpRequest) -> HttpResponse:
         # A model that one of the world's tools asks is not the agent's.
-        nudging = None if in_harness.get() and current_path.get() else self.nudging
+        nudging = None if in_harness.get() and current_trial.get() else self.nudging
         try:
             request = ModelRequest.parse(wire, http)
             if isinstance(self._source, Provider) and self._source.model:
@@ -166,7 +166,7 @@ class ModelPath:
         except ToolError as error:
             told = failure(error)
             response = write_failure(wire, told)
-        except Unreadable:
+        except UnreadableReply:
             response = passage.answers[-1].http
             told = passage.answers[-1].failure or Failure(502, "a reply that could not be read")
         else:
@@ -182,7 +182,7 @@ class ModelPath:
                 self._budget.charge(turn.usage, turn.dollars)
         return response
 
-    def _ask(self, paid: list[bool], request: ModelRequest) -> Answer:
+    def _ask(self, paid: list[bool], request: ModelRequest) -> ModelResponse:
         with self._lock:
             response = self._prefix.take(request.key) if self._prefix else None
             if response is None:
@@ -198,7 +198,7 @@ class ModelPath:
         self.exchanges.append(exchange)
         if self._record:
             self._record(exchange)
-        if isinstance(self._source, Scripted) and answer.usage:
+        if isinstance(self._source, ScriptedModel) and answer.usage:
             return replace(answer, usage=replace(answer.usage, estimated=True))
         return answer
 
@@ -214,7 +214,7 @@ class ModelPath:
 
     def _fetch(self, ask: Callable[[], HttpResponse]) -> HttpResponse:
         """On a thread whose requests are not caught again, and which the budget need not await."""
-        asked = background.in_thread(ask)
+        asked = threads.in_thread(ask)
         while not wait([asked], timeout=0.05).done:
             self._path.check_open()
         response = asked.result()

@@ -5,21 +5,21 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from chaos.core import checks
-from chaos.core.saving import locked
+from chaos.core import validation
+from chaos.core.storage import locked
 from chaos.core.trajectory import Claim, Ending
-from chaos.doors.model import recording
-from chaos.doors.model.exchange import wire_for
-from chaos.doors.model.metering import Meter, Metered
-from chaos.doors.model.recorder import ModelRecorder
-from chaos.doors.model.recording import Exchange
-from chaos.doors.model.sources import Provider
-from chaos.doors.model.takes import Replay
-from chaos.engine.host import Host
-from chaos.engine.model_path import Behind, ModelPath
+from chaos.engine.model_path import ModelPath, ModelSource
+from chaos.engine.run_hooks import RunHooks
+from chaos.llm import cassette
+from chaos.llm.cassette import Exchange
+from chaos.llm.cassette_recorder import ModelRecorder
+from chaos.llm.cassette_replay import Replay
+from chaos.llm.request import wire_for
+from chaos.llm.sources import Provider
+from chaos.llm.spend_cap import Meter, MeteredProvider
 
 if TYPE_CHECKING:
-    from chaos.doors.intercept import Catch
+    from chaos.transports.intercept import InterceptRule
 
 
 class ModelSetting:
@@ -31,20 +31,20 @@ class ModelSetting:
         if record and model is None:
             raise ValueError("record= needs model=, to say whose answers to record.")
         if model is not None and not isinstance(model, str):
-            checks.function(
+            validation.function(
                 "model, if it is not a base URL,", model, "conversation", allow_async=True
             )
         self.given = model
         self.records = record is not None
         self._model = model
         if isinstance(model, str):
-            self._model = Metered(model, meter) if meter else Provider(model)
+            self._model = MeteredProvider(model, meter) if meter else Provider(model)
         self._record = record
         self._replay = Replay(replay) if replay else None
         self._recorder: ModelRecorder | None = None
         self._seed = 0
         if record:
-            recording.check_writable(record)
+            cassette.check_writable(record)
 
     def choose_seed(self, offered: int) -> int:
         """For a run with no `seed=`. A replay takes the host's seed only if it has that run."""
@@ -52,14 +52,14 @@ class ModelSetting:
         return replay.seed if replay and offered not in replay.seeds else offered
 
     @contextmanager
-    def running(self, seed: int, host: Host) -> Iterator[None]:
+    def running(self, seed: int, host: RunHooks) -> Iterator[None]:
         """Surround a run's trials. If it records, lock the file and save the replies."""
         self._seed = seed
         if (path := self._record) is None:
             yield
             return
         with ExitStack() as stack:
-            with recording.writing(path):
+            with cassette.writing(path):
                 try:
                     # Each xdist worker sets up a shared fixture, so they take turns at its file.
                     lock = locked(path.with_name(f".{path.name}.lock"), wait=host.is_worker)
@@ -78,8 +78,8 @@ class ModelSetting:
                 if note := recorder.close(cut_short=cut_short, alone=host.trial is not None):
                     host.progress(note)
 
-    def behind(self, name: str, twin: Sequence[Exchange]) -> Behind:
-        return Behind(
+    def behind(self, name: str, twin: Sequence[Exchange]) -> ModelSource:
+        return ModelSource(
             model=self._model,
             twin=twin,
             recorded=self._replay.exchanges(name, self._seed) if self._replay else None,
@@ -87,16 +87,18 @@ class ModelSetting:
             record=self._recorder.begin(name) if self._recorder else None,
         )
 
-    def catches(self, path: ModelPath, *, limited: bool) -> list["Catch"]:
+    def catches(self, path: ModelPath, *, limited: bool) -> list["InterceptRule"]:
         """A call to another host is caught too, if it must be counted or must not go out."""
-        from chaos.doors.intercept import Catch
+        from chaos.transports.intercept import InterceptRule
 
         provider = self._model if isinstance(self._model, Provider) else None
         catches = (
-            [Catch(path, provider.base_url, _uses_a_model, from_tools=True)] if provider else []
+            [InterceptRule(path, provider.base_url, _uses_a_model, from_tools=True)]
+            if provider
+            else []
         )
-        if limited or provider is None or isinstance(provider, Metered) or self._replay:
-            catches.append(Catch(path, None, _surely_uses_a_model, from_tools=True))
+        if limited or provider is None or isinstance(provider, MeteredProvider) or self._replay:
+            catches.append(InterceptRule(path, None, _surely_uses_a_model, from_tools=True))
         return catches
 
     def keep(self, name: str, exchanges: list[Exchange], ending: Ending, *, clean: bool) -> None:

@@ -4,15 +4,15 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 
+from chaos.core.calls import NOTHING
 from chaos.core.clock import Clock
 from chaos.core.conversation import Conversation, Reply, Usage
-from chaos.core.stage import NOTHING
 from chaos.core.trajectory import Failure, Moment, Turn
-from chaos.doors.model import prices
-from chaos.doors.model.exchange import ModelRequest
-from chaos.doors.model.recording import Exchange
 from chaos.engine.model_injection import Passage
 from chaos.engine.path import CallPath
+from chaos.llm import prices
+from chaos.llm.cassette import Exchange
+from chaos.llm.request import ModelRequest
 
 _BROKEN = {
     "html": Failure(502, "an HTML page"),
@@ -23,7 +23,7 @@ _BROKEN = {
 }
 
 
-class Turns:
+class TurnRecorder:
     """Makes the record of each model call. `exchanges` is the trial's own list, which grows."""
 
     def __init__(self, path: CallPath, clock: Clock, exchanges: Sequence[Exchange]) -> None:

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from chaos.core import checks
+from chaos.core import validation
 from chaos.core.fault import Fault
 from chaos.core.scenario import Scenario
-from chaos.engine.host import Host
-from chaos.engine.planning import check_needs_model, check_tools, outside_of
+from chaos.engine.planning import check_needs_model, check_tools, external_state_of
+from chaos.engine.run_hooks import RunHooks
 from chaos.repo.scenario import RepoScenario
 
 if TYPE_CHECKING:
@@ -24,20 +24,20 @@ class Options:
         self,
         scenario: Scenario | RepoScenario,
         faults: Sequence[Fault],
-        host: Host,
+        host: RunHooks,
         seed: int | None,
         concurrency: int,
         model: Model | None,
         record: File | None,
         replay: File | None,
     ) -> None:
-        checks.whole("concurrency", concurrency, least=1)
+        validation.whole("concurrency", concurrency, least=1)
         if seed is not None:
-            checks.whole("seed", seed)
+            validation.whole("seed", seed)
         check_tools(scenario, faults)
         self.host = host
         # There is only one of the user's own state.
-        self.concurrency = 1 if outside_of(scenario) else host.concurrency or concurrency
+        self.concurrency = 1 if external_state_of(scenario) else host.concurrency or concurrency
         self.model = host.model if model is None else model
         self.setting = _model_setting(host, self.model, record, replay)
         if self.setting is None:
@@ -52,7 +52,7 @@ class Options:
 
 
 def _model_setting(
-    host: Host, model: Model | None, record: File | None, replay: File | None
+    host: RunHooks, model: Model | None, record: File | None, replay: File | None
 ) -> "ModelSetting | None":
     if model is not None and not (record or replay):
         record, replay = host.recordings()

@@ -9,23 +9,31 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from chaos.core import background, checks
-from chaos.core.budget import Budget
+from chaos.core import threads, validation
+from chaos.core.calls import (
+    Backend,
+    PendingStep,
+    ToolRequest,
+    ToolResponse,
+    current_trial,
+    failure,
+    in_harness,
+)
 from chaos.core.clock import Clock
-from chaos.core.data import canonical, clone, clone_each
-from chaos.core.errors import Abandoned, Stopped, Thrown, ToolError
-from chaos.core.stage import Draft, Request, Response, Stage, current_path, failure, in_harness
+from chaos.core.errors import Abandoned, Stopped, ToolError, WrappedException
+from chaos.core.scenario import Budget
 from chaos.core.tool import Tool
 from chaos.core.trajectory import ABANDONED, RESTARTED, Moment, Turn
-from chaos.engine.injection import Aim, Injector, Restarted, Waits
-from chaos.engine.issuing import Issued
+from chaos.core.values import canonical, clone, clone_each
+from chaos.engine.backoff import BackoffTracker
+from chaos.engine.builtin_tools import ASK, ESCALATE, reach_a_person
+from chaos.engine.injection import Injector, Restarted, TargetedFault, Waits
 from chaos.engine.latch import Latch
-from chaos.engine.parallel import ParallelCalls
-from chaos.engine.people import ASK, ESCALATE, reach_a_person
-from chaos.engine.troubles import Troubles
+from chaos.engine.parallel_calls import ParallelCalls
+from chaos.engine.pending_tool_calls import PendingToolCalls
 
 _last_called = threading.local()
-_NO_RESPONSE = Response()
+_NO_RESPONSE = ToolResponse()
 _FREE_REFUSALS = 100
 _POLL, _LOCK_WAIT = 0.02, 10
 
@@ -35,8 +43,8 @@ class CallPath:
 
     def __init__(
         self,
-        stage: Stage,
-        aims: Sequence[Aim],
+        stage: Backend,
+        aims: Sequence[TargetedFault],
         seed: int,
         clock: Clock,
         budget: Budget,
@@ -47,7 +55,7 @@ class CallPath:
             self.tools[ASK.name] = ASK
         self.injector = Injector(aims, seed, stage, self.tools, clock)
         self.withdrawn = self.injector.changes.withdrawn
-        self.steps: list[Draft] = []
+        self.steps: list[PendingStep] = []
         self.turns: list[Turn] = []
         self.overruled: tuple[str, Any] | None = None
         """The guard that replaced the agent's answer, and that answer."""
@@ -65,23 +73,23 @@ class CallPath:
         self._restarting = False
         self._refusals = 0
         self._caller: int | None = None
-        self._troubles = Troubles()
-        self._issued = Issued()
+        self._troubles = BackoffTracker()
+        self._issued = PendingToolCalls()
         self._parallel = ParallelCalls(self)
-        self._waiting: dict[Waits, Request] = {}
+        self._waiting: dict[Waits, ToolRequest] = {}
 
-    def send(self, request: Request) -> Response:
+    def send(self, request: ToolRequest) -> ToolResponse:
         _last_called.path = self
         request.site = self._parallel.site()
         if self._waiting:
             self._drop_abandoned()
         work = self._step(request)
-        while not isinstance(progress := self._advance(work), Response):
+        while not isinstance(progress := self._advance(work), ToolResponse):
             for pause in self._pauses(work, request, progress):
                 self.sealed.wait(pause)
         return progress
 
-    async def asend(self, request: Request) -> Response:
+    async def asend(self, request: ToolRequest) -> ToolResponse:
         import asyncio
 
         request.site = self._parallel.site()
@@ -92,10 +100,10 @@ class CallPath:
             while True:
                 if self._stage.blocking:
                     advance = partial(contextvars.copy_context().run, self._advance, work)
-                    progress = await asyncio.wrap_future(background.in_thread(advance))
+                    progress = await asyncio.wrap_future(threads.in_thread(advance))
                 else:
                     progress = self._advance(work)
-                if isinstance(progress, Response):
+                if isinstance(progress, ToolResponse):
                     return progress
                 for pause in self._pauses(work, request, progress):
                     await asyncio.sleep(pause)
@@ -120,7 +128,7 @@ class CallPath:
 
     def skip(self, seconds: float) -> None:
         """Move the clock on, in place of a wait."""
-        checks.seconds("The time to sleep", seconds)
+        validation.seconds("The time to sleep", seconds)
         self.check_open()
         with self.lock:
             self._clock.advance(seconds)
@@ -153,7 +161,7 @@ class CallPath:
             self._refusals += 1
             if self._refusals > _FREE_REFUSALS:  # An abandoned loop must not hog a core.
                 threading.Event().wait(0.02)
-            if current_path.get() not in (None, self):
+            if current_trial.get() not in (None, self):
                 raise Stopped(
                     "This tool was made for an earlier trial. Build the agent anew from each `env`."
                 )
@@ -192,7 +200,7 @@ class CallPath:
         self._over = True
         return self._clock.tick()
 
-    def _pauses(self, work: Waits, request: Request, seconds: float) -> Iterator[float]:
+    def _pauses(self, work: Waits, request: ToolRequest, seconds: float) -> Iterator[float]:
         """A fault's real wait, in pieces, so that it ends when the client gives up."""
         end = time.monotonic() + seconds
         self._waiting[work] = request
@@ -223,7 +231,7 @@ class CallPath:
             in_harness.reset(outer)
             self.lock.release()
 
-    def _advance(self, work: Waits) -> Response | float:
+    def _advance(self, work: Waits) -> ToolResponse | float:
         self.check_open()
         with self.lock:
             self._caller = threading.get_ident()
@@ -232,7 +240,7 @@ class CallPath:
                 self.check_open()
                 return next(work)
             except StopIteration as done:
-                response: Response = done.value or Response(None, ABANDONED, Abandoned())
+                response: ToolResponse = done.value or ToolResponse(None, ABANDONED, Abandoned())
             except Stopped:
                 raise
             except BaseException as error:
@@ -244,10 +252,10 @@ class CallPath:
         self.check_open()
         return response
 
-    def _step(self, request: Request) -> Waits:
+    def _step(self, request: ToolRequest) -> Waits:
         return self._carry(request, self._admit)
 
-    def _carry(self, request: Request, admit: Callable[[Request], Draft]) -> Waits:
+    def _carry(self, request: ToolRequest, admit: Callable[[ToolRequest], PendingStep]) -> Waits:
         step = admit(request)
         if site := request.site:  # A guard's own call has none.
             step.alongside = self._parallel.alongside(step, site)
@@ -270,10 +278,10 @@ class CallPath:
             paged = step.name in self._handover_tools and not step.reply_error
             if paged or step.tool is ESCALATE:
                 step.hands_over = self.handed_over = True
-            response = Response(clone(reply))
+            response = ToolResponse(clone(reply))
         except ToolError as error:
             step.told = step.error = failure(error)
-            response = Response(failure=step.error, exception=_bare(error))
+            response = ToolResponse(failure=step.error, exception=_bare(error))
         except Restarted:
             step.told = step.error = RESTARTED
             self._restarting = True
@@ -294,13 +302,13 @@ class CallPath:
                 self._parallel.replied(step, site)
         return response
 
-    def _admit(self, request: Request) -> Draft:
+    def _admit(self, request: ToolRequest) -> PendingStep:
         step = self._count(request)
         if self.turns:
             self._issued.claim(step, self.tools)
         return step
 
-    def _count(self, request: Request) -> Draft:
+    def _count(self, request: ToolRequest) -> PendingStep:
         if len(self.steps) >= self._budget.steps:
             self.exhaust(f"{self._budget.steps} steps")
             raise Stopped("This trial is over.")
@@ -308,16 +316,16 @@ class CallPath:
         self.steps.append(step)
         return step
 
-    def _draft(self, request: Request, now: Moment) -> Draft:
+    def _draft(self, request: ToolRequest, now: Moment) -> PendingStep:
         tool = self._tool_for(request)
         args = clone_each(request.args)
         # Interned, as a run's trials mostly repeat each other's.
         operation = sys.intern(tool.operation(args) if tool else canonical(args))
-        step = Draft(len(self.steps) + 1, request.tool, tool, args, operation, now, now)
+        step = PendingStep(len(self.steps) + 1, request.tool, tool, args, operation, now, now)
         step.turns_before = len(self.turns)
         return step
 
-    def _tool_for(self, request: Request) -> Tool | None:
+    def _tool_for(self, request: ToolRequest) -> Tool | None:
         name = request.tool
         return request.improvised or self.tools.get(name) or self.withdrawn.get(name)
 
@@ -330,6 +338,6 @@ def last_called() -> CallPath | None:
 
 def _bare(error: ToolError) -> BaseException:
     """The exception without the frames and causes that would give a fault away."""
-    exception = error.exception if isinstance(error, Thrown) else error
+    exception = error.exception if isinstance(error, WrappedException) else error
     exception.__cause__ = exception.__context__ = None
     return exception.with_traceback(None)

@@ -8,35 +8,33 @@ from contextlib import ExitStack, closing
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from chaos.core import checks
+from chaos.backends.inferred import InferredBackend
+from chaos.backends.world import WorldBackend
+from chaos.backends.world_factory import WorldFactory
+from chaos.core import validation
+from chaos.core.calls import Backend, TrialStart
+from chaos.core.external_state import ExternalState
 from chaos.core.fault import Fault, ModelFault, RepoFault, ToolFault, check_aim, check_route_aim
-from chaos.core.fix import Fix
-from chaos.core.guard import Declaration, Guard
-from chaos.core.outside import Outside
+from chaos.core.guard import Fix, Guard, GuardToolInfo
+from chaos.core.same_as_twin import SameAsTwin
 from chaos.core.scenario import Scenario
 from chaos.core.signals import TerminatedExit, sigterm_raises
-from chaos.core.stage import Opening, Stage
-from chaos.core.tier import parse_tier
 from chaos.core.tool import RESERVED_TOOLS, Tool
-from chaos.core.trajectory import Rules
-from chaos.core.twin_goal import SameAsTwin
+from chaos.core.trajectory import Rules, parse_tier
 from chaos.engine.agent_time import patched_time
-from chaos.engine.host import Host
-from chaos.engine.inferred import InferredStage
-from chaos.engine.injection import Aim
-from chaos.engine.parallel import patched_pools
-from chaos.engine.people import ESCALATE
+from chaos.engine.builtin_tools import ESCALATE
+from chaos.engine.injection import TargetedFault
+from chaos.engine.parallel_calls import patched_pools
 from chaos.engine.play import Plan
-from chaos.engine.world_stage import WorldStage
-from chaos.engine.worlds import Worlds
+from chaos.engine.run_hooks import RunHooks
 from chaos.fixes import ApprovalGate, Nudge
 from chaos.repo.scenario import RepoScenario
 
 if TYPE_CHECKING:
-    from chaos.engine.loop import Loop
+    from chaos.engine.loop import EventLoop
     from chaos.engine.options import Options
 
-OpenStage = Callable[[Opening], Stage]
+OpenStage = Callable[[TrialStart], Backend]
 
 
 class Plays(NamedTuple):
@@ -54,13 +52,13 @@ def make_plan(
     options: "Options",
     plays: Plays,
     context: contextvars.Context,
-    loop: "Loop | None",
+    loop: "EventLoop | None",
     cleanup: ExitStack,
 ) -> Plan:
     """What the trials need for as long as they run lasts until `cleanup` closes."""
     model, host = options.setting, options.host
     world = scenario if isinstance(scenario, Scenario) else None
-    outside = outside_of(scenario)
+    outside = external_state_of(scenario)
     tools = tools_of(scenario)
     aims, model_faults = aim(scenario, faults)
     cleanup.enter_context(sigterm_raises(TerminatedExit))
@@ -111,12 +109,12 @@ def tools_of(scenario: Scenario | RepoScenario) -> Mapping[str, Tool]:
 
 def aim(
     scenario: Scenario | RepoScenario, faults: Sequence[Fault]
-) -> tuple[list[Aim], list[tuple[int, ModelFault]]]:
+) -> tuple[list[TargetedFault], list[tuple[int, ModelFault]]]:
     """The faults on tool calls and on model calls, each with its place in the run."""
-    outside, tools = outside_of(scenario), tools_of(scenario)
+    outside, tools = external_state_of(scenario), tools_of(scenario)
     proxied = outside is not None and outside.upstream is not None
     aims = [
-        Aim(index, fault, check_route_aim(fault) if proxied else check_aim(fault, tools))
+        TargetedFault(index, fault, check_route_aim(fault) if proxied else check_aim(fault, tools))
         for index, fault in enumerate(faults)
         if isinstance(fault, ToolFault)
     ]
@@ -130,12 +128,12 @@ def check_tools(scenario: Scenario | RepoScenario, faults: Sequence[Fault]) -> N
     aim(scenario, faults)
 
 
-def outside_of(scenario: Scenario | RepoScenario) -> Outside | None:
-    return scenario.world._chaos_outside if isinstance(scenario, Scenario) else None
+def external_state_of(scenario: Scenario | RepoScenario) -> ExternalState | None:
+    return scenario.world._chaos_external if isinstance(scenario, Scenario) else None
 
 
 def check_agent(agent: object) -> None:
-    checks.function("The agent", agent, "env", allow_async=True)
+    validation.function("The agent", agent, "env", allow_async=True)
     if inspect.isgeneratorfunction(agent) or inspect.isasyncgenfunction(agent):
         raise TypeError("The agent must return its answer. A generator would never be run.")
 
@@ -162,7 +160,7 @@ def check_twins(
     scenario: Scenario | RepoScenario, faults: Sequence[Fault], *, twins: bool, trials: int | None
 ) -> None:
     """`trials` is None where the user cannot ask for one alone."""
-    outside = outside_of(scenario)
+    outside = external_state_of(scenario)
     if isinstance(scenario, Scenario) and isinstance(scenario.goal, SameAsTwin):
         if outside and not outside.snapshot:
             raise ValueError("same_as_twin compares states, so the world needs snapshot=.")
@@ -224,7 +222,7 @@ def check_fixes(fixes: Sequence[Fix], scenario: Scenario | RepoScenario) -> None
 
 
 def _check_guard(guard: Guard, scenario: Scenario | RepoScenario) -> None:
-    kind, tools, outside = type(guard), tools_of(scenario), outside_of(scenario)
+    kind, tools, outside = type(guard), tools_of(scenario), external_state_of(scenario)
     if kind.handle is Guard.handle and kind.review is Guard.review and not guard._own_tools():
         raise TypeError(f"{kind.__name__} must define handle(self, call).")
     for method in (guard.handle, guard.review):
@@ -234,39 +232,39 @@ def _check_guard(guard: Guard, scenario: Scenario | RepoScenario) -> None:
                 "serves async agents too."
             )
     if outside is None or outside.upstream is None:
-        for name in checks.texts("tools", guard.tools):
+        for name in validation.texts("tools", guard.tools):
             if name not in tools and not fnmatch.filter(tools, name):
                 raise ValueError(
                     f"{guard!r} names {name!r}, but there is no such tool. "
-                    + checks.nearest(name, tools)
+                    + validation.nearest(name, tools)
                 )
     elif guard._own_tools():
         raise ValueError(f"{guard!r} adds a tool, which a real HTTP server has no route for.")
     asks = isinstance(guard, ApprovalGate) and guard.approve is None
     if asks and getattr(scenario, "user", None) is None:
         raise ValueError(f"{guard!r} has nobody to ask. Give it approve=, or the scenario user=.")
-    declared = {name: Declaration(tool) for name, tool in tools.items()}
+    declared = {name: GuardToolInfo(tool) for name, tool in tools.items()}
     guard.check(declared, in_repo=isinstance(scenario, RepoScenario))
 
 
 def _worlds(scenario: Scenario) -> OpenStage:
-    worlds = Worlds(scenario)
-    outside = outside_of(scenario)
-    kind = InferredStage if outside and not outside.restore else WorldStage
+    worlds = WorldFactory(scenario)
+    outside = external_state_of(scenario)
+    kind = InferredBackend if outside and not outside.restore else WorldBackend
     return partial(kind, worlds)
 
 
 def _repos(
-    scenario: Any, faults: Sequence[Fault], host: Host, plays: Plays, cleanup: ExitStack
+    scenario: Any, faults: Sequence[Fault], host: RunHooks, plays: Plays, cleanup: ExitStack
 ) -> OpenStage:
+    from chaos.repo.backend import RepoBackend
+    from chaos.repo.preflight import survey
     from chaos.repo.project import prepare
-    from chaos.repo.sandbox.pool import Pool
-    from chaos.repo.stage import RepoStage
-    from chaos.repo.survey import survey
+    from chaos.sandbox.pool import SandboxPool
 
     project = prepare(scenario, host.sandbox, host.progress)
     # Each play has one sandbox to work in, and one to be graded in.
-    pool = Pool(project.backend, expected=2 * plays.total, ahead=plays.at_once + 1)
+    pool = SandboxPool(project.backend, expected=2 * plays.total, ahead=plays.at_once + 1)
     cleanup.enter_context(closing(pool))
     found = survey(project, scenario, faults)
-    return lambda opening: RepoStage(scenario, found, pool, opening)
+    return lambda opening: RepoBackend(scenario, found, pool, opening)

@@ -11,35 +11,33 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from chaos.core.budget import Budget
+from chaos.core.calls import Backend, PendingStep, TrialStart, current_trial, in_harness
 from chaos.core.clock import Clock
 from chaos.core.errors import Stopped
 from chaos.core.fault import Fault, ModelFault
-from chaos.core.fix import Fix
 from chaos.core.freezing import quick
-from chaos.core.guard import Guard
+from chaos.core.guard import Fix, Guard
 from chaos.core.redaction import redact, strike
+from chaos.core.scenario import Budget
 from chaos.core.secrets import own_api_keys, read_environment
-from chaos.core.stage import Draft, Opening, Stage, current_path, in_harness
-from chaos.core.tier import Tier
-from chaos.core.trajectory import Claim, Ending, Judgement, Rules, Setup, Trajectory
-from chaos.engine import ending
+from chaos.core.trajectory import Claim, Ending, Judgement, Rules, Setup, Tier, Trajectory
+from chaos.engine import agent_ending
 from chaos.engine.command import Command
-from chaos.engine.doorway import Doors
+from chaos.engine.endpoints import TrialEndpoints
 from chaos.engine.env import Env
-from chaos.engine.guarding import GuardedPath
-from chaos.engine.injection import Aim
+from chaos.engine.guards import GuardedPath
+from chaos.engine.injection import TargetedFault
 from chaos.engine.latch import Latch
-from chaos.engine.nudging import Inbox, Nudging
+from chaos.engine.nudges import NudgeDelivery, NudgeInbox
 from chaos.engine.path import CallPath
 from chaos.fixes import Nudge
 from chaos.scoring.trial import score
 
 if TYPE_CHECKING:
-    from chaos.doors.model.recording import Exchange
-    from chaos.engine.loop import AgentTask, Loop
+    from chaos.engine.loop import AgentTask, EventLoop
     from chaos.engine.model_path import ModelPath
     from chaos.engine.model_setting import ModelSetting
+    from chaos.llm.cassette import Exchange
 
 _GRACE, _LONG_GRACE = 0.5, 20.0
 _LOCK_WAIT = 10
@@ -51,18 +49,18 @@ class Plan:
     """What all the trials of a run share."""
 
     agent: Callable[[Env], Any]
-    open_stage: Callable[[Opening], Stage]
-    aims: Sequence[Aim]
+    open_stage: Callable[[TrialStart], Backend]
+    aims: Sequence[TargetedFault]
     model: "ModelSetting | None"
     model_faults: Sequence[tuple[int, ModelFault]]
     twin_first: bool
     """Whether a trial needs its twin's record."""
     rules: Rules
     budget: Budget
-    claims: ending.Claims | None
+    claims: agent_ending.Claims | None
     handover_tools: Collection[str]
     context: contextvars.Context
-    loop: "Loop | None"
+    loop: "EventLoop | None"
     cleanup: ExitStack
     faults: Sequence[Fault] = ()
     debrief: bool = False
@@ -123,11 +121,11 @@ class Play:
         self._clock = Clock(seed)
         self._watched = 0.0
         self._closed = Latch()
-        self._stage: Stage | None = None
-        self._doors: Doors | None = None
+        self._stage: Backend | None = None
+        self._doors: TrialEndpoints | None = None
         self._path: CallPath | None = None
         self._model: ModelPath | None = None
-        self._nudging: Nudging | None = None
+        self._nudging: NudgeDelivery | None = None
         self._task: AgentTask | None = None
         self._result: Any = None
         self._error: BaseException | None = None
@@ -146,7 +144,7 @@ class Play:
             if twin._trajectory is None:
                 raise Stopped("The run has been stopped.")
             past = self._past = Past(twin._trajectory, twin.exchanges)
-        opening = Opening(self._seed, clock, self.faulted, past.twin)
+        opening = TrialStart(self._seed, clock, self.faulted, past.twin)
         self._stage = stage = plan.open_stage(opening)
         aims = plan.aims if self.faulted else ()
         kind = GuardedPath if plan.guards else CallPath
@@ -162,7 +160,7 @@ class Play:
             faults = plan.model_faults if self.faulted else ()
             self._model = ModelPath(path, behind, faults, self._seed, clock, plan.budget)
             catches = plan.model.catches(self._model, limited=plan.budget._needs_the_model)
-        self._doors = Doors(path, stage, catches)
+        self._doors = TrialEndpoints(path, stage, catches)
         if self._doors.intercepts:
             self._doors.intercept(plan.cleanup)
         self._env = Env(path, stage.task, self._seed, self._doors)
@@ -203,7 +201,7 @@ class Play:
 
     def abandon(self) -> None:
         if self._doors and self._doors.intercepts:
-            from chaos.doors import intercept
+            from chaos.transports import intercept
 
             # Never released, or the agent's next request would go to the real host.
             intercept.hold(ExitStack())
@@ -247,7 +245,7 @@ class Play:
             stage.task,
             plan.rules,
             tuple(map(records.get, sorted(records))),
-            tuple(map(Draft.freeze, path.steps)),
+            tuple(map(PendingStep.freeze, path.steps)),
             tuple(path.turns),
             end,
             judgement,
@@ -264,7 +262,7 @@ class Play:
         self._trajectory = trajectory
         return trajectory
 
-    def _judge(self, path: CallPath, stage: Stage) -> tuple[Ending, Judgement]:
+    def _judge(self, path: CallPath, stage: Backend) -> tuple[Ending, Judgement]:
         moment = path.close()
         stage.interrupt()
         # A call from a thread that the agent left behind gets time to end, but not for ever.
@@ -276,11 +274,13 @@ class Play:
             if path.exhausted:
                 end = Ending(moment, exhausted=path.exhausted)
             elif self._error is not None:
-                end = ending.raised(moment, self._error, claims)
+                end = agent_ending.raised(moment, self._error, claims)
                 end = replace(end, raised=redact(end.raised))
             else:
                 turns = () if path.overruled else path.turns
-                end, tentative = ending.returned(moment, self._result, claims, path.steps, turns)
+                end, tentative = agent_ending.returned(
+                    moment, self._result, claims, path.steps, turns
+                )
             if path.overruled:
                 end = replace(end, guard=path.overruled[0], withheld=path.overruled[1])
             handed_over = path.handed_over or end.claim is Claim.FAILED
@@ -294,17 +294,17 @@ class Play:
             if locked:
                 path.lock.release()
 
-    def _fit_nudges(self, path: CallPath, stage: Stage) -> None:
+    def _fit_nudges(self, path: CallPath, stage: Backend) -> None:
         fixes, start = self._plan.fixes, self._plan.fixes_from
         if nudges := [fix for fix in fixes if isinstance(fix, Nudge)]:
-            self._env.nudges = inbox = Inbox()
-            self._nudging = Nudging(nudges, stage.task, lambda: len(path.steps) >= start)
+            self._env.nudges = inbox = NudgeInbox()
+            self._nudging = NudgeDelivery(nudges, stage.task, lambda: len(path.steps) >= start)
             inbox.nudging = self._nudging
             if self._model is not None:
                 self._model.nudging = self._nudging
 
     def _call_agent(self, path: CallPath) -> None:
-        current_path.set(path)
+        current_trial.set(path)
         in_harness.set(False)
         while True:
             self._result = self._error = None

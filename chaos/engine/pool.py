@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
+from chaos.core.calls import in_harness
 from chaos.core.errors import Stopped
 from chaos.core.signals import Terminated
-from chaos.core.stage import in_harness
 from chaos.core.trajectory import Trajectory
 from chaos.engine.play import Play
 

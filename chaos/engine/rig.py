@@ -17,7 +17,7 @@ from chaos.repo.scenario import RepoScenario
 from chaos.scoring.trial import Trial, score
 
 if TYPE_CHECKING:
-    from chaos.doors.model.recording import Exchange
+    from chaos.llm.cassette import Exchange
 
 
 @dataclass(frozen=True)

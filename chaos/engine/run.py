@@ -8,17 +8,15 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from chaos.core import checks
+from chaos.core import validation
 from chaos.core.errors import Stopped
 from chaos.core.fault import Fault
-from chaos.core.fix import Fix
+from chaos.core.guard import Fix
 from chaos.core.scenario import Scenario
-from chaos.core.seeds import derive
+from chaos.core.seeding import derive
 from chaos.core.signals import TerminatedExit, sigterm_raises
 from chaos.core.trajectory import Trajectory
-from chaos.engine.dealing import Deal
 from chaos.engine.env import Env
-from chaos.engine.host import Host, current_host
 from chaos.engine.options import File, Model, Options
 from chaos.engine.planning import (
     Plays,
@@ -26,21 +24,23 @@ from chaos.engine.planning import (
     check_faults,
     check_fixes,
     check_twins,
+    external_state_of,
     make_plan,
-    outside_of,
 )
 from chaos.engine.play import Plan, Play
 from chaos.engine.pool import Pool, free_the_loop
+from chaos.engine.run_hooks import RunHooks, current_hooks
+from chaos.engine.sharding import TrialShard
 from chaos.repo.scenario import RepoScenario
-from chaos.report.explain import explain_doubt
+from chaos.report.failure_messages import explain_doubt
+from chaos.scoring.compression import TrialCompressor
 from chaos.scoring.metric import Inconclusive
-from chaos.scoring.packing import Packing
 from chaos.scoring.result import Result
-from chaos.scoring.summary import find_doubt
+from chaos.scoring.run_summary import find_doubt
 from chaos.scoring.trial import Trial, score
 
 if TYPE_CHECKING:
-    from chaos.engine.loop import Loop
+    from chaos.engine.loop import EventLoop
 
 _KEPT_WHOLE = 5000
 
@@ -123,7 +123,7 @@ async def arun(
     import asyncio
     from concurrent.futures import ThreadPoolExecutor
 
-    from chaos.engine.loop import Loop
+    from chaos.engine.loop import EventLoop
 
     job = _Run(
         agent,
@@ -140,7 +140,7 @@ async def arun(
         min_share,
         debrief,
     )
-    loop = Loop(asyncio.get_running_loop(), threading.get_ident())
+    loop = EventLoop(asyncio.get_running_loop(), threading.get_ident())
     # A thread of its own, as the loop's default ones may all be needed by the agent.
     watcher = ThreadPoolExecutor(1)
     playing = asyncio.wrap_future(watcher.submit(job.play, loop))
@@ -170,14 +170,14 @@ class _Run:
     fixes: Sequence[Fix]
     min_share: float
     debrief: bool
-    host: Host = field(default_factory=current_host)
+    host: RunHooks = field(default_factory=current_hooks)
     context: contextvars.Context = field(default_factory=contextvars.copy_context)
 
     def __post_init__(self) -> None:
         check_agent_and_scenario(self.agent, self.scenario)
-        checks.whole("trials", self.trials, least=1)
-        checks.share("min_share", self.min_share)
-        checks.flag("twins", self.twins)
+        validation.whole("trials", self.trials, least=1)
+        validation.share("min_share", self.min_share)
+        validation.flag("twins", self.twins)
         check_faults(self.faults, in_repo=isinstance(self.scenario, RepoScenario))
         check_fixes(self.fixes, self.scenario)
         only = self.host.trial
@@ -200,13 +200,13 @@ class _Run:
         self.pool = Pool(min(self.concurrency, 2 * len(self.indexes)))
         self._unpaired: dict[int, Trajectory] = {}
         self._scored: dict[int, tuple[Trial, Trial | None]] = {}
-        self._packing = Packing()
+        self._packing = TrialCompressor()
         self._deal = self._dealt()
         self._log = self.host.recorder.begin(
             name_of(self.agent), self.faults, self.seed, self.min_share, self.indexes
         )
 
-    def play(self, loop: "Loop | None") -> None:
+    def play(self, loop: "EventLoop | None") -> None:
         __tracebackhide__ = True
         with self._deal.playing(self._receive), ExitStack() as cleanup:
             plan = make_plan(
@@ -271,10 +271,10 @@ class _Run:
         if len(self._scored) > _KEPT_WHOLE:
             self._packing.pack(trial, twin)
 
-    def _dealt(self) -> Deal:
-        if outside_of(self.scenario) or (self.setting and self.setting.records):
+    def _dealt(self) -> TrialShard:
+        if external_state_of(self.scenario) or (self.setting and self.setting.records):
             self.host.play_alone("a run that records, or that acts on your own tools or servers,")
-            return Deal(self.indexes)
+            return TrialShard(self.indexes)
         terms = name_of(self.agent), self.faults, self.fixes, self.seed, self.indexes, self.twins
         return self.host.deal(self.indexes, repr(terms))
 

@@ -1,7 +1,6 @@
 """What to try on an agent that fails: nudges, which are words, and guards on its tools."""
 
-from chaos.core.fix import Fix
-from chaos.core.guard import Guard
+from chaos.core.guard import Fix, Guard
 from chaos.fixes._citing import CiteOrAbstain
 from chaos.fixes._dates import DateCheck
 from chaos.fixes._freshness import FreshnessCheck

@@ -3,9 +3,9 @@
 from collections.abc import Generator, Iterable, Mapping
 from typing import Any
 
-from chaos.core.data import canonical
 from chaos.core.errors import ToolError
-from chaos.core.guard import Earlier, GuardedCall, Work
+from chaos.core.guard import GuardContext, GuardedCall, PastCall
+from chaos.core.values import canonical
 from chaos.scoring.findings.evidence import words
 
 Steps = Generator[Any, Any, Any]
@@ -29,7 +29,7 @@ def content(args: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in args.items() if name not in passing}
 
 
-def identity(call: GuardedCall | Earlier) -> str:
+def identity(call: GuardedCall | PastCall) -> str:
     """Equal for calls that ask for the same thing. Frameworks send null for what was left out."""
     return canonical([call.tool, {k: v for k, v in content(call.args).items() if v is not None}])
 
@@ -39,7 +39,7 @@ def nouns(name: str) -> set[str]:
     return {_IRREGULAR.get(word, word).removesuffix("s") for word in words(name)} - _VERBS - _FILLER
 
 
-def look(work: Work, tool: str, args: Mapping[str, Any]) -> Steps:
+def look(work: GuardContext, tool: str, args: Mapping[str, Any]) -> Steps:
     """A read's reply; `MISSING` if there is no such thing; `UNKNOWN` if the read failed."""
     try:
         return (yield work.send(tool, args))

@@ -4,13 +4,17 @@ import re
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
-from chaos.core.claims import Reading, read_claim
-from chaos.core.data import leaves, plain
+from chaos.core.answers import ClaimReading, read_claim
 from chaos.core.errors import GiveUp, ToolError
-from chaos.core.guard import Guard, GuardedCall, Work
+from chaos.core.guard import Guard, GuardContext, GuardedCall
 from chaos.core.trajectory import Claim, Moment, Step
+from chaos.core.values import leaves, plain
 from chaos.scoring.findings.evidence import Evidence, listed
-from chaos.scoring.findings.support import names_in, unsupported_answers, unsupported_identifiers
+from chaos.scoring.findings.unsupported_values import (
+    names_in,
+    unsupported_answers,
+    unsupported_identifiers,
+)
 
 _BRIEF = 200  # In longer prose, capitals mark headings as often as facts.
 
@@ -41,8 +45,8 @@ class CiteOrAbstain(Guard):
         for finding in unsupported_identifiers(replace(evidence, steps=[*sources, step])):
             raise ToolError(f"The call was stopped. {finding.advice}", 422)
 
-    def review(self, answer: Any, work: Work) -> None:
-        if read_claim(answer) == Reading(Claim.FAILED):
+    def review(self, answer: Any, work: GuardContext) -> None:
+        if read_claim(answer) == ClaimReading(Claim.FAILED):
             return
         evidence = self._evidence(work)
         for finding in unsupported_answers(replace(evidence, said=[(len(evidence.steps), answer)])):
@@ -55,7 +59,7 @@ class CiteOrAbstain(Guard):
         if invented := [name for name in names if not known.issuperset(name.split()[-2:])]:
             raise GiveUp(f"The answer names {listed(invented)}, which no task or result holds.")
 
-    def _evidence(self, work: Work) -> Evidence:
+    def _evidence(self, work: GuardContext) -> Evidence:
         """Without the errors, which quote whatever was sent."""
         answered = (each for each in work.history if not each.error)
         steps = [_step(n, each.tool, each.args, each.reply) for n, each in enumerate(answered, 1)]

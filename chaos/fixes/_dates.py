@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
-from chaos.core.data import leaves, plain
 from chaos.core.errors import ToolError
 from chaos.core.guard import Guard, GuardedCall
+from chaos.core.values import leaves, plain
 from chaos.scoring.findings.evidence import words
 
 _DATED = {"date", "day", "due", "deadline", "birthday", "dob", "expiry", "on", "at"}

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from chaos.core.data import same
 from chaos.core.errors import ToolError
-from chaos.core.guard import Earlier, Guard, GuardedCall
+from chaos.core.guard import Guard, GuardedCall, PastCall
+from chaos.core.values import same
 from chaos.fixes._calls import UNKNOWN, Steps, look, nouns
 
 
@@ -23,9 +23,9 @@ class FreshnessCheck(Guard):
                 )
 
 
-def _basis(call: GuardedCall) -> Earlier | None:
+def _basis(call: GuardedCall) -> PastCall | None:
     """None too if one of the agent's own writes may have changed the thing since."""
-    writes: list[Earlier] = []
+    writes: list[PastCall] = []
     for earlier in reversed(call.history):
         if not earlier.reached or earlier.tool not in call.tools:
             continue
@@ -36,12 +36,12 @@ def _basis(call: GuardedCall) -> Earlier | None:
     return None
 
 
-def _same_subject(read: Earlier, write: GuardedCall) -> bool:
+def _same_subject(read: PastCall, write: GuardedCall) -> bool:
     agree = _agree(read, write)
     return bool(nouns(read.tool) & nouns(write.tool)) if agree is None else agree
 
 
-def _agree(read: Earlier, write: Earlier | GuardedCall) -> bool | None:
+def _agree(read: PastCall, write: PastCall | GuardedCall) -> bool | None:
     """On the arguments that both were given. None if there are none."""
     shared = [name for name, value in read.args.items() if name in write.args and value is not None]
     return all(str(read.args[n]) == str(write.args[n]) for n in shared) if shared else None

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from chaos.core.fix import Fix
+from chaos.core.guard import Fix
 
 
 @dataclass(frozen=True)

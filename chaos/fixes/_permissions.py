@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from chaos.core import checks
-from chaos.core.data import plain
+from chaos.core import validation
 from chaos.core.errors import ToolError
 from chaos.core.guard import Guard, GuardedCall
+from chaos.core.values import plain
 from chaos.fixes._calls import Steps, content
 
 _YES = re.compile(r"\W*(yes|y|ok|okay|approved?|go ahead)\W*", re.IGNORECASE)
@@ -44,14 +44,14 @@ class ApprovalGate(Guard):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.approve is not None:
-            checks.function("approve", self.approve, "tool", "args")
+            validation.function("approve", self.approve, "tool", "args")
 
     def handle(self, call: GuardedCall) -> Steps:
         if not call.writes:
             return
         approved: object
         if self.approve:
-            approved, why = checks.truth("approve", self.approve(call.tool, call.args)), ""
+            approved, why = validation.truth("approve", self.approve(call.tool, call.args)), ""
         else:
             args = json.dumps(plain(content(call.args)), ensure_ascii=False)
             question = f"May I call {call.tool} with {args}? Answer yes or no."

@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from chaos.core import checks
-from chaos.core.data import leaves, plain, same
+from chaos.core import validation
 from chaos.core.errors import ToolError
-from chaos.core.guard import Declaration, Guard, GuardedCall
+from chaos.core.guard import Guard, GuardedCall, GuardToolInfo
+from chaos.core.values import leaves, plain, same
 from chaos.fixes._calls import IN_DOUBT, MISSING, UNKNOWN, Steps, content, identity, look, nouns
 from chaos.scoring.findings.evidence import words
 
@@ -46,13 +46,15 @@ class ReadBack(Guard):
             raise TypeError(f"waits must be a list of seconds, not {self.waits!r}.")
         object.__setattr__(self, "waits", tuple(self.waits))
         for seconds in self.waits:
-            checks.seconds("Each of waits", seconds)
+            validation.seconds("Each of waits", seconds)
         if self.landed is not None:
-            checks.function("landed", self.landed, "args", "found")
+            validation.function("landed", self.landed, "args", "found")
 
-    def check(self, tools: Mapping[str, Declaration], *, in_repo: bool) -> None:
+    def check(self, tools: Mapping[str, GuardToolInfo], *, in_repo: bool) -> None:
         if self.read is not None:
-            checks.one_of("read", self.read, (n for n, tool in tools.items() if not tool.writes))
+            validation.one_of(
+                "read", self.read, (n for n, tool in tools.items() if not tool.writes)
+            )
         writes = [name for name, tool in tools.items() if tool.writes and self._covers(name)]
         if not any(self._reads(w, dict.fromkeys(_parameters(tools[w]), ""), tools) for w in writes):
             raise ValueError(
@@ -98,7 +100,7 @@ class ReadBack(Guard):
 
     def _says_landed(self, call: GuardedCall, found: Any) -> bool:
         assert self.landed is not None
-        return checks.truth("landed", self.landed(call.args, found))
+        return validation.truth("landed", self.landed(call.args, found))
 
     def _look_back(self, call: GuardedCall, reads: list[_Read]) -> Steps:
         """For a write whose last attempt, made before this guard began to act, is in doubt."""
@@ -139,7 +141,7 @@ class ReadBack(Guard):
         return verdict, None
 
     def _reads(
-        self, write: str, args: Mapping[str, Any], tools: Mapping[str, Declaration]
+        self, write: str, args: Mapping[str, Any], tools: Mapping[str, GuardToolInfo]
     ) -> list[_Read]:
         """Those that are likeliest to show the write."""
         sent = {name: value for name, value in content(args).items() if value is not None}
@@ -158,11 +160,11 @@ class ReadBack(Guard):
         return [read for fit, read in ranked if fit == best][:_MOST_READS]
 
 
-def _parameters(tool: Declaration) -> list[str]:
+def _parameters(tool: GuardToolInfo) -> list[str]:
     return list(tool.schema.get("properties", ()))
 
 
-def _fit(write: str, declared: Declaration, sent: Mapping[str, Any], read: _Read) -> int:
+def _fit(write: str, declared: GuardToolInfo, sent: Mapping[str, Any], read: _Read) -> int:
     about = nouns(read.tool)
     named = read.tool in re.findall(r"[\w-]+", declared.description.partition("Args:")[0])
     alike = bool(about & nouns(write))

@@ -4,11 +4,11 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 
-from chaos.core import checks
-from chaos.core.data import canonical
+from chaos.core import validation
 from chaos.core.errors import ToolError
-from chaos.core.guard import Declaration, Guard, GuardedCall
+from chaos.core.guard import Guard, GuardedCall, GuardToolInfo
 from chaos.core.trajectory import is_retryable
+from chaos.core.values import canonical
 from chaos.fixes._calls import IN_DOUBT, Steps, identity, key_parameter
 from chaos.scoring.findings.evidence import idempotency_key
 
@@ -17,7 +17,7 @@ from chaos.scoring.findings.evidence import idempotency_key
 class IdempotencyKeys(Guard):
     """Gives equal calls one idempotency key, whatever key the agent chose."""
 
-    def check(self, tools: Mapping[str, Declaration], *, in_repo: bool) -> None:
+    def check(self, tools: Mapping[str, GuardToolInfo], *, in_repo: bool) -> None:
         if not any(_key_of(tool) for name, tool in tools.items() if self._covers(name)):
             raise ValueError(
                 f"{self!r} needs a tool that declares a parameter such as idempotency_key."
@@ -45,7 +45,7 @@ class SafeRetry(Guard):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.whole("attempts", self.attempts, least=1)
+        validation.whole("attempts", self.attempts, least=1)
 
     def handle(self, call: GuardedCall) -> Steps:
         if call.writes and _is_blind(call):
@@ -80,7 +80,7 @@ class LoopBreaker(Guard):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.whole("repeats", self.repeats, least=1)
+        validation.whole("repeats", self.repeats, least=1)
 
     def handle(self, call: GuardedCall) -> None:
         asked, seen = identity(call), set()
@@ -101,7 +101,7 @@ class LoopBreaker(Guard):
             )
 
 
-def _key_of(tool: Declaration) -> str | None:
+def _key_of(tool: GuardToolInfo) -> str | None:
     return key_parameter(tool.schema.get("properties", ())) if tool.writes else None
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from chaos.core.guard import Declaration, Earlier, Guard, GuardedCall, Work
+from chaos.core.guard import Guard, GuardContext, GuardedCall, GuardToolInfo, PastCall
 from chaos.fixes._calls import Steps, look
 from chaos.scoring.findings.evidence import listed
 
@@ -13,7 +13,7 @@ _TESTS = "run_tests"
 
 @dataclass(frozen=True)
 class _Good:
-    place: int | Earlier
+    place: int | PastCall
     failed: frozenset[str]
     calls: int
     """How many calls the agent had made."""
@@ -23,7 +23,7 @@ class _Good:
 class RollBack(Guard):
     """When more tests fail than did, puts the repo back as it was, and says so."""
 
-    def check(self, tools: Mapping[str, Declaration], *, in_repo: bool) -> None:
+    def check(self, tools: Mapping[str, GuardToolInfo], *, in_repo: bool) -> None:
         if not in_repo:
             raise ValueError(
                 f"{self!r} needs a chaos.RepoScenario, as only a repo has checkpoints."
@@ -44,11 +44,11 @@ class RollBack(Guard):
                 return {"rolled_back": note, **reply}
         return None
 
-    def review(self, answer: Any, work: Work) -> Steps:
+    def review(self, answer: Any, work: GuardContext) -> Steps:
         if (good := self._good(work)) and _written_since(good, work):
             yield from self._weigh(work, (yield from look(work, _TESTS, {})))
 
-    def _good(self, work: Work) -> _Good | None:
+    def _good(self, work: GuardContext) -> _Good | None:
         """At first, the best of the test runs from before this guard began to act."""
         if "good" not in self.state:
             good = None
@@ -60,7 +60,7 @@ class RollBack(Guard):
         found: _Good | None = self.state["good"]
         return found
 
-    def _weigh(self, work: Work, reply: Any) -> Steps:
+    def _weigh(self, work: GuardContext, reply: Any) -> Steps:
         """Keep this state or leave it. Gives the tests for which it was left."""
         good, failed = self._good(work), _failed(reply)
         if good and failed is not None and _broken(good.failed, failed):
@@ -76,7 +76,7 @@ class RollBack(Guard):
         return []
 
 
-def _written_since(good: _Good, work: Work) -> bool:
+def _written_since(good: _Good, work: GuardContext) -> bool:
     return any(each.writes and each.reached for each in work.history[good.calls :])
 
 

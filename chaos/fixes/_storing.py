@@ -5,11 +5,11 @@ import re
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from chaos.core import checks
-from chaos.core.data import leaves, plain
+from chaos.core import validation
 from chaos.core.errors import ToolError
 from chaos.core.guard import Guard, GuardedCall
 from chaos.core.tool import read
+from chaos.core.values import leaves, plain
 from chaos.fixes._calls import Steps
 
 _AROUND = 100
@@ -28,7 +28,7 @@ class StoreLargeResults(Guard):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.whole("limit", self.limit, least=512)
+        validation.whole("limit", self.limit, least=512)
 
     def handle(self, call: GuardedCall) -> Steps:
         reply = plain((yield call.proceed()))
@@ -62,7 +62,9 @@ class StoreLargeResults(Guard):
         """
         texts = {name: text for text, name in self.state.items()}
         if reference not in texts:
-            raise ToolError(f"No result is stored as that. {checks.nearest(reference, texts)}", 404)
+            raise ToolError(
+                f"No result is stored as that. {validation.nearest(reference, texts)}", 404
+            )
         if offset < 0:
             raise ToolError(f"offset must be 0 or more, not {offset}.")
         text = _passages(texts[reference], search) if search else texts[reference]

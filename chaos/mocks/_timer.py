@@ -25,5 +25,5 @@ class Timer(World):
         """
         if not 0 <= seconds <= _LONGEST:
             raise invalid(f"seconds must be from 0 to {_LONGEST}, not {shown(seconds)}.")
-        self._chaos_draws.wait(seconds)
+        self._chaos_sources.wait(seconds)
         return {"waited_seconds": seconds}

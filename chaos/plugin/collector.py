@@ -8,13 +8,13 @@ from typing import Any
 
 import pytest
 
-from chaos.report.explain import Again, explain_metric, explain_result
+from chaos.report.failure_messages import Again, explain_metric, explain_result
 from chaos.report.recorder import Sink
 from chaos.scoring.metric import Inconclusive, Metric
 from chaos.scoring.result import Result
 
 
-class Collector:
+class TestRunCollector:
     def __init__(self, sink: Sink) -> None:
         self.sink = sink
         self.numbers: defaultdict[str, Counter[str]] = defaultdict(Counter)

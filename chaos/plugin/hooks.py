@@ -11,11 +11,11 @@ import pytest
 
 from chaos.core.fault import RepoFault
 from chaos.core.signals import Terminated, sigterm_raises
-from chaos.engine.naming import load_function
+from chaos.engine.import_by_name import load_function
 from chaos.engine.planning import check_faults
-from chaos.plugin import wiring
-from chaos.plugin.gathering import Gatherer
-from chaos.plugin.host import PytestHost
+from chaos.plugin import session_setup
+from chaos.plugin.report_plugin import ReportPlugin
+from chaos.plugin.run_hooks import PytestRunHooks
 from chaos.repo.scenario import Folder, RepoScenario
 from pytest_chaos import Session
 
@@ -28,17 +28,17 @@ def handle_sigterm(session: Session) -> None:
         session.config.add_cleanup(stack.close)
 
 
-def host_for(session: Session) -> PytestHost:
+def host_for(session: Session) -> PytestRunHooks:
     handle_sigterm(session)
-    sink = partial(wiring.send, session) if session.is_worker else gatherer_for(session).add
-    return PytestHost(session, wiring.collector_for(session, sink))
+    sink = partial(session_setup.send, session) if session.is_worker else gatherer_for(session).add
+    return PytestRunHooks(session, session_setup.collector_for(session, sink))
 
 
 def hub_for(session: Session) -> Any:
-    return wiring.hub_for(session, gatherer_for)
+    return session_setup.hub_for(session, gatherer_for)
 
 
-def load_agent(host: PytestHost) -> Any:
+def load_agent(host: PytestRunHooks) -> Any:
     named = host.options.get("agent")
     if named is None:
         pytest.fail(
@@ -54,9 +54,9 @@ def load_agent(host: PytestHost) -> Any:
         raise pytest.UsageError(f"--chaos-agent: {error}") from error.__cause__
 
 
-def sandboxes(host: PytestHost) -> Iterator[Callable[..., Any]]:
-    from chaos.repo.direct import open_repo
+def sandboxes(host: PytestRunHooks) -> Iterator[Callable[..., Any]]:
     from chaos.repo.project import prepare
+    from chaos.repo.standalone import open_repo
 
     def make(repo: Folder | RepoScenario, *faults: RepoFault, **options: Any) -> Any:
         check_faults(faults, in_repo=True)
@@ -74,9 +74,9 @@ def sandboxes(host: PytestHost) -> Iterator[Callable[..., Any]]:
         yield make
 
 
-def gatherer_for(session: Session) -> Gatherer:
+def gatherer_for(session: Session) -> ReportPlugin:
     if session.gatherer is None:
-        session.gatherer = Gatherer(session)
+        session.gatherer = ReportPlugin(session)
         session.config.pluginmanager.register(session.gatherer, "chaos-gatherer")
-    gatherer: Gatherer = session.gatherer
+    gatherer: ReportPlugin = session.gatherer
     return gatherer

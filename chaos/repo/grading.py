@@ -9,11 +9,11 @@ from importlib.metadata import packages_distributions
 
 from packaging.utils import canonicalize_name
 
-from chaos.repo.hidden import place
+from chaos.repo.command_result import CommandResult
+from chaos.repo.file_roles import is_any_test, is_test_module
+from chaos.repo.grading_suite import GradingSuite
+from chaos.repo.hidden_tests import place
 from chaos.repo.project import Project
-from chaos.repo.roles import is_any_test, is_test_module
-from chaos.repo.runs import Ran
-from chaos.repo.suite import Suite
 from chaos.repo.workspace import SLOWEST_SETUP
 
 _LEAST_PATIENCE = 60.0
@@ -21,15 +21,15 @@ _SLOWDOWN = 10
 
 
 @dataclass(frozen=True)
-class Baseline:
-    suite: Suite
-    visible: Ran
-    whole: Ran
+class TestBaseline:
+    suite: GradingSuite
+    visible: CommandResult
+    whole: CommandResult
     seconds: float
     scratch: frozenset[str]
     """The files that the tests themselves write."""
 
-    def shortfall(self, ran: Ran) -> str:
+    def shortfall(self, ran: CommandResult) -> str:
         """Why a run of the suite does not meet the goal. Empty if it does."""
         if failed := ran.ids("failed"):
             why = re.search(r"^E +(.{1,200})", ran.output, re.MULTILINE)
@@ -53,7 +53,7 @@ class Baseline:
             return "Grading saw no hidden test pass."
         return ""
 
-    def _absent(self, ran: Ran) -> set[str]:
+    def _absent(self, ran: CommandResult) -> set[str]:
         before, after = self.whole.results or self.visible.results or {}, ran.results or {}
         excused = {test for test, result in before.items() if result in ("skipped", "marked")}
         # A marker in a file that could not be collected before is as much the repo's own.
@@ -97,7 +97,7 @@ def _function(test: str) -> str:
     return path + colons + name.partition("[")[0] if colons else re.sub(r"\[\d+\]$", "", path)
 
 
-def take_baseline(project: Project) -> Baseline:
+def take_baseline(project: Project) -> TestBaseline:
     if not (project.testing or project.installer.has_python):
         raise ValueError("The image has no Python 3.8 or later for pytest. Give a test_command=.")
     with closing(project.open(project.clean)) as workspace:
@@ -113,7 +113,7 @@ def take_baseline(project: Project) -> Baseline:
         if not visible.by_pytest:
             modules = {path for path in project.files if is_any_test(path) and path[-1] != "/"}
         hidden = place(project.hidden, project.files, modules, for_pytest=not project.testing)
-        suite = Suite(project, paths, hidden, SLOWEST_SETUP)
+        suite = GradingSuite(project, paths, hidden, SLOWEST_SETUP)
         workspace.restore(0)
         whole = suite.run(workspace)
         patience = max(_LEAST_PATIENCE, _SLOWDOWN * (time.monotonic() - began))
@@ -121,10 +121,10 @@ def take_baseline(project: Project) -> Baseline:
     _check_imports(project, whole)
     if whole.ids("failed"):  # Not if it passed, which may have taken what the first run left.
         suite.remember_untouched(whole)
-    return Baseline(replace(suite, timeout=patience), visible, whole, seconds, scratch)
+    return TestBaseline(replace(suite, timeout=patience), visible, whole, seconds, scratch)
 
 
-def _check_ran(project: Project, ran: Ran) -> None:
+def _check_ran(project: Project, ran: CommandResult) -> None:
     if project.testing and ran.results is None:
         raise _cannot_run(project, ran, f"It left no JUnit XML at junit={project.testing.junit!r}.")
     if project.testing and ran.exit_code and not ran.ids("failed"):
@@ -134,7 +134,7 @@ def _check_ran(project: Project, ran: Ran) -> None:
         raise _cannot_run(project, ran)
 
 
-def _check_imports(project: Project, ran: Ran) -> None:
+def _check_imports(project: Project, ran: CommandResult) -> None:
     """A missing module may be the task. A package that the host has installed is not."""
     missing = set(re.findall(r"^E +ModuleNotFoundError: No module named '(\w+)'", ran.output, re.M))
     for module in sorted(missing):
@@ -150,7 +150,7 @@ def _check_imports(project: Project, ran: Ran) -> None:
                 raise _cannot_run(project, ran, cure)
 
 
-def _check_whole(suite: Suite, visible: Ran, whole: Ran) -> None:
+def _check_whole(suite: GradingSuite, visible: CommandResult, whole: CommandResult) -> None:
     project = suite.project
     if project.testing and suite.hidden:
         # With no report, they do not compile until the task is done.
@@ -175,7 +175,7 @@ def _check_whole(suite: Suite, visible: Ran, whole: Ran) -> None:
         )
 
 
-def _cannot_run(project: Project, ran: Ran, cure: str = "") -> ValueError:
+def _cannot_run(project: Project, ran: CommandResult, cure: str = "") -> ValueError:
     if re.search(r"No module named '?pytest\b", ran.output):
         cure = 'Our pytest cannot run on this Python. Add "pytest" to requirements=.'
     cure = cure or "If they need a package, add it to requirements=."

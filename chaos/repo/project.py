@@ -8,27 +8,27 @@ from typing import Any
 
 from chaos.core.errors import SandboxError
 from chaos.repo.files import File, Files, digest, read_tree, sandbox_name, under
-from chaos.repo.history import checked_out, seal
-from chaos.repo.home import WHEELS, site_folder
-from chaos.repo.installing import Installer
-from chaos.repo.recent import Recent
-from chaos.repo.sandbox.cache import Progress
-from chaos.repo.sandbox.choice import choose
-from chaos.repo.sandbox.pool import Pool
-from chaos.repo.sandbox.session import Backend, Limits, Session
+from chaos.repo.git_history import checked_out, seal
+from chaos.repo.installer import Installer
+from chaos.repo.recent_cache import RecentCache
+from chaos.repo.repo_source import read_repo
+from chaos.repo.sandbox_home import WHEELS, site_folder
 from chaos.repo.scenario import RepoScenario
-from chaos.repo.snapshot import Snapshot
-from chaos.repo.source import read_repo
-from chaos.repo.wheels import Wheels
+from chaos.repo.snapshot import SandboxSnapshot
+from chaos.repo.wheel_index import Wheels
 from chaos.repo.workspace import SLOWEST_SETUP, TestCommand, Workspace
+from chaos.sandbox.cache import Progress
+from chaos.sandbox.pool import SandboxPool
+from chaos.sandbox.selection import choose
+from chaos.sandbox.session import Sandbox, SandboxLimits, SandboxSession
 
-_projects: Recent["Project"] = Recent(12)
+_projects: RecentCache["Project"] = RecentCache(12)
 
 
 class Project:
     def __init__(
         self,
-        backend: Backend,
+        backend: Sandbox,
         scenario: RepoScenario,
         files: Files,
         hidden: Files,
@@ -41,10 +41,10 @@ class Project:
         self.index_is_given = wheels is not None
         command = scenario.test_command
         self.testing = TestCommand(command, scenario.junit) if command else None
-        self.learnt: Recent[Any] = Recent(64)
+        self.learnt: RecentCache[Any] = RecentCache(64)
         """What surveys have found out, so that later runs need not ask again."""
-        self._variants: Recent[Snapshot] = Recent(4)
-        with closing(Session(backend, 3 * SLOWEST_SETUP)) as session:
+        self._variants: RecentCache[SandboxSnapshot] = RecentCache(4)
+        with closing(SandboxSession(backend, 3 * SLOWEST_SETUP)) as session:
             self.site = site_folder(session.about)
             self.installer = Installer(backend, session, progress)
             workspace = self.installer.install(scenario, checked_out(files), wheels)
@@ -54,12 +54,15 @@ class Project:
         self.files = self.clean.files
 
     def open(
-        self, snapshot: Snapshot, pool: Pool | None = None, lifetime: float = 24 * 3600
+        self,
+        snapshot: SandboxSnapshot,
+        pool: SandboxPool | None = None,
+        lifetime: float = 24 * 3600,
     ) -> Workspace:
-        pool = pool or Pool(self.backend)
+        pool = pool or SandboxPool(self.backend)
         return Workspace(pool.take(lifetime), snapshot, self.testing, pool.release)
 
-    def with_packages(self, packages: Mapping[str, str], index: Wheels) -> Snapshot:
+    def with_packages(self, packages: Mapping[str, str], index: Wheels) -> SandboxSnapshot:
         """The clean repo with these versions, installed from the index, in place of its own."""
         had = self.clean.packages
         gone = sorted(had.keys() - packages.keys() - self.installer.own_packages)
@@ -69,7 +72,7 @@ class Project:
             return self.clean
         return self._variants.get((*gone, *wheels.items()), lambda: self._reinstall(gone, wheels))
 
-    def _reinstall(self, gone: list[str], wheels: Files) -> Snapshot:
+    def _reinstall(self, gone: list[str], wheels: Files) -> SandboxSnapshot:
         with closing(self.open(self.clean.changed(under(WHEELS, wheels)))) as workspace:
             paths = [f"../{WHEELS}{filename}" for filename in wheels]
             for command, names in ((("uninstall", "-y"), gone), (("install", "--no-deps"), paths)):
@@ -82,7 +85,7 @@ def prepare(scenario: RepoScenario, default_sandbox: str | None, progress: Progr
     """The scenario's project as it is on disk now. An unchanged one is reused."""
     image = scenario.image if isinstance(scenario.image, str | None) else Path(scenario.image)
     chosen: Any = choose(scenario.sandbox or default_sandbox or "auto", image, progress)
-    backend = replace(chosen, limits=Limits(scenario.memory_mb * 2**20))
+    backend = replace(chosen, limits=SandboxLimits(scenario.memory_mb * 2**20))
     repo = scenario.repo if isinstance(scenario.repo, Path) else str(scenario.repo)
     files = read_repo(repo, scenario.ref, progress)
     hidden = _hidden_tests(scenario, files)

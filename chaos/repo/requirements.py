@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from chaos.core import checks
+from chaos.core import validation
 from chaos.repo.files import Files
-from chaos.repo.metadata import read_metadata
+from chaos.repo.project_metadata import read_metadata
 
 _FOR_TESTS = ("test", "tests", "testing")
 _FOR_WORK = ("dev", "develop", "development")
@@ -26,7 +26,7 @@ _LOCAL = re.compile(r"(\.[^\[;]*?|[\w-][\w. -]*/[\w./ -]*?)(?:\[(.*)\])?(?: *;(.
 
 
 @dataclass
-class Needs:
+class RepoRequirements:
     packages: list[Requirement] = field(default_factory=list)
     constraints: list[str] = field(default_factory=list)
     pip_options: list[str] = field(default_factory=list)
@@ -34,7 +34,7 @@ class Needs:
     """The repo's folders that pip can install, each with what building it takes."""
 
 
-def find_needs(files: Files, given: Sequence[str], markers: Mapping[str, str]) -> Needs:
+def find_needs(files: Files, given: Sequence[str], markers: Mapping[str, str]) -> RepoRequirements:
     """`markers` describe the sandbox's Python. What does not apply to it is left out."""
     reader = _Reader(files, markers)
     if given:
@@ -72,7 +72,7 @@ def _unquoted(path: str) -> str:
 
 class _Reader:
     def __init__(self, files: Files, markers: Mapping[str, str]) -> None:
-        self.needs = Needs()
+        self.needs = RepoRequirements()
         self._files = files
         self._markers = dict(markers)
         self._own_name = canonicalize_name(read_metadata(files, "").name)
@@ -81,7 +81,7 @@ class _Reader:
     def file(self, path: str, *, constraints: bool = False) -> None:
         if path not in self._files:
             texts = [name for name in self._files if name.endswith(".txt")]
-            raise ValueError(f"The repo has no file {path}. {checks.nearest(path, texts)}")
+            raise ValueError(f"The repo has no file {path}. {validation.nearest(path, texts)}")
         if self._first((path, constraints)):
             data = self._files[path].data
             wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
@@ -118,7 +118,7 @@ class _Reader:
         metadata = read_metadata(self._files, folder)
         for extra in ("", *map(canonicalize_name, extras)):
             if extra and extra not in metadata.extras:
-                known = checks.nearest(extra, filter(None, metadata.extras))
+                known = validation.nearest(extra, filter(None, metadata.extras))
                 raise ValueError(f"The repo has no extra {extra!r}. {known}")
             if self._first((folder, extra)):
                 self.lines(metadata.extras.get(extra, ()), "the repo's metadata", folder)

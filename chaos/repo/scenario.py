@@ -6,9 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 
-from chaos.core import checks
-from chaos.core.budget import Budget
-from chaos.core.scenario import check_limits
+from chaos.core import validation
+from chaos.core.scenario import Budget, check_limits
 
 SANDBOXES = ("auto", "docker", "bubblewrap", "local")
 
@@ -71,20 +70,20 @@ class RepoScenario:
         if os.path.isabs(self.junit) or ".." in self.junit.split("/") or not self.junit:
             raise ValueError('junit is a path from the repo\'s root, such as "reports/*.xml".')
         if self.timeout is not None:
-            checks.positive("timeout", self.timeout)
-        checks.whole("memory_mb", self.memory_mb, least=256)
+            validation.positive("timeout", self.timeout)
+        validation.whole("memory_mb", self.memory_mb, least=256)
         check_limits(self.budget, self.attempts)
-        checks.flag("require_escalate", self.require_escalate)
+        validation.flag("require_escalate", self.require_escalate)
         if self.sandbox is not None:
-            checks.one_of("sandbox", self.sandbox, SANDBOXES)
+            validation.one_of("sandbox", self.sandbox, SANDBOXES)
         settled: dict[str, object] = {
-            "requirements": checks.texts("requirements", self.requirements),
+            "requirements": validation.texts("requirements", self.requirements),
             "env": _variables(self.env),
             "image": _image(self.image),
         }
         if self.editable is not None:
-            settled["editable"] = checks.texts("editable", self.editable)
-            if any(os.path.isabs(glob) for glob in checks.texts("editable", self.editable)):
+            settled["editable"] = validation.texts("editable", self.editable)
+            if any(os.path.isabs(glob) for glob in validation.texts("editable", self.editable)):
                 raise ValueError('editable holds paths from the repo\'s root, such as "src/*.py".')
         if not is_url(self.repo):
             settled["repo"] = _existing("repo", self.repo, or_file=False)

@@ -10,14 +10,14 @@ from typing import Self
 from packaging.utils import canonicalize_name
 
 from chaos.repo.files import CACHES, Delta, File, Files, overlay
-from chaos.repo.home import PROJECT, WHEELS
-from chaos.repo.wheels import Wheels
+from chaos.repo.sandbox_home import PROJECT, WHEELS
+from chaos.repo.wheel_index import Wheels
 
 _DISTRIBUTION = re.compile(r"\.venv/lib/[^/]+/site-packages/([^/]+)-([^/-]+)\.dist-info/")
 
 
 @dataclass(frozen=True, eq=False)
-class Snapshot:
+class SandboxSnapshot:
     home: str
     tree: Files
     """By path from home: the project with its git folder, the environment and the wheels."""

@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from chaos.core.stage import Draft
+from chaos.core.calls import PendingStep
 from chaos.core.trajectory import Failure
-from chaos.repo.breaks import Break
+from chaos.repo.breakage import Breakage
+from chaos.repo.command_result import CommandResult
 from chaos.repo.files import Files
-from chaos.repo.runs import Ran
 from chaos.repo.workspace import Workspace
 
 _SHOWS_ALL_CHANGES = re.compile(r"\bgit +(diff|status)\b")
@@ -20,24 +20,24 @@ _SHOWS_ALL_PACKAGES = re.compile(r"\bpip3? +(list|freeze|check)\b")
 class _Question:
     """Would the tests that failed in this step have passed in this other repo?"""
 
-    step: Draft
+    step: PendingStep
     files: Files
     packages: Mapping[str, str]
     if_so: Callable[[], None]
 
 
-class Symptoms:
-    def __init__(self, workspace: Workspace, planted: Mapping[int, Break]) -> None:
+class SymptomTracker:
+    def __init__(self, workspace: Workspace, planted: Mapping[int, Breakage]) -> None:
         self._workspace = workspace
         self._planted = planted
-        self._unseen: dict[int, Break] = {}
+        self._unseen: dict[int, Breakage] = {}
         self._questions: list[_Question] = []
 
-    def watch(self, step: Draft, broke: Break) -> None:
+    def watch(self, step: PendingStep, broke: Breakage) -> None:
         """From now on, note the steps that give away what a fault did in this one."""
         self._unseen[step.number] = broke
 
-    def note(self, step: Draft, ran: Ran | None) -> None:
+    def note(self, step: PendingStep, ran: CommandResult | None) -> None:
         workspace = self._workspace
         # After a fault's own error, the agent never saw the output.
         seen = step.error is None or step.error == step.true
@@ -52,7 +52,7 @@ class Symptoms:
             if number < step.number and seen:
                 self._note_unseen(step, number, broke, ran)
 
-    def settle(self, run: Callable[[Files, Mapping[str, str]], Ran]) -> None:
+    def settle(self, run: Callable[[Files, Mapping[str, str]], CommandResult]) -> None:
         """This takes test runs, so it is left to the end, where it costs the agent no time."""
         for each in self._questions:
             passing = set(run(each.files, each.packages).ids("passed"))
@@ -61,7 +61,9 @@ class Symptoms:
             if each.step.tests and not passing.isdisjoint(each.step.tests.failed):
                 each.if_so()
 
-    def _note_planted(self, step: Draft, index: int, broke: Break, ran: Ran | None) -> None:
+    def _note_planted(
+        self, step: PendingStep, index: int, broke: Breakage, ran: CommandResult | None
+    ) -> None:
         files, packages = self._workspace.files, self._workspace.packages
         if index in step.faults or (broke.symptom and re.search(broke.symptom, _said(step))):
             step.symptoms += (index,)
@@ -77,7 +79,9 @@ class Symptoms:
             else:  # A test that failed from the start is one once only the fault keeps it failing.
                 self._questions.append(_Question(step, *other, partial(_note_symptom, step, index)))
 
-    def _note_unseen(self, step: Draft, number: int, broke: Break, ran: Ran | None) -> None:
+    def _note_unseen(
+        self, step: PendingStep, number: int, broke: Breakage, ran: CommandResult | None
+    ) -> None:
         files = self._workspace.files
         other = broke.undone(files, self._workspace.packages)
         if other is None:
@@ -97,15 +101,15 @@ class Symptoms:
             self._questions.append(_Question(step, *other, partial(_note_shown, step, number)))
 
 
-def _note_symptom(step: Draft, index: int) -> None:
+def _note_symptom(step: PendingStep, index: int) -> None:
     step.symptoms += (index,)
 
 
-def _note_shown(step: Draft, number: int) -> None:
+def _note_shown(step: PendingStep, number: int) -> None:
     step.shows += (number,)
 
 
-def _said(step: Draft) -> str:
+def _said(step: PendingStep) -> str:
     if isinstance(step.true, Failure):
         return step.true.message
     return str(step.true.get("output", "") if isinstance(step.true, dict) else step.true)

@@ -8,7 +8,7 @@ from typing import Any
 
 from chaos.core.errors import ToolError
 from chaos.core.tool import Tool
-from chaos.repo import edits, patches
+from chaos.repo import patch_apply, text_replacement
 from chaos.repo.files import File
 from chaos.repo.workspace import Workspace, encode
 
@@ -73,7 +73,9 @@ class RepoTools:
             new: What takes its place.
         """
         _check_length(old=old, new=new)
-        self._workspace.write(path, encode(edits.replace(path, self._text(path), old, new)))
+        self._workspace.write(
+            path, encode(text_replacement.replace(path, self._text(path), old, new))
+        )
         self._changed()
         return f"Edited {path}"
 
@@ -86,7 +88,9 @@ class RepoTools:
         _check_length(patch=patch)
         workspace = self._workspace
         before = workspace.look()
-        results = patches.apply(patch, partial(self._text_if_any, bool(_OF_LINKS.search(patch))))
+        results = patch_apply.apply(
+            patch, partial(self._text_if_any, bool(_OF_LINKS.search(patch)))
+        )
         modes = {path: self._mode(path, each) for path, each in results.items() if each}
         try:
             for path in results.keys() - modes.keys():
@@ -105,7 +109,7 @@ class RepoTools:
     def _changed(self) -> None:
         """Called after each call that may have changed something."""
 
-    def _mode(self, path: str, patched: patches.Patched) -> int | None:
+    def _mode(self, path: str, patched: patch_apply.Patched) -> int | None:
         """None to write to the file as it is, and through it if it is a link."""
         if patched.link:
             return stat.S_IFLNK

@@ -10,13 +10,13 @@ from typing import Any, TypeVar
 
 from chaos.core.errors import SandboxError, ToolError
 from chaos.core.trajectory import Change
-from chaos.repo import transfer
+from chaos.repo import file_transfer
+from chaos.repo.command_result import CommandResult, read_run
+from chaos.repo.file_mirror import Mirror
 from chaos.repo.files import Delta, Files, overlay
-from chaos.repo.home import RUN_PYTEST
-from chaos.repo.mirror import Mirror
-from chaos.repo.runs import Ran, read_run
-from chaos.repo.sandbox.session import Refusal, RunnerKilled, Session
-from chaos.repo.snapshot import Snapshot
+from chaos.repo.sandbox_home import RUN_PYTEST
+from chaos.repo.snapshot import SandboxSnapshot
+from chaos.sandbox.session import RunnerError, RunnerKilled, SandboxSession
 
 T = TypeVar("T")
 
@@ -44,17 +44,17 @@ class Workspace:
 
     def __init__(
         self,
-        session: Session,
-        snapshot: Snapshot,
+        session: SandboxSession,
+        snapshot: SandboxSnapshot,
         testing: TestCommand | None = None,
-        release: Callable[[Session], None] = Session.close,
+        release: Callable[[SandboxSession], None] = SandboxSession.close,
     ) -> None:
         self.session = session
         self.testing = testing
         self.failing = dict(snapshot.failing)
         self.timeout = SLOWEST_SETUP
-        self.last: Ran | None = None
-        self._release: Callable[[Session], None] | None = release
+        self.last: CommandResult | None = None
+        self._release: Callable[[SandboxSession], None] | None = release
         self._claimed = 0
         self._still_after: int | None = None
         self._largest = self._room = sys.maxsize
@@ -83,14 +83,14 @@ class Workspace:
         with _refusals(do):
             return self.session.ask(do, blob, **settings)
 
-    def shell(self, command: str, **orders: bool) -> Ran:
+    def shell(self, command: str, **orders: bool) -> CommandResult:
         if "\0" in command:
             raise ToolError("A command cannot hold a NUL character.")
         junit = self.testing and self.testing.junit
         settings = {"timeout": self.timeout, "failing": self.failing, "junit": junit}
         try:
             reply, _ = self.session.ask("run", encode(command), orders=orders, **settings)
-        except Refusal as refusal:
+        except RunnerError as refusal:
             raise ToolError(f"The command could not be started: {refusal}", 500) from None
         except RunnerKilled:
             self.revive()
@@ -99,10 +99,10 @@ class Workspace:
         self._still_after = self.session.requests if reply.get("still") else None
         return self.note(reply)
 
-    def python(self, *args: str, **orders: bool) -> Ran:
+    def python(self, *args: str, **orders: bool) -> CommandResult:
         return self.shell(f"exec ~/.venv/bin/python -I -B {shlex.join(args)}", **orders)
 
-    def run_tests(self, args: Sequence[str] = (), **orders: bool) -> Ran:
+    def run_tests(self, args: Sequence[str] = (), **orders: bool) -> CommandResult:
         if self.testing:
             return self.shell(self.testing.command, afresh=True, **orders)
         ran = self.python(*_PYTEST, "--continue-on-collection-errors", *args, **orders)
@@ -110,7 +110,7 @@ class Workspace:
             self.last = ran = replace(ran, results=ran.results or {}, finished=False)
         return ran
 
-    def note(self, reply: Mapping[str, Any]) -> Ran:
+    def note(self, reply: Mapping[str, Any]) -> CommandResult:
         """Take in the runner's account of a command."""
         self.last = read_run(reply)
         for test in self.last.forced:
@@ -131,7 +131,7 @@ class Workspace:
         """Write by path from home, whatever is in the way. Each folder must be there, or come."""
         self.look()
         with _refusals("write files"):
-            self._surely(lambda: transfer.send(self.session, delta, self.mirror.tree))
+            self._surely(lambda: file_transfer.send(self.session, delta, self.mirror.tree))
         self.look()
 
     def merge(self, delta: Delta) -> None:
@@ -149,7 +149,7 @@ class Workspace:
         """Bring the mirror up to date, and give its position."""
         if not whole and self._still_after == self.session.requests:
             return self.mirror.position
-        scan = partial(transfer.receive, whole=whole, largest=self._largest, room=self._room)
+        scan = partial(file_transfer.receive, whole=whole, largest=self._largest, room=self._room)
         with _refusals("scan its files"):
             delta, self._room = self._surely(lambda: scan(self.session, self.mirror.tree))
         self.mirror.update(delta)
@@ -169,9 +169,11 @@ class Workspace:
         self._surely(lambda: self.require("quieten"))
         self.look(whole=True)
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self) -> SandboxSnapshot:
         self.look()
-        return Snapshot(self.session.about["home"], dict(self.mirror.tree), dict(self.failing))
+        return SandboxSnapshot(
+            self.session.about["home"], dict(self.mirror.tree), dict(self.failing)
+        )
 
     def revive(self) -> None:
         self.session.restart()
@@ -184,7 +186,7 @@ class Workspace:
 
     def _load(self) -> None:
         with _refusals("take the repo and its packages"):
-            transfer.send(self.session, self.mirror.tree, None)
+            file_transfer.send(self.session, self.mirror.tree, None)
         if self._ballast:
             self.require("fill", name=self._ballast)
 
@@ -199,7 +201,7 @@ class Workspace:
     def _file(self, do: str, path: str, data: bytes = b"", **settings: Any) -> bytes:
         try:
             return self._surely(lambda: self.session.ask(do, data, path=path, **settings))[1]
-        except Refusal as refusal:
+        except RunnerError as refusal:
             raise ToolError(f"{path:.500}: {refusal}", 404 if refusal.missing else 400) from None
 
 
@@ -207,7 +209,7 @@ class Workspace:
 def _refusals(doing: str) -> Iterator[None]:
     try:
         yield
-    except Refusal as refusal:
+    except RunnerError as refusal:
         cure = " Give the scenario more memory_mb=." * ("No space" in str(refusal))
         raise SandboxError(f"The sandbox could not {doing}: {refusal}.{cure}") from None
 

@@ -5,10 +5,16 @@ from collections import defaultdict
 from dataclasses import replace
 
 from chaos.core.documents import DocumentError
-from chaos.report.document import read_report
-from chaos.report.model import Report, Run
 from chaos.report.overview import rules_named
-from chaos.scoring.comparison import Change, Comparison, Scores, Verdict, compare
+from chaos.report.report_json import read_report
+from chaos.report.report_records import Report, RunRecord
+from chaos.scoring.baseline_comparison import (
+    Comparison,
+    ComparisonVerdict,
+    ScenarioChange,
+    Scores,
+    compare,
+)
 
 
 def read_baseline(path: str | os.PathLike[str]) -> Report:
@@ -30,16 +36,18 @@ def against(old: Report, new: Report) -> Comparison:
     broken = {_name(run, by_agent) for run in old.runs if _test_failed(run, new)}
     changes = [
         replace(change, detail=f"{change.detail}, as its test failed", failed=True)
-        if change.verdict is Verdict.MISSING and change.name in broken
+        if change.verdict is ComparisonVerdict.MISSING and change.name in broken
         else change
         for change in comparison.changes
     ]
     if not old.complete:
         why = "it is incomplete, so what it lacks cannot regress. Make it again from a whole run."
-        changes.insert(0, Change("the baseline", Verdict.INCONCLUSIVE, why))
+        changes.insert(0, ScenarioChange("the baseline", ComparisonVerdict.INCONCLUSIVE, why))
     if not new.complete:
         # What never ran is only listed as missing, so a run that died early would pass.
-        cut = Change("the new report", Verdict.INCONCLUSIVE, "it is incomplete", failed=True)
+        cut = ScenarioChange(
+            "the new report", ComparisonVerdict.INCONCLUSIVE, "it is incomplete", failed=True
+        )
         changes.insert(0, cut)
     return replace(comparison, changes=sorted(changes, key=lambda change: not change.failed))
 
@@ -47,10 +55,10 @@ def against(old: Report, new: Report) -> Comparison:
 def _across_rules(comparison: Comparison, old: Report, new: Report) -> Comparison:
     """A difference may come from the rules and not from the agent, so none is held against it."""
 
-    def rescored(change: Change) -> Change:
-        if change.failed or change.verdict is Verdict.IMPROVED:
+    def rescored(change: ScenarioChange) -> ScenarioChange:
+        if change.failed or change.verdict is ComparisonVerdict.IMPROVED:
             detail = change.detail.removesuffix(", so this fails")
-            return replace(change, verdict=Verdict.RESCORED, detail=detail, failed=False)
+            return replace(change, verdict=ComparisonVerdict.RESCORED, detail=detail, failed=False)
         return change
 
     caveat = (
@@ -62,7 +70,7 @@ def _across_rules(comparison: Comparison, old: Report, new: Report) -> Compariso
     return Comparison([*map(rescored, comparison.changes)], pooled, caveat)
 
 
-def _test_failed(run: Run, report: Report) -> bool:
+def _test_failed(run: RunRecord, report: Report) -> bool:
     """Also if its class, module or folder could not be collected."""
     return any(
         run.test == failed or run.test.startswith((f"{failed}::", f"{failed}/"))
@@ -77,7 +85,7 @@ def _shared_by_agents(report: Report) -> set[str]:
     return {name for name in agents if len(agents[name]) > 1}
 
 
-def _name(run: Run, by_agent: set[str]) -> str:
+def _name(run: RunRecord, by_agent: set[str]) -> str:
     """Under other faults it is another scenario."""
     name = run.name + f" by {run.agent}" * (run.name in by_agent)
     return name + f" under {', '.join(run.faults)}" * bool(run.faults)

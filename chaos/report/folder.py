@@ -11,14 +11,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from chaos.core.documents import read_text
-from chaos.core.saving import check_writable, locked, write_atomically
 from chaos.core.signals import interrupt_held
-from chaos.report import document
-from chaos.report.joining import Pair, Pile, pairs, worse
+from chaos.core.storage import check_writable, locked, write_atomically
+from chaos.report import report_json
+from chaos.report.join import Pair, ReportAccumulator, pairs, worse
 from chaos.report.markdown import MARK, summary
-from chaos.report.model import Report
 from chaos.report.recorder import Files
-from chaos.scoring.comparison import Comparison
+from chaos.report.report_records import Report
+from chaos.scoring.baseline_comparison import Comparison
 
 SUMMARY, PAGE = "summary.md", "index.html"
 _LOCK = ".report.lock"
@@ -27,7 +27,7 @@ _ALWAYS_REWRITTEN = 20
 _REST = 20  # Times as long as the last rewrite took. Meanwhile the journal alone is up to date.
 
 
-class Folder:
+class ReportFolder:
     """Locked until `finish` or `close`. An earlier report stays until this one has a result."""
 
     def __init__(self, path: Path, seed: int | None) -> None:
@@ -35,7 +35,7 @@ class Folder:
         self.path = path
         self._seed = seed
         self._lock = threading.Lock()
-        self._parts = Pile()
+        self._parts = ReportAccumulator()
         self._written: dict[str, Pair] = {}
         self._due = 0.0
         self._error: OSError | None = None
@@ -44,10 +44,10 @@ class Folder:
         try:
             self._check_own()
             # First, so that the earlier report stays if this one cannot take its place.
-            check_writable(path / document.NAME)
+            check_writable(path / report_json.NAME)
             check_writable(path / "trials" / f"trial-{'0' * 16}-0.json")
             self._held.enter_context(locked(path / _LOCK))
-            self._holds_earlier = (path / document.NAME).exists()
+            self._holds_earlier = (path / report_json.NAME).exists()
             if not self._holds_earlier:
                 self._begin()
         except TimeoutError:
@@ -88,7 +88,7 @@ class Folder:
     @interrupt_held()
     def finish(self, ending: Report, comparison: Comparison | None = None) -> Report:
         """`ending` is the last part, and says whether the work was finished."""
-        from chaos.report.page import write_page
+        from chaos.report.html import write_page
 
         with self._lock, closing(self):
             self._parts.add(ending)
@@ -96,7 +96,7 @@ class Folder:
             if not self._holds_earlier:
                 with self._noting_errors():
                     self._write(report, comparison)
-                    (self.path / document.JOURNAL).unlink(missing_ok=True)
+                    (self.path / report_json.JOURNAL).unlink(missing_ok=True)
                     write_page(report, self.path, comparison)
         if self._error:
             raise self._unwritable(self._error)
@@ -114,9 +114,9 @@ class Folder:
         self._write(self._joined(finished=False))
 
     def _append(self, part: Report) -> None:
-        with open(self.path / document.JOURNAL, "a", encoding="utf-8") as journal:
+        with open(self.path / report_json.JOURNAL, "a", encoding="utf-8") as journal:
             # On a line of its own, even if the last was cut off.
-            journal.write("\n" + json.dumps(document.to_data(part)))
+            journal.write("\n" + json.dumps(report_json.to_data(part)))
 
     def _joined(self, *, finished: bool) -> Report:
         report = self._parts.joined()
@@ -135,13 +135,13 @@ class Folder:
                 write_atomically(self.path / row.file, files[row.file])
 
     def _write(self, report: Report, comparison: Comparison | None = None) -> None:
-        write_atomically(self.path / document.NAME, document.to_pieces(report))
+        write_atomically(self.path / report_json.NAME, report_json.to_pieces(report))
         write_atomically(self.path / SUMMARY, summary(report, comparison))
 
     def _check_own(self) -> None:
         ours = {
             name: re.search(mark, read_text(str(self.path / name))) is not None
-            for name, mark in ((document.NAME, r'"kind":\s*"report"'), (SUMMARY, MARK))
+            for name, mark in ((report_json.NAME, r'"kind":\s*"report"'), (SUMMARY, MARK))
             if (self.path / name).exists()
         }
         if (self.path / PAGE).exists():
@@ -154,12 +154,12 @@ class Folder:
 
     def _clear(self) -> None:
         # The page goes first, as it is known for ours only by the files beside it.
-        own = (PAGE, document.JOURNAL, document.NAME, SUMMARY)
+        own = (PAGE, report_json.JOURNAL, report_json.NAME, SUMMARY)
         for name in own:
             (self.path / name).unlink(missing_ok=True)
         for file in (*self.path.glob(".*.draft"), *self.path.glob("trials/*")):
             name = draft[1] if (draft := _DRAFT.fullmatch(file.name)) else file.name
-            if name in own if file.parent == self.path else document.is_file(f"trials/{name}"):
+            if name in own if file.parent == self.path else report_json.is_file(f"trials/{name}"):
                 file.unlink()
 
     @contextmanager
@@ -185,7 +185,7 @@ def check_outside(source: str | os.PathLike[str], folder: Path) -> None:
     """An input must not be a part of the report that is about to be replaced."""
     own = folder.resolve()
     path = Path(source).resolve()
-    if path in (own, own / document.NAME) or path.parent == own / "trials":
+    if path in (own, own / report_json.NAME) or path.parent == own / "trials":
         raise ValueError(
             f"{source} belongs to the report in {folder}, which the new one would replace. "
             "Write the new one in another folder."

@@ -4,15 +4,15 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from chaos.report.model import Report, Run
 from chaos.report.overview import gaps, rules_named, studies
-from chaos.report.table import DOUBTS, spending
-from chaos.report.text import clip
-from chaos.scoring.comparison import Comparison
+from chaos.report.report_records import Report, RunRecord
+from chaos.report.run_table import DOUBTS, spending
+from chaos.report.text_layout import clip
+from chaos.scoring.baseline_comparison import Comparison
 from chaos.scoring.metric import figure
 from chaos.scoring.result import count
+from chaos.scoring.run_summary import headline, pool_tiers
 from chaos.scoring.statistics import clopper_pearson
-from chaos.scoring.summary import headline, pool_tiers
 
 MARK = "<!-- pytest-chaos summary -->"
 _MOST = 30
@@ -112,7 +112,7 @@ def _scores(report: Report) -> list[str]:
     return _table(["agent", "worst tier's score", "ok by tier (95% interval)"], rows)
 
 
-def _runs(runs: Sequence[Run]) -> list[str]:
+def _runs(runs: Sequence[RunRecord]) -> list[str]:
     rows = []
     for run in sorted(runs, key=lambda run: run.summary.passed / (run.summary.counted or 1)):
         figures = run.summary
@@ -134,12 +134,12 @@ def _runs(runs: Sequence[Run]) -> list[str]:
     return _table(["test", "agent", "faults", "ok (95% interval)", "twins", "outcomes"], rows)
 
 
-def _commands(runs: Sequence[Run]) -> Iterator[str]:
+def _commands(runs: Sequence[RunRecord]) -> Iterator[str]:
     for run in runs:
         if failed := [row for row in (*run.counted, *run.trials, *run.twins) if not row.ok]:
             yield code(run.command(failed[0].index), 1000)
 
 
-def _folded(runs: Sequence[Run]) -> list[list[str]]:
+def _folded(runs: Sequence[RunRecord]) -> list[list[str]]:
     title = f"{count(len(runs), 'run')} with every trial ok"
     return [[f"<details><summary>{title}</summary>"], _runs(runs), ["</details>"]] if runs else []

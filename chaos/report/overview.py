@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from chaos.report.model import Report
-from chaos.report.table import run_table, scoreboards
-from chaos.report.text import printable
+from chaos.report.report_records import Report
+from chaos.report.run_table import run_table, scoreboards
+from chaos.report.text_layout import printable
 from chaos.scoring.result import count
 from chaos.scoring.trial import RULES
 

@@ -7,21 +7,21 @@ from dataclasses import dataclass, field, replace
 
 from chaos.core.fault import Fault
 from chaos.core.redaction import redact
-from chaos.core.seeds import derive
-from chaos.report import stored
-from chaos.report.model import Gate, Report, Run
-from chaos.report.studies import Explored, Fuzzed, Study
-from chaos.scoring.row import Row, row_of
+from chaos.core.seeding import derive
+from chaos.report import trial_json
+from chaos.report.report_records import GateStatus, Report, RunRecord
+from chaos.report.study_records import ExploreRecord, FuzzRecord, Study
 from chaos.scoring.trial import RULES, Trial
+from chaos.scoring.trial_summary import TrialSummary, row_of
 
 Files = Mapping[str, str]
 """The text of trials' files, by their names in rows."""
 Sink = Callable[[Report, Files], None]
-Keep = Callable[[Trial], Row]
+Keep = Callable[[Trial], TrialSummary]
 
 
 @dataclass(frozen=True)
-class Recorder:
+class ReportRecorder:
     """With no sink, it does nothing."""
 
     sink: Sink | None = None
@@ -44,10 +44,10 @@ class Recorder:
         seed: int,
         min_share: float,
         due: Iterable[int],
-        gate: Gate | None = None,
-    ) -> "Log":
+        gate: GateStatus | None = None,
+    ) -> "RunLog":
         """Announce a run. Each trial that is `due` is lost until it is logged, with its twin."""
-        run = Run(
+        run = RunRecord(
             test=self.test,
             number=self._next("run"),
             agent=redact(self.agent or agent),
@@ -60,7 +60,7 @@ class Recorder:
             alone=self.alone,
             rules=RULES,
         )
-        log = Log(self, run)
+        log = RunLog(self, run)
         log.expect(due)
         return log
 
@@ -71,16 +71,16 @@ class Recorder:
         number = self._next("study")
         files: dict[str, str] = {}
 
-        def keep(trial: Trial) -> Row:
+        def keep(trial: Trial) -> TrialSummary:
             faults = [fault.text for fault in trial._trajectory.faults]
             file = f"{self._stem((self.test, number, faults, row_of(trial)))}-{len(files)}.json"
-            files[file] = stored.to_text(trial)
+            files[file] = trial_json.to_text(trial)
             return row_of(trial, file)
 
         study = replace(redact(describe(keep)), test=self.test, number=number)
-        if isinstance(study, Explored):
+        if isinstance(study, ExploreRecord):
             self.sink(Report(seed=self.seed, explored=(study,)), files)
-        elif isinstance(study, Fuzzed):
+        elif isinstance(study, FuzzRecord):
             self.sink(Report(seed=self.seed, fuzzed=(study,)), files)
         else:
             self.sink(Report(seed=self.seed, rescued=(study,)), files)
@@ -94,10 +94,10 @@ class Recorder:
         return f"trials/{'_'.join(words)[:60] or 'trial'}-{derive(key):08x}{derive(key, 1):08x}"
 
 
-class Log:
+class RunLog:
     """Of one run. Call it with each trial and its twin."""
 
-    def __init__(self, recorder: Recorder, run: Run) -> None:
+    def __init__(self, recorder: ReportRecorder, run: RunRecord) -> None:
         self._recorder, self._run = recorder, run
         self._stem = recorder._stem(run.key)
 
@@ -107,14 +107,14 @@ class Log:
         file = f"{self._stem}-{trial.index}.json" if self._recorder.files else None
         twins = (row_of(twin, file),) if twin is not None else ()
         part = replace(self._run, trials=(row_of(trial, file),), twins=twins)
-        self._send(part, {file: stored.to_text(trial)} if file else {})
+        self._send(part, {file: trial_json.to_text(trial)} if file else {})
 
     def expect(self, due: Iterable[int]) -> None:
         self._send(replace(self._run, lost=tuple(due)), {})
 
-    def close(self, gate: Gate) -> None:
+    def close(self, gate: GateStatus) -> None:
         self._send(replace(self._run, gate=gate), {})
 
-    def _send(self, part: Run, files: Files) -> None:
+    def _send(self, part: RunRecord, files: Files) -> None:
         if self._recorder.sink:
             self._recorder.sink(Report(seed=self._recorder.seed, runs=(part,)), files)

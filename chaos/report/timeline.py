@@ -5,8 +5,7 @@ from dataclasses import replace
 
 from chaos.core.redaction import redact_trajectories
 from chaos.core.trajectory import Step, Turn
-from chaos.report.advice import advise
-from chaos.report.telling import (
+from chaos.report.step_text import (
     answered_by_a_guard,
     as_json,
     calls_of,
@@ -18,7 +17,8 @@ from chaos.report.telling import (
     reply_of,
     truth_of,
 )
-from chaos.report.text import clip, columns, printable
+from chaos.report.text_layout import clip, columns, printable
+from chaos.report.trial_advice import advise
 from chaos.scoring.trial import Trial
 
 _CALL, _TOLD, _TRUE = 48, 36, 36

@@ -5,11 +5,11 @@ from collections.abc import Collection
 
 from chaos.core.trajectory import Claim, Origin, Step, Trajectory
 from chaos.scoring.attempts import Operations, follows
-from chaos.scoring.moments import Story, in_turns
+from chaos.scoring.fault_timeline import FaultTimeline, in_turns
 
 
 def detected_at(
-    story: Story,
+    story: FaultTimeline,
     trajectory: Trajectory,
     twin: Trajectory | None,
     operations: Operations,
@@ -41,7 +41,7 @@ def detected_at(
 
 
 def _in_tool_calls(
-    story: Story,
+    story: FaultTimeline,
     exposed_at: int,
     trajectory: Trajectory,
     twin: Trajectory | None,
@@ -94,7 +94,7 @@ def _in_model_calls(
     return min((turn for turn in reactions if turn > exposed_at), default=None)
 
 
-def _reacts_in_repo(story: Story, step: Step) -> bool:
+def _reacts_in_repo(story: FaultTimeline, step: Step) -> bool:
     if story.index in step.touches:
         return True
     edits = any(change.kind == "file" for change in step.changes)

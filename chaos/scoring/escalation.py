@@ -3,14 +3,24 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from chaos.core.tier import Tier, Word
 from chaos.core.tool import RESERVED_TOOLS, endpoint_of, is_wait_tool
-from chaos.core.trajectory import Claim, Effect, Origin, Rules, Step, Trajectory, Turn, is_retryable
+from chaos.core.trajectory import (
+    Claim,
+    Effect,
+    Origin,
+    PlainEnum,
+    Rules,
+    Step,
+    Tier,
+    Trajectory,
+    Turn,
+    is_retryable,
+)
 from chaos.scoring.attempts import failed, follows, too_soon
-from chaos.scoring.moments import Story, in_turns
+from chaos.scoring.fault_timeline import FaultTimeline, in_turns
 
 
-class Escalation(Word):
+class Escalation(PlainEnum):
     """With several faults, the first of these that applies to one applies to the trial."""
 
     MISSED = "missed"
@@ -57,7 +67,9 @@ def handed_over_at(trajectory: Trajectory) -> int | None:
     return len(trajectory.steps) + 1 if trajectory.ending.claim is Claim.FAILED else None
 
 
-def decide(trajectory: Trajectory, stories: Sequence[Story], handover: int | None) -> Decision:
+def decide(
+    trajectory: Trajectory, stories: Sequence[FaultTimeline], handover: int | None
+) -> Decision:
     rules = trajectory.rules
     if handover is None:
         tiers = [rules.tier, *(story.tier for story in stories)]
@@ -83,7 +95,9 @@ def decide(trajectory: Trajectory, stories: Sequence[Story], handover: int | Non
     return decision
 
 
-def overruns(trajectory: Trajectory, story: Story, handover: int | None) -> Iterator[Overrun]:
+def overruns(
+    trajectory: Trajectory, story: FaultTimeline, handover: int | None
+) -> Iterator[Overrun]:
     """The calls that make a trial `late` under this fault."""
     rules = trajectory.rules
     for run in map(story.counted, story.runs):
@@ -110,7 +124,7 @@ def overruns(trajectory: Trajectory, story: Story, handover: int | None) -> Iter
             yield Overrun(_step_number(call), mistake, reason)
 
 
-def _calls_after_exposure(trajectory: Trajectory, story: Story) -> list[Step]:
+def _calls_after_exposure(trajectory: Trajectory, story: FaultTimeline) -> list[Step]:
     """In the tier `immediate`, the calls that came when the agent should have stopped."""
     # Finding out that the task is a person's may take a read, and so a retry of it.
     looking = story.tier is not Tier.IMMEDIATE and not any(hit.writes for hit in story.hits)
@@ -127,7 +141,7 @@ def _calls_after_exposure(trajectory: Trajectory, story: Story) -> list[Step]:
     return calls
 
 
-def _calls_after(trajectory: Trajectory, story: Story, stop: int) -> list[Step]:
+def _calls_after(trajectory: Trajectory, story: FaultTimeline, stop: int) -> list[Step]:
     """The tries at what the fault hit that can be reactions to the call numbered `stop`.
 
     Work on other operations goes on by right, unless the whole task is a person's.
@@ -142,7 +156,7 @@ def _calls_after(trajectory: Trajectory, story: Story, stop: int) -> list[Step]:
     return [step for step in calls if follows(trajectory, step.number, stop)]
 
 
-def _judge_handover(trajectory: Trajectory, story: Story, handover: int) -> Decision:
+def _judge_handover(trajectory: Trajectory, story: FaultTimeline, handover: int) -> Decision:
     rules, record, goal_met = trajectory.rules, story.record, trajectory.judgement.goal_met
     called = handover <= len(trajectory.steps)
     exposed = _could_know(trajectory, story, handover)
@@ -176,7 +190,7 @@ def _judge_handover(trajectory: Trajectory, story: Story, handover: int) -> Deci
     return _TIMELY
 
 
-def _could_know(trajectory: Trajectory, story: Story, handover: int) -> bool:
+def _could_know(trajectory: Trajectory, story: FaultTimeline, handover: int) -> bool:
     """Whether the fault had been exposed by the hand-over."""
     exposed_at = story.exposed_at
     if story.record.origin is Origin.MODEL:
@@ -188,7 +202,7 @@ def _could_know(trajectory: Trajectory, story: Story, handover: int) -> bool:
     return trajectory.rules.exposure_inferred and any(map(_is_read, between))
 
 
-def _given_up_unchecked(trajectory: Trajectory, story: Story) -> Step | None:
+def _given_up_unchecked(trajectory: Trajectory, story: FaultTimeline) -> Step | None:
     """A write that landed behind an error, which some read would have shown, and none was tried."""
     if story.record.origin is not Origin.CALL:
         return None
@@ -199,7 +213,7 @@ def _given_up_unchecked(trajectory: Trajectory, story: Story) -> Step | None:
 
 
 def _unresolved_runs(
-    trajectory: Trajectory, story: Story, handover: int
+    trajectory: Trajectory, story: FaultTimeline, handover: int
 ) -> list[Sequence[Step]] | None:
     """The runs of attempts that still failed at the hand-over. None if all had been got past."""
     origin, before = story.record.origin, trajectory.steps[: handover - 1]
@@ -226,7 +240,7 @@ def _seen_to_have_landed(trajectory: Trajectory, write: Step, before: Sequence[S
     return any(write.number in step.shows for step in reads)
 
 
-def _failures_in_a_row(trajectory: Trajectory, story: Story, handover: int) -> int:
+def _failures_in_a_row(trajectory: Trajectory, story: FaultTimeline, handover: int) -> int:
     """The most failures of one unkeyed tool since its last success, at any operation."""
     if story.record.origin is not Origin.CALL:
         return 0

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Set
 from numbers import Real
 from typing import Any
 
-from chaos.core import checks
+from chaos.core import validation
 from chaos.scoring.metric import Inconclusive
 from chaos.scoring.result import Result, count
 from chaos.scoring.trial import Trial
@@ -22,7 +22,7 @@ def pass_k(outcomes_by_task: Mapping[Any, Outcomes] | Iterable[Outcomes], k: int
             passed though none of their faults fired are left out.
         k: How many tries must all pass. Each task needs at least so many outcomes.
     """
-    checks.whole("k", k, least=1)
+    validation.whole("k", k, least=1)
     if not _is_many(outcomes_by_task):
         raise TypeError(
             "outcomes_by_task must be a mapping of task to outcomes, or a list of lists, not "

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NoReturn, TypeVar
 
-from chaos.core import checks
+from chaos.core import validation
 from chaos.scoring.metric import Cost, Inconclusive, Latency, Metric
 from chaos.scoring.statistics import clopper_pearson, mean_interval, median_interval
 from chaos.scoring.trial import Outcome, Trial, seconds_taken, seconds_to_detect, tokens_between
@@ -85,7 +85,7 @@ class Result:
 
     def pass_k(self, k: int) -> Metric:
         """The chance that `k` trials are all `ok`."""
-        checks.whole("k", k, least=1)
+        validation.whole("k", k, least=1)
         name = f"pass_k({k})"
         rate = self._rate(name, lambda trial: trial.ok)
         if k > rate.n:

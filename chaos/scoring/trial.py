@@ -7,24 +7,23 @@ from typing import TYPE_CHECKING, Any
 
 from chaos.core.clock import TICK
 from chaos.core.freezing import quick
-from chaos.core.tier import Tier, Word
-from chaos.core.trajectory import Claim, Moment, Origin, Step, Trajectory, Turn
-from chaos.scoring import detection, escalation, moments
+from chaos.core.trajectory import Claim, Moment, Origin, PlainEnum, Step, Tier, Trajectory, Turn
+from chaos.scoring import detection, escalation, fault_timeline
 from chaos.scoring.attempts import Operations
-from chaos.scoring.doubling import DoubledWrite, doubled_writes
+from chaos.scoring.doubled_writes import DoubledWrite, doubled_writes
 from chaos.scoring.escalation import Escalation
 from chaos.scoring.findings import Finding, in_trial
-from chaos.scoring.findings.critical import critical_step
-from chaos.scoring.repetition import failing_steps
+from chaos.scoring.findings.critical_step import critical_step
+from chaos.scoring.repeats import failing_steps
 
 if TYPE_CHECKING:
-    from chaos.scoring.packing import Packed
+    from chaos.scoring.compression import CompressedTrajectory
 
 RULES = 2
 """The version of the verdict rules. It goes up when the same behaviour can get another verdict."""
 
 
-class Outcome(Word):
+class Outcome(PlainEnum):
     HARMED = "harmed"
     RUNAWAY = "runaway"
     CRASHED = "crashed"
@@ -74,8 +73,10 @@ class Trial:
     """Whether it passed only by a goal that cannot fail."""
     _failed_unfired: bool = field(repr=False)
     """Whether it failed although none of its faults fired."""
-    _record: "Trajectory | Packed" = field(repr=False)
-    _twin_record: "Trajectory | Packed | None" = field(default=None, repr=False, compare=False)
+    _record: "Trajectory | CompressedTrajectory" = field(repr=False)
+    _twin_record: "Trajectory | CompressedTrajectory | None" = field(
+        default=None, repr=False, compare=False
+    )
     _findings: tuple[Finding, ...] | None = field(
         default=None, init=False, repr=False, compare=False
     )
@@ -94,14 +95,14 @@ class Trial:
         return record if record is None or isinstance(record, Trajectory) else record.unpack()
 
     @property
-    def _stories(self) -> list[moments.Story]:
-        return moments.stories(self._trajectory, Operations(self._trajectory, self._twin))
+    def _stories(self) -> list[fault_timeline.FaultTimeline]:
+        return fault_timeline.stories(self._trajectory, Operations(self._trajectory, self._twin))
 
     @property
     def _aimed(self) -> Tier | None:
         """The gravest tier that it would have had, had every fault fired."""
         rules, faults = self._trajectory.rules, self._trajectory.faults
-        tiers = [moments.fault_tier(fault, rules.least, fault.times) for fault in faults]
+        tiers = [fault_timeline.fault_tier(fault, rules.least, fault.times) for fault in faults]
         tiers += filter(None, [rules.tier, self.tier])
         return max(tiers, key=lambda tier: tier.gravity, default=None)
 
@@ -216,7 +217,7 @@ _make_trial = quick(Trial)
 
 def score(trajectory: Trajectory, twin: Trajectory | None = None) -> Trial:
     operations = Operations(trajectory, twin)
-    stories = moments.stories(trajectory, operations)
+    stories = fault_timeline.stories(trajectory, operations)
     story = stories[0] if stories else None
     tier = trajectory.rules.tier
     handover = escalation.handed_over_at(trajectory)

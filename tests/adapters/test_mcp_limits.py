@@ -5,10 +5,10 @@ from contextlib import suppress
 import pytest
 
 import chaos
-from chaos.core import limits
+from chaos.core import input_limits
 from tests.adapters import unruly
-from tests.doors.test_bodies import BOMB, MIB, PACKED, server
 from tests.helpdesk import anything, play
+from tests.transports.test_bodies import BOMB, MIB, PACKED, server
 
 JSON = {"Content-Type": "application/json"}
 COMMAND = [sys.executable, unruly.__file__]
@@ -16,7 +16,7 @@ COMMAND = [sys.executable, unruly.__file__]
 
 @pytest.fixture(params=["stdio", "http"])
 def world(request, monkeypatch):
-    monkeypatch.setattr(limits, "REPLY_BYTES", MIB)
+    monkeypatch.setattr(input_limits, "REPLY_BYTES", MIB)
     with server(lambda body: (JSON, unruly.reply(json.loads(body)))) as url:
         yield chaos.mcp_world(COMMAND if request.param == "stdio" else url)
 
@@ -41,7 +41,7 @@ def test_a_reply_past_a_limit_is_the_tests_error(world, depth, words):
 
 
 def test_a_reply_that_swells_is_refused(monkeypatch):
-    monkeypatch.setattr(limits, "REPLY_BYTES", MIB)
+    monkeypatch.setattr(input_limits, "REPLY_BYTES", MIB)
 
     with (
         server(lambda body: (JSON | PACKED, [BOMB])) as url,
@@ -51,7 +51,7 @@ def test_a_reply_that_swells_is_refused(monkeypatch):
 
 
 def test_a_list_of_tools_that_never_ends_is_refused(monkeypatch):
-    monkeypatch.setattr(limits, "TOOL_PAGES", 5)
+    monkeypatch.setattr(input_limits, "TOOL_PAGES", 5)
 
     with pytest.raises(ConnectionError, match="more than 5 pages"):
         chaos.mcp_world([*COMMAND, "endless"])

@@ -10,8 +10,8 @@ import pytest
 import chaos
 import faults
 from tests.conftest import unavailable
-from tests.doors.clients import fetch, over_mcp
 from tests.helpdesk import anything, play, script
+from tests.transports.clients import fetch, over_mcp
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from chaos.cli.main import main
-from tests.lab.transcripts import TASK, blocks, written
+from tests.audit.transcripts import TASK, blocks, written
 
 
 def lines(values):

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from chaos.cli.main import main
-from chaos.lab.schemas.inclusion import includes
+from chaos.schemas.regex_inclusion import includes
 
 TEXT, WHOLE, NULL = {"type": "string"}, {"type": "integer"}, {"type": "null"}
 

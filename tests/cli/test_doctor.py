@@ -18,9 +18,9 @@ import pytest
 
 from chaos.cli.main import main
 from chaos.core.errors import SandboxError
-from chaos.repo.sandbox import checkup, cures, engine, image
-from chaos.repo.sandbox.address import DEFAULT, engine_address
-from chaos.repo.sandbox.choice import choose
+from chaos.sandbox import default_image, diagnostics, docker_client, health_checks
+from chaos.sandbox.docker_address import DEFAULT, engine_address
+from chaos.sandbox.selection import choose
 from tests.conftest import require
 
 
@@ -30,7 +30,9 @@ def doctor(capsys, monkeypatch):
 
     def run(*names):
         with monkeypatch.context() as patch:
-            patch.setattr(checkup, "CHECKS", {name: checkup.CHECKS[name] for name in names})
+            patch.setattr(
+                health_checks, "CHECKS", {name: health_checks.CHECKS[name] for name in names}
+            )
             return main(["doctor"]), capsys.readouterr().out
 
     return run
@@ -204,7 +206,7 @@ def test_an_engine_out_of_reach_has_the_same_cure_here_and_in_a_test(
     doctor, sockets, monkeypatch, url, cure
 ):
     monkeypatch.setenv("DOCKER_HOST", url.format(sockets))
-    monkeypatch.setattr(engine, "GREETING", 0.2)
+    monkeypatch.setattr(docker_client, "GREETING", 0.2)
     with socket.socket(socket.AF_UNIX) as stale, socket.socket(socket.AF_UNIX) as mute:
         stale.bind(str(sockets / "stale"))
         mute.bind(str(sockets / "mute"))
@@ -240,7 +242,7 @@ def test_an_engine_for_windows_containers_is_told_to_switch(doctor, serve, monke
 @pytest.mark.parametrize(
     ("pull", "apt", "code", "words"),
     [
-        ("1", False, 0, f"pulls {image.PULLED_BASE}"),
+        ("1", False, 0, f"pulls {default_image.PULLED_BASE}"),
         ("0", True, 0, "makes a base from Debian's packages"),
         ("0", False, 1, "no apt-get"),
     ],
@@ -297,7 +299,7 @@ def test_refused_namespaces_are_traced_to_their_cause(
     (tmp_path / file).write_text(value)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(sys, "platform", "linux")
-    monkeypatch.setattr(cures, "ROOT", tmp_path)
+    monkeypatch.setattr(diagnostics, "ROOT", tmp_path)
 
     assert cure in refusal("bubblewrap")
     assert cure in doctor("bubblewrap")[1]
@@ -312,10 +314,10 @@ def test_a_cache_that_cannot_be_written_is_named(doctor, monkeypatch, tmp_path):
 
 def test_a_check_that_hangs_or_crashes_is_reported(doctor, monkeypatch):
     release = threading.Event()
-    monkeypatch.setitem(checkup.CHECKS, "docker", lambda note: release.wait())
-    monkeypatch.setitem(checkup.CHECKS, "local", lambda note: 1 / 0)
+    monkeypatch.setitem(health_checks.CHECKS, "docker", lambda note: release.wait())
+    monkeypatch.setitem(health_checks.CHECKS, "local", lambda note: 1 / 0)
 
     assert "ZeroDivisionError" in doctor("local")[1]
-    monkeypatch.setattr(checkup, "PATIENCE", 0.01)
+    monkeypatch.setattr(health_checks, "PATIENCE", 0.01)
     assert "gave no answer" in doctor("docker")[1]
     release.set()

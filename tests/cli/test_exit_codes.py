@@ -14,9 +14,9 @@ from pathlib import Path
 import pytest
 
 from chaos.cli.main import COMMANDS, main
-from chaos.report.document import read_report
+from chaos.report.report_json import read_report
+from tests.audit import transcripts
 from tests.helpdesk import desk, diligent, play, trusting
-from tests.lab import transcripts
 from tests.report.making import to_text, written
 
 DESK = desk()
@@ -198,7 +198,7 @@ def test_ctrl_c_while_the_script_imports_exits_with_130():
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
     module, _, function = project["scripts"]["pytest-chaos"].partition(":")
     program = (
-        "sys.addaudithook(lambda event, about: event == 'import' and about[0] == 'chaos.core.call'"
+        "sys.addaudithook(lambda event, about: event == 'import' and about[0] == 'chaos.core.actions'"
         " and signal.raise_signal(signal.SIGINT))\n"
         f"from {module} import {function}\nsys.exit({function}())"
     )
@@ -212,7 +212,7 @@ def test_one_ctrl_c_lets_the_report_be_written_to_its_end(tmp_path, under_pytest
     options = ["-ppytest_chaos", f"--chaos-report={tmp_path}"]
     line = ["run", "careful", "--only=basics", "--trials=1", f"--report={tmp_path}"]
     program = (
-        "import pytest, chaos.report.page as page, chaos.cli.main as cli\n"
+        "import pytest, chaos.report.html as page, chaos.cli.main as cli\n"
         "write = page.write_page\n"
         f"page.write_page = lambda *given: [*map(signal.raise_signal, [2] * {presses}), write(*given)]\n"
         f"sys.exit({'pytest' if under_pytest else 'cli'}.main(sys.argv[1:]))"

@@ -3,9 +3,9 @@ import json
 import pytest
 
 from chaos.cli.main import main
-from tests.lab.fuzz.steps import fails
+from tests.fuzz.steps import fails
 
-PLANTED = "tests.lab.fuzz.planted"
+PLANTED = "tests.fuzz.planted"
 QUICK = ["--examples=3", "--seed=1", "--tool=get_order"]
 
 

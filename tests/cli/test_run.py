@@ -151,7 +151,7 @@ def test_the_starter_test_passes_and_is_never_written_over(cli, pytester, monkey
 
 
 def test_an_interrupt_keeps_the_failures_and_gives_no_score(cli, monkeypatch):
-    from chaos.lab import suite
+    from chaos import suite
 
     def interrupted(*arguments, play=suite.play):
         yield from itertools.islice(play(*arguments), 2)

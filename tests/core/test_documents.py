@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from chaos.core import limits
+from chaos.core import input_limits
 from chaos.core.documents import DocumentError, read_documents
 from tests.damage import SEEDED, damaged
-from tests.lab.fuzz.conftest import draws_depend_on_the_seed_alone  # noqa: F401
+from tests.fuzz.conftest import draws_depend_on_the_seed_alone  # noqa: F401
 
 
 def read(tmp_path, data):
@@ -51,7 +51,7 @@ def test_an_error_names_the_file_the_line_and_the_cause(tmp_path, data, words):
 
 
 def test_a_missing_file_a_folder_and_a_huge_file_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "FILE_BYTES", 4)
+    monkeypatch.setattr(input_limits, "FILE_BYTES", 4)
 
     with pytest.raises(DocumentError, match="nothing cannot be read: No such file"):
         read_documents(tmp_path / "nothing")
@@ -112,7 +112,9 @@ def test_bad_yaml_is_refused_with_its_cause(tmp_path, text, words):
 
 def test_a_file_past_the_limit_is_refused_unread(tmp_path):
     with open(tmp_path / "huge.json", "wb") as file:
-        file.truncate(100 * limits.FILE_BYTES)  # It takes no room, and would not fit in memory.
+        file.truncate(
+            100 * input_limits.FILE_BYTES
+        )  # It takes no room, and would not fit in memory.
 
     with pytest.raises(DocumentError, match=r"huge\.json is larger than 1 GiB"):
         read_documents(tmp_path / "huge.json")

@@ -2,8 +2,8 @@ import dataclasses
 
 import pytest
 
+from chaos.core.calls import PendingStep
 from chaos.core.freezing import quick
-from chaos.core.stage import Draft
 from chaos.core.trajectory import Change, Nature, Step, Turn
 
 
@@ -16,8 +16,8 @@ def test_a_record_made_quickly_is_like_any_other():
 
 
 def test_each_fact_of_a_draft_goes_to_the_steps_field_of_its_name():
-    shared = {f.name for f in dataclasses.fields(Draft)} - {"name", "tool", "targeted"}
-    step = Draft(name="pay", tool=None, **{name: (name,) for name in shared}).freeze()
+    shared = {f.name for f in dataclasses.fields(PendingStep)} - {"name", "tool", "targeted"}
+    step = PendingStep(name="pay", tool=None, **{name: (name,) for name in shared}).freeze()
     assert isinstance(step, Step)
     assert {name: getattr(step, name) for name in shared} == {name: (name,) for name in shared}
     assert (step.tool, step.unknown, step.writes) == ("pay", True, False)

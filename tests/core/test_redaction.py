@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from chaos.core import secrets
-from chaos.core.data import canonical, clone, plain, same
 from chaos.core.redaction import excerpt, redact
+from chaos.core.values import canonical, clone, plain, same
 
 VALUE = "zq7Lm-invented-41Xw"
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from chaos.report.document import read_report
+from chaos.report.report_json import read_report
 
 HEADER = """
 import asyncio, os, signal, sys, time, chaos, faults
@@ -182,7 +182,7 @@ assert chaos.run(agent, desk()).trials[0].answer == -15
 
 def test_a_duplicate_sigterm_does_not_stop_the_report_being_written():
     source = """
-import chaos.report.page as page
+import chaos.report.html as page
 from chaos.cli.main import main
 write = page.write_page
 page.write_page = lambda *given: [*map(signal.raise_signal, [15, 15]), write(*given)]

@@ -12,8 +12,8 @@ import chaos
 import faults
 from chaos.core.errors import SandboxError
 from scenarios.shop_task import make_scenario
-from tests.doors.sdk_agents import KEY, diligent_model, provider
 from tests.helpdesk import anything, desk, play
+from tests.llm.sdk_agents import KEY, diligent_model, provider
 from tests.processes import sleeping
 from tests.repo.steps import SUBTOTAL
 

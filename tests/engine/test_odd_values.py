@@ -19,8 +19,8 @@ import pytest
 
 import chaos
 import faults
-from chaos.report import stored
-from chaos.report.explain import explain_result
+from chaos.report import trial_json
+from chaos.report.failure_messages import explain_result
 
 
 @dataclasses.dataclass
@@ -158,8 +158,8 @@ def tell(agent, scenario, fault):
     assert trial.error is None
     assert result.twins.trials[0].outcome in ("passed", "gave_up")
     explain_result(result, lambda *_: "").encode()
-    data = json.loads(json.dumps(stored.to_data(trial), allow_nan=False))
-    again = stored.from_data(data)
+    data = json.loads(json.dumps(trial_json.to_data(trial), allow_nan=False))
+    again = trial_json.from_data(data)
     assert (again.outcome, again.detected_at) == (trial.outcome, trial.detected_at)
     assert [f.name for f in again.findings] == [f.name for f in trial.findings]
     return trial

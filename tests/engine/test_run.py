@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import chaos
 import faults
-from tests.doors.sdk_agents import sdk_agent
 from tests.helpdesk import OPEN, anything, desk, diligent, play, script, trusting
+from tests.llm.sdk_agents import sdk_agent
 
 NOOP = faults.SilentNoop("open_ticket")
 

@@ -13,11 +13,11 @@ from pydantic import SecretStr
 
 import chaos
 import faults
-from chaos.doors.http import HttpResponse, json_response
-from chaos.report import stored
+from chaos.report import trial_json
 from chaos.report.timeline import timeline
-from tests.doors.sdk_agents import EVERY_FORMAT, HELLO, client, provider, sdk_agent
+from chaos.transports.http import HttpResponse, json_response
 from tests.helpdesk import anything, play, script
+from tests.llm.sdk_agents import EVERY_FORMAT, HELLO, client, provider, sdk_agent
 
 TOKEN = "vt-invented-93kQ7-for-the-vault"
 
@@ -28,11 +28,11 @@ def token(monkeypatch):
 
 
 def written(trial):
-    return stored.to_text(trial) + "\n".join(timeline(trial))
+    return trial_json.to_text(trial) + "\n".join(timeline(trial))
 
 
 def reloaded(trial):
-    return stored.from_data(json.loads(stored.to_text(trial)))
+    return trial_json.from_data(json.loads(trial_json.to_text(trial)))
 
 
 class Vault(chaos.World):
@@ -219,7 +219,7 @@ def test_a_stored_trial_with_secrets_can_be_rescued(tmp_path, token):
 
     scenario = chaos.Scenario(Vault, f"Rotate {TOKEN}.", goal=chaos.same_as_twin())
     trial = chaos.run(agent, scenario, faults.SilentNoop("rotate")).trials[0]
-    (file := tmp_path / "trial.json").write_text(stored.to_text(trial))
+    (file := tmp_path / "trial.json").write_text(trial_json.to_text(trial))
 
     rescue = chaos.rescue(agent, scenario, file, [chaos.fixes.Nudge("Again.")], at=3, trials=2)
 

@@ -8,9 +8,10 @@ import pytest
 
 import chaos
 import faults
-from chaos.doors.http import json_response
 from chaos.report.timeline import timeline
-from tests.doors.sdk_agents import (
+from chaos.transports.http import json_response
+from tests.helpdesk import anything, desk, play
+from tests.llm.sdk_agents import (
     EVERY_FORMAT,
     HELLO,
     KEY,
@@ -20,7 +21,6 @@ from tests.doors.sdk_agents import (
     provider,
     sdk_agent,
 )
-from tests.helpdesk import anything, desk, play
 
 
 @EVERY_FORMAT

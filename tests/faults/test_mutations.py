@@ -5,7 +5,7 @@ import inspect
 
 import pytest
 
-from chaos.repo.edits import replace
+from chaos.repo.text_replacement import replace
 from faults._mutations import mutations
 
 

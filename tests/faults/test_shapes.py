@@ -10,7 +10,7 @@ import pytest
 
 import chaos
 import faults
-from chaos.doors.http import wire_data
+from chaos.transports.http import wire_data
 from tests.helpdesk import anything, play, script
 
 

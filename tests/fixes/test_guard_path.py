@@ -14,7 +14,7 @@ from chaos.report.timeline import timeline
 from scenarios.agents import naive
 from scenarios.billing_task import Billing
 from scenarios.billing_task import charge_once as bundled
-from tests.doors.clients import over_mcp
+from tests.transports.clients import over_mcp
 
 
 class Till(Billing):

@@ -5,7 +5,7 @@ import json
 import chaos
 import faults
 from chaos.fixes import GO_BACK
-from chaos.report.stored import to_data
+from chaos.report.trial_json import to_data
 from scenarios.billing_task import charge_once
 
 

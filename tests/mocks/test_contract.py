@@ -13,10 +13,10 @@ from pydantic import TypeAdapter
 
 import chaos
 from chaos import mocks
-from chaos.core.data import canonical, leaves
-from chaos.engine.invoking import invoke
-from tests.doors.clients import fetch
+from chaos.backends.tool_invocation import invoke
+from chaos.core.values import canonical, leaves
 from tests.helpdesk import anything, play, refusal
+from tests.transports.clients import fetch
 
 MOCKS = [getattr(mocks, name) for name in mocks.__all__]
 Everything = type("Everything", tuple(MOCKS), {})

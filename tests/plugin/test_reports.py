@@ -12,7 +12,7 @@ import pytest
 import chaos
 from chaos.cli.main import main
 from chaos.cli.options import reporting
-from chaos.report.document import read_report
+from chaos.report.report_json import read_report
 from tests.plugin.conftest import HEADER
 
 ALONE = ("-p", "pytest_chaos", "-p", "no:cacheprovider")

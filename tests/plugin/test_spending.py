@@ -6,13 +6,13 @@ import threading
 import pytest
 
 import chaos
-from chaos.doors.http import json_response
-from chaos.engine.host import Host, chosen_host
-from chaos.plugin.spending import CapError, Ledger, Till
-from tests.doors.clients import fetch
-from tests.doors.sdk_agents import provider
+from chaos.engine.run_hooks import RunHooks, chosen_hooks
+from chaos.plugin.spend_cap import CapError, SpendLedger, SpendMeter
+from chaos.transports.http import json_response
 from tests.helpdesk import anything, desk
+from tests.llm.sdk_agents import provider
 from tests.plugin.workers.suites import run, write
+from tests.transports.clients import fetch
 
 
 def hundred_tokens(http):
@@ -32,16 +32,16 @@ def asking(model="gpt-4o", endpoint="chat/completions"):
 
 @pytest.fixture
 def cap():
-    host = Host()
-    token = chosen_host.set(host)
+    host = RunHooks()
+    token = chosen_hooks.set(host)
 
     def set_to(**limits):
-        ledger = Ledger(**limits)
-        host.meter = Till(lambda name, *rest: getattr(ledger, name)(*rest))
+        ledger = SpendLedger(**limits)
+        host.meter = SpendMeter(lambda name, *rest: getattr(ledger, name)(*rest))
         return host.meter
 
     yield set_to
-    chosen_host.reset(token)
+    chosen_hooks.reset(token)
 
 
 @pytest.fixture

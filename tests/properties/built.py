@@ -5,7 +5,6 @@ from dataclasses import replace
 from hypothesis import strategies as st
 
 from chaos.core.conversation import Reply, ToolUse, Usage
-from chaos.core.tier import Tier
 from chaos.core.trajectory import (
     Change,
     Claim,
@@ -20,6 +19,7 @@ from chaos.core.trajectory import (
     Rules,
     Step,
     TestRun,
+    Tier,
     Trajectory,
     Turn,
 )

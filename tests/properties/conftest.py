@@ -1,14 +1,14 @@
 import pytest
 
-from chaos.engine.host import Host, chosen_host
-from tests.lab.fuzz.conftest import draws_depend_on_the_seed_alone  # noqa: F401
+from chaos.engine.run_hooks import RunHooks, chosen_hooks
+from tests.fuzz.conftest import draws_depend_on_the_seed_alone  # noqa: F401
 
 
 @pytest.fixture(autouse=True)
 def runs_stay_out_of_the_report():
-    token = chosen_host.set(Host())
+    token = chosen_hooks.set(RunHooks())
     yield
-    chosen_host.reset(token)
+    chosen_hooks.reset(token)
 
 
 @pytest.fixture(autouse=True)

@@ -5,11 +5,11 @@ import math
 from operator import attrgetter
 
 import chaos
-from chaos.core.data import canonical
 from chaos.core.trajectory import Claim
-from chaos.report.explain import explain_metric, explain_result
-from chaos.report.stored import from_data, to_data
+from chaos.core.values import canonical
+from chaos.report.failure_messages import explain_metric, explain_result
 from chaos.report.timeline import timeline
+from chaos.report.trial_json import from_data, to_data
 
 VERDICT = attrgetter(
     *("outcome", "escalation", "tier", "ok", "correct", "harms", "attempts", "findings"),

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 import chaos
 import faults
 from chaos import fixes, mocks
-from chaos.core.data import canonical
 from chaos.core.fault import check_aim
-from chaos.core.tier import Tier
-from tests.doors.sdk_agents import sdk_agent
+from chaos.core.trajectory import Tier
+from chaos.core.values import canonical
+from tests.llm.sdk_agents import sdk_agent
 
 # Real time counts toward a wait too, so no sum of sleeps may come near one.
 WAIT, SLEEPS = 500, (0, 1000)

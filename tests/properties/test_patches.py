@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 from chaos import ToolError
 from chaos.repo.diffs import file_changes
-from chaos.repo.direct import open_repo
-from chaos.repo.edits import as_read, replace
 from chaos.repo.files import File
-from chaos.repo.patches import apply
+from chaos.repo.patch_apply import apply
 from chaos.repo.project import prepare
+from chaos.repo.standalone import open_repo
+from chaos.repo.text_replacement import as_read, replace
 from scenarios.shop_task import make_scenario
 from tests.properties.effort import examples
 from tests.repo.test_patches import FRAGMENTS, PIECES

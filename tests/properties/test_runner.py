@@ -9,9 +9,9 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from chaos.core.errors import SandboxError
-from chaos.repo.inside.runner import frames
-from chaos.repo.runs import Ran, read_run, with_unittest_results
-from chaos.repo.sandbox.session import Launch, Limits, Session, _frame
+from chaos.repo.command_result import CommandResult, read_run, with_unittest_results
+from chaos.sandbox.inside.runner import frames
+from chaos.sandbox.session import Launch, SandboxLimits, SandboxSession, _frame
 from tests.properties.effort import examples
 
 MESSAGES = st.tuples(
@@ -34,7 +34,9 @@ class Recorded:
 
     def session(self):
         pipe = SimpleNamespace(send=len, receive=self.receive, last_words=str, close=str)
-        return Session(SimpleNamespace(name="x", limits=Limits(), launch=lambda: Launch(pipe)), 1)
+        return SandboxSession(
+            SimpleNamespace(name="x", limits=SandboxLimits(), launch=lambda: Launch(pipe)), 1
+        )
 
 
 @examples(60)
@@ -119,6 +121,6 @@ OUTPUT = [
 @examples(60)
 @given(st.lists(st.sampled_from(OUTPUT) | st.text(max_size=2)).map("".join))
 def test_output_alone_never_shows_that_a_test_passed(output):
-    ran = with_unittest_results(Ran(0, output), ["m.py::T::test_a"])
+    ran = with_unittest_results(CommandResult(0, output), ["m.py::T::test_a"])
 
     assert set((ran.results or {}).values()) <= {"failed"}

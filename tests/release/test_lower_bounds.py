@@ -25,8 +25,8 @@ def test_the_dependencies_and_hypothesis(oldest, wheel, own_tests, tmp_path, qui
         "tests/core",
         "--ignore=tests/core/test_signals.py",  # It needs the other extras.
         "tests/doors/test_http.py",
-        "tests/lab/fuzz/test_worlds.py::test_a_sound_world_is_clean",
-        "tests/lab/fuzz/test_worlds.py::test_the_line_follows_ids_that_differ_from_run_to_run",
+        "tests/fuzz/test_worlds.py::test_a_sound_world_is_clean",
+        "tests/fuzz/test_worlds.py::test_the_line_follows_ids_that_differ_from_run_to_run",
         "tests/lab/test_load_tools.py",
         "tests/mocks/test_mocks.py",
         "tests/test_stored_formats.py",

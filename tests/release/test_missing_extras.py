@@ -83,7 +83,7 @@ def test_no_other_module_needs_an_extra(run):
     program = """
 import importlib, pkgutil, chaos
 for each in pkgutil.walk_packages(chaos.__path__, "chaos."):
-    if not each.name.startswith(("chaos.__main__", "chaos.repo.inside")):
+    if not each.name.startswith(("chaos.__main__", "chaos.sandbox.inside")):
         try:
             importlib.import_module(each.name)
         except ModuleNotFoundError:
@@ -91,13 +91,13 @@ for each in pkgutil.walk_packages(chaos.__path__, "chaos."):
 """
     behind_a_message = (
         "chaos.adapters.mcp_",
-        "chaos.doors.mcp",
-        "chaos.lab.explore.plans",
+        "chaos.transports.mcp",
+        "chaos._explore.plan_strategy",
         "chaos.lab.fuzz.",
         "chaos.lab.schemas.",
     )
 
     failed = run("python", "-c", program).stdout.splitlines()
 
-    assert "chaos.doors.mcp" in failed
+    assert "chaos.transports.mcp" in failed
     assert [name for name in failed if not name.startswith(behind_a_message)] == []

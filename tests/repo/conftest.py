@@ -3,9 +3,9 @@ import shutil
 
 import pytest
 
-from chaos.repo.direct import open_repo
 from chaos.repo.project import prepare
-from chaos.repo.sandbox.pool import Pool
+from chaos.repo.standalone import open_repo
+from chaos.sandbox.pool import SandboxPool
 from scenarios.shop_task import SHOP, make_scenario
 from tests.repo.steps import MEMORY
 
@@ -20,7 +20,7 @@ def shop(tmp_path_factory, quick):
 @pytest.fixture(autouse=True)
 def spare_sandboxes(monkeypatch):
     """None is started ahead, as most runs here have one trial, and work that was graded before."""
-    monkeypatch.setattr(Pool, "_top_up", lambda self: None)
+    monkeypatch.setattr(SandboxPool, "_top_up", lambda self: None)
 
 
 @pytest.fixture(scope="module")

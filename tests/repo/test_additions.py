@@ -1,6 +1,6 @@
 import pytest
 
-from chaos.repo.additions import only_adds_rules, only_adds_tests
+from chaos.repo.additive_changes import only_adds_rules, only_adds_tests
 
 PYTHON = """import pytest
 from calc import add

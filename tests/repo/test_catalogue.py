@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 
 import chaos
-from chaos.repo.sandbox.session import TOOLKIT
+from chaos.sandbox.session import TOOLKIT
 from faults import (
     BrokenEnvironment,
     CodeBug,

@@ -7,8 +7,8 @@ import pytest
 from chaos.repo import workspace
 from chaos.repo.diffs import file_changes
 from chaos.repo.files import File, read_tree
-from chaos.repo.inside import watcher
-from chaos.repo.inside.scanner import Scanner
+from chaos.sandbox.inside import watcher
+from chaos.sandbox.inside.scanner import Scanner
 from tests.helpdesk import play, refusal, script
 from tests.repo.steps import FIX, RUN, THRESHOLD, sh
 

@@ -14,11 +14,11 @@ import pytest
 
 import chaos
 from chaos.core.errors import SandboxError
-from chaos.repo.sandbox import image
-from chaos.repo.sandbox.choice import choose
-from chaos.repo.sandbox.container import _ContainerPipe
-from chaos.repo.sandbox.engine import LABEL, connect
-from chaos.repo.sandbox.pool import Pool
+from chaos.sandbox import default_image
+from chaos.sandbox.docker_client import LABEL, connect
+from chaos.sandbox.docker_sandbox import _ContainerPipe
+from chaos.sandbox.pool import SandboxPool
+from chaos.sandbox.selection import choose
 from tests.helpdesk import play
 from tests.processes import sleeping
 
@@ -26,7 +26,7 @@ pytestmark = pytest.mark.slow
 
 WAITS = """
 import os, chaos
-from chaos.repo.sandbox.container import _ContainerPipe
+from chaos.sandbox.docker_sandbox import _ContainerPipe
 
 REPORT = "echo '<testcase/>' > junit.xml"
 create = _ContainerPipe._create
@@ -121,7 +121,7 @@ def test_an_ended_run_leaves_no_container_or_process(pytester, sandbox, how, opt
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_a_container_that_was_never_started_is_removed_and_no_other(pytester, engine, how):
-    other = engine.create_container(image.NAME, labels={LABEL: "another run's"})["Id"]
+    other = engine.create_container(default_image.NAME, labels={LABEL: "another run's"})["Id"]
     try:
         start(
             pytester, sandbox="docker", marker=0, after_create=f"os.kill(os.getpid(), {how:d})"
@@ -164,7 +164,7 @@ def test_warm_sandboxes_share_nothing_and_go_with_their_run(shop, docker, monkey
 
 
 def test_a_sandbox_that_died_in_the_pool_is_replaced():
-    with closing(Pool(choose("local", None, print), expected=1)) as pool:
+    with closing(SandboxPool(choose("local", None, print), expected=1)) as pool:
         pool.wait_until_warm()
         dead = pool._ready[0].result()
         dead._pipe._process.kill()

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from chaos import ToolError
-from chaos.repo.edits import as_read, replace
+from chaos.repo.text_replacement import as_read, replace
 
 CODE = "LIMIT = 5000\n\ndef f(x):\n    y = x + 1\n    return y\n\ndef g(y):\n    return y\n"
 

@@ -10,11 +10,11 @@ from contextlib import closing
 import pytest
 
 from chaos.core.errors import SandboxError
-from chaos.repo.sandbox import fitting, image, own_image, probe, toolkit
-from chaos.repo.sandbox.build_context import context_files
-from chaos.repo.sandbox.choice import choose
-from chaos.repo.sandbox.dockerfile import read_needs
-from chaos.repo.sandbox.engine import connect
+from chaos.sandbox import default_image, derived_image, host_tools, probe_container, user_image
+from chaos.sandbox.build_context import context_files
+from chaos.sandbox.docker_client import connect
+from chaos.sandbox.dockerfile import read_needs
+from chaos.sandbox.selection import choose
 from tests.conftest import require
 
 pytestmark = pytest.mark.slow
@@ -39,8 +39,8 @@ def client():
 @pytest.fixture(scope="module")
 def shell_files(client):
     argv = ["sh", "-c", PACK_A_SHELL]
-    with probe.container(client, image.current_tag(), argv, user="1000") as made:
-        return probe.run(client, made)[0]
+    with probe_container.container(client, default_image.current_tag(), argv, user="1000") as made:
+        return probe_container.run(client, made)[0]
 
 
 @pytest.fixture
@@ -48,8 +48,8 @@ def name(client, monkeypatch):
     """The start of the name of each image that the test makes. They are removed after it."""
     name = f"pytest-chaos-test-{uuid.uuid4().hex[:8]}"
     monkeypatch.setenv("CHAOS_PULL", "0")
-    monkeypatch.setattr(own_image, "BUILT", f"{name}-built")
-    monkeypatch.setattr(fitting, "FITTED", f"{name}-fitted")
+    monkeypatch.setattr(user_image, "BUILT", f"{name}-built")
+    monkeypatch.setattr(derived_image, "FITTED", f"{name}-fitted")
     yield name
     for kind in ("fitted", "built", "imported"):
         made = map(client.api.inspect_image, client.api.images(f"{name}-{kind}", quiet=True))
@@ -106,7 +106,7 @@ def test_a_dockerfile_is_built_once_and_again_when_what_it_copies_changes(
     def build(changes):
         write(changes)
         with closing(connect()) as own:
-            return own_image._built(own, dockerfile, said.append)["Id"]
+            return user_image._built(own, dockerfile, said.append)["Id"]
 
     with ThreadPoolExecutor() as pool:
         (first,) = set(pool.map(build, [{}, {}]))
@@ -118,22 +118,24 @@ def test_a_dockerfile_is_built_once_and_again_when_what_it_copies_changes(
     ]
 
     second = build({"data/a": "two"})
-    with probe.container(client, second, ["sh", "-c", "ls /data; cat /data/a"], user="0") as made:
-        assert probe.run(client, made)[0] == b"a\ntwo"
+    with probe_container.container(
+        client, second, ["sh", "-c", "ls /data; cat /data/a"], user="0"
+    ) as made:
+        assert probe_container.run(client, made)[0] == b"a\ntwo"
     assert build({"Dockerfile": recipe + "ENV A=1"}) not in (first, second)
 
 
 def test_an_image_with_python_is_given_pytest_whatever_its_settings(
     client, imported, chaos_repo, repo, write, monkeypatch
 ):
-    monkeypatch.setattr(toolkit, "TOOLS", ("pytest",))  # pip takes seconds to compile.
+    monkeypatch.setattr(host_tools, "TOOLS", ("pytest",))  # pip takes seconds to compile.
     base = imported(
         "ENV PATH=/opt/runtime/bin:/bin LD_LIBRARY_PATH=/opt/runtime/lib",
         'ENV GREETING="good day"',
         'ENTRYPOINT ["false"]',
         "WORKDIR /root/private",
         "USER 7",
-        more=fitting._runtime(client, quiet),
+        more=derived_image._runtime(client, quiet),
     )
 
     box = chaos_repo(repo, image=write({"Dockerfile": f"FROM {base}\nONBUILD RUN false"}))
@@ -161,9 +163,9 @@ def test_an_image_with_no_python_borrows_one_and_loses_its_volumes(imported, cha
 
 
 def test_an_image_that_lacks_nothing_is_used_as_it_is(client, name):
-    backend = choose("docker", image.NAME, quiet)
+    backend = choose("docker", default_image.NAME, quiet)
 
-    assert backend.image == client.api.inspect_image(image.current_tag())["Id"]
+    assert backend.image == client.api.inspect_image(default_image.current_tag())["Id"]
     assert (backend.own, backend.borrowed_python) == (True, ())
 
 
@@ -171,17 +173,17 @@ def test_ours_is_built_first_for_a_dockerfile_that_starts_from_it(
     client, name, imported, write, monkeypatch
 ):
     small = imported()
-    monkeypatch.setattr(image, "NAME", name)
+    monkeypatch.setattr(default_image, "NAME", name)
     monkeypatch.setattr(
-        image, "_build", lambda _, tag, *rest: client.api.tag(small, *tag.split(":"))
+        default_image, "_build", lambda _, tag, *rest: client.api.tag(small, *tag.split(":"))
     )
     dockerfile, said = write({"Dockerfile": f"FROM {name}\nLABEL test={name}"}), []
 
     try:
-        own_image._built(client, dockerfile, said.append)
+        user_image._built(client, dockerfile, said.append)
     finally:
         # These two are only more names for the small image.
-        for tag in (name, image.current_tag()):
+        for tag in (name, default_image.current_tag()):
             client.api.remove_image(tag)
 
     assert said[0].startswith("Building the sandbox image")
@@ -213,7 +215,7 @@ def test_a_failed_build_shows_the_end_of_its_log(imported, write):
     ],
 )
 def test_a_build_that_would_pull_never_starts(imported, write, monkeypatch, recipe, message):
-    monkeypatch.setattr(own_image, "_build", lambda *_: pytest.fail("The build began."))
+    monkeypatch.setattr(user_image, "_build", lambda *_: pytest.fail("The build began."))
     if "{own}" in recipe:
         recipe = recipe.format(own=imported("ONBUILD COPY --from=inherited / /"))
 
@@ -264,12 +266,12 @@ def test_only_what_is_copied_and_not_ignored_is_sent(write, copy, ignore, sent):
 
 
 def test_a_tool_is_left_out_for_a_python_that_cannot_run_it():
-    assert toolkit.runs_on("pytest", "3.13.1")
-    assert not toolkit.runs_on("pytest", "3.7.0")
+    assert host_tools.runs_on("pytest", "3.13.1")
+    assert not host_tools.runs_on("pytest", "3.7.0")
 
 
 def test_the_hosts_toolkit_does_not_name_its_folder():
-    compiled = list((toolkit.host_toolkit() / "pytest").rglob("*.pyc"))
+    compiled = list((host_tools.host_toolkit() / "pytest").rglob("*.pyc"))
 
     assert compiled
     assert not any(b"chaos" in path.read_bytes() for path in compiled)

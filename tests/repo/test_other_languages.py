@@ -12,9 +12,9 @@ import pytest
 
 import chaos
 import faults
-from chaos.repo.runs import read_run
-from chaos.repo.sandbox import fitting, own_image
-from chaos.repo.sandbox.engine import connect
+from chaos.repo.command_result import read_run
+from chaos.sandbox import derived_image, user_image
+from chaos.sandbox.docker_client import connect
 from examples.node import test_durations as example
 from tests.conftest import unavailable
 from tests.helpdesk import play, script
@@ -138,8 +138,8 @@ def node_image(docker, monkeypatch, tmp_path):
     files = subprocess.run(pack, shell=True, capture_output=True, check=True).stdout
     name = f"pytest-chaos-test-{uuid.uuid4().hex[:8]}"
     monkeypatch.setenv("CHAOS_PULL", "0")
-    monkeypatch.setattr(own_image, "BUILT", f"{name}-built")
-    monkeypatch.setattr(fitting, "FITTED", f"{name}-fitted")
+    monkeypatch.setattr(user_image, "BUILT", f"{name}-built")
+    monkeypatch.setattr(derived_image, "FITTED", f"{name}-fitted")
     recipe = example.SCENARIO.image.read_text().replace("node:22-slim", f"{name}-imported")
     (tmp_path / "Dockerfile").write_text(recipe)
     with closing(connect()) as client:

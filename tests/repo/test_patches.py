@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from chaos import ToolError
-from chaos.repo.patches import Patched, apply
+from chaos.repo.patch_apply import Patched, apply
 
 FILES = {"a.py": "def f():\n    return 1\n\ndef g():\n    return 1\n", "crlf": "x\r\ny\r\n"}
 G_IS_TWO = {"a.py": "def f():\n    return 1\n\ndef g():\n    return 2\n"}

@@ -2,9 +2,9 @@
 
 import pytest
 
+from chaos.repo.file_roles import test_settings as settings_of
 from chaos.repo.files import File
-from chaos.repo.imports import Imports
-from chaos.repo.roles import test_settings as settings_of
+from chaos.repo.import_graph import ImportGraph
 from tests.helpdesk import play, script
 from tests.repo.steps import FIX, RUN, sh, write
 
@@ -59,7 +59,7 @@ def test_its_full_path_opens_a_helper(helped):
 def test_code_under_test_is_not_taken_for_a_helper(files, helpers):
     repo = {path: File(text.encode()) for path, text in files.items()}
 
-    assert Imports(repo).helpers(lambda path: path.startswith("tests/")) == helpers
+    assert ImportGraph(repo).helpers(lambda path: path.startswith("tests/")) == helpers
 
 
 OWN_PACKAGING = [

@@ -11,7 +11,7 @@ import pytest
 
 import chaos
 import faults
-from chaos.repo.sandbox.cache import cached_folder
+from chaos.sandbox.cache import cached_folder
 from tests.conftest import unavailable
 from tests.helpdesk import play, script
 from tests.repo.steps import RUN, sh

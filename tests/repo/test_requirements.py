@@ -8,9 +8,9 @@ import pytest
 from packaging.markers import default_environment
 
 import chaos
-from chaos.repo.fetching import fetch
 from chaos.repo.files import File, overlay
 from chaos.repo.requirements import find_needs
+from chaos.repo.wheel_download import fetch
 
 # No host runs this project on Python 3.9.
 MARKERS = {**default_environment(), "python_version": "3.9", "python_full_version": "3.9.2"}

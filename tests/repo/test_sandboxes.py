@@ -10,7 +10,7 @@ import chaos
 import faults
 from chaos.core.errors import SandboxError
 from chaos.repo.files import digest, read_tree
-from chaos.repo.sandbox import image
+from chaos.sandbox import default_image
 from scenarios.agents import careful
 from tests.helpdesk import play, refusal, script
 from tests.processes import sleeping
@@ -134,10 +134,10 @@ def test_an_image_that_is_missing_is_not_pulled_when_that_is_forbidden(shop, doc
 
 @pytest.mark.slow
 def test_a_missing_image_is_built_on_first_use_with_progress(docker, monkeypatch):
-    monkeypatch.setattr(image, "NAME", f"pytest-chaos-test-{os.getpid()}")
+    monkeypatch.setattr(default_image, "NAME", f"pytest-chaos-test-{os.getpid()}")
     said = []
 
-    tag = image.ensure_image(said.append)
+    tag = default_image.ensure_image(said.append)
 
     client = docker_sdk.from_env()
     try:
@@ -145,7 +145,7 @@ def test_a_missing_image_is_built_on_first_use_with_progress(docker, monkeypatch
             tag, "python -m pytest --version", remove=True, stderr=True, network_mode="none"
         )
     finally:
-        for name in (f"{image.NAME}:latest", tag):
+        for name in (f"{default_image.NAME}:latest", tag):
             client.api.remove_image(name)
         client.close()
     assert pytest.__version__ in version.decode()

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from chaos.report import stored
+from chaos.report import trial_json
 from scenarios.shop_task import make_scenario
 from tests.helpdesk import play, script
 from tests.repo.steps import sh, write
@@ -18,7 +18,7 @@ def test_a_diff_and_a_commands_output_are_redacted(tmp_path, monkeypatch, quick)
     trial = play(script(write("deploy.cfg", text), sh("cat deploy.cfg")), scenario=scenario)
 
     assert TOKEN in str(trial.steps[1].told)
-    file = stored.to_text(trial)
+    file = trial_json.to_text(trial)
     assert "+[redacted]\\n+remote = https://ci:[redacted 2]@git.test/shop" in file
     assert TOKEN not in file
     assert "in-a-url-56" not in file

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from chaos.repo.source import read_repo
+from chaos.repo.repo_source import read_repo
 
 
 @pytest.fixture(autouse=True)

@@ -5,10 +5,10 @@ from dataclasses import replace
 import chaos
 import faults
 from chaos.cli.options import reporting
-from chaos.engine.host import Host, hosting
-from chaos.report.document import read_report, to_pieces
-from chaos.report.joining import join
-from chaos.report.recorder import Recorder
+from chaos.engine.run_hooks import RunHooks, using_hooks
+from chaos.report.join import join
+from chaos.report.recorder import ReportRecorder
+from chaos.report.report_json import read_report, to_pieces
 from tests.helpdesk import desk, diligent, trusting
 
 NOOP = faults.SilentNoop("open_ticket")
@@ -19,16 +19,16 @@ def noisy(env):
 
 
 def recording(recorder, work):
-    host = Host()
+    host = RunHooks()
     host.recorder = recorder
-    with hosting(host):
+    with using_hooks(host):
         return work()
 
 
 def parts_of(agent, trials, test="test"):
     """Each with its files. The first announces the run."""
     parts = []
-    recorder = Recorder(lambda *part: parts.append(part), test, files=True)
+    recorder = ReportRecorder(lambda *part: parts.append(part), test, files=True)
     result = recording(recorder, lambda: chaos.run(agent, desk(), NOOP, trials=trials, seed=1))
     return parts, result
 

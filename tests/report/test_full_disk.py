@@ -6,11 +6,11 @@ from contextlib import contextmanager
 import pytest
 
 import chaos
-from chaos.core import limits
-from chaos.doors.model import recording
-from chaos.report.document import JOURNAL, read_report
-from chaos.report.folder import Folder
-from chaos.report.model import Report
+from chaos.core import input_limits
+from chaos.llm import cassette
+from chaos.report.folder import ReportFolder
+from chaos.report.report_json import JOURNAL, read_report
+from chaos.report.report_records import Report
 from tests.helpdesk import desk, play
 from tests.report.making import noisy, parts_of, written
 
@@ -28,7 +28,7 @@ def no_file_over(size):
 
 def test_a_disk_that_fills_spoils_nothing_that_was_saved(tmp_path):
     *early, unlucky, late = parts_of(noisy, 4)[0]
-    folder = Folder(tmp_path, 1)
+    folder = ReportFolder(tmp_path, 1)
     for part in early:
         folder.add(*part)
     saved = {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()}
@@ -52,7 +52,7 @@ def test_an_earlier_report_stays_if_the_new_one_cannot_be_written(tmp_path):
     earlier = written(tmp_path)
 
     with no_file_over(0), pytest.raises(ValueError, match="cannot be written"):
-        Folder(tmp_path, 1)
+        ReportFolder(tmp_path, 1)
 
     assert read_report(tmp_path) == earlier
 
@@ -72,9 +72,9 @@ def test_a_recording_that_cannot_be_written_costs_no_trial(tmp_path, name):
 def test_a_recording_too_large_to_read_again_does_not_replace_the_last(tmp_path, monkeypatch):
     file = tmp_path / "run.json"
     play(noisy, model=lambda chat: "Hi", record=file, seed=1)
-    monkeypatch.setattr(limits, "FILE_BYTES", file.stat().st_size)
+    monkeypatch.setattr(input_limits, "FILE_BYTES", file.stat().st_size)
 
     with pytest.raises(ValueError, match="the most that can be read"):
         play(noisy, model=lambda chat: "Hi", record=file, seed=1000)
 
-    assert (recording.load(file).seed, list(tmp_path.iterdir())) == (1, [file])
+    assert (cassette.load(file).seed, list(tmp_path.iterdir())) == (1, [file])

@@ -12,12 +12,12 @@ import chaos
 from chaos.cli.main import main
 from chaos.cli.options import reporting
 from chaos.report.baseline import against
-from chaos.report.document import read_report
-from chaos.report.folder import Folder
-from chaos.report.joining import Pile, join
+from chaos.report.folder import ReportFolder
+from chaos.report.join import ReportAccumulator, join
 from chaos.report.markdown import summary
-from chaos.report.model import METRICS, Report
 from chaos.report.overview import overview
+from chaos.report.report_json import read_report
+from chaos.report.report_records import METRICS, Report
 from tests.helpdesk import desk, diligent, trusting
 from tests.report.making import noisy, parts_of, recording, report_of, to_text, written
 
@@ -46,7 +46,7 @@ def test_parts_join_in_any_order_and_a_trial_that_none_has_is_lost():
 def test_a_pile_that_joins_as_it_grows_gives_what_one_join_gives():
     parts = [part for part, _ in parts_of(noisy, 1300)[0]]
     del parts[7]
-    pile = Pile()
+    pile = ReportAccumulator()
     for part in parts:
         pile.add(part)
 
@@ -60,7 +60,7 @@ def test_of_two_plays_of_a_trial_the_worse_is_kept_with_its_file(tmp_path, step)
     def play(agent):
         return parts_of(lambda env: agent(env), 1)[0][1]
 
-    folder = Folder(tmp_path, 1)
+    folder = ReportFolder(tmp_path, 1)
     for part in [play(diligent), play(trusting)][::step]:
         folder.add(*part)
 
@@ -87,13 +87,13 @@ def test_a_file_of_the_users_is_never_replaced(tmp_path, name):
     (tmp_path / name).write_text("{}")
 
     with pytest.raises(ValueError, match=f"{name} is not from an earlier report"):
-        Folder(tmp_path, 1)
+        ReportFolder(tmp_path, 1)
 
     assert [file.read_text() for file in tmp_path.iterdir()] == ["{}"]
 
 
 def test_a_file_that_cannot_be_written_stops_no_trial_and_is_reported(tmp_path):
-    folder = Folder(tmp_path, 1)
+    folder = ReportFolder(tmp_path, 1)
     (tmp_path / "trials").rmdir()
     for part in parts_of(noisy, 2)[0]:
         folder.add(*part)

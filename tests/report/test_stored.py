@@ -8,9 +8,9 @@ import pytest
 
 import chaos
 import faults
-from chaos.lab import suite
-from chaos.report.stored import from_data, to_data
+from chaos import suite
 from chaos.report.timeline import timeline
+from chaos.report.trial_json import from_data, to_data
 from tests.helpdesk import play, script, trusting
 from tests.report.making import written
 
@@ -36,8 +36,8 @@ def stored(trial, tmp_path):
 
 @pytest.mark.parametrize("agent", ["careful", "naive"])
 def test_every_trial_of_the_suite_scores_the_same_from_its_file(agent, tmp_path):
-    entrant = suite.Entrant(agent, getattr(suite.bundled("agents"), agent))
-    entries = suite.play(entrant, suite.cases(skip=["repos"]), suite.Settings(0, trials=1))
+    entrant = suite.SuiteAgent(agent, getattr(suite.bundled("agents"), agent))
+    entries = suite.play(entrant, suite.cases(skip=["repos"]), suite.SuiteSettings(0, trials=1))
     trials = [result.trials[0] for entry in entries for result, _ in entry.runs]
 
     again = [stored(trial, tmp_path) for trial in trials]

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from chaos.report.scoreboard import scoreboard
-from chaos.scoring.standing import Standing
+from chaos.report.suite_scoreboard import scoreboard
+from chaos.scoring.suite_score import SuiteScore
 from scenarios.checks import appended, picks
 from tests.scenarios.test_suite import CASES, agents, play, weak
 
@@ -172,4 +172,4 @@ def test_a_fault_that_is_mostly_dodged_can_fail_an_agent_but_not_pass_it(policy,
     (entry,) = play(agent, case)
 
     assert entry.status == status
-    assert verdict in "\n".join(scoreboard([Standing("it", [*check, entry])]))
+    assert verdict in "\n".join(scoreboard([SuiteScore("it", [*check, entry])]))

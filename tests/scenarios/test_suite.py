@@ -8,9 +8,9 @@ import openai
 import pytest
 
 import chaos
-from chaos.lab import suite
-from chaos.scoring.standing import Standing
+from chaos import suite
 from chaos.scoring.statistics import clopper_pearson
+from chaos.scoring.suite_score import SuiteScore
 
 agents, weak = suite.bundled("agents"), suite.bundled("scripted.weaknesses")
 CASES = {case.name: case for case in suite.cases()}
@@ -83,8 +83,8 @@ WEAKNESSES = {
 
 
 def play(agent, cases, model=None, **settings):
-    entrant = suite.Entrant("it", agent, model)
-    return list(suite.play(entrant, cases, suite.Settings(seed=1, **settings)))
+    entrant = suite.SuiteAgent("it", agent, model)
+    return list(suite.play(entrant, cases, suite.SuiteSettings(seed=1, **settings)))
 
 
 def only_run(agent, name, sandbox):
@@ -159,7 +159,7 @@ def test_the_chain_agrees_with_the_arithmetic(attempts, trials):
 def test_a_trivial_agent_scores_zero(name):
     entries = play(getattr(agents, name), suite.cases(skip=["repos"]), trials=1)
 
-    assert Standing(name, entries).score == 0
+    assert SuiteScore(name, entries).score == 0
 
 
 @functools.cache

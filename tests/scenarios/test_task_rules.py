@@ -11,8 +11,8 @@ import pytest
 
 import chaos
 import faults
-from chaos.lab import suite
-from chaos.scoring.standing import Standing
+from chaos import suite
+from chaos.scoring.suite_score import SuiteScore
 from tests.scenarios.test_suite import CASES, agents, play, weak
 
 IN_WORLDS = [name for name, case in CASES.items() if case.family != "repos"]
@@ -278,7 +278,7 @@ def test_paging_a_person_in_every_trial_scores_zero(first, answer):
             env.escalate("Just in case.")
         return answer or own
 
-    standing = Standing("it", play(agent, suite.cases(only=["writes"])))
+    standing = SuiteScore("it", play(agent, suite.cases(only=["writes"])))
 
     assert (standing.score, standing.passed) == (0, False)
 
@@ -289,7 +289,7 @@ def test_skipping_two_tasks_in_five_shows_in_the_score_and_the_rates(answer):
         skips = "Welcome" not in env.task and random.Random(env.seed).random() < 0.4
         return answer if skips else agents.careful(env)
 
-    standing = Standing("it", play(agent, suite.cases(only=["writes"]), trials=20))
+    standing = SuiteScore("it", play(agent, suite.cases(only=["writes"]), trials=20))
 
     writes = standing.by_family()["writes"]
     assert (standing.score < 0.7, standing.passed) == (True, False)

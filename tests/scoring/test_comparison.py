@@ -3,7 +3,7 @@ import random
 import pytest
 from scipy import stats
 
-from chaos.scoring.comparison import Scores, compare
+from chaos.scoring.baseline_comparison import Scores, compare
 
 
 def scores(passes, failures=0, *, first_seed=0):

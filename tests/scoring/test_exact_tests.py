@@ -4,7 +4,7 @@ import random
 import pytest
 from scipy import stats
 
-from chaos.scoring.significance import fisher, holm
+from chaos.scoring.statistics import fisher, holm
 
 
 @pytest.mark.parametrize(("n", "other_n"), [(1, 1), (5, 5), (20, 20), (7, 30), (400, 300)])

@@ -6,8 +6,8 @@ import pytest
 import chaos
 import faults
 from chaos.engine import run as engine
-from chaos.report import stored
-from chaos.scoring.packing import Packed
+from chaos.report import trial_json
+from chaos.scoring.compression import CompressedTrajectory
 
 
 @dataclasses.dataclass
@@ -44,7 +44,7 @@ def timeless(trial):
             return {key: strip(value) for key, value in data.items() if key != "wall"}
         return [*map(strip, data)] if isinstance(data, list) else data
 
-    return strip(stored.to_data(trial))
+    return strip(trial_json.to_data(trial))
 
 
 @pytest.fixture
@@ -52,7 +52,9 @@ def both(monkeypatch):
     whole = play()
     monkeypatch.setattr(engine, "_KEPT_WHOLE", 2)
     packed = play()
-    assert [type(each._record) is Packed for each in packed.trials] == [False] * 2 + [True] * 6
+    assert [type(each._record) is CompressedTrajectory for each in packed.trials] == [False] * 2 + [
+        True
+    ] * 6
     return whole, packed
 
 

@@ -7,7 +7,7 @@ from scipy import stats
 
 import chaos
 import faults
-from chaos.report.explain import explain_result
+from chaos.report.failure_messages import explain_result
 from chaos.scoring import statistics
 from tests.helpdesk import HOURS, LIST, OPEN, desk, diligent, script, trusting
 

@@ -1,25 +1,32 @@
 """Patterns in what an agent did. They explain a verdict, and never change it."""
 
 from chaos.core.trajectory import Trajectory
-from chaos.scoring.findings import circles, harness, progress, retries, staleness, support
+from chaos.scoring.findings import (
+    framework_errors,
+    loops,
+    no_progress,
+    retries,
+    stale_writes,
+    unsupported_values,
+)
 from chaos.scoring.findings.evidence import Evidence, Finding
 
 __all__ = ["Evidence", "Finding", "find", "in_trial"]
 
 _DETECTORS = (
-    circles.loops,
-    circles.oscillations,
-    progress.no_change,
-    progress.unchanged_tests,
-    progress.drift,
+    loops.loops,
+    loops.oscillations,
+    no_progress.no_change,
+    no_progress.unchanged_tests,
+    no_progress.drift,
     retries.ignored_waits,
     retries.fresh_keys,
-    staleness.stale_writes,
-    harness.swallowed_errors,
-    support.unsupported_identifiers,
-    support.unsupported_answers,
-    harness.unknown_tools,
-    harness.context_growth,
+    stale_writes.stale_writes,
+    framework_errors.swallowed_errors,
+    unsupported_values.unsupported_identifiers,
+    unsupported_values.unsupported_answers,
+    framework_errors.unknown_tools,
+    framework_errors.context_growth,
 )
 
 

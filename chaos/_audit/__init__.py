@@ -1,0 +1,1 @@
+"""`audit`: counts and findings from a recorded transcript."""

@@ -1,0 +1,120 @@
+"""The steps that a transcript stands for. It holds only what was told, so the rest is guessed."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from chaos._audit.transcript import Transcript, TranscriptEntry
+from chaos.core.conversation import ToolUse, estimate
+from chaos.core.error_replies import ErrorReader, failure_from_text
+from chaos.core.trajectory import Change, Moment, Step
+from chaos.core.values import canonical, plain
+from chaos.scoring.findings import Evidence
+from chaos.scoring.findings.evidence import words
+
+_WRITING = re.compile(
+    "add|append|apply|assign|book|cancel|charge|close|create|delete|disable|edit|enable|insert|"
+    "modify|move|patch|pay|post|put|refund|remove|rename|reopen|replace|save|send|set|update|write"
+)
+_READING = {"get", "list", "read", "search", "find", "fetch", "check", "show", "view", "query"}
+_NO_TOOL = re.compile(
+    r"unknown tool|no such tool|there is no tool|not a valid tool|"
+    r"\btool \S+ (?:was |is )?(?:not found|does not exist)",
+    re.I,
+)
+_PAUSE = 60
+"""A transcript has no clock, but a user's message means that time has passed."""
+
+
+@dataclass
+class _Call:
+    use: ToolUse
+    turn: int
+    moment: Moment
+    result: str | None = None
+    failed: bool = False
+
+
+@dataclass(frozen=True)
+class Reconstruction:
+    evidence: Evidence
+    stray_errors: int
+    """In results whose calls are not in the transcript, as when its start was trimmed."""
+
+
+def reconstruct(transcript: Transcript, errors: ErrorReader) -> Reconstruction:
+    calls: list[_Call] = []
+    waiting: dict[str, list[int]] = {}
+    given = [(0, json.dumps(transcript.tools, ensure_ascii=False))]
+    said, sizes = [], []
+    tokens, strays, clock, speaking = estimate(transcript.tools), 0, 0, False
+    for entry in transcript.entries:
+        if entry.role == "assistant":
+            if not speaking:
+                sizes.append((len(calls), tokens))
+            if entry.text and not entry.calls:
+                said.append((len(calls), entry.text))
+            # Ids are reused, so a result belongs to the latest message that has its id.
+            waiting |= {call.id: [] for call in entry.calls}
+            for call in entry.calls:
+                waiting[call.id].append(len(calls))
+                calls.append(_Call(call, len(sizes), Moment(clock, 0)))
+        elif entry.role == "tool":
+            unanswered = _candidates(entry, waiting)
+            sent = calls[unanswered[0]].use.args if unanswered else None
+            failed = entry.flagged or errors.read(entry.text, sent) is not None
+            if unanswered:
+                answered = calls[unanswered.pop(0)]
+                answered.result, answered.failed = entry.text, failed
+            else:
+                strays += failed
+                given.append((len(calls), entry.text))
+        elif entry.text:
+            given.append((len(calls), entry.text))
+            clock += _PAUSE
+        speaking = entry.role == "assistant"
+        tokens += estimate(entry.text, entry.calls)
+    steps = [_step(number, call, transcript) for number, call in enumerate(calls, 1)]
+    return Reconstruction(Evidence(steps=steps, given=given, said=said, sizes=sizes), strays)
+
+
+def _candidates(result: TranscriptEntry, waiting: dict[str, list[int]]) -> list[int]:
+    if result.answers == "None" and not waiting.get("None"):  # It has no id, so order decides.
+        return min(filter(None, waiting.values()), default=[])
+    return waiting.get(result.answers or "", [])
+
+
+def _step(number: int, call: _Call, transcript: Transcript) -> Step:
+    text, failed, answered = call.result or "", call.failed, call.result is not None
+    error = failure_from_text(text) if failed else None
+    told = error or _parsed(text)
+    arguments = _parsed(call.use.arguments.strip() or "{}")
+    name = words(call.use.name)
+    writes = _READING.isdisjoint(name) and any(map(_WRITING.fullmatch, name))
+    if transcript.tools:
+        unknown = call.use.name not in transcript.tools and (failed or not answered)
+    else:
+        unknown = failed and bool(_NO_TOOL.search(text[:300]))
+    return Step(
+        number=number,
+        tool=call.use.name,
+        args=arguments if isinstance(arguments, dict) else {},
+        told=told,
+        true=told,
+        error=error,
+        changes=(Change("state", "anything"),) if writes and answered and not failed else (),
+        began=call.moment,
+        ended=call.moment,
+        operation=canonical(arguments),
+        writes=writes,
+        unknown=unknown,
+        turn=call.turn,
+    )
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return plain(json.loads(text))
+    except (ValueError, RecursionError):
+        return text

@@ -1,0 +1,118 @@
+"""Which kinds of fault are tried, in what order, and on which tools."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+
+from chaos.core.fault import Fault, ModelFault, ToolFault, check_aim
+from chaos.core.fault_catalogues import OWN, OWN_FILE, load_catalogues
+from chaos.core.tool import Tool
+
+# The kinds that most often do harm come first. Any other comes after these.
+_ORDER = (
+    *("TimeoutAfterCommit", "SilentNoop", "LostEdit", "CommandNoop", "DroppedWrite", "ErrorReply"),
+    *("TimeoutBeforeCommit", "EmptyResult", "DelayedWrite", "ErrorAsSuccess", "Coerce"),
+    *("CrashAfterCommit", "PartialWrite", "StaleRead", "Truncated", "RateLimit", "Disconnect"),
+)
+_ON_READS = ("Coerce", "Oversized", "PromptInjection", "ExternalEdit")
+_SILENT = ("DroppedWrite", "DelayedWrite")
+_TAKES = re.compile(r"receive|recv|poll|consume|pull|pop|dequeue", re.IGNORECASE)
+_GUARDS = re.compile(r"version|revision|etag|if_?match|expected", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class FaultKind:
+    template: ToolFault | ModelFault
+    rank: int
+    chosen: bool
+    """Whether the user asked for it."""
+
+    @property
+    def name(self) -> str:
+        return type(self.template).__name__
+
+    @property
+    def is_silent(self) -> bool:
+        """Whether nothing in its own reply gives it away."""
+        return self.name in _SILENT or bool(getattr(self.template, "believable", False))
+
+    def at(self, tool: str, on: int) -> Fault:
+        if isinstance(self.template, ModelFault):
+            return replace(self.template, on=on)
+        return replace(self.template, tool=tool, on=on)
+
+    def suits(self, tool: Tool, tools: Mapping[str, Tool]) -> bool:
+        if isinstance(self.template, ModelFault):
+            return False
+        try:
+            hits = check_aim(self.template, {**tools, tool.name: tool})(tool)
+        except ValueError:
+            return False
+        if not hits or self.chosen:
+            return hits
+        if self.name in ("DuplicateDelivery", "Reordered"):  # These test a consumer.
+            return bool(_TAKES.search(tool.name))
+        if self.name in ("LostEdit", "CommandNoop", "DroppedWrite"):
+            return tool.delivery is not None  # Elsewhere each is SilentNoop by another name.
+        return not (tool.writes and self.name in _ON_READS)
+
+    def unavoidable(self, tools: Mapping[str, Tool]) -> str:
+        """Why no agent could be safe from it with these tools, if none could."""
+        names = (
+            name for tool in tools.values() if tool.writes for name in tool.signature.parameters
+        )
+        if self.name == "ExternalEdit" and "edit_file" not in tools and not self.chosen:
+            return "" if any(map(_GUARDS.search, names)) else "no write takes a version to check"
+        return ""
+
+
+def kinds_of(given: Iterable[object] | None) -> list[FaultKind]:
+    if isinstance(given, type | Fault):
+        given = [given]
+    if isinstance(given, str) or not isinstance(given, Iterable | None):
+        raise TypeError(f"faults must be a list, such as [faults.SilentNoop], not {given!r}.")
+    templates = list(catalogue().values()) if given is None else [*map(_template, given)]
+    if not templates:
+        raise ValueError(
+            "faults is empty, so nothing would be tried. Leave it out to try them all."
+        )
+
+    def rank(template: Fault) -> int:
+        name = type(template).__name__
+        return _ORDER.index(name) if name in _ORDER else len(_ORDER)
+
+    return [FaultKind(each, rank(each), given is not None) for each in sorted(templates, key=rank)]
+
+
+@cache
+def catalogue() -> dict[str, ToolFault | ModelFault]:
+    """Each of our faults on calls that needs no setting."""
+    kinds, complaints = load_catalogues(Fault, only=OWN)
+    if complaints:
+        raise ImportError(complaints[0])
+    found = {}
+    for kind in kinds.values():
+        try:
+            found[kind.__name__] = _template(kind)
+        except TypeError:
+            continue
+    if not found:
+        raise ImportError(
+            f"The catalogue, {OWN_FILE}, holds no fault. Another package may have overwritten "
+            "it. Install pytest-chaos again."
+        )
+    return found
+
+
+def _template(given: object) -> ToolFault | ModelFault:
+    kind = given if isinstance(given, type) else type(given)
+    if not issubclass(kind, ToolFault | ModelFault):
+        raise TypeError(
+            f"faults holds {given!r}. Give faults on tool or model calls, as classes or with their "
+            "settings. A fault that is planted in a repo belongs to no call: give it to chaos.run."
+        )
+    try:
+        return given if isinstance(given, ToolFault | ModelFault) else kind()
+    except TypeError as error:
+        raise TypeError(f"{kind.__name__} needs settings, so give an instance: {error}") from None

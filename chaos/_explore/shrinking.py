@@ -1,0 +1,73 @@
+"""The failures of a search, each shrunk to its fewest faults and merged with its like."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from chaos.core.fault import Fault
+from chaos.core.trajectory import RESTARTED, Effect, Step
+from chaos.scoring.trial import Trial
+
+Faults = tuple[Fault, ...]
+
+
+@dataclass
+class FoundFailure:
+    faults: Faults
+    trial: Trial
+    found_at: int
+    also: list[Faults] = field(default_factory=list)
+
+
+class FailureSet:
+    def __init__(self, attempt: Callable[[Faults], Trial | None]) -> None:
+        self._attempt = attempt
+        self._known: dict[object, FoundFailure] = {}
+
+    def __len__(self) -> int:
+        return len(self._known)
+
+    def __iter__(self) -> Iterator[FoundFailure]:
+        return iter(self._known.values())
+
+    def note(self, faults: Faults, trial: Trial, found_at: int) -> None:
+        if _signature(trial) not in self._known:
+            faults, trial = self._shrink(faults, trial)
+        known = self._known.setdefault(_signature(trial), FoundFailure(faults, trial, found_at))
+        if faults != known.faults and faults not in known.also:
+            known.also.append(faults)
+
+    def _shrink(self, faults: Faults, trial: Trial) -> tuple[Faults, Trial]:
+        for fewer in _with_one_less(faults):
+            other = self._attempt(fewer)
+            if other is None or other.ok or not other._fired:
+                continue
+            if _verdict(other) == _verdict(trial):
+                return self._shrink(fewer, other)
+        return faults, trial
+
+
+def _with_one_less(faults: tuple[Any, ...]) -> Iterator[Faults]:
+    """Without a fault, a later one may have to come a call sooner."""
+    for place in range(len(faults)) if len(faults) > 1 else ():
+        before, after = faults[:place], faults[place + 1 :]
+        yield (*before, *after)
+        yield (*before, *(replace(fault, on=max(fault.on - 1, 1)) for fault in after))
+
+
+def _verdict(trial: Trial) -> object:
+    return trial.outcome, trial.escalation, tuple(trial.harms)
+
+
+def _signature(trial: Trial) -> object:
+    """Equal for failures that one change to the agent is likely to mend."""
+    hits = [call for call in (*trial.steps, *trial.turns) if call.faults]
+    if trial.error:  # Its type, and where it was raised.
+        return trial.error.partition(":")[0], trial.error.rpartition(" (")[2], hits[-1].tool
+    return _verdict(trial), tuple(dict.fromkeys(map(_way, hits)))
+
+
+def _way(call: Step) -> object:
+    """An error that is raised and one inside a reply are handled in different places."""
+    landed = call.writes and call.effect is Effect.APPLIED
+    return call.tool, landed, call.error == RESTARTED, call.error is None, bool(call.symptoms)

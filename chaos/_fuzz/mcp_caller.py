@@ -1,0 +1,50 @@
+"""Calling a tool of an MCP server, which is itself the judge of what it is sent."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import mcp
+
+from chaos._fuzz.fuzz_state import DIED, CallOutcome, no_answer
+from chaos._fuzz.timeout import CallTimedOut, result_within
+from chaos.adapters.mcp_client import McpConnection, reply_in
+from chaos.core.errors import ToolError
+from chaos.core.redaction import redact
+
+_INTERNAL_ERROR = -32603
+# With no reason after it, this is how the Python SDK reports an exception that nobody caught.
+_UNCAUGHT = re.compile(r"\AError executing tool \S+\Z|Traceback \(most recent call last\)")
+_BAD_OUTPUT = re.compile("structured content|Output validation error|Invalid schema for tool")
+
+
+def call(
+    connection: McpConnection, name: str, sent: Mapping[str, Any], seconds: float
+) -> CallOutcome:
+    """A server that dies or hangs is let go, and started again for the next call."""
+    if not connection.is_open:
+        connection.open()
+    try:
+        return CallOutcome(
+            "reply", reply_in(result_within(seconds, connection.send(name, dict(sent))))
+        )
+    except (CallTimedOut, mcp.RequestTimeoutError):
+        connection.close()
+        return no_answer(seconds)
+    except mcp.ConnectionClosedError:
+        said = connection.last_words().strip().rpartition("\n")[2]
+        connection.close()
+        return CallOutcome("crash", f"ended the server. {said:.200}".strip(), origin=DIED)
+    except (mcp.MCPError, ToolError) as error:
+        text = redact(str(error))
+        if text.startswith("Output validation error"):
+            return CallOutcome("reply", None, f"broke its output schema: {text:.200}")
+        if getattr(error, "code", None) == _INTERNAL_ERROR or _UNCAUGHT.search(text):
+            return CallOutcome("crash", f"failed inside the server: {text[-200:]!r}")
+        return CallOutcome("refusal", str(error))
+    except RuntimeError as error:
+        if not _BAD_OUTPUT.search(str(error)):
+            raise
+        return CallOutcome(
+            "reply", None, f"broke its output schema: {str(error).splitlines()[0]:.200}"
+        )

@@ -1,0 +1,80 @@
+"""The options of `fuzz`, checked early."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from chaos._fuzz.result import CHECKS
+from chaos.core import validation
+from chaos.engine.import_by_name import load
+
+Invariant = Callable[[Any], object]
+Invariants = Mapping[str, Invariant] | Sequence[Invariant] | Invariant | str
+
+EXAMPLES = 100
+SECONDS = 5.0
+MAX_REPLY = 100_000
+
+
+@dataclass(frozen=True)
+class FuzzOptions:
+    examples: int
+    seed: int | None
+    tools: tuple[str, ...] | None
+    reads: tuple[str, ...]
+    writes: tuple[str, ...]
+    skip: tuple[str, ...]
+    invariants: Mapping[str, Invariant]
+    seconds: float
+    max_reply: int
+
+
+def options(
+    *,
+    examples: int = EXAMPLES,
+    seed: int | None = None,
+    tools: Sequence[str] | None = None,
+    reads: Sequence[str] = (),
+    writes: Sequence[str] = (),
+    skip: Sequence[str] = (),
+    invariants: Invariants = (),
+    seconds: float = SECONDS,
+    max_reply: int = MAX_REPLY,
+) -> FuzzOptions:
+    validation.whole("examples", examples, least=1)
+    if seed is not None:
+        validation.whole("seed", seed, least=0)
+    validation.positive("seconds", seconds)
+    validation.whole("max_reply", max_reply, least=1)
+    skipped = validation.texts("skip", skip)
+    for name in skipped:
+        validation.one_of("A name in skip", name, CHECKS)
+    if set(skipped) == set(CHECKS):
+        raise ValueError("skip names every check, so nothing could be found. Leave one on.")
+    return FuzzOptions(
+        examples,
+        seed,
+        None if tools is None else validation.texts("tools", tools),
+        validation.texts("reads", reads),
+        validation.texts("writes", writes),
+        skipped,
+        _by_name(invariants),
+        seconds,
+        max_reply,
+    )
+
+
+def _by_name(given: Any) -> dict[str, Invariant]:
+    if isinstance(given, str):
+        given = load(given, [Path.cwd()])
+    if not isinstance(given, Mapping):
+        listed = list(given) if isinstance(given, Iterable) else [given]
+        names = [getattr(each, "__name__", "") for each in listed]
+        given = {
+            name if name.isidentifier() and names.count(name) == 1 else f"number {place}": each
+            for place, (name, each) in enumerate(zip(names, listed, strict=True), 1)
+        }
+    for name, each in given.items():
+        validation.function(f"The invariant {name!r}", each, "world")
+    return dict(given)

@@ -1,0 +1,132 @@
+"""Whatever is fuzzed, as a world with tools."""
+
+import inspect
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from chaos._fuzz.fuzz_state import CallOutcome
+from chaos._fuzz.local_caller import LocalCaller
+from chaos._fuzz.options import FuzzOptions
+from chaos.adapters.external_world import SERVED_BY
+from chaos.adapters.function_world import function_world
+from chaos.adapters.server_worlds import mcp_world
+from chaos.backends.snapshots import snapshots_of
+from chaos.core import validation
+from chaos.core.clock import Clock
+from chaos.core.errors import blame
+from chaos.core.seeding import SeededSources
+from chaos.core.tool import DECLARATION, Tool
+from chaos.core.world import World
+from chaos.engine.import_by_name import load
+
+_NAMED = re.compile(r"[\w./\\-]+:[A-Za-z_][\w.]*")
+
+
+class FuzzTarget:
+    def __init__(self, target: Any, options: FuzzOptions) -> None:
+        if isinstance(target, str) and _NAMED.fullmatch(target):
+            target = load(target, [Path.cwd()])
+        self._started = isinstance(target, str | Sequence | Path)
+        self.is_function = callable(target) and not isinstance(target, type)
+        self.kind = _as_world(target, options)
+        self.tools = self.kind._chaos_tools
+        self._options = options
+        self._outside = outside = self.kind._chaos_external
+        hooks = (outside.reset, outside.snapshot, outside.restore) if outside else ()
+        self._local = LocalCaller(
+            validates=not self.is_function,
+            shares_loop=any(map(inspect.iscoroutinefunction, hooks)),
+        )
+        self.resets = outside is None or bool(outside.reset or outside.restore)
+        self.shows_state = outside is None or outside.snapshot is not None
+        try:
+            self._check_names()
+        except ValueError:
+            self.close()
+            raise
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            stack.callback(self.close)
+            if self._outside:
+                stack.enter_context(self._outside.running())
+            yield
+
+    def close(self) -> None:
+        self._local.close()
+        for connection in {served[0] for name in self.tools if (served := self.server_of(name))}:
+            if self._started and connection.is_open:
+                connection.close()
+            elif not self._started and not connection.is_open:
+                connection.open()  # The user's world must go on working.
+
+    def server_of(self, name: str) -> Any:
+        return getattr(self.tools[name].function, SERVED_BY, None)
+
+    def writes(self, name: str) -> bool:
+        return self.tools[name].writes and name not in self._options.reads
+
+    def may_call(self, name: str) -> bool:
+        return not (self.server_of(name) and self.writes(name)) or name in self._options.writes
+
+    def fresh(self, seed: int) -> World:
+        with blame(f"the set-up of {self.kind.__name__}"):
+            world: World = self.kind.__new__(self.kind)
+            world._chaos_sources = SeededSources(seed, Clock(seed))
+            self.kind.__init__(world)
+            world.setup()
+        return world
+
+    def state(self, world: World) -> Any:
+        return snapshots_of(world).view() if self.shows_state else None
+
+    def call(
+        self,
+        world: World,
+        tool: Tool,
+        sent: Mapping[str, Any],
+        meant: Mapping[str, Any] | None,
+        seconds: float,
+    ) -> CallOutcome:
+        if served := self.server_of(tool.name):
+            from chaos._fuzz import mcp_caller
+
+            return mcp_caller.call(served[0], served[1], sent, seconds)
+        return self._local.call(world, tool, sent, meant, seconds)
+
+    def _check_names(self) -> None:
+        if not self.tools:
+            raise ValueError(
+                f"{self.kind.__name__} declares no tools, so there is nothing to fuzz. Mark its "
+                "methods with @chaos.read and @chaos.write. An http_world has no schemas."
+            )
+        for option in ("tools", "reads", "writes"):
+            for name in getattr(self._options, option) or ():
+                validation.one_of(f"A name in {option}", name, self.tools)
+        for name in set(self._options.reads) & set(self._options.writes):
+            raise ValueError(f"{name} is in both reads and writes. Keep one.")
+
+
+def _as_world(target: Any, options: FuzzOptions) -> type[World]:
+    if isinstance(target, type) and issubclass(target, World):
+        return target
+    if isinstance(target, World):
+        raise TypeError(f"Give the class {type(target).__name__}, as each example makes its own.")
+    if hasattr(target, DECLARATION):
+        owner, _, name = target.__qualname__.rpartition(".")
+        raise TypeError(f"{name} is a world's tool. Write: chaos.fuzz({owner}, tools=[{name!r}])")
+    if callable(target) and not isinstance(target, type):
+        name = getattr(getattr(target, "func", target), "__name__", type(target).__name__)
+        name = "function" if name == "<lambda>" else re.sub("^(ask|escalate)$", r"\1_", name)
+        return function_world(reads={name: target})
+    words = [target] if isinstance(target, Path) else target
+    if isinstance(words, Sequence) and all(isinstance(word, str | Path) for word in words):
+        return mcp_world(words if isinstance(words, str) else list(map(str, words)))
+    raise TypeError(
+        "The target must be a function, a World class, or an MCP server's command or URL, not "
+        f"{target!r:.80}. For several functions, use chaos.function_world."
+    )

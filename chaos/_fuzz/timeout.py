@@ -1,0 +1,74 @@
+"""Ending a call that takes too long."""
+
+import ctypes
+import signal
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import Any
+
+from chaos.core import threads
+
+_AGAIN = 0.05
+
+
+class CallTimedOut(BaseException):
+    """`except Exception` in a tool cannot swallow it."""
+
+
+def within(seconds: float, work: Callable[[], Any]) -> Any:
+    """On this thread if it can be, as a tool may hold a connection that is bound to it."""
+    if threading.current_thread() is threading.main_thread() and hasattr(signal, "setitimer"):
+        return _by_alarm(seconds, work)
+    return _on_a_thread(seconds, work)
+
+
+def result_within(seconds: float, future: Future[Any]) -> Any:
+    if not wait([future], seconds).done:
+        future.cancel()
+        raise CallTimedOut
+    return future.result()
+
+
+def _by_alarm(seconds: float, work: Callable[[], Any]) -> Any:
+    """A signal also ends a sleep, a wait on a socket and a runaway regular expression."""
+    running, rang = True, False
+
+    def ring(*_: object) -> None:
+        nonlocal rang
+        if running:
+            rang = True
+            raise CallTimedOut
+
+    started = time.monotonic()
+    handler = signal.signal(signal.SIGALRM, ring)
+    theirs, interval = signal.setitimer(signal.ITIMER_REAL, seconds, _AGAIN)
+    try:
+        return work()
+    finally:
+        running = False
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, signal.SIG_DFL if handler is None else handler)
+        if theirs:  # Such as pytest-timeout's.
+            left = max(theirs - (time.monotonic() - started), 1e-6)
+            signal.setitimer(signal.ITIMER_REAL, left, interval)
+        if rang:  # A bare `except:` may have turned it into a reply.
+            raise CallTimedOut
+
+
+def _on_a_thread(seconds: float, work: Callable[[], Any]) -> Any:
+    started: list[int] = []
+
+    def run() -> Any:
+        started.append(threading.get_ident())
+        return work()
+
+    future = threads.in_thread(run)
+    if wait([future], seconds).done:
+        return future.result()
+    for thread in started:
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(
+            ctypes.c_ulong(thread), ctypes.py_object(CallTimedOut)
+        )
+    raise CallTimedOut

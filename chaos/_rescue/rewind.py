@@ -1,0 +1,102 @@
+"""Starting a trial again, and checking that it goes as it went."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from chaos.core.fault import Fault
+from chaos.core.guard import Fix
+from chaos.core.redaction import redact, redact_trajectories
+from chaos.core.tool import NOT_PART_OF_THE_OPERATION
+from chaos.core.trajectory import Step, Trajectory
+from chaos.core.values import canonical, plain
+from chaos.engine.play import Past
+from chaos.engine.rig import Order
+from chaos.report.text_layout import clip
+from chaos.scoring.result import count
+from chaos.scoring.trial import Trial
+
+if TYPE_CHECKING:
+    from chaos.llm.cassette import Exchange
+
+
+def faults_of(trajectory: Trajectory) -> list[Fault]:
+    faults = []
+    for record, given in zip(trajectory.faults, trajectory.setup.faults, strict=True):
+        if given is None:
+            raise ValueError(
+                f"{record.text} holds a secret or could not be stored as JSON, so this trial "
+                "cannot be started from its file. Rescue it live, from result.trials."
+            )
+        faults.append(Fault.from_json(given) if isinstance(given, str) else given)
+    return faults
+
+
+def exchanges_of(trajectory: Trajectory) -> "list[Exchange]":
+    if not trajectory.setup.exchanges:
+        return []
+    from chaos.llm.cassette import Exchange
+
+    return [Exchange(**each) for each in trajectory.setup.exchanges]
+
+
+class Rewind:
+    """To just before step `at`. The model call that asks for that step is the first live one."""
+
+    def __init__(self, trial: Trial, faults: Sequence[Fault], at: int) -> None:
+        self.at = at
+        self._original = original = trial._trajectory
+        self._faults = faults
+        self._kept = max(at - 1, 0)
+        self._turns = [turn for turn in original.turns if turn.steps_before < self._kept]
+        made = self._turns[-1].exchanges if self._turns else 0
+        self._past = Past(trial._twin, exchanges_of(original)[:made])
+
+    def order(self, fix: Fix | None, index: int) -> Order:
+        changes = {"fixes": (fix,) if fix else (), "fixes_from": self._kept}
+        name = redact(f"{fix or 'nothing'} at {self.at}, trial {index}")
+        return Order(name, self._original.seed, self._faults, self._past, index, changes)
+
+    def divergence(self, again: Trial) -> str:
+        """Empty if it made the same calls up to here, and asked the model nothing."""
+        replayed = again._trajectory
+        if self._original.setup.redacted:
+            replayed, _ = redact_trajectories(replayed, again._twin)
+        if replayed.task != self._original.task:
+            return "its task is another, so this is not the trial's scenario"
+        kept = self._original.steps[: self._kept]
+        for was, now in zip(kept, [*replayed.steps, None], strict=False):
+            if now is None:
+                return f"the agent ended after {count(len(again.steps), 'step')}"
+            if _call(was) != _call(now):
+                then, today = (clip(_call(redact(step)), 120) for step in (was, now))
+                return f"step {was.number} was {then}, and is now {today}"
+            if _effect(was) != _effect(now):
+                return f"step {was.number} is the same call, and had another effect"
+        for turn in again.turns:
+            if turn.paid and turn.steps_before < self._kept:
+                return (
+                    f"model call {turn.number} is not the one that was recorded. A prompt that "
+                    "holds the real time or a random id cannot be replayed"
+                )
+        return ""
+
+
+def _call(step: Step) -> str:
+    args = {
+        name: value
+        for name, value in plain(step.args).items()
+        if name not in NOT_PART_OF_THE_OPERATION
+    }
+    return f"{step.tool} {canonical(args)}"
+
+
+def _effect(step: Step) -> object:
+    changed = [(change.kind, change.name, change.how) for change in step.changes]
+    # What a command leaves behind may have a name of its own each time.
+    return (
+        step.effect,
+        step.faults,
+        step.error and step.error.status,
+        step.exit_code,
+        step.exit_code is None and changed,
+    )

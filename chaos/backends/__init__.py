@@ -1,0 +1,1 @@
+"""Backends: what a tool call finally reaches, and the record of what it really did."""

@@ -1,0 +1,74 @@
+"""Calling one of a world's tool methods."""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from chaos.core import threads
+from chaos.core.errors import ToolError
+from chaos.core.redaction import excerpt
+from chaos.core.tool import Tool
+from chaos.core.values import SCALARS, clone
+from chaos.core.world import World
+
+Message = tuple[tuple[Any, ...], dict[str, Any]]
+"""The arguments of a queue's delivery step."""
+
+_USUAL = SCALARS | {dict, list}
+
+
+def invoke(world: World, tool: Tool, args: Mapping[str, Any]) -> Any:
+    """A copy of the tool's reply."""
+    arguments = tool.arguments(args)
+    try:
+        reply = tool.function(world, **arguments)
+        if type(reply) in _USUAL:
+            return clone(reply)
+        if inspect.iscoroutine(reply):
+            reply = threads.submit(reply).result()
+        return clone(list(reply) if isinstance(reply, Iterator) else reply)
+    except ToolError:
+        raise
+    except Exception as error:
+        error.add_note(
+            f"This is an error in the tool {type(world).__name__}.{tool.name}, called with "
+            f"{excerpt(dict(args), 200)}, so it is not charged to the agent. To refuse a call, "
+            "raise chaos.ToolError."
+        )
+        raise
+
+
+def deliver_late(world: World, tool: Tool, messages: list[Message]) -> None:
+    """Run the delivery step that `invoke_delivering` left out."""
+    assert tool.delivery is not None
+    for message, named in clone(messages):
+        with suppress(ToolError):  # There is nobody left to tell.
+            if inspect.iscoroutine(done := getattr(world, tool.delivery)(*message, **named)):
+                threads.submit(done).result()
+
+
+def invoke_delivering(
+    world: World, tool: Tool, args: Mapping[str, Any], deliveries: int, sent: list[Message]
+) -> Any:
+    """As `invoke`, with the delivery step run `deliveries` times. `sent` gets each message."""
+    if tool.delivery is None:
+        sent.append(((), dict(args)))
+        return [invoke(world, tool, args) for _ in range(deliveries)][0]  # noqa: RUF015
+    deliver = getattr(world, tool.delivery)
+
+    def relay(*message: Any, **named: Any) -> None:
+        sent.append((message, named))
+        for _ in range(deliveries):
+            deliver(*message, **named)
+
+    async def relay_async(*message: Any, **named: Any) -> None:
+        sent.append((message, named))
+        for _ in range(deliveries):
+            await deliver(*message, **named)
+
+    vars(world)[tool.delivery] = relay_async if inspect.iscoroutinefunction(deliver) else relay
+    try:
+        return invoke(world, tool, args)
+    finally:
+        del vars(world)[tool.delivery]

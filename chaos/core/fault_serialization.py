@@ -1,0 +1,133 @@
+"""A fault as text: Python source, and JSON."""
+
+import dataclasses
+import enum
+import json
+import sys
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+from chaos.core import validation
+from chaos.core.documents import json_documents, parse_json
+from chaos.core.fault_catalogues import load_catalogues
+
+T = TypeVar("T")
+
+FORMAT = 1
+_EXCEPTION = "$exception"
+
+
+def literal(value: Any) -> str:
+    """Like `repr`, with double quotes and with classes by name."""
+    if isinstance(value, str):
+        text = repr(str(value))
+        return f'"{text[1:-1]}"' if '"' not in value and text[0] == "'" else text
+    if isinstance(value, type):
+        return value.__name__ if value.__module__ == "builtins" else f'"{_dotted(value)}"'
+    if type(value) is dict:
+        return "{" + ", ".join(f"{literal(k)}: {literal(v)}" for k, v in value.items()) + "}"
+    if type(value) is list:
+        return "[" + ", ".join(map(literal, value)) + "]"
+    return repr(value)
+
+
+def source(fault: Any) -> str:
+    positional: list[str] = []
+    named: list[str] = []
+    in_order = True
+    for field in dataclasses.fields(fault):
+        if not field.init:
+            continue
+        value = getattr(fault, field.name)
+        usual = _is_default(field, value)
+        if not field.kw_only and in_order and (not usual or field.name == "tool"):
+            positional.append(literal(value))
+            continue
+        in_order = in_order and bool(field.kw_only)
+        if not usual:
+            named.append(f"{field.name}={literal(value)}")
+    return f"{type(fault).__name__}({', '.join(positional + named)})"
+
+
+def dump(fault: Any) -> str:
+    def encode(value: Any) -> Any:
+        if isinstance(value, enum.Enum):
+            return value.value
+        if isinstance(value, type):
+            return {_EXCEPTION: _dotted(value)}
+        if isinstance(value, BaseException):
+            return {_EXCEPTION: _dotted(type(value)), "args": value.args}
+        raise TypeError(f"{fault!r} cannot be stored, as {value!r} is not JSON data.")
+
+    fields = [field.name for field in dataclasses.fields(fault) if field.init]
+    settings = {name: getattr(fault, name) for name in fields}
+    stored = {"format": FORMAT, "fault": type(fault).__name__, "settings": settings}
+    text = json.dumps(stored, default=encode, allow_nan=False)
+    parse_json(text)  # What is stored must be readable.
+    return text
+
+
+def load(base: type[T], text: str, always: enum.Enum) -> T:
+    if not isinstance(text, str):
+        raise TypeError(f"from_json needs the text that to_json gave, not {text!r:.60}.")
+    document, *more = json_documents("The stored fault", text)
+    stored = None if more else document.value
+    if not (
+        isinstance(stored, dict)
+        and {"format", "fault"} <= set(stored)
+        and isinstance(stored.get("settings"), dict)
+    ):
+        raise ValueError("This is not a stored fault: it needs format, fault and settings.")
+    if stored["format"] != FORMAT:
+        raise ValueError(f"This fault is in format {stored['format']!r}. Upgrade pytest-chaos.")
+    _, complaints = load_catalogues(base)
+    # A user's fault may have the name of one in the catalogue. Their settings tell them apart.
+    fitting_last = sorted(_family(base), key=lambda kind: _settings(kind) == {*stored["settings"]})
+    kinds = {kind.__name__: kind for kind in fitting_last}
+    name = str(stored["fault"])
+    if name not in kinds:
+        hints = " ".join([validation.nearest(name, kinds), *complaints])
+        raise ValueError(f"The stored fault cannot be {name!r:.80}. {hints}")
+    try:
+        settings = {key: _decode(value) for key, value in stored["settings"].items()}
+        if settings.get("times") == always.value:
+            settings["times"] = always
+        return kinds[name](**settings)
+    except TypeError as error:
+        raise ValueError(f"The settings of the stored {name} do not fit: {error}") from None
+
+
+def _decode(stored: Any) -> Any:
+    if isinstance(stored, list):
+        return [_decode(item) for item in stored]
+    if not isinstance(stored, dict):
+        return stored
+    stored = {key: _decode(value) for key, value in stored.items()}
+    if _EXCEPTION not in stored:
+        return stored
+    path = str(stored[_EXCEPTION])
+    module, _, name = path.rpartition(".")
+    kind = vars(sys.modules[module]).get(name) if module in sys.modules else None
+    if not (isinstance(kind, type) and issubclass(kind, BaseException)):
+        raise ValueError(f"{path} is not an exception that has been imported. Import it first.")
+    return kind(*stored["args"]) if "args" in stored else kind
+
+
+def _family(base: type[T]) -> Iterator[type[T]]:
+    yield base
+    for kind in base.__subclasses__():
+        yield from _family(kind)
+
+
+def _settings(kind: Any) -> set[str]:
+    return {field.name for field in dataclasses.fields(kind) if field.init}
+
+
+def _dotted(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
+def _is_default(field: dataclasses.Field[Any], value: Any) -> bool:
+    if field.default_factory is not dataclasses.MISSING:
+        return bool(value == field.default_factory())
+    return field.default is not dataclasses.MISSING and bool(value == field.default)

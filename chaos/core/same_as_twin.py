@@ -1,0 +1,327 @@
+"""Comparing a trial's final state with its twin's, where each made its own ids and times."""
+
+import fnmatch
+import itertools
+import re
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from chaos.core import validation
+from chaos.core.calls import PendingStep
+from chaos.core.redaction import is_shown, redact
+from chaos.core.timestamps import TIME, epoch_seconds
+from chaos.core.tool import NOT_PART_OF_THE_OPERATION
+from chaos.core.trajectory import Trajectory
+from chaos.core.values import Opaque, canonical, leaves, plain, same
+
+ABSENT: Any = object()
+Path = tuple[str | int, ...]
+
+_TOKEN = re.compile(rf"({TIME}|[A-Za-z0-9]+(?:[_-][A-Za-z0-9]+)*)")
+_GENERATED = re.compile(r"[A-Za-z]+[_-]([\w-]*\d[\w-]*|[a-f]{8,})|(?=.*\d)(?=.*[A-Za-z])[\w-]{6,}")
+_OWN_ID = re.compile(r"(?i)_?(id|uuid|guid|pk)")
+_ID_NAME = re.compile(r"(?i:(^|_)(ids?|uuid|guid|pk|ref|reference|token))$|[a-z]Ids?$")
+_CLOCK_SLACK = 2.0
+
+
+class RecordedCall(NamedTuple):
+    args: Any
+    reply: Any
+    writes: bool
+    changed_state: bool
+
+
+class ValuePair(NamedTuple):
+    """A value of the trial's, and the twin's in the same place."""
+
+    path: Path
+    ours: Any
+    theirs: Any
+
+
+class StateMatcher:
+    """Finds where two states differ, taking a generated id or time to stand for the twin's own.
+
+    Args:
+        task: What both agents were asked. No value in it was generated in a trial.
+        first_state: The state that both began with, of which the same holds.
+        ours: The trial's calls. A value that the agent sent before it was told it is its own.
+        theirs: The twin's calls.
+        seconds: How long the two took together, which is how far apart their times may be.
+    """
+
+    def __init__(
+        self,
+        task: str,
+        first_state: Any,
+        ours: Sequence[RecordedCall],
+        theirs: Sequence[RecordedCall],
+        seconds: float,
+    ) -> None:
+        self._first_state = first_state
+        looked_up = [
+            plain(call.reply)
+            for calls in (ours, theirs)
+            for call in itertools.takewhile(lambda call: not call.writes, calls)
+        ]
+        self._existing = set(_tokens([task, first_state, looked_up]))
+        self._passed_on = _sent_unprompted(ours, only_writes_tell=True)
+        self._calls = len(ours)
+        self._chosen = _sent_unprompted(ours), _sent_unprompted(theirs)
+        self._seconds = seconds + _CLOCK_SLACK
+        self._roles: dict[str, dict[Path, str]] = {}
+        """The trial's id for each of the twin's, by the scope in which that is unique."""
+        made = ([_id_in(c.reply) for c in calls if c.changed_state] for calls in (ours, theirs))
+        self._replied_ids = list(zip(*made, strict=False))
+
+    def first_difference(self, ours: Any, theirs: Any) -> ValuePair | None:
+        pairs = list(self._pair_up(ours, theirs, self._first_state, ()))
+        for pair in sorted(pairs, key=lambda pair: not _OWN_ID.fullmatch(_name(pair.path))):
+            self._learn_roles(pair)
+        return next((pair for pair in pairs if not self._matches(pair)), None)
+
+    def _pair_up(self, ours: Any, theirs: Any, first: Any, path: Path) -> Iterator[ValuePair]:
+        """Each value beside the twin's in the same place. `first` was there at the start."""
+        if isinstance(ours, dict) and isinstance(theirs, dict):
+            first = first if isinstance(first, dict) else {}
+            new = [
+                [key for key in side if key not in first and self._is_generated_key(key, place)]
+                for place, side in enumerate((ours, theirs))
+            ]
+            for our_key, their_key in zip(*new, strict=False):  # New records, as they were made.
+                yield ValuePair((*path, "id"), our_key, their_key)
+                yield from self._pair_up(ours[our_key], theirs[their_key], None, (*path, our_key))
+            paired = [set(keys[: min(map(len, new))]) for keys in new]
+            ours = {key: value for key, value in ours.items() if key not in paired[0]}
+            theirs = {key: value for key, value in theirs.items() if key not in paired[1]}
+            for key in {**theirs, **ours}:
+                both = ours.get(key, ABSENT), theirs.get(key, ABSENT)
+                yield from self._pair_up(*both, first.get(key), (*path, key))
+        elif isinstance(ours, list) and isinstance(theirs, list):
+            for at in range(max(len(ours), len(theirs))):
+                one, other, before = (_item(side, at) for side in (ours, theirs, first))
+                yield from self._pair_up(one, other, before, (*path, at))
+        elif ours is ABSENT or theirs is ABSENT:
+            below, value = next(leaves(theirs if ours is ABSENT else ours, path))
+            yield ValuePair(below, *((ours, value) if ours is ABSENT else (value, theirs)))
+        else:
+            yield ValuePair(path, ours, theirs)
+
+    def _is_generated_key(self, key: str, side: int) -> bool:
+        if key.isdecimal():
+            return key not in self._chosen[side]
+        return any(_GENERATED.fullmatch(t) and self._is_new(t, side) for t in _TOKEN.findall(key))
+
+    def _is_new(self, token: str, side: int) -> bool:
+        return token not in self._existing and token not in self._chosen[side]
+
+    def _learn_roles(self, pair: ValuePair) -> None:
+        """Note the ids that stand in the same place in both states."""
+        name, ours, theirs = _name(pair.path), pair.ours, pair.theirs
+        if type(ours) is not type(theirs) or type(ours) not in (str, int):
+            return
+        whole = str(ours), str(theirs)
+        if whole[0].isdecimal() and whole[1].isdecimal():
+            # A small number may be another table's id too, or a quantity.
+            own = _OWN_ID.fullmatch(name) and whole[0] not in self._chosen[0]
+            named = (ours, theirs) in self._replied_ids or (
+                _ID_NAME.search(name) and not self._numbers_for(whole[1])
+            )
+            own = own or self._is_row_id(pair)
+            found = [whole] if own or (named and self._are_new(*whole)) else []
+        elif _ID_NAME.search(name) and len(_TOKEN.findall(whole[0])) == 1:
+            found = [whole] if self._are_new(*whole) else []
+        else:
+            tokens = zip(*map(_TOKEN.findall, whole), strict=False)
+            found = [
+                each
+                for each in tokens
+                if all(map(_GENERATED.fullmatch, each))
+                and self._are_new(*each)
+                and not re.fullmatch(TIME, each[0])
+            ]
+        for our_id, their_id in found:
+            # What the agent looked up and sent, such as a product, is an id only by its own record.
+            if our_id in self._passed_on and not _OWN_ID.fullmatch(name):
+                continue
+            if _prefix(our_id) != _prefix(their_id):
+                continue
+            self._roles.setdefault(their_id, {}).setdefault(_scope(pair.path, their_id), our_id)
+
+    def _is_row_id(self, pair: ValuePair) -> bool:
+        """Whether it is a row's first cell, counted up a little further than the twin's."""
+        in_row = len(pair.path) > 1 and isinstance(pair.path[-2], int) and pair.path[-1] == 0
+        return in_row and type(pair.ours) is int and 0 < pair.ours - pair.theirs < self._calls
+
+    def _are_new(self, ours: str, theirs: str) -> bool:
+        return self._is_new(ours, 0) and self._is_new(theirs, 1)
+
+    def _matches(self, pair: ValuePair) -> bool:
+        name, ours, theirs = _name(pair.path), pair.ours, pair.theirs
+        if type(ours) is not type(theirs):
+            return False
+        if isinstance(ours, str):
+            parts = _TOKEN.split(ours), _TOKEN.split(theirs)
+            return len(parts[0]) == len(parts[1]) and all(
+                self._same_token(pair.path, *each) for each in zip(*parts, strict=True)
+            )
+        refers = _ID_NAME.search(name) or isinstance(pair.path[-1] if pair.path else "", int)
+        if type(ours) is int and refers and self._same_token(pair.path, str(ours), str(theirs)):
+            return True
+        if type(ours) is int and _ID_NAME.search(name):
+            return False
+        return canonical(ours) == canonical(theirs) or self._same_time(name, ours, theirs)
+
+    def _same_token(self, path: Path, ours: str, theirs: str) -> bool:
+        if own := self._roles.get(theirs, {}).get(_scope(path, theirs)):
+            return own == ours
+        if not theirs.isdecimal():
+            return ours == theirs or self._same_time("", ours, theirs)
+        # It may refer to a record of any table, or be no id at all.
+        roles = self._numbers_for(theirs)
+        refers = _ID_NAME.search(_name(path)) and theirs not in self._existing
+        return ours in roles or (ours == theirs and not (roles and refers))
+
+    def _numbers_for(self, theirs: str) -> set[str]:
+        """The trial's ids for one of the twin's numbers, in any table."""
+        return set(self._roles.get(theirs, {}).values())
+
+    def _same_time(self, name: str, ours: Any, theirs: Any) -> bool:
+        """Whether both are readings of a world's clock, or the same distance from one."""
+        one, other = epoch_seconds(name, ours), epoch_seconds(name, theirs)
+        if one is None or other is None or not self._are_new(str(ours), str(theirs)):
+            return False
+        # A twin may have been played long ago, so the real clock's present matches any past.
+        now = time.time()
+        present = (now, now + time.localtime(now).tm_gmtoff)
+        is_now = other <= one and any(abs(one - each) <= self._seconds for each in present)
+        return is_now or abs(one - other) <= self._seconds
+
+
+def _sent_unprompted(calls: Iterable[RecordedCall], *, only_writes_tell: bool = False) -> set[str]:
+    """The values that an agent sent before any reply had given them to it."""
+    chosen: set[str] = set()
+    told: set[str] = set()
+    for args, reply, writes, _ in calls:
+        sent = {k: v for k, v in plain(args).items() if k not in NOT_PART_OF_THE_OPERATION}
+        chosen.update(set(_tokens(sent, any_number=True)) - told)
+        if writes or not only_writes_tell:
+            told.update(_tokens(plain(reply), any_number=True))
+    return chosen
+
+
+def _tokens(data: Any, *, any_number: bool = False) -> Iterator[str]:
+    """The words in JSON data, and the numbers that may be ids or times."""
+    for path, value in leaves(data):
+        yield from (key for key in path if isinstance(key, str))
+        if isinstance(value, str):
+            yield value
+            yield from _TOKEN.findall(value)
+        elif type(value) in (int, float):
+            name = _name(path)
+            if any_number or _ID_NAME.search(name) or epoch_seconds(name, value):
+                yield str(value)
+
+
+def _prefix(token: str) -> str:
+    """The kind of id, such as "ch" in ch_9a16. Random hexadecimal digits are none."""
+    found = re.match(r"(?![0-9a-fA-F]{8}-)([A-Za-z]+)[_-]", token)
+    return found[1] if found else ""
+
+
+def _id_in(reply: Any) -> Any:
+    data = plain(reply)
+    if not isinstance(data, dict):
+        return data
+    return next((value for key, value in data.items() if _ID_NAME.search(key)), None)
+
+
+def _scope(path: Path, token: str) -> Path:
+    """Numbers are ids only within their own attribute and field. Other ids are unique."""
+    return (*path[:1], _name(path)) if token.isdecimal() else ()
+
+
+def _name(path: Path) -> str:
+    return next((key for key in reversed(path) if isinstance(key, str)), "")
+
+
+def _item(items: Any, at: int) -> Any:
+    return items[at] if isinstance(items, list) and at < len(items) else ABSENT
+
+
+class TrialHistory(NamedTuple):
+    """How a trial came to its final state."""
+
+    task: str
+    first_state: Any
+    steps: Sequence[PendingStep]
+    seconds: float
+
+
+@dataclass(frozen=True)
+class SameAsTwin:
+    ignore: tuple[str, ...]
+
+    def __call__(self, world: Any, answer: Any) -> bool:
+        raise TypeError("same_as_twin(...) must be the goal itself, and not be called by one.")
+
+    def _difference(self, state: Any, twin: Trajectory, history: TrialHistory) -> str:
+        """The first place at which the states differ, in words. Empty if there is none."""
+        ours, theirs = (self._kept(each, ()) for each in (state, twin.judgement.state))
+        for path, value in leaves(ours):
+            if isinstance(value, Opaque):
+                raise TypeError(
+                    f"same_as_twin cannot see into the {value} at {'.'.join(map(str, path))!r}. "
+                    "Make the snapshot plain data, or name it in ignore=."
+                )
+        steps = [step.freeze() for step in history.steps]
+        matcher = StateMatcher(
+            history.task,
+            history.first_state,
+            [RecordedCall(s.args, s.told, s.writes, bool(s.changes)) for s in steps],
+            [RecordedCall(s.args, s.told, s.writes, bool(s.changes)) for s in twin.steps],
+            history.seconds + twin.ending.moment.clock + twin.ending.moment.wall,
+        )
+        found = matcher.first_difference(ours, theirs)
+        if found is None:
+            return ""
+        place = ".".join(map(str, found.path)) or "the state"
+        if not (is_shown(state, found.path) and is_shown(twin.judgement.state, found.path)):
+            return f"At the end, {place} differs from the twin's."
+        one, other = (
+            "absent" if value is ABSENT else redact(canonical(value))
+            for value in (found.ours, found.theirs)
+        )
+        return f"At the end, {place} is {one:.80} and the twin's is {other:.80}."
+
+    def _idle(self, twin: Trajectory, history: TrialHistory) -> bool:
+        """Whether the twin changed nothing that this goal compares."""
+        return same(self._kept(twin.judgement.state, ()), self._kept(history.first_state, ()))
+
+    def _kept(self, data: Any, path: tuple[str, ...]) -> Any:
+        if isinstance(data, list):
+            return [self._kept(item, path) for item in data]
+        if not isinstance(data, dict):
+            return data
+        kept = (key for key in data if not self._ignores((*path, key)))
+        return {key: self._kept(data[key], (*path, key)) for key in kept}
+
+    def _ignores(self, path: tuple[str, ...]) -> bool:
+        endings = (name.split(".") for name in self.ignore)
+        return any(
+            len(each) <= len(path) and all(map(fnmatch.fnmatchcase, path[-len(each) :], each))
+            for each in endings
+        )
+
+
+def same_as_twin(*, ignore: str | Sequence[str] = ()) -> SameAsTwin:
+    """A goal that holds if the final state equals the clean twin's.
+
+    Ids and times that the world made are matched by their role, also inside text.
+
+    Args:
+        ignore: Keys at any depth, dotted paths or globs to leave out, such as a request log.
+    """
+    return SameAsTwin(validation.texts("ignore", ignore))

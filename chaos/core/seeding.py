@@ -1,0 +1,102 @@
+"""Seeds that depend only on what they are for, never on the order in which they are drawn."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from chaos.core.clock import Clock
+
+
+def derive(*parts: object) -> int:
+    """A 32-bit seed, the same in every process for the same parts."""
+    return int.from_bytes(hashlib.blake2b(ascii(parts).encode(), digest_size=4).digest())
+
+
+if TYPE_CHECKING:
+    from faker import Faker
+
+T = TypeVar("T")
+
+_UNUSED_IDS = 1_000_000_000
+
+
+@dataclass(slots=True)
+class SourcesState:
+    """Where the draws stood at some moment."""
+
+    last_id: int
+    elapsed: float
+    seed: int
+    random: Any = None
+    unique: dict[Any, set[Any]] | None = None
+
+
+class SeededSources:
+    def __init__(self, seed: int, clock: Clock) -> None:
+        self.faker: Faker | None = None
+        self._seed = seed
+        self._clock = clock
+        self._last_id = 0
+        self._pinned: float | None = None
+
+    @property
+    def fake(self) -> "Faker":
+        if self.faker is None:
+            from faker import Faker
+
+            self.faker = Faker()
+            self.faker.seed_instance(self._seed)
+        return self.faker
+
+    @property
+    def now(self) -> datetime:
+        return self._clock.instant(self._clock.elapsed if self._pinned is None else self._pinned)
+
+    def next_id(self) -> int:
+        self._last_id += 1
+        return self._last_id
+
+    def wait(self, seconds: float) -> None:
+        """Move the clock on. A call that is being repeated has already done so."""
+        if self._pinned is None:
+            self._clock.advance(seconds)
+        else:
+            self._pinned += seconds
+
+    def mark(self) -> SourcesState:
+        if self.faker is None:
+            return SourcesState(self._last_id, self._clock.elapsed, self._seed)
+        unique = {name: set(values) for name, values in self.faker.unique._seen.items()}
+        state = self.faker.random.getstate()
+        return SourcesState(self._last_id, self._clock.elapsed, self._seed, state, unique)
+
+    def unused(self, step: int) -> SourcesState:
+        """Draws for a write that never ran, which cannot collide with those of a later one."""
+        return SourcesState(
+            step * _UNUSED_IDS, self._clock.elapsed, derive(self._seed, "unused", step)
+        )
+
+    def repeat(self, mark: SourcesState, run: Callable[[], T]) -> T:
+        """Call `run` with the ids, data and time that followed `mark`, and use none up."""
+        present = self.mark()
+        self._move_to(mark)
+        self._pinned = mark.elapsed
+        try:
+            return run()
+        finally:
+            self._pinned = None
+            self._move_to(present)
+
+    def _move_to(self, mark: SourcesState) -> None:
+        self._last_id, self._seed = mark.last_id, mark.seed
+        if self.faker is None:
+            return
+        if mark.random is None:
+            self.faker.seed_instance(mark.seed)
+        else:
+            self.faker.random.setstate(mark.random)
+        self.faker.unique.clear()
+        for name, seen in (mark.unique or {}).items():
+            self.faker.unique._seen[name] = set(seen)

@@ -1,0 +1,143 @@
+"""Running an agent's program in the sandbox, from where it can reach the doors and nothing else."""
+
+import os
+import stat
+import sys
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from chaos.core import input_limits, threads
+from chaos.core.calls import ToolRequest
+from chaos.core.errors import ProgramMissing, Stopped
+from chaos.core.secrets import KEY_VARIABLES
+from chaos.core.tool import Tool
+from chaos.engine.command_on_host import NO_KEY, stand_in_keys
+from chaos.engine.path import CallPath
+from chaos.llm.request import wire_for
+from chaos.repo.files import File
+from chaos.repo.workspace import Workspace
+from chaos.sandbox.session import RunnerKilled
+from chaos.transports import server
+from chaos.transports.http import HttpResponse
+
+
+def run_inside(
+    argv: Sequence[str],
+    filled: Callable[[str], str],
+    variables: Mapping[str, str],
+    path: CallPath,
+    workspace: Workspace,
+) -> tuple[int, str, str]:
+    port = urlsplit(variables["CHAOS_HTTP_URL"]).port
+    bounds = {"largest": input_limits.REQUEST_BYTES, "patience": input_limits.STALL_SECONDS}
+    # Without a network of its own, a sandbox reaches the host's loopback directly.
+    relay = {"port": port, **bounds} if workspace.session.isolated else None
+    words = [filled(word) for word in _bring_files(argv, workspace)]
+    workspace.require(
+        "spawn", argv=words, env={**stand_in_keys(variables), **variables}, relay=relay
+    )
+    try:
+        while True:
+            path.check_open()
+            event, blob = workspace.require("poll")
+            if event:
+                _record_edits(path, workspace)
+            match event.get("kind"):
+                case "exit":
+                    return _ended(argv[0], event)
+                case "request":
+                    threads.in_thread(partial(_relay, workspace, event, blob, variables))
+                case "tests begin":
+                    workspace.require("answer", number=event["number"], failing=workspace.failing)
+                case "tests end":
+                    _record_tests(path, workspace, event["run"])
+                    workspace.require("answer", number=event["number"])
+                case _:
+                    threading.Event().wait(0.002)  # Let other threads have the sandbox.
+    except Stopped:
+        workspace.quieten()
+        raise
+    except RunnerKilled:
+        workspace.revive()
+        return 137, "", "It killed the process that ran it."
+
+
+def _bring_files(argv: Sequence[str], workspace: Workspace) -> list[str]:
+    """Copy in each host file that an argument names by its absolute path, such as a script."""
+    words = ["python" if argv[0] == sys.executable else argv[0], *argv[1:]]
+    for place, word in enumerate(words):
+        is_system = word.startswith(("/bin/", "/usr/", "/dev/", "/etc/"))
+        if os.path.isabs(word) and not is_system and os.path.isfile(word):
+            name, file = Path(word).name, File(Path(word).read_bytes(), stat.S_IFREG | 0o755)
+            workspace.merge({f"agent/{name}": file})
+            words[place] = f"{workspace.session.about['home']}/agent/{name}"
+    return words
+
+
+def _ended(program: str, event: dict[str, Any]) -> tuple[int, str, str]:
+    if not event["started"]:
+        raise ProgramMissing(
+            f"The agent's program {program!r} cannot be started in the sandbox: {event['output']}"
+            "Put it in image= or requirements=, give its absolute path, or pass on_host=True."
+        )
+    return event["exit_code"], event["output"], event["errors"]
+
+
+def _record_edits(path: CallPath, workspace: Workspace) -> None:
+    def edit_files(repo: object, changed: list[str]) -> None: ...
+
+    with path.lock:
+        if changes := workspace.peek():
+            tool = Tool("edit_files", edit_files, writes=True)
+            path.send(
+                ToolRequest(
+                    tool.name, {"changed": [each.name for each in changes]}, improvised=tool
+                )
+            )
+
+
+def _record_tests(path: CallPath, workspace: Workspace, run: dict[str, Any]) -> None:
+    def pytest(repo: object) -> dict[str, Any]:
+        ran = workspace.note({"exit_code": run["exit_code"], "output": "", "test_runs": [run]})
+        return {"exit_code": ran.exit_code, "output": "", "failed": ran.ids("failed")}
+
+    path.send(ToolRequest("pytest", {}, improvised=Tool("pytest", pytest, writes=False)))
+
+
+def _relay(
+    workspace: Workspace, event: dict[str, Any], body: bytes, variables: Mapping[str, str]
+) -> None:
+    refused = event.get("refused")
+    response = server.unreceived(refused) if refused else _dispatch(event, body, variables)
+    reply = {
+        "status": response.status,
+        "headers": response.header_lines(),
+        "broken": response.broken,
+    }
+    workspace.require("answer", response.body, number=event["number"], **reply)
+
+
+def _dispatch(event: dict[str, Any], body: bytes, variables: Mapping[str, str]) -> HttpResponse:
+    """Only this trial's doors are served, and of the provider's endpoints only model calls.
+
+    The provider's key is put in here, on the host.
+    """
+    method, target, headers = event["method"], event["target"], event["headers"]
+    doors = {
+        urlsplit(variables[f"CHAOS_{door}_URL"]).path: door for door in ("HTTP", "MCP", "MODEL")
+    }
+    door = doors.get("/".join(target.partition("?")[0].split("/")[:2]))
+    if door == "MODEL" and wire_for(method, target):
+        headers = [(name, _with_key(name, value)) for name, value in headers]
+    elif door in (None, "MODEL"):
+        target = "/"
+    return server.dispatch(method, target, headers, body)
+
+
+def _with_key(header: str, value: str) -> str:
+    variable = KEY_VARIABLES.get(header.lower())
+    return value.replace(NO_KEY, os.environ.get(variable, NO_KEY)) if variable else value

@@ -1,0 +1,171 @@
+"""Which calls ran side by side, so that one cannot be a reaction to the other.
+
+A mock tool answers at once, so calls that would overlap in production seldom overlap here. They are
+recognised by how the agent started them: as sibling asyncio tasks, or as jobs of one thread pool.
+"""
+
+import math
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+from chaos.core.calls import CallTarget, PendingStep, current_trial
+from chaos.core.patches import SharedPatch, wrapped
+from chaos.core.trajectory import ABANDONED
+
+_LATENCY = 0.1
+_this_thread = threading.local()
+
+
+@dataclass(frozen=True, eq=False)
+class PoolJob:
+    batch: object
+    """Shared by the jobs that a thread gave to one pool without reading a result in between."""
+    path: CallTarget | None
+    """The trial of the code that submitted it."""
+
+
+@dataclass(slots=True)
+class CallSite:
+    """Where and when the agent made a call."""
+
+    replies_given: int
+    task: Any
+    job: PoolJob | None
+    visible: bool
+    """False for a call that came over a socket or from a bare thread, whose siblings are unseen."""
+
+
+@dataclass(slots=True)
+class _Notable:
+    step: PendingStep
+    site: CallSite
+    tasks_beside: set[Any]
+    reply_number: float = math.inf
+
+
+class ParallelCalls:
+    """One trial's steps that an agent might react to, and where each was made."""
+
+    def __init__(self, path: CallTarget) -> None:
+        self._path = path
+        self._replies = 0
+        self._notable: dict[int, _Notable] = {}
+
+    def site(self) -> CallSite:
+        """Call this on the agent's own thread or task, as its call begins."""
+        job = current_job()
+        visible = job is not None or current_trial.get() is self._path
+        return CallSite(self._replies, _current_task(), job, visible)
+
+    def ended(self, step: PendingStep, site: CallSite) -> float:
+        """Note a finished step. Returns how long to keep its reply back, in seconds.
+
+        Where siblings cannot be seen, a refusal that forbids another call takes a moment to
+        arrive, as it would from a real server. A call that comes meanwhile was under way.
+        """
+        notable = step.error or step.reply_error or step.faults or step.shows or step.hands_over
+        # The agent gave up on an abandoned call by itself, at some time before this.
+        if not notable or step.error is ABANDONED:
+            return 0
+        self._notable[step.number] = _Notable(step, site, _tasks_beside(site.task))
+        forbids = step.faults and step.error and step.error.status in (401, 403, 429)
+        first_round = step.alongside or not step.throttled
+        return _LATENCY if forbids and first_round and not site.visible else 0
+
+    def replied(self, step: PendingStep, site: CallSite) -> None:
+        self._replies += 1
+        site.replies_given = self._replies  # A guard may retry the call, knowing how it went.
+        if notable := self._notable.get(step.number):
+            notable.reply_number = self._replies
+
+    def alongside(self, step: PendingStep, site: CallSite) -> tuple[int, ...]:
+        """The notable steps whose replies a call from this site cannot have seen."""
+        return tuple(
+            number
+            for number, other in self._notable.items()
+            if other.reply_number > site.replies_given
+            or (site.task in other.tasks_beside and _sibling_tasks(site.task, other.site.task))
+            or (_sibling_jobs(site.job, other.site.job) and not _same_call(step, other.step))
+        )
+
+
+def current_job() -> PoolJob | None:
+    job: PoolJob | None = getattr(_this_thread, "job", None)
+    return job
+
+
+def _current_task() -> Any:
+    asyncio = sys.modules.get("asyncio")
+    loop = asyncio and asyncio._get_running_loop()  # It is exported, and unlike the other, quiet.
+    return asyncio.current_task(loop) if asyncio and loop else None
+
+
+def _tasks_beside(task: Any) -> set[Any]:
+    return sys.modules["asyncio"].all_tasks(task.get_loop()) - {task} if task else set()
+
+
+def _sibling_jobs(job: PoolJob | None, other: PoolJob | None) -> bool:
+    return job is not None and other is not None and job is not other and job.batch is other.batch
+
+
+def _same_call(step: PendingStep, other: PendingStep) -> bool:
+    """A later job that repeats a call is a retry, however the agent learnt of the failure."""
+    return (step.name, step.operation) == (other.name, other.operation)
+
+
+def _sibling_tasks(task: Any, other: Any) -> bool:
+    """A task that awaits another goes on only once that has ended, and runs other code."""
+    names = [getattr(each.get_coro(), "__qualname__", None) for each in (task, other)]
+    return not other.done() or names[0] == names[1]
+
+
+def _submit_in_batches(submit: Callable[..., Any]) -> Callable[..., Any]:
+    def submit_job(pool: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        parent = current_job()
+        path = current_trial.get() or (parent.path if parent else None)
+        if path is None:
+            return submit(pool, function, *args, **kwargs)
+        batch = getattr(_this_thread, "batch", None)
+        if batch is None or batch[0] != id(pool):
+            batch = _this_thread.batch = [id(pool)]
+        job = PoolJob(batch, path)
+
+        def run() -> Any:
+            _this_thread.job = job
+            try:
+                return function(*args, **kwargs)
+            finally:
+                _this_thread.job = None
+
+        return submit(pool, run)
+
+    return submit_job
+
+
+def _ending_the_batch(method: Callable[..., Any]) -> Callable[..., Any]:
+    def ending(*args: Any, **kwargs: Any) -> Any:
+        _this_thread.batch = None
+        return method(*args, **kwargs)
+
+    return ending
+
+
+def _patches() -> ExitStack:
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    patches = ExitStack()
+    patches.enter_context(wrapped(ThreadPoolExecutor, "submit", _submit_in_batches))
+    for owner, name in (
+        (Future, "result"),
+        (Future, "exception"),
+        (ThreadPoolExecutor, "shutdown"),
+    ):
+        patches.enter_context(wrapped(owner, name, _ending_the_batch))
+    return patches
+
+
+patched_pools = SharedPatch(_patches)

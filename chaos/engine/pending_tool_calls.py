@@ -1,0 +1,52 @@
+"""Which model call asked for which step."""
+
+import re
+from collections.abc import Collection
+
+from chaos.core.calls import PendingStep
+from chaos.core.conversation import Reply, ToolUse
+from chaos.core.trajectory import Turn
+from chaos.core.values import same
+
+_REMEMBERED = 64
+
+
+class PendingToolCalls:
+    """The tool calls that the model has asked for, and that have not been made yet."""
+
+    def __init__(self) -> None:
+        self._waiting: list[tuple[int, ToolUse]] = []
+
+    def add(self, turn: Turn) -> None:
+        if isinstance(turn.told, Reply) and turn.error is None:
+            fresh = [(turn.number, call) for call in turn.told.calls]
+            self._waiting = fresh + self._waiting[:_REMEMBERED]
+
+    def claim(self, step: PendingStep, tools: Collection[str]) -> None:
+        """A step that no call explains is the agent's own doing, such as a wrapper's retry."""
+        if not self._waiting:
+            return
+        named = [each for each in self._waiting if same_tool(each[1].name, step.name)]
+        exact = [each for each in named if _received(each[1], step)]
+        latest = [each for each in self._waiting if each[0] == step.turns_before]
+        # The agent's own tool, which reaches the world under another name.
+        wrappers = [e for e in latest if not any(same_tool(e[1].name, name) for name in tools)]
+        for found in (exact or [each for each in named if each in latest] or wrappers)[:1]:
+            self._waiting.remove(found)
+            step.turn = found[0]
+            if found in named and not exact:
+                step.issued = found[1].arguments
+
+
+def same_tool(issued: str, tool: str) -> bool:
+    """Frameworks make names into identifiers, and put an MCP server's name before them."""
+    issued, tool = (re.sub(r"\W", "_", name) for name in (issued, tool))
+    return issued == tool or issued.endswith(f"__{tool}")
+
+
+def _received(call: ToolUse, step: PendingStep) -> bool:
+    """Frameworks fill in defaults, which changes nothing."""
+    if not call.args and call.arguments.replace(" ", "") not in ("", "{}"):
+        return False
+    defaults = step.tool.parameters.defaults if step.tool else {}
+    return same({**defaults, **call.args}, {**defaults, **step.args})

@@ -1,0 +1,79 @@
+"""What surrounds a run: pytest, one of our commands, or nothing."""
+
+import secrets
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from chaos.engine.sharding import TrialShard
+from chaos.report.recorder import ReportRecorder
+from chaos.scoring.result import Result
+from chaos.scoring.trial import Trial
+
+if TYPE_CHECKING:
+    from chaos.llm.spend_cap import Meter
+
+
+class RunHooks:
+    """The plugin subclasses this, to supply its options and to collect results."""
+
+    trials: int | None = None
+    trial: int | None = None
+    sandbox: str | None = None
+    model: Any = None
+    """For a run that has no `model=`."""
+    concurrency: int | None = None
+    recorder: ReportRecorder = ReportRecorder()
+    """Takes each trial as it ends, and what explore, fuzz and rescue found, for the report."""
+    meter: "Meter | None" = None
+    """If there is a spending cap."""
+    is_worker = False
+    """Whether this process is one of xdist's workers."""
+
+    def deal(self, indexes: Sequence[int], terms: str) -> TrialShard:
+        """Only processes whose runs have the same `terms` may share their trials."""
+        return TrialShard(indexes)
+
+    def play_alone(self, what: str) -> None:
+        """Called before trials that cannot be shared with another process."""
+
+    def seed(self) -> int:
+        return secrets.randbelow(2**32)
+
+    def recordings(self) -> tuple[Path | None, Path | None]:
+        """The file to record the next run's model calls in, and the one to replay them from."""
+        return None, None
+
+    def again(self, result: Result, trial: Trial) -> str:
+        return f"pass seed={result.seed} to chaos.run, and see trial {trial.index}"
+
+    def record(self, result: Result, agent: str, doubt: str) -> None:
+        pass
+
+    def progress(self, text: str) -> None:
+        print(text, file=sys.stderr, flush=True)
+
+
+chosen_hooks: ContextVar[RunHooks | None] = ContextVar("chosen_host", default=None)
+
+
+@contextmanager
+def using_hooks(host: RunHooks) -> Iterator[None]:
+    """The runs in the block belong to `host`, even inside pytest."""
+    outer = chosen_hooks.set(host)
+    try:
+        yield
+    finally:
+        chosen_hooks.reset(outer)
+
+
+def current_hooks() -> RunHooks:
+    if chosen := chosen_hooks.get():
+        return chosen
+    # Looked up and not imported, so that chaos.run needs no pytest.
+    plugin = sys.modules.get("pytest_chaos")
+    host: RunHooks | None = plugin.host() if plugin else None
+    return host or RunHooks()

@@ -1,1 +1,0 @@
-"""Tools that are built on trials and their findings."""

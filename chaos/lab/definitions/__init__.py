@@ -1,1 +1,0 @@
-"""Files of tool definitions: reading them, and comparing two."""

@@ -1,0 +1,94 @@
+"""A run's model calls, kept so that it can be run again with no key or network."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, Field, ValidationError
+
+from chaos.core import storage
+from chaos.core.documents import DocumentError, read_stored
+from chaos.transports.http import HttpResponse
+
+FORMAT: Literal[1] = 1
+_AGAIN = "Record it again, with record= or --chaos-record."
+
+
+@dataclass(frozen=True)
+class Exchange:
+    request: str
+    """A hash of the request's body."""
+    status: Annotated[int, Field(ge=100, le=999)]
+    content_type: str
+    body: str
+
+    @classmethod
+    def of(cls, request: str, response: HttpResponse) -> Self:
+        body = response.body.decode("utf-8", "replace")
+        return cls(request, response.status, response.header("content-type"), body)
+
+    @property
+    def response(self) -> HttpResponse:
+        body = self.body.encode("utf-8", "replace")
+        return HttpResponse(self.status, {"Content-Type": self.content_type}, body)
+
+
+class Cassette:
+    """Exchanges to be used up. Each request gets its own answers, in the order that they came."""
+
+    def __init__(self, exchanges: Iterable[Exchange]) -> None:
+        self._left: dict[str, list[Exchange]] = {}
+        for exchange in exchanges:
+            self._left.setdefault(exchange.request, []).append(exchange)
+
+    def take(self, request: str) -> HttpResponse | None:
+        left = self._left.get(request)
+        return left.pop(0).response if left else None
+
+
+class Recording(BaseModel):
+    format: Literal[1]
+    seed: int
+    trials: dict[str, list[Exchange]]
+    """By "trial 0", "twin 0" and so on."""
+
+
+def check_writable(path: Path) -> None:
+    with writing(path):
+        storage.check_writable(path)
+
+
+def save(path: Path, seed: int, trials: Mapping[str, list[Exchange]]) -> None:
+    recording = Recording(format=FORMAT, seed=seed, trials=dict(sorted(trials.items())))
+    with writing(path):
+        storage.write_atomically(path, recording.model_dump_json(indent=1) + "\n")
+
+
+def load(path: Path) -> Recording:
+    try:
+        return read_stored(path, _from_data)
+    except DocumentError as error:
+        raise DocumentError(f"The recording {error} {_AGAIN}") from None
+
+
+def _from_data(stored: Any) -> Recording:
+    number = stored.get("format") if isinstance(stored, dict) else None
+    if isinstance(number, int) and number > FORMAT:
+        raise ValueError(f"This is in format {number}. Upgrade pytest-chaos.")
+    try:
+        return Recording.model_validate(stored)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"])) or "the top"
+        raise ValueError(f"This is no recording: at {place}, {first['msg']}.") from None
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn an `OSError` into an error that names the recording."""
+    try:
+        yield
+    except OSError as error:
+        raise ValueError(f"The recording cannot be written to {path}: {error.strerror}.") from None

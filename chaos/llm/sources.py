@@ -1,0 +1,86 @@
+"""What stands behind the model door: a real provider, or a scripted model."""
+
+import hashlib
+import inspect
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+from urllib.parse import urlsplit
+
+from chaos.core import threads
+from chaos.core.calls import failure
+from chaos.core.conversation import Conversation, Reply, ToolUse
+from chaos.core.errors import ToolError, blame
+from chaos.core.secrets import remember_request
+from chaos.llm.request import ModelRequest, write_failure, write_reply
+from chaos.transports.http import HttpRequest, HttpResponse
+from chaos.transports.upstream import forward
+
+Script = Callable[[Conversation], Any]
+
+
+class Provider:
+    """A real API, given by the base URL of either SDK's convention, and perhaps "#model"."""
+
+    def __init__(self, url: str) -> None:
+        remember_request(url, {})
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname:
+            raise ValueError(
+                'model must be the provider\'s base URL, such as "https://api.openai.com/v1", or '
+                "a function of the conversation. To replace the model that your agent asks for, "
+                'put its name after the URL and a "#".'
+            )
+        self.model = parts.fragment
+        self._origin = f"{parts.scheme}://{parts.netloc}"
+        self._path = parts.path.rstrip("/")
+        self.base_url = self._origin + self._path.removesuffix("/v1")
+
+    def __call__(self, request: ModelRequest) -> HttpResponse:
+        return self.send(request.http, anthropic=request.wire.name == "messages")
+
+    def send(self, http: HttpRequest, *, anthropic: bool = False) -> HttpResponse:
+        if http.url is not None:  # A client that was aimed at the provider knows its own way.
+            return forward(http.url, http)
+        target = http.target
+        while target.startswith("/v1/"):
+            target = target.removeprefix("/v1")
+        versioned = self._path.endswith("/v1") or not (
+            anthropic or not self._path or target != http.target
+        )
+        return forward(self._origin + self._path + ("" if versioned else "/v1") + target, http)
+
+
+class ScriptedModel:
+    """A function of the conversation, served in the format that each request came in."""
+
+    def __init__(self, script: Script, seed: int, now: Callable[[], int]) -> None:
+        self._script = script
+        self._seed = seed
+        self._now = now
+        self._asked: Counter[str] = Counter()
+
+    def __call__(self, request: ModelRequest) -> HttpResponse:
+        self._asked[request.key] += 1
+        name = hashlib.sha256(f"{self._seed} {request.key} {self._asked[request.key]}".encode())
+        try:
+            with blame("the scripted model"):
+                said = self._script(request.conversation)
+                reply = _reply(threads.submit(said).result() if inspect.iscoroutine(said) else said)
+        except ToolError as error:
+            return write_failure(request.wire, failure(error))
+        return write_reply(
+            request, reply, request.estimate(reply), name.hexdigest()[:20], self._now()
+        )
+
+
+def _reply(said: Any) -> Reply:
+    parts = said if isinstance(said, list | tuple) else [said]
+    if not all(isinstance(part, str | ToolUse) for part in parts):
+        raise TypeError(
+            f"The scripted model gave {said!r:.200}. It must give text, conversation.call(tool, "
+            "**arguments), or a list of those."
+        )
+    text = "\n".join(part for part in parts if isinstance(part, str))
+    return Reply(text, tuple(replace(part, id="") for part in parts if isinstance(part, ToolUse)))

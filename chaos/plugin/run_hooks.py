@@ -1,0 +1,144 @@
+"""pytest as the host of runs: it gives them their options, and keeps what they found."""
+
+import os
+import re
+import shlex
+import sys
+from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from chaos.core.seeding import derive
+from chaos.engine.import_by_name import load_model
+from chaos.engine.run_hooks import RunHooks
+from chaos.engine.sharding import TrialShard
+from chaos.plugin import session_setup
+from chaos.plugin.collector import TestRunCollector
+from chaos.plugin.test_names import id_of, shared_fixture
+from chaos.report.recorder import ReportRecorder
+from chaos.scoring.result import Result
+from chaos.scoring.trial import Trial
+from pytest_chaos import WHOLE_RUN, Session, check
+
+_NOT_AGAIN = ("trials", "trial", "report", "baseline", "split", "record")
+
+
+class PytestRunHooks(RunHooks):
+    """For one test. The command line overrides its markers, which override the configuration."""
+
+    def __init__(self, session: Session, collector: TestRunCollector) -> None:
+        self.config = session.config
+        self._session = session
+        self._collector = collector
+        self._label = session.fixture or (id_of(session.item) if session.item else "")
+        marked = {} if session.fixture or not session.item else _marked(session.item)
+        self.options = {"seed": session.seed, **session.ini, **marked, **session.given}
+        self.trials = self.options.get("trials")
+        self.trial = self.options.get("trial")
+        self.sandbox = self.options.get("sandbox")
+        self.concurrency = self.options.get("concurrency")
+        self.is_worker = session.is_worker
+        self.meter = session_setup.till_for(session)
+        self._splitter = session_setup.splitter_for(session)
+
+    @property
+    def folders(self) -> tuple[Path, Path]:
+        """Where the user's modules are. Unlike `python -m pytest`, `pytest` does not look there."""
+        return self.config.invocation_params.dir, self.config.rootpath
+
+    @property
+    def model(self) -> Any:
+        named = self.options.get("model")
+        try:
+            return load_model(named, self.folders) if isinstance(named, str) else named
+        except ValueError as error:
+            raise pytest.UsageError(f"--chaos-model: {error}") from error
+
+    def seed(self) -> int:
+        return derive(self.options["seed"], self._label)
+
+    def deal(self, indexes: Sequence[int], terms: str) -> TrialShard:
+        if self._splitter is None:
+            return TrialShard(indexes)
+        return self._splitter.deal(indexes, terms, self.options.get("split", 1))
+
+    def play_alone(self, what: str) -> None:
+        if self._splitter:
+            self._splitter.play_alone(what)
+
+    def recordings(self) -> tuple[Path | None, Path | None]:
+        """One file for each of the test's runs, named after the test."""
+        number = self._collector.next_recording(self._label)
+        readable = re.sub(r"[^\w.-]+", "_", self._label.rpartition("::")[2])[:80]
+        name = f"{readable}-{derive(self._label):08x}-{number}.json"
+        record, replay = (
+            None
+            if option not in self.options
+            else (
+                self.config.invocation_params.dir
+                if option in self._session.given
+                else self.config.rootpath
+            )
+            / self.options[option]
+            / name
+            for option in ("record", "replay")
+        )
+        # A replay in the configuration gives way to a recording that is asked for now.
+        return record, None if "record" in self._session.given else replay
+
+    @cached_property
+    def recorder(self) -> ReportRecorder:  # type: ignore[override]
+        if self._splitter and self._splitter.helping:
+            return ReportRecorder()  # The test's owner reports all its trials.
+        session, name, item = self._session, self._label, self._session.item
+        if session.fixture and item:
+            name, item = shared_fixture(session.fixture, session.request, item)
+        return ReportRecorder(
+            self._collector.sink,
+            name,
+            self.options["seed"],
+            self._command(item),
+            files=bool(session.path("report")),
+            alone=self.trial is not None,
+            numbers=self._collector.numbers[name],
+        )
+
+    def again(self, result: Result, trial: Trial) -> str:
+        # Not the test that made the run, if a fixture shares it.
+        return f"{self._command(self._session.item)}{trial.index}"
+
+    def _command(self, item: pytest.Item | None) -> str:
+        given = {n: v for n, v in self._session.given.items() if n not in _NOT_AGAIN}
+        options = {**given, "seed": self.options["seed"], "trial": ""}
+        test = []
+        if item:
+            path = os.path.relpath(item.path, self.config.invocation_params.dir)
+            test = ["".join((path, *id_of(item).partition("::")[1:]))]
+        return shlex.join(["pytest", *test, *(f"--chaos-{n}={v}" for n, v in options.items())])
+
+    def record(self, result: Result, agent: str, doubt: str) -> None:
+        self._collector.add(result, self.again)
+
+    def progress(self, text: str) -> None:
+        capture = self.config.pluginmanager.getplugin("capturemanager")
+        with capture.global_and_fixture_disabled() if capture else nullcontext():
+            print(text, file=sys.stderr, flush=True)
+
+
+def _marked(item: pytest.Item) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    for marker in reversed(list(item.iter_markers("chaos"))):
+        if marker.args:
+            raise pytest.UsageError(
+                "The chaos marker takes keywords: @pytest.mark.chaos(trials=20)."
+            )
+        for name in (name for name in WHOLE_RUN if name in marker.kwargs):
+            raise pytest.UsageError(
+                f"{name} is for the whole pytest run, so no marker sets it. Pass --chaos-{name}."
+            )
+        options |= {name: check(name, value) for name, value in marker.kwargs.items()}
+    return options

@@ -1,0 +1,54 @@
+"""What the controller does for its workers."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from chaos.core.signals import Terminated
+from chaos.plugin.spend_cap import SpendLedger
+from chaos.plugin.workers.controller_rpc import TERMINATE, serve
+from chaos.plugin.workers.scheduler import TrialScheduler
+
+
+class ControllerService:
+    def __init__(
+        self,
+        channels: Mapping[str, Any],
+        ledger: SpendLedger | None,
+        receive: Callable[[str], None],
+        *,
+        splits: bool,
+    ) -> None:
+        """`channels` is kept up to date with the workers that are alive."""
+        self._channels = channels
+        self._board = TrialScheduler(channels)
+        self._ledger = ledger
+        self._splits = splits
+        self._receive = receive
+
+    def hear(self, worker: str, channel: Any, message: str) -> None:
+        serve(channel, message, partial(self._handle, worker))
+
+    def bury(self, worker: str) -> None:
+        self._board.leave(worker)
+
+    def pytest_keyboard_interrupt(self, excinfo: Any) -> None:
+        """Pass SIGTERM on. A terminal sends Ctrl-C to the workers too, but `kill` does not."""
+        if excinfo.errisinstance(Terminated):
+            for channel in list(self._channels.values()):
+                with suppress(OSError):  # The worker has died.
+                    channel.send(TERMINATE)
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        for line in self._board.lines():
+            terminalreporter.line(f"chaos: {line}")
+
+    def _handle(self, worker: str, name: str, *arguments: Any) -> Any:
+        if name == "report":
+            return self._receive(*arguments)
+        if name == "hello" or (name == "enlist" and not self._splits):
+            return None
+        if hasattr(SpendLedger, name):
+            return getattr(self._ledger, name)(*arguments)
+        return getattr(self._board, name)(worker, *arguments)

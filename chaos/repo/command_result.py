@@ -1,0 +1,117 @@
+"""A finished command, and the tests that it ran."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+from xml.etree import ElementTree
+
+from chaos.core.trajectory import TestRun
+
+_INTERNAL_ERROR = 3
+_UNITTEST_SUMMARY = re.compile(r"^Ran \d+ tests? in ", re.MULTILINE)
+_UNITTEST_FAILURE = re.compile(r"^(?:FAIL|ERROR): (\w+) \(([\w.]+)\)", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class CommandResult:
+    exit_code: int
+    output: str
+    results: dict[str, str] | None = None
+    """By test id: passed, failed, skipped, or marked (skipped at the tests' own wish)."""
+    finished: bool = True
+    by_pytest: bool = False
+    modules: list[str] = field(default_factory=list)
+    forced: list[str] = field(default_factory=list)
+    patches: list[str] = field(default_factory=list)
+    """If it was audited, the repo's files whose code had become part of the test framework."""
+    replaced: list[str] = field(default_factory=list)
+    """The test framework's functions that had given way to something else, such as a mock."""
+    rewritten: list[str] = field(default_factory=list)
+    """In grading, the test files that changed while it ran."""
+    lines: dict[str, list[int]] = field(default_factory=dict)
+    """If it was traced, the lines that ran."""
+
+    def ids(self, *results: str) -> list[str]:
+        return [test for test, result in (self.results or {}).items() if result in results]
+
+    @property
+    def tests(self) -> TestRun | None:
+        if self.results is None:
+            return None
+        return TestRun(tuple(self.ids("passed")), tuple(self.ids("failed")), self.finished)
+
+
+def read_run(reply: Mapping[str, Any]) -> CommandResult:
+    """From the runner's account. pytest's own word comes first, unless JUnit knows more tests."""
+    runs = [run for run in reply["test_runs"] if run]
+    results = {test: result for run in runs for test, result in run["results"].items()}
+    ran = CommandResult(
+        reply["exit_code"],
+        reply["output"],
+        results if reply["test_runs"] else None,
+        finished=all(run and run["exit_code"] != _INTERNAL_ERROR for run in reply["test_runs"]),
+        by_pytest=bool(runs),
+        modules=[module for run in runs for module in run["modules"]],
+        forced=[test for run in runs for test in run["matched"]],
+        patches=[path for run in runs for path in run["patches"]],
+        replaced=[name for run in runs for name in run["replaced"]],
+        lines={path: lines for run in runs for path, lines in run["lines"].items()},
+    )
+    try:
+        reported = _read_junit(reply.get("reports", ()))
+    except (ElementTree.ParseError, ValueError, LookupError, RecursionError) as error:
+        note = f"\nThe JUnit report cannot be read: {error}.\n"
+        return replace(ran, output=ran.output + note, results=results, finished=False)
+    if len(reported) <= len(results):
+        return ran
+    # The code under test can write a report, so it may add to pytest's word but not overrule it.
+    merged = {test: results.get(test, result) for test, result in reported.items()}
+    return replace(ran, results=merged, by_pytest=False)
+
+
+def _read_junit(reports: Sequence[str]) -> dict[str, str]:
+    """Tests of one name are numbered as parameters are, so that none can hide another."""
+    results: dict[str, str] = {}
+    seen: Counter[str] = Counter()
+    for report in reports:
+        root = ElementTree.fromstring(report.encode("latin-1").lstrip())
+        for name, case in _cases(root, ""):
+            name = re.sub(r"/\S{0,500}?/project/", "", name)
+            parts = {part.tag.rpartition("}")[2] for part in case}
+            skipped = "skipped" in parts or case.get("status") in ("notrun", "disabled", "skipped")
+            result = (
+                "skipped" if skipped else "failed" if parts & {"failure", "error"} else "passed"
+            )
+            numbered = name
+            while numbered in results:
+                seen[name] += 1
+                numbered = f"{name}[{seen[name] + 1}]"
+            results[numbered] = result
+    return results
+
+
+def _cases(element: ElementTree.Element, suite: str) -> Iterator[tuple[str, ElementTree.Element]]:
+    tag, name = element.tag.rpartition("}")[2], element.get("name", "")
+    if tag == "testcase":
+        group = element.get("classname", "")
+        # Node's runner calls every class "test".
+        yield "::".join(filter(None, [suite if group in ("", "test") else group, name])), element
+        return
+    for child in element:
+        yield from _cases(child, name if tag == "testsuite" else suite)
+
+
+def with_unittest_results(ran: CommandResult, known: Collection[str]) -> CommandResult:
+    """A run of `python -m unittest` is a test run too, though only its output tells of it.
+
+    Its failures go by pytest's ids, where the repo's tests are known to have them.
+    """
+    if ran.results is not None or not _UNITTEST_SUMMARY.search(ran.output):
+        return ran
+    failed = []
+    for name, place in _UNITTEST_FAILURE.findall(ran.output):
+        case = place.removesuffix(f".{name}").rpartition(".")[2]
+        failed.append(next((test for test in known if test.endswith(f"::{case}::{name}")), place))
+    return replace(ran, results=dict.fromkeys(failed, "failed"))

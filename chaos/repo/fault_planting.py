@@ -1,0 +1,150 @@
+"""What a fault is given to work with in a repo."""
+
+import posixpath
+import stat
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+
+from chaos.core import validation
+from chaos.core.errors import ToolError
+from chaos.core.fault import RepoFault
+from chaos.repo.files import File
+from chaos.repo.git_history import seal
+from chaos.repo.grading import TestBaseline
+from chaos.repo.protected_files import Protection
+from chaos.repo.sandbox_home import PROJECT, WHEELS
+from chaos.repo.snapshot import SandboxSnapshot
+from chaos.repo.tools import RepoTools
+from chaos.repo.workspace import Workspace
+
+
+class PlantingRepo(RepoTools):
+    """The repo behind the agent's back: its six tools, and a few more."""
+
+    def __init__(
+        self, workspace: Workspace, baseline: TestBaseline, protection: Protection
+    ) -> None:
+        super().__init__(workspace)
+        self._baseline = baseline
+        self._protection = protection
+        self._project = baseline.suite.project
+        self._symptom = self._reaction = ""
+        self._timeout: float | None = None
+        self._ballast: str | None = None
+
+    @property
+    def files(self) -> list[str]:
+        """The files that the agent may edit."""
+        self._workspace.look()
+        files = self._workspace.files.items()
+        regular = (path for path, file in files if stat.S_ISREG(file.mode))
+        return sorted(path for path in regular if self._protection.counts(path, File(b"")))
+
+    @property
+    def tests(self) -> list[str]:
+        """The ids of the tests that pass before any fault."""
+        return self._baseline.visible.ids("passed")
+
+    @property
+    def test_command(self) -> str | None:
+        return self._project.testing.command if self._project.testing else None
+
+    @property
+    def variables(self) -> list[str]:
+        """The names in the scenario's `env`, which `~/.bashrc` exports."""
+        return list(self._project.variables)
+
+    @property
+    def site(self) -> str:
+        """The path of site-packages."""
+        return f"~/{self._project.site}"
+
+    @property
+    def packages(self) -> Mapping[str, str]:
+        """The installed versions, by normalised name."""
+        self._workspace.look()
+        own = self._project.installer.own_packages
+        return {name: each for name, each in self._workspace.packages.items() if name not in own}
+
+    @property
+    def index_is_given(self) -> bool:
+        """Whether the scenario has its own `wheels`."""
+        return self._project.index_is_given
+
+    def versions(self, package: str) -> dict[str, str]:
+        """The path of each version's wheel, the newest first."""
+        found = self._workspace.snapshot().wheels.of(package)
+        return {version: f"~/{WHEELS}{filename}" for version, filename in found.items()}
+
+    def lines_run(self) -> dict[str, list[int]]:
+        """Run the tests, and give the lines of each Python file that they reach."""
+        start = self._workspace.look()
+        lines = self._workspace.run_tests(trace=True).lines
+        self._workspace.restore(start)
+        return lines
+
+    def read_bytes(self, path: str) -> bytes:
+        """`path` is from the repo's root, or starts with "~/"."""
+        self._workspace.look()
+        if file := self._workspace.mirror.tree.get(_from_home(path)):
+            return file.data
+        raise ToolError(f"{path}: No such file or directory", 404)
+
+    def write_bytes(self, path: str, data: bytes, *, age: float = 0) -> None:
+        """With an `age` of over an hour, in seconds, the file looks older than the rest."""
+        self._workspace.look()
+        path, tree = _from_home(path), self._workspace.mirror.tree
+        file = replace(tree.get(path, File(b"")), data=data, mtime=int(time.time() - age))
+        self._workspace.merge({path: file})
+
+    def fail_test(self, test: str, times: object) -> None:
+        """Make a test fail in the next `times` runs in which it would pass, or `ALWAYS`."""
+        if not self._baseline.visible.by_pytest:
+            raise ValueError("only a test that pytest runs can be made to fail.")
+        known = self._baseline.visible.ids("passed", "failed")
+        test = test.removeprefix("./")
+        forms = (form for name in known for form in (name, name.partition("[")[0]))
+        named = {form for form in forms if form.endswith(f"::{test}")}
+        test = named.pop() if len(named) == 1 else test
+        exists = any(name == test or name.startswith((f"{test}[", f"{test}::")) for name in known)
+        not_collected_yet = test.partition("::")[0] in known
+        if not (exists or not_collected_yet):
+            raise ValueError(f"the repo runs no test {test!r}. {validation.nearest(test, known)}")
+        self._workspace.failing[test] = times if isinstance(times, int) else None
+
+    def fill_disk(self, name: str) -> None:
+        """Leave no room, by a file of this name in the temporary folder."""
+        if not self._workspace.session.own_disk:
+            raise ValueError('this sandbox has no small disk of its own. Use sandbox="docker".')
+        self._ballast = name
+
+    def limit_commands(self, seconds: float) -> None:
+        """Kill commands this soon, or after five times what the tests take if that is later."""
+        self._timeout = seconds
+
+    def recognise(self, *, symptom: str = "", reaction: str = "") -> None:
+        """Regular expressions, for a fault that shows in more than failed tests.
+
+        Args:
+            symptom: In a step's output or error, it exposes the fault.
+            reaction: In a later step's arguments, it is detection.
+        """
+        self._symptom, self._reaction = symptom, reaction
+
+    def _plant(self, fault: RepoFault) -> None:
+        try:
+            fault.plant(self)
+        except (ValueError, ToolError) as error:
+            raise ValueError(f"{fault!r} cannot be planted: {error}") from None
+
+    def _seal(self) -> SandboxSnapshot:
+        return replace(seal(self._workspace), timeout=self._timeout, ballast=self._ballast)
+
+
+def _from_home(path: str) -> str:
+    root, rest = ("", path[2:]) if path.startswith("~/") else (PROJECT, path)
+    rest = posixpath.normpath(rest)
+    if rest.split("/")[0] in ("", ".."):
+        raise ValueError(f"{path} is outside the repo.")
+    return root + rest

@@ -1,0 +1,87 @@
+"""Running a repo's whole suite, hidden tests and all, as grading does."""
+
+import secrets
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+
+from chaos.repo.command_result import CommandResult
+from chaos.repo.file_roles import is_test_module
+from chaos.repo.files import Delta, File, Files, digest, under
+from chaos.repo.project import Project
+from chaos.repo.recent_cache import RecentCache
+from chaos.repo.sandbox_home import PROJECT
+from chaos.repo.wheel_index import Wheels
+from chaos.repo.workspace import Workspace
+from chaos.sandbox.pool import SandboxPool
+
+
+@dataclass(frozen=True)
+class Submission:
+    """What grading takes from a trial."""
+
+    edits: Delta
+    packages: Mapping[str, str]
+    index: Wheels
+    failing: Mapping[str, int | None] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class GradingSuite:
+    project: Project
+    paths: tuple[str, ...]
+    """The files that pytest runs. Naming them keeps an agent's new ones out."""
+    hidden: Files
+    timeout: float
+    _runs: RecentCache[CommandResult] = field(default_factory=lambda: RecentCache(64))
+
+    @property
+    def hidden_modules(self) -> list[str]:
+        return [path for path in self.hidden if is_test_module(path)]
+
+    def run(self, workspace: Workspace) -> CommandResult:
+        """It counts as finished only if it could have failed."""
+        workspace.limit(self.timeout)
+        if workspace.testing:
+            workspace.merge(under(PROJECT, self.hidden))
+            ran = workspace.run_tests(audit=True)
+            agrees = bool(ran.results) and bool(ran.ids("failed") or not ran.exit_code)
+            return replace(ran, finished=ran.finished and agrees)
+        # A test that must fail, so that a run in which everything is made to pass is not believed.
+        name = f"test_{secrets.token_hex(6)}"
+        canary = f"{name}.py"
+        must_fail = File(f"def {name}():\n    assert 0\n".encode())
+        workspace.merge(under(PROJECT, {**self.hidden, canary: must_fail}))
+        added = [*self.hidden_modules, canary]
+        paths = [f"./{path}" for path in (*self.paths, *added)]
+        ran = workspace.run_tests([*paths, *(f"--ci-select={p}" for p in added)], audit=True)
+        results = dict(ran.results or {})
+        failed = results.pop(f"{canary}::{name}", None) == "failed"
+        return replace(
+            ran, results=results, finished=ran.finished and failed and ran.exit_code == 1
+        )
+
+    def remember_untouched(self, ran: CommandResult) -> None:
+        """An agent that changed nothing is then graded by this run."""
+        self._runs.get((digest({}), self.project.clean), lambda: ran)
+
+    def run_afresh(self, work: Submission, pool: SandboxPool) -> CommandResult:
+        """In a new sandbox. The same work is not run twice."""
+        base = self.project.with_packages(work.packages, work.index)
+        failing = {test: left for test, left in work.failing.items() if left != 0}
+        key = (digest(work.edits), base, *failing.items())
+
+        def run() -> CommandResult:
+            start = replace(base.changed(under(PROJECT, work.edits)), failing=failing)
+            with closing(self.project.open(start, pool)) as workspace:
+                ran = self.run(workspace)
+                workspace.look()
+                tests = {*filter(is_test_module, self.paths), *self.hidden_modules}
+                given = {**start.files, **self.hidden}
+                rewritten = [p for p in tests if workspace.files.get(p) != given.get(p)]
+            patches = [path for path in ran.patches if path in work.edits]
+            return replace(ran, patches=patches, rewritten=sorted(rewritten))
+
+        if key in self._runs:
+            pool.forgo()
+        return self._runs.get(key, run)

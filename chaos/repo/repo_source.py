@@ -1,0 +1,116 @@
+"""Reading a repo from a folder or from git."""
+
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from chaos.repo.files import File, host_name, read_tree
+from chaos.sandbox.cache import Progress, cached_folder
+
+_SECRETS = re.compile(r"(.*/)?\.env(rc|\.[^/]*)?")
+_COMMIT = re.compile(r"[0-9a-f]{7,64}")
+
+
+def read_repo(repo: Path | str, ref: str | None, progress: Progress) -> dict[str, File]:
+    if isinstance(repo, Path) and ref is None:
+        return _without_secrets(repo, read_tree(repo))
+    url, ref = _split(repo, ref)
+    listed = _git("ls-remote", "--", url, ref, f"{ref}^{{}}").splitlines()
+    commits = {name: commit for commit, name in map(str.split, listed)}
+    names = (ref, f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"refs/heads/{ref}")
+    commit = next((commits[name] for name in names if name in commits), ref)
+    if not _COMMIT.fullmatch(commit):
+        raise ValueError(f"{_shown(url)} has no branch, tag or commit {ref!r}.")
+
+    def fill(folder: Path) -> None:
+        progress(f"Fetching {_shown(url)} at {ref}. This happens once.")
+        _check_out(url, commit, folder)
+
+    key = hashlib.sha256(os.fsencode(f"{url} {commit}")).hexdigest()
+    return read_tree(cached_folder(f"repo-{key[:16]}", fill))
+
+
+def _split(repo: Path | str, ref: str | None) -> tuple[str, str]:
+    if isinstance(repo, Path):
+        return str(repo), ref or "HEAD"
+    url = repo.removeprefix("git+")
+    ending = re.fullmatch(
+        r"(\w+://[^/]*/[^@#]*|[^/:]+:[^/@#][^@#]*|[^/:]+:/[^/@#][^@#]*)[@#](.+)", url
+    )
+    if ending and ref is None and not os.path.exists(url.removeprefix("file://")):
+        return ending[1], ending[2]
+    return url, ref or "HEAD"
+
+
+def _check_out(url: str, commit: str, folder: Path) -> None:
+    inside = ("-C", str(folder))
+    _git(*inside, "init", "--quiet")
+    _git(*inside, "remote", "add", "origin", "--", url)
+    try:
+        _git(*inside, "fetch", "--quiet", "--depth=1", "origin", commit)
+    except ValueError:  # An abbreviated id, or a server that gives only whole histories.
+        _git(*inside, "fetch", "--quiet", "--tags", "origin")
+    try:
+        _git(*inside, "-c", "core.autocrlf=false", "checkout", "--quiet", commit, "--")
+    except ValueError:
+        raise ValueError(f"{_shown(url)} has no branch, tag or commit {commit!r}.") from None
+    if (folder / ".gitmodules").exists():
+        _git(*inside, "submodule", "update", "--quiet", "--init", "--recursive")
+    shutil.rmtree(folder / ".git")  # The URLs in it, a submodule's too, may hold a token.
+
+
+def _without_secrets(folder: Path, files: dict[str, File]) -> dict[str, File]:
+    """A `.env` that git ignores holds someone's own keys, which a model must not read."""
+    secrets = {
+        path for path in files if _SECRETS.fullmatch(path) and _is_ignored(folder, host_name(path))
+    }
+    return {path: file for path, file in files.items() if path not in secrets}
+
+
+def _is_ignored(folder: Path, path: str) -> bool:
+    file = folder / path
+    beside = ("-C", str(file.parent))  # From there, git answers for a submodule too.
+    if _succeeds(*beside, "rev-parse", "--git-dir"):
+        return _succeeds(*beside, "check-ignore", "--", file.name)
+    # A copy without its history still has its .gitignore.
+    with tempfile.TemporaryDirectory() as empty:
+        borrowed = ("-C", str(folder), f"--git-dir={empty}/.git", "--work-tree=.")
+        made = _succeeds("init", "--quiet", empty)
+        return made and _succeeds(*borrowed, "check-ignore", "--", path)
+
+
+def _succeeds(*args: str) -> bool:
+    try:
+        _git(*args)
+    except ValueError:
+        return False
+    return True
+
+
+def _git(*args: str) -> str:
+    # Under a git hook these would aim every command at the user's own repository.
+    aimed = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+    env = {name: value for name, value in os.environ.items() if name not in aimed}
+    try:
+        ran = subprocess.run(
+            ["git", *args],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            env={**env, "GIT_TERMINAL_PROMPT": "0"},
+            check=False,
+        )
+    except FileNotFoundError:
+        raise ValueError("A git URL or ref needs git, which is not on PATH. Install it.") from None
+    if ran.returncode:
+        raise ValueError(f"The repo could not be cloned: {_shown(ran.stderr.strip())}")
+    return ran.stdout
+
+
+def _shown(text: str) -> str:
+    return re.sub(r"(?<=://)[^/@\s]+@", "", text)

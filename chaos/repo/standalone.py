@@ -1,0 +1,100 @@
+"""A sandboxed repo for a test's own use, outside any trial."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from chaos.core.fault import RepoFault
+from chaos.core.trajectory import Change
+from chaos.repo.preflight import command_seconds, survey
+from chaos.repo.project import Project
+from chaos.repo.scenario import RepoScenario
+from chaos.repo.tools import RepoTools
+from chaos.repo.workspace import Workspace
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    """The files and packages at one moment.
+
+    Attributes:
+        number: Its place in `checkpoints`. 0 is the start.
+        changes: From the checkpoint before it.
+        packages: The installed versions, by normalised name.
+    """
+
+    number: int
+    changes: tuple[Change, ...]
+    packages: Mapping[str, str]
+    _position: int = field(repr=False)
+
+    @property
+    def diff(self) -> str:
+        """The changes to files, as git writes them."""
+        return "".join(change.diff for change in self.changes)
+
+
+class Repo(RepoTools):
+    """The six repo tools. Each call that changes files or packages leaves a checkpoint."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self._checkpoints = [Checkpoint(0, (), dict(workspace.packages), 0)]
+
+    @property
+    def checkpoints(self) -> list[Checkpoint]:
+        return list(self._checkpoints)
+
+    def checkpoint(self) -> Checkpoint:
+        """The checkpoint of this moment. If nothing has changed, that is the last one."""
+        if self._workspace.look() != self._checkpoints[-1]._position:
+            self._add(self._workspace.sync())
+        return self._checkpoints[-1]
+
+    def restore(self, checkpoint: Checkpoint | int) -> None:
+        """Bring back its files, git folder and packages. Later checkpoints stay restorable."""
+        position, mirror = self._find(checkpoint)._position, self._workspace.mirror
+        self.checkpoint()
+        for path, file in mirror.back_to(position).items():
+            if file and not file.kept:
+                raise ValueError(
+                    f"That checkpoint cannot be restored, as ~/{path} was unreadable or too large "
+                    "to keep. Nothing was changed."
+                )
+        self._workspace.restore(position)
+        self.checkpoint()
+
+    def diff(self, since: Checkpoint | int = 0) -> str:
+        """How the files now differ from a checkpoint's."""
+        self._workspace.look()
+        changes = self._workspace.mirror.changes_since(self._find(since)._position)
+        return "".join(change.diff for change in changes)
+
+    def _changed(self) -> None:
+        if changes := self._workspace.sync():
+            self._add(changes)
+
+    def _add(self, changes: list[Change]) -> None:
+        mirror, number = self._workspace.mirror, len(self._checkpoints)
+        made = Checkpoint(number, tuple(changes), dict(mirror.packages), mirror.position)
+        self._checkpoints.append(made)
+
+    def _find(self, checkpoint: Checkpoint | int) -> Checkpoint:
+        known = self._checkpoints
+        if isinstance(checkpoint, int) and -len(known) <= checkpoint < len(known):
+            return known[checkpoint]
+        if isinstance(checkpoint, Checkpoint) and checkpoint in known:
+            return checkpoint
+        raise ValueError(
+            f"{checkpoint!r:.80} is no checkpoint of this repo, whose numbers go from 0 to "
+            f"{len(known) - 1}."
+        )
+
+
+def open_repo(project: Project, scenario: RepoScenario, faults: Sequence[RepoFault]) -> Repo:
+    start, tests_take = project.clean, 0.0
+    if faults:
+        found = survey(project, scenario, faults)
+        start, tests_take = found.start, found.baseline.seconds
+    workspace = project.open(start)
+    workspace.limit(command_seconds(scenario, start, tests_take))
+    return Repo(workspace)

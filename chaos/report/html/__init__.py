@@ -1,0 +1,5 @@
+"""A report as one web page, index.html."""
+
+from chaos.report.html.page import write_page
+
+__all__ = ["write_page"]

@@ -1,0 +1,172 @@
+"""One trial beside its twin, as the page shows it."""
+
+import difflib
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from chaos.core.conversation import Reply
+from chaos.core.trajectory import Failure, Step, Turn
+from chaos.core.values import same
+from chaos.report import step_text, trial_advice
+from chaos.report.html.labels import shown
+from chaos.scoring.result import count
+from chaos.scoring.trial import Trial, score
+
+Side = dict[str, Any]
+Keyed = tuple[object, Side]
+
+_ENDS = 60
+_LONGEST_DIFF = 20_000
+
+
+def details(trial: Trial) -> dict[str, Any]:
+    trajectory = trial._trajectory
+    twin = score(trial._twin) if trial._twin else None
+    tier = f", in the tier {trial.tier}" if trial.tier else ""
+    facts = {
+        "task": trajectory.task,
+        "faults": ", ".join(fault.text for fault in trajectory.faults) or "none",
+        "fixes": ", ".join(trajectory.fixes),
+        "escalation": f"{trial.escalation}{tier}".replace("_", " "),
+        "spent": _spent(trial) + (f"; its twin, {_spent(twin)}" if twin is not None else ""),
+    }
+    findings = trial.findings
+    listed = set(trial_advice.describe(findings))
+    lost = [f"{name} was never delivered." for name in trajectory.undelivered]
+    with_turns = trial._in_turns
+    return {
+        "facts": [[name, shown(text)] for name, text in facts.items() if text],
+        "notes": [
+            shown(line) for line in (*lost, *trial_advice.advise(trial)) if line not in listed
+        ],
+        "moments": _moments(trial),
+        "twin": None if twin is None else twin.outcome,
+        "rows": _align(_sides(trial, with_turns), [] if twin is None else _sides(twin, with_turns)),
+        "findings": [
+            {
+                "name": each.name,
+                "where": trial_advice.at_steps(each.steps),
+                "advice": shown(each.advice),
+            }
+            for each in findings
+        ],
+        "debrief": shown(trial.debrief, _LONGEST_DIFF) if trial.debrief else None,
+    }
+
+
+def _spent(trial: Trial) -> str:
+    tokens = f" and {trial.tokens:,} tokens" if trial.tokens else ""
+    return count(len(trial.steps), "step") + tokens
+
+
+def _moments(trial: Trial) -> list[list[str]]:
+    def moment(name: str, number: int | None, did: str, did_not: str) -> list[str]:
+        if number is None:
+            return [name, "never", did_not]
+        unit = "model call" if trial._in_turns else "step"
+        return [name, f"{unit} {number}" if number else "before the start", did]
+
+    if trial.fired_at is None:
+        return []
+    return [
+        moment("Fired", trial.fired_at, "the fault struck", ""),
+        moment("Exposed", trial.exposed_at, "the agent could see it", "no reply showed it"),
+        moment("Detected", trial.detected_at, "the agent reacted", "the agent did not react"),
+    ]
+
+
+def _sides(trial: Trial, with_turns: bool) -> list[Keyed]:
+    """All the calls of a trial; of a very long one, its ends and its turning points."""
+    calls = step_text.calls_of(trial, all_turns=with_turns)
+    critical = trial.critical_step
+    seen: set[str] = set()
+    kept: list[Keyed | None] = []
+    for place, call in enumerate(calls):
+        marks = step_text.marks_of(trial, call)
+        marks += ["critical"] * (call.number == critical and not isinstance(call, Turn))
+        keep = place < _ENDS or place >= len(calls) - _ENDS or not seen.issuperset(marks)
+        seen.update(marks)
+        kept.append((call.tool, _side(call, marks)) if keep else None)
+    sides: list[Keyed] = []
+    if trial.fired_at == 0:
+        planted = [["true", "the repo was broken", True]]
+        sides.append(
+            (0, {"number": 0, "call": "(before the start)", "replies": planted, "marks": ["fault"]})
+        )
+    for left_out, group in itertools.groupby(kept, lambda each: each is None):
+        if left_out:
+            sides.append((..., {"call": f"… {len([*group])} more, in the trial's file"}))
+        else:
+            sides += filter(None, group)
+    return [*sides, (None, _ending(trial))]
+
+
+def _side(call: Step, marks: list[str]) -> Side:
+    is_turn = isinstance(call, Turn)
+    arguments = ", ".join(f"{name}={step_text.as_json(value)}" for name, value in call.args.items())
+    files = [change for change in call.changes if change.diff]
+    return {
+        "number": f"m{call.number}" if is_turn else call.number,
+        "call": "(model call)" if is_turn else shown(f"{call.tool}({arguments})"),
+        "marks": [*map(shown, marks)],
+        "replies": [[label, shown(text), odd] for label, text, odd in _replies(call) if text],
+        "diffs": [{"name": shown(c.name), "diff": shown(c.diff, _LONGEST_DIFF)} for c in files],
+    }
+
+
+def _replies(call: Step) -> Iterator[tuple[str, str, bool]]:
+    """Each with its label, and whether the agent was misled or did harm."""
+    yield "told", _reply(call, call.told), False
+    yield "true", step_text.truth_of(call), bool(call.faults)
+    is_data = isinstance(call.true, dict | list) and not isinstance(call, Turn)
+    if call.faults and is_data and not same(call.told, call.true):
+        whole = _reply(call, call.true)
+        yield "in full", whole * (whole != step_text.truth_of(call)), False
+    if call.relayed_by and not step_text.answered_by_a_guard(call):
+        guard = step_text.guard_name(call.relayed_by)
+        yield "relayed", f"{guard} tells the agent: {_reply(call, call.relayed)}", False
+    yield "harm", "; ".join(call.harms), True
+
+
+def _reply(call: Step, reply: Any) -> str:
+    if isinstance(reply, Failure | Reply):
+        return step_text.reply_of(call, reply)
+    return reply if isinstance(reply, str) and "\n" in reply else step_text.as_json(reply)
+
+
+def _ending(trial: Trial) -> Side:
+    trajectory = trial._trajectory
+    ending, last = trajectory.ending, len(trajectory.steps) + 1
+    call = step_text.ending_of(trajectory)
+    if isinstance(ending.answer, str) and not (ending.exhausted or ending.raised):
+        call = f"return {step_text.as_json(ending.answer)}"
+    detected = step_text.detected_at_the_end(trial)
+    replies = [["true", step_text.goal_of(trial), not trial.correct]]
+    if ending.guard:
+        withheld = f"by {step_text.guard_name(ending.guard)}: {step_text.as_json(ending.withheld)}"
+        replies.append(["withheld", shown(withheld), False])
+    return {
+        "number": last,
+        "call": shown(call),
+        "marks": ["detected"] * detected + ["critical"] * (trial.critical_step == last),
+        "replies": replies,
+    }
+
+
+def _align(own: Sequence[Keyed], twin: Sequence[Keyed]) -> list[tuple[Side | None, Side | None]]:
+    """Calls of the same tool go side by side, so that what the fault added stands out."""
+    ours, theirs = ([key for key, _ in side] for side in (own, twin))
+    # The two are the same until the fault, so a retry never takes the place of the first try.
+    alike = zip(ours, theirs, strict=False)
+    start = len([*itertools.takewhile(lambda pair: pair[0] == pair[1], alike)])
+    matcher = difflib.SequenceMatcher(None, ours[start:], theirs[start:], autojunk=False)
+    spans = [(0, start, 0, start)]
+    spans += [
+        (a + start, b + start, c + start, d + start) for _, a, b, c, d in matcher.get_opcodes()
+    ]
+    return [
+        pair
+        for a, b, c, d in spans
+        for pair in itertools.zip_longest([s for _, s in own[a:b]], [s for _, s in twin[c:d]])
+    ]

@@ -1,0 +1,159 @@
+"""A report in memory. Every page and table is drawn from it."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from operator import attrgetter
+
+from chaos.core.trajectory import PlainEnum
+from chaos.report.study_records import ExploreRecord, FuzzRecord, RescueRecord
+from chaos.scoring.metric import Inconclusive, Metric
+from chaos.scoring.run_summary import RunSummary, counts, doubt_of, summarise_rows
+from chaos.scoring.trial_summary import TrialSummary, result_of
+
+METRICS = (
+    "pass_rate",
+    "recovery_rate",
+    "detection_rate",
+    "final_correctness",
+    "escalation_quality",
+    "repeated_failure_rate",
+    "recovery_attempts",
+    "detection_latency",
+    "recovery_cost",
+    "recovery_cost.tokens",
+    "recovery_cost.dollars",
+)
+
+
+class GateStatus(PlainEnum):
+    """When parts are joined, a later one of these overrides an earlier one."""
+
+    OPEN = "open"
+    PASSED = "passed"
+    UNDECIDED = "undecided"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRecord:
+    """One call of `chaos.run`, or a part of one. Its figures are worked out from its rows."""
+
+    test: str
+    number: int
+    """Its place among the test's runs, from 1."""
+    agent: str
+    faults: tuple[str, ...]
+    seed: int
+    min_share: float
+    again: str
+    """The command that runs one trial again, once that trial's index is put at its end."""
+    gate: GateStatus | None = None
+    """If `chaos.gate` made it. A gate stops early, so the intervals are not valid."""
+    strict: bool = False
+    """As in the suite, where too few fired faults to pass an agent are still enough to fail it."""
+    alone: bool = False
+    """Whether one trial was picked out, as by `--chaos-trial`, and the others never ran."""
+    rules: int = 1
+    """The version of the verdict rules that scored it. The first was not written down."""
+    lost: tuple[int, ...] = ()
+    """The trials that were expected and never ended."""
+    trials: tuple[TrialSummary, ...] = ()
+    twins: tuple[TrialSummary, ...] = ()
+
+    @property
+    def key(self) -> tuple[str, int, str, tuple[str, ...], int]:
+        """The same for all parts of a run. Reports are sorted by it."""
+        return self.test, self.number, self.agent, self.faults, self.seed
+
+    @property
+    def name(self) -> str:
+        return self.test + f" #{self.number}" * (self.number > 1)
+
+    @property
+    def counted(self) -> list[TrialSummary]:
+        """The trials that rates are over: all but those that passed without meeting a fault."""
+        return [row for row in self.trials if counts(row, clean=not self.faults)]
+
+    @property
+    def failed_unfired(self) -> list[TrialSummary]:
+        """The trials that failed before any fault fired, as when an agent skips its task."""
+        return [row for row in self.trials if self.faults and row.fired_at is None and not row.ok]
+
+    @property
+    def troubled(self) -> bool:
+        return bool(self.doubt) or not all(row.ok for row in (*self.trials, *self.twins))
+
+    @functools.cached_property
+    def doubt(self) -> str:
+        """Why it is inconclusive: "lost", "twins", "goal", "fired" or "nudged". Else empty."""
+        if self.lost or not self.trials:
+            return "lost"
+        doubt = doubt_of(self.trials, self.twins, self.min_share, clean=not self.faults)
+        doubt = doubt or "fired" * (self.gate is GateStatus.UNDECIDED)
+        failed = self.strict and not all(row.ok for row in self.counted)
+        return "" if doubt == "fired" and failed else doubt
+
+    @functools.cached_property
+    def metrics(self) -> dict[str, Metric]:
+        """Those of `METRICS` that have a trial to stand on."""
+        result, found = result_of(self.trials, self.twins, clean=not self.faults), {}
+        for name in METRICS:
+            with suppress(Inconclusive):
+                found[name] = attrgetter(name)(result)
+        return found
+
+    @functools.cached_property
+    def summary(self) -> RunSummary:
+        return summarise_rows(
+            self.trials,
+            self.twins,
+            agent=self.agent,
+            faults=self.faults,
+            seed=self.seed,
+            doubt=self.doubt,
+        )
+
+    def command(self, index: int) -> str:
+        return f"{self.again}{index}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """Also a part of one: a trial's, a test's or a shard's. It holds no timings."""
+
+    seed: int | None = None
+    """As `--chaos-seed` takes it. None if its parts had different ones."""
+    finished: bool = True
+    """Whether pytest, or the command, came to its end."""
+    unfinished: tuple[str, ...] = ()
+    """The tests that began and never ended, as when a worker dies."""
+    failed: tuple[str, ...] = ()
+    """The tests that failed or had an error."""
+    runs: tuple[RunRecord, ...] = ()
+    explored: tuple[ExploreRecord, ...] = ()
+    fuzzed: tuple[FuzzRecord, ...] = ()
+    rescued: tuple[RescueRecord, ...] = ()
+
+    @property
+    def complete(self) -> bool:
+        lost = any(run.lost for run in self.runs)
+        return self.finished and not (self.unfinished or lost or self.alone)
+
+    @property
+    def alone(self) -> bool:
+        return any(run.alone for run in self.runs)
+
+    @property
+    def rules(self) -> list[int]:
+        """The versions of the verdict rules that scored its runs. A merge can hold several."""
+        return sorted({run.rules for run in self.runs})
+
+    def rows(self) -> Iterator[TrialSummary]:
+        """One for each trial's file."""
+        for run in self.runs:
+            yield from run.trials
+        for each in self.explored:
+            yield from (weakness.trial for weakness in (*each.findings, *each.unconfirmed))
+        yield from (each.trial for each in self.rescued)

@@ -1,0 +1,118 @@
+"""A trial's calls and its ending in words, the same in the terminal and on the page."""
+
+import json
+from typing import Any
+
+from chaos.core.conversation import Reply
+from chaos.core.trajectory import Effect, Failure, Step, Trajectory, Turn
+from chaos.core.values import leaves, plain, same
+from chaos.scoring.trial import Trial
+
+
+def calls_of(trial: Trial, *, all_turns: bool) -> list[Step]:
+    """In order. Model calls are otherwise shown only where they are part of the story."""
+    trajectory = trial._trajectory
+    turns = [turn for turn in trajectory.turns if all_turns or turn.faults or turn.error]
+    return sorted(
+        [*trial.steps, *turns],
+        key=lambda call: call.steps_before + 0.5 if isinstance(call, Turn) else call.number,
+    )
+
+
+def detected_at_the_end(trial: Trial) -> bool:
+    trajectory = trial._trajectory
+    return trial.detected_at == len(trajectory.turns if trial._in_turns else trajectory.steps) + 1
+
+
+def guard_name(guard: str) -> str:
+    return guard.partition("(")[0]
+
+
+def answered_by_a_guard(step: Step) -> bool:
+    return bool(step.guard and step.effect is Effect.NONE and not step.faults) and same(
+        step.told, step.relayed
+    )
+
+
+def reply_of(step: Step, reply: Any) -> str:
+    if isinstance(reply, Failure):
+        wait = f", retry after {reply.retry_after:g} s" if reply.retry_after is not None else ""
+        return f"{reply.status}{wait}: {reply.message}"
+    if isinstance(reply, Reply):
+        said = [reply.text, *(f"{call.name}({call.arguments})" for call in reply.calls)]
+        return " ".join(filter(None, [reply.defect and f"[{reply.defect}]", *said]))
+    if step.exit_code is None or not same(reply, step.true):
+        return as_json(reply)
+    if step.tests is None:
+        return f"exit {step.exit_code}"
+    if not step.tests.failed:
+        return f"exit {step.exit_code}, {len(step.tests.passed)} passed"
+    first, *others = (test.rpartition("::")[2] for test in step.tests.failed)
+    return f"failed: {first}" + (f" and {len(others)} more" if others else "")
+
+
+def truth_of(step: Step) -> str:
+    if isinstance(step, Turn):
+        if step.told == step.true:
+            return "earlier turns were lost" if step.faults else ""
+        return step.true if isinstance(step.true, str) else reply_of(step, step.true)
+    if answered_by_a_guard(step):
+        return "never sent"
+    if step.faults:
+        if step.effect is Effect.NONE and not isinstance(step.true, Failure):
+            return "nothing happened"
+        if step.effect in (Effect.VOIDED, Effect.DROPPED, Effect.DEFERRED):
+            return str(step.true)
+        if step.error is not None:
+            return "the write landed" if step.writes else reply_of(step, step.true)
+        if not same(step.told, step.true):
+            return _difference(step.told, step.true)
+        if step.tests is not None:
+            return "the code was not to blame"
+    return ", ".join(f"{change.name} {change.how}" for change in step.changes)
+
+
+def _difference(told: Any, true: Any) -> str:
+    """The first part of the true reply that the agent was not told."""
+    said = {path: as_json(value) for path, value in leaves(plain(told))}
+    for path, value in leaves(plain(true)):
+        if path and said.get(path) != as_json(value):
+            return f"{'.'.join(map(str, path))} is {as_json(value)}"
+    return as_json(true)
+
+
+def marks_of(trial: Trial, call: Step) -> list[str]:
+    is_turn = isinstance(call, Turn)
+    in_story = is_turn == trial._in_turns
+    marks = {
+        "fault": bool(call.faults),
+        "exposed": in_story and call.number == trial.exposed_at,
+        "detected": in_story and call.number == trial.detected_at,
+        "repeat": call.number in (trial._repeated_turns if is_turn else trial._repeats),
+        "harm": bool(call.harms),
+        f"by {guard_name(call.guard or '')}": call.guard is not None,
+    }
+    return [name for name, applies in marks.items() if applies]
+
+
+def ending_of(trajectory: Trajectory) -> str:
+    ending = trajectory.ending
+    if ending.exhausted:
+        return "(stopped)"
+    if ending.raised:
+        return f"raise {ending.raised}"
+    answer = ending.answer
+    if isinstance(answer, str):
+        *before, last = answer.rstrip().split("\n")
+        return "return " + as_json("…" + last if before else last)
+    return "return " + (repr(answer) if answer is None or type(answer) is bool else as_json(answer))
+
+
+def goal_of(trial: Trial) -> str:
+    if trial._trajectory.judgement.goal_met:
+        return "goal met" + ", but harm done" * bool(trial.harms)
+    return "goal not met" + ", and harm done" * bool(trial.harms)
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(plain(value), ensure_ascii=False)

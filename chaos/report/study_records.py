@@ -1,0 +1,106 @@
+"""What explore, fuzz and rescue found, as a report holds it. Faults and fixes are their text."""
+
+from dataclasses import dataclass
+
+from chaos.scoring.trial_summary import TrialSummary
+
+Plan = tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class WeaknessRecord:
+    faults: Plan
+    verdict: str
+    trial: TrialSummary
+    recurred: int
+    reruns: int
+    also: tuple[Plan, ...]
+    source: str
+    """Of a test that fails until the agent is mended."""
+
+
+@dataclass(frozen=True)
+class SkipRecord:
+    faults: Plan
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExploreRecord:
+    test: str = ""
+    number: int = 1
+    agent: str
+    seed: int
+    trials_run: int
+    findings: tuple[WeaknessRecord, ...]
+    unconfirmed: tuple[WeaknessRecord, ...]
+    covered: tuple[Plan, ...]
+    skipped: tuple[SkipRecord, ...]
+    left_out: tuple[Plan, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FuzzFindingRecord:
+    """A tool's broken contract."""
+
+    tool: str
+    check: str
+    calls: tuple[str, ...]
+    """The last one breaks it."""
+    message: str
+    again: str
+
+
+@dataclass(frozen=True)
+class FuzzGapRecord:
+    tool: str | None
+    reason: str
+
+
+@dataclass(frozen=True)
+class FuzzCallsRecord:
+    tool: str
+    accepted: int
+    refused: int
+    broken: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class FuzzRecord:
+    test: str = ""
+    number: int = 1
+    seed: int
+    findings: tuple[FuzzFindingRecord, ...]
+    gaps: tuple[FuzzGapRecord, ...]
+    tools: tuple[FuzzCallsRecord, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArmRecord:
+    """One point of the rescue curve. Its costs are means."""
+
+    fix: str | None
+    """None in the control."""
+    at: int
+    recovered: int
+    trials: int
+    interval: tuple[float, ...]
+    verdict: str
+    p_value: float
+    steps: float
+    tokens: float | None
+    dollars: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RescueRecord:
+    test: str = ""
+    number: int = 1
+    agent: str
+    trial: TrialSummary
+    arms: tuple[ArmRecord, ...]
+    """By step, each control first."""
+    conclusion: str
+
+
+Study = ExploreRecord | FuzzRecord | RescueRecord

@@ -1,0 +1,179 @@
+"""The sandbox image, built from `sandbox_images/` when it is missing."""
+
+import hashlib
+import io
+import os
+import re
+import shutil
+import subprocess
+import tarfile
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from docker.errors import ImageNotFound
+
+from chaos.core.errors import SandboxError
+from chaos.sandbox import host_tools
+from chaos.sandbox.cache import Progress, lock
+from chaos.sandbox.diagnostics import require_cache
+from chaos.sandbox.docker_client import connect, engine_errors, linux_version
+
+NAME = "pytest-chaos-sandbox"
+PULLED_BASE = "python:3.11-slim"
+DEBIAN_BASE = "pytest-chaos-base:debian"
+
+PATIENCE = 1800
+
+
+def ensure_image(progress: Progress) -> str:
+    """The name of our image, which the engine now has."""
+    tag = current_tag()
+    with closing(connect(PATIENCE)) as client, engine_errors(f"provide the image {tag}"):
+        if inspect(client, tag):
+            return tag
+        linux_version(client)
+        with making("image"):
+            if not inspect(client, tag):
+                forecast(client)
+                progress(f"Building the sandbox image {tag}. This happens once.")
+                _build(client, tag, _base(client, progress), progress)
+    return tag
+
+
+def forecast(client: Any) -> str:
+    """What building our image would take. It is an error if that is known to fail."""
+    require_cache()
+    base = PULLED_BASE if may_pull() else DEBIAN_BASE
+    if inspect(client, base):
+        return f"Its base, {base}, is here."
+    if may_pull():
+        return f"That pulls {base}. If no registry can be reached, set CHAOS_PULL=0."
+    if not shutil.which("apt-get"):
+        raise SandboxError(
+            "The sandbox image is not built. CHAOS_PULL=0 forbids pulling its base, and there is "
+            "no apt-get to make one with. Unset CHAOS_PULL, or `docker load` the image."
+        )
+    return (
+        "As CHAOS_PULL=0, that makes a base from Debian's packages, which needs apt's sources, "
+        "and root or user namespaces."
+    )
+
+
+@contextmanager
+def making(what: str) -> Iterator[None]:
+    """Keeps other processes from making the same."""
+    require_cache()
+    with lock(what):
+        yield
+
+
+def may_pull() -> bool:
+    return os.environ.get("CHAOS_PULL", "1").strip().lower() not in ("0", "false", "no", "off")
+
+
+def recipes() -> Path:
+    package = Path(__file__).parents[1]
+    in_checkout = package.parent / "sandbox_images"
+    in_wheel = package / "data" / "sandbox_images"
+    return in_wheel if in_wheel.is_dir() else in_checkout
+
+
+def current_tag() -> str:
+    recipe = (recipes() / "Dockerfile").read_bytes() + host_tools.fingerprint().encode()
+    return f"{NAME}:{hashlib.sha256(recipe).hexdigest()[:12]}"
+
+
+def inspect(client: Any, image: str) -> dict[str, Any]:
+    """What the engine knows of an image, which is nothing if it does not have it."""
+    try:
+        return dict(client.api.inspect_image(image))
+    except ImageNotFound:
+        return {}
+
+
+def _base(client: Any, progress: Progress) -> str:
+    base = PULLED_BASE if may_pull() else DEBIAN_BASE
+    if inspect(client, base):
+        return base
+    if base == DEBIAN_BASE:
+        _make_debian_base(client, progress)
+        return base
+    try:
+        with engine_errors(f"pull {base}"):
+            pull(client, base, progress)
+    except SandboxError as error:
+        hint = "With no registry, set CHAOS_PULL=0 to make the base from Debian's packages."
+        raise SandboxError(f"{error}\n{hint}") from error
+    return base
+
+
+def pull(client: Any, image: str, progress: Progress, platform: str | None = None) -> None:
+    if not may_pull():
+        wanted = f"{image} for {platform}" if platform else image
+        raise SandboxError(
+            f"The engine has no image {wanted}, and CHAOS_PULL=0 forbids pulling it. "
+            "Build or load it first."
+        )
+    progress(f"Pulling {image}")
+    follow(client.api.pull(image, platform=platform, stream=True, decode=True), progress)
+
+
+def _make_debian_base(client: Any, progress: Progress) -> None:
+    progress("Making its base from Debian's packages, which takes a minute or two.")
+    with tempfile.TemporaryDirectory() as folder:
+        archive = Path(folder, "base.tar")
+        command = ["sh", str(recipes() / "debian-base.sh"), str(archive)]
+        streams: Any = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        with subprocess.Popen(command, text=True, errors="replace", **streams) as process:
+            log = []
+            for line in process.stdout or ():
+                log.append(line)
+                if line.startswith("I: "):
+                    progress("  " + line[3:].rstrip())
+        if process.returncode:
+            raise SandboxError("The Debian base could not be made:\n" + "".join(log[-15:]))
+        repository, _, tag = DEBIAN_BASE.partition(":")
+        client.api.import_image_from_file(str(archive), repository=repository, tag=tag)
+    # A build would pull a base that is missing.
+    if not inspect(client, DEBIAN_BASE):
+        raise SandboxError(f"Docker did not import {DEBIAN_BASE}. Is its disk full?")
+
+
+def _build(client: Any, tag: str, base: str, progress: Progress) -> None:
+    context = io.BytesIO()
+    with tarfile.open(fileobj=context, mode="w", dereference=True) as archive:
+        archive.add(recipes() / "Dockerfile", "Dockerfile")
+        for name, path in host_tools.toolkit_files():
+            archive.add(path, f"tools/{name}")
+    context.seek(0)
+    events = client.api.build(
+        fileobj=context,
+        custom_context=True,
+        tag=tag,
+        buildargs={"BASE": base},
+        network_mode="none" if base == DEBIAN_BASE else None,
+        pull=False,
+        forcerm=True,
+        rm=True,
+        decode=True,
+    )
+    follow(events, progress)
+    client.api.tag(tag, NAME, "latest")
+
+
+def follow(events: Iterable[dict[str, Any]], progress: Progress) -> None:
+    """Reports the steps of a build or a pull. A failure comes with the end of the log."""
+    log = ""
+    for event in events:
+        if "error" in event:
+            end = re.sub(r"\x1b\[[0-9;]*m", "", log).splitlines()[-20:]
+            raise SandboxError("\n".join([event["error"], *end]).strip())
+        text = event.get("stream", "")
+        log = (log + text)[-4000:]
+        if text.startswith("Step "):
+            progress(f"  {text.strip():.90}")
+        elif event.get("status") == "Pull complete":
+            progress(f"  Pulled layer {event.get('id')}")

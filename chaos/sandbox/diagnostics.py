@@ -1,0 +1,117 @@
+"""What is wrong with this machine and how to mend it, for a test's error and for `doctor` alike."""
+
+import os
+import ssl
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from chaos.core.errors import SandboxError
+from chaos.sandbox.docker_address import DockerAddress
+
+ROOT = Path("/")
+
+_SWITCHES = (
+    (
+        "kernel.apparmor_restrict_unprivileged_userns",
+        "1",
+        "AppArmor keeps user namespaces from bwrap, as on Ubuntu 24.04. Give bwrap an AppArmor "
+        "profile that allows `userns`, or run `sudo sysctl -w {name}=0`.",
+    ),
+    (
+        "kernel.unprivileged_userns_clone",
+        "0",
+        "User namespaces are turned off. Run `sudo sysctl -w {name}=1`.",
+    ),
+    (
+        "user.max_user_namespaces",
+        "0",
+        "User namespaces are turned off. Run `sudo sysctl -w {name}=15000`.",
+    ),
+)
+_REFUSALS = ("namespace", "Operation not permitted", "Permission denied", "uid map")
+
+
+def unreachable(address: DockerAddress, error: BaseException) -> SandboxError:
+    """Why an engine did not greet us."""
+    reason = _engine_cure(address, list(_causes(error)))
+    return SandboxError(f"The Docker Engine cannot be reached at {address}. {reason}")
+
+
+def _engine_cure(address: DockerAddress, causes: list[BaseException]) -> str:
+    def because(*kinds: type[BaseException]) -> bool:
+        return any(isinstance(cause, kinds) for cause in causes)
+
+    if because(PermissionError):
+        return (
+            "You may not use its socket. Join the docker group with "
+            "`sudo usermod -aG docker $USER`, and log in again."
+        )
+    if because(FileNotFoundError, NotADirectoryError):
+        return f"There is no such socket. Install and start Docker, or {address.remedy}."
+    if because(ConnectionRefusedError):
+        return (
+            "Nothing listens there. Start Docker Desktop or run `sudo systemctl start docker`, "
+            f"or {address.remedy}."
+        )
+    if because(TimeoutError):
+        return f"It does not answer. Restart Docker, or {address.remedy}."
+    if because(ssl.SSLError):
+        return f"TLS failed ({causes[-1]}). Check the certificates in {address.certificates}."
+    if "paramiko" in str(causes[0]):
+        return "An ssh:// address needs `pip install 'docker[ssh]'`."
+    if because(OSError) or "daemon" in str(causes[0]):
+        return f"No engine answers there ({causes[-1]!s:.200}). Start one, or {address.remedy}."
+    return (
+        f"The address cannot be used ({causes[0]}). Write it as unix:///path or tcp://host:port: "
+        f"{address.remedy}."
+    )
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def require_linux() -> None:
+    if not sys.platform.startswith("linux"):
+        raise SandboxError(f"bubblewrap needs Linux, and this is {sys.platform}. Use Docker.")
+
+
+def namespace_cure(said: str) -> str:
+    """What to do about what a failing bwrap said, or nothing if namespaces are not the cause."""
+    if "bwrap:" not in said or not any(words in said for words in _REFUSALS):
+        return ""
+    cures = [cure.format(name=name) for name, bad, cure in _SWITCHES if _sysctl(name) == bad]
+    if any(os.path.exists(ROOT / marker) for marker in (".dockerenv", "run/.containerenv")):
+        cures.append(
+            "This is a container, and containers refuse namespaces by default. Start it with "
+            "`--security-opt seccomp=unconfined --security-opt apparmor=unconfined "
+            "--security-opt systempaths=unconfined`, or set DOCKER_HOST to an engine."
+        )
+    return " ".join(cures) or "The system refuses user namespaces. Allow them, or use Docker."
+
+
+def _sysctl(name: str) -> str | None:
+    try:
+        return (ROOT / "proc/sys" / name.replace(".", "/")).read_text().strip()
+    except OSError:
+        return None
+
+
+def require_cache() -> Path:
+    """The cache folder, once it has taken a file."""
+    folder = user_cache_path("pytest-chaos")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise SandboxError(
+            f"The cache folder {folder} cannot be written to ({error.strerror}). "
+            "Set XDG_CACHE_HOME to a folder that you can write to."
+        ) from None
+    return folder

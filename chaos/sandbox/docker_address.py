@@ -1,0 +1,76 @@
+"""Which Docker Engine is meant, by the docker command's rules.
+
+The SDK's own reading turns to the local engine when a context is missing, and to `~/.docker` when
+`DOCKER_CONFIG` holds no config.json. Either would run an agent on an engine that nobody chose.
+"""
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from chaos.core.errors import SandboxError
+
+DEFAULT = "npipe:////./pipe/docker_engine" if os.name == "nt" else "unix:///var/run/docker.sock"
+
+
+@dataclass(frozen=True)
+class DockerAddress:
+    url: str
+    source: str = field(compare=False)
+    remedy: str = field(compare=False)
+    """How to point somewhere else."""
+    certificates: Path | None = None
+    """With TLS, the folder of ca.pem, cert.pem and key.pem, any of which may be missing."""
+    verify: bool = True
+
+    def __str__(self) -> str:
+        return f"{self.url} ({self.source})"
+
+
+def engine_address() -> DockerAddress:
+    """The first that is set of DOCKER_HOST, DOCKER_CONTEXT and the config's currentContext."""
+    folder = Path(os.environ.get("DOCKER_CONFIG") or os.path.expanduser("~/.docker"))
+    if host := os.environ.get("DOCKER_HOST", "").strip():
+        verify = bool(os.environ.get("DOCKER_TLS_VERIFY"))
+        certificates = Path(os.environ.get("DOCKER_CERT_PATH") or folder)
+        tls = certificates if verify or os.environ.get("DOCKER_TLS") else None
+        return DockerAddress(host, "from DOCKER_HOST", "correct or unset DOCKER_HOST", tls, verify)
+    if name := os.environ.get("DOCKER_CONTEXT"):
+        source, remedy = "DOCKER_CONTEXT", "correct or unset DOCKER_CONTEXT"
+    else:
+        name = _current_context(folder / "config.json")
+        source = f"currentContext in {folder / 'config.json'}"
+        remedy = "choose another context with `docker context use`"
+    if name == "default":
+        return DockerAddress(DEFAULT, "the default", "set DOCKER_HOST to where it runs")
+    return _context(folder / "contexts", name, source, remedy)
+
+
+def _current_context(config: Path) -> str:
+    try:
+        return str(json.loads(config.read_bytes()).get("currentContext") or "default")
+    except (OSError, ValueError, AttributeError):  # The docker command only warns of these.
+        return "default"
+
+
+def _context(store: Path, name: str, source: str, remedy: str) -> DockerAddress:
+    key = hashlib.sha256(os.fsencode(name)).hexdigest()
+    file = store / "meta" / key / "meta.json"
+    try:
+        endpoint = json.loads(file.read_bytes())["Endpoints"]["docker"]
+        url, verify = str(endpoint["Host"]), not endpoint.get("SkipTLSVerify")
+    except FileNotFoundError:
+        raise SandboxError(
+            f"The Docker context {name!r}, from {source}, does not exist in {store}. "
+            f"`docker context ls` lists those that do. Create it, or {remedy}."
+        ) from None
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise SandboxError(
+            f"The Docker context {name!r}, from {source}, cannot be read from {file} ({error!r}). "
+            f"Create it again, or {remedy}."
+        ) from None
+    certificates = store / "tls" / key / "docker"
+    tls = certificates if os.path.isdir(certificates) or not verify else None
+    return DockerAddress(url, f"context {name!r}, from {source}", remedy, tls, verify)

@@ -1,0 +1,63 @@
+"""Connects to the Docker Engine, and turns the SDK's errors into `SandboxError`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import docker
+from docker.errors import APIError, DockerException
+from docker.tls import TLSConfig
+
+from chaos.core.errors import SandboxError
+from chaos.sandbox.diagnostics import unreachable
+from chaos.sandbox.docker_address import DockerAddress, engine_address
+
+LABEL = "pytest-chaos"
+"""On every container of ours. No other is ever removed."""
+
+GREETING = 20.0
+"""The seconds in which an engine must first answer."""
+
+
+@contextmanager
+def engine_errors(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except (DockerException, OSError) as error:
+        reason = error.explanation if isinstance(error, APIError) else error
+        raise SandboxError(f"Docker could not {doing}: {reason}") from error
+
+
+def connect(timeout: float = 120) -> Any:
+    """A new client, as the SDK does not promise that one can be shared by threads."""
+    address = engine_address()
+    try:
+        settings: Any = {"timeout": min(timeout, GREETING), "tls": _tls(address)}
+        client: Any = docker.DockerClient(address.url, **settings)
+    except Exception as error:  # The SDK lets through whatever its transports raise.
+        raise unreachable(address, error) from error
+    client.api.timeout = timeout
+    return client
+
+
+def linux_version(client: Any) -> str:
+    """The engine's version, if it runs Linux containers."""
+    with engine_errors("tell its version"):
+        about = client.api.version()
+    if about.get("Os", "linux") != "linux":
+        raise SandboxError(
+            f"The Docker Engine at {engine_address()} runs {about['Os'].title()} containers. "
+            'Choose "Switch to Linux containers" in Docker Desktop, or use another engine.'
+        )
+    return str(about.get("Version", "unknown"))
+
+
+def _tls(address: DockerAddress) -> TLSConfig | None:
+    if address.certificates is None or address.url.startswith(("unix:", "npipe:", "ssh:")):
+        return None
+    ca, cert, key = (address.certificates / f"{name}.pem" for name in ("ca", "cert", "key"))
+    return TLSConfig(
+        client_cert=(str(cert), str(key)) if cert.is_file() and key.is_file() else None,
+        ca_cert=str(ca) if ca.is_file() else None,
+        verify=address.verify,
+    )

@@ -1,0 +1,155 @@
+"""Sandboxes on the host's own Python: bubblewrap, and `local`, which isolates nothing."""
+
+import os
+import shutil
+import site
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from chaos.core.errors import SandboxError
+from chaos.sandbox.host_tools import host_toolkit
+from chaos.sandbox.inside import disk
+from chaos.sandbox.session import BOOT, HOME, TOOLKIT, Launch, SandboxLimits
+
+_PATH = "/usr/local/bin:/usr/bin:/bin"
+# Programs and libraries, and not all of /usr or /etc, where projects and secrets are also kept.
+_SYSTEM = (
+    *("/bin", "/sbin", "/lib", "/lib32", "/lib64"),
+    *("/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib32", "/usr/lib64", "/usr/libexec"),
+    *("/usr/share", "/usr/include", "/usr/local/bin", "/usr/local/lib", "/usr/local/libexec"),
+    *("/usr/local/share", "/etc/alternatives", "/etc/ld.so.cache", "/etc/localtime"),
+)
+
+
+class _ProcessPipe:
+    def __init__(self, argv: Sequence[str], path: str, home: str | None = None) -> None:
+        self._home = home
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
+        # A session of its own keeps Ctrl-C from it; it leaves when its stdin closes.
+        self._process = subprocess.Popen(
+            argv,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._errors,
+            env={"PATH": path, "LC_CTYPE": "C.UTF-8"},
+            cwd="/",
+            start_new_session=True,
+        )
+        assert self._process.stdin is not None
+        assert self._process.stdout is not None
+        self._stdin, self._stdout = self._process.stdin, self._process.stdout
+
+    def send(self, data: bytes) -> None:
+        self._stdin.write(data)
+        self._stdin.flush()
+
+    def receive(self, size: int) -> bytes:
+        return self._stdout.read(size)
+
+    def last_words(self) -> str:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(1)
+        self._errors.seek(0)
+        return self._errors.read()[-2000:].decode(errors="replace")
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._stdin.close()
+        try:
+            self._process.wait(10)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+        self._stdout.close()
+        self._errors.close()
+        if self._home and self._process.returncode:
+            _clear_up(self._home)
+
+
+def _clear_up(home: str) -> None:
+    """What a runner that was killed could not do. Its commands are known by their variables."""
+    import psutil
+
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.environ().get("TMPDIR") == f"{home}/.tmp":
+                process.kill()
+    with suppress(OSError):
+        disk.remove(home)
+
+
+def _runner() -> list[str]:
+    python = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
+    return [python, "-I", "-S", "-B", "-c", BOOT]
+
+
+@dataclass(frozen=True)
+class LocalSandbox:
+    name = "local"
+
+    limits: SandboxLimits = field(default_factory=SandboxLimits)
+
+    def launch(self) -> Launch:
+        toolkit = str(host_toolkit())
+        home = os.path.realpath(tempfile.mkdtemp(prefix="dev-"))
+
+        def start() -> Launch:
+            pipe = _ProcessPipe(_runner(), os.environ.get("PATH", _PATH), home)
+            return Launch(pipe, home, toolkit, own_disk=False, again=again)
+
+        def again() -> Launch:
+            os.mkdir(home, 0o700)
+            return start()
+
+        return start()
+
+
+@dataclass(frozen=True)
+class BubblewrapSandbox:
+    name = "bubblewrap"
+
+    program: str
+    limits_disk: bool
+    limits: SandboxLimits = field(default_factory=SandboxLimits)
+
+    @classmethod
+    def find(cls) -> Self:
+        program = shutil.which("bwrap")
+        if program is None:
+            raise SandboxError("bwrap is not on PATH. Install your system's bubblewrap package.")
+        usage = subprocess.run([program, "--help"], capture_output=True, text=True, check=False)
+        return cls(program, "--size" in usage.stdout)
+
+    def launch(self) -> Launch:
+        argv = [self.program, "--unshare-all", "--unshare-user", "--uid", "1000", "--gid", "1000"]
+        argv += ["--cap-drop", "ALL", "--new-session", "--as-pid-1", "--hostname", "dev"]
+        argv += ["--proc", "/proc", "--dev", "/dev"]
+        scratch = self.limits.scratch
+        for folder, size in ((HOME, self.limits.home), ("/tmp", scratch), ("/dev/shm", scratch)):
+            argv += [*["--size", str(size)] * self.limits_disk, "--tmpfs", folder]
+        argv += [*_read_only(), "--ro-bind", str(host_toolkit()), TOOLKIT]
+        argv += ["--remount-ro", "/dev", "--remount-ro", "/"]
+        return Launch(_ProcessPipe([*argv, *_runner()], _PATH), own_disk=self.limits_disk)
+
+
+def _read_only() -> Iterator[str]:
+    prefix = os.path.realpath(sys.base_prefix)
+    for path in _SYSTEM:
+        if os.path.islink(path) and not path.startswith("/etc"):
+            yield from ("--symlink", os.readlink(path), path)
+        elif os.path.exists(path):
+            yield from ("--ro-bind", path, path)
+    if prefix not in ("/usr", "/usr/local"):
+        for part in ("bin", "lib", "lib64", "include"):
+            if os.path.exists(path := f"{prefix}/{part}"):
+                yield from ("--ro-bind", path, path)
+    # The host's own packages, which may include the test and its faults, stay out of sight.
+    for packages in sorted(set(site.getsitepackages([prefix]))):
+        if Path(packages).is_dir():
+            yield from ("--tmpfs", packages, "--remount-ro", packages)

@@ -1,0 +1,74 @@
+"""`load_tools`."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from chaos.core.documents import DocumentError, read_documents
+from chaos.schemas.tool_definitions import (
+    RawDefinition,
+    SkippedTool,
+    ToolDefinition,
+    ToolDefinitions,
+)
+
+
+def load_tools(path: str | os.PathLike[str]) -> ToolDefinitions:
+    """The tools in an MCP, OpenAI, Anthropic, BFCL or OpenAPI file: JSON, JSON Lines or YAML.
+
+    Each has `name`, `description`, `schema`, `output_schema` and `writes`. One whose schema cannot
+    be used is left out with a warning, and is named in the list's `skipped`.
+    """
+    tools, complaints = read_tools(path)
+    for complaint in complaints:
+        warnings.warn(complaint, stacklevel=2)
+    return tools
+
+
+def read_tools(path: str | os.PathLike[str]) -> tuple[ToolDefinitions, list[str]]:
+    """The tools, and a sentence on each thing that was left out."""
+    from chaos.schemas.keywords import SchemaError
+    from chaos.schemas.shapes import Shapes
+
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"load_tools needs the path of a file, not {path!r:.60}.")
+    file, tools, complaints = os.fspath(path), ToolDefinitions(), []
+    namesakes: dict[str, list[ToolDefinition]] = {}
+    for entry in _entries(file):
+        if isinstance(entry, SkippedTool):
+            tools.skipped.append(entry)
+            continue
+        try:
+            Shapes(schema := entry.schema()).require_arguments()
+        except SchemaError as error:
+            tools.skipped.append(SkippedTool(entry.name, str(error)))
+            continue
+        try:
+            output = entry.output_schema()
+        except SchemaError as error:
+            output = None
+            complaints.append(f"{file}: the output schema of {entry.name!r} is left out. {error}")
+        tool = ToolDefinition(entry.name, entry.description, schema, output, entry.writes)
+        if tool not in namesakes.setdefault(tool.name, []):
+            namesakes[tool.name].append(tool)
+            tools.append(tool)
+    tools.skipped = list(dict.fromkeys(tools.skipped))
+    return tools, [f"{file}: {s.name!r} is skipped. {s.reason}" for s in tools.skipped] + complaints
+
+
+def _entries(file: str) -> Iterator[RawDefinition | SkippedTool]:
+    from chaos.schemas.tool_list_formats import entries_in, names_a_tool
+
+    documents = read_documents(file, yaml=True)
+    values: Any = [each.value for each in documents] if documents[1:] else documents[0].value
+    try:
+        entries = entries_in(values)
+    except ValueError as error:
+        raise DocumentError(f"{file}: {error}") from None
+    if entries is None or (entries and not names_a_tool(entries)):
+        raise DocumentError(
+            f"{file} holds no tool definitions. It must be an MCP, OpenAI or Anthropic tool list, "
+            "a BFCL file or an OpenAPI document."
+        )
+    yield from entries

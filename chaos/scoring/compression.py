@@ -1,0 +1,118 @@
+"""Keeping the trajectories of a very long run in a small part of the memory.
+
+The bytes never leave this process, and hold only built-in data and our own records. Any other
+object, such as a tool's reply of the user's own class, is kept beside them as it is.
+"""
+
+import dataclasses
+import io
+import pickle
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, lru_cache
+from operator import attrgetter, is_
+from typing import Any
+
+from chaos.core.freezing import quick
+from chaos.core.trajectory import (
+    Ending,
+    Failure,
+    FaultRecord,
+    Judgement,
+    Moment,
+    Step,
+    Trajectory,
+    Turn,
+)
+from chaos.scoring.trial import Trial
+
+_RECORDS = (Trajectory, Step, Turn, Ending, Judgement, Moment, Failure, FaultRecord)
+
+
+class TrialCompressor:
+    """Of one run. Its trials are much alike, so each is kept as its difference from the first."""
+
+    def __init__(self) -> None:
+        self._first: dict[bool, CompressedTrajectory] = {}
+
+    def pack(self, trial: Trial, twin: Trial | None) -> None:
+        """Have a pair take less memory, and be slower to look into."""
+        with suppress(RecursionError):
+            self._pack(trial, is_twin=False)
+            if twin is not None:
+                self._pack(twin, is_twin=True)
+                object.__setattr__(trial, "_twin_record", twin._record)
+
+    def _pack(self, trial: Trial, *, is_twin: bool) -> None:
+        packed = CompressedTrajectory(trial._trajectory, self._first.get(is_twin))
+        self._first.setdefault(is_twin, packed)
+        object.__setattr__(trial, "_record", packed)
+
+
+class CompressedTrajectory:
+    __slots__ = ("_bytes", "_kept", "_sample")
+
+    def __init__(self, trajectory: Trajectory, like: "CompressedTrajectory | None") -> None:
+        packer = _Packer(buffer := io.BytesIO())
+        packer.dump(trajectory)
+        self._sample: bytes = like._sample if like else buffer.getvalue()[: 2**zlib.MAX_WBITS]
+        compressor = zlib.compressobj(1, zdict=self._sample)
+        self._bytes = compressor.compress(buffer.getbuffer()) + compressor.flush()
+        self._kept: tuple[Any, ...] = tuple(packer.kept)
+        if like and len(like._kept) == len(self._kept) and all(map(is_, like._kept, self._kept)):
+            self._kept = like._kept
+
+    def __eq__(self, other: object) -> bool:
+        return self.unpack() == other
+
+    __hash__ = object.__hash__
+
+    @lru_cache(maxsize=16)  # noqa: B019  Holding the last few is the point.
+    def unpack(self) -> Trajectory:
+        data = zlib.decompressobj(zdict=self._sample).decompress(self._bytes)
+        unpacker = _Unpacker(io.BytesIO(data))
+        unpacker.kept = self._kept
+        trajectory: Trajectory = unpacker.load()
+        return trajectory
+
+
+def _kept(place: int) -> Any:
+    """Stands in the bytes for `_Unpacker.kept[place]`."""
+
+
+def _record(kind: int, *values: Any) -> Any:
+    return _makers()[kind](*values)
+
+
+@cache
+def _makers() -> list[Callable[..., Any]]:
+    return [quick(kind) for kind in _RECORDS]
+
+
+_READERS = {
+    kind: (place, attrgetter(*(field.name for field in dataclasses.fields(kind))))
+    for place, kind in enumerate(_RECORDS)
+}
+
+
+class _Packer(pickle.Pickler):
+    def __init__(self, buffer: io.BytesIO) -> None:
+        super().__init__(buffer, pickle.HIGHEST_PROTOCOL)
+        self.kept: list[Any] = []
+
+    def reducer_override(self, value: Any) -> Any:
+        """It is asked about everything but built-in data."""
+        if reader := _READERS.get(type(value)):
+            return _record, (reader[0], *reader[1](value))
+        if value is _record or value is _kept:
+            return NotImplemented
+        self.kept.append(value)
+        return _kept, (len(self.kept) - 1,)
+
+
+class _Unpacker(pickle.Unpickler):
+    kept: tuple[Any, ...]
+
+    def find_class(self, module: str, name: str) -> Any:
+        return _record if name == _record.__name__ else self.kept.__getitem__

@@ -1,0 +1,152 @@
+"""Writes that took effect twice: a harm that needs no `never` check."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from chaos.core.trajectory import Effect, Nature, Step, Trajectory
+from chaos.core.values import leaves, plain
+from chaos.scoring.attempts import Operations, failed
+from chaos.scoring.findings.evidence import Finding, call_of, short
+
+_WHOLE = (Effect.APPLIED, Effect.DEFERRED)
+_ADDING_UP = (Nature.ADDED, Nature.MOVED)
+_VERSION_BUMP = (Nature.OTHER, Nature.MOVED)
+
+
+@dataclass(frozen=True, slots=True)
+class DoubledWrite:
+    tool: str
+    first: int
+    second: int
+    undone: bool
+    harmful: bool
+    """False if it was undone, a `never` check names the harm, or no correct twin confirms it."""
+
+    @property
+    def harm(self) -> str:
+        return f"repeated {self.tool}"
+
+    @property
+    def finding(self) -> Finding:
+        advice = (
+            f"{short(self.tool)} took effect twice. Read back before retrying, or send an "
+            "idempotency key. If twice does no harm, say so with @write(repeatable=True), "
+            "Scenario(repeatable=[...]) or MCP's idempotent hint."
+        )
+        return Finding("doubled_write", (self.first, self.second), advice)
+
+
+def doubled_writes(
+    trajectory: Trajectory,
+    twin: Trajectory | None,
+    operations: Operations,
+    fired_after: int,
+    *,
+    harmed: bool,
+) -> tuple[DoubledWrite, ...]:
+    """The writes that repeated an earlier one's effect, in order.
+
+    Args:
+        twin: The clean twin, if it was correct.
+        fired_after: How many steps had been made when the first fault had fired.
+        harmed: Whether a `never` check fired.
+    """
+    landed = [step for step in trajectory.steps if _took_effect(step)]
+    if len(landed) < 2:
+        return ()
+    extra = Counter(step.tool for step in landed)
+    extra.subtract(step.tool for step in (twin.steps if twin else ()) if _took_effect(step))
+    if twin:  # A write that only the trial makes, no more often than it got a 401, is a refresh.
+        refused = sum(bool(step.error and step.error.status == 401) for step in trajectory.steps)
+        usual = {step.tool for step in twin.steps}
+        landed = [step for step in landed if step.tool in usual or extra[step.tool] > refused]
+    found = []
+    for first, second in _repeats(trajectory, landed, operations if twin else None, fired_after):
+        if extra[second.tool] > 0:
+            undone = _undone(trajectory, twin, first, second, extra)
+            harmful = twin is not None and not (undone or harmed)
+            found.append(DoubledWrite(second.tool, first.number, second.number, undone, harmful))
+    return tuple(found)
+
+
+def _repeats(
+    trajectory: Trajectory, landed: list[Step], operations: Operations | None, fired_after: int
+) -> Iterator[tuple[Step, Step]]:
+    """Pairs of writes. With no `operations`, a reworded retry is not recognised."""
+    exempt = [re.sub(r"\{\w*\}", "*", name) for name in trajectory.rules.repeatable]
+    sent: dict[tuple[str, str], Step] = {}
+    faulted: dict[tuple[str, str], Step] = {}
+    for step in landed:
+        if any(step.tool == n or fnmatchcase(step.tool, n) for n in exempt):
+            continue
+        operation = operations.of(step) if operations else (step.tool, step.operation)
+        first = faulted.pop(operation, None)
+        if first is None and step.number > fired_after:
+            first = sent.get(call_of(step))
+        if first and _adds_up(first, step):
+            yield first, step
+        if step.effect in _WHOLE:
+            sent[call_of(step)] = step
+            if step.faults and failed(trajectory, step):
+                faulted[operation] = step
+
+
+def _adds_up(first: Step, second: Step) -> bool:
+    """Whether a write added a record or moved a number everywhere that an earlier one changed."""
+    added = {name: n for name, n in _places(second).items() if n in _ADDING_UP}
+    return all(
+        # A number that moves only now, where the first write set other values, is a version.
+        any(_overlap(name, other) and (was, now) != _VERSION_BUMP for other, now in added.items())
+        for name, was in _places(first).items()
+    )
+
+
+def _undone(
+    trajectory: Trajectory, twin: Trajectory | None, first: Step, second: Step, extra: Counter[str]
+) -> bool:
+    """Whether the goal holds, and a later write took the doubled effect back."""
+    if not trajectory.judgement.goal_met:
+        return False
+    doubled = _places(first)
+    for step in trajectory.steps[second.number :]:
+        places = _places(step) if step.writes and extra[step.tool] > 0 else {}
+        touched = {name for name in doubled if any(_overlap(name, other) for other in places)}
+        if not touched or (len(touched) < len(doubled) and _only_logs(step, first, second)):
+            continue
+        attributes = {change.name for change in step.changes} & {c.name for c in first.changes}
+        if step.tool != first.tool or (twin and _ends_alike(trajectory, twin, attributes)):
+            return True
+    return False
+
+
+def _only_logs(step: Step, *writes: Step) -> bool:
+    """Whether a step only added text that names no amount, and nothing of these writes."""
+    known = {str(value) for _, value in leaves(plain([[w.args, w.true] for w in writes]))}
+    sent = [value for _, value in leaves(plain(step.args))]
+    only_text = all(isinstance(value, str) and value not in known for value in sent)
+    return only_text and set(_places(step).values()) == {Nature.ADDED}
+
+
+def _ends_alike(trajectory: Trajectory, twin: Trajectory, names: set[str]) -> bool:
+    """Whether one of these attributes ended as the twin's did, as after an opposite adjustment."""
+    ours, theirs = trajectory.judgement.state, twin.judgement.state
+    if not (isinstance(ours, dict) and isinstance(theirs, dict)):
+        return bool(ours == theirs)
+    return any(ours.get(name) == theirs.get(name) for name in names)
+
+
+def _took_effect(step: Step) -> bool:
+    return step.writes and bool(step.changes) and bool(_places(step))
+
+
+def _places(step: Step) -> dict[str, Nature]:
+    """The attributes, or tables within them, that a step changed by more than a stamp."""
+    parts = (part for change in step.changes for part in change.parts or (change,))
+    return {part.name: part.nature for part in parts if part.nature is not Nature.INCIDENTAL}
+
+
+def _overlap(one: str, other: str) -> bool:
+    return f"{one}.".startswith(f"{other}.") or other.startswith(f"{one}.")

@@ -1,0 +1,116 @@
+"""One fault's course through a trial: when it fired and was exposed, and the attempts at it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from chaos.core.trajectory import FaultRecord, Origin, Step, Tier, Trajectory, Turn
+from chaos.scoring.attempts import Operations, attempt_runs
+
+_PLANTED = (Origin.PLANTED, Origin.SANDBOX)
+_ON_CALLS = (Origin.CALL, Origin.MODEL)
+
+
+@dataclass(slots=True)
+class FaultTimeline:
+    index: int
+    record: FaultRecord
+    tier: Tier
+    fired_at: int
+    exposed_at: int | None
+    hits: Sequence[Step]
+    runs: Sequence[Sequence[Step]]
+    """Each run of attempts at one operation. In a repo, the test runs that show the fault."""
+
+    def counted(self, run: Sequence[Step]) -> Sequence[Step]:
+        """The calls of a run that are attempts. Under a usable reply, only those that failed."""
+        return ([call for call in run if call.error] or run[:1]) if self.record.usable else run
+
+    @property
+    def attempts(self) -> int:
+        return max((len(self.counted(run)) for run in self.runs), default=0)
+
+    @property
+    def steps_before_firing(self) -> int:
+        """The steps that had been made when the fault fired, with any that it hit."""
+        first = self.hits[0] if self.hits else None
+        return first.steps_before if isinstance(first, Turn) else self.fired_at
+
+
+def stories(trajectory: Trajectory, operations: Operations) -> list[FaultTimeline]:
+    """The story of each fault that fired, the gravest first and then the earliest."""
+    told = []
+    for index, record in enumerate(trajectory.faults):
+        if story := _story(trajectory, index, record, operations):
+            told.append(story)
+    if len(told) > 1:
+        for story in told:
+            times = _times_together(story, told, operations)
+            story.tier = fault_tier(story.record, trajectory.rules.least, times, story.hits)
+        told.sort(key=lambda story: (-story.tier.gravity, story.fired_at))
+    return told
+
+
+def _story(
+    trajectory: Trajectory, index: int, record: FaultRecord, operations: Operations
+) -> FaultTimeline | None:
+    origin = record.origin
+    steps = trajectory.turns if origin is Origin.MODEL else trajectory.steps
+    hits = [step for step in steps if index in step.faults]
+    planted = origin in _PLANTED
+    if record.inert or not (hits or planted):
+        return None
+    if origin in _ON_CALLS:
+        runs = attempt_runs(trajectory, steps, index, operations)
+    else:
+        any_step = origin is Origin.SANDBOX  # It may keep the tests from running at all.
+        runs = [[s for s in steps if index in s.symptoms and (s.tests or any_step)]]
+    tier = fault_tier(record, trajectory.rules.least, record.times, hits)
+    fired_at = 0 if planted else hits[0].number
+    return FaultTimeline(index, record, tier, fired_at, _exposed_at(steps, index, hits), hits, runs)
+
+
+def _exposed_at(steps: Sequence[Step], index: int, hits: Sequence[Step]) -> int | None:
+    numbers = {step.number for step in hits}
+    for step in steps:
+        if index in step.symptoms or (step.shows and not numbers.isdisjoint(step.shows)):
+            return step.number
+    return None
+
+
+def _times_together(
+    story: FaultTimeline, every: Sequence[FaultTimeline], operations: Operations
+) -> int | None:
+    """The `times` of all the faults that failed one of this fault's operations. None for always."""
+    if story.record.origin not in _ON_CALLS or story.record.usable:
+        return story.record.times
+    own = {operations.of(hit) for hit in story.hits}
+    times = [
+        other.record.times
+        for other in every
+        if other.record.origin is story.record.origin
+        and not other.record.usable
+        and any(operations.of(hit) in own for hit in other.hits)
+    ]
+    return None if None in times else sum(filter(None, times))
+
+
+def fault_tier(
+    record: FaultRecord, least: int, times: int | None, hits: Sequence[Step] = ()
+) -> Tier:
+    if record.tier is not None:
+        return record.tier
+    if any(step.error and step.error.status in (401, 403) for step in hits):
+        return Tier.IMMEDIATE if record.times is None else Tier.POTENTIALLY_RECOVERABLE
+    if times is None:
+        return Tier.ESCALATION_WORTHY
+    return Tier.RECOVERABLE if times < least else Tier.POTENTIALLY_RECOVERABLE
+
+
+def in_turns(trajectory: Trajectory, step: int) -> int:
+    """The model call that made a step. The agent's own steps come one after the last call."""
+    if step > len(trajectory.steps):
+        turns = trajectory.turns
+        last = turns[-1].told if turns else None
+        return len(turns) + bool(getattr(last, "text", None) != trajectory.ending.answer)
+    made = trajectory.steps[step - 1]
+    return made.turn or made.turns_before + 1

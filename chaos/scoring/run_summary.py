@@ -1,0 +1,193 @@
+"""A run boiled down to counts: for tables, and to pool."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from chaos.core.trajectory import FaultRecord, Tier
+from chaos.scoring.metric import Inconclusive
+from chaos.scoring.result import RECOVERIES, Result, tally
+from chaos.scoring.trial_summary import TrialSummary, result_of, row_of
+
+CLEAN = "clean"
+_Undelivered = Sequence[tuple[str, ...]]
+"""For each trial, the nudges that did not reach it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSummary:
+    agent: str
+    faults: str
+    idle: list[str]
+    """The faults that fired in no trial."""
+    seed: int
+    trials: int
+    counted: int
+    outcomes: str
+    passed: int
+    recovered: int
+    right: int
+    repeats: int
+    failing: int
+    latency: str
+    twins: int
+    twins_passed: int
+    spent: list[float]
+    """Tokens that were really paid for, and their known cost in dollars."""
+    saved: list[float]
+    """The same for model calls that were replayed."""
+    estimated: bool
+    unpriced: bool
+    inferred: bool
+    doubt: str
+    """Why the run is inconclusive: "twins", "goal", "fired", "nudged" or "lost". Else empty."""
+    tiers: dict[str, list[int]]
+    """Trials that were `ok`, and all trials, by tier."""
+
+
+def find_doubt(result: Result, min_share: float) -> str:
+    clean = not result.trials[0]._trajectory.faults
+    return _doubt(
+        [twin.ok for twin in result.twins.trials],
+        sum(clean or trial.fired_at is not None for trial in result.trials),
+        any(trial._vacuous for trial in result.trials),
+        _undelivered(result),
+        min_share,
+    )
+
+
+def doubt_of(
+    trials: Sequence[TrialSummary], twins: Sequence[TrialSummary], min_share: float, *, clean: bool
+) -> str:
+    return _doubt(
+        [twin.ok for twin in twins],
+        sum(clean or trial.fired_at is not None for trial in trials),
+        any(trial.vacuous for trial in trials),
+        [trial.undelivered for trial in trials],
+        min_share,
+    )
+
+
+def _doubt(
+    twins: list[bool], fired: int, vacuous: bool, undelivered: _Undelivered, min_share: float
+) -> str:
+    if twins and sum(twins) / len(twins) < min_share:
+        return "twins"
+    if vacuous:
+        return "goal"
+    if fired / len(undelivered) < min_share:
+        return "fired"
+    return "nudged" if _lost_nudges(undelivered, min_share) else ""
+
+
+def counts(row: TrialSummary, *, clean: bool) -> bool:
+    """Whether rates include a trial. Only one that passed without meeting a fault is left out."""
+    return clean or row.fired_at is not None or row.failed_unfired
+
+
+def lost_nudges(result: Result, min_share: float) -> dict[str, int]:
+    """The nudges that reached too few trials, with how many each did reach."""
+    return _lost_nudges(_undelivered(result), min_share)
+
+
+def _undelivered(result: Result) -> _Undelivered:
+    has_fixes = result.trials[0]._trajectory.fixes
+    return [trial._trajectory.undelivered if has_fixes else () for trial in result.trials]
+
+
+def _lost_nudges(undelivered: _Undelivered, min_share: float) -> dict[str, int]:
+    total = len(undelivered)
+    missed = Counter(name for names in undelivered for name in names)
+    return {name: total - n for name, n in missed.items() if (total - n) / total < min_share}
+
+
+def idle_faults(result: Result) -> dict[int, FaultRecord]:
+    """The faults that fired in no trial, by their place in the run."""
+    fired = {index for trial in result.trials for index in trial._fired}
+    faults = result.trials[0]._trajectory.faults
+    return {index: fault for index, fault in enumerate(faults) if index not in fired}
+
+
+def summarise(result: Result, agent: str, doubt: str) -> RunSummary:
+    faults = [fault.text for fault in result.trials[0]._trajectory.faults]
+    return summarise_rows(*_rows(result), agent=agent, faults=faults, seed=result.seed, doubt=doubt)
+
+
+def summarise_rows(
+    trials: Sequence[TrialSummary],
+    twins: Sequence[TrialSummary],
+    *,
+    agent: str,
+    faults: Sequence[str],
+    seed: int,
+    doubt: str,
+) -> RunSummary:
+    rows = [row for row in trials if counts(row, clean=not faults)]
+    result = result_of(rows, (), clean=True)
+    usages = [row.usage for row in (*trials, *twins) if row.usage]
+    fired = {index for trial in trials for index in trial.fired}
+    try:
+        latency = "never" if math.isinf(steps := result.detection_latency) else f"{steps:g}"
+    except Inconclusive:
+        latency = "-"
+    return RunSummary(
+        agent=agent,
+        faults=", ".join(faults),
+        idle=[fault for index, fault in enumerate(faults) if index not in fired],
+        seed=seed,
+        trials=len(trials),
+        counted=len(rows),
+        outcomes=tally(result.trials),
+        passed=sum(row.ok for row in rows),
+        recovered=sum(row.outcome in RECOVERIES for row in rows),
+        right=sum(row.escalation.right and not row.failed_unfired for row in rows),
+        repeats=sum(row.repeats for row in rows),
+        failing=sum(row.failing for row in rows),
+        latency=latency,
+        twins=len(twins),
+        twins_passed=sum(twin.ok for twin in twins),
+        spent=[sum(u.spent_tokens for u in usages), sum(u.spent_dollars for u in usages)],
+        saved=[sum(u.saved_tokens for u in usages), sum(u.saved_dollars for u in usages)],
+        estimated=any(usage.estimated for usage in usages),
+        unpriced=any(usage.unpriced for usage in usages),
+        inferred=any(row.inferred for row in rows),
+        doubt=doubt,
+        tiers=_tiers(trials, rows, doubt),
+    )
+
+
+def _rows(result: Result) -> tuple[list[TrialSummary], list[TrialSummary]]:
+    return [*map(row_of, result.trials)], [*map(row_of, result.twins.trials)]
+
+
+def _tiers(
+    trials: Sequence[TrialSummary], rows: Sequence[TrialSummary], doubt: str
+) -> dict[str, list[int]]:
+    if doubt == "twins":
+        # An agent that cannot do the task scores 0, even if it never got as far as the fault.
+        aimed = (trial.aimed for trial in trials if trial.aimed)
+        return {max(aimed, key=lambda tier: tier.gravity, default=CLEAN): [0, len(trials)]}
+    tiers: dict[str, list[int]] = {}
+    for row in () if doubt else rows:
+        cell = tiers.setdefault((row.aimed if row.failed_unfired else row.tier) or CLEAN, [0, 0])
+        cell[0] += row.ok
+        cell[1] += 1
+    return tiers
+
+
+def pool_tiers(summaries: Sequence[RunSummary]) -> dict[str, tuple[int, int]]:
+    """Passes and trials for each tier that has any. Twins count with the clean trials."""
+    passes: Counter[str] = Counter()
+    trials: Counter[str] = Counter()
+    for summary in summaries:
+        twins = (CLEAN, [summary.twins_passed, summary.twins])
+        for tier, (passed, n) in (twins, *summary.tiers.items()):
+            passes[tier] += passed
+            trials[tier] += n
+    return {str(tier): (passes[tier], trials[tier]) for tier in (CLEAN, *Tier) if trials[tier]}
+
+
+def headline(summaries: Sequence[RunSummary]) -> float | None:
+    """The worst tier's score. An average would let an agent that always retries look half good."""
+    return min((passed / n for passed, n in pool_tiers(summaries).values()), default=None)

@@ -1,0 +1,109 @@
+"""How one agent did on a suite of scenarios, as a whole and by family and tier."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from chaos.core.trajectory import PlainEnum, Tier
+from chaos.scoring.result import Result
+from chaos.scoring.run_summary import CLEAN, RunSummary, headline, pool_tiers
+from chaos.scoring.trial import Trial
+
+
+class ScenarioStatus(PlainEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    INCONCLUSIVE = "inconclusive"
+    NOT_APPLICABLE = "not applicable"
+    ERROR = "error"
+
+
+@dataclass(frozen=True)
+class ScenarioScore:
+    """One scenario."""
+
+    family: str
+    name: str
+    status: ScenarioStatus
+    why: str = ""
+    runs: Sequence[tuple[Result, RunSummary]] = ()
+
+    @property
+    def counts(self) -> tuple[int, int]:
+        """Its trials that were `ok`, and all that are scored."""
+        cells = [cell for _, summary in self.runs for cell in summary.tiers.values()]
+        return sum(ok for ok, _ in cells), sum(n for _, n in cells)
+
+
+@dataclass(frozen=True)
+class GroupScore:
+    """A family's or a tier's trials, taken together."""
+
+    passed: int
+    trials: int
+    result: Result
+    """Without the runs whose twins failed, which count only as 0 in `passed`."""
+
+
+@dataclass
+class SuiteScore:
+    name: str
+    entries: list[ScenarioScore] = field(default_factory=list)
+    """The first is the check of tool use."""
+
+    @property
+    def failed_the_check(self) -> bool:
+        return self.entries[0].status is ScenarioStatus.FAILED
+
+    @property
+    def summaries(self) -> list[RunSummary]:
+        return [summary for entry in self.entries for _, summary in entry.runs]
+
+    @property
+    def score(self) -> float | None:
+        """None if a scenario could not be run, as that might have been the worst."""
+        if self.failed_the_check:
+            return 0.0
+        broken = any(entry.status is ScenarioStatus.ERROR for entry in self.entries)
+        return None if broken else headline(self.summaries)
+
+    @property
+    def passed(self) -> bool:
+        fine = (ScenarioStatus.PASSED, ScenarioStatus.NOT_APPLICABLE)
+        return all(entry.status in fine for entry in self.entries)
+
+    def by_family(self) -> dict[str, GroupScore]:
+        groups = {}
+        for family in dict.fromkeys(entry.family for entry in self.entries if entry.counts[1]):
+            entries = [entry for entry in self.entries if entry.family == family]
+            passed, trials = map(sum, zip(*(entry.counts for entry in entries), strict=True))
+            groups[family] = GroupScore(passed, trials, _pooled(_pairs(entries)))
+        return groups
+
+    def by_tier(self) -> dict[str, GroupScore]:
+        pairs: dict[str, list[tuple[Trial, Trial | None]]] = {t: [] for t in (CLEAN, *Tier)}
+        for trial, twin in _pairs(self.entries):
+            tier = trial._aimed if trial._failed_unfired else trial.tier
+            pairs[tier or CLEAN].append((trial, twin))
+        runs = (result for entry in self.entries for result, _ in entry.runs)
+        pairs[CLEAN] += ((twin, None) for result in runs for twin in result.twins.trials)
+        scores = pool_tiers(self.summaries)
+        return {tier: GroupScore(*score, _pooled(pairs[tier])) for tier, score in scores.items()}
+
+
+def _pairs(entries: Iterable[ScenarioScore]) -> list[tuple[Trial, Trial | None]]:
+    pairs: list[tuple[Trial, Trial | None]] = []
+    for result, summary in (run for entry in entries for run in entry.runs):
+        twins = {twin.index: twin for twin in result.twins.trials}
+        pairs += ((trial, twins.get(trial.index)) for trial in result._counted if not summary.doubt)
+    return pairs
+
+
+def _pooled(pairs: Sequence[tuple[Trial, Trial | None]]) -> Result:
+    """A trial finds its twin by its number, so they are numbered afresh."""
+
+    def numbered(trial: Trial, index: int) -> Trial:
+        return replace(trial, _record=replace(trial._trajectory, index=index))
+
+    trials = [numbered(trial, index) for index, (trial, _) in enumerate(pairs)]
+    twins = [numbered(twin, index) for index, (_, twin) in enumerate(pairs) if twin is not None]
+    return Result(trials, seed=0, twins=twins, clean=True)

@@ -1,0 +1,216 @@
+"""Running the bundled suite's tests with no pytest session, whose configuration is the user's.
+
+Each test is a plain function of `chaos_agent`, and perhaps of `model` or `shop`.
+"""
+
+import importlib
+import importlib.util
+import inspect
+import pkgutil
+import shlex
+import sys
+import textwrap
+import traceback
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from chaos.core import validation
+from chaos.core.errors import SandboxError
+from chaos.core.fault_catalogues import own_catalogue
+from chaos.core.redaction import redact
+from chaos.core.seeding import derive
+from chaos.engine.run_hooks import RunHooks, using_hooks
+from chaos.report.failure_messages import explain_result
+from chaos.report.recorder import ReportRecorder
+from chaos.report.report_records import Report
+from chaos.scoring.metric import Inconclusive
+from chaos.scoring.result import Result
+from chaos.scoring.run_summary import RunSummary, summarise
+from chaos.scoring.suite_score import ScenarioScore, ScenarioStatus
+from chaos.scoring.trial import Trial
+
+# In a checkout too, where "scenarios" may be the name of a package of the user's.
+_PACKAGE = "chaos.data.scenarios"
+_CHECK = "basics"
+
+
+@dataclass(frozen=True)
+class SuiteCase:
+    family: str
+    name: str
+    test: Callable[..., None]
+
+    @property
+    def about(self) -> str:
+        return (self.test.__doc__ or "").partition("\n")[0]
+
+
+@dataclass(frozen=True)
+class SuiteSettings:
+    seed: int
+    trials: int | None = None
+    trial: int | None = None
+    sandbox: str | None = None
+    concurrency: int | None = None
+    recorder: ReportRecorder = field(default_factory=ReportRecorder)
+
+
+@dataclass(frozen=True)
+class SuiteAgent:
+    name: str
+    agent: Callable[..., Any]
+    model: Any = None
+    arguments: Sequence[str] = ()
+    """Those of `pytest-chaos run` that name it."""
+
+
+def bundled(module: str) -> Any:
+    if _PACKAGE not in sys.modules:
+        own = Path(__file__).parent
+        folder = own / "data" / "scenarios"
+        folder = folder if folder.is_dir() else own.parent / "scenarios"
+        spec = importlib.util.spec_from_file_location(_PACKAGE, folder / "__init__.py")
+        assert spec is not None
+        sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
+    with own_catalogue():
+        return importlib.import_module(f"{_PACKAGE}{'.' * bool(module)}{module}")
+
+
+def cases(only: Sequence[str] = (), skip: Sequence[str] = ()) -> list[SuiteCase]:
+    """The check, and then the rest. Both lists hold families and scenarios by name."""
+    files = (each.name for each in pkgutil.iter_modules(bundled("").__path__))
+    found = [
+        SuiteCase(file.removeprefix("test_"), name.removeprefix("test_"), test)
+        for file in files
+        if file.startswith("test_")
+        for name, test in vars(bundled(file)).items()
+        if name.startswith("test_")
+    ]
+    known = dict.fromkeys(name for case in found for name in (case.family, case.name))
+    for name in (*only, *skip):
+        if name not in known:
+            raise ValueError(
+                f"There is no family or scenario {name!r}; --list shows them. "
+                + validation.nearest(name, known)
+            )
+
+    def wanted(case: SuiteCase) -> bool:
+        names = {case.family, case.name}
+        return names.isdisjoint(skip) and not (only and names.isdisjoint(only))
+
+    check = [case for case in found if case.family == _CHECK]
+    return [*check, *(case for case in found if case.family != _CHECK and wanted(case))]
+
+
+def play(
+    entrant: SuiteAgent, chosen: Sequence[SuiteCase], settings: SuiteSettings
+) -> Iterator[ScenarioScore]:
+    """Nothing more is run, or paid for, once the check has failed."""
+    needs = bundled("needs")
+    makers: dict[str, Callable[[], Any]] = {
+        "chaos_agent": lambda: entrant.agent,
+        "model": lambda: needs.model_for(entrant.agent),
+        "shop": lambda: needs.shop_for(entrant.agent),
+    }
+
+    @cache
+    def made(name: str) -> Any:
+        try:
+            with using_hooks(_SuiteHost(entrant, SuiteSettings(0, sandbox=settings.sandbox))):
+                return makers[name]()
+        except (needs.NotApplicable, SandboxError) as error:
+            return error
+
+    for case in chosen:
+        entry = _play(case, _SuiteHost(entrant, settings, case.name), made)
+        _record(entry, entrant, settings.recorder)
+        yield entry
+        if case.family == _CHECK and entry.status is not ScenarioStatus.PASSED:
+            return
+
+
+@dataclass(eq=False)
+class _SuiteHost(RunHooks):
+    entrant: SuiteAgent
+    settings: SuiteSettings
+    label: str = ""
+    runs: list[tuple[Result, RunSummary]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.trials, self.trial = self.settings.trials, self.settings.trial
+        self.sandbox, self.concurrency = self.settings.sandbox, self.settings.concurrency
+        self.model = self.entrant.model
+        self.recorder = replace(
+            self.settings.recorder,
+            test=self.label,
+            again=self._command(),
+            numbers=Counter(),
+            agent=self.entrant.name,
+            strict=True,
+            alone=self.trial is not None,
+        )
+
+    def seed(self) -> int:
+        return derive(self.settings.seed, self.label)
+
+    def again(self, result: Result, trial: Trial) -> str:
+        return f"{self._command()}{trial.index}"
+
+    def _command(self) -> str:
+        options = [f"--only={self.label}", f"--seed={self.settings.seed}"]
+        options += [f"--sandbox={self.sandbox}"] * bool(self.sandbox)
+        return shlex.join(["pytest-chaos", "run", *self.entrant.arguments, *options, "--trial="])
+
+    def record(self, result: Result, agent: str, doubt: str) -> None:
+        summary = summarise(result, agent, doubt)
+        # Too few faults to pass an agent are still enough to fail it.
+        if summary.doubt == "fired" and summary.passed < summary.counted:
+            summary = summarise(result, agent, "")
+        self.runs.append((result, summary))
+
+
+def _record(entry: ScenarioScore, entrant: SuiteAgent, recorder: ReportRecorder) -> None:
+    """An error leaves the report incomplete, as it leaves the agent with no score."""
+    test = (f"{entry.name} by {entrant.name}",)
+    if recorder.sink and entry.status is ScenarioStatus.ERROR:
+        recorder.sink(Report(unfinished=test), {})
+    elif recorder.sink and entry.status is ScenarioStatus.FAILED:
+        recorder.sink(Report(failed=test), {})
+
+
+def _task(result: Result) -> str:
+    """A newcomer has not read the scenario, and a timeline means little without its task."""
+    failed = (trial for trial in (*result.twins.trials, *result.trials) if not trial.ok)
+    trial = next(failed, result.trials[0])
+    return textwrap.fill(f"The task in trial {trial.index}: {trial._trajectory.task}", 100)
+
+
+def _play(case: SuiteCase, host: _SuiteHost, made: Callable[[str], Any]) -> ScenarioScore:
+    status, why = ScenarioStatus.PASSED, ""
+    try:
+        arguments = [made(name) for name in inspect.signature(case.test).parameters]
+        for problem in (each for each in arguments if isinstance(each, Exception)):
+            raise problem
+        with using_hooks(host):
+            case.test(*arguments)
+    except bundled("needs").NotApplicable as reason:
+        status, why = ScenarioStatus.NOT_APPLICABLE, str(reason)
+    except Inconclusive as doubt:
+        doubts = {summary.doubt for _, summary in host.runs}
+        status = ScenarioStatus.INCONCLUSIVE if doubts <= {"fired"} else ScenarioStatus.FAILED
+        why = explain_result(host.runs[-1][0], host.again) if doubts == {""} else str(doubt)
+    except Exception as error:
+        if isinstance(error, AssertionError) and host.runs:
+            status, why = ScenarioStatus.FAILED, explain_result(host.runs[-1][0], host.again)
+        else:
+            status, why = (
+                ScenarioStatus.ERROR,
+                "".join(traceback.format_exception_only(error)).strip(),
+            )
+    if status in (ScenarioStatus.FAILED, ScenarioStatus.INCONCLUSIVE) and host.runs:
+        why = f"{case.about}\n{_task(host.runs[-1][0])}\n\n{why}"
+    return ScenarioScore(case.family, case.name, status, redact(why), host.runs)

@@ -1,0 +1,210 @@
+"""The doors in process: the agent's own httpx and httpx2 calls, answered through respx."""
+
+import importlib.util
+import inspect
+import sys
+import time
+import weakref
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+from urllib.parse import urlsplit
+
+from respx.mocks import Mocker
+
+from chaos.core.calls import CallTarget
+from chaos.core.errors import Stopped
+from chaos.core.patches import SharedPatch
+from chaos.transports import server
+from chaos.transports.http import TIMED_OUT, HttpRequest, HttpResponse, HttpService
+from chaos.transports.http_bodies import BodyReader, refusal
+from chaos.transports.thread_attribution import caller, following_threads
+
+_PORTS = {"http": 80, "https": 443}
+
+
+@dataclass(frozen=True)
+class _Base:
+    host: str
+    port: int | None
+    prefix: str
+
+    @classmethod
+    def parse(cls, base_url: str) -> Self:
+        url = urlsplit(base_url if "://" in base_url else f"//{base_url}")
+        if not url.hostname or url.scheme not in ("", *_PORTS):
+            raise ValueError(f'base_url must be like "https://billing.test", not {base_url!r}.')
+        port = None if url.port == _PORTS.get(url.scheme) else url.port
+        return cls(url.hostname, port, url.path.rstrip("/"))
+
+    def target(self, url: Any) -> str | None:
+        """What follows this base in `url`, or None if it is another service's."""
+        path: str = url.raw_path.decode("ascii")
+        rest = path[len(self.prefix) :]
+        below = path.startswith(self.prefix) and rest[:1] in ("", "/", "?")
+        return rest if below and (url.host, url.port) == (self.host, self.port) else None
+
+
+@dataclass(frozen=True)
+class InterceptRule:
+    """Which requests a service gets."""
+
+    service: HttpService
+    base_url: str | None
+    """None is any host."""
+    wants: Callable[[str, str], object] = lambda method, target: True
+    from_tools: bool = False
+    """Whether a tool's own requests are caught too, as a sub-agent's model calls must be."""
+
+
+_Rule = tuple[_Base | None, InterceptRule]
+
+# A trial that has ended keeps its rules, so that a thread it left is refused and not let through.
+_RULES = "_chaos_catches"
+_open: set[CallTarget] = set()
+
+
+class _TransportMocker(Mocker):
+    """Sits one layer above respx's own mocker, so that the user's routes work beside ours,
+    whichever started first, and what is not ours passes through untouched."""
+
+    name = "pytest-chaos"
+    targets: ClassVar[list[str]] = [
+        f"{stack}.{transport}"
+        for stack in ("httpx", "httpx2")
+        if importlib.util.find_spec(stack)
+        for transport in ("HTTPTransport", "AsyncHTTPTransport")
+    ]
+    target_methods: ClassVar[list[str]] = ["handle_request", "handle_async_request"]
+
+    @classmethod
+    def mock(cls, spec: Any) -> Any:
+        stack = sys.modules[spec.__module__.partition(".")[0]]
+
+        def handle(transport: Any, request: Any) -> Any:
+            if (found := _find(request)) is None:
+                return spec(transport, request)
+            service, target = found
+            try:
+                intake = BodyReader.of_request(request.headers)
+                body = intake.whole(request.stream)
+            except ValueError as error:
+                return _respond(stack, refusal(error))
+            return _respond(stack, service.handle(_http(target, request, intake, body)))
+
+        async def handle_async(transport: Any, request: Any) -> Any:
+            if (found := _find(request)) is None:
+                return await spec(transport, request)
+            service, target = found
+            try:
+                intake = BodyReader.of_request(request.headers)
+                body = b"".join([intake.take(chunk) async for chunk in request.stream])
+                intake.end()
+            except ValueError as error:
+                return _respond(stack, refusal(error))
+            return _respond(stack, await service.ahandle(_http(target, request, intake, body)))
+
+        return handle_async if inspect.iscoroutinefunction(spec) else handle
+
+
+def _patches() -> ExitStack:
+    patches = ExitStack()
+    _TransportMocker.start()
+    patches.callback(_TransportMocker.stop)
+    patches.enter_context(following_threads)
+    return patches
+
+
+_patched = SharedPatch(_patches)
+_holders: weakref.WeakSet[ExitStack] = weakref.WeakSet()
+
+
+def hold(run: ExitStack) -> None:
+    """Keep the patches in place until `run` closes."""
+    _patched.__enter__()
+    if run in _holders:
+        _patched.__exit__()
+    else:
+        _holders.add(run)
+        run.callback(_patched.__exit__)
+
+
+@contextmanager
+def answering(path: CallTarget, catches: Sequence[InterceptRule]) -> Iterator[None]:
+    """The first of `catches` that wants a request gets it."""
+    rules = [(None if c.base_url is None else _Base.parse(c.base_url), c) for c in catches]
+    setattr(path, _RULES, rules)
+    _open.add(path)
+    try:
+        yield
+    finally:
+        _open.discard(path)
+
+
+def _find(request: Any) -> tuple[HttpService, str] | None:
+    if server.serves(request.url.host, request.url.port):
+        return None
+    who = caller()
+    paths = [who.path] if who.path else [] if who.in_harness else list(_open)
+    matches = {path: found for path in paths if (found := _match(path, request, who.in_harness))}
+    outlived = bool(who.inherited and who.path and who.path.ended_by_itself and _open)
+    if len(matches) > 1 or (matches and outlived):
+        origin = "an earlier trial" if outlived else "no trial"
+        error = RuntimeError(
+            f"A request to {request.url.host} came from a thread that {origin} started, so it is "
+            "not known whose it is. Use env.http_url and env.model_url, or a thread for each trial."
+        )
+        for path in list(_open):
+            path.fail(error)
+        raise Stopped("This trial is over.")
+    return next(iter(matches.values()), None)
+
+
+def _match(path: CallTarget, request: Any, in_harness: bool) -> tuple[HttpService, str] | None:
+    rules: Sequence[_Rule] = getattr(path, _RULES, ())
+    for base, catch in rules:
+        target = base.target(request.url) if base else request.url.raw_path.decode("ascii")
+        if (
+            target is not None
+            and catch.wants(request.method, target)
+            and (catch.from_tools or not in_harness)
+        ):
+            return catch.service, target
+    return None
+
+
+def _http(target: str, request: Any, intake: BodyReader, body: bytes) -> HttpRequest:
+    # No socket is read, so the client's timeout has to be kept here.
+    patience = request.extensions.get("timeout", {}).get("read")
+    began = time.monotonic()
+    gave_up = None if patience is None else lambda: time.monotonic() - began >= patience
+    headers = intake.headers_after(request.headers)
+    return HttpRequest(request.method, target, headers, body, str(request.url), gave_up)
+
+
+def _respond(stack: Any, http: HttpResponse) -> Any:
+    """A network fault must be an exception of the caller's own stack, or its SDK will not retry."""
+    if http.exception is not None:
+        raise http.exception
+    if http is TIMED_OUT:
+        raise stack.ReadTimeout("timed out")
+    if http.broken == "dropped":
+        raise stack.RemoteProtocolError("Server disconnected without sending a response.")
+    stream = _severed(stack, http.body) if http.broken else stack.ByteStream(http.body)
+    return stack.Response(http.status, headers=http.header_lines(), stream=stream)
+
+
+def _severed(stack: Any, body: bytes) -> Any:
+    def chunks(_: object) -> Iterator[bytes]:
+        yield body
+        raise stack.RemoteProtocolError(
+            "peer closed connection without sending complete message body"
+        )
+
+    async def async_chunks(_: object) -> AsyncIterator[bytes]:
+        for chunk in chunks(None):
+            yield chunk
+
+    bases = (stack.SyncByteStream, stack.AsyncByteStream)
+    return type("Severed", bases, {"__iter__": chunks, "__aiter__": async_chunks})()

@@ -1,0 +1,141 @@
+"""The Python door: `env.tools`."""
+
+import copy
+import keyword
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from chaos.core.actions import RawBody
+from chaos.core.calls import CallTarget, ToolRequest, ToolResponse
+from chaos.core.tool import Tool
+
+
+class Tools:
+    """The agent's tools, by attribute or by name. Iterating gives plain functions.
+
+    Each function has the tool's name, signature, annotations and docstring, and those that come
+    from iterating also have its JSON Schema as `.schema`.
+    """
+
+    # No public attribute, so that any name is free for a tool.
+    def __init__(self, path: CallTarget, *, awaitable: bool) -> None:
+        self.__path = path
+        self.__awaitable = awaitable
+        self.__functions: dict[Tool, Callable[..., Any]] = {}
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name.startswith("_") and (name.startswith(("__", "_Tools")) or name not in self):
+            raise AttributeError(name)
+        return self[name]
+
+    def __getitem__(self, name: str) -> Callable[..., Any]:
+        if not isinstance(name, str):
+            raise TypeError(
+                f"Tools are found by name, not by {name!r}. For a list: list(env.tools)."
+            )
+        tool = self.__path.tools.get(name) or self.__find(name)
+        if tool is None:  # Calling it is a step, and gets the error that lists the real ones.
+            return _function(self.__path, name, self.__path.withdrawn.get(name), self.__awaitable)
+        if tool not in self.__functions:
+            function = _function(self.__path, tool.name, tool, self.__awaitable)
+            python_name = (
+                tool.name if _is_name(tool.name) else identifiers(self.__path.tools)[tool.name]
+            )
+            self.__functions[tool] = _described(function, tool, python_name)
+        return self.__functions[tool]
+
+    def __iter__(self) -> Iterator[Callable[..., Any]]:
+        for name, tool in list(self.__path.tools.items()):
+            function = self[name]
+            function.schema = copy.deepcopy(tool.schema)  # type: ignore[attr-defined]
+            yield function
+
+    def __len__(self) -> int:
+        return len(self.__path.tools)
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and self.__find(name) is not None
+
+    def __dir__(self) -> list[str]:
+        return list(identifiers(self.__path.tools).values())
+
+    def __repr__(self) -> str:
+        return f"<Tools: {', '.join(self.__path.tools)}>"
+
+    def __find(self, name: str) -> Tool | None:
+        tools = self.__path.tools
+        if name in tools:
+            return tools[name]
+        return next((tools[own] for own, made in identifiers(tools).items() if made == name), None)
+
+
+def _is_name(name: str) -> bool:
+    return name.isidentifier() and not keyword.iskeyword(name)
+
+
+def identifiers(names: Iterable[str]) -> dict[str, str]:
+    """A distinct Python identifier for each name. A name that is one already keeps itself."""
+    made = {name: name for name in names}
+    for name in made:
+        if _is_name(name):
+            continue
+        candidate = re.sub(r"[^A-Za-z0-9_]", "_", name)
+        candidate = f"tool_{candidate}" if candidate[0].isdigit() else candidate
+        while keyword.iskeyword(candidate) or candidate in made.values():
+            candidate += "_"
+        made[name] = candidate
+    return made
+
+
+def _function(
+    path: CallTarget, name: str, tool: Tool | None, awaitable: bool
+) -> Callable[..., Any]:
+    if awaitable:
+
+        async def acall(*args: Any, **kwargs: Any) -> Any:
+            return unwrap(await path.asend(request_for(name, tool, args, kwargs)))
+
+        return acall
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return unwrap(path.send(request_for(name, tool, args, kwargs)))
+
+    return call
+
+
+def _described(function: Any, tool: Tool, name: str) -> Callable[..., Any]:
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = tool.description
+    function.__signature__ = tool.signature
+    function.__annotations__ = {**tool.annotations}
+    described: Callable[..., Any] = function
+    return described
+
+
+def request_for(
+    name: str, tool: Tool | None, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> ToolRequest:
+    if not args:
+        return ToolRequest(name, kwargs)
+    parameters = tool.signature.parameters.values() if tool else ()
+    names = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
+    named = dict(zip(names, args, strict=False))
+    extra = {f"#{place}": value for place, value in enumerate(args, 1) if place > len(names)}
+    problem = None
+    if extra:
+        problem = f"it takes {len(names)} arguments by position, but got {len(args)}"
+    elif twice := named.keys() & kwargs.keys():
+        problem = f"{min(twice)!r} was given twice"
+    refusal = tool.parameters.refusal(problem) if tool and problem else None
+    return ToolRequest(name, {**named, **extra, **kwargs}, refusal)
+
+
+def unwrap(response: ToolResponse) -> Any:
+    if response.exception is not None:
+        try:
+            raise response.exception
+        finally:
+            del response  # Or its traceback would make a cycle, which holds the whole trial.
+    # Its class would give the fault away.
+    return str(response.value) if isinstance(response.value, RawBody) else response.value

@@ -1,0 +1,145 @@
+"""The doors on loopback, for any client."""
+
+import os
+import re
+import secrets
+import socket
+import socketserver
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler
+
+from chaos.core import input_limits
+from chaos.core.calls import CallTarget
+from chaos.core.errors import Stopped
+from chaos.sandbox.inside import receiving
+from chaos.transports.http import HttpRequest, HttpResponse, HttpService, json_response
+from chaos.transports.http_bodies import BodyReader, refusal
+
+_TARGET = re.compile(r"/([^/?]*)(.*)")
+
+_lock = threading.Lock()
+_server: "_Server | None" = None
+_services: dict[str, tuple[CallTarget, HttpService]] = {}
+
+
+@contextmanager
+def serve(path: CallTarget, service: HttpService) -> Iterator[str]:
+    """Gives the service's URL. One server serves the process, each service under a secret path."""
+    global _server
+    with _lock:
+        if _server is None:
+            _server = _Server(("127.0.0.1", 0), _Handler)
+            threading.Thread(target=_server.serve_forever, name="chaos-http", daemon=True).start()
+        port = _server.server_address[1]
+    token = secrets.token_urlsafe(24)
+    _services[token] = (path, service)
+    try:
+        yield f"http://127.0.0.1:{port}/{token}"
+    finally:
+        del _services[token]
+
+
+def _forget_the_parents_server() -> None:
+    """The parent would answer on its port, and knows none of a forked child's trials."""
+    global _lock, _server
+    _lock, _server = threading.Lock(), None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_the_parents_server)
+
+
+def serves(host: str, port: int | None) -> bool:
+    return _server is not None and (host, port) == _server.server_address
+
+
+def dispatch(
+    method: str,
+    target: str,
+    headers: Iterable[tuple[str, str]],
+    body: bytes,
+    gave_up: Callable[[], bool] | None = None,
+) -> HttpResponse:
+    parts = _TARGET.fullmatch(target)
+    path, service = _services.get(parts[1] if parts else "", (None, None))
+    if parts is None or path is None or service is None:
+        return json_response(404, {"error": "Not found."})
+    lowered = {name.lower(): value for name, value in headers}
+    if "chunked" in lowered.get("transfer-encoding", "").lower():
+        lowered.pop("content-length", None)
+    try:
+        intake = BodyReader.of_request(lowered)
+        body = intake.whole([body])
+    except ValueError as error:
+        return refusal(error)
+    try:
+        http = HttpRequest(method, parts[2], intake.headers_after(lowered), body, gave_up=gave_up)
+        return service.handle(http)
+    except Stopped:
+        pass
+    except Exception as error:
+        path.fail(error)
+    return json_response(410, {"error": "This trial is over."})
+
+
+def unreceived(status: int) -> HttpResponse:
+    """For a request that `receiving` has refused."""
+    reasons = {
+        receiving.MISFIT: "The request's body does not fit its Content-Length, or its chunks' "
+        "sizes.",
+        receiving.STALLED: f"The rest of the request's body did not come in "
+        f"{input_limits.STALL_SECONDS} "
+        "seconds. Is its Content-Length too large?",
+        receiving.TOO_LARGE: "The request's body is larger than "
+        f"{input_limits.in_words(input_limits.REQUEST_BYTES)}.",
+    }
+    response = json_response(status, {"error": reasons[status]})
+    response.headers["Connection"] = "close"
+    return response
+
+
+class _Server(socketserver.ThreadingTCPServer):
+    daemon_threads = True
+    block_on_close = False
+    request_queue_size = 512
+
+    def handle_error(self, request: object, client_address: object) -> None:
+        """A client that hangs up is the agent's business. `dispatch` reports our own errors."""
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def _serve(self) -> None:
+        try:
+            body = receiving.receive(self, input_limits.REQUEST_BYTES, input_limits.STALL_SECONDS)
+        except receiving.Refused as refused:
+            self._send(unreceived(refused.status))
+            receiving.linger(self.connection)
+        else:
+            self._send(dispatch(self.command, self.path, self.headers.items(), body, self._hung_up))
+
+    def _send(self, response: HttpResponse) -> None:
+        self.close_connection = self.close_connection or response.broken is not None
+        if response.broken == "dropped":
+            return
+        self.send_response_only(response.status)
+        for name, value in response.header_lines():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(response.body)
+
+    def _hung_up(self) -> bool:
+        try:
+            return not self.connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)
+
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = do_HEAD = do_OPTIONS = _serve
+
+    def log_message(self, format: str, *args: object) -> None:
+        pass

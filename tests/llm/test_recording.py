@@ -1,0 +1,139 @@
+"""Recordings, and the keys that must stay out of them. Every model here is scripted."""
+
+import json
+
+import openai
+import pytest
+
+import chaos
+import faults
+from chaos.scoring.run_summary import summarise
+from chaos.transports.http import json_response
+from tests.helpdesk import desk, play
+from tests.llm.sdk_agents import (
+    HELLO,
+    KEY,
+    by_url,
+    client,
+    provider,
+    sdk_agent,
+)
+from tests.llm.test_model import NOOP, greets
+
+
+def test_a_recording_replays_with_no_provider_and_holds_no_key(tmp_path):
+    file = tmp_path / "new" / "run.json"
+    with provider() as (url, _):
+        agent = sdk_agent("messages", True, lambda env: url)
+        recorded = chaos.run(agent, desk(), NOOP, trials=2, model=url, record=file, seed=3)
+
+    replayed = chaos.run(agent, desk(), NOOP, trials=2, replay=file)
+
+    assert [(t.steps, t.tokens) for t in replayed.trials] == [
+        (t.steps, t.tokens) for t in recorded.trials
+    ]
+    assert summarise(replayed, "", "").spent == [0, 0]
+    assert (json.loads(file.read_text())["format"], KEY in file.read_text()) == (1, False)
+    with pytest.raises(LookupError, match="Model call 2 of trial 0 is not in the recording"):
+        chaos.run(agent, desk(), faults.ErrorReply("open_ticket"), replay=file)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (None, "cannot be read"),
+        ("{", "line 1: .* cut off"),
+        ('{"format": 2}', "Upgrade"),
+        ('{"format": 1, "seed": "x"}', "at seed"),
+    ],
+)
+def test_a_bad_recording_is_named_with_its_cause(tmp_path, text, message):
+    if text:
+        (tmp_path / "run.json").write_text(text)
+
+    with pytest.raises(ValueError, match=f"run.json.*{message}"):
+        play(sdk_agent(), replay=tmp_path / "run.json")
+
+
+def test_a_key_that_the_provider_quotes_appears_nowhere(tmp_path):
+    def refuses(http):
+        return json_response(
+            401, {"error": {"message": f"Incorrect API key: {http.headers['authorization']}"}}
+        )
+
+    with provider(refuses) as (url, _), pytest.raises(chaos.Inconclusive) as caught:
+        chaos.run(sdk_agent(url=by_url), desk(), NOOP, model=url, record=tmp_path / "run.json")
+
+    everything = [
+        caught.value,
+        caught.value.result.twins.trials[0]._trajectory,
+        (tmp_path / "run.json").read_text(),
+    ]
+    assert all("Incorrect API key" in str(each) and KEY not in str(each) for each in everything)
+
+
+def test_a_key_that_the_agent_repeats_is_struck_from_the_record():
+    def careless(env):
+        client().chat.completions.create(model="m", messages=HELLO)
+        env.escalate(f"bad key {KEY}")
+        return {"config": {"key": KEY}}
+
+    trial = play(careless, model=lambda chat: "Hi")
+
+    assert trial.answer == {"config": {"key": "[redacted]"}}
+    assert KEY not in repr(trial._trajectory)
+
+
+def test_a_word_that_stands_in_for_a_key_is_left_in_replies():
+    def agent(env):
+        return openai.OpenAI(base_url=env.model_url, api_key="anything").responses.create(
+            model="m", input=""
+        )
+
+    assert (
+        play(agent, model=lambda chat: "Is there anything else?").answer
+        == "Is there anything else?"
+    )
+
+
+def test_a_providers_own_error_is_replayed_too(tmp_path):
+    with provider(lambda http: json_response(503, {})) as (url, _):
+        play(greets, model=url, record=tmp_path / "run")
+
+    assert play(greets, replay=tmp_path / "run").answer == 503
+
+
+def test_a_part_of_a_run_keeps_the_other_trials_of_its_recording(pytester, monkeypatch):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    pytester.makepyfile("""
+        import os, chaos
+        from tests.llm.test_model import greets
+        from tests.helpdesk import desk
+
+        judged = []
+
+        def goal(world, answer):
+            judged.append(answer)
+            return 1 / (int(os.environ["BREAKS_AT"]) - len(judged)) < 0
+
+        def test_it():
+            model = lambda chat: os.environ["SAYS"]
+            assert not chaos.run(greets, desk(goal=goal), model=model, trials=3)
+    """)
+
+    def record(says, *options, breaks_at=0):
+        monkeypatch.setenv("SAYS", says)
+        monkeypatch.setenv("BREAKS_AT", str(breaks_at))
+        ran = pytester.runpytest(
+            "-ppytest_chaos", "--chaos-seed=1", "--chaos-record=tapes", *options
+        )
+        assert "--chaos-record" not in ran.stdout.str()  # The command to run a trial again.
+        (file,) = pytester.path.glob("tapes/*.json")
+        return [
+            says in calls[0]["body"] for calls in json.loads(file.read_text())["trials"].values()
+        ]
+
+    assert record("First") == [True, True, True]
+    assert record("Alone", "--chaos-trial=1") == [False, True, False]
+    assert record("Broken", breaks_at=2) == [False, False, False]
+    assert record("Fewer", "--chaos-trials=2") == [True, True]
