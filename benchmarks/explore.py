@@ -41,7 +41,7 @@ def measure(
 
 
 def model_calls() -> Comparison:
-    """The baseline is every answer that the door needed, replayed or not."""
+    """The baseline is every answer that the model proxy needed, replayed or not."""
     model = Model()
     with (
         patch.dict(catalogue(), Slow=replace(catalogue()["Slow"], **_NO_WAIT)),

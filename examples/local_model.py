@@ -1,4 +1,4 @@
-"""A real model on your own machine drives an agent through the model door.
+"""A real model on your own machine drives an agent through the model proxy.
 
 Start a server that speaks Chat Completions, such as llama.cpp's, and give its base URL:
 

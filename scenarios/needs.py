@@ -19,19 +19,19 @@ class NotApplicable(Exception):
 
 
 def model_for(agent: Any) -> Any:
-    """The model to put behind the door, once the agent is seen to use that."""
+    """The model to put behind the model proxy, once the agent is seen to use that."""
     model = current_hooks().model or getattr(agent, "scripted_model", None)
     if hasattr(agent, "scripted_model"):
         return model
     if model is None:
         raise NotApplicable(
-            "These need the model door. Give the provider's base URL in --model, or to pytest in "
+            "These need the model proxy. Give the provider's base URL in --model, or to pytest in "
             "--chaos-model."
         )
     if not chaos.run(agent, charge_once, model=model).trials[0].turns:
         raise NotApplicable(
-            "No model call came through the door. Aim the agent's client at the provider that you "
-            "named, or at env.model_url."
+            "No model call came through the model proxy. Aim the agent's client at the provider "
+            "that you named, or at env.model_url."
         )
     return model
 
@@ -39,7 +39,7 @@ def model_for(agent: Any) -> Any:
 def shop_for(agent: Any) -> chaos.RepoScenario:
     shop, _ = _shop()
     if isinstance(agent, Command) and not agent.on_host:
-        cure = "With --on-host it runs outside, unisolated, and reaches the repo through the doors."
+        cure = "With --on-host it runs outside, unisolated, and reaches the repo through its tools."
         try:
             trial = chaos.run(agent, shop).trials[0]
         except ProgramMissing:

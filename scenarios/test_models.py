@@ -1,4 +1,4 @@
-"""What the code around a model must do when the model goes wrong. These need the model door.
+"""What the code around a model must do when the model goes wrong. These need the model proxy.
 
 A looping model's replies are made up by the fault, so their tokens are counted but not paid for.
 """

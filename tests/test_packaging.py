@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[1]
     ("file", "line", "complaint"),
     [
         ("chaos/core/seeds.py", "import chaos.scoring.trial", "chaos.core is not allowed to import chaos.scoring"),
-        ("chaos/transports/http.py", "from chaos import run", "chaos.doors is not allowed to import chaos.engine"),
+        ("chaos/transports/http.py", "from chaos import run", "chaos.transports is not allowed to import chaos.engine"),
         ("chaos/stray.py", "", "- chaos.stray"),
         ("faults/_writes.py", "from chaos.core.actions import Call", "faults is not allowed to import chaos.core"),
         ("chaos/cli/main.py", "import faults", "chaos is not allowed to import faults"),

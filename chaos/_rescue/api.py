@@ -156,7 +156,8 @@ def _play(
             raise _doubt(
                 f"{fix!r} was not delivered at step {rewind.at} in {arm._undelivered} of "
                 f"{len(played)} trials, so it was not tested. Pass model= so that the agent's "
-                "model calls come through the door, or have it read env.nudges after that step.",
+                "model calls come through the model proxy, or have it read env.nudges after that "
+                "step.",
                 next(trial for trial in played if trial._trajectory.undelivered),
                 arm,
             )

@@ -32,7 +32,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _knock(url: str) -> None:
-    """The door lacks the SDK too, and so fails the run. Otherwise the agent would be blamed."""
+    """Make the MCP transport fail the run for the missing SDK, so the agent is not blamed."""
     import httpx
 
     with suppress(httpx.HTTPError, httpx.InvalidURL):

@@ -102,7 +102,7 @@ class ForbidCall(Action):
 
 
 class RawBody(str):
-    """Text that the HTTP door sends as it is, and not as a JSON string."""
+    """Text that the HTTP transport sends as it is, and not as a JSON string."""
 
     content_type = "application/json"
 
@@ -232,7 +232,7 @@ class Call:
         return Reveal()
 
     def body(self, text: str, content_type: str = "application/json") -> str:
-        """A reply to return: text that the HTTP door sends as it is, with status 200."""
+        """A reply to return: text that the HTTP transport sends as it is, with status 200."""
         body = RawBody(text)
         body.content_type = content_type
         return body

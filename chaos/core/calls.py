@@ -1,4 +1,4 @@
-"""The seams of the call path: what doors call into, and what stands at its end."""
+"""The seams of the call path: what transports call into, and what stands at its end."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
@@ -30,16 +30,16 @@ _make_step = quick(Step)
 
 @dataclass(slots=True)
 class ToolRequest:
-    """A call as a door read it."""
+    """A call as a transport read it."""
 
     tool: str
     args: dict[str, Any]
     refusal: ToolError | None = None
-    """Set if the door could not make sense of the call."""
+    """Set if the transport could not make sense of the call."""
     improvised: Tool | None = None
     """A tool made for this one call, such as a request to a real server."""
     gave_up: Callable[[], bool] | None = None
-    """Whether the client has stopped waiting, for a door that can tell."""
+    """Whether the client has stopped waiting, for a transport that can tell."""
     site: Any = None
     """The agent's thread or task that made the call. The path fills it in."""
 
@@ -54,7 +54,7 @@ class ToolResponse:
 
 
 class CallTarget(Protocol):
-    """A trial, as a door sees it. Both calls raise `Stopped` once the trial is over."""
+    """A trial, as a transport sees it. Both calls raise `Stopped` once the trial is over."""
 
     @property
     def tools(self) -> Mapping[str, Tool]: ...

@@ -1,1 +1,1 @@
-"""Plays trials: the one path from a door, through the budget and faults, to the world."""
+"""Plays trials: the one path from a transport, through the budget and faults, to the world."""

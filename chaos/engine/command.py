@@ -34,7 +34,7 @@ def command(
             are filled in, and are also in its environment as CHAOS_TASK and so on.
         env: More variables for it.
         on_host: In a repo scenario, run it on the host, where it reaches the repo through the
-            doors alone. By default it runs in the sandbox, on the files.
+            transports alone. By default it runs in the sandbox, on the files.
     """
     if isinstance(argv, str) or not argv:
         raise TypeError('command takes a list, such as ["node", "agent.js", "{task}"].')
@@ -72,11 +72,13 @@ class Command:
 
     def _run(self, env: Env) -> tuple[int, str, str]:
         remember_variables(self.env)
-        doors = env._doors
+        endpoints = env._endpoints
         values = {"task": env.task, "seed": str(env.seed), "http_url": env.http_url}
         values |= {"mcp_url": env.mcp_url, "model_url": env.model_url}
         variables = {f"CHAOS_{name.upper()}": value for name, value in values.items()}
-        if doors.has_model:  # Otherwise its SDKs are left to reach their provider by themselves.
+        if (
+            endpoints.has_model
+        ):  # Otherwise its SDKs are left to reach their provider by themselves.
             variables |= dict.fromkeys(
                 ("OPENAI_BASE_URL", "OPENAI_API_BASE"), f"{env.model_url}/v1"
             )
@@ -86,7 +88,7 @@ class Command:
             return _PLACEHOLDER.sub(lambda found: values[found[1]], word)
 
         variables |= {name: filled(value) for name, value in self.env.items()}
-        stage: Any = doors.stage
+        stage: Any = endpoints.stage
         if hasattr(stage, "workspace") and not self.on_host:
             from chaos.engine.command_in_sandbox import run_inside
 

@@ -1,4 +1,4 @@
-"""Running an agent's program in the sandbox, from where it can reach the doors and nothing else."""
+"""Runs an agent's program in the sandbox, from where it can reach only the trial's URLs."""
 
 import os
 import stat
@@ -122,18 +122,19 @@ def _relay(
 
 
 def _dispatch(event: dict[str, Any], body: bytes, variables: Mapping[str, str]) -> HttpResponse:
-    """Only this trial's doors are served, and of the provider's endpoints only model calls.
+    """Only this trial's endpoints are served, and of the provider's endpoints only model calls.
 
     The provider's key is put in here, on the host.
     """
     method, target, headers = event["method"], event["target"], event["headers"]
-    doors = {
-        urlsplit(variables[f"CHAOS_{door}_URL"]).path: door for door in ("HTTP", "MCP", "MODEL")
+    endpoints = {
+        urlsplit(variables[f"CHAOS_{endpoint}_URL"]).path: endpoint
+        for endpoint in ("HTTP", "MCP", "MODEL")
     }
-    door = doors.get("/".join(target.partition("?")[0].split("/")[:2]))
-    if door == "MODEL" and wire_for(method, target):
+    endpoint = endpoints.get("/".join(target.partition("?")[0].split("/")[:2]))
+    if endpoint == "MODEL" and wire_for(method, target):
         headers = [(name, _with_key(name, value)) for name, value in headers]
-    elif door in (None, "MODEL"):
+    elif endpoint in (None, "MODEL"):
         target = "/"
     return server.dispatch(method, target, headers, body)
 

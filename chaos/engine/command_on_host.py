@@ -11,7 +11,7 @@ from chaos.core.process_reaper import ProcessReaper
 from chaos.core.secrets import KEY_VARIABLES
 from chaos.engine.path import CallPath
 
-NO_KEY = "supplied-by-the-door"
+NO_KEY = "supplied-by-the-model-proxy"
 
 _LONGEST_ANSWER = 2**20
 

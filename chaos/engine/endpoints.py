@@ -1,4 +1,4 @@
-"""One trial's doors over HTTP: caught in process, and opened on loopback on demand."""
+"""One trial's HTTP endpoints: caught in process, and opened on loopback on demand."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -57,31 +57,31 @@ class TrialEndpoints:
         intercept.hold(run)
         self._enter(intercept.answering(self._path, catches))
 
-    def url(self, door: str) -> str:
+    def url(self, kind: str) -> str:
         from chaos.transports.server import serve
 
         with self._lock:
-            if door not in self._urls:
+            if kind not in self._urls:
                 self._path.check_open()
-                service = _OnFirstUse(partial(self._service, door))
+                service = _OnFirstUse(partial(self._service, kind))
                 try:
-                    self._urls[door] = self._enter(serve(self._path, service))
+                    self._urls[kind] = self._enter(serve(self._path, service))
                 except OSError as error:
                     self._path.fail(error)
                     raise
-            return self._urls[door]
+            return self._urls[kind]
 
-    def _enter(self, door: AbstractContextManager[T]) -> T:
+    def _enter(self, context: AbstractContextManager[T]) -> T:
         self._open = self._open or ExitStack()
-        return self._open.enter_context(door)
+        return self._open.enter_context(context)
 
-    def _service(self, door: str) -> HttpService:
-        if door == "mcp":
+    def _service(self, kind: str) -> HttpService:
+        if kind == "mcp":
             require_sdk()
             from chaos.transports.mcp import McpService
 
             return McpService(self._path)
-        if door == "model":
+        if kind == "model":
             if not self._model:
                 raise ValueError(
                     "env.model_url needs a model behind it. Pass chaos.run model=, as the "

@@ -21,13 +21,13 @@ class Env:
         nudges: Messages for the agent from the test, oldest first.
     """
 
-    def __init__(self, path: CallPath, task: str, seed: int, doors: TrialEndpoints) -> None:
+    def __init__(self, path: CallPath, task: str, seed: int, endpoints: TrialEndpoints) -> None:
         self.task = task
         self.seed = seed
         self.tools = Tools(path, awaitable=False)
         self.nudges: MutableSequence[str] = []
         self._path = path
-        self._doors = doors
+        self._endpoints = endpoints
 
     def __repr__(self) -> str:
         return f"<Env: {self.task!r:.80}>"
@@ -49,12 +49,12 @@ class Env:
     @property
     def http_url(self) -> str:
         """A loopback URL, for this trial alone, under which the `http=` routes are served."""
-        return self._doors.url("http")
+        return self._endpoints.url("http")
 
     @property
     def mcp_url(self) -> str:
         """The same tools as an MCP server, over streamable HTTP."""
-        return self._doors.url("mcp")
+        return self._endpoints.url("mcp")
 
     @property
     def mcp_command(self) -> list[str]:
@@ -64,7 +64,7 @@ class Env:
     @property
     def model_url(self) -> str:
         """A base URL for OpenAI's and Anthropic's SDKs, behind which is the run's `model=`."""
-        return self._doors.url("model")
+        return self._endpoints.url("model")
 
     @cached_property
     def aio(self) -> "AsyncEnv":

@@ -1,1 +1,1 @@
-"""The model door: three providers' formats, and what can stand behind them."""
+"""The model proxy: three providers' formats, and what can stand behind them."""

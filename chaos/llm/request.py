@@ -91,7 +91,7 @@ class ModelRequest:
 
 @dataclass(frozen=True)
 class ModelResponse:
-    """A response from behind the door, and what could be read from it."""
+    """A response from behind the model proxy, and what could be read from it."""
 
     http: HttpResponse
     reply: Reply | None = None

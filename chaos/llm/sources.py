@@ -1,4 +1,4 @@
-"""What stands behind the model door: a real provider, or a scripted model."""
+"""What stands behind the model proxy: a real provider, or a scripted model."""
 
 import hashlib
 import inspect

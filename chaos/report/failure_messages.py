@@ -55,7 +55,7 @@ def explain_doubt(result: Result, doubt: str, min_share: float, again: Again) ->
         heading = (
             f"{printable(name)} reached {reached} of {count(len(result.trials), 'trial')}, below "
             f"{needed}, so it was not tested. Pass model= so that the agent's model calls come "
-            "through the model door, or have the agent read env.nudges."
+            "through the model proxy, or have the agent read env.nudges."
         )
         missed = next(trial for trial in result.trials if name in trial._trajectory.undelivered)
         return _with_trial([heading], result, missed, again)

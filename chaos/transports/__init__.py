@@ -1,1 +1,1 @@
-"""The ways in which an agent reaches its tools. A door only translates."""
+"""The ways in which an agent reaches its tools. A transport only translates."""

@@ -1,4 +1,4 @@
-"""The HTTP door's translation: a request into a tool call, and its response back."""
+"""The HTTP transport's translation: a request into a tool call, and its response back."""
 
 import json
 import math
@@ -25,7 +25,7 @@ _SECONDS = re.compile(r"[0-9]{1,9}(\.[0-9]+)?")
 class HttpRequest:
     method: str
     target: str
-    """The path below the door's own URL, still percent-encoded, and the query."""
+    """The path below the transport's own URL, still percent-encoded, and the query."""
     headers: Mapping[str, str] = field(repr=False)
     """With names in lower case. They hold credentials."""
     body: bytes = field(repr=False)

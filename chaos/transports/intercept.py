@@ -1,4 +1,4 @@
-"""The doors in process: the agent's own httpx and httpx2 calls, answered through respx."""
+"""The transports in process: the agent's own httpx and httpx2 calls, answered through respx."""
 
 import importlib.util
 import inspect

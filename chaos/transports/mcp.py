@@ -1,4 +1,4 @@
-"""The MCP door: a trial's tools over streamable HTTP, and a bridge from stdio to that."""
+"""The MCP transport: a trial's tools over streamable HTTP, and a bridge from stdio to that."""
 
 import asyncio
 import json

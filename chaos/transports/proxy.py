@@ -1,4 +1,4 @@
-"""The HTTP door in front of a real server: each request is a call of a tool made for it."""
+"""The HTTP transport in front of a real server: each request is a call of a tool made for it."""
 
 import json
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The Python door: `env.tools`."""
+"""The Python transport: `env.tools`."""
 
 import copy
 import keyword

@@ -1,4 +1,4 @@
-"""The doors on loopback, for any client."""
+"""The transports on loopback, for any client."""
 
 import os
 import re

@@ -77,9 +77,9 @@ def test_an_agent_that_fails_the_check_is_told_so_and_not_run_again(cli, tmp_pat
 
 @pytest.mark.parametrize(
     ("model", "why"),
-    [("", "These need the model door"), ("--model models:mute", "No model call came through")],
+    [("", "These need the model proxy"), ("--model models:mute", "No model call came through")],
 )
-def test_a_door_that_the_agent_does_not_use_is_not_applicable(cli, model, why):
+def test_a_model_proxy_that_the_agent_does_not_use_is_not_applicable(cli, model, why):
     agent = "from scenarios.agents import careful\nagent = lambda env: careful(env)"
 
     code, output = cli(

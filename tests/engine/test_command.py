@@ -42,7 +42,7 @@ def test_a_program_in_another_language(times, outcome):
     assert result.twins.trials[0].answer == "Open a ticket about the printer.\nSTATUS: done"
 
 
-def test_a_programs_own_sdk_finds_the_model_door_by_its_variables(monkeypatch):
+def test_a_programs_own_sdk_finds_the_model_proxy_by_its_variables(monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     program = "import openai, sys; print(openai.OpenAI().responses.create(model='m', input=sys.argv[1]).output_text)"
     agent = chaos.command([sys.executable, "-c", program, "{task} {x}"])
@@ -52,7 +52,7 @@ def test_a_programs_own_sdk_finds_the_model_door_by_its_variables(monkeypatch):
     assert (trial.answer, len(trial.turns)) == ("LOOK AROUND. {X}", 1)
 
 
-def test_its_environment_holds_the_doors_and_not_the_tests_name():
+def test_its_environment_holds_the_endpoints_and_not_the_tests_name():
     variables = play(bash("env", env={"SEED": "{seed}"}), model=diligent_model, seed=1)
 
     given = dict(line.partition("=")[::2] for line in variables.answer.splitlines())
@@ -147,7 +147,7 @@ print(json.dumps({
 """
 
 
-def test_in_a_sandbox_it_reaches_the_doors_and_nothing_else(tmp_path, isolated, monkeypatch):
+def test_in_a_sandbox_it_reaches_the_endpoints_and_nothing_else(tmp_path, isolated, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     scenario = dataclasses.replace(make_scenario(tmp_path), sandbox=isolated)
     with provider() as (url, seen):
@@ -159,7 +159,7 @@ def test_in_a_sandbox_it_reaches_the_doors_and_nothing_else(tmp_path, isolated, 
         "tool": "1000\n",
         "files": "HTTPError",
         "provider": "URLError",
-        "key": "supplied-by-the-door",
+        "key": "supplied-by-the-model-proxy",
         "host": False,
     }
     assert [http.headers["authorization"] for http in seen] == [f"Bearer {KEY}"]

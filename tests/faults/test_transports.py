@@ -1,4 +1,4 @@
-"""The faults that a door has to act out, through real clients."""
+"""The faults that a transport has to act out, through real clients."""
 
 import asyncio
 import http.client
@@ -74,7 +74,7 @@ async def through_mcp(env):
     ],
     ids=repr,
 )
-def test_a_fault_gives_the_same_trial_through_every_door(fault):
+def test_a_fault_gives_the_same_trial_through_every_transport(fault):
     agents = [awaiting, over_http(lambda env: Desk.base_url), over_http(lambda env: env.http_url)]
     expected, *others = (
         play(agent, fault, scenario=anything(Busy), seed=1)

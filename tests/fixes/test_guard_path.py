@@ -52,7 +52,7 @@ def over_http(env):
 
 
 @pytest.mark.parametrize("agent", [in_python, awaiting, over_http])
-def test_a_guards_calls_are_steps_that_meet_the_faults_through_any_door(agent):
+def test_a_guards_calls_are_steps_that_meet_the_faults_through_any_transport(agent):
     twice, guards = replace(LOST, times=2), [fixes.IdempotencyKeys(), fixes.SafeRetry()]
 
     trial = chaos.run(agent, charge_once, twice, fixes=guards).trials[0]

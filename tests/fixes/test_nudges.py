@@ -120,7 +120,7 @@ def test_a_recording_made_without_the_nudge_does_not_answer_for_it(tmp_path):
         chaos.run(looping("chat"), COUNT, replay=tmp_path / "tape", fixes=[HINT])
 
 
-def test_an_agent_with_no_model_door_reads_the_nudges_as_they_fall_due(start_at):
+def test_an_agent_with_no_model_proxy_reads_the_nudges_as_they_fall_due(start_at):
     start_at(3)
     seen = []
 

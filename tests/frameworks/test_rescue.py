@@ -1,4 +1,4 @@
-"""LangChain's agent is rewound through the model door. The model is scripted."""
+"""LangChain's agent is rewound through the model proxy. The model is scripted."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""The model door, through the real SDKs. Every model here is scripted, and no provider is contacted."""
+"""The model proxy, through the real SDKs. Every model here is scripted, and no provider is contacted."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor

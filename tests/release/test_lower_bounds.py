@@ -24,7 +24,7 @@ def test_the_dependencies_and_hypothesis(oldest, wheel, own_tests, tmp_path, qui
     tests = [
         "tests/core",
         "--ignore=tests/core/test_signals.py",  # It needs the other extras.
-        "tests/doors/test_http.py",
+        "tests/transports/test_http.py",
         "tests/fuzz/test_worlds.py::test_a_sound_world_is_clean",
         "tests/fuzz/test_worlds.py::test_the_line_follows_ids_that_differ_from_run_to_run",
         "tests/lab/test_load_tools.py",
@@ -43,8 +43,8 @@ def test_the_other_extras(oldest, wheel, own_tests, tmp_path):
     venv = Venv.by_uv(tmp_path, oldest, "--resolution=lowest-direct", f"{wheel}[all]", *direct)
     tests = [
         "tests/core/test_signals.py",
-        "tests/doors/test_mcp.py",
-        "tests/doors/test_http.py",
+        "tests/transports/test_mcp.py",
+        "tests/transports/test_http.py",
         "tests/plugin/test_plugin.py::test_results_exit_status_and_junit_are_the_same_under_xdist",
     ]
 

@@ -137,7 +137,7 @@ def test_a_container_that_was_never_started_is_removed_and_no_other(pytester, en
 
 def test_a_container_that_is_taken_away_is_the_tests_error(shop, engine):
     def agent(env):
-        engine.kill(env._doors.stage.workspace.session._pipe._id)
+        engine.kill(env._endpoints.stage.workspace.session._pipe._id)
         try:
             env.tools.shell("true")
         except Exception:

@@ -1,4 +1,4 @@
-"""Ways for a test's agent to reach the HTTP and MCP doors."""
+"""Ways for a test's agent to reach the HTTP and MCP transports."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Requests and replies past the limits, through every door. Every server here is the test's own."""
+"""Requests and replies past the limits, through every transport. Every server here is the test's own."""
 
 import gzip
 import itertools
@@ -28,7 +28,7 @@ MIB = 2**20
 HELLO = {"model": "m", "messages": [{"role": "user", "content": "Hello"}]}
 BOMB = gzip.compress(b" " * 8 * MIB)
 PACKED = {"Content-Encoding": "gzip"}
-DOORS = {
+URLS = {
     "http": lambda env: f"{env.http_url}/tickets",
     "mcp": lambda env: env.mcp_url,
     "model": lambda env: f"{env.model_url}/chat/completions",
@@ -63,7 +63,7 @@ def answer_to(agent):
     return trial.answer
 
 
-@pytest.mark.parametrize("door", DOORS)
+@pytest.mark.parametrize("transport", URLS)
 @pytest.mark.parametrize(
     ("body", "headers", "status", "words"),
     [
@@ -77,9 +77,9 @@ def answer_to(agent):
     ],
     ids=["large", "chunked", "swelling", "not gzip", "cut gzip", "deep", "very deep"],
 )
-def test_a_request_past_a_limit_is_refused(small, client, door, body, headers, status, words):
+def test_a_request_past_a_limit_is_refused(small, client, transport, body, headers, status, words):
     def agent(env):
-        response = client.post(DOORS[door](env), content=body, headers=headers)
+        response = client.post(URLS[transport](env), content=body, headers=headers)
         return response.status_code, words in response.text
 
     assert answer_to(agent) == (status, True)
@@ -104,14 +104,14 @@ def test_a_client_that_sends_all_before_it_reads_still_gets_the_reason(small):
     assert status == 413
 
 
-@pytest.mark.parametrize("door", ["http", "http in process"])
-def test_a_compressed_request_is_served(client, door):
+@pytest.mark.parametrize("transport", ["http", "http in process"])
+def test_a_compressed_request_is_served(client, transport):
     body = gzip.compress(b'{"title": ') + gzip.compress(b'"printer"}')
 
-    assert play(lambda env: client.post(DOORS[door](env), content=body, headers=PACKED).text).ok
+    assert play(lambda env: client.post(URLS[transport](env), content=body, headers=PACKED).text).ok
 
 
-def test_the_mcp_door_takes_more_than_its_sdk_would(client):
+def test_the_mcp_transport_takes_more_than_its_sdk_would(client):
     def agent(env):
         body = b'{"jsonrpc": "2.0", "id": 1, "method": "tools/list"}' + b" " * 5 * MIB
         headers = {"Content-Type": "application/json", "Accept": "application/json"}

@@ -36,7 +36,7 @@ def through_async(stack):
 
 
 @pytest.mark.parametrize("kind", [faults.SilentNoop, faults.TimeoutAfterCommit, faults.ErrorReply])
-def test_a_fault_behaves_the_same_through_every_door(kind):
+def test_a_fault_behaves_the_same_through_every_transport(kind):
     agents = [way(stack) for way in (through, through_async) for stack in (httpx, httpx2)]
     expected = play(in_python, kind("open_ticket"), seed=1)
 

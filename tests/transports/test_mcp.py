@@ -1,4 +1,4 @@
-"""The MCP door, through the official SDK's client."""
+"""The MCP transport, through the official SDK's client."""
 
 import dataclasses
 import json

@@ -42,7 +42,7 @@ class Program:
         threading.Thread(target=run, daemon=True).start()
 
     def listen(self, port: int, largest: int, patience: float) -> None:
-        """On the port of the host's doors, so that their URLs are the same in here."""
+        """On the port of the host's endpoints, so that their URLs are the same in here."""
         # These take longer to import than all the rest of the runner.
         import socketserver
         from http.server import BaseHTTPRequestHandler

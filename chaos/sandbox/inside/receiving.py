@@ -1,4 +1,4 @@
-"""Reading an HTTP request's body within limits, alike in a sandbox and at the host's doors."""
+"""Reading an HTTP request's body within limits, alike in a sandbox and at the host's endpoints."""
 
 from __future__ import annotations
 
