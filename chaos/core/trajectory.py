@@ -253,6 +253,8 @@ class Ending:
     """The guard that overruled the agent's answer, if one did."""
     withheld: Any = None
     """That answer."""
+    traceback: str | None = field(default=None, repr=False, compare=False)
+    """The traceback of a crash, or the end of a crashed program's standard error."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,8 +1,8 @@
-"""How the agent's call ended, as a fact for the record."""
+"""Builds a trial's `Ending` from what the agent returned or raised."""
 
+import os
 import traceback
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 from chaos.core.answers import (
@@ -16,17 +16,16 @@ from chaos.core.answers import (
 from chaos.core.calls import PendingStep
 from chaos.core.conversation import Reply
 from chaos.core.errors import Stopped, blame
-from chaos.core.freezing import quick
 from chaos.core.redaction import excerpt
+from chaos.core.tracebacks import foreign_frames, format_crash, format_stderr
 from chaos.core.trajectory import Claim, Ending, Moment, Turn
 from chaos.core.validation import truth
 from chaos.core.values import same
+from chaos.engine.command import ProgramFailed
 
 Claims = Callable[[Any], bool | None]
 
-_make_ending = quick(Ending)
 _EXPLICIT = (Claim.DONE, Claim.FAILED)
-_PACKAGE = Path(__file__).parents[1]
 
 
 def returned(
@@ -36,23 +35,23 @@ def returned(
     steps: Sequence[PendingStep],
     turns: Sequence[Turn],
 ) -> tuple[Ending, bool]:
-    """The ending, and whether its claim is a failure that stands only if the goal does not hold."""
+    """Return the ending, and whether its claim of failure stands only if the goal is not met."""
     answer = final_answer(result)
     try:
         reading = (
-            ClaimReading(_ask(claims, answer)) if claims else _read(result, answer, steps, turns)
+            ClaimReading(_call_claims(claims, answer))
+            if claims
+            else _infer_claim(result, answer, steps, turns)
         )
     except (AttributeError, TypeError, LookupError):
         if claims is None or answer is result:
             raise
-        reading = ClaimReading(
-            _ask(claims, result)
-        )  # It was written for the framework's result object.
-    ending = _make_ending(moment, answer, reading.claim, True, None, None, None, None)
-    return ending, reading.tentative
+        # `claims` was written for the framework's result object, not for its final output.
+        reading = ClaimReading(_call_claims(claims, result))
+    return Ending(moment, answer, reading.claim, returned=True), reading.tentative
 
 
-def _read(
+def _infer_claim(
     result: Any, answer: Any, steps: Sequence[PendingStep], turns: Sequence[Turn]
 ) -> ClaimReading:
     reading = read_claim(answer)
@@ -61,11 +60,11 @@ def _read(
     if reading.claim is Claim.DONE and (replies := [s.told for s in steps if s.hands_over]):
         forms = [result, parse_record(answer) or answer] if isinstance(answer, str) else [result]
         if any(same(reply, form) for reply in replies for form in forms):
-            return ClaimReading(Claim.IMPLIED)  # The success is that of calling a person.
+            return ClaimReading(Claim.IMPLIED)  # Only the handover succeeded.
     if reading.claim in _EXPLICIT or not turns:
         return reading
     last = turns[-1]
-    # A model that a tool asked was called before that tool's step ended.
+    # A model call made inside a tool begins before that tool's step ends.
     came_last = not steps or last.began.wall >= steps[-1].ended.wall
     if came_last and isinstance(last.told, Reply) and last.error is None:
         said = read_claim(last.told.text)
@@ -74,7 +73,7 @@ def _read(
 
 
 def raised(moment: Moment, error: BaseException, claims: Claims | None) -> Ending:
-    """An exception is the agent's own, unless it is meant for the test runner."""
+    """Return the ending for an exception. Re-raise one that is meant for the test runner."""
     import asyncio
 
     own = (
@@ -87,13 +86,23 @@ def raised(moment: Moment, error: BaseException, claims: Claims | None) -> Endin
     )
     if isinstance(error, KeyboardInterrupt) or not isinstance(error, own):
         raise error
-    claim = _ask(claims, error) if claims else Claim.NONE
+    claim = _call_claims(claims, error) if claims else Claim.NONE
     if claim is Claim.NONE and gives_up(error):
         claim = Claim.FAILED
-    return Ending(moment, claim=claim, returned=claim is Claim.DONE, raised=_describe(error))
+    return Ending(
+        moment,
+        claim=claim,
+        returned=claim is Claim.DONE,
+        raised=_describe(error),
+        traceback=None if claim in _EXPLICIT else _traceback(error),
+    )
 
 
-def _ask(claims: Claims, subject: Any) -> Claim:
+def _traceback(error: BaseException) -> str | None:
+    return format_stderr(error.stderr) if isinstance(error, ProgramFailed) else format_crash(error)
+
+
+def _call_claims(claims: Claims, subject: Any) -> Claim:
     with blame(f"the scenario's claims, which was given {excerpt(subject, 200)}"):
         verdict = claims(subject)
     if verdict is None:
@@ -105,9 +114,6 @@ def _describe(error: BaseException) -> str:
     text = traceback.format_exception_only(error)[-1 if isinstance(error, SyntaxError) else 0]
     name = type(error).__name__
     text = text[max(text.find(name), 0) :].strip()
-    frames = [
-        f" ({Path(frame.f_code.co_filename).name}:{line})"
-        for frame, line in traceback.walk_tb(error.__traceback__)
-        if not Path(frame.f_code.co_filename).is_relative_to(_PACKAGE)
-    ]
-    return text + "".join(frames[-1:])
+    for entry in foreign_frames(error)[-1:]:
+        text += f" ({os.path.basename(entry.tb_frame.f_code.co_filename)}:{entry.tb_lineno})"
+    return text

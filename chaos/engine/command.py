@@ -18,7 +18,11 @@ _PLACEHOLDER = re.compile(r"\{(task|seed|http_url|mcp_url|model_url)\}")
 
 
 class ProgramFailed(Exception):
-    pass
+    """An agent's program exited with an error."""
+
+    def __init__(self, message: str, stderr: str) -> None:
+        super().__init__(message)
+        self.stderr = stderr
 
 
 def command(
@@ -67,7 +71,7 @@ class Command:
         path.check_open()
         if code and read_status(output) is not Claim.FAILED:
             said = redact(errors.strip())[-500:]
-            raise ProgramFailed(f"{self.__name__} exited with {code}: {said}")
+            raise ProgramFailed(f"{self.__name__} exited with {code}: {said}", errors)
         return output.rstrip("\n")
 
     def _run(self, env: Env) -> tuple[int, str, str]:

@@ -193,6 +193,11 @@ class Trial:
         return self._trajectory.ending.raised
 
     @property
+    def traceback(self) -> str | None:
+        """The redacted traceback of a crash, or the end of a crashed program's standard error."""
+        return self._trajectory.ending.traceback
+
+    @property
     def state(self) -> Any:
         """The final state, as JSON data: a world's snapshot, or a repo's changes."""
         return self._trajectory.judgement.state
