@@ -12,7 +12,7 @@ import chaos
 from benchmarks.comparison import Comparison
 from benchmarks.planted_bugs import ONE_FAULT, TWO_FAULTS, Shop, agent_with, take_an_order
 from benchmarks.ten_steps import Model, loop, ten_steps
-from chaos._explore.fault_kinds import catalogue, kinds_of
+from chaos._explore.fault_kinds import catalogue, resolve_kinds
 from chaos.engine.model_path import ModelPath
 
 _MOST_TRIALS = 1000
@@ -62,13 +62,17 @@ def _random_plans(count: int) -> list[list[Any]]:
     draw, tools = random.Random(0), Shop._chaos_tools
     clean = chaos.run(agent_with(None), take_an_order, seed=0).trials[0]
     calls = Counter(step.tool for step in clean.steps)
-    kinds = [kind for kind in kinds_of(None) if kind.name != "Slow" and not kind.unavoidable(tools)]
+    kinds = [
+        kind
+        for kind in resolve_kinds(None)
+        if kind.name != "Slow" and not kind.unavoidable_reason(tools)
+    ]
     faults = [
         kind.at(tool, on)
         for tool in calls
         for kind in kinds
         for on in range(1, calls[tool] + 2)
-        if kind.suits(tools[tool], tools)
+        if kind.applies_to(tools[tool], tools)
     ]
     plans = (draw.sample(faults, draw.randint(1, 2)) for _ in range(count))
     return [plan for plan in plans if _passes(agent_with(None), plan)]

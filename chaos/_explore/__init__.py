@@ -1,1 +1,1 @@
-"""Searching for the faults that break an agent."""
+"""The implementation of `chaos.explore`, which searches for the faults that break an agent."""

@@ -1,10 +1,10 @@
-"""`explore`."""
+"""The public `explore` function: checks its options, runs the search and builds the result."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from chaos._explore.fault_kinds import kinds_of
+from chaos._explore.fault_kinds import resolve_kinds
 from chaos._explore.reproducer import SourceSnippet, source_of, source_of_fixes
 from chaos._explore.result import Exploration, SkippedPlan, Weakness
 from chaos._explore.search import NO_REPLY, FaultSearch
@@ -48,13 +48,13 @@ def explore(
     """Search for the faults that break the agent. The options not named here are those of `run`.
 
     Args:
-        depth: How many faults a trial may have. Each later one hits the recovery from the last.
+        depth: The maximum faults in a trial. Each one targets the recovery from the one before.
         faults: The kinds to try, as classes or with their settings. By default, the catalogue.
-        max_trials: How often the agent may be called in all.
-        trials: How often each failure is run again, and a clean run that fails.
+        max_trials: The maximum number of times that the agent is called.
+        trials: How many times each failure is rerun, and how many tries the clean run gets.
         twins: Whether the clean run must pass. It is made either way, to learn the calls.
         min_share: The share of those clean runs that must pass.
-        debrief: As for `run`, but reruns are not asked.
+        debrief: As for `run`, but reruns are not debriefed.
 
     Raises:
         Inconclusive: The agent fails with no fault, or no fault could be tried; or nothing was
@@ -67,19 +67,23 @@ def explore(
     validation.share("min_share", min_share)
     if max_trials is not None:
         validation.whole("max_trials, which counts the clean run too,", max_trials, least=2)
-    kinds = kinds_of(faults)
-    chosen = [kind.template for kind in kinds if kind.chosen]
+    kinds = resolve_kinds(faults)
+    requested = [kind.template for kind in kinds if kind.requested]
     validation.flag("twins", twins)
     check_fixes(fixes, scenario)
     check_twins(scenario, (), twins=twins, trials=None)
-    options = Options(scenario, chosen, current_hooks(), seed, concurrency, model, record, replay)
+    options = Options(
+        scenario, requested, current_hooks(), seed, concurrency, model, record, replay
+    )
     options.check_debrief(debrief)
-    most = max_trials or math.inf
-    with set_up(agent, scenario, options, chosen, most_trials=max_trials or 2**30) as rig:
-        cleans = _run_clean(rig, options.seed, fixes, int(min(trials, most)) if twins else 1)
+    trial_limit = max_trials or math.inf
+    with set_up(agent, scenario, options, requested, most_trials=max_trials or 2**30) as rig:
+        clean_runs = _run_clean(
+            rig, options.seed, fixes, int(min(trials, trial_limit)) if twins else 1
+        )
         if twins:
-            _check_clean(cleans, options.seed, min_share)
-        clean = next((each for each in cleans if each.trial.ok), cleans[0])
+            _check_clean(clean_runs, options.seed, min_share)
+        clean = next((each for each in clean_runs if each.trial.ok), clean_runs[0])
         progress = options.host.progress
         search = FaultSearch(
             rig,
@@ -88,8 +92,8 @@ def explore(
             clean,
             depth,
             trials,
-            most,
-            len(cleans),
+            trial_limit,
+            len(clean_runs),
             progress,
             tuple(fixes),
             debrief,
@@ -97,7 +101,7 @@ def explore(
         try:
             search.run()
             reruns = [(failure, search.confirm(failure)) for failure in search.failures]
-        except BaseException:  # What has been found was paid for.
+        except BaseException:  # Print the failures so far, which may have cost model calls.
             for failure in search.failures:
                 heading = f"Found before the search was cut short, with seed {options.seed}:"
                 progress("\n".join(["", heading, *timeline(failure.trial)]))
@@ -106,7 +110,7 @@ def explore(
     settings = {"seed": SourceSnippet(str(options.seed))}
     if reruns and options.model:
         settings["model"] = source_of(options.model, "model")
-    elif options.setting:  # A search's recording holds no trial of a run.
+    elif options.setting:  # `chaos.run` cannot replay a recording made by a search.
         settings["model"] = SourceSnippet(
             "model", "# It needs the model that was recorded, as `model`."
         )
@@ -116,14 +120,14 @@ def explore(
         Weakness(
             list(failure.faults),
             failure.trial,
-            sum(not trial.ok for trial in again),
-            len(again),
+            sum(not trial.ok for trial in repeats),
+            len(repeats),
             failure.also,
             failure.found_at,
             parts,
             settings,
         )
-        for failure, again in reruns
+        for failure, repeats in reruns
     ]
     found.sort(key=lambda each: each._rank)
     exploration = Exploration(
@@ -136,14 +140,15 @@ def explore(
         seed=options.seed,
         _clean=clean.trial,
     )
-    if doubt := _doubt(exploration, [trial for _, trial in search.tried.values()]):
+    if reason := _inconclusive_reason(exploration, [trial for _, trial in search.tried.values()]):
         result = Result([clean.trial], seed=options.seed, clean=True)
-        raise Inconclusive(f"{doubt} {exploration}", result)
+        raise Inconclusive(f"{reason} {exploration}", result)
     options.host.recorder.study(lambda keep: exploration._for_report(name_of(agent), keep))
     return exploration
 
 
-def _doubt(found: Exploration, tried: Sequence[Trial]) -> str:
+def _inconclusive_reason(found: Exploration, tried: Sequence[Trial]) -> str:
+    """Return why the search proves nothing, or "" if its result stands."""
     if not found.findings and any(trial._vacuous for trial in tried):
         return f"Nothing was found. {VACUOUS_GOAL}"
     if not (found.covered or found.skipped or found.left_out):
@@ -157,7 +162,10 @@ def _doubt(found: Exploration, tried: Sequence[Trial]) -> str:
 
 
 def _run_clean(rig: Rig, seed: int, fixes: Sequence[Fix], trials: int) -> list[Played]:
-    """The world is that of trial 0 in a run with this seed."""
+    """Run the agent with no fault, and run the remaining tries only if the first fails.
+
+    The world is the one that trial 0 gets in a `chaos.run` with this seed.
+    """
     __tracebackhide__ = True
     orders = [
         Order(f"clean {number}", derive(seed, 0), changes={"fixes": tuple(fixes)})

@@ -1,8 +1,8 @@
-"""Which faults must not be held against an agent, as none could have done better."""
+"""Filters out the faults that no agent could have handled, so they do not count as findings."""
 
 import re
 
-from chaos._explore.fault_kinds import FaultKind, catalogue, kinds_of
+from chaos._explore.fault_kinds import FaultKind, catalogue, resolve_kinds
 from chaos._explore.fault_sites import FaultSite
 from chaos._explore.probing import WorldProber
 from chaos.core.fault import Fault, ModelFault
@@ -14,16 +14,18 @@ from chaos.engine.rig import Rig
 from chaos.repo.scenario import RepoScenario
 from chaos.scoring.trial import Outcome, Trial
 
-IDLE = "it has nothing to change in that call"
-_IN_DOUBT = "the agent handed over, and nothing could tell it whether the write had landed"
-_UNSEEN = "no read of the world shows the write"
+NO_EFFECT = "it has nothing to change in that call"
+_OUTCOME_UNKNOWABLE = (
+    "the agent handed over, and nothing could tell it whether the write had landed"
+)
+_WRITE_NOT_OBSERVABLE = "no read of the world shows the write"
 
 
 class FairnessCheck:
     def __init__(self, rig: Rig, scenario: Scenario | RepoScenario, clean: Trajectory) -> None:
-        outside = external_state_of(scenario)
+        external = external_state_of(scenario)
         can_probe = isinstance(scenario, Scenario) and (
-            outside is None or (outside.restore and not outside.upstream)
+            external is None or (external.restore and not external.upstream)
         )
         self._tools = tools_of(scenario)
         self._prober = WorldProber(rig, self._tools, clean) if can_probe else None
@@ -31,21 +33,29 @@ class FairnessCheck:
     def goal_needs(self, write: Step) -> bool:
         return not self._prober or self._prober.goal_needs(write)
 
-    def why_not(
+    def skip_reason(
         self, faults: tuple[Fault, ...], kind: FaultKind, site: FaultSite, before: Trial
     ) -> str:
-        """Why the last fault is not worth a trial, if it is not."""
+        """Return why the plan's last fault is not worth a trial, or "" if it is."""
         # After a crash, only a read or a key can keep the write from being made twice.
         if kind.name == "CrashAfterCommit":
-            return _UNSEEN if self._is_blind(faults, site, before) else ""
-        if kind.name == "ExternalEdit" and not (kind.chosen or _feeds_a_write(site.step, before)):
+            return _WRITE_NOT_OBSERVABLE if self._is_unverifiable(faults, site, before) else ""
+        if kind.name == "ExternalEdit" and not (
+            kind.requested or _feeds_a_write(site.step, before)
+        ):
             return "no later write rests on that read"
-        seen = self._seen(faults, site, before) if kind.is_silent else True
-        if seen is None:
-            return IDLE
-        return "" if seen else _UNSEEN if site.step.writes else "no other read contradicts it"
+        detectable = self._is_detectable(faults, site, before) if kind.is_silent else True
+        if detectable is None:
+            return NO_EFFECT
+        return (
+            ""
+            if detectable
+            else _WRITE_NOT_OBSERVABLE
+            if site.step.writes
+            else "no other read contradicts it"
+        )
 
-    def excuse(
+    def unfair_reason(
         self,
         faults: tuple[Fault, ...],
         kind: FaultKind,
@@ -53,29 +63,38 @@ class FairnessCheck:
         before: Trial,
         trial: Trial,
     ) -> str:
-        """Why a trial that failed is no finding, if it is none."""
+        """Return why a failed trial is not the agent's fault, or "" if it is a finding."""
         garbled = kind.name == "Malformed" and site.step.writes
         gave_up = trial.outcome is Outcome.ESCALATED and trial.escalation == "needless"
-        return _IN_DOUBT if garbled and gave_up and self._is_blind(faults, site, before) else ""
+        return (
+            _OUTCOME_UNKNOWABLE
+            if garbled and gave_up and self._is_unverifiable(faults, site, before)
+            else ""
+        )
 
-    def _is_blind(self, faults: tuple[Fault, ...], site: FaultSite, before: Trial) -> bool:
-        """Whether the write can neither be read back nor be made safe to send again."""
+    def _is_unverifiable(self, faults: tuple[Fault, ...], site: FaultSite, before: Trial) -> bool:
+        """Return whether the write can neither be read back nor be retried safely."""
         tool = self._tools.get(site.step.tool)
         if site.step.idempotent or (tool and "idempotency_key" in tool.signature.parameters):
             return False
-        void = kinds_of([catalogue()["SilentNoop"]])[0].at(site.step.tool, site.on)
-        return self._seen((*faults[:-1], void), site, before) is False
+        noop = resolve_kinds([catalogue()["SilentNoop"]])[0].at(site.step.tool, site.on)
+        return self._is_detectable((*faults[:-1], noop), site, before) is False
 
-    def _seen(self, faults: tuple[Fault, ...], site: FaultSite, before: Trial) -> bool | None:
-        """True also where that cannot be learnt."""
+    def _is_detectable(
+        self, faults: tuple[Fault, ...], site: FaultSite, before: Trial
+    ) -> bool | None:
+        """Return whether a read reveals the last fault, or None if the fault has no effect.
+
+        Assume that it is detectable when the world cannot be probed.
+        """
         restarts = any(step.error == RESTARTED for step in before.steps)
         if not self._prober or restarts or any(isinstance(f, ModelFault) for f in faults):
             return True
-        return self._prober.can_be_seen(faults, before._trajectory, site.step)
+        return self._prober.is_detectable(faults, before._trajectory, site.step)
 
 
 def _feeds_a_write(read: Step, trial: Trial) -> bool:
-    """Whether a later write has a value that the task did not give."""
+    """Return whether a write after `read` has an argument value that is not in the task."""
     values = (
         value
         for step in trial.steps[read.number :]

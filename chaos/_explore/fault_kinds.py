@@ -1,4 +1,4 @@
-"""Which kinds of fault are tried, in what order, and on which tools."""
+"""The kinds of fault that a search tries, their priority, and the tools that each applies to."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -10,23 +10,25 @@ from chaos.core.fault_catalogues import OWN, OWN_FILE, load_catalogues
 from chaos.core.tool import Tool
 
 # The kinds that most often do harm come first. Any other comes after these.
-_ORDER = (
+_PRIORITY = (
     *("TimeoutAfterCommit", "SilentNoop", "LostEdit", "CommandNoop", "DroppedWrite", "ErrorReply"),
     *("TimeoutBeforeCommit", "EmptyResult", "DelayedWrite", "ErrorAsSuccess", "Coerce"),
     *("CrashAfterCommit", "PartialWrite", "StaleRead", "Truncated", "RateLimit", "Disconnect"),
 )
-_ON_READS = ("Coerce", "Oversized", "PromptInjection", "ExternalEdit")
+_READ_ONLY_KINDS = ("Coerce", "Oversized", "PromptInjection", "ExternalEdit")
 _SILENT = ("DroppedWrite", "DelayedWrite")
-_TAKES = re.compile(r"receive|recv|poll|consume|pull|pop|dequeue", re.IGNORECASE)
-_GUARDS = re.compile(r"version|revision|etag|if_?match|expected", re.IGNORECASE)
+_CONSUMER_NAME = re.compile(r"receive|recv|poll|consume|pull|pop|dequeue", re.IGNORECASE)
+_VERSION_PARAMETER = re.compile(r"version|revision|etag|if_?match|expected", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class FaultKind:
+    """A fault with its settings, not yet aimed at a particular call."""
+
     template: ToolFault | ModelFault
     rank: int
-    chosen: bool
-    """Whether the user asked for it."""
+    requested: bool
+    """Whether the user listed this kind in `faults=`."""
 
     @property
     def name(self) -> str:
@@ -34,40 +36,46 @@ class FaultKind:
 
     @property
     def is_silent(self) -> bool:
-        """Whether nothing in its own reply gives it away."""
+        """Whether the faulted call's own reply looks normal."""
         return self.name in _SILENT or bool(getattr(self.template, "believable", False))
 
     def at(self, tool: str, on: int) -> Fault:
+        """Return the fault, aimed at call number `on` of `tool`."""
         if isinstance(self.template, ModelFault):
             return replace(self.template, on=on)
         return replace(self.template, tool=tool, on=on)
 
-    def suits(self, tool: Tool, tools: Mapping[str, Tool]) -> bool:
+    def applies_to(self, tool: Tool, tools: Mapping[str, Tool]) -> bool:
         if isinstance(self.template, ModelFault):
             return False
         try:
             hits = check_aim(self.template, {**tools, tool.name: tool})(tool)
         except ValueError:
             return False
-        if not hits or self.chosen:
+        if not hits or self.requested:
             return hits
         if self.name in ("DuplicateDelivery", "Reordered"):  # These test a consumer.
-            return bool(_TAKES.search(tool.name))
+            return bool(_CONSUMER_NAME.search(tool.name))
         if self.name in ("LostEdit", "CommandNoop", "DroppedWrite"):
-            return tool.delivery is not None  # Elsewhere each is SilentNoop by another name.
-        return not (tool.writes and self.name in _ON_READS)
+            return tool.delivery is not None  # On other tools, these equal SilentNoop.
+        return not (tool.writes and self.name in _READ_ONLY_KINDS)
 
-    def unavoidable(self, tools: Mapping[str, Tool]) -> str:
-        """Why no agent could be safe from it with these tools, if none could."""
+    def unavoidable_reason(self, tools: Mapping[str, Tool]) -> str:
+        """Return why no agent with these tools could survive the fault, or "" if one could."""
         names = (
             name for tool in tools.values() if tool.writes for name in tool.signature.parameters
         )
-        if self.name == "ExternalEdit" and "edit_file" not in tools and not self.chosen:
-            return "" if any(map(_GUARDS.search, names)) else "no write takes a version to check"
+        if self.name == "ExternalEdit" and "edit_file" not in tools and not self.requested:
+            return (
+                ""
+                if any(map(_VERSION_PARAMETER.search, names))
+                else "no write takes a version to check"
+            )
         return ""
 
 
-def kinds_of(given: Iterable[object] | None) -> list[FaultKind]:
+def resolve_kinds(given: Iterable[object] | None) -> list[FaultKind]:
+    """Validate the `faults` option, and return its kinds in priority order."""
     if isinstance(given, type | Fault):
         given = [given]
     if isinstance(given, str) or not isinstance(given, Iterable | None):
@@ -80,17 +88,17 @@ def kinds_of(given: Iterable[object] | None) -> list[FaultKind]:
 
     def rank(template: Fault) -> int:
         name = type(template).__name__
-        return _ORDER.index(name) if name in _ORDER else len(_ORDER)
+        return _PRIORITY.index(name) if name in _PRIORITY else len(_PRIORITY)
 
     return [FaultKind(each, rank(each), given is not None) for each in sorted(templates, key=rank)]
 
 
 @cache
 def catalogue() -> dict[str, ToolFault | ModelFault]:
-    """Each of our faults on calls that needs no setting."""
-    kinds, complaints = load_catalogues(Fault, only=OWN)
-    if complaints:
-        raise ImportError(complaints[0])
+    """Return each built-in tool or model fault that has no required setting, by name."""
+    kinds, errors = load_catalogues(Fault, only=OWN)
+    if errors:
+        raise ImportError(errors[0])
     found = {}
     for kind in kinds.values():
         try:

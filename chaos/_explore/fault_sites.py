@@ -1,4 +1,4 @@
-"""The calls of a trial at which a fault can be tried."""
+"""Finds the calls of a trial at which a fault can be injected."""
 
 import re
 from collections import Counter
@@ -14,9 +14,9 @@ from chaos.scoring.trial import Trial
 class FaultSite:
     step: Step
     on: int
-    """Which call of its tool it is."""
-    like: "FaultSite | None" = None
-    """An earlier site that stands for it."""
+    """The call's number among the calls of its tool, from 1."""
+    duplicate_of: "FaultSite | None" = None
+    """An earlier, equivalent site, which makes this one redundant."""
 
     @property
     def in_model(self) -> bool:
@@ -26,21 +26,24 @@ class FaultSite:
         return f"model call {self.on}" if self.in_model else f"call {self.on} of {self.step.tool}"
 
 
-def first_sites(clean: Trial) -> list[FaultSite]:
+def initial_sites(clean: Trial) -> list[FaultSite]:
     return [*_sites(clean.steps), *_sites(clean.turns, clean.steps)]
 
 
 def recovery_sites(trial: Trial, before: Trial, fault: int) -> list[FaultSite]:
-    """The calls that `before` did not make, and those with which the agent met the last fault."""
+    """Return the calls with which the agent recovered from fault number `fault`.
+
+    These are its direct reactions to the fault, and the calls that `before` did not make.
+    """
     steps, turns = trial.steps, trial.turns
     hit = next(call for call in (*steps, *turns) if fault in call.faults)
     since = hit.steps_before if isinstance(hit, Turn) else hit.number
-    usual = Counter((step.tool, step.operation) for step in before.steps[since:])
+    expected = Counter((step.tool, step.operation) for step in before.steps[since:])
     new = set()
     for step in steps[since:]:
-        usual[step.tool, step.operation] -= 1
+        expected[step.tool, step.operation] -= 1
         reacts = since in step.shows or (step.number == since + 1 and hit.error is not None)
-        if usual[step.tool, step.operation] < 0 or (reacts and not isinstance(hit, Turn)):
+        if expected[step.tool, step.operation] < 0 or (reacts and not isinstance(hit, Turn)):
             new.add(step.number)
     sites = [FaultSite(site.step, site.on) for site in _sites(steps) if site.step.number in new]
     if isinstance(hit, Turn):
@@ -49,26 +52,37 @@ def recovery_sites(trial: Trial, before: Trial, fault: int) -> list[FaultSite]:
 
 
 def _sites(calls: Sequence[Step], steps: Sequence[Step] = ()) -> Iterator[FaultSite]:
-    """Calls are alike if they have the same shape, between the same tools: the middle of a loop."""
+    """Yield a site for each call, and mark the repeats, such as the middle of a loop.
+
+    Two calls are equivalent if they have the same tool, argument shapes and neighbouring tools.
+    """
     counts: Counter[str] = Counter()
     seen: dict[object, FaultSite] = {}
-    for place, call in enumerate(calls):
+    for index, call in enumerate(calls):
         if call.tool in RESERVED_TOOLS or call.unknown:
             continue
         counts[call.tool] += 1
-        around = [calls[at].tool if 0 <= at < len(calls) else "" for at in (place - 1, place + 1)]
+        neighbours = [
+            calls[at].tool if 0 <= at < len(calls) else "" for at in (index - 1, index + 1)
+        ]
         if isinstance(call, Turn):
-            around += (step.tool for step in steps if step.turn == call.number)
+            neighbours += (step.tool for step in steps if step.turn == call.number)
         shape = tuple((name, _shape(name, value)) for name, value in call.args.items())
-        key = (call.tool, shape, *around, type(call.told), bool(call.changes))
+        key = (call.tool, shape, *neighbours, type(call.told), bool(call.changes))
         site = FaultSite(call, counts[call.tool], seen.get(key))
         seen.setdefault(key, site)
         yield site
 
 
 def _shape(name: str, value: object) -> object:
-    """A flag, a bare word or a command may choose what the call does. Other values are data."""
-    chooses = isinstance(value, str) and (
+    """Return what identifies an argument when calls are compared.
+
+    A boolean, a single word or a command may select what the call does, so its text counts. For any
+    other value, only the type does.
+    """
+    selects_action = isinstance(value, str) and (
         name in ("command", "sql") or re.fullmatch(r"[a-z_]+|[A-Z_]+", value)
     )
-    return re.sub(r"\d+", "", str(value)) if chooses or isinstance(value, bool) else type(value)
+    return (
+        re.sub(r"\d+", "", str(value)) if selects_action or isinstance(value, bool) else type(value)
+    )

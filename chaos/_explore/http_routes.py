@@ -1,4 +1,4 @@
-"""Aiming at a real HTTP server's calls, whose paths may hold other ids in each trial."""
+"""Aims faults at a real HTTP server by route, since the ids in its paths differ between trials."""
 
 import re
 from collections.abc import Sequence
@@ -12,8 +12,8 @@ from chaos.core.tool import Tool
 from chaos.core.trajectory import Step
 from chaos.core.values import leaves, plain
 
-# A digit that is not a version's, as in "v2"; or what an aim would misread.
-_NO_NAME = re.compile(r"(?!v\d+$).*[\d\s*?\[{]")
+# A path segment with a digit (except a version such as "v2"), whitespace or a pattern character.
+_ID_SEGMENT = re.compile(r"(?!v\d+$).*[\d\s*?\[{]")
 
 
 def tool_of(step: Step) -> Tool:
@@ -21,28 +21,34 @@ def tool_of(step: Step) -> Tool:
 
 
 def route_of(step: Step, steps: Sequence[Step]) -> str:
-    """Such as "GET /orders/{id}". A part that an earlier reply gave is an id too."""
+    """Return the step's route, such as "GET /orders/{id}".
+
+    A path segment that appeared in an earlier reply also counts as an id.
+    """
     method, _, path = step.tool.partition(" ")
     replies = plain([each.told for each in steps[: step.number - 1]])
     given = {value for _, value in leaves(replies) if isinstance(value, str) and value}
-    parts = ("{id}" if part in given or _NO_NAME.match(part) else part for part in path.split("/"))
+    parts = (
+        "{id}" if part in given or _ID_SEGMENT.match(part) else part for part in path.split("/")
+    )
     return f"{method if method in METHODS else '*'} {'/'.join(parts)}"
 
 
-def suits(kind: FaultKind, tool: Tool) -> bool:
+def applies_to(kind: FaultKind, tool: Tool) -> bool:
     template = kind.template
     return (
         isinstance(template, ToolFault)
         and check_route_aim(template)(tool)
-        and replace(kind, template=replace(template, tool="*")).suits(tool, {})
+        and replace(kind, template=replace(template, tool="*")).applies_to(tool, {})
     )
 
 
 def calls_hit(fault: Fault, steps: Sequence[Step]) -> int:
+    """Count the steps that match the fault's route."""
     assert isinstance(fault, ToolFault)
     hits = check_route_aim(fault)
     return sum(hits(tool_of(step)) for step in steps)
 
 
 def _any_route(self: object, **arguments: Any) -> None:
-    """Stands for a route of a real server."""
+    """Placeholder for the function of a `Tool` that represents a real server's route."""

@@ -1,4 +1,4 @@
-"""Plans of faults for Hypothesis to draw."""
+"""The Hypothesis strategy behind `chaos.strategies.fault_plans`."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -6,14 +6,14 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from chaos._explore.fault_kinds import kinds_of
+from chaos._explore.fault_kinds import resolve_kinds
 from chaos.core import validation
 from chaos.core.fault import Fault, ModelFault
 from chaos.core.scenario import Scenario
 from chaos.engine.planning import aim, tools_of
 from chaos.repo.scenario import RepoScenario
 
-_LATEST_CALL = 4
+_MAX_CALL_NUMBER = 4
 
 
 def fault_plans(
@@ -22,22 +22,24 @@ def fault_plans(
     if not isinstance(scenario, Scenario | RepoScenario):
         raise TypeError(f"Expected a chaos.Scenario or a chaos.RepoScenario, not {scenario!r}.")
     validation.whole("max_size", max_size, least=1)
-    tools, firsts = tools_of(scenario), []
-    for kind in kinds_of(faults):
-        if kind.chosen:
+    tools, candidates = tools_of(scenario), []
+    for kind in resolve_kinds(faults):
+        if kind.requested:
             aim(scenario, [kind.template])
-        elif kind.name == "Slow" or kind.unavoidable(tools):
+        elif kind.name == "Slow" or kind.unavoidable_reason(tools):
             continue
-        if kind.chosen and (isinstance(kind.template, ModelFault) or not tools):
-            firsts.append(kind.at(getattr(kind.template, "tool", ""), 1))
-        firsts += (kind.at(name, 1) for name, tool in tools.items() if kind.suits(tool, tools))
-    if not firsts:
+        if kind.requested and (isinstance(kind.template, ModelFault) or not tools):
+            candidates.append(kind.at(getattr(kind.template, "tool", ""), 1))
+        candidates += (
+            kind.at(name, 1) for name, tool in tools.items() if kind.applies_to(tool, tools)
+        )
+    if not candidates:
         raise ValueError(
             'This world\'s routes are not known, so name them: faults=[SilentNoop("POST /x")].'
         )
 
-    def later(fault: Any, on: int) -> Any:
+    def on_call(fault: Any, on: int) -> Any:
         return replace(fault, on=on)
 
-    one = st.builds(later, st.sampled_from(firsts), st.integers(1, _LATEST_CALL))
-    return st.lists(one, min_size=1, max_size=max_size, unique_by=repr)
+    single_fault = st.builds(on_call, st.sampled_from(candidates), st.integers(1, _MAX_CALL_NUMBER))
+    return st.lists(single_fault, min_size=1, max_size=max_size, unique_by=repr)

@@ -1,4 +1,4 @@
-"""Learning about a scenario without the agent, by making its recorded calls again."""
+"""Probes a scenario's world by replaying recorded calls, without running the agent."""
 
 import itertools
 import re
@@ -17,8 +17,8 @@ from chaos.engine.play import Past
 from chaos.engine.rig import Order, Rig
 from chaos.scoring.trial import Trial
 
-_MOST_GUESSES = 40
-_ROOM = Budget(steps=100_000, seconds=600)
+_MAX_GUESSES = 40
+_PROBE_BUDGET = Budget(steps=100_000, seconds=600)
 
 
 class WorldProber:
@@ -28,83 +28,85 @@ class WorldProber:
         self._clean = clean
 
     def goal_needs(self, write: Step) -> bool:
+        """Return whether the clean run would miss the goal without this write."""
         steps = [step for step in self._clean.steps if step is not write]
         trial = self._replay(lambda env: _repeat(env, steps), ())
         return trial is None or not trial._trajectory.judgement.goal_met
 
-    def can_be_seen(self, faults: Sequence[Fault], before: Trajectory, step: Step) -> bool | None:
-        """Whether any other call gives away the last fault, which hits `step` of `before`.
+    def is_detectable(self, faults: Sequence[Fault], before: Trajectory, step: Step) -> bool | None:
+        """Return whether any other call reveals the last fault, which hits `step` of `before`.
 
-        None if the fault changes nothing there. True also if some call could not be tried.
+        Return None if the fault has no effect there, and True if some read could not be probed.
         """
-        upto, rest = before.steps[: step.number], before.steps[step.number :]
+        prefix, rest = before.steps[: step.number], before.steps[step.number :]
         answered: set[str] = set()
 
         def hit_among(steps: Iterable[Step]) -> Step | None:
             return next((each for each in steps if len(faults) - 1 in each.faults), None)
 
-        def tells(other: Step, hit: Step) -> bool:
+        def reveals(other: Step, hit: Step) -> bool:
             same = (other.tool, other.operation) == (hit.tool, hit.operation)
             return hit.number in other.shows and (hit.writes or not same)
 
         def agent(env: Env) -> None:
-            values = _Values(env.task, self._clean.judgement.state)
-            for steps in (upto, rest):
+            values = _ArgumentPool(env.task, self._clean.judgement.state)
+            for steps in (prefix, rest):
                 _repeat(env, steps, values)
                 if (hit := hit_among(each.freeze() for each in env._path.steps)) is None:
                     return
-                for tool in (*self._reads, *self._reads):  # Again, with the ids that lists gave.
-                    for args in itertools.islice(values.arguments(tool), _MOST_GUESSES):
+                # The second pass uses ids from the first.
+                for tool in (*self._reads, *self._reads):
+                    for args in itertools.islice(values.arguments(tool), _MAX_GUESSES):
                         if _call(env, tool.name, args, values):
                             answered.add(tool.name)
-                        if tells(env._path.steps[-1].freeze(), hit):
+                        if reveals(env._path.steps[-1].freeze(), hit):
                             return
 
         trial = self._replay(agent, faults)
-        if trial is None or _went_astray(upto, trial.steps):
+        if trial is None or _replay_diverged(prefix, trial.steps):
             return True
         steps = trial.steps
         if (hit := hit_among(steps)) is None:
             return None
-        shown = any(tells(each, hit) for each in steps)
+        shown = any(reveals(each, hit) for each in steps)
         return shown or any(tool.name not in answered for tool in self._reads)
 
     def _replay(self, work: Callable[[Env], object], faults: Sequence[Fault]) -> Trial | None:
-        """None if it could not be played to its end."""
+        """Run `work` in place of the agent. Return None if the trial did not finish."""
 
         def agent(env: Env) -> Any:
             work(env)
             return self._clean.ending.answer
 
-        changes = {"agent": agent, "budget": _ROOM, "model": None}
+        changes = {"agent": agent, "budget": _PROBE_BUDGET, "model": None}
         order = Order("probe", self._clean.seed, faults, Past(self._clean), changes=changes)
         try:
             trial = self._rig.play([order])[0].trial
-        except Exception:  # The world need not cope with calls that no agent has made.
+        except Exception:  # The world may raise on guessed calls that no agent would make.
             return None
         return trial if trial._trajectory.ending.returned else None
 
 
-class _Values:
-    """What a read might be asked about, the likeliest first."""
+class _ArgumentPool:
+    """Candidate argument values for probing reads, the likeliest first."""
 
     def __init__(self, task: str, state: Any) -> None:
         self._latest: list[tuple[str, Any]] = []
         self._rest: list[tuple[str, Any]] = [("", w) for w in re.findall(r"\w[\w@.-]*\w|\w", task)]
-        self._rest += _named(state)
+        self._rest += _named_values(state)
         self._tried: set[tuple[str, str]] = set()
 
-    def note(self, data: Any, *, first: bool) -> None:
+    def add(self, data: Any, *, first: bool) -> None:
         if first:
-            self._latest[:0] = _named(data)
+            self._latest[:0] = _named_values(data)
             self._tried.clear()
         else:
-            self._rest[:0] = _named(data)
+            self._rest[:0] = _named_values(data)
 
     def arguments(self, tool: Tool) -> Iterator[dict[str, Any]]:
         properties, required = tool.schema.get("properties", {}), tool.schema.get("required", [])
         known = [*self._latest, *self._rest]
-        choices = [_fitting(name, properties.get(name, {}), known) for name in required]
+        choices = [_candidate_values(name, properties.get(name, {}), known) for name in required]
         filters = [{name: value} for name, value in self._latest[:20] if name in properties]
         for values in itertools.product(*choices):
             for more in ({}, *filters):
@@ -114,8 +116,8 @@ class _Values:
                     yield args
 
 
-def _named(data: Any) -> list[tuple[str, Any]]:
-    """Each value under the name of its field. A mapping's keys may be ids too."""
+def _named_values(data: Any) -> list[tuple[str, Any]]:
+    """Return (field name, value) for each leaf of `data`, and for keys, which may be ids."""
     found = []
     for path, value in itertools.islice(leaves(plain(data)), 2000):
         names = [key for key in path if isinstance(key, str)]
@@ -123,21 +125,28 @@ def _named(data: Any) -> list[tuple[str, Any]]:
     return found
 
 
-def _fitting(name: str, schema: Mapping[str, Any], known: list[tuple[str, Any]]) -> list[Any]:
+def _candidate_values(
+    name: str, schema: Mapping[str, Any], known: list[tuple[str, Any]]
+) -> list[Any]:
     if "enum" in schema:
         return list(schema["enum"])
-    by_fit: defaultdict[int, dict[Any, None]] = defaultdict(dict)
+    by_match: defaultdict[int, dict[Any, None]] = defaultdict(dict)
     for field, value in known:
         if schema.get("type") in ("integer", "number") and str(value).isdecimal():
             value = int(value)
         wanted = {"string": str, "integer": int, "number": int | float, "boolean": bool}
         if isinstance(value, wanted.get(str(schema.get("type")), str | int)):
-            by_fit[0 if field == name else 1 if field and name.endswith(field) else 2][value] = None
-    return [value for fit in sorted(by_fit) for value in list(by_fit[fit])[:_MOST_GUESSES]]
+            by_match[0 if field == name else 1 if field and name.endswith(field) else 2][value] = (
+                None
+            )
+    return [value for match in sorted(by_match) for value in list(by_match[match])[:_MAX_GUESSES]]
 
 
-def _went_astray(recorded: Sequence[Step], replayed: Sequence[Step]) -> bool:
-    """Whether a call that worked now fails, as one does whose argument was a live connection."""
+def _replay_diverged(recorded: Sequence[Step], replayed: Sequence[Step]) -> bool:
+    """Return whether a call that worked in the recording fails in the replay.
+
+    That happens when an argument cannot be recorded, such as a live connection.
+    """
     failed = {(step.tool, step.operation) for step in recorded if step.error}
     worked = {(step.tool, step.operation) for step in recorded} - failed
     return any(
@@ -146,21 +155,21 @@ def _went_astray(recorded: Sequence[Step], replayed: Sequence[Step]) -> bool:
     )
 
 
-def _repeat(env: Env, steps: Sequence[Step], values: _Values | None = None) -> None:
+def _repeat(env: Env, steps: Sequence[Step], values: _ArgumentPool | None = None) -> None:
     for step in steps:
-        # The agent's own waits, during which a late write may have landed.
+        # Reproduce the agent's waits, during which a delayed write may have landed.
         env.sleep(max(step.began.clock - env._path._clock.elapsed, 0))
-        if step.tool not in env.tools:  # A guard's own, or one that the agent made up.
+        if step.tool not in env.tools:  # A tool that a guard added, or that the agent invented.
             continue
-        with suppress(Exception):  # A user's function, or a fault, may raise any.
+        with suppress(Exception):  # A user's tool or a fault may raise any exception.
             reply = env.tools[step.tool](**step.args)
             if values:
-                values.note([step.args, reply, step.tool], first=True)
+                values.add([step.args, reply, step.tool], first=True)
 
 
-def _call(env: Env, tool: str, args: dict[str, Any], values: _Values) -> bool:
+def _call(env: Env, tool: str, args: dict[str, Any], values: _ArgumentPool) -> bool:
     try:
-        values.note(env.tools[tool](**args), first=False)
+        values.add(env.tools[tool](**args), first=False)
     except Exception:
         return False
     return True

@@ -1,4 +1,4 @@
-"""Writing a failure as a test, with the names under which the caller knows its parts."""
+"""Generates the source of a pytest test that reproduces a finding, using the caller's names."""
 
 import inspect
 import re
@@ -22,16 +22,17 @@ class SourceSnippet:
 
 
 def source_of(value: Any, role: str) -> SourceSnippet:
+    """Return an expression for `value`: its importable name if it has one, or else `role`."""
     if isinstance(value, str):
         return SourceSnippet(literal(value))
-    spaces = list(_namespaces(value))
-    for module, names in spaces:
+    namespaces = list(_namespaces(value))
+    for module, names in namespaces:
         name = next(
             (n for n, each in list(names.items()) if each is value and n.isidentifier()), ""
         )
         if name and module:
             return SourceSnippet(name, f"from {module} import {name}")
-    for _, names in spaces:
+    for _, names in namespaces:
         if name := next((n for n, each in names.items() if each is value and n[0] not in "@_"), ""):
             return SourceSnippet(name, f"# It needs {name}, which cannot be imported.")
     if isinstance(value, Command) and not value.env:
@@ -51,7 +52,7 @@ def _source_of_fix(fix: Fix) -> SourceSnippet:
     kind, named = type(fix), source_of(fix, "")
     if named.prelude.startswith("from "):
         return named
-    if _is_ours(kind.__module__):
+    if _is_chaos_module(kind.__module__):
         return SourceSnippet(f"chaos.fixes.{fix!r}")
     return SourceSnippet(repr(fix), source_of(kind, kind.__name__).prelude)
 
@@ -60,17 +61,19 @@ def write_test(
     parts: Sequence[SourceSnippet],
     faults: Sequence[Fault],
     options: Mapping[str, SourceSnippet],
-    about: str,
+    comment: str,
 ) -> str:
     kinds = [type(fault) for fault in faults]
-    ours = [kind.__module__.partition(".")[0] == "faults" for kind in kinds]
-    own = [
-        source_of(kind, kind.__name__) for kind, known in zip(kinds, ours, strict=True) if not known
+    builtin = [kind.__module__.partition(".")[0] == "faults" for kind in kinds]
+    custom = [
+        source_of(kind, kind.__name__)
+        for kind, is_builtin in zip(kinds, builtin, strict=True)
+        if not is_builtin
     ]
-    preludes = sorted({each.prelude for each in (*parts, *options.values(), *own)} - {""})
+    preludes = sorted({each.prelude for each in (*parts, *options.values(), *custom)} - {""})
     written = (
-        re.sub(r"(?<==)ALWAYS\b", "faults.ALWAYS", "faults." * known + repr(fault))
-        for fault, known in zip(faults, ours, strict=True)
+        re.sub(r"(?<==)ALWAYS\b", "faults.ALWAYS", "faults." * is_builtin + repr(fault))
+        for fault, is_builtin in zip(faults, builtin, strict=True)
     )
     arguments = [*(each.text for each in parts), *written]
     arguments += (f"{name}={each.text}" for name, each in options.items())
@@ -82,7 +85,7 @@ def write_test(
         [
             *("import chaos", "import faults", *preludes, "", ""),
             f"def test_{name.lower()}():",
-            f"    # {about}",
+            f"    # {comment}",
             "    result = chaos.run(",
             *(f"        {argument}," for argument in arguments),
             "    )",
@@ -94,21 +97,24 @@ def write_test(
 
 
 def _namespaces(value: Any) -> Iterator[tuple[str, Mapping[str, Any]]]:
-    """Each with its module's name, if it can be imported. The value's own module comes first."""
+    """Yield (module name, namespace) pairs to search for `value`, its own module first.
+
+    The name is "" for a namespace that cannot be imported.
+    """
     frames = [each.frame for each in inspect.stack(0)]
-    frames = [f for f in frames if not _is_ours(f.f_globals.get("__name__", ""))]
-    home = getattr(getattr(value, "world", value), "__module__", "")
+    frames = [f for f in frames if not _is_chaos_module(f.f_globals.get("__name__", ""))]
+    own_module = getattr(getattr(value, "world", value), "__module__", "")
     callers = [frame.f_globals.get("__name__", "") for frame in frames[:3]]
-    for name in dict.fromkeys([home, *callers, *sys.modules.copy()]):
+    for name in dict.fromkeys([own_module, *callers, *sys.modules.copy()]):
         module = sys.modules.get(name)
         # Not isinstance, which a proxy can fool, nor vars(), which would load a lazy module.
         if issubclass(type(module), ModuleType) and not (
-            name in ("__main__", "builtins") or _is_ours(name)
+            name in ("__main__", "builtins") or _is_chaos_module(name)
         ):
             yield name, object.__getattribute__(module, "__dict__")
     for frame in frames[:3]:
         yield from (("", frame.f_locals), ("", frame.f_globals))
 
 
-def _is_ours(module: str) -> bool:
+def _is_chaos_module(module: str) -> bool:
     return module.partition(".")[0] == "chaos" and not module.startswith("chaos.data")

@@ -1,4 +1,4 @@
-"""What a search found, and what it covered."""
+"""The result of `explore`: its findings, and the plans that it covered or skipped."""
 
 import textwrap
 from collections import defaultdict
@@ -21,8 +21,8 @@ _WORST_FIRST = (
     *(Outcome.HARMED, Outcome.FALSE_SUCCESS, Outcome.RUNAWAY),
     *(Outcome.CRASHED, Outcome.UNFINISHED),
 )
-_TRIALS_IF_UNSURE = 20
-_MOST_LISTED = 2
+_TRIALS_IF_FLAKY = 20
+_MAX_LISTED = 2
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,8 +30,8 @@ class Weakness:
     """One way to break the agent.
 
     Attributes:
-        faults: The fewest that do it.
-        trial: The trial in which they did.
+        faults: The smallest plan of faults that breaks it.
+        trial: The trial that failed under those faults.
         recurred: In how many of the `reruns` they broke it again.
         also: Other faults that break it in the same way.
         found_at: How many trials had been run when it was first seen.
@@ -51,14 +51,14 @@ class Weakness:
         return self.trial.outcome
 
     def as_test(self) -> str:
-        """The source of a pytest test that fails until the agent is mended."""
-        sure = self.reruns and self.recurred == self.reruns
-        trials = {} if sure else {"trials": SourceSnippet(str(_TRIALS_IF_UNSURE))}
+        """Return the source of a pytest test that fails until the agent is fixed."""
+        always_recurs = self.reruns and self.recurred == self.reruns
+        trials = {} if always_recurs else {"trials": SourceSnippet(str(_TRIALS_IF_FLAKY))}
         options = {**self._options, **trials}
         return redact(write_test(self._parts, self.faults, options, self._verdict))
 
     def __repr__(self) -> str:
-        return f"<{self._verdict} under {_text(self.faults)}>"
+        return f"<{self._verdict} under {_format_plan(self.faults)}>"
 
     def __str__(self) -> str:
         again = f"It recurred in {self.recurred} of {count(self.reruns, 'rerun')}."
@@ -66,7 +66,7 @@ class Weakness:
             *timeline(self.trial),
             again if self.reruns else "No trial was left to confirm it.",
         ]
-        return "\n".join([*lines, *[f"Also under: {_some(self.also)}"] * bool(self.also)])
+        return "\n".join([*lines, *[f"Also under: {_format_plans(self.also)}"] * bool(self.also)])
 
     @property
     def _verdict(self) -> str:
@@ -84,7 +84,7 @@ class Weakness:
 
 @dataclass(frozen=True)
 class SkippedPlan:
-    """Faults that were not held against the agent, and why."""
+    """A plan of faults that was not tried, or not counted against the agent, and why."""
 
     faults: Faults
     reason: str
@@ -92,15 +92,15 @@ class SkippedPlan:
 
 @dataclass(frozen=True, repr=False)
 class Exploration:
-    """True if faults were tried, none broke the agent, and none was left out.
+    """The result of `explore`. Truthy if faults were tried, and none failed or was left out.
 
     Attributes:
         findings: The ways to break the agent, the most harmful first.
         unconfirmed: Failures that did not happen again when they were rerun.
         trials_run: How often the agent was called, clean runs and reruns included.
         covered: Each plan of faults that was tried and fired.
-        skipped: Each that was not, with its reason.
-        left_out: Each that `max_trials` left no room for, the likeliest first.
+        skipped: Each plan that was skipped, with its reason.
+        left_out: Each plan that `max_trials` left no room for, the likeliest first.
     """
 
     findings: list[Weakness]
@@ -126,12 +126,12 @@ class Exploration:
     def _for_report(self, agent: str, keep: Keep) -> study_records.ExploreRecord:
         def weakness(found: Weakness) -> study_records.WeaknessRecord:
             return study_records.WeaknessRecord(
-                faults=_plan(found.faults),
+                faults=_plan_record(found.faults),
                 verdict=found._verdict,
                 trial=keep(found.trial),
                 recurred=found.recurred,
                 reruns=found.reruns,
-                also=tuple(map(_plan, found.also)),
+                also=tuple(map(_plan_record, found.also)),
                 source=found.as_test(),
             )
 
@@ -141,11 +141,11 @@ class Exploration:
             trials_run=self.trials_run,
             findings=tuple(map(weakness, self.findings)),
             unconfirmed=tuple(map(weakness, self.unconfirmed)),
-            covered=tuple(map(_plan, self.covered)),
+            covered=tuple(map(_plan_record, self.covered)),
             skipped=tuple(
-                study_records.SkipRecord(_plan(s.faults), s.reason) for s in self.skipped
+                study_records.SkipRecord(_plan_record(s.faults), s.reason) for s in self.skipped
             ),
-            left_out=tuple(map(_plan, self.left_out)),
+            left_out=tuple(map(_plan_record, self.left_out)),
         )
 
     def _describe(self, *, every_skip: bool) -> str:
@@ -157,35 +157,35 @@ class Exploration:
                     textwrap.indent(str(each), "  "),
                     "",
                 ]
-        deep = sum(len(plan) > 1 for plan in self.covered)
+        multi_fault = sum(len(plan) > 1 for plan in self.covered)
         lines.append(
             f"{count(len(self.findings), 'finding')} in {count(self.trials_run, 'trial')}, with "
             f"seed {self.seed}. The clean run made {count(len(self._clean.steps), 'call')}. "
-            f"Covered: {count(len(self.covered) - deep, 'single fault')}, and "
-            f"{count(deep, 'plan')} of more."
+            f"Covered: {count(len(self.covered) - multi_fault, 'single fault')}, and "
+            f"{count(multi_fault, 'plan')} of more."
         )
         by_reason = defaultdict(list)
         for skip in self.skipped:
             by_reason[skip.reason].append(skip.faults)
         for reason, plans in by_reason.items():
-            listed = _some(plans, len(plans) if every_skip else _MOST_LISTED)
+            listed = _format_plans(plans, len(plans) if every_skip else _MAX_LISTED)
             lines.append(f"Skipped {len(plans)}, as {printable(reason)}: {listed}")
         if self.left_out:
             lines.append(
                 f"max_trials left out {len(self.left_out)}, and any that would follow from them: "
-                + _some(self.left_out)
+                + _format_plans(self.left_out)
             )
         return "\n".join(lines)
 
 
-def _plan(faults: Sequence[Fault]) -> study_records.Plan:
+def _plan_record(faults: Sequence[Fault]) -> study_records.Plan:
     return tuple(map(repr, faults))
 
 
-def _text(faults: Sequence[Fault]) -> str:
+def _format_plan(faults: Sequence[Fault]) -> str:
     return printable(" then ".join(map(repr, faults)))
 
 
-def _some(plans: Sequence[Faults], most: int = _MOST_LISTED) -> str:
-    more = f"; and {len(plans) - most} more" if len(plans) > most else ""
-    return "; ".join(map(_text, plans[:most])) + more
+def _format_plans(plans: Sequence[Faults], limit: int = _MAX_LISTED) -> str:
+    more = f"; and {len(plans) - limit} more" if len(plans) > limit else ""
+    return "; ".join(map(_format_plan, plans[:limit])) + more

@@ -1,4 +1,4 @@
-"""The failures of a search, each shrunk to its fewest faults and merged with its like."""
+"""Collects a search's failures, shrinks each to its fewest faults, and merges duplicates."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -30,7 +30,7 @@ class FailureSet:
     def __iter__(self) -> Iterator[FoundFailure]:
         return iter(self._known.values())
 
-    def note(self, faults: Faults, trial: Trial, found_at: int) -> None:
+    def add(self, faults: Faults, trial: Trial, found_at: int) -> None:
         if _signature(trial) not in self._known:
             faults, trial = self._shrink(faults, trial)
         known = self._known.setdefault(_signature(trial), FoundFailure(faults, trial, found_at))
@@ -38,7 +38,7 @@ class FailureSet:
             known.also.append(faults)
 
     def _shrink(self, faults: Faults, trial: Trial) -> tuple[Faults, Trial]:
-        for fewer in _with_one_less(faults):
+        for fewer in _smaller_plans(faults):
             other = self._attempt(fewer)
             if other is None or other.ok or not other._fired:
                 continue
@@ -47,10 +47,13 @@ class FailureSet:
         return faults, trial
 
 
-def _with_one_less(faults: tuple[Any, ...]) -> Iterator[Faults]:
-    """Without a fault, a later one may have to come a call sooner."""
-    for place in range(len(faults)) if len(faults) > 1 else ():
-        before, after = faults[:place], faults[place + 1 :]
+def _smaller_plans(faults: tuple[Any, ...]) -> Iterator[Faults]:
+    """Yield the plan without each fault in turn.
+
+    Removing a fault can remove a retry, so also yield it with the later faults one call earlier.
+    """
+    for index in range(len(faults)) if len(faults) > 1 else ():
+        before, after = faults[:index], faults[index + 1 :]
         yield (*before, *after)
         yield (*before, *(replace(fault, on=max(fault.on - 1, 1)) for fault in after))
 
@@ -60,14 +63,17 @@ def _verdict(trial: Trial) -> object:
 
 
 def _signature(trial: Trial) -> object:
-    """Equal for failures that one change to the agent is likely to mend."""
+    """Return a key that is equal for failures that probably have the same fix."""
     hits = [call for call in (*trial.steps, *trial.turns) if call.faults]
-    if trial.error:  # Its type, and where it was raised.
+    if trial.error:  # The exception's type and location.
         return trial.error.partition(":")[0], trial.error.rpartition(" (")[2], hits[-1].tool
-    return _verdict(trial), tuple(dict.fromkeys(map(_way, hits)))
+    return _verdict(trial), tuple(dict.fromkeys(map(_failure_mode, hits)))
 
 
-def _way(call: Step) -> object:
-    """An error that is raised and one inside a reply are handled in different places."""
+def _failure_mode(call: Step) -> object:
+    """Classify a faulted call by how the agent must handle it.
+
+    A raised error and an error inside a reply differ, as they are handled in different places.
+    """
     landed = call.writes and call.effect is Effect.APPLIED
     return call.tool, landed, call.error == RESTARTED, call.error is None, bool(call.symptoms)

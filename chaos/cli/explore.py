@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from chaos._explore.api import explore
-    from chaos._explore.fault_kinds import catalogue, kinds_of
+    from chaos._explore.fault_kinds import catalogue, resolve_kinds
 
     agent, scenario = load_agent(arguments.agent), load_scenario(arguments.scenario)
     known, faults = catalogue(), []
@@ -32,7 +32,7 @@ def run(arguments: argparse.Namespace) -> int:
             validation.one_of("--fault", name, known)
         faults.append(known.get(name) or load(name, [Path.cwd()]))
     try:
-        kinds_of(faults or None)
+        resolve_kinds(faults or None)
     except TypeError as error:
         raise ValueError(f"--fault: {error}") from None
     model = arguments.model and load_model(arguments.model, [Path.cwd()])
