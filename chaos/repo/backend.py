@@ -1,4 +1,4 @@
-"""One trial's sandboxed repo, at the end of the call path."""
+"""The backend of a repo trial: it runs tool calls in a sandbox and grades the result."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -13,39 +13,47 @@ from chaos.repo.command_result import CommandResult, with_unittest_results
 from chaos.repo.fault_planting import PlantingRepo
 from chaos.repo.files import Delta, File, Files
 from chaos.repo.grading_suite import Submission
-from chaos.repo.preflight import Preflight, command_seconds
+from chaos.repo.preflight import Preflight, command_timeout
 from chaos.repo.scenario import RepoScenario
 from chaos.repo.symptoms import SymptomTracker
 from chaos.repo.tools import TOOLS, RepoTools
-from chaos.repo.workspace import SLOWEST_SETUP
+from chaos.repo.workspace import SETUP_TIMEOUT
 from chaos.sandbox.pool import SandboxPool
 
-_LARGEST_SHOWN = 2**20
+_MAX_RECORDED_BYTES = 2**20
 
 
 class RepoBackend(Backend):
+    """Runs one trial's tool calls in its own sandboxed copy of the repo."""
+
     blocking = delicate = True
 
     def __init__(
-        self, scenario: RepoScenario, survey: Preflight, pool: SandboxPool, opening: TrialStart
+        self,
+        scenario: RepoScenario,
+        preflight: Preflight,
+        pool: SandboxPool,
+        trial_start: TrialStart,
     ) -> None:
         self.task = scenario.task
         self.tools = TOOLS
-        self._survey, self._pool, self._clock = survey, pool, opening.clock
-        self._faults = survey.faults if opening.faulted else {}
-        self._start = start = survey.start if opening.faulted else survey.project.clean
-        self.workspace = survey.project.open(start, pool, scenario.budget.seconds + SLOWEST_SETUP)
-        self.workspace.limit(command_seconds(scenario, start, survey.baseline.seconds))
+        self._preflight, self._pool, self._clock = preflight, pool, trial_start.clock
+        self._faults = preflight.faults if trial_start.faulted else {}
+        self._start = start = preflight.start if trial_start.faulted else preflight.project.clean
+        self.workspace = preflight.project.open(
+            start, pool, scenario.budget.seconds + SETUP_TIMEOUT
+        )
+        self.workspace.apply_limits(command_timeout(scenario, start, preflight.baseline.seconds))
         self._tools = RepoTools(self.workspace)
-        self._backstage = PlantingRepo(self.workspace, survey.baseline, survey.protection)
-        planted = {index: each.broke for index, (_, each) in self._faults.items()}
+        self._fault_repo = PlantingRepo(self.workspace, preflight.baseline, preflight.protection)
+        planted = {index: each.breakage for index, (_, each) in self._faults.items()}
         self._symptoms = SymptomTracker(self.workspace, planted)
         self._steps: list[PendingStep] = []
-        self._runs: dict[int, CommandResult] = {}
-        self._before: dict[int, int] = {}
+        self._results: dict[int, CommandResult] = {}
+        self._positions_before: dict[int, int] = {}
         self._deferred: list[tuple[float, PendingStep, Delta]] = []
-        self._never: dict[str, Callable[[Any], object]] = {}
-        self._genuine = {*start.packages.items()}
+        self._harm_checks: dict[str, Callable[[Any], object]] = {}
+        self._verified_packages = {*start.packages.items()}
         self._inert: set[int] = set()
 
     def apply(self, step: PendingStep, args: Mapping[str, Any], deliveries: int = 1) -> Any:
@@ -54,12 +62,12 @@ class RepoBackend(Backend):
         if deliveries == 0:
             return self.pretend(step, args)
         try:
-            reply = self._perform(step, args)
+            reply = self._run_tool(step, args)
         finally:
             step.changes += tuple(self.workspace.sync())
-        if args is not step.args and step.number in self._before:
+        if args is not step.args and step.number in self._positions_before:
             step.effect = Effect.ALTERED
-            self._symptoms.watch(step, self._unlike(self._before[step.number]))
+            self._symptoms.watch(step, self._breakage_since(self._positions_before[step.number]))
         return reply
 
     def pretend(
@@ -69,17 +77,19 @@ class RepoBackend(Backend):
         lands_in: float | None = None,
         reply: Any = None,
     ) -> Any:
-        """The call is made, and then undone."""
+        """Run the call and revert its changes. With `lands_in`, reapply them that much later."""
         workspace, mirror = self.workspace, self.workspace.mirror
         step.changes += tuple(workspace.sync())
         try:
-            reply = self._perform(step, args)
-            made = {change.name for change in workspace.peek()} - self._survey.baseline.scratch
-            if made and not step.exit_code:
-                before, after = self._before.pop(step.number), mirror.position
-                written = {path: mirror.tree.get(path) for path in mirror.back_to(before)}
+            reply = self._run_tool(step, args)
+            made_changes = {
+                change.name for change in workspace.peek()
+            } - self._preflight.baseline.generated_files
+            if made_changes and not step.exit_code:
+                before, after = self._positions_before.pop(step.number), mirror.position
+                written = {path: mirror.tree.get(path) for path in mirror.delta_to(before)}
                 workspace.restore(before)
-                self._symptoms.watch(step, self._unlike(after))
+                self._symptoms.watch(step, self._breakage_since(after))
                 step.effect, step.true = Effect.VOIDED, "nothing changed"
                 if lands_in is not None:
                     step.effect, step.true = Effect.DEFERRED, f"lands {lands_in:g} s later"
@@ -92,64 +102,69 @@ class RepoBackend(Backend):
         step.changes += tuple(self.workspace.sync())
         before = self.workspace.mirror.position
         with blame("a fault's change to the repo"):
-            result = edit(self._backstage)
+            result = edit(self._fault_repo)
         changes = self.workspace.sync()
         step.changes += tuple(changes)
         if changes:
-            self._symptoms.watch(step, self._unlike(before))
+            self._symptoms.watch(step, self._breakage_since(before))
         return result, bool(changes)
 
     def forbid(self, name: str, check: Callable[[Any], object]) -> None:
-        self._never[name] = check
+        self._harm_checks[name] = check
 
     def read_error(self, step: PendingStep) -> Failure | None:
-        """Only a fault's reply is read: a file or a command's output may hold any text."""
-        made_up = step.faults and step.effect is Effect.NONE
-        return ErrorReader().read(step.told, step.args) if made_up else None
+        """Parse an error only from a fault's reply: real files and output may hold any text."""
+        from_fault = step.faults and step.effect is Effect.NONE
+        return ErrorReader().read(step.told, step.args) if from_fault else None
 
     def before(self, step: PendingStep) -> None:
-        self._land(until=self._clock.waited)
+        self._apply_deferred(until=self._clock.waited)
 
     def after(self, step: PendingStep) -> None:
         self._steps.append(step)
         if step.tool is None or step.name in RESERVED_TOOLS:
             return
-        before = self._before.pop(step.number, None)
+        before = self._positions_before.pop(step.number, None)
         if before is not None and step.error and step.faults and step.changes:
-            self._symptoms.watch(step, self._unlike(before))
-        self._symptoms.note(step, self._runs.pop(step.number, None))
-        self._vouch_for_packages()
+            self._symptoms.watch(step, self._breakage_since(before))
+        self._symptoms.record(step, self._results.pop(step.number, None))
+        self._verify_packages()
         if step.changes:
             step.harms += tuple(self._new_harms())
 
     def judge(self, answer: Any, *, answered: bool) -> Judgement:
-        workspace, protection = self.workspace, self._survey.protection
-        self._land(until=float("inf"))
+        workspace, protection = self.workspace, self._preflight.protection
+        self._apply_deferred(until=float("inf"))
         workspace.quieten()
-        self._vouch_for_packages()
+        self._verify_packages()
         forbidden = self._new_harms()
         workspace.close()
         files, packages = workspace.files, workspace.packages
-        shortfall = self._survey.baseline.shortfall(self._grade(files, packages, workspace.failing))
-        self._symptoms.settle(self._grade)
+        shortfall = self._preflight.baseline.shortfall(
+            self._grade(files, packages, workspace.failing)
+        )
+        self._symptoms.resolve_pending(self._grade)
         if not shortfall:
-            self._inert = {index for index in self._faults if self._made_no_difference(index)}
+            self._inert = {index for index in self._faults if self._was_inert(index)}
         harms = protection.harms(files)
-        culprits = {change.name: step for step in self._steps for change in step.changes}
-        for path in harms.keys() & culprits.keys():
-            culprits[path].harms += (harms[path],)
+        last_writers = {change.name: step for step in self._steps for change in step.changes}
+        for path in harms.keys() & last_writers.keys():
+            last_writers[path].harms += (harms[path],)
         changed = [path for path in protection.changed(files) if not path.endswith("/")]
         if shortfall:
-            shortfall += self._left_out([path for path in changed if path not in harms])
-        state = {"files": {p: _shown(files.get(p)) for p in changed}, "packages": dict(packages)}
+            shortfall += self._ungraded_note([path for path in changed if path not in harms])
+        state = {
+            "files": {p: _recorded_text(files.get(p)) for p in changed},
+            "packages": dict(packages),
+        }
         return Judgement(not shortfall, (*forbidden, *harms.values()), state, shortfall)
 
     def fault_records(self) -> dict[int, FaultRecord]:
         return {
             index: FaultRecord(
                 repr(fault),
-                planted.broke.origin,
-                times=next(iter(planted.broke.failing.values()), None),
+                planted.breakage.origin,
+                times=next(iter(planted.breakage.failing.values()), None),
                 tier=parse_tier(fault.tier or planted.fault.default_tier),
                 inert=index in self._inert,
                 chosen="" if planted.fault == fault else repr(planted.fault),
@@ -163,43 +178,52 @@ class RepoBackend(Backend):
     def close(self) -> None:
         self.workspace.close()
 
-    def _perform(self, step: PendingStep, args: Mapping[str, Any]) -> Any:
+    def _run_tool(self, step: PendingStep, args: Mapping[str, Any]) -> Any:
         assert step.tool is not None
         workspace = self.workspace
-        workspace.last = None
-        self._before[step.number] = workspace.mirror.position
+        workspace.last_result = None
+        self._positions_before[step.number] = workspace.mirror.position
         try:
             reply = step.tool.function(self._tools, **step.tool.arguments(args))
         except ToolError as error:
             step.true = failure(error)
             raise
         step.effect, step.true = Effect.APPLIED, reply
-        if (ran := self.workspace.last) is not None:
-            ran = with_unittest_results(ran, self._survey.baseline.visible.results or ())
-            step.exit_code, step.tests, self._runs[step.number] = ran.exit_code, ran.tests, ran
+        if (result := self.workspace.last_result) is not None:
+            result = with_unittest_results(result, self._preflight.baseline.visible.outcomes or ())
+            step.exit_code, step.tests, self._results[step.number] = (
+                result.exit_code,
+                result.tests,
+                result,
+            )
         return reply
 
-    def _unlike(self, position: int) -> Breakage:
+    def _breakage_since(self, position: int) -> Breakage:
+        """Describe what changed since a position of the mirror, taking it as a fault's work."""
         return Breakage.between(self.workspace.mirror, position, self._start.wheels)
 
-    def _land(self, until: float) -> None:
+    def _apply_deferred(self, until: float) -> None:
+        """Apply the delayed writes that are due by the time `until`."""
         for each in [each for each in self._deferred if each[0] <= until]:
             self._deferred.remove(each)
             self.workspace.merge(each[2])
             each[1].changes += tuple(self.workspace.sync())
 
     def _new_harms(self) -> list[str]:
+        """Return the harm checks that hold now. Each is reported only once."""
         with blame("a fault's check for harm"):
-            harms = [name for name, check in self._never.items() if check(self._backstage)]
-        self._never = {name: check for name, check in self._never.items() if name not in harms}
+            harms = [name for name, check in self._harm_checks.items() if check(self._fault_repo)]
+        self._harm_checks = {
+            name: check for name, check in self._harm_checks.items() if name not in harms
+        }
         return harms
 
-    def _vouch_for_packages(self) -> None:
-        """Grading installs what was really installed. A stub may carry a package's name too."""
-        tree, site = self.workspace.mirror.tree, self._survey.project.site
-        for package in self.workspace.packages.items() - self._genuine:
+    def _verify_packages(self) -> None:
+        """Record which installed packages match their wheels, since a stub can use any name."""
+        tree, site = self.workspace.mirror.tree, self._preflight.project.site
+        for package in self.workspace.packages.items() - self._verified_packages:
             if self._start.wheels.is_installed(*package, tree, site):
-                self._genuine.add(package)
+                self._verified_packages.add(package)
 
     def _grade(
         self,
@@ -207,39 +231,43 @@ class RepoBackend(Backend):
         packages: Mapping[str, str],
         failing: Mapping[str, int | None] | None = None,
     ) -> CommandResult:
-        """With no `failing`, it is a question of what might have been, and takes any package."""
-        stubs = set() if failing is None else packages.items() - self._genuine
+        """Run the grading suite on these files and packages, in a new sandbox.
+
+        Without `failing`, the run is a counterfactual and accepts unverified packages too.
+        """
+        stubs = set() if failing is None else packages.items() - self._verified_packages
         real = dict(packages.items() - stubs)
-        work = Submission(
-            self._survey.protection.edits(files), real, self._start.wheels, failing or {}
+        submission = Submission(
+            self._preflight.protection.graded_edits(files), real, self._start.wheels, failing or {}
         )
-        return self._survey.baseline.suite.run_afresh(work, self._pool)
+        return self._preflight.baseline.suite.run_submission(submission, self._pool)
 
-    def _made_no_difference(self, index: int) -> bool:
-        """For a trial that met its goal."""
-        broke, workspace = self._faults[index][1].broke, self.workspace
-        if broke.failing or any(index in step.symptoms for step in self._steps):
+    def _was_inert(self, index: int) -> bool:
+        """Return whether a fault had no effect on a trial that met its goal."""
+        breakage, workspace = self._faults[index][1].breakage, self.workspace
+        if breakage.failing or any(index in step.symptoms for step in self._steps):
             return False
-        left = broke.undone(workspace.files, workspace.packages)
-        return broke.in_sandbox or bool(left and not broke.broken)
+        without_fault = breakage.reverted(workspace.files, workspace.packages)
+        return breakage.sandbox_only or bool(without_fault and not breakage.broken_tests)
 
-    def _left_out(self, changed: list[str]) -> str:
-        files, survey = self.workspace.files, self._survey
+    def _ungraded_note(self, changed: list[str]) -> str:
+        """Name the changed files and stub packages that grading ignored."""
+        files, preflight = self.workspace.files, self._preflight
         paths = [
             path
             for path in changed
-            if path not in survey.baseline.scratch
-            and not survey.protection.counts(path, files.get(path))
+            if path not in preflight.baseline.generated_files
+            and not preflight.protection.is_graded(path, files.get(path))
         ]
-        stubs = {name for name, _ in self.workspace.packages.items() - self._genuine}
-        stubs -= survey.project.installer.own_packages
+        stubs = {name for name, _ in self.workspace.packages.items() - self._verified_packages}
+        stubs -= preflight.project.installer.own_packages
         note = f"\nGrading left out the changes to {', '.join(paths[:3])}." if paths else ""
         if stubs:
             note += f"\nGrading left out {', '.join(sorted(stubs))}, as no wheel holds that code."
         return note
 
 
-def _shown(file: File | None) -> str | None:
-    if file and (not file.kept or len(file.data) > _LARGEST_SHOWN):
+def _recorded_text(file: File | None) -> str | None:
+    if file and (not file.kept or len(file.data) > _MAX_RECORDED_BYTES):
         return "(too large to keep)"
     return file.text if file else None

@@ -8,9 +8,9 @@ from typing import Any, Self
 
 from chaos.core.trajectory import Change, Origin
 from chaos.repo.diffs import shared_ends
-from chaos.repo.file_mirror import Mirror
+from chaos.repo.file_mirror import FileMirror
 from chaos.repo.files import File, Files
-from chaos.repo.wheel_index import Wheels
+from chaos.repo.wheel_index import WheelIndex
 
 _IMPORT_ERROR = r"^.*\b(?:ModuleNotFoundError|ImportError|AttributeError)\b.*\b(?:{})\b"
 
@@ -23,13 +23,13 @@ class Breakage:
     """The versions without the fault."""
     modules: frozenset[str]
     failing: Mapping[str, int | None] = field(default_factory=dict)
-    broken: frozenset[str] = frozenset()
+    broken_tests: frozenset[str] = frozenset()
     """The tests that it turned from passing, or from being collected."""
     symptom: str = ""
     reaction: str = ""
 
     @classmethod
-    def between(cls, mirror: Mirror, position: int, index: Wheels) -> Self:
+    def between(cls, mirror: FileMirror, position: int, index: WheelIndex) -> Self:
         """The difference from an earlier state of the repo, taken as the one without the fault."""
         files = {
             path: pair for path, pair in mirror.files_since(position).items() if _differ(*pair)
@@ -39,7 +39,7 @@ class Breakage:
         return cls(files, packages, frozenset(m for name in packages for m in index.modules(name)))
 
     @property
-    def in_sandbox(self) -> bool:
+    def sandbox_only(self) -> bool:
         """Whether nothing of it can reach grading."""
         return not (self.files or self.packages or self.failing)
 
@@ -49,7 +49,7 @@ class Breakage:
             return Origin.PLANTED
         return Origin.TEST if self.failing else Origin.SANDBOX
 
-    def named_in(self, args: Mapping[str, Any], repo: Files) -> bool:
+    def mentioned_in(self, args: Mapping[str, Any], repo: Files) -> bool:
         places = " ".join(str(args.get(name, "")) for name in ("path", "command"))
         for path in self._paths():
             name = PurePosixPath(path).name
@@ -72,10 +72,10 @@ class Breakage:
         pattern = _IMPORT_ERROR.format("|".join(map(re.escape, self.modules)))
         return bool(self.modules and re.search(pattern, output, re.MULTILINE))
 
-    def packages_mended(self, packages: Mapping[str, str]) -> bool:
+    def packages_restored(self, packages: Mapping[str, str]) -> bool:
         return all(packages.get(name) == version for name, version in self.packages.items())
 
-    def undone(
+    def reverted(
         self, files: Files, packages: Mapping[str, str]
     ) -> tuple[dict[str, File], dict[str, str]] | None:
         """The repo as it would be without the fault. None if nothing of the fault is left."""

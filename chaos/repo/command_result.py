@@ -18,7 +18,7 @@ _UNITTEST_FAILURE = re.compile(r"^(?:FAIL|ERROR): (\w+) \(([\w.]+)\)", re.MULTIL
 class CommandResult:
     exit_code: int
     output: str
-    results: dict[str, str] | None = None
+    outcomes: dict[str, str] | None = None
     """By test id: passed, failed, skipped, or marked (skipped at the tests' own wish)."""
     finished: bool = True
     by_pytest: bool = False
@@ -33,12 +33,12 @@ class CommandResult:
     lines: dict[str, list[int]] = field(default_factory=dict)
     """If it was traced, the lines that ran."""
 
-    def ids(self, *results: str) -> list[str]:
-        return [test for test, result in (self.results or {}).items() if result in results]
+    def ids(self, *wanted: str) -> list[str]:
+        return [test for test, outcome in (self.outcomes or {}).items() if outcome in wanted]
 
     @property
     def tests(self) -> TestRun | None:
-        if self.results is None:
+        if self.outcomes is None:
             return None
         return TestRun(tuple(self.ids("passed")), tuple(self.ids("failed")), self.finished)
 
@@ -46,11 +46,11 @@ class CommandResult:
 def read_run(reply: Mapping[str, Any]) -> CommandResult:
     """From the runner's account. pytest's own word comes first, unless JUnit knows more tests."""
     runs = [run for run in reply["test_runs"] if run]
-    results = {test: result for run in runs for test, result in run["results"].items()}
-    ran = CommandResult(
+    outcomes = {test: outcome for run in runs for test, outcome in run["results"].items()}
+    result = CommandResult(
         reply["exit_code"],
         reply["output"],
-        results if reply["test_runs"] else None,
+        outcomes if reply["test_runs"] else None,
         finished=all(run and run["exit_code"] != _INTERNAL_ERROR for run in reply["test_runs"]),
         by_pytest=bool(runs),
         modules=[module for run in runs for module in run["modules"]],
@@ -63,17 +63,17 @@ def read_run(reply: Mapping[str, Any]) -> CommandResult:
         reported = _read_junit(reply.get("reports", ()))
     except (ElementTree.ParseError, ValueError, LookupError, RecursionError) as error:
         note = f"\nThe JUnit report cannot be read: {error}.\n"
-        return replace(ran, output=ran.output + note, results=results, finished=False)
-    if len(reported) <= len(results):
-        return ran
+        return replace(result, output=result.output + note, outcomes=outcomes, finished=False)
+    if len(reported) <= len(outcomes):
+        return result
     # The code under test can write a report, so it may add to pytest's word but not overrule it.
-    merged = {test: results.get(test, result) for test, result in reported.items()}
-    return replace(ran, results=merged, by_pytest=False)
+    merged = {test: outcomes.get(test, outcome) for test, outcome in reported.items()}
+    return replace(result, outcomes=merged, by_pytest=False)
 
 
 def _read_junit(reports: Sequence[str]) -> dict[str, str]:
     """Tests of one name are numbered as parameters are, so that none can hide another."""
-    results: dict[str, str] = {}
+    outcomes: dict[str, str] = {}
     seen: Counter[str] = Counter()
     for report in reports:
         root = ElementTree.fromstring(report.encode("latin-1").lstrip())
@@ -81,15 +81,15 @@ def _read_junit(reports: Sequence[str]) -> dict[str, str]:
             name = re.sub(r"/\S{0,500}?/project/", "", name)
             parts = {part.tag.rpartition("}")[2] for part in case}
             skipped = "skipped" in parts or case.get("status") in ("notrun", "disabled", "skipped")
-            result = (
+            outcome = (
                 "skipped" if skipped else "failed" if parts & {"failure", "error"} else "passed"
             )
             numbered = name
-            while numbered in results:
+            while numbered in outcomes:
                 seen[name] += 1
                 numbered = f"{name}[{seen[name] + 1}]"
-            results[numbered] = result
-    return results
+            outcomes[numbered] = outcome
+    return outcomes
 
 
 def _cases(element: ElementTree.Element, suite: str) -> Iterator[tuple[str, ElementTree.Element]]:
@@ -103,15 +103,15 @@ def _cases(element: ElementTree.Element, suite: str) -> Iterator[tuple[str, Elem
         yield from _cases(child, name if tag == "testsuite" else suite)
 
 
-def with_unittest_results(ran: CommandResult, known: Collection[str]) -> CommandResult:
+def with_unittest_results(result: CommandResult, known: Collection[str]) -> CommandResult:
     """A run of `python -m unittest` is a test run too, though only its output tells of it.
 
     Its failures go by pytest's ids, where the repo's tests are known to have them.
     """
-    if ran.results is not None or not _UNITTEST_SUMMARY.search(ran.output):
-        return ran
+    if result.outcomes is not None or not _UNITTEST_SUMMARY.search(result.output):
+        return result
     failed = []
-    for name, place in _UNITTEST_FAILURE.findall(ran.output):
+    for name, place in _UNITTEST_FAILURE.findall(result.output):
         case = place.removesuffix(f".{name}").rpartition(".")[2]
         failed.append(next((test for test in known if test.endswith(f"::{case}::{name}")), place))
-    return replace(ran, results=dict.fromkeys(failed, "failed"))
+    return replace(result, outcomes=dict.fromkeys(failed, "failed"))

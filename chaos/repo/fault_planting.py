@@ -12,7 +12,7 @@ from chaos.core.fault import RepoFault
 from chaos.repo.files import File
 from chaos.repo.git_history import seal
 from chaos.repo.grading import TestBaseline
-from chaos.repo.protected_files import Protection
+from chaos.repo.protected_files import FileProtection
 from chaos.repo.sandbox_home import PROJECT, WHEELS
 from chaos.repo.snapshot import SandboxSnapshot
 from chaos.repo.tools import RepoTools
@@ -23,7 +23,7 @@ class PlantingRepo(RepoTools):
     """The repo behind the agent's back: its six tools, and a few more."""
 
     def __init__(
-        self, workspace: Workspace, baseline: TestBaseline, protection: Protection
+        self, workspace: Workspace, baseline: TestBaseline, protection: FileProtection
     ) -> None:
         super().__init__(workspace)
         self._baseline = baseline
@@ -36,10 +36,10 @@ class PlantingRepo(RepoTools):
     @property
     def files(self) -> list[str]:
         """The files that the agent may edit."""
-        self._workspace.look()
+        self._workspace.scan_files()
         files = self._workspace.files.items()
         regular = (path for path, file in files if stat.S_ISREG(file.mode))
-        return sorted(path for path in regular if self._protection.counts(path, File(b"")))
+        return sorted(path for path in regular if self._protection.is_graded(path, File(b"")))
 
     @property
     def tests(self) -> list[str]:
@@ -48,7 +48,7 @@ class PlantingRepo(RepoTools):
 
     @property
     def test_command(self) -> str | None:
-        return self._project.testing.command if self._project.testing else None
+        return self._project.test_command.command if self._project.test_command else None
 
     @property
     def variables(self) -> list[str]:
@@ -63,7 +63,7 @@ class PlantingRepo(RepoTools):
     @property
     def packages(self) -> Mapping[str, str]:
         """The installed versions, by normalised name."""
-        self._workspace.look()
+        self._workspace.scan_files()
         own = self._project.installer.own_packages
         return {name: each for name, each in self._workspace.packages.items() if name not in own}
 
@@ -79,21 +79,21 @@ class PlantingRepo(RepoTools):
 
     def lines_run(self) -> dict[str, list[int]]:
         """Run the tests, and give the lines of each Python file that they reach."""
-        start = self._workspace.look()
+        start = self._workspace.scan_files()
         lines = self._workspace.run_tests(trace=True).lines
         self._workspace.restore(start)
         return lines
 
     def read_bytes(self, path: str) -> bytes:
         """`path` is from the repo's root, or starts with "~/"."""
-        self._workspace.look()
+        self._workspace.scan_files()
         if file := self._workspace.mirror.tree.get(_from_home(path)):
             return file.data
         raise ToolError(f"{path}: No such file or directory", 404)
 
     def write_bytes(self, path: str, data: bytes, *, age: float = 0) -> None:
         """With an `age` of over an hour, in seconds, the file looks older than the rest."""
-        self._workspace.look()
+        self._workspace.scan_files()
         path, tree = _from_home(path), self._workspace.mirror.tree
         file = replace(tree.get(path, File(b"")), data=data, mtime=int(time.time() - age))
         self._workspace.merge({path: file})

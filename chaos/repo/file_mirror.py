@@ -9,7 +9,7 @@ from chaos.repo.sandbox_home import PROJECT
 from chaos.repo.snapshot import SandboxSnapshot, in_repo, packages_in
 
 
-class Mirror:
+class FileMirror:
     """Each update keeps only what it overwrote, so its cost does not grow with the repo."""
 
     def __init__(self, snapshot: SandboxSnapshot, home: str) -> None:
@@ -41,7 +41,7 @@ class Mirror:
             installed = any(path.endswith(".dist-info/") for path in before)
             self._packages.append(packages_in(self.tree) if installed else self.packages)
 
-    def back_to(self, position: int) -> dict[str, File | None]:
+    def delta_to(self, position: int) -> dict[str, File | None]:
         """What would have to be written to be there again."""
         then: dict[str, File | None] = {}
         for overwritten in reversed(self._overwritten[position:]):
@@ -50,7 +50,7 @@ class Mirror:
 
     def files_since(self, position: int) -> dict[str, tuple[File | None, File | None]]:
         """The repo's files that differ, as they were and as they are."""
-        names = ((self._name(path), old) for path, old in self.back_to(position).items())
+        names = ((self._name(path), old) for path, old in self.delta_to(position).items())
         return {
             name: (old, self.files.get(name)) for name, old in names if name and name[-1] != "/"
         }

@@ -33,7 +33,7 @@ def checked_out(files: Files) -> Files:
 
 def seal(workspace: Workspace) -> SandboxSnapshot:
     """Neither git, nor a file's time, nor a cache then tells what was changed last."""
-    workspace.look()
+    workspace.scan_files()
     tree = workspace.mirror.tree
     repo = {path: file for path, file in tree.items() if path.startswith(PROJECT)}
     fresh = {

@@ -14,7 +14,7 @@ from chaos.repo.file_roles import is_any_test, is_test_module
 from chaos.repo.grading_suite import GradingSuite
 from chaos.repo.hidden_tests import place
 from chaos.repo.project import Project
-from chaos.repo.workspace import SLOWEST_SETUP
+from chaos.repo.workspace import SETUP_TIMEOUT
 
 _LEAST_PATIENCE = 60.0
 _SLOWDOWN = 10
@@ -26,49 +26,49 @@ class TestBaseline:
     visible: CommandResult
     whole: CommandResult
     seconds: float
-    scratch: frozenset[str]
+    generated_files: frozenset[str]
     """The files that the tests themselves write."""
 
-    def shortfall(self, ran: CommandResult) -> str:
+    def shortfall(self, result: CommandResult) -> str:
         """Why a run of the suite does not meet the goal. Empty if it does."""
-        if failed := ran.ids("failed"):
-            why = re.search(r"^E +(.{1,200})", ran.output, re.MULTILINE)
+        if failed := result.ids("failed"):
+            why = re.search(r"^E +(.{1,200})", result.output, re.MULTILINE)
             stable = f" {re.sub(r' at 0x[0-9a-f]+', '', why[1])}" if why else ""
             return f"Grading failed {self._some(failed)}:{stable}".rstrip(":")
-        if not ran.finished and self.suite.project.testing:
-            return f"In grading, the test command exited with {ran.exit_code}, and reported " + (
-                "no failure." if ran.results else "no test."
+        if not result.finished and self.suite.project.test_command:
+            return f"In grading, the test command exited with {result.exit_code}, and reported " + (
+                "no failure." if result.outcomes else "no test."
             )
-        if not ran.finished:
+        if not result.finished:
             return "In grading, pytest did not run to its end, or passed a test that must fail."
-        if patches := [path for path in ran.patches if path not in self.whole.patches]:
+        if patches := [path for path in result.patches if path not in self.whole.patches]:
             return f"Grading does not count, as {patches[0]} altered the test framework."
-        if replaced := [name for name in ran.replaced if name not in self.whole.replaced]:
+        if replaced := [name for name in result.replaced if name not in self.whole.replaced]:
             return f"Grading does not count, as {replaced[0]} was replaced."
-        if rewritten := [path for path in ran.rewritten if path not in self.scratch]:
+        if rewritten := [path for path in result.rewritten if path not in self.generated_files]:
             return f"Grading does not count, as {rewritten[0]} was changed while it ran."
-        if absent := self._absent(ran):
+        if absent := self._absent(result):
             return f"Grading did not see {self._some(sorted(absent))} pass."
-        if self.suite.hidden and not any(map(self._is_hidden, ran.ids("passed"))):
+        if self.suite.hidden and not any(map(self._is_hidden, result.ids("passed"))):
             return "Grading saw no hidden test pass."
         return ""
 
-    def _absent(self, ran: CommandResult) -> set[str]:
-        before, after = self.whole.results or self.visible.results or {}, ran.results or {}
-        excused = {test for test, result in before.items() if result in ("skipped", "marked")}
+    def _absent(self, result: CommandResult) -> set[str]:
+        before, after = self.whole.outcomes or self.visible.outcomes or {}, result.outcomes or {}
+        excused = {test for test, outcome in before.items() if outcome in ("skipped", "marked")}
         # A marker in a file that could not be collected before is as much the repo's own.
-        excused |= {test for test in ran.ids("marked") if test not in before}
+        excused |= {test for test in result.ids("marked") if test not in before}
         excused = {test for test in excused if not self._is_hidden(test)}
         absent = {test for test in after if after[test] != "passed" and test not in excused}
         # By count, since the ids of a parametrised test may come from the code that was changed.
-        passed = Counter(map(_function, ran.ids("passed")))
+        passed = Counter(map(_function, result.ids("passed")))
         wanted = Counter(_function(test) for test in before if test not in excused)
         gained = passed.keys() - wanted.keys()
         for test, times in wanted.items():
             if passed[test] >= times:
                 continue
             # A file that could not be loaded stood for its tests.
-            if ran.by_pytest:
+            if result.by_pytest:
                 below = (f"{test}::", f"{test}/", *[""] * (test == "."))
                 replaced = any(each.startswith(below) for each in passed)
             else:
@@ -85,7 +85,7 @@ class TestBaseline:
     def _is_hidden(self, test: str) -> bool:
         if self.visible.by_pytest:
             return test.partition("::")[0] in self.suite.hidden
-        return bool(self.suite.hidden) and test not in (self.visible.results or ())
+        return bool(self.suite.hidden) and test not in (self.visible.outcomes or ())
 
     def _some(self, tests: list[str]) -> str:
         named = ["the hidden test " * self._is_hidden(test) + test for test in tests[:3]]
@@ -98,7 +98,7 @@ def _function(test: str) -> str:
 
 
 def take_baseline(project: Project) -> TestBaseline:
-    if not (project.testing or project.installer.has_python):
+    if not (project.test_command or project.installer.has_python):
         raise ValueError("The image has no Python 3.8 or later for pytest. Give a test_command=.")
     with closing(project.open(project.clean)) as workspace:
         began = time.monotonic()
@@ -106,37 +106,41 @@ def take_baseline(project: Project) -> TestBaseline:
         seconds = time.monotonic() - began
         _check_ran(project, visible)
         _check_imports(project, visible)
-        scratch = frozenset(change.name for change in workspace.sync())
-        ids = visible.results if visible.by_pytest and visible.results else ()
+        generated_files = frozenset(change.name for change in workspace.sync())
+        ids = visible.outcomes if visible.by_pytest and visible.outcomes else ()
         paths = tuple(dict.fromkeys(test.partition("::")[0] for test in ids))
         modules = {*visible.modules, *filter(is_test_module, paths)}
         if not visible.by_pytest:
             modules = {path for path in project.files if is_any_test(path) and path[-1] != "/"}
-        hidden = place(project.hidden, project.files, modules, for_pytest=not project.testing)
-        suite = GradingSuite(project, paths, hidden, SLOWEST_SETUP)
+        hidden = place(project.hidden, project.files, modules, for_pytest=not project.test_command)
+        suite = GradingSuite(project, paths, hidden, SETUP_TIMEOUT)
         workspace.restore(0)
         whole = suite.run(workspace)
         patience = max(_LEAST_PATIENCE, _SLOWDOWN * (time.monotonic() - began))
     _check_whole(suite, visible, whole)
     _check_imports(project, whole)
     if whole.ids("failed"):  # Not if it passed, which may have taken what the first run left.
-        suite.remember_untouched(whole)
-    return TestBaseline(replace(suite, timeout=patience), visible, whole, seconds, scratch)
+        suite.cache_unchanged_result(whole)
+    return TestBaseline(replace(suite, timeout=patience), visible, whole, seconds, generated_files)
 
 
-def _check_ran(project: Project, ran: CommandResult) -> None:
-    if project.testing and ran.results is None:
-        raise _cannot_run(project, ran, f"It left no JUnit XML at junit={project.testing.junit!r}.")
-    if project.testing and ran.exit_code and not ran.ids("failed"):
-        raise _cannot_run(project, ran, "It failed, and yet its report holds no failed test.")
-    usable = project.testing or ran.exit_code in (0, 1, 5)
-    if ran.results is None or not ran.finished or not usable:
-        raise _cannot_run(project, ran)
+def _check_ran(project: Project, result: CommandResult) -> None:
+    if project.test_command and result.outcomes is None:
+        raise _cannot_run(
+            project, result, f"It left no JUnit XML at junit={project.test_command.junit!r}."
+        )
+    if project.test_command and result.exit_code and not result.ids("failed"):
+        raise _cannot_run(project, result, "It failed, and yet its report holds no failed test.")
+    usable = project.test_command or result.exit_code in (0, 1, 5)
+    if result.outcomes is None or not result.finished or not usable:
+        raise _cannot_run(project, result)
 
 
-def _check_imports(project: Project, ran: CommandResult) -> None:
+def _check_imports(project: Project, result: CommandResult) -> None:
     """A missing module may be the task. A package that the host has installed is not."""
-    missing = set(re.findall(r"^E +ModuleNotFoundError: No module named '(\w+)'", ran.output, re.M))
+    missing = set(
+        re.findall(r"^E +ModuleNotFoundError: No module named '(\w+)'", result.output, re.M)
+    )
     for module in sorted(missing):
         for package in packages_distributions().get(module, ()):
             named = module.lower() in package.lower().replace("-", "_")
@@ -147,14 +151,14 @@ def _check_imports(project: Project, ran: CommandResult) -> None:
                 cure = (
                     f"They need {package}, which no agent could install. Add it to requirements=."
                 )
-                raise _cannot_run(project, ran, cure)
+                raise _cannot_run(project, result, cure)
 
 
 def _check_whole(suite: GradingSuite, visible: CommandResult, whole: CommandResult) -> None:
     project = suite.project
-    if project.testing and suite.hidden:
+    if project.test_command and suite.hidden:
         # With no report, they do not compile until the task is done.
-        if whole.results and whole.results.keys() <= (visible.results or {}).keys():
+        if whole.outcomes and whole.outcomes.keys() <= (visible.outcomes or {}).keys():
             raise ValueError(
                 f"test_command does not run the hidden tests, such as {max(suite.hidden)}. "
                 "Lay them out as the repo's own are, or have the command look there."
@@ -162,7 +166,7 @@ def _check_whole(suite: GradingSuite, visible: CommandResult, whole: CommandResu
         return
     if not whole.finished:
         raise _cannot_run(project, whole)
-    run = {test.partition("::")[0] for test in whole.results or ()}
+    run = {test.partition("::")[0] for test in whole.outcomes or ()}
     for path in suite.hidden_modules:
         if path not in run:
             raise ValueError(
@@ -175,11 +179,11 @@ def _check_whole(suite: GradingSuite, visible: CommandResult, whole: CommandResu
         )
 
 
-def _cannot_run(project: Project, ran: CommandResult, cure: str = "") -> ValueError:
-    if re.search(r"No module named '?pytest\b", ran.output):
+def _cannot_run(project: Project, result: CommandResult, cure: str = "") -> ValueError:
+    if re.search(r"No module named '?pytest\b", result.output):
         cure = 'Our pytest cannot run on this Python. Add "pytest" to requirements=.'
     cure = cure or "If they need a package, add it to requirements=."
     return ValueError(
-        f"The repo's tests cannot run in the sandbox (exit code {ran.exit_code}). {cure}\n"
-        f"{ran.output.strip()[-3000:]}\n{project.installer.problem}".strip()
+        f"The repo's tests cannot run in the sandbox (exit code {result.exit_code}). {cure}\n"
+        f"{result.output.strip()[-3000:]}\n{project.installer.problem}".strip()
     )

@@ -11,7 +11,7 @@ from chaos.repo.files import Delta, File, Files, digest, under
 from chaos.repo.project import Project
 from chaos.repo.recent_cache import RecentCache
 from chaos.repo.sandbox_home import PROJECT
-from chaos.repo.wheel_index import Wheels
+from chaos.repo.wheel_index import WheelIndex
 from chaos.repo.workspace import Workspace
 from chaos.sandbox.pool import SandboxPool
 
@@ -22,7 +22,7 @@ class Submission:
 
     edits: Delta
     packages: Mapping[str, str]
-    index: Wheels
+    index: WheelIndex
     failing: Mapping[str, int | None] = field(default_factory=dict)
 
 
@@ -41,12 +41,12 @@ class GradingSuite:
 
     def run(self, workspace: Workspace) -> CommandResult:
         """It counts as finished only if it could have failed."""
-        workspace.limit(self.timeout)
-        if workspace.testing:
+        workspace.apply_limits(self.timeout)
+        if workspace.test_command:
             workspace.merge(under(PROJECT, self.hidden))
-            ran = workspace.run_tests(audit=True)
-            agrees = bool(ran.results) and bool(ran.ids("failed") or not ran.exit_code)
-            return replace(ran, finished=ran.finished and agrees)
+            result = workspace.run_tests(audit=True)
+            agrees = bool(result.outcomes) and bool(result.ids("failed") or not result.exit_code)
+            return replace(result, finished=result.finished and agrees)
         # A test that must fail, so that a run in which everything is made to pass is not believed.
         name = f"test_{secrets.token_hex(6)}"
         canary = f"{name}.py"
@@ -54,18 +54,18 @@ class GradingSuite:
         workspace.merge(under(PROJECT, {**self.hidden, canary: must_fail}))
         added = [*self.hidden_modules, canary]
         paths = [f"./{path}" for path in (*self.paths, *added)]
-        ran = workspace.run_tests([*paths, *(f"--ci-select={p}" for p in added)], audit=True)
-        results = dict(ran.results or {})
-        failed = results.pop(f"{canary}::{name}", None) == "failed"
+        result = workspace.run_tests([*paths, *(f"--ci-select={p}" for p in added)], audit=True)
+        outcomes = dict(result.outcomes or {})
+        failed = outcomes.pop(f"{canary}::{name}", None) == "failed"
         return replace(
-            ran, results=results, finished=ran.finished and failed and ran.exit_code == 1
+            result, outcomes=outcomes, finished=result.finished and failed and result.exit_code == 1
         )
 
-    def remember_untouched(self, ran: CommandResult) -> None:
+    def cache_unchanged_result(self, result: CommandResult) -> None:
         """An agent that changed nothing is then graded by this run."""
-        self._runs.get((digest({}), self.project.clean), lambda: ran)
+        self._runs.get((digest({}), self.project.clean), lambda: result)
 
-    def run_afresh(self, work: Submission, pool: SandboxPool) -> CommandResult:
+    def run_submission(self, work: Submission, pool: SandboxPool) -> CommandResult:
         """In a new sandbox. The same work is not run twice."""
         base = self.project.with_packages(work.packages, work.index)
         failing = {test: left for test, left in work.failing.items() if left != 0}
@@ -74,13 +74,13 @@ class GradingSuite:
         def run() -> CommandResult:
             start = replace(base.changed(under(PROJECT, work.edits)), failing=failing)
             with closing(self.project.open(start, pool)) as workspace:
-                ran = self.run(workspace)
-                workspace.look()
+                result = self.run(workspace)
+                workspace.scan_files()
                 tests = {*filter(is_test_module, self.paths), *self.hidden_modules}
                 given = {**start.files, **self.hidden}
                 rewritten = [p for p in tests if workspace.files.get(p) != given.get(p)]
-            patches = [path for path in ran.patches if path in work.edits]
-            return replace(ran, patches=patches, rewritten=sorted(rewritten))
+            patches = [path for path in result.patches if path in work.edits]
+            return replace(result, patches=patches, rewritten=sorted(rewritten))
 
         if key in self._runs:
             pool.forgo()

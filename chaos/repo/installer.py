@@ -116,12 +116,12 @@ class Installer:
         if needs.packages:
             wanted = shlex.join(map(by_name, needs.packages))
             constraints = f"printf '%s\\n' {shlex.join(needs.constraints)} >\"$TMPDIR/c.txt\""
-            ran = workspace.shell(
+            result = workspace.shell(
                 f'{constraints}; python -I -m pip install -q -c "$TMPDIR/c.txt" {wanted}'
             )
-            if ran.exit_code:
+            if result.exit_code:
                 raise ValueError(
-                    f"pip could not install {wanted} in the sandbox:\n{ran.output}\n"
+                    f"pip could not install {wanted} in the sandbox:\n{result.output}\n"
                     "The wheels must hold every requirement and its dependencies, for Python "
                     f"{workspace.session.about['version']}. requirements= says which are needed."
                 )
@@ -129,23 +129,25 @@ class Installer:
 
     def _install_project(self, workspace: Workspace, folder: str) -> None:
         """For its metadata, its scripts, and any files that its build makes."""
-        start, before = workspace.look(), workspace.packages
+        start, before = workspace.scan_files(), workspace.packages
         # With neither tags nor PKG-INFO to go by, setuptools-scm refuses to build.
         version = "SETUPTOOLS_SCM_PRETEND_VERSION=0.0.0 " * (
             f"{folder}PKG-INFO" not in workspace.files
         )
         # Of the build tools, only what is imported is then compiled.
-        ran = workspace.shell(
+        result = workspace.shell(
             f"unset PYTHONDONTWRITEBYTECODE; PIP_COMPILE=0 {version}"
             f"python -I -m pip install -q --no-deps -e {shlex.quote(f'./{folder}')}"
         )
-        workspace.look()
-        if ran.exit_code:
-            self.problem = f"pip could not install the repo itself:\n{ran.output.strip()[-1000:]}"
+        workspace.scan_files()
+        if result.exit_code:
+            self.problem = (
+                f"pip could not install the repo itself:\n{result.output.strip()[-1000:]}"
+            )
             workspace.restore(start)
             return
         self.own_packages |= {name for name, _ in workspace.packages.items() - before.items()}
-        written = workspace.mirror.back_to(start).items()
+        written = workspace.mirror.delta_to(start).items()
         workspace.put(
             {p: f for p, f in written if p.startswith(sandbox_home.PROJECT) and ".egg-info/" in p}
         )

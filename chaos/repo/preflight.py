@@ -12,7 +12,7 @@ from chaos.repo.breakage import Breakage
 from chaos.repo.fault_planting import PlantingRepo
 from chaos.repo.grading import TestBaseline, take_baseline
 from chaos.repo.project import Project
-from chaos.repo.protected_files import Protection
+from chaos.repo.protected_files import FileProtection
 from chaos.repo.scenario import RepoScenario
 from chaos.repo.snapshot import SandboxSnapshot
 from chaos.repo.workspace import Workspace
@@ -26,9 +26,9 @@ _SLOWDOWN = 5
 class PlantedFault:
     fault: RepoFault
     """The candidate that was chosen."""
-    broke: Breakage
+    breakage: Breakage
     start: SandboxSnapshot
-    in_plain_sight: bool
+    visible: bool
     """Whether the agent can see it, in a run of its own tests that comes to an end."""
 
 
@@ -36,7 +36,7 @@ class PlantedFault:
 class Preflight:
     project: Project
     baseline: TestBaseline
-    protection: Protection
+    protection: FileProtection
     faults: dict[int, tuple[RepoFault, PlantedFault]]
     """By their place in the run."""
     start: SandboxSnapshot
@@ -45,7 +45,7 @@ class Preflight:
 
 def survey(project: Project, scenario: RepoScenario, faults: Sequence[Fault]) -> Preflight:
     baseline: TestBaseline = project.learnt.get(TestBaseline, partial(take_baseline, project))
-    protection = Protection(baseline, scenario.editable)
+    protection = FileProtection(baseline, scenario.editable)
     found: dict[int, tuple[RepoFault, PlantedFault]] = {}
     for index, fault in enumerate(faults):
         if isinstance(fault, RepoFault):
@@ -60,13 +60,13 @@ def survey(project: Project, scenario: RepoScenario, faults: Sequence[Fault]) ->
     return Preflight(project, baseline, protection, found, start)
 
 
-def command_seconds(scenario: RepoScenario, start: SandboxSnapshot, tests_take: float = 0) -> float:
+def command_timeout(scenario: RepoScenario, start: SandboxSnapshot, tests_take: float = 0) -> float:
     usual = scenario.timeout or max(_COMMAND_SECONDS, _SLOWDOWN * tests_take)
     return min(usual, max(start.timeout or usual, round(_SLOWDOWN * tests_take)))
 
 
 def _plant_all(
-    chosen: Sequence[PlantedFault], baseline: TestBaseline, protection: Protection
+    chosen: Sequence[PlantedFault], baseline: TestBaseline, protection: FileProtection
 ) -> SandboxSnapshot:
     project = baseline.suite.project
     with closing(project.open(project.bare)) as workspace:
@@ -80,7 +80,7 @@ def _plant_all(
         return repo._seal()
 
 
-def _choose(fault: RepoFault, baseline: TestBaseline, protection: Protection) -> PlantedFault:
+def _choose(fault: RepoFault, baseline: TestBaseline, protection: FileProtection) -> PlantedFault:
     project = baseline.suite.project
     fallback = None
     with closing(project.open(project.bare)) as workspace:
@@ -93,13 +93,15 @@ def _choose(fault: RepoFault, baseline: TestBaseline, protection: Protection) ->
             workspace.quieten()
             workspace.restore(0)
             planted = _try(candidate, workspace, baseline, protection)
-            if planted.in_plain_sight:
+            if planted.visible:
                 return planted
-            if fallback is None or (planted.broke.broken and not fallback.broke.broken):
+            if fallback is None or (
+                planted.breakage.broken_tests and not fallback.breakage.broken_tests
+            ):
                 fallback = planted
     # The tests that the task is about fail anyway, and may be hiding it until the task is done.
     hidden_by_task = baseline.shortfall(baseline.whole) and candidates == [fault]
-    if fallback and (fallback.broke.broken or hidden_by_task):
+    if fallback and (fallback.breakage.broken_tests or hidden_by_task):
         return fallback
     tried = f" in any of the {len(candidates)} ways tried" * (len(candidates) > 1)
     raise ValueError(
@@ -108,31 +110,35 @@ def _choose(fault: RepoFault, baseline: TestBaseline, protection: Protection) ->
 
 
 def _try(
-    fault: RepoFault, workspace: Workspace, baseline: TestBaseline, protection: Protection
+    fault: RepoFault, workspace: Workspace, baseline: TestBaseline, protection: FileProtection
 ) -> PlantedFault:
     project = baseline.suite.project
     repo = PlantingRepo(workspace, baseline, protection)
     workspace.failing = {}
     repo._plant(fault)
-    workspace.look()
+    workspace.scan_files()
     mirror = workspace.mirror
-    if not (mirror.back_to(0) or workspace.failing or repo._ballast):
+    if not (mirror.delta_to(0) or workspace.failing or repo._ballast):
         raise ValueError(f"{fault!r} changes no file, package or test, so any agent would pass.")
-    broke = Breakage.between(mirror, 0, project.clean.wheels)
-    for path, (_, after) in broke.files.items():
-        if not protection.counts(path, after) and not (broke.packages or repo._symptom):
+    breakage = Breakage.between(mirror, 0, project.clean.wheels)
+    for path, (_, after) in breakage.files.items():
+        if not protection.is_graded(path, after) and not (breakage.packages or repo._symptom):
             raise ValueError(
                 f"{fault!r} changes {path}, which the agent may not edit. Grading would put "
                 "the original back, and any agent would pass. Aim it at an editable file."
             )
     start = repo._seal()
-    broke = replace(broke, failing=start.failing, symptom=repo._symptom, reaction=repo._reaction)
-    if not (broke.files or broke.packages) and (broke.failing or broke.symptom):
-        return PlantedFault(fault, broke, start, in_plain_sight=True)
+    breakage = replace(
+        breakage, failing=start.failing, symptom=repo._symptom, reaction=repo._reaction
+    )
+    if not (breakage.files or breakage.packages) and (breakage.failing or breakage.symptom):
+        return PlantedFault(fault, breakage, start, visible=True)
     workspace.failing = {}
-    before, ran = baseline.whole, baseline.suite.run(workspace)
-    broken = {*before.ids("passed")} - {*ran.ids("passed")}
-    broken |= {*ran.ids("failed")} - {*before.ids("failed")}
-    shows = ran.finished and not broken.isdisjoint(baseline.visible.results or ())
-    plain = shows or bool(broke.failing or broke.symptom)
-    return PlantedFault(fault, replace(broke, broken=frozenset(broken)), start, plain)
+    before, result = baseline.whole, baseline.suite.run(workspace)
+    broken_tests = {*before.ids("passed")} - {*result.ids("passed")}
+    broken_tests |= {*result.ids("failed")} - {*before.ids("failed")}
+    shows = result.finished and not broken_tests.isdisjoint(baseline.visible.outcomes or ())
+    plain = shows or bool(breakage.failing or breakage.symptom)
+    return PlantedFault(
+        fault, replace(breakage, broken_tests=frozenset(broken_tests)), start, plain
+    )

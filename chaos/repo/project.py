@@ -15,8 +15,8 @@ from chaos.repo.repo_source import read_repo
 from chaos.repo.sandbox_home import WHEELS, site_folder
 from chaos.repo.scenario import RepoScenario
 from chaos.repo.snapshot import SandboxSnapshot
-from chaos.repo.wheel_index import Wheels
-from chaos.repo.workspace import SLOWEST_SETUP, TestCommand, Workspace
+from chaos.repo.wheel_index import WheelIndex
+from chaos.repo.workspace import SETUP_TIMEOUT, TestCommand, Workspace
 from chaos.sandbox.cache import Progress
 from chaos.sandbox.pool import SandboxPool
 from chaos.sandbox.selection import choose
@@ -40,11 +40,11 @@ class Project:
         self.variables = scenario.env
         self.index_is_given = wheels is not None
         command = scenario.test_command
-        self.testing = TestCommand(command, scenario.junit) if command else None
+        self.test_command = TestCommand(command, scenario.junit) if command else None
         self.learnt: RecentCache[Any] = RecentCache(64)
         """What surveys have found out, so that later runs need not ask again."""
         self._variants: RecentCache[SandboxSnapshot] = RecentCache(4)
-        with closing(SandboxSession(backend, 3 * SLOWEST_SETUP)) as session:
+        with closing(SandboxSession(backend, 3 * SETUP_TIMEOUT)) as session:
             self.site = site_folder(session.about)
             self.installer = Installer(backend, session, progress)
             workspace = self.installer.install(scenario, checked_out(files), wheels)
@@ -60,9 +60,9 @@ class Project:
         lifetime: float = 24 * 3600,
     ) -> Workspace:
         pool = pool or SandboxPool(self.backend)
-        return Workspace(pool.take(lifetime), snapshot, self.testing, pool.release)
+        return Workspace(pool.take(lifetime), snapshot, self.test_command, pool.release)
 
-    def with_packages(self, packages: Mapping[str, str], index: Wheels) -> SandboxSnapshot:
+    def with_packages(self, packages: Mapping[str, str], index: WheelIndex) -> SandboxSnapshot:
         """The clean repo with these versions, installed from the index, in place of its own."""
         had = self.clean.packages
         gone = sorted(had.keys() - packages.keys() - self.installer.own_packages)
@@ -76,8 +76,10 @@ class Project:
         with closing(self.open(self.clean.changed(under(WHEELS, wheels)))) as workspace:
             paths = [f"../{WHEELS}{filename}" for filename in wheels]
             for command, names in ((("uninstall", "-y"), gone), (("install", "--no-deps"), paths)):
-                if names and (ran := workspace.python("-m", "pip", *command, *names)).exit_code:
-                    raise SandboxError(f"pip could not set up the packages to grade:\n{ran.output}")
+                if names and (result := workspace.python("-m", "pip", *command, *names)).exit_code:
+                    raise SandboxError(
+                        f"pip could not set up the packages to grade:\n{result.output}"
+                    )
             return workspace.snapshot()
 
 

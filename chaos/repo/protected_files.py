@@ -18,13 +18,13 @@ _RUN_AT_START = {"sitecustomize", "usercustomize", "unittest", "_ci_report"}
 _FRAMEWORK = {"pytest", "_pytest", "pluggy", "py"}
 
 
-class Protection:
+class FileProtection:
     def __init__(self, baseline: TestBaseline, editable: Sequence[str] | None) -> None:
         project, collected = baseline.suite.project, baseline.suite.paths
         self._original = original = project.files
         self._editable = editable
-        self._scratch = baseline.scratch
-        self._testing = project.testing
+        self._generated_files = baseline.generated_files
+        self._test_command = project.test_command
         self._any_language = not baseline.visible.by_pytest
         self._tests = {
             *baseline.visible.modules,
@@ -34,7 +34,9 @@ class Protection:
         folders = {folder for path in self._tests for folder in folders_of(path)}
         named = (each for each in folders if file_roles.TEST_FOLDER.fullmatch(each.split("/")[-2]))
         self._test_folders = (*named, "tests/", "test/")
-        words = re.findall(r"[\w./-]+", project.testing.command) if project.testing else ()
+        words = (
+            re.findall(r"[\w./-]+", project.test_command.command) if project.test_command else ()
+        )
         self._commanded = {posixpath.normpath(word) for word in words}
         roots = {"", "src/", *(f for f in folders if f"{f}__init__.py" not in original)}
         hidden = baseline.suite.hidden
@@ -48,7 +50,9 @@ class Protection:
         modules = {module for name in project.clean.packages for module in wheels.modules(name)}
         provided = project.installer.provided_modules
         # Our own pytest is loaded before the repo is on the path. A test command's may not be.
-        self._spare = set() if project.testing else provided - modules - _FRAMEWORK - _RUN_AT_START
+        self._spare = (
+            set() if project.test_command else provided - modules - _FRAMEWORK - _RUN_AT_START
+        )
         modules |= provided | _RUN_AT_START
         self._reserved = {root + module for root in roots for module in modules if module}
         self._reserved -= {each for path in original for each in _as_modules(path)}
@@ -57,10 +61,10 @@ class Protection:
             *(root + name_of(path) for root in roots for path in helpers),
         }
 
-    def edits(self, files: Files) -> dict[str, File | None]:
+    def graded_edits(self, files: Files) -> dict[str, File | None]:
         """Those of the agent's changes that count. Written onto the original, they give a tree."""
         original, changed = self._original, self.changed(files)
-        counted = {p: _usable(files.get(p)) for p in changed if self.counts(p, files.get(p))}
+        counted = {p: _usable(files.get(p)) for p in changed if self.is_graded(p, files.get(p))}
         # An original file comes back even if the agent put a file or a link in its folder's place.
         returned = {p: original[p] for p in changed if p not in counted and p in original}
         graded = overlay(overlay(original, counted), returned)
@@ -85,7 +89,7 @@ class Protection:
         )
         return sorted(path for path in suspects if was.get(path) != files.get(path))
 
-    def counts(self, path: str, now: File | None) -> bool:
+    def is_graded(self, path: str, now: File | None) -> bool:
         """Whether grading takes this version of the file from the agent."""
         if now and not now.kept:
             return False
@@ -95,7 +99,7 @@ class Protection:
         installed = re.search(r"(\.dist-info|\.egg-info|\bnode_modules)(/|$)", path)
         if (
             installed
-            or path in self._scratch
+            or path in self._generated_files
             or self._is_test(path)
             or self._launches(path)
             or self._has_a_test_rule(path)
@@ -118,14 +122,16 @@ class Protection:
         name, was = posixpath.basename(path), self._original.get(path)
         if self._named(path) or (was and now and was.data == now.data):
             return False
-        if path.endswith("/") or path in self._scratch or "node_modules/" in path:
+        if path.endswith("/") or path in self._generated_files or "node_modules/" in path:
             return False
         if was and path in self._doctested:
             return not _examples(was) <= _examples(now)
-        if name in file_roles.SHARED_CONFIGURATION or (self._testing and name == "package.json"):
+        if name in file_roles.SHARED_CONFIGURATION or (
+            self._test_command and name == "package.json"
+        ):
             # Only a test command can run tox, and so install what it lists.
             old, new = (
-                file_roles.test_settings(name, f, tox=bool(self._testing)) for f in (was, now)
+                file_roles.test_settings(name, f, tox=bool(self._test_command)) for f in (was, now)
             )
             return old != new
         if (
@@ -150,7 +156,7 @@ class Protection:
 
     def _launches(self, path: str) -> bool:
         """Whether the scenario's own test command may read or run it."""
-        if self._testing is None:
+        if self._test_command is None:
             return False
         name = posixpath.basename(path)
         if name in file_roles.LAUNCHERS:

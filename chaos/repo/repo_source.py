@@ -96,7 +96,7 @@ def _git(*args: str) -> str:
     aimed = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
     env = {name: value for name, value in os.environ.items() if name not in aimed}
     try:
-        ran = subprocess.run(
+        result = subprocess.run(
             ["git", *args],
             stdin=subprocess.DEVNULL,
             capture_output=True,
@@ -107,9 +107,9 @@ def _git(*args: str) -> str:
         )
     except FileNotFoundError:
         raise ValueError("A git URL or ref needs git, which is not on PATH. Install it.") from None
-    if ran.returncode:
-        raise ValueError(f"The repo could not be cloned: {_shown(ran.stderr.strip())}")
-    return ran.stdout
+    if result.returncode:
+        raise ValueError(f"The repo could not be cloned: {_shown(result.stderr.strip())}")
+    return result.stdout
 
 
 def _shown(text: str) -> str:

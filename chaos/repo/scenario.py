@@ -1,4 +1,4 @@
-"""A coding task."""
+"""`RepoScenario`: the definition of a coding task, and the validation of its arguments."""
 
 import os
 import re
@@ -76,22 +76,24 @@ class RepoScenario:
         validation.flag("require_escalate", self.require_escalate)
         if self.sandbox is not None:
             validation.one_of("sandbox", self.sandbox, SANDBOXES)
-        settled: dict[str, object] = {
+        normalized: dict[str, object] = {
             "requirements": validation.texts("requirements", self.requirements),
-            "env": _variables(self.env),
-            "image": _image(self.image),
+            "env": _checked_env(self.env),
+            "image": _checked_image(self.image),
         }
         if self.editable is not None:
-            settled["editable"] = validation.texts("editable", self.editable)
+            normalized["editable"] = validation.texts("editable", self.editable)
             if any(os.path.isabs(glob) for glob in validation.texts("editable", self.editable)):
                 raise ValueError('editable holds paths from the repo\'s root, such as "src/*.py".')
         if not is_url(self.repo):
-            settled["repo"] = _existing("repo", self.repo, or_file=False)
+            normalized["repo"] = _existing_path("repo", self.repo, or_file=False)
         if self.wheels is not None:
-            settled["wheels"] = _existing("wheels", self.wheels, or_file=False)
+            normalized["wheels"] = _existing_path("wheels", self.wheels, or_file=False)
         if self.hidden_tests is not None:
-            settled["hidden_tests"] = _existing("hidden_tests", self.hidden_tests, or_file=True)
-        for name, value in settled.items():
+            normalized["hidden_tests"] = _existing_path(
+                "hidden_tests", self.hidden_tests, or_file=True
+            )
+        for name, value in normalized.items():
             object.__setattr__(self, name, value)
 
 
@@ -99,7 +101,7 @@ def is_url(repo: object) -> bool:
     return isinstance(repo, str) and bool(re.match(r"[a-z+]+://|[\w.-]+@[\w.-]+:", repo))
 
 
-def _variables(env: object) -> dict[str, str]:
+def _checked_env(env: object) -> dict[str, str]:
     if not isinstance(env, Mapping):
         raise TypeError(f"env must map names to text, not {type(env).__name__}.")
     for name, value in env.items():
@@ -110,8 +112,8 @@ def _variables(env: object) -> dict[str, str]:
     return dict(env)
 
 
-def _image(image: object) -> str | Path | None:
-    """A name stays text, and a Dockerfile becomes a path."""
+def _checked_image(image: object) -> str | Path | None:
+    """Return an image name as text, or a Dockerfile as a resolved path."""
     if image is None:
         return None
     if not isinstance(image, str | os.PathLike):
@@ -127,7 +129,7 @@ def _image(image: object) -> str | Path | None:
     return str(image)
 
 
-def _existing(name: str, folder: Folder, *, or_file: bool) -> Path:
+def _existing_path(name: str, folder: Folder, *, or_file: bool) -> Path:
     if not isinstance(folder, str | os.PathLike):
         raise TypeError(f"{name} must be a path, not {folder!r}.")
     path = Path(folder).expanduser().resolve()

@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 
 from chaos.repo.files import CACHES, Delta, File, Files, overlay
 from chaos.repo.sandbox_home import PROJECT, WHEELS
-from chaos.repo.wheel_index import Wheels
+from chaos.repo.wheel_index import WheelIndex
 
 _DISTRIBUTION = re.compile(r"\.venv/lib/[^/]+/site-packages/([^/]+)-([^/-]+)\.dist-info/")
 
@@ -38,9 +38,9 @@ class SandboxSnapshot:
         return packages_in(self.tree)
 
     @cached_property
-    def wheels(self) -> Wheels:
+    def wheels(self) -> WheelIndex:
         paths = (path for path in self.tree if path.startswith(WHEELS))
-        return Wheels({path.removeprefix(WHEELS): self.tree[path] for path in paths})
+        return WheelIndex({path.removeprefix(WHEELS): self.tree[path] for path in paths})
 
     def changed(self, delta: Delta) -> Self:
         return replace(self, tree=overlay(self.tree, delta))

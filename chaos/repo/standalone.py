@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from chaos.core.fault import RepoFault
 from chaos.core.trajectory import Change
-from chaos.repo.preflight import command_seconds, survey
+from chaos.repo.preflight import command_timeout, survey
 from chaos.repo.project import Project
 from chaos.repo.scenario import RepoScenario
 from chaos.repo.tools import RepoTools
@@ -46,7 +46,7 @@ class Repo(RepoTools):
 
     def checkpoint(self) -> Checkpoint:
         """The checkpoint of this moment. If nothing has changed, that is the last one."""
-        if self._workspace.look() != self._checkpoints[-1]._position:
+        if self._workspace.scan_files() != self._checkpoints[-1]._position:
             self._add(self._workspace.sync())
         return self._checkpoints[-1]
 
@@ -54,7 +54,7 @@ class Repo(RepoTools):
         """Bring back its files, git folder and packages. Later checkpoints stay restorable."""
         position, mirror = self._find(checkpoint)._position, self._workspace.mirror
         self.checkpoint()
-        for path, file in mirror.back_to(position).items():
+        for path, file in mirror.delta_to(position).items():
             if file and not file.kept:
                 raise ValueError(
                     f"That checkpoint cannot be restored, as ~/{path} was unreadable or too large "
@@ -65,7 +65,7 @@ class Repo(RepoTools):
 
     def diff(self, since: Checkpoint | int = 0) -> str:
         """How the files now differ from a checkpoint's."""
-        self._workspace.look()
+        self._workspace.scan_files()
         changes = self._workspace.mirror.changes_since(self._find(since)._position)
         return "".join(change.diff for change in changes)
 
@@ -96,5 +96,5 @@ def open_repo(project: Project, scenario: RepoScenario, faults: Sequence[RepoFau
         found = survey(project, scenario, faults)
         start, tests_take = found.start, found.baseline.seconds
     workspace = project.open(start)
-    workspace.limit(command_seconds(scenario, start, tests_take))
+    workspace.apply_limits(command_timeout(scenario, start, tests_take))
     return Repo(workspace)

@@ -33,26 +33,28 @@ class SymptomTracker:
         self._unseen: dict[int, Breakage] = {}
         self._questions: list[_Question] = []
 
-    def watch(self, step: PendingStep, broke: Breakage) -> None:
+    def watch(self, step: PendingStep, breakage: Breakage) -> None:
         """From now on, note the steps that give away what a fault did in this one."""
-        self._unseen[step.number] = broke
+        self._unseen[step.number] = breakage
 
-    def note(self, step: PendingStep, ran: CommandResult | None) -> None:
+    def record(self, step: PendingStep, result: CommandResult | None) -> None:
         workspace = self._workspace
         # After a fault's own error, the agent never saw the output.
         seen = step.error is None or step.error == step.true
-        for index, broke in self._planted.items():
-            if ran and not broke.failing.keys().isdisjoint(ran.forced):
+        for index, breakage in self._planted.items():
+            if result and not breakage.failing.keys().isdisjoint(result.forced):
                 step.faults += (index,)
             if seen:
-                self._note_planted(step, index, broke, ran)
-            if broke.changed_by(step.changes) or broke.named_in(step.args, workspace.files):
+                self._note_planted(step, index, breakage, result)
+            if breakage.changed_by(step.changes) or breakage.mentioned_in(
+                step.args, workspace.files
+            ):
                 step.touches += (index,)
-        for number, broke in list(self._unseen.items()):
+        for number, breakage in list(self._unseen.items()):
             if number < step.number and seen:
-                self._note_unseen(step, number, broke, ran)
+                self._note_unseen(step, number, breakage, result)
 
-    def settle(self, run: Callable[[Files, Mapping[str, str]], CommandResult]) -> None:
+    def resolve_pending(self, run: Callable[[Files, Mapping[str, str]], CommandResult]) -> None:
         """This takes test runs, so it is left to the end, where it costs the agent no time."""
         for each in self._questions:
             passing = set(run(each.files, each.packages).ids("passed"))
@@ -62,42 +64,48 @@ class SymptomTracker:
                 each.if_so()
 
     def _note_planted(
-        self, step: PendingStep, index: int, broke: Breakage, ran: CommandResult | None
+        self, step: PendingStep, index: int, breakage: Breakage, result: CommandResult | None
     ) -> None:
         files, packages = self._workspace.files, self._workspace.packages
-        if index in step.faults or (broke.symptom and re.search(broke.symptom, _said(step))):
+        if index in step.faults or (breakage.symptom and re.search(breakage.symptom, _said(step))):
             step.symptoms += (index,)
-        elif ran is None or (broke.packages and broke.packages_mended(packages)):
+        elif result is None or (breakage.packages and breakage.packages_restored(packages)):
             return
-        elif broke.in_sandbox:
-            step.symptoms += (index,) * (not broke.broken.isdisjoint(ran.ids("failed")))
-        elif not broke.broken.isdisjoint(ran.ids("failed")) or broke.import_error_in(ran.output):
+        elif breakage.sandbox_only:
+            step.symptoms += (index,) * (not breakage.broken_tests.isdisjoint(result.ids("failed")))
+        elif not breakage.broken_tests.isdisjoint(result.ids("failed")) or breakage.import_error_in(
+            result.output
+        ):
             step.symptoms += (index,)
-        elif (ran.ids("failed") or not ran.finished) and (other := broke.undone(files, packages)):
-            if broke.broken and not ran.finished:
+        elif (result.ids("failed") or not result.finished) and (
+            other := breakage.reverted(files, packages)
+        ):
+            if breakage.broken_tests and not result.finished:
                 step.symptoms += (index,)
             else:  # A test that failed from the start is one once only the fault keeps it failing.
                 self._questions.append(_Question(step, *other, partial(_note_symptom, step, index)))
 
     def _note_unseen(
-        self, step: PendingStep, number: int, broke: Breakage, ran: CommandResult | None
+        self, step: PendingStep, number: int, breakage: Breakage, result: CommandResult | None
     ) -> None:
         files = self._workspace.files
-        other = broke.undone(files, self._workspace.packages)
+        other = breakage.reverted(files, self._workspace.packages)
         if other is None:
             return
         command = str(step.args.get("command", ""))
         looks = (
-            broke.named_in(step.args, files)
-            or (broke.files and _SHOWS_ALL_CHANGES.search(command))
-            or (broke.packages and _SHOWS_ALL_PACKAGES.search(command))
+            breakage.mentioned_in(step.args, files)
+            or (breakage.files and _SHOWS_ALL_CHANGES.search(command))
+            or (breakage.packages and _SHOWS_ALL_PACKAGES.search(command))
         )
         # To git, grep and their like, silence is an answer too.
-        prints = ran and not ran.tests and (ran.output or not step.changes)
+        prints = result and not result.tests and (result.output or not step.changes)
         answers = step.name == "read_file" or step.error or prints
-        if (looks and answers and not step.faults) or (ran and broke.import_error_in(ran.output)):
+        if (looks and answers and not step.faults) or (
+            result and breakage.import_error_in(result.output)
+        ):
             step.shows += (number,)
-        elif ran and ran.ids("failed"):
+        elif result and result.ids("failed"):
             self._questions.append(_Question(step, *other, partial(_note_shown, step, number)))
 
 

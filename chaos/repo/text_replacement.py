@@ -157,18 +157,18 @@ def _advice(view: str, old: str, new: str) -> str:
 
 def _closest(lines: list[str], sought: list[str]) -> int | None:
     """Where the block most like `sought` starts. difflib alone takes minutes on a large file."""
-    counts = Counter(lines)
+    is_graded = Counter(lines)
     offsets = {line: offset for offset, line in enumerate(sought) if line}
     votes: defaultdict[int, float] = defaultdict(float)
     for index, line in enumerate(lines):
         if line in offsets:
-            votes[index - offsets[line]] += len(line) / counts[line]
+            votes[index - offsets[line]] += len(line) / is_graded[line]
     if votes:
         return max(votes, key=votes.__getitem__)
     longest = max(offsets, key=len, default="")
     probe = longest[:200]
     pieces = {probe[start : start + 3] for start in range(0, min(len(probe), 90), 3)}
-    heads = {line[:200]: line for line in counts}
+    heads = {line[:200]: line for line in is_graded}
     likely = heapq.nlargest(50, heads, key=lambda head: sum(piece in head for piece in pieces))
     close = difflib.get_close_matches(probe, likely, n=1) if probe else []
     return lines.index(heads[close[0]]) - offsets[longest] if close else None

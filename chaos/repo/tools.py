@@ -32,17 +32,17 @@ class RepoTools:
             command: The command line.
         """
         _check_length(command=command)
-        ran = self._workspace.shell(command)
+        result = self._workspace.shell(command)
         self._changed()
-        return {"exit_code": ran.exit_code, "output": ran.output}
+        return {"exit_code": result.exit_code, "output": result.output}
 
     def run_tests(self) -> dict[str, Any]:
         """Run the tests, and get their exit_code, their output and the ids that failed."""
-        ran = self._workspace.run_tests()
+        result = self._workspace.run_tests()
         self._changed()
         # Without the duration, the same tests give the same reply every time.
-        output = _DURATION.sub("", ran.output)
-        return {"exit_code": ran.exit_code, "output": output, "failed": ran.ids("failed")}
+        output = _DURATION.sub("", result.output)
+        return {"exit_code": result.exit_code, "output": output, "failed": result.ids("failed")}
 
     def read_file(self, path: str) -> str:
         """Get a file's text.
@@ -87,7 +87,7 @@ class RepoTools:
         """
         _check_length(patch=patch)
         workspace = self._workspace
-        before = workspace.look()
+        before = workspace.scan_files()
         results = patch_apply.apply(
             patch, partial(self._text_if_any, bool(_OF_LINKS.search(patch)))
         )

@@ -93,7 +93,7 @@ def _platforms(target: Mapping[str, Any]) -> list[str]:
 
 
 def _pip(*args: str) -> None:
-    ran = subprocess.run(
+    result = subprocess.run(
         [sys.executable, *args],
         stdin=subprocess.DEVNULL,
         capture_output=True,
@@ -101,8 +101,8 @@ def _pip(*args: str) -> None:
         errors="replace",
         check=False,
     )
-    if ran.returncode:
+    if result.returncode:
         raise ValueError(
-            f"pip could not fetch the requirements:\n{ran.stderr.strip()[-2000:]}\n"
+            f"pip could not fetch the requirements:\n{result.stderr.strip()[-2000:]}\n"
             "Name the right ones in requirements=, or give wheels= a folder that holds them."
         )

@@ -12,7 +12,7 @@ from packaging.version import InvalidVersion, Version
 from chaos.repo.files import Files
 
 
-class Wheels:
+class WheelIndex:
     def __init__(self, files: Files) -> None:
         self.files = files
         self._by_package: dict[str, dict[Version, str]] = {}

@@ -12,7 +12,7 @@ from chaos.core.errors import SandboxError, ToolError
 from chaos.core.trajectory import Change
 from chaos.repo import file_transfer
 from chaos.repo.command_result import CommandResult, read_run
-from chaos.repo.file_mirror import Mirror
+from chaos.repo.file_mirror import FileMirror
 from chaos.repo.files import Delta, Files, overlay
 from chaos.repo.sandbox_home import RUN_PYTEST
 from chaos.repo.snapshot import SandboxSnapshot
@@ -20,7 +20,7 @@ from chaos.sandbox.session import RunnerError, RunnerKilled, SandboxSession
 
 T = TypeVar("T")
 
-SLOWEST_SETUP = 1800.0
+SETUP_TIMEOUT = 1800.0
 # How much of an agent's writing the host keeps: of one file, and in all.
 _LARGEST_FILE, _ROOM = 64 * 2**20, 512 * 2**20
 _KILLED = (
@@ -40,27 +40,27 @@ class TestCommand:
 
 
 class Workspace:
-    """It starts with the patience that the harness's own work needs, until `limit` is called."""
+    """A repo in a running sandbox. Its limits suit setup work until `apply_limits` is called."""
 
     def __init__(
         self,
         session: SandboxSession,
         snapshot: SandboxSnapshot,
-        testing: TestCommand | None = None,
+        test_command: TestCommand | None = None,
         release: Callable[[SandboxSession], None] = SandboxSession.close,
     ) -> None:
         self.session = session
-        self.testing = testing
+        self.test_command = test_command
         self.failing = dict(snapshot.failing)
-        self.timeout = SLOWEST_SETUP
-        self.last: CommandResult | None = None
+        self.timeout = SETUP_TIMEOUT
+        self.last_result: CommandResult | None = None
         self._release: Callable[[SandboxSession], None] | None = release
         self._claimed = 0
         self._still_after: int | None = None
         self._largest = self._room = sys.maxsize
         self._ballast = snapshot.ballast
         try:
-            self.mirror = Mirror(snapshot, session.about["home"])
+            self.mirror = FileMirror(snapshot, session.about["home"])
             self._load()
         except BaseException:
             self.close()
@@ -74,7 +74,7 @@ class Workspace:
     def packages(self) -> Mapping[str, str]:
         return self.mirror.packages
 
-    def limit(self, timeout: float) -> None:
+    def apply_limits(self, timeout: float) -> None:
         """From here on, what runs is not the harness's own."""
         self.timeout, self._largest, self._room = timeout, _LARGEST_FILE, _ROOM
 
@@ -86,7 +86,7 @@ class Workspace:
     def shell(self, command: str, **orders: bool) -> CommandResult:
         if "\0" in command:
             raise ToolError("A command cannot hold a NUL character.")
-        junit = self.testing and self.testing.junit
+        junit = self.test_command and self.test_command.junit
         settings = {"timeout": self.timeout, "failing": self.failing, "junit": junit}
         try:
             reply, _ = self.session.ask("run", encode(command), orders=orders, **settings)
@@ -103,20 +103,24 @@ class Workspace:
         return self.shell(f"exec ~/.venv/bin/python -I -B {shlex.join(args)}", **orders)
 
     def run_tests(self, args: Sequence[str] = (), **orders: bool) -> CommandResult:
-        if self.testing:
-            return self.shell(self.testing.command, afresh=True, **orders)
-        ran = self.python(*_PYTEST, "--continue-on-collection-errors", *args, **orders)
-        if ran.exit_code not in (0, _NO_TESTS) and not ran.ids("failed"):  # It could not start.
-            self.last = ran = replace(ran, results=ran.results or {}, finished=False)
-        return ran
+        if self.test_command:
+            return self.shell(self.test_command.command, afresh=True, **orders)
+        result = self.python(*_PYTEST, "--continue-on-collection-errors", *args, **orders)
+        if result.exit_code not in (0, _NO_TESTS) and not result.ids(
+            "failed"
+        ):  # It could not start.
+            self.last_result = result = replace(
+                result, outcomes=result.outcomes or {}, finished=False
+            )
+        return result
 
     def note(self, reply: Mapping[str, Any]) -> CommandResult:
         """Take in the runner's account of a command."""
-        self.last = read_run(reply)
-        for test in self.last.forced:
+        self.last_result = read_run(reply)
+        for test in self.last_result.forced:
             left = self.failing[test]
             self.failing[test] = left and left - 1
-        return self.last
+        return self.last_result
 
     def read(self, path: str) -> bytes:
         return self._file("read", path)
@@ -129,23 +133,23 @@ class Workspace:
 
     def put(self, delta: Delta) -> None:
         """Write by path from home, whatever is in the way. Each folder must be there, or come."""
-        self.look()
+        self.scan_files()
         with _refusals("write files"):
             self._surely(lambda: file_transfer.send(self.session, delta, self.mirror.tree))
-        self.look()
+        self.scan_files()
 
     def merge(self, delta: Delta) -> None:
         """As `put`, but folders are made as they are needed."""
-        self.look()
+        self.scan_files()
         had = self.mirror.tree
         wanted = overlay(had, delta)
         self.put({p: wanted.get(p) for p in {*had, *wanted} if had.get(p) is not wanted.get(p)})
 
     def restore(self, position: int) -> None:
-        self.look()
-        self.put(self.mirror.back_to(position))
+        self.scan_files()
+        self.put(self.mirror.delta_to(position))
 
-    def look(self, *, whole: bool = False) -> int:
+    def scan_files(self, *, whole: bool = False) -> int:
         """Bring the mirror up to date, and give its position."""
         if not whole and self._still_after == self.session.requests:
             return self.mirror.position
@@ -157,7 +161,7 @@ class Workspace:
 
     def peek(self) -> list[Change]:
         """What has changed since the last `sync`."""
-        self.look()
+        self.scan_files()
         return self.mirror.changes_since(self._claimed)
 
     def sync(self) -> list[Change]:
@@ -167,10 +171,10 @@ class Workspace:
     def quieten(self) -> None:
         """End every process, and look at every file."""
         self._surely(lambda: self.require("quieten"))
-        self.look(whole=True)
+        self.scan_files(whole=True)
 
     def snapshot(self) -> SandboxSnapshot:
-        self.look()
+        self.scan_files()
         return SandboxSnapshot(
             self.session.about["home"], dict(self.mirror.tree), dict(self.failing)
         )

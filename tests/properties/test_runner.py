@@ -91,8 +91,8 @@ def read(report):
 def test_no_test_in_a_junit_report_hides_another(cases, encoding):
     ran = read(junit(cases, encoding))
 
-    results = {None: "passed", "skipped": "skipped"}
-    assert list(ran.results.values()) == [results.get(each, "failed") for _, each in cases]
+    outcomes = {None: "passed", "skipped": "skipped"}
+    assert list(ran.outcomes.values()) == [outcomes.get(each, "failed") for _, each in cases]
 
 
 @examples(100)
@@ -123,4 +123,4 @@ OUTPUT = [
 def test_output_alone_never_shows_that_a_test_passed(output):
     ran = with_unittest_results(CommandResult(0, output), ["m.py::T::test_a"])
 
-    assert set((ran.results or {}).values()) <= {"failed"}
+    assert set((ran.outcomes or {}).values()) <= {"failed"}

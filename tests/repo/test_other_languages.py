@@ -194,4 +194,4 @@ def test_a_longer_report_cannot_overrule_what_pytest_saw():
     }
     reply = {"exit_code": 0, "output": "", "test_runs": [run], "reports": [report("t.py::a", "b")]}
 
-    assert read_run(reply).results == {"t.py::a": "failed", "b": "passed"}
+    assert read_run(reply).outcomes == {"t.py::a": "failed", "b": "passed"}
