@@ -19,7 +19,7 @@ class _HasSchema(Protocol):
 
 
 def arguments(schema: Mapping[str, Any] | _HasSchema) -> "SearchStrategy[dict[str, Any]]":
-    """Valid arguments for a JSON Schema, or for a tool from `chaos.load_tools`."""
+    """Return a strategy for valid arguments of a JSON Schema, or of a `chaos.load_tools` tool."""
     require_hypothesis()
     from chaos.schemas import value_strategies
 
@@ -27,11 +27,11 @@ def arguments(schema: Mapping[str, Any] | _HasSchema) -> "SearchStrategy[dict[st
 
 
 def near_misses(schema: Mapping[str, Any] | _HasSchema) -> "SearchStrategy[dict[str, Any]]":
-    """Valid arguments with one slip each, such as "7" for 7, or null for an absent field."""
+    """Return a strategy for arguments with one mistake, such as "7" for 7 or a needless null."""
     require_hypothesis()
-    from chaos.schemas.near_misses import slips
+    from chaos.schemas.near_misses import near_miss_cases
 
-    return slips(_schema_of(schema)).map(lambda slip: slip.sent)
+    return near_miss_cases(_schema_of(schema)).map(lambda miss: miss.sent)
 
 
 def fault_plans(
@@ -40,7 +40,7 @@ def fault_plans(
     faults: "Iterable[type[Fault] | Fault] | None" = None,
     max_size: int = 2,
 ) -> "SearchStrategy[list[Fault]]":
-    """Lists of faults that suit a scenario's tools, for `chaos.run(agent, scenario, *plan)`.
+    """Return a strategy for lists of faults, for `chaos.run(agent, scenario, *plan)`.
 
     `faults` narrows the kinds, as in `explore`. A plan may not fire, so run it with `min_share=0`.
     """

@@ -1,1 +1,1 @@
-"""`audit`: counts and findings from a recorded transcript."""
+"""The implementation of `chaos.audit`, which analyses a recorded transcript."""

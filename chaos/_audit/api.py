@@ -1,4 +1,4 @@
-"""Counts and findings from a recorded transcript, with no run at all."""
+"""The public `audit` function: counts and findings from a transcript, without running an agent."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -38,7 +38,7 @@ def audit(
         is_error: Which results are errors, besides those flagged as one, in place of the
             built-in reader: a regular expression to search their text for, or a function of it.
     """
-    # The providers' formats are not needed by a test that audits nothing.
+    # Imported late, as the provider formats are slow to load.
     from chaos._audit.transcript import read_transcript
     from chaos._audit.transcript_steps import reconstruct
 

@@ -1,4 +1,4 @@
-"""A recorded conversation, from any of the providers' formats."""
+"""Parses a recorded conversation in OpenAI's or Anthropic's message formats."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -34,7 +34,7 @@ class TranscriptEntry(Message):
 class Transcript:
     entries: tuple[TranscriptEntry, ...]
     tools: dict[str, Any]
-    """What was on offer, by name, if that was recorded."""
+    """The definitions of the available tools by name, if they were recorded."""
 
 
 def read_transcript(run: Any) -> Transcript:
@@ -61,11 +61,11 @@ def read_transcript(run: Any) -> Transcript:
     system = TranscriptEntry(
         "system", text_of(plain(wrapper.get("system") or wrapper.get("instructions")))
     )
-    return Transcript((system, *entries), _offered(wrapper))
+    return Transcript((system, *entries), _tool_definitions(wrapper))
 
 
 def runs_in(documents: Sequence[Document]) -> Iterator[tuple[Sequence[Document], Any]]:
-    """Each run of a file, with the document that holds it, or one for each of its messages."""
+    """Yield each run in a file with its source documents: one per run, or one per message."""
     if _is_message(documents[0].value):
         for document in documents:
             if not _is_message(document.value):
@@ -88,18 +88,18 @@ def _is_message(value: Any) -> bool:
     return isinstance(value, dict) and not _is_run(value) and bool(value.keys() & {"role", "type"})
 
 
-def _offered(wrapper: Json) -> dict[str, Any]:
+def _tool_definitions(wrapper: Json) -> dict[str, Any]:
     tools = plain(wrapper.get("tools") or wrapper.get("functions"))
-    offered = {}
+    definitions = {}
     for tool in tools if isinstance(tools, list) else ():
         inner = (
             (tool.get("function") or tool.get("custom") or tool) if isinstance(tool, dict) else None
         )
         if isinstance(inner, dict) and isinstance(inner.get("name"), str):
-            offered[inner["name"]] = inner
-        else:  # A server's tools, say, whose names are not here.
+            definitions[inner["name"]] = inner
+        else:  # Such as a server's tools, whose names are not recorded.
             return {}
-    return offered
+    return definitions
 
 
 def _entries(item: Any) -> list[TranscriptEntry]:
@@ -133,7 +133,10 @@ def _legacy_call(function: Json) -> Json:
 
 
 def _with_blocks(message: Message, blocks: list[Json]) -> list[TranscriptEntry]:
-    """Anthropic's. A server tool's call and result are both in the assistant's message."""
+    """Convert Anthropic content blocks into entries.
+
+    A server tool's call and its result are both in the assistant's message.
+    """
     calls, results = list(message.calls), []
     for block in blocks:
         kind = str(block.get("type"))
@@ -169,10 +172,10 @@ def _responses_item(item: Json, kind: str) -> list[TranscriptEntry]:
     # A hosted tool, whose item may hold its result too.
     arguments = _text(item.get("arguments") or item.get("action") or item.get("operation") or {})
     name = str(item.get("name") or kind.removesuffix("_call"))
-    asked = TranscriptEntry("assistant", calls=(ToolUse(name, arguments, call),))
+    call_entry = TranscriptEntry("assistant", calls=(ToolUse(name, arguments, call),))
     if item.get("call_id"):
-        return [asked]
-    return [asked, _result(item, call, item.get("error") or item.get("output") or item)]
+        return [call_entry]
+    return [call_entry, _result(item, call, item.get("error") or item.get("output") or item)]
 
 
 def _result(holder: Json, call: Any, content: Any) -> TranscriptEntry:

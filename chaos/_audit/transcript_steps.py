@@ -1,4 +1,4 @@
-"""The steps that a transcript stands for. It holds only what was told, so the rest is guessed."""
+"""Reconstructs steps from a transcript, inferring which calls wrote and which failed."""
 
 import json
 import re
@@ -23,12 +23,12 @@ _NO_TOOL = re.compile(
     r"\btool \S+ (?:was |is )?(?:not found|does not exist)",
     re.I,
 )
-_PAUSE = 60
+_USER_TURN_SECONDS = 60
 """A transcript has no clock, but a user's message means that time has passed."""
 
 
 @dataclass
-class _Call:
+class _TranscriptCall:
     use: ToolUse
     turn: int
     moment: Moment
@@ -40,18 +40,18 @@ class _Call:
 class Reconstruction:
     evidence: Evidence
     stray_errors: int
-    """In results whose calls are not in the transcript, as when its start was trimmed."""
+    """Errors in results whose calls are not in the transcript, as when its start was trimmed."""
 
 
 def reconstruct(transcript: Transcript, errors: ErrorReader) -> Reconstruction:
-    calls: list[_Call] = []
+    calls: list[_TranscriptCall] = []
     waiting: dict[str, list[int]] = {}
     given = [(0, json.dumps(transcript.tools, ensure_ascii=False))]
     said, sizes = [], []
-    tokens, strays, clock, speaking = estimate(transcript.tools), 0, 0, False
+    tokens, strays, clock, in_assistant_turn = estimate(transcript.tools), 0, 0, False
     for entry in transcript.entries:
         if entry.role == "assistant":
-            if not speaking:
+            if not in_assistant_turn:
                 sizes.append((len(calls), tokens))
             if entry.text and not entry.calls:
                 said.append((len(calls), entry.text))
@@ -59,7 +59,7 @@ def reconstruct(transcript: Transcript, errors: ErrorReader) -> Reconstruction:
             waiting |= {call.id: [] for call in entry.calls}
             for call in entry.calls:
                 waiting[call.id].append(len(calls))
-                calls.append(_Call(call, len(sizes), Moment(clock, 0)))
+                calls.append(_TranscriptCall(call, len(sizes), Moment(clock, 0)))
         elif entry.role == "tool":
             unanswered = _candidates(entry, waiting)
             sent = calls[unanswered[0]].use.args if unanswered else None
@@ -72,8 +72,8 @@ def reconstruct(transcript: Transcript, errors: ErrorReader) -> Reconstruction:
                 given.append((len(calls), entry.text))
         elif entry.text:
             given.append((len(calls), entry.text))
-            clock += _PAUSE
-        speaking = entry.role == "assistant"
+            clock += _USER_TURN_SECONDS
+        in_assistant_turn = entry.role == "assistant"
         tokens += estimate(entry.text, entry.calls)
     steps = [_step(number, call, transcript) for number, call in enumerate(calls, 1)]
     return Reconstruction(Evidence(steps=steps, given=given, said=said, sizes=sizes), strays)
@@ -85,7 +85,7 @@ def _candidates(result: TranscriptEntry, waiting: dict[str, list[int]]) -> list[
     return waiting.get(result.answers or "", [])
 
 
-def _step(number: int, call: _Call, transcript: Transcript) -> Step:
+def _step(number: int, call: _TranscriptCall, transcript: Transcript) -> Step:
     text, failed, answered = call.result or "", call.failed, call.result is not None
     error = failure_from_text(text) if failed else None
     told = error or _parsed(text)

@@ -1,1 +1,1 @@
-"""Checking tools against their contracts, with inputs from Hypothesis."""
+"""The implementation of `chaos.fuzz`, which checks tools against their contracts."""

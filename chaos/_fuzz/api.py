@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from chaos._fuzz.options import EXAMPLES, MAX_REPLY, SECONDS, Invariants, options
+from chaos._fuzz.options import EXAMPLES, MAX_REPLY, SECONDS, Invariants, make_options
 from chaos._fuzz.result import FuzzReport, describe
 from chaos.core.extras import require_hypothesis
 
@@ -34,17 +34,17 @@ def fuzz(
         target: A function, a World class, either as "module:name", or an MCP server's command
             or URL.
         examples: How many valid inputs to try for each tool, and how many near misses.
-        seed: Makes the search repeat.
-        tools: Only these.
+        seed: Makes the search reproducible.
+        tools: The names of the tools to fuzz. By default, all of them.
         reads: Tools that change nothing, though they do not say so.
         writes: The writes of a live server that may be called.
         skip: Checks to switch off.
         invariants: Functions of the world that must give True after every call.
-        seconds: A call that takes longer hangs.
-        max_reply: A reply of more characters is huge.
-        calls: Make just these calls. A finding's `line` has them.
+        seconds: The time after which a call counts as a hang.
+        max_reply: The length, in characters, above which a reply counts as huge.
+        calls: Make only these calls, with no search. A finding's `line` uses this.
     """
-    chosen = options(
+    options = make_options(
         examples=examples,
         seed=seed,
         tools=tools,
@@ -57,15 +57,15 @@ def fuzz(
     )
     require_hypothesis()
     from chaos._fuzz import run
-    from chaos._fuzz.reproducer import SubjectSource
+    from chaos._fuzz.reproducer import TargetSource
     from chaos._fuzz.target import FuzzTarget
 
-    source = SubjectSource.of(target, invariants, sys._getframe(1))
-    subject = FuzzTarget(target, chosen)
+    source = TargetSource.of(target, invariants, sys._getframe(1))
+    fuzz_target = FuzzTarget(target, options)
     if calls is None:
-        report = run.search(subject, chosen, source)
+        report = run.search(fuzz_target, options, source)
     else:
-        report = run.replay(subject, chosen, source, calls)
+        report = run.replay(fuzz_target, options, source, calls)
     if "PYTEST_CURRENT_TEST" in os.environ:
         print(report)  # pytest cuts an assert's values short, but shows a failed test's output.
     _warn(report)
@@ -73,35 +73,37 @@ def fuzz(
 
 
 def fuzz_tests(target: Any, **given: Any) -> Callable[..., None]:
-    """A pytest test with one item for each tool: `test_tools = chaos.fuzz_tests(Billing)`.
+    """Return a pytest test with one item per tool: `test_tools = chaos.fuzz_tests(Billing)`.
 
     It takes the options of `fuzz`. Where there are writes, one more item tries sequences of calls.
     """
-    chosen = options(**given)
+    options = make_options(**given)
     require_hypothesis()
     import pytest
 
     from chaos._fuzz import run
-    from chaos._fuzz.reproducer import SubjectSource
+    from chaos._fuzz.reproducer import TargetSource
     from chaos._fuzz.target import FuzzTarget
 
-    source = SubjectSource.of(target, given.get("invariants", ()), sys._getframe(1))
-    subject = FuzzTarget(target, chosen)
-    subject.close()
-    names = list(subject.tools if chosen.tools is None else chosen.tools)
-    allowed = [name for name in names if subject.may_call(name)]
-    if allowed and (chosen.invariants or any(map(subject.writes, allowed))):
+    source = TargetSource.of(target, given.get("invariants", ()), sys._getframe(1))
+    fuzz_target = FuzzTarget(target, options)
+    fuzz_target.close()
+    names = list(fuzz_target.tools if options.tools is None else options.tools)
+    allowed = [name for name in names if fuzz_target.may_call(name)]
+    if allowed and (options.invariants or any(map(fuzz_target.writes, allowed))):
         names.append(_SEQUENCES)
 
     @pytest.mark.chaos
     @pytest.mark.parametrize("tool", names)
     def test(tool: str) -> None:
         if tool == _SEQUENCES:
-            report = run.search(subject, chosen, source, singles=False)
+            report = run.search(fuzz_target, options, source, singles=False)
         elif allowed and tool not in allowed:
-            pytest.skip(f"{tool} is {run.UNNAMED}")
+            pytest.skip(f"{tool} is {run.WRITE_NOT_ALLOWED}")
         else:
-            report = run.search(subject, replace(chosen, tools=(tool,)), source, sequences=False)
+            report = run.search(
+                fuzz_target, replace(options, tools=(tool,)), source, sequences=False
+            )
         if report.findings:
             pytest.fail(str(report), pytrace=False)
         if not any(each.accepted for each in report.tools.values()):

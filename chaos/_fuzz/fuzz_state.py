@@ -1,4 +1,4 @@
-"""What came of one call."""
+"""The fuzzer's data types: calls, their outcomes, problems, and the state shared by a run."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from chaos._fuzz.result import CallCounts, short
 from chaos._fuzz.target import FuzzTarget
 from chaos.core.redaction import redact
 
-DIED = "the server died"
+SERVER_DIED = "the server died"
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class CallOutcome:
     origin: str = ""
     """Equal for two crashes that have one cause."""
     deliberate: bool = False
-    """A crash that reads as a complaint about the input."""
+    """Whether the crash looks like deliberate validation of the input."""
 
     def __str__(self) -> str:
         if self.kind == "reply":
@@ -30,25 +30,25 @@ class CallOutcome:
         return f"was refused with {short(self.data)}" if self.kind == "refusal" else str(self.data)
 
 
-def no_answer(seconds: float) -> CallOutcome:
+def timed_out(seconds: float) -> CallOutcome:
     return CallOutcome("hang", f"gave no answer in {seconds:g} s")
 
 
-Sign = tuple[str, str, str]
-"""Of a problem: its check, its detail and its message."""
+Violation = tuple[str, str, str]
+"""A failed check, as (check name, detail that tells causes apart, message)."""
 
 
 @dataclass(frozen=True)
 class FuzzCall:
     tool: str
     sent: dict[str, Any]
-    """A tuple in it stands for part of an earlier reply: that call's index, then the path."""
+    """The arguments. A tuple is a link into an earlier reply: (call index, *path)."""
     meant: dict[str, Any] | None = None
-    """For a near miss, the valid arguments that it stands for."""
+    """For a near miss, the valid arguments that were intended."""
 
 
-class Cause(NamedTuple):
-    """Equal for two problems that are one finding."""
+class ProblemKey(NamedTuple):
+    """Identifies a problem. Problems with equal keys are reported as one finding."""
 
     tool: str
     check: str
@@ -57,20 +57,20 @@ class Cause(NamedTuple):
 
 @dataclass(frozen=True)
 class Problem:
-    cause: Cause
+    cause: ProblemKey
     message: str
     calls: tuple[FuzzCall, ...]
-    literal: tuple[FuzzCall, ...]
-    """The calls with the values that were really sent."""
+    resolved_calls: tuple[FuzzCall, ...]
+    """The calls, with each link replaced by the value that was sent."""
     costly: bool = False
-    """Each repeat waits out a timeout, or starts a server again."""
+    """Whether reproducing it costs a timeout or a server restart."""
 
 
 @dataclass
 class FuzzState:
-    """What all the sessions of a run share."""
+    """The settings and statistics that all sessions of a fuzzing run share."""
 
-    subject: FuzzTarget
+    target: FuzzTarget
     options: FuzzOptions
     seed: int
     seconds: float
@@ -79,16 +79,17 @@ class FuzzState:
     refusals: dict[str, str] = field(default_factory=dict)
     effective: set[str] = field(default_factory=set)
     """The writes that have been seen to change something."""
-    adds: set[str] = field(default_factory=set)
-    """Those of them that have done more than take something out."""
-    heavy: set[str] = field(default_factory=set)
+    additive: set[str] = field(default_factory=set)
+    """The effective writes that have done more than remove data."""
+    oversized: set[str] = field(default_factory=set)
+    """The tools that gave a huge reply, even if that check is off."""
     hung: set[str] = field(default_factory=set)
-    """The tools that gave a huge reply, and those that hung, even with that check off."""
-    idle: Counter[str] = field(default_factory=Counter)
+    """The tools that hung while the hang check was off."""
+    no_op_counts: Counter[str] = field(default_factory=Counter)
     """How often a write said that it had done something, and nothing changed."""
-    idle_example: dict[str, tuple[FuzzCall, ...]] = field(default_factory=dict)
-    unseen: set[str] = field(default_factory=set)
+    no_op_example: dict[str, tuple[FuzzCall, ...]] = field(default_factory=dict)
+    unobservable: set[str] = field(default_factory=set)
     """The writes whose effect may lie outside the state that can be seen."""
 
-    def is_on(self, check: str) -> bool:
+    def is_enabled(self, check: str) -> bool:
         return check not in self.options.skip

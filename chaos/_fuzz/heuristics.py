@@ -1,4 +1,4 @@
-"""Reading replies and states for signs of a broken contract."""
+"""Heuristics over tool names, arguments, replies and states, used by the contract checks."""
 
 import json
 import math
@@ -12,12 +12,12 @@ from chaos.core.redaction import is_shown
 from chaos.core.values import Opaque, leaves
 
 _NOTHING_DONE = re.compile(r"(?i)already|unchanged|no.?changes?|not.?modified|nothing|no.?op\b")
-_TAKES_AWAY = re.compile(
+_REMOVAL_VERBS = re.compile(
     r"delete|remove|clear|drop|purge|cancel|revoke|discard|release|reset|receive|pop|take|poll"
     r"|forget|erase|evict|destroy|dismiss"
     r"|un(set|assign|subscribe|link|lock|tag|label|pin|follow|block|register)"
 )
-_SETTLES = re.compile("enable|disable|start|stop|ensure|flush|sync|refresh|on|off|lock|logout")
+_STATE_VERBS = re.compile("enable|disable|start|stop|ensure|flush|sync|refresh|on|off|lock|logout")
 _INCIDENTAL = re.compile(r"idempoten|request_?id|reason|version|etag|timeout|token|password")
 _ABSENT = object()
 
@@ -27,7 +27,7 @@ def words(name: object) -> list[str]:
 
 
 def atoms(data: Any) -> Iterator[Any]:
-    """Every key and scalar."""
+    """Yield every string key and every scalar in `data`."""
     for path, value in leaves(data):
         yield from (key for key in path if isinstance(key, str))
         if not isinstance(value, dict | list):
@@ -39,7 +39,7 @@ def size(data: Any) -> int:
 
 
 def is_visible(state: Any) -> bool:
-    """Whether a write would have had to show in it."""
+    """Return whether the state is complete enough that any write would show in it."""
     return state not in (None, {}) and not any(type(v) is Opaque for _, v in leaves(state))
 
 
@@ -55,23 +55,23 @@ def says_nothing_was_done(reply: Any, may_be_null: bool) -> bool:
     return bool(_NOTHING_DONE.search(json.dumps(reply)))
 
 
-def takes_away(tool: str) -> bool:
-    return any(_TAKES_AWAY.fullmatch(word) for word in words(tool))
+def is_removal(tool: str) -> bool:
+    return any(_REMOVAL_VERBS.fullmatch(word) for word in words(tool))
 
 
-def settles(tool: str) -> bool:
-    """Such as `enable()`, which in a world that starts enabled never has anything to do."""
-    return takes_away(tool) or any(_SETTLES.fullmatch(word) for word in words(tool))
+def sets_state(tool: str) -> bool:
+    """Return whether the tool may rightly do nothing, like `enable()` when already enabled."""
+    return is_removal(tool) or any(_STATE_VERBS.fullmatch(word) for word in words(tool))
 
 
 def rounded_integers(arguments: Any) -> dict[int, int]:
-    """The integers that a float cannot hold, each with what it would become."""
+    """Map each integer that a float cannot hold exactly to its rounded value."""
     large = (n for _, n in leaves(arguments) if type(n) is int and 2**53 < abs(n) < 2**1000)
     return {n: int(float(n)) for n in large if int(float(n)) != n}
 
 
-def substance(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """The values that a write is about, each with its argument's name."""
+def significant_values(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Yield (argument name, value) for the values that a write should store."""
     for name, argument in arguments.items():
         if not _INCIDENTAL.search(name.lower()):
             for _, value in leaves(argument):
@@ -79,8 +79,8 @@ def substance(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
                     yield name, value
 
 
-def asks_nothing(arguments: Mapping[str, Any], optional: Iterable[str]) -> bool:
-    """Such as an update with no changes, or with every field left out."""
+def is_empty_request(arguments: Mapping[str, Any], optional: Iterable[str]) -> bool:
+    """Return whether the arguments ask for nothing, like an update with no changes."""
     fields = [name for name in optional if not _INCIDENTAL.search(name.lower())]
     if fields and all(arguments.get(name) is None for name in fields):
         return True
@@ -88,13 +88,13 @@ def asks_nothing(arguments: Mapping[str, Any], optional: Iterable[str]) -> bool:
 
 
 def names_one_thing_twice(arguments: Mapping[str, Any], state: Any) -> bool:
-    """Such as a transfer from an account to itself."""
+    """Return whether two arguments name one record, like a transfer from an account to itself."""
     texts = Counter(value for value in arguments.values() if value and isinstance(value, str))
     return any(count > 1 and text in atoms(state) for text, count in texts.items())
 
 
 def is_in(state: Any, value: Any) -> bool:
-    """Allowing for case, spaces and rounding, which a tool may have tidied."""
+    """Return whether the state holds the value, ignoring case, whitespace and rounding."""
     wanted = "".join(str(value).casefold().split())
     for each in atoms(state):
         if isinstance(each, str) and wanted in "".join(each.casefold().split()):
@@ -102,7 +102,8 @@ def is_in(state: Any, value: Any) -> bool:
         numbers = type(each) in (int, float) and type(value) in (int, float)
         if numbers and (each == value or (type(value) is float and each - 1 < value < each + 1)):
             return True
-        if numbers and type(each) is float and abs(value) < math.ulp(each):  # Lost in a sum.
+        # The value is too small to change a sum.
+        if numbers and type(each) is float and abs(value) < math.ulp(each):
             return True
     return type(value) is float and abs(value) < 0.01
 
@@ -118,6 +119,7 @@ def differences(one: Any, other: Any) -> dict[tuple[Any, ...], tuple[Any, Any]]:
 
 
 def change(before: Any, after: Any) -> str:
+    """Describe one difference between two states."""
     found = differences(before, after)
     path, (old, new) = max(found.items(), key=lambda item: item[1][1] is not _ABSENT)
     where = ".".join(map(str, path)) or "the state"
@@ -127,15 +129,15 @@ def change(before: Any, after: Any) -> str:
     return f"{where} went from {old} to {new}"
 
 
-def only_loses(before: Any, after: Any) -> bool:
+def only_removes(before: Any, after: Any) -> bool:
     was, now = set(atoms(before)), set(atoms(after))
     return now < was
 
 
-def mapped(data: Any, change: Callable[[Any], Any]) -> Any:
-    """With `change` made to every number."""
+def map_numbers(data: Any, change: Callable[[Any], Any]) -> Any:
+    """Return a copy of `data` with `change` applied to every number."""
     if isinstance(data, dict):
-        return {name: mapped(each, change) for name, each in data.items()}
+        return {name: map_numbers(each, change) for name, each in data.items()}
     if isinstance(data, list):
-        return [mapped(each, change) for each in data]
+        return [map_numbers(each, change) for each in data]
     return change(data) if type(data) in (int, float) else data

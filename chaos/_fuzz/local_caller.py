@@ -1,4 +1,4 @@
-"""Calling a tool that runs in this process."""
+"""Calls a tool that runs in this process, and classifies the outcome."""
 
 import asyncio
 import dis
@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
-from chaos._fuzz.fuzz_state import CallOutcome, no_answer
+from chaos._fuzz.fuzz_state import CallOutcome, timed_out
 from chaos._fuzz.result import short
 from chaos._fuzz.timeout import CallTimedOut, result_within, within
 from chaos.core import threads
@@ -28,7 +28,7 @@ class LocalCaller:
         self._validates = validates
         self._shares_loop = shares_loop or _in_a_loop()
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._declared = cache(_declared)
+        self._return_adapter = cache(_return_adapter)
 
     def call(
         self,
@@ -45,19 +45,20 @@ class LocalCaller:
             if inspect.isawaitable(reply):
                 reply = self._finish(reply, seconds)
             if inspect.isasyncgen(reply):
-                reply = iter(self._finish(_gathered(reply), seconds))
+                reply = iter(self._finish(_collect(reply), seconds))
             return reply
 
         def drained() -> tuple[Any, bool]:
             lazy = isinstance(reply := work(), Iterator)
             return list(reply) if lazy else reply, lazy
 
-        declared = self._declared(tool)
-        _ = tool.parameters  # Slow to make, which must not count as the tool's time.
+        declared = self._return_adapter(tool)
+        # Build this first, as it is slow and must not count against the timeout.
+        _ = tool.parameters
         try:
             reply, lazy = within(seconds, drained)
         except CallTimedOut:
-            return no_answer(seconds)
+            return timed_out(seconds)
         except WrappedException as error:
             return _crash(error.exception)
         except ToolError as error:
@@ -78,7 +79,7 @@ class LocalCaller:
 
         if self._shares_loop:
             return result_within(seconds, threads.submit(wait()))
-        # On this thread, so that a tool that blocks its loop is cut off too.
+        # Run on this thread, so that the timeout also stops a tool that blocks its loop.
         if self._loop is None or self._loop.is_running():
             self._loop = asyncio.new_event_loop()
         loop = self._loop
@@ -91,7 +92,7 @@ class LocalCaller:
                     loop.run_until_complete(task)
 
 
-async def _gathered(items: AsyncIterator[Any]) -> list[Any]:
+async def _collect(items: AsyncIterator[Any]) -> list[Any]:
     return [item async for item in items]
 
 
@@ -102,7 +103,7 @@ def _in_a_loop() -> bool:
 
 
 def _unvalidated(tool: Tool, sent: Mapping[str, Any], meant: Mapping[str, Any]) -> dict[str, Any]:
-    """JSON values go as they came. Dates, enums and models are parsed, as nothing else would do."""
+    """Build a near miss's arguments: JSON values unchanged, but dates, enums and models parsed."""
     parsed = tool.arguments(meant)
     raw = {name: clone(value) for name, value in sent.items() if _is_json(parsed.get(name))}
     missing = {name for name in meant if name not in sent}
@@ -127,22 +128,22 @@ def _crash(error: BaseException) -> CallOutcome:
     while last and last.tb_next:
         last = last.tb_next
     raised = last is not None and dis.opname[frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
-    complains = raised and isinstance(error, Exception) and _explains(str(error))
+    explained = raised and isinstance(error, Exception) and _explains(str(error))
     kind, place = type(error).__name__, f"{Path(frame.f_code.co_filename).name}:{line}"
     return CallOutcome(
         "crash",
         f"raised {kind}: {' '.join(redact(str(error)).split()):.200} ({place})",
         origin=f"{kind} {place}",
-        deliberate=complains or isinstance(error, ValidationError),
+        deliberate=explained or isinstance(error, ValidationError),
     )
 
 
 def _explains(message: str) -> bool:
-    """pytest gives a bare `assert` a text that it lacks anywhere else."""
+    """Return whether an exception has a real message, not pytest's rewritten `assert`."""
     return bool(message.strip()) and not message.startswith("assert ")
 
 
-def _declared(tool: Tool) -> TypeAdapter[Any] | None:
+def _return_adapter(tool: Tool) -> TypeAdapter[Any] | None:
     hint = tool.signature.return_annotation
     if hint is inspect.Signature.empty:
         return None
@@ -153,7 +154,7 @@ def _declared(tool: Tool) -> TypeAdapter[Any] | None:
 
 
 def has_reply_type(tool: Tool) -> bool:
-    return _declared(tool) is not None
+    return _return_adapter(tool) is not None
 
 
 def _mismatch(declared: TypeAdapter[Any], reply: Any) -> str:

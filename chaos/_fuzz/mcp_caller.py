@@ -1,4 +1,4 @@
-"""Calling a tool of an MCP server, which is itself the judge of what it is sent."""
+"""Calls a tool of an MCP server, leaving validation to the server, and classifies the outcome."""
 
 import re
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from typing import Any
 
 import mcp
 
-from chaos._fuzz.fuzz_state import DIED, CallOutcome, no_answer
+from chaos._fuzz.fuzz_state import SERVER_DIED, CallOutcome, timed_out
 from chaos._fuzz.timeout import CallTimedOut, result_within
 from chaos.adapters.mcp_client import McpConnection, reply_in
 from chaos.core.errors import ToolError
@@ -21,7 +21,7 @@ _BAD_OUTPUT = re.compile("structured content|Output validation error|Invalid sch
 def call(
     connection: McpConnection, name: str, sent: Mapping[str, Any], seconds: float
 ) -> CallOutcome:
-    """A server that dies or hangs is let go, and started again for the next call."""
+    """Call the tool. If the server dies or hangs, close it, so that the next call restarts it."""
     if not connection.is_open:
         connection.open()
     try:
@@ -30,11 +30,13 @@ def call(
         )
     except (CallTimedOut, mcp.RequestTimeoutError):
         connection.close()
-        return no_answer(seconds)
+        return timed_out(seconds)
     except mcp.ConnectionClosedError:
-        said = connection.last_words().strip().rpartition("\n")[2]
+        last_line = connection.last_words().strip().rpartition("\n")[2]
         connection.close()
-        return CallOutcome("crash", f"ended the server. {said:.200}".strip(), origin=DIED)
+        return CallOutcome(
+            "crash", f"ended the server. {last_line:.200}".strip(), origin=SERVER_DIED
+        )
     except (mcp.MCPError, ToolError) as error:
         text = redact(str(error))
         if text.startswith("Output validation error"):

@@ -1,53 +1,61 @@
-"""Whether a tool takes a value for another, judged by what the other would have done."""
+"""The `near_miss` check: compares a malformed call's outcome with that of the intended call."""
 
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 from chaos._fuzz import heuristics
-from chaos._fuzz.fuzz_state import CallOutcome, FuzzCall, Sign
+from chaos._fuzz.fuzz_state import CallOutcome, FuzzCall, Violation
 from chaos._fuzz.result import as_call
-from chaos._fuzz.session import FuzzSession, outcome_of
+from chaos._fuzz.session import FuzzSession, observation
 
 
-def near_miss(session: FuzzSession, call: FuzzCall, answer: CallOutcome) -> str:
-    """Other worlds are made, which for shared state ends this one."""
+def near_miss(session: FuzzSession, call: FuzzCall, outcome: CallOutcome) -> str:
+    """Describe how the near miss behaved unlike the intended call, or return "".
+
+    The comparison builds new worlds, which resets shared state, so it ends the session.
+    """
     assert call.meant is not None
-    if answer.kind == "refusal":
-        return "" if answer.data.strip() else "was refused with no reason given"
-    session.over, meant = True, FuzzCall(call.tool, call.meant)
-    first = outcome_of(answer, session.state)
-    proper, expected = session.instead(meant)
-    if proper.kind in ("crash", "hang") or not (found := heuristics.differences(first, expected)):
+    if outcome.kind == "refusal":
+        return "" if outcome.data.strip() else "was refused with no reason given"
+    session.ended, meant = True, FuzzCall(call.tool, call.meant)
+    first = observation(outcome, session.state)
+    intended_outcome, expected = session.counterfactual(meant)
+    if intended_outcome.kind in ("crash", "hang") or not (
+        found := heuristics.differences(first, expected)
+    ):
         return ""
     # What differs between two equal calls, such as a time or a random id, is no evidence.
-    unsteady = {
-        *heuristics.differences(expected, session.instead(meant)[1]),
-        *heuristics.differences(first, session.instead(call)[1]),
+    nondeterministic = {
+        *heuristics.differences(expected, session.counterfactual(meant)[1]),
+        *heuristics.differences(first, session.counterfactual(call)[1]),
     }
-    steady = [path for path in found if not _touches(path, unsteady)]
-    if not steady:
+    stable = [path for path in found if not _touches(path, nondeterministic)]
+    if not stable:
         return ""
-    intended = as_call(call.tool, session.literal(call.meant))
-    if answer.kind == proper.kind and all(path[0] == "state" for path in steady):
+    intended = as_call(call.tool, session.resolve_links(call.meant))
+    if outcome.kind == intended_outcome.kind and all(path[0] == "state" for path in stable):
         changed = heuristics.change(expected["state"], first["state"])
         return f"leaves another state than {intended}, from which {changed}"
-    return f"{answer}, but {intended} {proper}. Refuse it, or treat the two alike."
+    return f"{outcome}, but {intended} {intended_outcome}. Refuse it, or treat the two alike."
 
 
-def rounding(session: FuzzSession, call: FuzzCall, answer: CallOutcome) -> Iterator[Sign]:
-    """An integer above 2**53 that went through a float, and so was taken for its neighbour."""
-    meant = session.literal(call.sent if call.meant is None else call.meant)
-    if session.subject.writes(call.tool) and not session.subject.resets:
+def rounding(session: FuzzSession, call: FuzzCall, outcome: CallOutcome) -> Iterator[Violation]:
+    """Detect an integer above 2**53 that the tool rounded by converting it to a float."""
+    meant = session.resolve_links(call.sent if call.meant is None else call.meant)
+    if session.target.writes(call.tool) and not session.target.resets:
         return
     for name, value in meant.items():
         for exact, rounded in heuristics.rounded_integers(value).items():
-            outcome = outcome_of(answer, session.state)
-            shown = {str(each) for each in heuristics.atoms(outcome)}
+            observed = observation(outcome, session.state)
+            shown = {str(each) for each in heuristics.atoms(observed)}
             if str(rounded) in shown and str(exact) not in shown:
-                session.over = True
-                neighbour = heuristics.mapped(value, partial(_swap, exact, rounded))
-                if session.instead(FuzzCall(call.tool, meant | {name: neighbour}))[1] == outcome:
+                session.ended = True
+                neighbour = heuristics.map_numbers(value, partial(_swap, exact, rounded))
+                if (
+                    session.counterfactual(FuzzCall(call.tool, meant | {name: neighbour}))[1]
+                    == observed
+                ):
                     yield "near_miss", "rounding", f"took {exact} for {rounded}"
                 return
 

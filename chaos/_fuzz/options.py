@@ -1,4 +1,4 @@
-"""The options of `fuzz`, checked early."""
+"""The options of `fuzz`, and their validation."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ class FuzzOptions:
     max_reply: int
 
 
-def options(
+def make_options(
     *,
     examples: int = EXAMPLES,
     seed: int | None = None,
@@ -72,8 +72,8 @@ def _by_name(given: Any) -> dict[str, Invariant]:
         listed = list(given) if isinstance(given, Iterable) else [given]
         names = [getattr(each, "__name__", "") for each in listed]
         given = {
-            name if name.isidentifier() and names.count(name) == 1 else f"number {place}": each
-            for place, (name, each) in enumerate(zip(names, listed, strict=True), 1)
+            name if name.isidentifier() and names.count(name) == 1 else f"number {number}": each
+            for number, (name, each) in enumerate(zip(names, listed, strict=True), 1)
         }
     for name, each in given.items():
         validation.function(f"The invariant {name!r}", each, "world")

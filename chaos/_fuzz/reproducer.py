@@ -1,4 +1,4 @@
-"""The line that repeats a finding."""
+"""Generates the line of Python that reproduces a finding."""
 
 import ast
 import inspect
@@ -17,14 +17,14 @@ from chaos._fuzz.options import EXAMPLES, MAX_REPLY, SECONDS, FuzzOptions
 
 
 @dataclass(frozen=True)
-class SubjectSource:
+class TargetSource:
     """Python expressions for the target and the invariants."""
 
     target: str
     invariants: str
 
     @classmethod
-    def of(cls, target: Any, invariants: Any, caller: FrameType | None) -> "SubjectSource":
+    def of(cls, target: Any, invariants: Any, caller: FrameType | None) -> "TargetSource":
         written = _arguments_written(caller)
         return cls(
             _expression(target, caller) or written.get("target", "target"),
@@ -34,7 +34,7 @@ class SubjectSource:
     def line(
         self, options: FuzzOptions, seed: int, check: str, calls: Sequence[FuzzCall] | None
     ) -> str:
-        """With no calls, it runs the whole search again."""
+        """Return an assertion that replays `calls`, or the whole search if `calls` is None."""
         called = None if calls is None else {call.tool for call in calls}
         given = {
             "seed": seed,
@@ -50,15 +50,15 @@ class SubjectSource:
                 for call in calls or ()
             ],
         }
-        usual = {"examples": EXAMPLES, "seconds": SECONDS, "max_reply": MAX_REPLY}
-        parts = [f"{name}={v!r}" for name, v in given.items() if v != usual.get(name, [])]
+        defaults = {"examples": EXAMPLES, "seconds": SECONDS, "max_reply": MAX_REPLY}
+        parts = [f"{name}={v!r}" for name, v in given.items() if v != defaults.get(name, [])]
         if check == "invariant":
             parts.append(f"invariants={self.invariants}")
         return f"assert not chaos.fuzz({self.target}, {', '.join(parts)}).findings"
 
 
 def _expression(value: Any, caller: FrameType | None) -> str | None:
-    """Text that stands for the value anywhere, if there is such."""
+    """Return an expression for `value` that works in any module, or None."""
     if isinstance(value, str | Path):
         return repr(value if isinstance(value, str) else [str(value)])
     if isinstance(value, list | tuple) and all(isinstance(each, str | Path) for each in value):
@@ -74,7 +74,7 @@ def _expression(value: Any, caller: FrameType | None) -> str | None:
 
 
 def _arguments_written(caller: FrameType | None) -> dict[str, str]:
-    """As they stand in the call that the caller is making."""
+    """Return the source text of each argument in the call that `caller` is making."""
     if caller is None:
         return {}
     at = inspect.getframeinfo(caller, context=0).positions

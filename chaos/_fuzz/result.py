@@ -1,4 +1,4 @@
-"""What fuzzing found, and what it left untried."""
+"""The result of `fuzz`: its findings, its gaps in coverage, and its call counts."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import astuple, dataclass, field
@@ -73,7 +73,7 @@ class FuzzGap:
     tool: str | None
     reason: str
     _expected: bool = field(default=False, repr=False)
-    """The user chose it, or it goes with the kind of target, so it is worth no warning."""
+    """Whether the gap follows from the options or the kind of target, and needs no warning."""
 
 
 @dataclass
@@ -113,7 +113,7 @@ class FuzzReport:
         return "\n\n".join([*parts, describe(self.gaps)] if self.gaps else parts)
 
     def _for_report(self) -> study_records.FuzzRecord:
-        breaches = (
+        findings = (
             study_records.FuzzFindingRecord(
                 tool=each.tool,
                 check=each.check,
@@ -125,11 +125,11 @@ class FuzzReport:
         )
         return study_records.FuzzRecord(
             seed=self.seed,
-            findings=tuple(breaches),
+            findings=tuple(findings),
             gaps=tuple(study_records.FuzzGapRecord(gap.tool, gap.reason) for gap in self.gaps),
             tools=tuple(
-                study_records.FuzzCallsRecord(name, *astuple(tally))
-                for name, tally in self.tools.items()
+                study_records.FuzzCallsRecord(name, *astuple(counts))
+                for name, counts in self.tools.items()
             ),
         )
 

@@ -1,4 +1,4 @@
-"""Searching a subject: each tool's valid inputs, its near misses, and then sequences of calls."""
+"""Searches a target: each tool's valid inputs, its near misses, and then sequences of calls."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -10,56 +10,60 @@ from hypothesis.errors import InvalidArgument, Unsatisfiable
 
 from chaos._fuzz import contract_checks
 from chaos._fuzz.call_strategies import CallStrategies, DrawnCall, is_large
-from chaos._fuzz.fuzz_state import Cause, FuzzCall, FuzzState, Problem
+from chaos._fuzz.fuzz_state import FuzzCall, FuzzState, Problem, ProblemKey
 from chaos._fuzz.hypothesis_search import HypothesisSearch
 from chaos._fuzz.result import FuzzGap
 from chaos._fuzz.session import FuzzSession
 
-_BEFORE = 2
-_LISTINGS = 4
-_IDLE_CALLS = 5
+_MAX_SETUP_CALLS = 2
+_MAX_LISTINGS = 4
+_MIN_NO_OP_CALLS = 5
 
 
 class FuzzSearch:
-    def __init__(self, bench: FuzzState, identity: str) -> None:
-        self.problems: dict[Cause, Problem] = {}
+    def __init__(self, fuzz_state: FuzzState, identity: str) -> None:
+        self.problems: dict[ProblemKey, Problem] = {}
         self.gaps: list[FuzzGap] = []
-        self._bench, self._subject, self._identity = bench, bench.subject, identity
-        self._steps: dict[str, CallStrategies] = {}
+        self._fuzz_state, self._target, self._identity = fuzz_state, fuzz_state.target, identity
+        self._strategies: dict[str, CallStrategies] = {}
         self._unusable: dict[str, str] = {}
         self._exhausted: set[str] = set()
         self._listings: list[str] | None = None
-        for name, tool in self._subject.tools.items():
-            if self._subject.may_call(name):
+        for name, tool in self._target.tools.items():
+            if self._target.may_call(name):
                 try:
-                    self._steps[name] = CallStrategies(
-                        name, tool.schema, real=not self._subject.is_function
+                    self._strategies[name] = CallStrategies(
+                        name, tool.schema, use_known_values=not self._target.is_function
                     )
                 except Exception as error:
                     self._unusable[name] = str(error).partition("\n")[0]
 
-    def tool(self, name: str) -> None:
-        if name in self._steps:
+    def single_calls(self, name: str) -> None:
+        if name in self._strategies:
             try:
-                self._single(name, "valid", self._steps[name].valid)
+                self._search_single_calls(name, "valid", self._strategies[name].valid)
             except (InvalidArgument, Unsatisfiable) as error:
                 self._unusable[name] = str(error).partition("\n")[0]
-                del self._steps[name]
+                del self._strategies[name]
         if name in self._unusable:
             why = f"not fuzzed, as no input can be made from its schema: {self._unusable[name]}"
             self.gaps.append(FuzzGap(name, why))
-        elif name in self._costly():
+        elif name in self._costly_tools():
             self.gaps.append(FuzzGap(name, "not fuzzed further after it hung or ended the server"))
-        elif "near_miss" not in self._bench.options.skip:
-            with suppress(Unsatisfiable):  # Its schema leaves no room for one.
-                self._single(name, "near", self._steps[name].near)
+        elif "near_miss" not in self._fuzz_state.options.skip:
+            with suppress(Unsatisfiable):  # The schema allows no near miss.
+                self._search_single_calls(name, "near", self._strategies[name].near)
 
     def sequences(self, names: Sequence[str]) -> None:
-        names = [name for name in names if name in self._steps and name not in self._costly()]
-        invariants = self._bench.options.invariants
-        if not names or not (invariants or any(map(self._subject.writes, names))):
+        names = [
+            name for name in names if name in self._strategies and name not in self._costly_tools()
+        ]
+        invariants = self._fuzz_state.options.invariants
+        if not names or not (invariants or any(map(self._target.writes, names))):
             return
-        hunt = HypothesisSearch(self._bench, f"{self._identity} sequences {names}", self.problems)
+        hypothesis_search = HypothesisSearch(
+            self._fuzz_state, f"{self._identity} sequences {names}", self.problems
+        )
         search = self
 
         class Machine(stateful.RuleBasedStateMachine):
@@ -70,14 +74,14 @@ class FuzzSearch:
 
             def take(self, step: DrawnCall) -> None:
                 self.steps.append(step)
-                hunt.attempt(self.steps, lambda: self.play(step))
+                hypothesis_search.attempt(self.steps, lambda: self.play(step))
 
             def play(self, step: DrawnCall) -> list[Problem]:
-                self.session = self.session or search._open()
-                if self.session.over or search._is_too_much(step):
+                self.session = self.session or search._new_session()
+                if self.session.ended or search._should_skip(step):
                     return []
-                return contract_checks.play(
-                    self.session, search._steps[step.tool].call(step, self.session)
+                return contract_checks.check_call(
+                    self.session, search._strategies[step.tool].call(step, self.session)
                 )
 
         def rule(number: int, name: str) -> Any:
@@ -85,114 +89,135 @@ class FuzzSearch:
                 machine.take(step)
 
             call.__name__ = f"call_{number}"
-            return stateful.rule(step=self._steps[name].valid | self._steps[name].helpful)(call)
+            return stateful.rule(
+                step=self._strategies[name].valid | self._strategies[name].preparatory
+            )(call)
 
         def run(decorate: Callable[[Any], Any]) -> None:
             rules = {f"call_{number}": rule(number, name) for number, name in enumerate(names)}
             stateful.run_state_machine_as_test(decorate(type("Calls", (Machine,), rules)))
 
-        examples = self._bench.options.examples
-        hunt.run(run, examples if invariants else max(1, examples // 4))
+        examples = self._fuzz_state.options.examples
+        hypothesis_search.run(run, examples if invariants else max(1, examples // 4))
 
-    def settled(self) -> list[Problem]:
-        """Not those of a write that turned out only to remove: what is absent is already so."""
-        removers = self._bench.effective - self._bench.adds
+    def confirmed_problems(self) -> list[Problem]:
+        """Return the problems, except no-op reports for writes that only ever remove data.
+
+        Removing something that is already absent rightly changes nothing.
+        """
+        removers = self._fuzz_state.effective - self._fuzz_state.additive
         return [
             problem
             for cause, problem in self.problems.items()
             if not (cause.check == "write_changes_nothing" and cause.tool in removers)
         ]
 
-    def idle_writes(self, names: Sequence[str]) -> list[Problem]:
-        """No one call proves it of a write such as `close(id)`, but all of them together do."""
-        bench, found = self._bench, []
-        for name in names:
-            cause, idle = Cause(name, "write_changes_nothing"), bench.idle[name]
-            if name in bench.effective or cause in self.problems or not idle:
-                continue
-            if idle >= _IDLE_CALLS or name in self._exhausted:
-                message = f"reports success, but none of its {bench.valid[name].accepted} "
-                calls = bench.idle_example[name]
-                found.append(Problem(cause, f"{message}calls changed anything", calls, calls))
-        return [each for each in found if each.cause.check not in bench.options.skip]
+    def no_op_writes(self, names: Sequence[str]) -> list[Problem]:
+        """Return a problem for each write whose successful calls never changed anything.
 
-    def _single(self, name: str, kind: str, last: st.SearchStrategy[DrawnCall]) -> None:
-        hunt = HypothesisSearch(self._bench, f"{self._identity} {kind} {name}", self.problems)
+        For a write such as `close(id)`, one such call proves nothing, but many do.
+        """
+        fuzz_state, found = self._fuzz_state, []
+        for name in names:
+            cause, no_op_counts = (
+                ProblemKey(name, "write_changes_nothing"),
+                fuzz_state.no_op_counts[name],
+            )
+            if name in fuzz_state.effective or cause in self.problems or not no_op_counts:
+                continue
+            if no_op_counts >= _MIN_NO_OP_CALLS or name in self._exhausted:
+                message = f"reports success, but none of its {fuzz_state.valid[name].accepted} "
+                calls = fuzz_state.no_op_example[name]
+                found.append(Problem(cause, f"{message}calls changed anything", calls, calls))
+        return [each for each in found if each.cause.check not in fuzz_state.options.skip]
+
+    def _search_single_calls(
+        self, name: str, kind: str, last: st.SearchStrategy[DrawnCall]
+    ) -> None:
+        hypothesis_search = HypothesisSearch(
+            self._fuzz_state, f"{self._identity} {kind} {name}", self.problems
+        )
         # Writes come first, so that there is something to get, change or refund.
         writes = [
-            steps.helpful
-            for other, steps in self._steps.items()
-            if self._subject.resets and self._subject.writes(other) and other not in self._costly()
+            steps.preparatory
+            for other, steps in self._strategies.items()
+            if self._target.resets
+            and self._target.writes(other)
+            and other not in self._costly_tools()
         ]
-        before = st.lists(st.one_of(writes), max_size=_BEFORE) if writes else st.just([])
+        before = st.lists(st.one_of(writes), max_size=_MAX_SETUP_CALLS) if writes else st.just([])
         tried = 0
 
-        def example(step: DrawnCall, first: list[DrawnCall]) -> None:
+        def example(step: DrawnCall, setup: list[DrawnCall]) -> None:
             nonlocal tried
             tried += 1
-            hunt.attempt([*first, step], lambda: self._climb(first, step))
+            hypothesis_search.attempt([*setup, step], lambda: self._run_clamped_first(setup, step))
 
-        examples = self._bench.options.examples
-        hunt.run(lambda decorate: decorate(given(last, before)(example))(), examples)
+        examples = self._fuzz_state.options.examples
+        hypothesis_search.run(lambda decorate: decorate(given(last, before)(example))(), examples)
         if kind == "valid" and tried < examples:
             self._exhausted.add(name)
 
-    def _climb(self, first: list[DrawnCall], step: DrawnCall) -> list[Problem]:
-        """A number may be a size, so a modest one goes first: 2**32 could fill the memory."""
-        modest = self._steps[step.tool].modest(step, self._modest)
-        if modest and not self._is_too_much(modest):
-            problems = self._play(first, modest)
+    def _run_clamped_first(self, first: list[DrawnCall], step: DrawnCall) -> list[Problem]:
+        """Try the call with small numbers first, as a size of 2**32 could exhaust memory."""
+        clamped = self._strategies[step.tool].clamped(step, self._number_limit)
+        if clamped and not self._should_skip(clamped):
+            problems = self._run_calls(first, clamped)
             if any(each.cause.check in ("huge_reply", "hang") for each in problems):
                 return problems
-        return [] if self._is_too_much(step) else self._play(first, step)
+        return [] if self._should_skip(step) else self._run_calls(first, step)
 
     @property
-    def _modest(self) -> int:
-        return 2 * self._bench.options.max_reply
+    def _number_limit(self) -> int:
+        return 2 * self._fuzz_state.options.max_reply
 
-    def _is_too_much(self, step: DrawnCall) -> bool:
-        if step.tool in self._bench.hung:
+    def _should_skip(self, step: DrawnCall) -> bool:
+        if step.tool in self._fuzz_state.hung:
             return True
-        return step.tool in self._bench.heavy and is_large(step, self._modest)
+        return step.tool in self._fuzz_state.oversized and is_large(step, self._number_limit)
 
-    def _play(self, first: list[DrawnCall], last: DrawnCall) -> list[Problem]:
-        session = self._open()
+    def _run_calls(self, first: list[DrawnCall], last: DrawnCall) -> list[Problem]:
+        session = self._new_session()
         for step in first:
-            if self._is_too_much(step):
+            if self._should_skip(step):
                 continue
-            problems = contract_checks.play(session, self._steps[step.tool].call(step, session))
-            if session.over or problems:
-                chosen = self._bench.options.tools
+            problems = contract_checks.check_call(
+                session, self._strategies[step.tool].call(step, session)
+            )
+            if session.ended or problems:
+                chosen = self._fuzz_state.options.tools
                 new = [each for each in problems if each.cause not in self.problems]
                 if new and (chosen is None or step.tool in chosen or new[0].costly):
                     return new
-            if session.over:
+            if session.ended:
                 return []
-        return contract_checks.play(session, self._steps[last.tool].call(last, session))
+        return contract_checks.check_call(session, self._strategies[last.tool].call(last, session))
 
-    def _open(self) -> FuzzSession:
-        """A fresh world, after the reads that list what is in it."""
+    def _new_session(self) -> FuzzSession:
+        """Start a session on a fresh world, and call the reads that list its contents."""
         if self._listings is None:
             self._listings = self._find_listings()
-        session = FuzzSession(self._bench)
+        session = FuzzSession(self._fuzz_state)
         for name in self._listings:
             session.send(FuzzCall(name, {}))
         if self._listings:
-            session.look()
+            session.refresh_state()
         return session
 
     def _find_listings(self) -> list[str]:
         found = []
-        for name, steps in self._steps.items():
-            if len(self._steps) > 1 and not self._subject.writes(name) and steps.accepts({}):
-                session = FuzzSession(self._bench)
-                before, answer = session.state, session.send(FuzzCall(name, {}))
-                useful = answer.kind == "reply" and answer.data and before == session.look()
-                if useful and len(repr(answer.data)) <= self._bench.options.max_reply:
-                    found.append((not isinstance(answer.data, dict | list), name))
-        return [name for _, name in sorted(found)[:_LISTINGS]]
+        for name, steps in self._strategies.items():
+            if len(self._strategies) > 1 and not self._target.writes(name) and steps.accepts({}):
+                session = FuzzSession(self._fuzz_state)
+                before, outcome = session.state, session.send(FuzzCall(name, {}))
+                useful = (
+                    outcome.kind == "reply" and outcome.data and before == session.refresh_state()
+                )
+                if useful and len(repr(outcome.data)) <= self._fuzz_state.options.max_reply:
+                    found.append((not isinstance(outcome.data, dict | list), name))
+        return [name for _, name in sorted(found)[:_MAX_LISTINGS]]
 
-    def _costly(self) -> set[str]:
-        return self._bench.hung | {
+    def _costly_tools(self) -> set[str]:
+        return self._fuzz_state.hung | {
             each.cause.tool for each in self.problems.values() if each.costly
         }

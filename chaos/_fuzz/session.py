@@ -1,4 +1,4 @@
-"""A series of calls on a fresh world."""
+"""A series of calls on one fresh world."""
 
 from collections.abc import Iterator
 from functools import reduce
@@ -11,82 +11,84 @@ from chaos.core.validation import truth
 
 
 class FuzzSession:
-    def __init__(self, bench: FuzzState) -> None:
-        self.bench = bench
-        self.subject = bench.subject
-        self.world = self.subject.fresh(bench.seed)
+    def __init__(self, fuzz_state: FuzzState) -> None:
+        self.fuzz_state = fuzz_state
+        self.target = fuzz_state.target
+        self.world = self.target.fresh(fuzz_state.seed)
         self.calls: list[FuzzCall] = []
-        self.answers: list[CallOutcome] = []
-        self.state = self.subject.state(self.world)
-        self.over = False
+        self.outcomes: list[CallOutcome] = []
+        self.state = self.target.state(self.world)
+        self.ended = False
         self.used_keys: set[tuple[str, str]] = set()
-        self.keyed: dict[str, dict[str, Any]] = {}
-        """The last write with a key, until another tool writes and may remove what it made."""
+        self.last_keyed_write: dict[str, dict[str, Any]] = {}
+        """The last write with an idempotency key. Another tool's write clears it."""
         self._broken = set(self._broken_invariants())
-        if self._broken and (self.subject.resets or not bench.valid):
+        if self._broken and (self.target.resets or not fuzz_state.valid):
             raise ValueError(
                 f"The invariant {min(self._broken)!r} does not hold before any call. An "
                 "invariant must give True while all is well."
             )
 
     def send(self, call: FuzzCall) -> CallOutcome:
-        """Make the call with no checks. The state is not looked at."""
-        sent, meant = self.literal(call.sent), self.literal(call.meant)
-        tool = self.subject.tools[call.tool]
-        answer = self.subject.call(self.world, tool, sent, meant, self.bench.seconds)
-        if meant is not None and answer.deliberate:
-            answer = CallOutcome("refusal", answer.data)
-        if call.tool not in self.keyed and self.subject.writes(call.tool):
-            self.keyed = {}
+        """Make the call without running checks or refreshing the state."""
+        sent, meant = self.resolve_links(call.sent), self.resolve_links(call.meant)
+        tool = self.target.tools[call.tool]
+        outcome = self.target.call(self.world, tool, sent, meant, self.fuzz_state.seconds)
+        if meant is not None and outcome.deliberate:
+            outcome = CallOutcome("refusal", outcome.data)
+        if call.tool not in self.last_keyed_write and self.target.writes(call.tool):
+            self.last_keyed_write = {}
         self.calls.append(call)
-        self.answers.append(answer)
-        self.over = answer.kind in ("crash", "hang")
-        return answer
+        self.outcomes.append(outcome)
+        self.ended = outcome.kind in ("crash", "hang")
+        return outcome
 
-    def look(self) -> Any:
-        self.state = self.subject.state(self.world)
+    def refresh_state(self) -> Any:
+        self.state = self.target.state(self.world)
         return self.state
 
-    def literal(self, value: Any) -> Any:
+    def resolve_links(self, value: Any) -> Any:
+        """Replace each link in `value` with the part of an earlier reply that it points to."""
         if isinstance(value, dict):
-            return {name: self.literal(each) for name, each in value.items()}
+            return {name: self.resolve_links(each) for name, each in value.items()}
         if isinstance(value, list):
-            return [self.literal(each) for each in value]
+            return [self.resolve_links(each) for each in value]
         if not isinstance(value, tuple):
             return value
         try:
-            return reduce(getitem, value[1:], self.answers[value[0]].data)
+            return reduce(getitem, value[1:], self.outcomes[value[0]].data)
         except (LookupError, TypeError):
             raise BrokenLink(f"{value!r} leads to nothing in an earlier reply.") from None
 
     def as_sent(self) -> tuple[FuzzCall, ...]:
         return tuple(
-            FuzzCall(c.tool, self.literal(c.sent), self.literal(c.meant)) for c in self.calls
+            FuzzCall(c.tool, self.resolve_links(c.sent), self.resolve_links(c.meant))
+            for c in self.calls
         )
 
-    def instead(self, call: FuzzCall) -> tuple[CallOutcome, dict[str, Any]]:
-        """What would have come of this in place of the last call."""
-        other = FuzzSession(self.bench) if self.subject.resets else self
+    def counterfactual(self, call: FuzzCall) -> tuple[CallOutcome, dict[str, Any]]:
+        """Return the outcome and observation that `call` would give in place of the last call."""
+        other = FuzzSession(self.fuzz_state) if self.target.resets else self
         try:
             for earlier in self.calls[:-1] if other is not self else ():
                 other.send(earlier)
-            sent, meant = other.literal(call.sent), other.literal(call.meant)
+            sent, meant = other.resolve_links(call.sent), other.resolve_links(call.meant)
         except BrokenLink as error:
             return CallOutcome("crash", str(error)), {}
-        tool = self.subject.tools[call.tool]
-        answer = self.subject.call(other.world, tool, sent, meant, self.bench.seconds)
-        return answer, outcome_of(answer, other.look())
+        tool = self.target.tools[call.tool]
+        outcome = self.target.call(other.world, tool, sent, meant, self.fuzz_state.seconds)
+        return outcome, observation(outcome, other.refresh_state())
 
     def newly_broken(self) -> Iterator[str]:
-        """The invariants that have stopped holding, each once."""
+        """Yield the name of each invariant that has stopped holding, once per session."""
         for name in self._broken_invariants():
             if name not in self._broken:
                 self._broken.add(name)
                 yield name
 
     def _broken_invariants(self) -> Iterator[str]:
-        for name, invariant in self.bench.options.invariants.items():
-            if self.bench.is_on("invariant") and not _holds(name, invariant, self.world):
+        for name, invariant in self.fuzz_state.options.invariants.items():
+            if self.fuzz_state.is_enabled("invariant") and not _holds(name, invariant, self.world):
                 yield name
 
 
@@ -94,12 +96,12 @@ class BrokenLink(ValueError):
     pass
 
 
-def is_key(name: str) -> bool:
+def is_idempotency_key(name: str) -> bool:
     return "idempoten" in name.lower()
 
 
-def outcome_of(answer: CallOutcome, state: Any) -> dict[str, Any]:
-    return {"kind": answer.kind, "reply": answer.data, "state": state}
+def observation(outcome: CallOutcome, state: Any) -> dict[str, Any]:
+    return {"kind": outcome.kind, "reply": outcome.data, "state": state}
 
 
 def _holds(name: str, invariant: Any, world: Any) -> bool:
@@ -108,6 +110,6 @@ def _holds(name: str, invariant: Any, world: Any) -> bool:
             verdict = invariant(world)
         except AssertionError:
             return False
-    if verdict is None:  # As a function made of asserts gives.
+    if verdict is None:  # A function that only asserts returns None.
         return getattr(invariant, "__name__", "") != "<lambda>"
     return truth(f"The invariant {name!r}", verdict)

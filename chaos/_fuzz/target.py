@@ -1,4 +1,4 @@
-"""Whatever is fuzzed, as a world with tools."""
+"""Wraps any fuzz target (a function, a World class or an MCP server) as a world with tools."""
 
 import inspect
 import re
@@ -22,26 +22,26 @@ from chaos.core.tool import DECLARATION, Tool
 from chaos.core.world import World
 from chaos.engine.import_by_name import load
 
-_NAMED = re.compile(r"[\w./\\-]+:[A-Za-z_][\w.]*")
+_IMPORT_PATH = re.compile(r"[\w./\\-]+:[A-Za-z_][\w.]*")
 
 
 class FuzzTarget:
     def __init__(self, target: Any, options: FuzzOptions) -> None:
-        if isinstance(target, str) and _NAMED.fullmatch(target):
+        if isinstance(target, str) and _IMPORT_PATH.fullmatch(target):
             target = load(target, [Path.cwd()])
-        self._started = isinstance(target, str | Sequence | Path)
+        self._owns_server = isinstance(target, str | Sequence | Path)
         self.is_function = callable(target) and not isinstance(target, type)
-        self.kind = _as_world(target, options)
-        self.tools = self.kind._chaos_tools
+        self.world_class = _as_world(target, options)
+        self.tools = self.world_class._chaos_tools
         self._options = options
-        self._outside = outside = self.kind._chaos_external
-        hooks = (outside.reset, outside.snapshot, outside.restore) if outside else ()
+        self._external = external = self.world_class._chaos_external
+        hooks = (external.reset, external.snapshot, external.restore) if external else ()
         self._local = LocalCaller(
             validates=not self.is_function,
             shares_loop=any(map(inspect.iscoroutinefunction, hooks)),
         )
-        self.resets = outside is None or bool(outside.reset or outside.restore)
-        self.shows_state = outside is None or outside.snapshot is not None
+        self.resets = external is None or bool(external.reset or external.restore)
+        self.shows_state = external is None or external.snapshot is not None
         try:
             self._check_names()
         except ValueError:
@@ -52,16 +52,16 @@ class FuzzTarget:
     def running(self) -> Iterator[None]:
         with ExitStack() as stack:
             stack.callback(self.close)
-            if self._outside:
-                stack.enter_context(self._outside.running())
+            if self._external:
+                stack.enter_context(self._external.running())
             yield
 
     def close(self) -> None:
         self._local.close()
         for connection in {served[0] for name in self.tools if (served := self.server_of(name))}:
-            if self._started and connection.is_open:
+            if self._owns_server and connection.is_open:
                 connection.close()
-            elif not self._started and not connection.is_open:
+            elif not self._owns_server and not connection.is_open:
                 connection.open()  # The user's world must go on working.
 
     def server_of(self, name: str) -> Any:
@@ -74,10 +74,10 @@ class FuzzTarget:
         return not (self.server_of(name) and self.writes(name)) or name in self._options.writes
 
     def fresh(self, seed: int) -> World:
-        with blame(f"the set-up of {self.kind.__name__}"):
-            world: World = self.kind.__new__(self.kind)
+        with blame(f"the set-up of {self.world_class.__name__}"):
+            world: World = self.world_class.__new__(self.world_class)
             world._chaos_sources = SeededSources(seed, Clock(seed))
-            self.kind.__init__(world)
+            self.world_class.__init__(world)
             world.setup()
         return world
 
@@ -101,8 +101,9 @@ class FuzzTarget:
     def _check_names(self) -> None:
         if not self.tools:
             raise ValueError(
-                f"{self.kind.__name__} declares no tools, so there is nothing to fuzz. Mark its "
-                "methods with @chaos.read and @chaos.write. An http_world has no schemas."
+                f"{self.world_class.__name__} declares no tools, so there is nothing to fuzz. "
+                "Mark its methods with @chaos.read and @chaos.write. An http_world has no "
+                "schemas."
             )
         for option in ("tools", "reads", "writes"):
             for name in getattr(self._options, option) or ():

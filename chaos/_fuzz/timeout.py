@@ -1,4 +1,4 @@
-"""Ending a call that takes too long."""
+"""Interrupts a tool call that exceeds its time limit."""
 
 import ctypes
 import signal
@@ -10,15 +10,15 @@ from typing import Any
 
 from chaos.core import threads
 
-_AGAIN = 0.05
+_REPEAT_SECONDS = 0.05
 
 
 class CallTimedOut(BaseException):
-    """`except Exception` in a tool cannot swallow it."""
+    """A BaseException, so that `except Exception` in a tool cannot swallow it."""
 
 
 def within(seconds: float, work: Callable[[], Any]) -> Any:
-    """On this thread if it can be, as a tool may hold a connection that is bound to it."""
+    """Run `work` with a timeout, on this thread if possible, for thread-bound connections."""
     if threading.current_thread() is threading.main_thread() and hasattr(signal, "setitimer"):
         return _by_alarm(seconds, work)
     return _on_a_thread(seconds, work)
@@ -32,28 +32,28 @@ def result_within(seconds: float, future: Future[Any]) -> Any:
 
 
 def _by_alarm(seconds: float, work: Callable[[], Any]) -> Any:
-    """A signal also ends a sleep, a wait on a socket and a runaway regular expression."""
-    running, rang = True, False
+    """Time out with SIGALRM, which also interrupts sleeps, socket waits and regular expressions."""
+    running, fired = True, False
 
-    def ring(*_: object) -> None:
-        nonlocal rang
+    def on_alarm(*_: object) -> None:
+        nonlocal fired
         if running:
-            rang = True
+            fired = True
             raise CallTimedOut
 
     started = time.monotonic()
-    handler = signal.signal(signal.SIGALRM, ring)
-    theirs, interval = signal.setitimer(signal.ITIMER_REAL, seconds, _AGAIN)
+    handler = signal.signal(signal.SIGALRM, on_alarm)
+    previous_timer, interval = signal.setitimer(signal.ITIMER_REAL, seconds, _REPEAT_SECONDS)
     try:
         return work()
     finally:
         running = False
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, signal.SIG_DFL if handler is None else handler)
-        if theirs:  # Such as pytest-timeout's.
-            left = max(theirs - (time.monotonic() - started), 1e-6)
+        if previous_timer:  # Such as pytest-timeout's.
+            left = max(previous_timer - (time.monotonic() - started), 1e-6)
             signal.setitimer(signal.ITIMER_REAL, left, interval)
-        if rang:  # A bare `except:` may have turned it into a reply.
+        if fired:  # A bare `except:` may have turned it into a reply.
             raise CallTimedOut
 
 

@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from chaos.schemas.tool_diff import breaking_changes, gone, mentions
+    from chaos.schemas.tool_diff import breaking_changes, mentions, removed_tools
 
     prompt = "" if arguments.prompt is None else read_text(arguments.prompt)
     (old, complaints), (new, more) = read_tools(arguments.old), read_tools(arguments.new)
@@ -40,7 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
         sys.setrecursionlimit(limit)
     for change in changes:
         print(clip(f"{change.tool}: {change.text}", 400))
-    missing = gone(old, new)
+    missing = removed_tools(old, new)
     for name in missing:
         for line in mentions(prompt, name):
             print(printable(f"{arguments.prompt}:{line}: mentions {name}, which is gone"))

@@ -6,7 +6,7 @@ import sys
 from contextlib import redirect_stdout
 from dataclasses import asdict
 
-from chaos._fuzz.options import EXAMPLES, MAX_REPLY, SECONDS, options
+from chaos._fuzz.options import EXAMPLES, MAX_REPLY, SECONDS, make_options
 from chaos._fuzz.result import CHECKS
 from chaos.cli.options import at_least
 from chaos.core.extras import require_hypothesis
@@ -46,14 +46,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     require_hypothesis()
-    from chaos._fuzz.reproducer import SubjectSource
+    from chaos._fuzz.reproducer import TargetSource
     from chaos._fuzz.run import search
     from chaos._fuzz.target import FuzzTarget
 
     target = arguments.target if arguments.target[1:] else arguments.target[0]
     try:
         with redirect_stdout(sys.stderr):  # A tool may print.
-            chosen = options(
+            chosen = make_options(
                 examples=arguments.examples,
                 seed=arguments.seed,
                 tools=arguments.tool or None,
@@ -64,7 +64,7 @@ def run(arguments: argparse.Namespace) -> int:
                 seconds=arguments.seconds,
                 max_reply=arguments.max_reply,
             )
-            source = SubjectSource.of(target, arguments.invariants, None)
+            source = TargetSource.of(target, arguments.invariants, None)
             report = search(FuzzTarget(target, chosen), chosen, source)
     except (TypeError, ConnectionError) as error:
         bad = ValueError(str(error))

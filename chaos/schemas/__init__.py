@@ -1,1 +1,1 @@
-"""JSON Schemas: one dialect for all of them, and values that fit one or nearly do."""
+"""Loads, normalizes and compares tool schemas, and generates valid and near-miss values."""

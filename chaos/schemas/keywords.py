@@ -1,4 +1,4 @@
-"""The words of JSON Schema 2020-12, and the places where one schema holds others."""
+"""The keywords of JSON Schema 2020-12, and traversal of a schema's subschemas."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,13 +8,13 @@ Schema = dict[str, Any]
 DEFS = "#/$defs/"
 TYPES = ("null", "boolean", "integer", "number", "string", "array", "object")
 
-# By what they hold: one schema, a list of them, or some by name.
-ONE = {
+# Keywords whose value is one schema, a list of schemas, or a mapping of names to schemas.
+SINGLE_SCHEMA_KEYWORDS = {
     *("additionalProperties", "contains", "contentSchema", "else", "if", "items", "not"),
     *("propertyNames", "then", "unevaluatedItems", "unevaluatedProperties"),
 }
-LISTED = {"allOf", "anyOf", "oneOf", "prefixItems"}
-NAMED = {"dependentSchemas", "patternProperties", "properties"}
+SCHEMA_LIST_KEYWORDS = {"allOf", "anyOf", "oneOf", "prefixItems"}
+SCHEMA_MAP_KEYWORDS = {"dependentSchemas", "patternProperties", "properties"}
 
 
 class SchemaError(ValueError):
@@ -22,18 +22,18 @@ class SchemaError(ValueError):
 
 
 def subschemas(schema: Any) -> Iterator[Any]:
-    """The schemas directly within one that is in the dialect."""
+    """Yield the direct subschemas of a normalized schema."""
     for key, value in schema.items() if isinstance(schema, dict) else ():
-        if key in ONE:
+        if key in SINGLE_SCHEMA_KEYWORDS:
             yield value
-        elif key in LISTED:
+        elif key in SCHEMA_LIST_KEYWORDS:
             yield from value
-        elif key in NAMED:
+        elif key in SCHEMA_MAP_KEYWORDS:
             yield from value.values()
 
 
 def references(schema: Any) -> Iterator[str]:
-    """The names of the definitions that a schema refers to directly."""
+    """Yield the name of each definition that the schema or its subschemas refer to."""
     if isinstance(schema, dict) and "$ref" in schema:
         yield schema["$ref"].removeprefix(DEFS)
     for each in subschemas(schema):

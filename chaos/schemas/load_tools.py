@@ -1,4 +1,4 @@
-"""`load_tools`."""
+"""The public `load_tools` function, which reads tool definitions from a file."""
 
 import os
 import warnings
@@ -15,26 +15,26 @@ from chaos.schemas.tool_definitions import (
 
 
 def load_tools(path: str | os.PathLike[str]) -> ToolDefinitions:
-    """The tools in an MCP, OpenAI, Anthropic, BFCL or OpenAPI file: JSON, JSON Lines or YAML.
+    """Read the tools in an MCP, OpenAI, Anthropic, BFCL or OpenAPI file (JSON, JSONL or YAML).
 
     Each has `name`, `description`, `schema`, `output_schema` and `writes`. One whose schema cannot
     be used is left out with a warning, and is named in the list's `skipped`.
     """
-    tools, complaints = read_tools(path)
-    for complaint in complaints:
-        warnings.warn(complaint, stacklevel=2)
+    tools, problems = read_tools(path)
+    for problem in problems:
+        warnings.warn(problem, stacklevel=2)
     return tools
 
 
 def read_tools(path: str | os.PathLike[str]) -> tuple[ToolDefinitions, list[str]]:
-    """The tools, and a sentence on each thing that was left out."""
+    """Return the file's tools, and a warning for each tool or schema that was left out."""
     from chaos.schemas.keywords import SchemaError
     from chaos.schemas.shapes import Shapes
 
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"load_tools needs the path of a file, not {path!r:.60}.")
-    file, tools, complaints = os.fspath(path), ToolDefinitions(), []
-    namesakes: dict[str, list[ToolDefinition]] = {}
+    file, tools, problems = os.fspath(path), ToolDefinitions(), []
+    by_name: dict[str, list[ToolDefinition]] = {}
     for entry in _entries(file):
         if isinstance(entry, SkippedTool):
             tools.skipped.append(entry)
@@ -48,13 +48,13 @@ def read_tools(path: str | os.PathLike[str]) -> tuple[ToolDefinitions, list[str]
             output = entry.output_schema()
         except SchemaError as error:
             output = None
-            complaints.append(f"{file}: the output schema of {entry.name!r} is left out. {error}")
+            problems.append(f"{file}: the output schema of {entry.name!r} is left out. {error}")
         tool = ToolDefinition(entry.name, entry.description, schema, output, entry.writes)
-        if tool not in namesakes.setdefault(tool.name, []):
-            namesakes[tool.name].append(tool)
+        if tool not in by_name.setdefault(tool.name, []):
+            by_name[tool.name].append(tool)
             tools.append(tool)
     tools.skipped = list(dict.fromkeys(tools.skipped))
-    return tools, [f"{file}: {s.name!r} is skipped. {s.reason}" for s in tools.skipped] + complaints
+    return tools, [f"{file}: {s.name!r} is skipped. {s.reason}" for s in tools.skipped] + problems
 
 
 def _entries(file: str) -> Iterator[RawDefinition | SkippedTool]:

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 from hypothesis import strategies as st
 
-from chaos.schemas.normalization import standard
+from chaos.schemas.normalization import normalize
 from chaos.schemas.shapes import Shape, Shapes
 from chaos.schemas.value_strategies import arguments
 
 Path = tuple[str | int, ...]
 
 _KEEP: Any = object()
-# The first whole number that a float cannot hold, so a tool that parses it as one is found out.
+# The smallest positive integer that a float cannot hold. It exposes tools that parse via float.
 _LARGE = 2**53 + 1
 _DATE, _TIME = r"\d{4}-\d\d-\d\d", r"\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)?"
 _SAMPLES = (
@@ -43,18 +43,18 @@ class _Edit(NamedTuple):
     path: Path
     sent: Any
     meant: Any = _KEEP
-    # The name that the value is sent under, where that is the slip.
+    # The wrong field name to send the value under, if that is the mistake.
     name: str | None = None
 
 
-def slips(schema: Mapping[str, Any]) -> st.SearchStrategy[NearMiss]:
-    """Every near miss that the schema leaves room for. It is empty if there is none."""
-    valid, shapes = arguments(schema), Shapes(standard(schema))
-    if not any(_has_room(shapes, shape) for shape in shapes.of([shapes.root])):
+def near_miss_cases(schema: Mapping[str, Any]) -> st.SearchStrategy[NearMiss]:
+    """Return a strategy for the schema's near misses, which is empty if it allows none."""
+    valid, shapes = arguments(schema), Shapes(normalize(schema))
+    if not any(_allows_near_miss(shapes, shape) for shape in shapes.of([shapes.root])):
         return st.nothing()
 
     @st.composite
-    def slipped(draw: st.DrawFn) -> NearMiss | None:
+    def draw_near_miss(draw: st.DrawFn) -> NearMiss | None:
         given = draw(valid)
         edits: dict[str, list[_Edit]] = {}
         for edit in _edits(shapes, [[shapes.root]], given, ()):
@@ -62,32 +62,32 @@ def slips(schema: Mapping[str, Any]) -> st.SearchStrategy[NearMiss]:
         while edits:
             kind = draw(st.sampled_from(list(edits)))
             edit = edits[kind].pop(draw(st.integers(0, len(edits[kind]) - 1)))
-            if slip := _apply(shapes, given, edit):
-                return slip
+            if miss := _apply(shapes, given, edit):
+                return miss
             edits = {kind: left for kind, left in edits.items() if left}
         return None
 
-    return slipped().filter(bool)  # type: ignore[return-value]
+    return draw_near_miss().filter(bool)  # type: ignore[return-value]
 
 
 def _apply(shapes: Shapes, given: dict[str, Any], edit: _Edit) -> NearMiss | None:
-    """None if the result would be valid in its own right, or stand for nothing valid."""
+    """Apply an edit. Return None if the sent value is valid, or the intended one is not."""
     sent, meant, last = deepcopy(given), deepcopy(given), edit.path[-1]
     if edit.meant is not _KEEP:
-        _holder(meant, edit.path)[last] = edit.meant
+        _parent(meant, edit.path)[last] = edit.meant
         if not shapes.accepts([shapes.root], meant):
             return None
-    holder = _holder(sent, edit.path)
+    parent = _parent(sent, edit.path)
     if edit.name is None:
-        holder[last] = edit.sent
+        parent[last] = edit.sent
         if shapes.accepts([shapes.root], sent):
             return None
     else:
-        holder[edit.name] = holder.pop(last, edit.sent)
+        parent[edit.name] = parent.pop(last, edit.sent)
     return NearMiss(sent, meant, edit.kind, edit.path)
 
 
-def _holder(whole: Any, path: Path) -> Any:
+def _parent(whole: Any, path: Path) -> Any:
     for step in path[:-1]:
         whole = whole[step]
     return whole
@@ -97,25 +97,29 @@ def _edits(
     shapes: Shapes, options: Sequence[Sequence[Any]], value: Any, path: Path
 ) -> Iterator[_Edit]:
     if path:
-        yield from (_Edit(kind, path, sent) for kind, sent in _spellings(value))
+        yield from (_Edit(kind, path, sent) for kind, sent in _wrong_encodings(value))
     if type(value) is int:
         yield _Edit("large_integer", path, str(_LARGE), meant=_LARGE)
     if not isinstance(value, dict | list):
         return
-    every = [shape for schemas in options for shape in shapes.of(schemas)]
-    fits = [shape for shape in every if shapes.accepts(shape.parts, value)] if every[1:] else every
+    candidates = [shape for schemas in options for shape in shapes.of(schemas)]
+    fits = (
+        [shape for shape in candidates if shapes.accepts(shape.parts, value)]
+        if candidates[1:]
+        else candidates
+    )
     if isinstance(value, list):
         for index, each in enumerate(value):
-            yield from _edits(shapes, [s.of_item(index) for s in fits], each, (*path, index))
+            yield from _edits(shapes, [s.item_schemas(index) for s in fits], each, (*path, index))
         return
     for name, each in value.items():
-        yield from _edits(shapes, [s.of_property(name) for s in fits], each, (*path, name))
+        yield from _edits(shapes, [s.property_schemas(name) for s in fits], each, (*path, name))
     names = dict.fromkeys(name for shape in fits for name in shape.names)
     yield from (_Edit("null_for_absent", (*path, n), None) for n in names if n not in value)
     if (names or not path) and not any(shape.is_open for shape in fits):
 
         def is_unknown(name: str) -> bool:
-            return name not in value and not any(name in shape.names for shape in every)
+            return name not in value and not any(name in shape.names for shape in candidates)
 
         for name in names:
             if name in value and is_unknown(hyphened := name.replace("_", "-")):
@@ -126,7 +130,7 @@ def _edits(
         yield _Edit("unknown_field", (*path, name), 1, name=name)
 
 
-def _spellings(value: Any) -> Iterator[tuple[str, Any]]:
+def _wrong_encodings(value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, bool):
         yield "boolean_as_string", json.dumps(value)
         yield "boolean_as_string", str(value)
@@ -146,20 +150,22 @@ def _spellings(value: Any) -> Iterator[tuple[str, Any]]:
             yield "hyphen_for_underscore", value.replace("_", "-")
 
 
-def _has_room(shapes: Shapes, root: Shape) -> bool:
-    """Whether any arguments can slip, as far as that shows without drawing them."""
+def _allows_near_miss(shapes: Shapes, root: Shape) -> bool:
+    """Return whether the schema appears to allow a near miss, without drawing any values."""
     if not root.is_open:
         return True
-    patterned = [[s] for each in root.every("patternProperties") for s in each.values()]
+    patterned = [[s] for each in root.values_of("patternProperties") for s in each.values()]
     if any(
-        not shapes.accepts(root.of_property(n), None) for n in root.names if n not in root.required
+        not shapes.accepts(root.property_schemas(n), None)
+        for n in root.names
+        if n not in root.required
     ):
         return True
-    for schemas in (*map(root.of_property, [*root.names, None]), *patterned):
+    for schemas in (*map(root.property_schemas, [*root.names, None]), *patterned):
         for shape in shapes.of(schemas):
             samples = shape.choices or [s for k, s in _SAMPLES if k in shape.likely_types]
             for value in samples:
                 fits = not isinstance(value, str) or shapes.accepts(schemas, value)
-                if fits and any(not shapes.accepts(schemas, s) for _, s in _spellings(value)):
+                if fits and any(not shapes.accepts(schemas, s) for _, s in _wrong_encodings(value)):
                     return True
     return False

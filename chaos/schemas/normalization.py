@@ -1,4 +1,4 @@
-"""Any tool's schema, rewritten as JSON Schema 2020-12 that refers only to its own `$defs`."""
+"""Rewrites any tool's schema as self-contained JSON Schema 2020-12, with only local `$defs`."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -8,15 +8,15 @@ from urllib.parse import unquote
 from chaos.core import input_limits
 from chaos.schemas.keywords import (
     DEFS,
-    LISTED,
-    NAMED,
-    ONE,
+    SCHEMA_LIST_KEYWORDS,
+    SCHEMA_MAP_KEYWORDS,
+    SINGLE_SCHEMA_KEYWORDS,
     Schema,
     SchemaError,
     references,
 )
-from chaos.schemas.older_drafts import modern, move_enum_to_items, or_null, python_pattern
-from chaos.schemas.schema_validation import checked, refuse_endless
+from chaos.schemas.older_drafts import move_enum_to_items, or_null, python_pattern, upgrade_keywords
+from chaos.schemas.schema_validation import check_reference_limits, check_schema
 
 _DROPPED = {
     "$anchor",
@@ -30,29 +30,29 @@ _DROPPED = {
 _REFS = ("$ref", "$dynamicRef", "$recursiveRef")
 
 
-def standard(schema: Any, *, literal: bool = False) -> Schema:
-    """A schema that stands alone, in the one dialect."""
-    return SchemaSource(schema, literal=literal).standard(schema)
+def normalize(schema: Any, *, literal: bool = False) -> Schema:
+    """Return the schema as self-contained JSON Schema 2020-12."""
+    return SchemaSource(schema, literal=literal).normalize(schema)
 
 
-def pruned(schema: Schema) -> Schema:
-    """Without the definitions that nothing refers to."""
+def prune_definitions(schema: Schema) -> Schema:
+    """Return the schema without its unreferenced definitions."""
     root = {key: value for key, value in schema.items() if key != "$defs"}
-    return _bundled(root, lambda name: (schema["$defs"][name], references(schema["$defs"][name])))
+    return _bundle(root, lambda name: (schema["$defs"][name], references(schema["$defs"][name])))
 
 
-def _bundled(root: Schema, define: Callable[[str], tuple[Any, Iterable[str]]]) -> Schema:
+def _bundle(root: Schema, define: Callable[[str], tuple[Any, Iterable[str]]]) -> Schema:
     definitions: Schema = {}
-    waiting = list(references(root))
-    while waiting:
-        if (name := waiting.pop()) not in definitions:
+    pending = list(references(root))
+    while pending:
+        if (name := pending.pop()) not in definitions:
             definitions[name], needs = define(name)
-            waiting += needs
+            pending += needs
     return {**root, "$defs": definitions} if definitions else root
 
 
 class SchemaSource:
-    """A document that holds schemas. What they share is rewritten and checked once.
+    """A document that holds schemas. Shared definitions are rewritten and checked only once.
 
     Args:
         without: A flag, such as `readOnly`, whose properties are left out.
@@ -67,15 +67,15 @@ class SchemaSource:
         self._refs: dict[str, str] = {}
         self._definitions: dict[str, tuple[Any, list[str]]] = {}
 
-    def standard(self, schema: Any) -> Schema:
-        root = checked(self._rewrite(schema))
+    def normalize(self, schema: Any) -> Schema:
+        root = check_schema(self._rewrite(schema))
         root = root if isinstance(root, dict) else {} if root else {"not": {}}
-        whole = _bundled(root, self._define)
-        refuse_endless(whole.get("$defs", {}))
+        whole = _bundle(root, self._define)
+        check_reference_limits(whole.get("$defs", {}))
         return whole
 
     def follow(self, value: Any) -> Any:
-        """What a chain of references ends at."""
+        """Follow a chain of `$ref`s, and return the value at its end."""
         seen: list[Any] = []
         while isinstance(value, Mapping) and "$ref" in value:
             if (ref := value["$ref"]) in seen:
@@ -90,7 +90,7 @@ class SchemaSource:
 
     def _define(self, name: str) -> tuple[Any, list[str]]:
         if name not in self._definitions:
-            schema = checked(self._rewrite(self._find(self._refs[name])), self._refs[name])
+            schema = check_schema(self._rewrite(self._find(self._refs[name])), self._refs[name])
             self._definitions[name] = schema, list(references(schema))
         return self._definitions[name]
 
@@ -98,13 +98,15 @@ class SchemaSource:
         if not isinstance(ref, str):
             raise SchemaError(f"A $ref must be a string, not {ref!r:.60}.")
         address, _, fragment = ref.partition("#")
-        value = self._marked(("$id", "id"), address, self._document) if address else self._document
+        value = (
+            self._find_by_id(("$id", "id"), address, self._document) if address else self._document
+        )
         if value is None:
             raise SchemaError(
                 f"The $ref {ref!r} is outside this document, and is never fetched. Bundle it in."
             )
         if fragment and not fragment.startswith("/"):
-            value = self._marked(("$anchor", "$dynamicAnchor", "$id", "id"), fragment, value)
+            value = self._find_by_id(("$anchor", "$dynamicAnchor", "$id", "id"), fragment, value)
         for step in unquote(fragment).split("/")[1:]:
             members = {str(i): v for i, v in enumerate(value)} if isinstance(value, list) else value
             step = step.replace("~1", "/").replace("~0", "~")
@@ -113,16 +115,16 @@ class SchemaSource:
             raise SchemaError(f"The $ref {ref!r} points at nothing.")
         return value
 
-    def _marked(self, keys: tuple[str, ...], mark: str, within: Any) -> Any:
-        waiting = [within]
-        while waiting:
-            value = waiting.pop()
+    def _find_by_id(self, keys: tuple[str, ...], mark: str, within: Any) -> Any:
+        pending = [within]
+        while pending:
+            value = pending.pop()
             if isinstance(value, Mapping):
                 if any(str(value.get(key, "")).strip("#") == mark for key in keys if key in value):
                     return value
-                waiting += value.values()
+                pending += value.values()
             elif isinstance(value, list):
-                waiting += value
+                pending += value
         return None
 
     def _name(self, ref: Any) -> str:
@@ -138,20 +140,20 @@ class SchemaSource:
         if not isinstance(given, Mapping):
             return given
         schema: Schema = {}
-        for key, value in modern(given).items():
+        for key, value in upgrade_keywords(given).items():
             if key in _REFS:
                 schema["$ref"] = DEFS + self._name(value)
-            elif key in ONE:
+            elif key in SINGLE_SCHEMA_KEYWORDS:
                 schema[key] = self._rewrite(value)
-            elif key in LISTED and isinstance(value, list):
+            elif key in SCHEMA_LIST_KEYWORDS and isinstance(value, list):
                 schema[key] = [self._rewrite(each) for each in value]
-            elif key in NAMED and isinstance(value, Mapping):
+            elif key in SCHEMA_MAP_KEYWORDS and isinstance(value, Mapping):
                 spell = python_pattern if key == "patternProperties" else str
                 schema[key] = {spell(name): self._rewrite(each) for name, each in value.items()}
             elif key not in _DROPPED:
                 schema[key] = python_pattern(value) if key == "pattern" else value
         if self._without and isinstance(given.get("properties"), Mapping):
-            self._leave_out(schema, given["properties"])
+            self._drop_flagged_properties(schema, given["properties"])
         nullable = [schema.pop(key, None) for key in ("nullable", "x-nullable")]
         if self._literal:
             return schema
@@ -161,7 +163,7 @@ class SchemaSource:
             schema["anyOf"] = schema.pop("oneOf")
         return or_null(schema) if True in nullable else schema
 
-    def _leave_out(self, schema: Schema, given: Mapping[str, Any]) -> None:
+    def _drop_flagged_properties(self, schema: Schema, given: Mapping[str, Any]) -> None:
         for name, part in given.items():
             sides = (part, self.follow(part))
             if any(isinstance(s, Mapping) and s.get(self._without) is True for s in sides):

@@ -1,4 +1,4 @@
-"""What older drafts, OpenAPI and looser writers say in their own ways, one level at a time."""
+"""Converts the keywords of older drafts, OpenAPI and BFCL to JSON Schema 2020-12."""
 
 import re
 from collections.abc import Mapping
@@ -24,8 +24,8 @@ _SPELLINGS = {
 _TYPE_OF = {word: kind for kind, words in _SPELLINGS.items() for word in (kind, *words.split())}
 
 
-def modern(given: Mapping[str, Any]) -> Schema:
-    """One level of a schema, without the keywords of older drafts and looser writers."""
+def upgrade_keywords(given: Mapping[str, Any]) -> Schema:
+    """Return the schema with its own outdated keywords replaced. Subschemas are unchanged."""
     schema = {k: v for k, v in given.items() if v is not None or k in ("const", "default")}
     if "type" in schema and (kind := _type(schema.pop("type"))):
         schema = {"type": kind, **schema}
@@ -73,7 +73,7 @@ def python_pattern(given: Any) -> Any:
 
 
 def move_enum_to_items(schema: Schema) -> None:
-    """BFCL, and many an API, list on an array the values that its items may have."""
+    """Move an array's `enum` to its items, which is what BFCL and many APIs mean by it."""
     choices, items = schema.get("enum"), schema.get("items", {})
     of_an_array = schema.get("type") == "array" and isinstance(items, dict)
     if of_an_array and isinstance(choices, list) and list not in map(type, choices):

@@ -1,21 +1,21 @@
-"""The operations of an OpenAPI 3 or Swagger 2 document, each as a tool."""
+"""Converts each operation of an OpenAPI 3 or Swagger 2 document into a tool definition."""
 
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 from chaos.schemas.keywords import Schema, SchemaError
-from chaos.schemas.normalization import SchemaSource, pruned
+from chaos.schemas.normalization import SchemaSource, prune_definitions
 from chaos.schemas.shapes import Shapes
 from chaos.schemas.tool_definitions import RawDefinition, SkippedTool
 
 _READS = ("get", "head", "options", "trace", "query")
 _WRITES = ("post", "put", "patch", "delete")
 # The specification says that parameters for these are ignored.
-_OWN_HEADERS = ("accept", "authorization", "content-type")
-_NOT_OF_THE_SCHEMA = ("name", "in", "required", "collectionFormat", "allowEmptyValue")
-# These would hold of the parameters too, if a body's fields were put beside them.
-_OF_THE_WHOLE = (
+_IGNORED_HEADERS = ("accept", "authorization", "content-type")
+_PARAMETER_ONLY_KEYS = ("name", "in", "required", "collectionFormat", "allowEmptyValue")
+# A body with these keywords cannot be flattened, as they would then constrain the parameters too.
+_WHOLE_OBJECT_KEYWORDS = (
     *("anyOf", "oneOf", "not", "if", "enum", "const", "minProperties", "maxProperties"),
     *("patternProperties", "propertyNames", "dependentRequired", "dependentSchemas"),
 )
@@ -66,24 +66,26 @@ def _input(source: SchemaSource, item: dict[str, Any], operation: dict[str, Any]
     properties: Schema = {}
     required = []
     body = _object(source.follow(operation.get("requestBody")), "requestBody")
-    for (name, place), parameter in _parameters(source, item, operation).items():
-        if place == "body":
+    for (name, location), parameter in _parameters(source, item, operation).items():
+        if location == "body":
             body = parameter
-        elif place != "header" or name.lower() not in _OWN_HEADERS:
-            name = f"{name}_{place}" if name in properties else name
-            bare = {key: value for key, value in parameter.items() if key not in _NOT_OF_THE_SCHEMA}
+        elif location != "header" or name.lower() not in _IGNORED_HEADERS:
+            name = f"{name}_{location}" if name in properties else name
+            bare = {
+                key: value for key, value in parameter.items() if key not in _PARAMETER_ONLY_KEYS
+            }
             schema = _content(parameter) if parameter.keys() & {"schema", "content"} else bare
-            properties[name] = _described(schema, parameter)
-            required += [name] * (place == "path" or _is_required(parameter))
+            properties[name] = _with_description(schema, parameter)
+            required += [name] * (location == "path" or _is_required(parameter))
     whole = {"type": "object", "properties": properties, "required": required}
     if not body:
-        return source.standard(whole)
+        return source.normalize(whole)
     name = "body"
     while name in properties:
         name = f"request_{name}"
-    properties[name] = _described(_content(body), body)
+    properties[name] = _with_description(_content(body), body)
     required += [name] * _is_required(body)
-    return _spread(source.standard(whole), name)
+    return _flatten_body(source.normalize(whole), name)
 
 
 def _parameters(source: SchemaSource, *holders: dict[str, Any]) -> dict[tuple[str, str], Any]:
@@ -99,21 +101,23 @@ def _parameters(source: SchemaSource, *holders: dict[str, Any]) -> dict[tuple[st
     return found
 
 
-def _spread(schema: Schema, body: str) -> Schema:
-    """The body's fields beside the parameters, where that keeps their meaning."""
+def _flatten_body(schema: Schema, body: str) -> Schema:
+    """Flatten the body's fields in beside the parameters, if that keeps the schema's meaning."""
     others = {name: each for name, each in schema["properties"].items() if name != body}
     shapes = Shapes(schema).of([schema["properties"][body]])
     if len(shapes) != 1 or "object" not in (shape := shapes[0]).likely_types:
         return schema
-    fields = {name: shape.of_property(name) for name in shape.names}
+    fields = {name: shape.property_schemas(name) for name in shape.names}
     if not fields or fields.keys() & others or shape.describes_extras:
         return schema
-    if any(map(shape.every, _OF_THE_WHOLE)):
+    if any(map(shape.values_of, _WHOLE_OBJECT_KEYWORDS)):
         return schema
     merged = {n: s[0] if len(s) == 1 else {"allOf": s} if s else {} for n, s in fields.items()}
     required = [name for name in schema["required"] if name != body] + shape.required
-    closed = {"additionalProperties": False} if False in shape.of_property(None) else {}
-    return pruned({**schema, "properties": others | merged, "required": required, **closed})
+    closed = {"additionalProperties": False} if False in shape.property_schemas(None) else {}
+    return prune_definitions(
+        {**schema, "properties": others | merged, "required": required, **closed}
+    )
 
 
 def _output(source: SchemaSource, operation: dict[str, Any]) -> Schema | None:
@@ -125,11 +129,11 @@ def _output(source: SchemaSource, operation: dict[str, Any]) -> Schema | None:
                 schemas.append(schema)
     if not schemas:
         return None
-    return source.standard({"anyOf": schemas} if schemas[1:] else schemas[0])
+    return source.normalize({"anyOf": schemas} if schemas[1:] else schemas[0])
 
 
 def _content(holder: dict[str, Any]) -> Any:
-    """The schema for JSON, or else for a form, or else for whatever comes first."""
+    """Return the schema for JSON content, or else for a form, or else the first one."""
     content = _object(holder.get("content"), "content")
     kinds = sorted(content, key=lambda kind: ("json" not in kind, "form" not in kind))
     schemas = [
@@ -138,7 +142,7 @@ def _content(holder: dict[str, Any]) -> Any:
     return next((schema for schema in schemas if schema is not None), {})
 
 
-def _described(schema: Any, holder: dict[str, Any]) -> Any:
+def _with_description(schema: Any, holder: dict[str, Any]) -> Any:
     if isinstance(schema, dict) and isinstance(holder.get("description"), str):
         return {**schema, "description": holder["description"]}
     return schema

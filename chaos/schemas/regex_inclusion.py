@@ -1,6 +1,6 @@
-"""Whether one pattern accepts all that another does, by walking both as automata.
+"""Decides whether one pattern accepts every string that another does, by lazy automaton search.
 
-The libraries for this build whole automata, which a short pattern can make take for ever.
+Existing libraries build complete automata, which can take exponential time on a short pattern.
 """
 
 import re
@@ -11,7 +11,7 @@ from typing import Any
 Node = tuple[Any, ...]
 State = frozenset[tuple[Node, ...]]
 
-_MOST_WORK = 400_000
+_MAX_STEPS = 400_000
 _CLASSES = {"DIGIT": r"\d", "SPACE": r"\s", "WORD": r"\w"}
 _ANCHORS = {"AT_BEGINNING": "^", "AT_BEGINNING_STRING": "^", "AT_END": "$", "AT_END_STRING": "$"}
 
@@ -21,16 +21,19 @@ class _Undecided(Exception):
 
 
 def includes(wide: str, narrow: str) -> bool:
-    """True only if that is proved. Lookarounds, backreferences and flags are beyond it."""
+    """Return True only if `wide` provably matches everything that `narrow` does.
+
+    Lookarounds, backreferences and flags are unsupported, and give False.
+    """
     if wide == narrow:
         return True
     trees = [_parser.parse(pattern) for pattern in (wide, narrow)]
     if any(tree.state.flags & ~re.UNICODE for tree in trees):
         return False
-    # One character from each stretch that both patterns treat alike.
+    # One representative from each range of characters that both patterns treat alike.
     edges = {min(code + step, 0x10FFFF) for code in _codes(trees) for step in (0, 1)}
     try:
-        return _Walk({*range(129), *edges}).includes(*trees)
+        return _InclusionSearch({*range(129), *edges}).includes(*trees)
     except _Undecided:
         return False
 
@@ -43,7 +46,7 @@ def _codes(tree: Any) -> Iterator[int]:
             yield from _codes(each)
 
 
-class _Walk:
+class _InclusionSearch:
     def __init__(self, alphabet: set[int]) -> None:
         self._alphabet = frozenset(alphabet)
         self._sets: set[frozenset[int]] = set()
@@ -53,40 +56,40 @@ class _Walk:
         anything = ("repeat", 0, _parser.MAXREPEAT, (("set", self._alphabet),))
         first = tuple(frozenset({(anything, *self._nodes(t), anything)}) for t in (wide, narrow))
         letters = {tuple(code in s for s in self._sets): code for code in self._alphabet}.values()
-        seen, waiting = set(), [(first, True)]
-        while waiting:
-            pair, start = waiting.pop()
-            ends = [() in self._ready(state, start, end=True) for state in pair]
+        seen, pending = set(), [(first, True)]
+        while pending:
+            pair, start = pending.pop()
+            ends = [() in self._closure(state, start, end=True) for state in pair]
             if ends == [False, True]:
                 return False
-            ready = [self._ready(state, start, end=False) for state in pair]
+            ready = [self._closure(state, start, end=False) for state in pair]
             for code in letters:
                 after = tuple(frozenset(r[1:] for r in rs if r and code in r[0][1]) for rs in ready)
                 if after[1] and after not in seen:
                     seen.add(after)
-                    waiting.append((after, False))
+                    pending.append((after, False))
         return True
 
-    def _ready(self, state: State, start: bool, *, end: bool) -> State:
-        """What is left to match, unfolded until each way begins with a character or is over."""
-        seen, waiting = set(), list(state)
-        while waiting:
+    def _closure(self, state: State, start: bool, *, end: bool) -> State:
+        """Return the epsilon closure: each remainder starts with a character set or is empty."""
+        seen, pending = set(), list(state)
+        while pending:
             self._work += 1
-            if self._work > _MOST_WORK:
+            if self._work > _MAX_STEPS:
                 raise _Undecided
-            if (left := waiting.pop()) in seen:
+            if (left := pending.pop()) in seen:
                 continue
             seen.add(left)
             match left[:1]:
                 case [("anchor", mark)] if start if mark == "^" else end:
-                    waiting.append(left[1:])
+                    pending.append(left[1:])
                 case [("either", options)]:
-                    waiting += [option + left[1:] for option in options]
+                    pending += [option + left[1:] for option in options]
                 case [("repeat", least, most, body)]:
-                    waiting += [left[1:]] * (least == 0)
+                    pending += [left[1:]] * (least == 0)
                     fewer = most if most == _parser.MAXREPEAT else most - 1
                     again = ("repeat", max(least - 1, 0), fewer, body)
-                    waiting += [(*body, again, *left[1:])] * (most > 0)
+                    pending += [(*body, again, *left[1:])] * (most > 0)
         return frozenset(left for left in seen if not left or left[0][0] == "set")
 
     def _nodes(self, tree: Any) -> tuple[Node, ...]:

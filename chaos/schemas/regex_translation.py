@@ -1,4 +1,4 @@
-"""ECMA-262 patterns, which schemas hold, respelled for `re`, which `jsonschema` runs them with."""
+"""Translates a schema's ECMA-262 patterns for Python's `re`, which `jsonschema` uses."""
 
 import re
 import sys
@@ -16,7 +16,7 @@ _SHORTHANDS = {rf"\{letter}" for letter in "dDsSwW"}
 
 @cache
 def for_python(pattern: str) -> str:
-    """The pattern itself if `re` reads it. Raises `re.error` if no respelling helps."""
+    """Return the pattern in `re` syntax, unchanged if possible. Raise `re.error` if invalid."""
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         try:
@@ -25,41 +25,41 @@ def for_python(pattern: str) -> str:
         except (re.error, Warning, OverflowError):
             pass
         try:
-            return re.compile(_respell(pattern)).pattern
+            return re.compile(_translate(pattern)).pattern
         except (Warning, OverflowError) as error:
             raise re.error(str(error)) from None
 
 
-def _respell(pattern: str) -> str:
-    tokens, inside, spelled = _TOKEN.findall(pattern), False, []
+def _translate(pattern: str) -> str:
+    tokens, in_class, translated = _TOKEN.findall(pattern), False, []
     for before, token, after in zip(["", *tokens], tokens, [*tokens[1:], ""], strict=False):
-        if not inside and token in _OUTSIDE_A_CLASS:
+        if not in_class and token in _OUTSIDE_A_CLASS:
             token = _OUTSIDE_A_CLASS[token]
         elif token.startswith("\\"):
-            token = _escape(token, inside)
-        elif not inside:
-            inside = token == "["
+            token = _escape(token, in_class)
+        elif not in_class:
+            in_class = token == "["
         elif token.endswith("]"):
-            token, inside = token.replace("[", r"\["), False
+            token, in_class = token.replace("[", r"\["), False
         elif token in "[&~|" or (token == "-" and any(map(_is_a_set, (before, after)))):
             token = f"\\{token}"
-        spelled.append(token)
-    return "".join(spelled)
+        translated.append(token)
+    return "".join(translated)
 
 
 def _is_a_set(token: str) -> bool:
     return token in _SHORTHANDS or token[:2] in (r"\p", r"\P")
 
 
-def _escape(token: str, inside: bool) -> str:
+def _escape(token: str, in_class: bool) -> str:
     letter, rest = token[1:2], token[2:]
     if not rest:
         return token
     if letter in "pP":
-        return _members(token) if inside else f"[{_members(token)}]"
+        return _members(token) if in_class else f"[{_members(token)}]"
     if letter == "k":
         return f"(?P={rest[1:-1]})"
-    return _point(ord(rest) % 32 if letter == "c" else int(rest[1:-1], 16))
+    return _escape_code_point(ord(rest) % 32 if letter == "c" else int(rest[1:-1], 16))
 
 
 @cache
@@ -71,8 +71,10 @@ def _members(unicode_property: str) -> str:
         runs = [run.span() for run in regex.finditer(f"{unicode_property}+", everything)]
     except regex.error:
         raise re.error(f"{unicode_property} is not a Unicode property") from None
-    return "".join(f"{_point(start)}-{_point(end - 1)}" for start, end in runs)
+    return "".join(
+        f"{_escape_code_point(start)}-{_escape_code_point(end - 1)}" for start, end in runs
+    )
 
 
-def _point(code: int) -> str:
+def _escape_code_point(code: int) -> str:
     return f"\\u{code:04x}" if code <= 0xFFFF else f"\\U{code:08x}"

@@ -23,13 +23,13 @@ _RANGE = r"(?:\\[uU][0-9a-f]+-\\[uU][0-9a-f]{4}(?:(?<=U....)[0-9a-f]{4})?)"
 _MANY_RANGES = re.compile(f"({_RANGE}{{12}}){_RANGE}+")
 _LONG = 200
 _LONGEST_TEXT = 300
-_SELDOM = st.sampled_from([False] * 7 + [True])
+_RARELY = st.sampled_from([False] * 7 + [True])
 
 
 def _sometimes_leap(days: st.SearchStrategy[Any]) -> st.SearchStrategy[Any]:
-    """Chance alone gives one leap day in 1,461."""
+    """Make leap days common, since chance alone gives one in 1,461."""
     return st.builds(
-        lambda day, leap: day.replace(year=2000, month=2, day=29) if leap else day, days, _SELDOM
+        lambda day, leap: day.replace(year=2000, month=2, day=29) if leap else day, days, _RARELY
     )
 
 
@@ -39,7 +39,7 @@ _HOSTS = _WORDS.map("{}.test".format)
 _URLS = st.builds("https://{}/{}".format, _HOSTS, st.just("") | _WORDS)
 _EMAILS = st.builds("{}@{}".format, _WORDS, _HOSTS)
 _ZONES = st.sampled_from([UTC, timezone(timedelta(hours=-8)), timezone(timedelta(minutes=330))])
-_MOMENTS = st.builds(
+_DATETIMES = st.builds(
     lambda moment, zone: moment.replace(tzinfo=zone).isoformat().replace("+00:00", "Z"),
     _sometimes_leap(st.datetimes(datetime(1900, 1, 1), datetime(2200, 1, 1))),
     _ZONES,
@@ -47,8 +47,8 @@ _MOMENTS = st.builds(
 _BASE64 = st.binary(max_size=24).map(lambda data: base64.b64encode(data).decode())
 FORMATS: dict[str, st.SearchStrategy[str]] = {
     "date": _sometimes_leap(st.dates()).map(str),
-    "date-time": _MOMENTS,
-    "time": _MOMENTS.map(lambda text: text.partition("T")[2]),
+    "date-time": _DATETIMES,
+    "time": _DATETIMES.map(lambda text: text.partition("T")[2]),
     "duration": st.builds(
         str.format, st.sampled_from(["PT{}S", "PT{}H", "P{}D"]), st.integers(0, 999)
     ),
@@ -73,8 +73,8 @@ def strings(shape: Shape) -> st.SearchStrategy[str]:
     least, most = shape.span("Length")
     if least > most:
         return st.nothing()
-    patterns = shape.every("pattern")
-    formats = [FORMATS[name] for name in shape.every("format") if name in FORMATS]
+    patterns = shape.values_of("pattern")
+    formats = [FORMATS[name] for name in shape.values_of("format") if name in FORMATS]
     if not patterns and not formats:
         if least > _LONG:
             return st.text(_CHARACTERS, min_size=1).map(lambda text: (text * least)[:least])
@@ -92,12 +92,12 @@ def strings(shape: Shape) -> st.SearchStrategy[str]:
 
 
 def sometimes_long(short: st.SearchStrategy[Any], most: int) -> st.SearchStrategy[Any]:
-    """Hypothesis seldom draws over 20 items, so now and then they are repeated up to a length."""
+    """Sometimes repeat the drawn items up to `most`, since Hypothesis seldom draws over 20."""
 
     @st.composite
     def stretched(draw: st.DrawFn) -> Any:
         items = draw(short)
-        if 0 < len(items) < most and draw(_SELDOM):
+        if 0 < len(items) < most and draw(_RARELY):
             length = max(min(draw(lengths), most), len(items))
             return (items * length)[:length]
         return items
@@ -113,7 +113,10 @@ def _resized(text: str, at: int, least: int, most: float) -> str:
 
 
 def matching(pattern: str, *, plain: bool = False) -> st.SearchStrategy[str]:
-    """Text that matches as ECMA-262 reads the pattern. `plain` prefers what any format allows."""
+    """Return a strategy for text that matches the pattern under ECMA-262 rules.
+
+    With `plain`, prefer the characters that any string format allows.
+    """
     shortened = _MANY_RANGES.sub(r"\1", pattern)
     compiled = re.compile(shortened, 0 if pattern.startswith("(?u") else re.ASCII)
     # A lookahead adds text of its own, so the whole of the text may never match.
@@ -134,7 +137,7 @@ def matching(pattern: str, *, plain: bool = False) -> st.SearchStrategy[str]:
 
 def numbers(shape: Shape, *, whole: bool) -> st.SearchStrategy[Any]:
     (low, above), (high, below) = shape.bounds
-    steps = [Fraction(str(step)) for step in shape.every("multipleOf")] + [Fraction(1)] * whole
+    steps = [Fraction(str(step)) for step in shape.values_of("multipleOf")] + [Fraction(1)] * whole
     if steps:
         step = Fraction(
             math.lcm(*(s.numerator for s in steps)), math.gcd(*(s.denominator for s in steps))

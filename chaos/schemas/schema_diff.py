@@ -1,4 +1,4 @@
-"""What a new schema breaks: inputs that it no longer takes, and outputs that it no longer gives."""
+"""Finds the breaking changes between two versions of an input or output schema."""
 
 import json
 import math
@@ -12,51 +12,51 @@ from chaos.schemas.keywords import TYPES, Schema, SchemaError
 from chaos.schemas.regex_inclusion import includes
 from chaos.schemas.shapes import Shape, Shapes
 
-_MOST = 200
-_NO_RULES = {"$ref", "default", "description", "title"}
+_MAX_BREAKS = 200
+_NON_CONSTRAINTS = {"$ref", "default", "description", "title"}
 
 
-class _Break(NamedTuple):
+class _SchemaBreak(NamedTuple):
     path: str
     text: str
 
 
 def input_breaks(old: Schema, new: Schema) -> list[str]:
-    return _Inputs(old, new).sentences("parameter", "the input")
+    return _InputComparison(old, new).messages("parameter", "the input")
 
 
 def output_breaks(old: Schema, new: Schema) -> list[str]:
-    return _Outputs(old, new).sentences("output field", "the output")
+    return _OutputComparison(old, new).messages("output field", "the output")
 
 
-def pair_off(
-    lost: Iterable[str], added: Iterable[str], likeness: Callable[[str, str], float]
+def match_renames(
+    lost: Iterable[str], added: Iterable[str], similarity: Callable[[str, str], float]
 ) -> dict[str, str]:
-    """The new name of each that seems to have one. A likeness of 0.9 is enough."""
+    """Map removed names to added names whose similarity is at least 0.9, the best first."""
     pairs: dict[str, str] = {}
-    scores = [(likeness(before, after), before, after) for before in lost for after in added]
+    scores = [(similarity(before, after), before, after) for before in lost for after in added]
     for score, before, after in sorted(scores, key=lambda each: -each[0]):
         if score >= 0.9 and before not in pairs and after not in pairs.values():
             pairs[before] = after
     return pairs
 
 
-class _Comparison:
+class _SchemaComparison:
     def __init__(self, old: Schema, new: Schema) -> None:
         self.old, self.new = Shapes(old), Shapes(new)
-        self._known: dict[object, list[_Break]] = {}
+        self._cache: dict[object, list[_SchemaBreak]] = {}
         self._depth = 0
 
-    def sentences(self, part: str, whole: str) -> list[str]:
+    def messages(self, part: str, whole: str) -> list[str]:
         if json.dumps(self.old.root) == json.dumps(self.new.root):
             return []
         found = self.within("", [self.old.root], [self.new.root])
         return [f"{part} {p.removeprefix('.')} {t}" if p else f"{whole} {t}" for p, t in found]
 
-    def within(self, step: str, old: Sequence[Any], new: Sequence[Any]) -> list[_Break]:
+    def within(self, step: str, old: Sequence[Any], new: Sequence[Any]) -> list[_SchemaBreak]:
         before, after = self.old.of(old), self.new.of(new)
-        if (key := (_identity(before), _identity(after))) not in self._known:
-            self._known[key] = []  # What a recursive schema breaks is named at its first level.
+        if (key := (_identity(before), _identity(after))) not in self._cache:
+            self._cache[key] = []  # Report a recursive schema's change only at its first level.
             self._depth += 1
             if self._depth > input_limits.REFERENCE_CHAIN:
                 raise SchemaError(
@@ -64,51 +64,56 @@ class _Comparison:
                 )
             found = list(dict.fromkeys(self.compare(before, after, new)))
             self._depth -= 1
-            if len(found) > _MOST:
-                found = sorted(found, key=lambda each: len(each.path))[:_MOST]
-            self._known[key] = found
-        return [_Break(step + path, text) for path, text in self._known[key]]
+            if len(found) > _MAX_BREAKS:
+                found = sorted(found, key=lambda each: len(each.path))[:_MAX_BREAKS]
+            self._cache[key] = found
+        return [_SchemaBreak(step + path, text) for path, text in self._cache[key]]
 
     def compare(
         self, old: list[Shape], new: list[Shape], schemas: Sequence[Any]
-    ) -> Iterator[_Break]:
+    ) -> Iterator[_SchemaBreak]:
         raise NotImplementedError
 
     def renamed(self, old: Shape, new: Shape) -> dict[str, str]:
         lost = [name for name in old.names if name not in new.names]
         added = [name for name in new.names if name not in old.names]
 
-        def likeness(before: str, after: str) -> float:
-            a, b = self.old.of(old.of_property(before)), self.new.of(new.of_property(after))
-            spelling = SequenceMatcher(None, before.lower(), after.lower()).ratio()
-            described = bool(_notes(a, "description")) and _notes(a, "description") == _notes(
-                b, "description"
+        def similarity(before: str, after: str) -> float:
+            a, b = (
+                self.old.of(old.property_schemas(before)),
+                self.new.of(new.property_schemas(after)),
             )
+            spelling = SequenceMatcher(None, before.lower(), after.lower()).ratio()
+            described = bool(_keyword_values(a, "description")) and _keyword_values(
+                a, "description"
+            ) == _keyword_values(b, "description")
             alone = (
                 len(lost) == len(added) == 1 and before in old.required and after in new.required
             )
             return spelling + described + (_kinds(a) == _kinds(b)) * (0.9 if alone else 0.3)
 
-        return pair_off(lost, added, likeness)
+        return match_renames(lost, added, similarity)
 
-    def items(self, old: Shape, new: Shape) -> Iterator[_Break]:
+    def items(self, old: Shape, new: Shape) -> Iterator[_SchemaBreak]:
         prefix = max(old.prefix, new.prefix)
         for index in range(int(min(prefix + 1, old.span("Items")[1]))):
             step = f"[{index}]" if index < prefix else "[]"
-            yield from self.within(step, old.of_item(index), new.of_item(index))
+            yield from self.within(step, old.item_schemas(index), new.item_schemas(index))
 
 
-class _Inputs(_Comparison):
-    """Each shape of the old input must still fit one of the new."""
+class _InputComparison(_SchemaComparison):
+    """Checks that each shape of the old input still fits a shape of the new one."""
 
     def compare(
         self, old: list[Shape], new: list[Shape], schemas: Sequence[Any]
-    ) -> Iterator[_Break]:
+    ) -> Iterator[_SchemaBreak]:
         if lost := [kind for kind in _kinds(old) if kind not in _kinds(new)]:
-            yield _Break("", f"was {_named(_kinds(old))}, and is now {_named(_kinds(new))}")
+            yield _SchemaBreak(
+                "", f"was {_format_types(_kinds(old))}, and is now {_format_types(_kinds(new))}"
+            )
         dropped = []
         for shape in old:
-            values = self.old.listed(shape)
+            values = self.old.enum_values(shape)
             if values is not None:
                 dropped += [
                     v for v in values if _kind(v) not in lost and not self.new.accepts(schemas, v)
@@ -122,78 +127,87 @@ class _Inputs(_Comparison):
                     dropped += [v for v in values if not self.new.accepts(schemas, v)]
                     continue
                 options = [each for each in new if kind in _kinds([each])]
-                yield from _fewest(
-                    self._narrowed(kind, shape, o, schemas) for o in _kin(shape, options)
+                yield from _fewest_breaks(
+                    self._narrowed(kind, shape, o, schemas)
+                    for o in _most_similar_first(shape, options)
                 )
         if dropped:
-            yield _Break("", f"no longer accepts {_listed(dropped)}")
+            yield _SchemaBreak("", f"no longer accepts {_format_values(dropped)}")
 
     def _narrowed(
         self, kind: str, old: Shape, new: Shape, schemas: Sequence[Any]
-    ) -> Iterator[_Break]:
+    ) -> Iterator[_SchemaBreak]:
         if new.choices is not None:
-            low, high = whole_bounds(old)
+            low, high = integer_bounds(old)
             few = kind == "integer" and high - low < 1000
             if not few or not all(
                 self.new.accepts(schemas, n) for n in range(int(low), int(high) + 1)
             ):
                 allowed = [v for shape in self.new.of(schemas) for v in shape.choices or ()]
-                yield _Break("", f"now accepts only {_listed(allowed)}")
+                yield _SchemaBreak("", f"now accepts only {_format_values(allowed)}")
             return
-        yield from (_Break("", text) for text in narrowed_limits(kind, old, new))
+        yield from (_SchemaBreak("", text) for text in narrowed_limits(kind, old, new))
         if kind == "array":
             yield from self.items(old, new)
         elif kind == "object":
             yield from self._fields(old, new)
 
-    def _fields(self, old: Shape, new: Shape) -> Iterator[_Break]:
+    def _fields(self, old: Shape, new: Shape) -> Iterator[_SchemaBreak]:
         renamed = self.renamed(old, new)
         for name in old.names:
-            before, now, step = old.of_property(name), renamed.get(name, name), f".{name}"
+            before, now, step = old.property_schemas(name), renamed.get(name, name), f".{name}"
             if now != name:
-                yield _Break(step, f"was renamed to {now}")
+                yield _SchemaBreak(step, f"was renamed to {now}")
             elif name not in new.names and (new.names or not new.is_open):
-                yield _Break(step, "was removed")
+                yield _SchemaBreak(step, "was removed")
                 continue
-            yield from self.within(step, before, new.of_property(now))
+            yield from self.within(step, before, new.property_schemas(now))
             if name not in old.required and now in new.required:
-                yield _Break(step, "is now required")
+                yield _SchemaBreak(step, "is now required")
             elif name not in old.required:
-                was = _notes(self.old.of(before), "default")[:1]
-                has = _notes(self.new.of(new.of_property(now)), "default")[:1]
-                if was and _text(was) != _text(has or [None]):
-                    outcome = f"now defaults to {_listed(has)}" if has else "now has no default"
-                    yield _Break(step, f"defaulted to {_listed(was)}, and {outcome}")
+                was = _keyword_values(self.old.of(before), "default")[:1]
+                has = _keyword_values(self.new.of(new.property_schemas(now)), "default")[:1]
+                if was and _canonical_json(was) != _canonical_json(has or [None]):
+                    outcome = (
+                        f"now defaults to {_format_values(has)}" if has else "now has no default"
+                    )
+                    yield _SchemaBreak(step, f"defaulted to {_format_values(was)}, and {outcome}")
         for name in new.required:
             if name not in old.names and name not in renamed.values():
-                yield _Break(f".{name}", "is new and required")
+                yield _SchemaBreak(f".{name}", "is new and required")
         if old.is_open or (not old.names and not any(p is self.old.root for p in old.parts)):
-            patterned = {p: s for each in new.every("patternProperties") for p, s in each.items()}
-            for each in old.every("patternProperties"):
+            patterned = {
+                p: s for each in new.values_of("patternProperties") for p, s in each.items()
+            }
+            for each in old.values_of("patternProperties"):
                 for pattern, schema in each.items():
                     wider = [s for p, s in patterned.items() if includes(p, pattern)]
-                    yield from self.within(".*", [schema], wider or new.of_property(None))
-            yield from self.within(".*", old.of_property(None), new.of_property(None))
+                    yield from self.within(".*", [schema], wider or new.property_schemas(None))
+            yield from self.within(".*", old.property_schemas(None), new.property_schemas(None))
 
 
-class _Outputs(_Comparison):
-    """Each shape of the new output must be one that a reader of the old expects."""
+class _OutputComparison(_SchemaComparison):
+    """Checks that each shape of the new output is one that a reader of the old expects."""
 
     def compare(
         self, old: list[Shape], new: list[Shape], schemas: Sequence[Any]
-    ) -> Iterator[_Break]:
+    ) -> Iterator[_SchemaBreak]:
         if old and any(kind not in _kinds(old) for kind in _kinds(new)):
-            yield _Break("", f"was {_named(_kinds(old))}, and is now {_named(_kinds(new))}")
+            yield _SchemaBreak(
+                "", f"was {_format_types(_kinds(old))}, and is now {_format_types(_kinds(new))}"
+            )
         for shape in new:
             for kind in _kinds([shape]):
                 if options := [each for each in old if kind in _kinds([each])]:
-                    yield from _fewest(self._changed(kind, o, shape) for o in _kin(shape, options))
+                    yield from _fewest_breaks(
+                        self._changed(kind, o, shape) for o in _most_similar_first(shape, options)
+                    )
 
-    def _changed(self, kind: str, old: Shape, new: Shape) -> Iterator[_Break]:
+    def _changed(self, kind: str, old: Shape, new: Shape) -> Iterator[_SchemaBreak]:
         if kind == "string":
-            for name in old.every("format"):
-                if name not in new.every("format"):
-                    yield _Break("", f"no longer has the format {name}")
+            for name in old.values_of("format"):
+                if name not in new.values_of("format"):
+                    yield _SchemaBreak("", f"no longer has the format {name}")
         elif kind == "array":
             yield from self.items(old, new)
         elif kind == "object":
@@ -201,27 +215,29 @@ class _Outputs(_Comparison):
             for name in old.names:
                 if name not in new.names:
                     fate = f"renamed to {renamed[name]}" if name in renamed else "removed"
-                    yield _Break(f".{name}", f"was {fate}")
+                    yield _SchemaBreak(f".{name}", f"was {fate}")
                     continue
                 if name in old.required and name not in new.required:
-                    yield _Break(f".{name}", "may now be absent")
-                yield from self.within(f".{name}", old.of_property(name), new.of_property(name))
+                    yield _SchemaBreak(f".{name}", "may now be absent")
+                yield from self.within(
+                    f".{name}", old.property_schemas(name), new.property_schemas(name)
+                )
             if old.describes_extras:
-                yield from self.within(".*", old.of_property(None), new.of_property(None))
+                yield from self.within(".*", old.property_schemas(None), new.property_schemas(None))
 
 
 def _identity(shapes: list[Shape]) -> object:
-    """The same for every reference to one definition."""
-    return tuple(tuple(id(p) for p in s.parts if p.keys() - _NO_RULES) for s in shapes)
+    """Return a cache key that is equal for all references to one definition."""
+    return tuple(tuple(id(p) for p in s.parts if p.keys() - _NON_CONSTRAINTS) for s in shapes)
 
 
-def _kin(shape: Shape, options: list[Shape]) -> list[Shape]:
-    """The options, with those that look most like the shape first."""
+def _most_similar_first(shape: Shape, options: list[Shape]) -> list[Shape]:
+    """Sort the options by how similar their property names are to the shape's."""
     names = set(shape.names)
     return sorted(options, key=lambda option: len(names ^ set(option.names)))
 
 
-def _fewest(options: Iterable[Iterable[_Break]]) -> list[_Break]:
+def _fewest_breaks(options: Iterable[Iterable[_SchemaBreak]]) -> list[_SchemaBreak]:
     tried = []
     for option in options:
         if not (found := list(option)):
@@ -245,24 +261,24 @@ def _kinds(shapes: list[Shape]) -> list[str]:
     return [kind for kind in TYPES if kind in found or (kind == "integer" and "number" in found)]
 
 
-def _named(kinds: list[str]) -> str:
+def _format_types(kinds: list[str]) -> str:
     if len(kinds) in (0, len(TYPES)):
         return "anything" if kinds else "not allowed"
     named = [kind for kind in kinds if kind != "integer" or "number" not in kinds]
     return " or ".join(sorted(named, key=lambda kind: kind == "null"))
 
 
-def _notes(shapes: list[Shape], keyword: str) -> list[Any]:
-    return [note for shape in shapes for note in shape.every(keyword)]
+def _keyword_values(shapes: list[Shape], keyword: str) -> list[Any]:
+    return [note for shape in shapes for note in shape.values_of(keyword)]
 
 
-def _listed(values: list[Any]) -> str:
+def _format_values(values: list[Any]) -> str:
     texts = list(dict.fromkeys(json.dumps(value, ensure_ascii=False) for value in values))
     return ", ".join(texts[:8]) + (f" and {len(texts) - 8} more" if texts[8:] else "")
 
 
-def _text(value: Any) -> str:
-    """Equal for equal JSON, in which 1 is 1.0 and is not true."""
+def _canonical_json(value: Any) -> str:
+    """Return canonical JSON text, in which 1 equals 1.0 but not true."""
     whole = json.loads(
         json.dumps(value), parse_float=lambda t: int(n) if (n := float(t)).is_integer() else n
     )
@@ -274,7 +290,7 @@ _UNITS = {
     "array": ("Items", "number of items"),
     "object": ("Properties", "number of fields"),
 }
-# A change to one of these is named without working out whether it narrows.
+# Any new rule of these kinds is reported, without checking whether it narrows the schema.
 _RULES = {
     "array": ("contains", "minContains", "maxContains", "uniqueItems"),
     "object": ("dependentRequired", "dependentSchemas", "propertyNames"),
@@ -290,17 +306,17 @@ def narrowed_limits(kind: str, old: Shape, new: Shape) -> Iterator[str]:
         if new_most < most:
             yield f"now has a maximum {words} of {new_most}{_was(most)}"
     if kind == "string":
-        patterns = old.every("pattern")
-        for pattern in new.every("pattern"):
+        patterns = old.values_of("pattern")
+        for pattern in new.values_of("pattern"):
             if not any(includes(pattern, each) for each in patterns or [""]):
                 yield f"must now match {pattern}" + (f" (was {patterns[0]})" if patterns else "")
-        for name in new.every("format"):
-            if name not in (*old.every("format"), "password"):
+        for name in new.values_of("format"):
+            if name not in (*old.values_of("format"), "password"):
                 yield f"must now have the format {name}"
     if kind in ("integer", "number"):
         yield from _numeric_limits(kind == "integer", old, new)
     for rule in ("not", *_RULES.get(kind, ())):
-        if any(each and each not in old.every(rule) for each in new.every(rule)):
+        if any(each and each not in old.values_of(rule) for each in new.values_of(rule)):
             yield f"has a new {rule} rule"
 
 
@@ -308,19 +324,19 @@ def _numeric_limits(whole: bool, old: Shape, new: Shape) -> Iterator[str]:
     (low, high), (new_low, new_high) = old.bounds, new.bounds
     raised, lowered = new_low > low, (-new_high[0], new_high[1]) > (-high[0], high[1])
     if whole:
-        (first, last), (new_first, new_last) = whole_bounds(old), whole_bounds(new)
+        (first, last), (new_first, new_last) = integer_bounds(old), integer_bounds(new)
         raised, lowered = new_first > first, new_last < last
     if raised:
         yield f"must now be {'above' if new_low[1] else 'at least'} {new_low[0]}{_was(low[0])}"
     if lowered:
         yield f"must now be {'below' if new_high[1] else 'at most'} {new_high[0]}{_was(high[0])}"
-    steps = [Fraction(str(step)) for step in old.every("multipleOf") + [1] * whole]
-    for step in new.every("multipleOf"):
+    steps = [Fraction(str(step)) for step in old.values_of("multipleOf") + [1] * whole]
+    for step in new.values_of("multipleOf"):
         if all(each % Fraction(str(step)) for each in steps):
             yield f"must now be a multiple of {step}"
 
 
-def whole_bounds(shape: Shape) -> tuple[float, float]:
+def integer_bounds(shape: Shape) -> tuple[float, float]:
     (low, above), (high, below) = shape.bounds
     return (
         low if abs(low) == math.inf else math.floor(low) + 1 if above else math.ceil(low),

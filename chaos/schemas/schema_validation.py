@@ -1,4 +1,4 @@
-"""Refusing a schema that is not valid, or that would take for ever to check a value by."""
+"""Rejects a schema that is invalid, or whose references would make validation too slow."""
 
 import json
 from collections.abc import Iterator
@@ -12,9 +12,9 @@ from jsonschema.exceptions import best_match
 from chaos.core import input_limits
 from chaos.schemas.keywords import (
     DEFS,
-    LISTED,
-    NAMED,
-    ONE,
+    SCHEMA_LIST_KEYWORDS,
+    SCHEMA_MAP_KEYWORDS,
+    SINGLE_SCHEMA_KEYWORDS,
     Schema,
     SchemaError,
 )
@@ -22,35 +22,37 @@ from chaos.schemas.keywords import (
 _METASCHEMA = Draft202012Validator(Draft202012Validator.META_SCHEMA)
 
 
-def checked(schema: Any, place: str = "#") -> Any:
-    """The metaschema is slow, so it sees one keyword at a time, and each only once."""
+def check_schema(schema: Any, pointer: str = "#") -> Any:
+    """Return the schema, or raise `SchemaError` if it is invalid.
+
+    The metaschema is slow, so each keyword is checked separately and the result is cached.
+    """
     if not isinstance(schema, dict | bool):
-        raise SchemaError(f"The schema at {place} must be an object, not {schema!r:.60}.")
+        raise SchemaError(f"The schema at {pointer} must be an object, not {schema!r:.60}.")
     for key, value in schema.items() if isinstance(schema, dict) else ():
-        if key in ONE:
-            checked(value, f"{place}/{key}")
-        elif key in LISTED and isinstance(value, list) and value:
+        if key in SINGLE_SCHEMA_KEYWORDS:
+            check_schema(value, f"{pointer}/{key}")
+        elif key in SCHEMA_LIST_KEYWORDS and isinstance(value, list) and value:
             for index, each in enumerate(value):
-                checked(each, f"{place}/{key}/{index}")
-        elif key in NAMED and isinstance(value, dict):
+                check_schema(each, f"{pointer}/{key}/{index}")
+        elif key in SCHEMA_MAP_KEYWORDS and isinstance(value, dict):
             for name, each in value.items():
-                checked(each, f"{place}/{key}/{name}")
+                check_schema(each, f"{pointer}/{key}/{name}")
         elif key in ("$ref", "description", "title") and isinstance(value, str):
             continue
-        elif fault := _fault(json.dumps({key: value}, default=repr)):
-            raise SchemaError(f"The schema is not valid at {place}/{key}: {fault:.200}.")
+        elif error := _keyword_error(json.dumps({key: value}, default=repr)):
+            raise SchemaError(f"The schema is not valid at {pointer}/{key}: {error:.200}.")
     return schema
 
 
 @lru_cache(maxsize=4096)
-def _fault(keyword: str) -> str | None:
+def _keyword_error(keyword: str) -> str | None:
     error = best_match(_METASCHEMA.iter_errors(json.loads(keyword)))
     return error.message if error else None
 
 
-def refuse_endless(definitions: Schema) -> None:
-    """A definition that needs itself for the very same value would be checked for ever, and one
-    that needs another twice, which needs another twice, nearly so."""
+def check_reference_limits(definitions: Schema) -> None:
+    """Reject `$ref`s that loop on one value, nest too deeply, or expand exponentially."""
 
     def in_place(schema: Any, depth: int) -> Iterator[tuple[str, int]]:
         if isinstance(schema, dict):
@@ -66,8 +68,8 @@ def refuse_endless(definitions: Schema) -> None:
     try:
         order = list(TopologicalSorter(graph).static_order())
     except CycleError as error:
-        circle = " -> ".join(error.args[1])
-        raise SchemaError(f"A $ref leads back to itself for the same value: {circle}.") from None
+        cycle = " -> ".join(error.args[1])
+        raise SchemaError(f"A $ref leads back to itself for the same value: {cycle}.") from None
     depths: dict[str, int] = {}
     sizes: dict[str, int] = {}
     for name in order:

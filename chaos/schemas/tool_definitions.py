@@ -1,4 +1,4 @@
-"""A tool as a file describes it."""
+"""The data types for tool definitions that are read from a file."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ from typing import Any
 
 @dataclass(frozen=True, slots=True)
 class ToolDefinition:
-    """`writes` and `output_schema` are None where the file does not say."""
+    """A tool's definition. `writes` and `output_schema` are None if the file does not say."""
 
     name: str
     description: str = field(repr=False)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 
 from chaos.schemas.keywords import SchemaError
-from chaos.schemas.schema_diff import input_breaks, output_breaks, pair_off
+from chaos.schemas.schema_diff import input_breaks, match_renames, output_breaks
 from chaos.schemas.tool_definitions import ToolDefinition, ToolDefinitions
 
 
@@ -18,13 +18,13 @@ class BreakingChange:
 
 def breaking_changes(old: ToolDefinitions, new: ToolDefinitions) -> Iterator[BreakingChange]:
     renamed, reasons = _renamed(old, new), {each.name: each.reason for each in new.skipped}
-    for name in gone(old, new):
+    for name in removed_tools(old, new):
         yield BreakingChange(name, f"renamed to {renamed[name]}" if name in renamed else "removed")
     for tool in old:
         name = renamed.get(tool.name, tool.name)
-        if namesakes := [each for each in new if each.name == name]:
+        if same_name := [each for each in new if each.name == name]:
             try:
-                found = min((_of(tool, n) for n in namesakes), key=len)
+                found = min((_compare_tool(tool, n) for n in same_name), key=len)
             except SchemaError as error:
                 raise SchemaError(f"{tool.name!r} cannot be compared. {error}") from None
             yield from (BreakingChange(tool.name, text) for text in found)
@@ -32,13 +32,13 @@ def breaking_changes(old: ToolDefinitions, new: ToolDefinitions) -> Iterator[Bre
             yield BreakingChange(name, f"can no longer be used. {reasons[name]}")
 
 
-def gone(old: ToolDefinitions, new: ToolDefinitions) -> list[str]:
+def removed_tools(old: ToolDefinitions, new: ToolDefinitions) -> list[str]:
     kept = _names(new)
     return [name for name in _names(old) if name not in kept]
 
 
 def mentions(prompt: str, name: str) -> list[int]:
-    """The lines that hold the name as a word, or after a prefix such as mcp__files__."""
+    """Return the numbers of the lines with the name, as a word or after a prefix like mcp__x__."""
     word = re.compile(rf"(?:(?<=__)|(?<![\w-])){re.escape(name)}(?![\w-]|[./]\w)")
     return [number for number, line in enumerate(prompt.split("\n"), 1) if word.search(line)]
 
@@ -47,7 +47,7 @@ def _names(tools: ToolDefinitions) -> dict[str, None]:
     return dict.fromkeys([*(each.name for each in tools), *(each.name for each in tools.skipped)])
 
 
-def _of(old: ToolDefinition, new: ToolDefinition) -> list[str]:
+def _compare_tool(old: ToolDefinition, new: ToolDefinition) -> list[str]:
     found = input_breaks(old.schema, new.schema)
     if old.output_schema and new.output_schema is None:
         found.append("no longer has an output schema")
@@ -63,7 +63,7 @@ def _renamed(old: ToolDefinitions, new: ToolDefinitions) -> dict[str, str]:
     lost = {tool.name: tool for tool in old if tool.name not in kept}
     added = {tool.name: tool for tool in new if tool.name not in known}
 
-    def likeness(before: str, after: str) -> float:
+    def similarity(before: str, after: str) -> float:
         a, b = lost[before], added[after]
         if None not in (a.writes, b.writes) and a.writes != b.writes:
             return 0
@@ -72,4 +72,4 @@ def _renamed(old: ToolDefinitions, new: ToolDefinitions) -> dict[str, str]:
         same = bool(a.schema.get("properties")) and a.schema == b.schema
         return spelling + described + 0.3 * same
 
-    return pair_off(lost, added, likeness)
+    return match_renames(lost, added, similarity)

@@ -1,4 +1,4 @@
-"""Finding tools in a document, whoever wrote it and whatever it is wrapped in."""
+"""Finds tool definitions in a document, in any provider's format and at any nesting."""
 
 from functools import partial
 from typing import Any
@@ -6,11 +6,11 @@ from typing import Any
 from chaos.core.documents import parse_json
 from chaos.core.input_limits import LimitExceeded
 from chaos.schemas.keywords import Schema, SchemaError
-from chaos.schemas.normalization import standard
+from chaos.schemas.normalization import normalize
 from chaos.schemas.openapi import is_openapi, operations
 from chaos.schemas.tool_definitions import RawDefinition, SkippedTool
 
-Found = list[RawDefinition | SkippedTool]
+Entries = list[RawDefinition | SkippedTool]
 
 _INPUTS = (
     "inputSchema",
@@ -22,13 +22,13 @@ _INPUTS = (
 _OUTPUTS = ("outputSchema", "output_schema", "response")
 _LISTS = ("tools", "functions", "function", "functionDeclarations", "function_declarations")
 _UNNAMED = "entry "
-_HOLDERS = ("function", "custom", "toolSpec")
-# What these hold is talk about tools, or a schema, and never a definition.
-_OPAQUE = ("messages", "question", "tool_calls", "properties", "capabilities")
+_WRAPPERS = ("function", "custom", "toolSpec")
+# These keys hold conversations or schemas, never tool definitions.
+_IGNORED_KEYS = ("messages", "question", "tool_calls", "properties", "capabilities")
 
 
-def entries_in(value: Any, *, listed: bool = False) -> Found | None:
-    """None if nothing here defines tools. `listed` says that the value is known to."""
+def entries_in(value: Any, *, listed: bool = False) -> Entries | None:
+    """Return the tool entries in `value`, or None. `listed` means that it is a tool list."""
     if isinstance(value, list):
         found = [entries_in(each) for each in value]
         if listed or any(map(_is_tool, value)):
@@ -41,30 +41,30 @@ def entries_in(value: Any, *, listed: bool = False) -> Found | None:
         return list(operations(value))
     if _is_tool(value):
         return [_entry(value, "a tool")]
-    return _joined([_under(key, each) for key, each in value.items() if key not in _OPAQUE])
+    return _joined([_under(key, each) for key, each in value.items() if key not in _IGNORED_KEYS])
 
 
-def names_a_tool(found: Found) -> bool:
-    """A list called "tools" in another kind of file has only entries with no name."""
+def names_a_tool(found: Entries) -> bool:
+    """Return whether any entry has a name. An unrelated list called "tools" has none."""
     return any(
         isinstance(each, RawDefinition) or not each.name.startswith(_UNNAMED) for each in found
     )
 
 
-def _under(key: str, value: Any) -> Found | None:
+def _under(key: str, value: Any) -> Entries | None:
     by_name = key in _LISTS and isinstance(value, dict) and not _is_tool(value)
     if by_name and any(_has_input(each) for each in value.values()):
         value = [{"name": n, **t} if isinstance(t, dict) else t for n, t in value.items()]
     return entries_in(value, listed=key in _LISTS)
 
 
-def _joined(found: list[Found | None]) -> Found | None:
+def _joined(found: list[Entries | None]) -> Entries | None:
     lists = [each for each in found if each is not None]
     return [entry for each in lists for entry in each] if lists else None
 
 
 def _unwrapped(value: dict[str, Any]) -> dict[str, Any]:
-    inner = [value[key] for key in _HOLDERS if isinstance(value.get(key), dict)]
+    inner = [value[key] for key in _WRAPPERS if isinstance(value.get(key), dict)]
     return inner[0] if inner else value
 
 
@@ -82,7 +82,7 @@ def _is_tool(value: Any) -> bool:
     )
 
 
-def _in_a_list(value: Any, number: int) -> Found:
+def _in_a_list(value: Any, number: int) -> Entries:
     place = f"{_UNNAMED}{number}"
     if not isinstance(value, dict):
         return [SkippedTool(place, f"A tool must be an object, not {value!r:.60}.")]
@@ -142,4 +142,4 @@ def _schema(tool: dict[str, Any], keys: tuple[str, ...]) -> Schema | None:
             raise SchemaError(f"A schema must be an object, not {schema!r:.60}.") from None
     if schema is not None and not isinstance(schema, dict):
         raise SchemaError(f"A schema must be an object, not {schema!r:.60}.")
-    return None if schema is None else standard(schema)
+    return None if schema is None else normalize(schema)

@@ -8,8 +8,8 @@ from hypothesis import HealthCheck, Phase, given, settings
 from jsonschema import Draft7Validator, Draft202012Validator
 
 import chaos
-from chaos.schemas.near_misses import slips
-from chaos.schemas.normalization import standard
+from chaos.schemas.near_misses import near_miss_cases
+from chaos.schemas.normalization import normalize
 from chaos.schemas.scalar_strategies import FORMATS
 from chaos.strategies import arguments, near_misses
 
@@ -133,7 +133,7 @@ def test_sized_integers_fit_and_no_field_is_invented():
 )
 def test_ecma_patterns_keep_their_meaning(pattern, good, bad):
     schema = record(x={**TEXT, "pattern": pattern})
-    ours = standard(schema)
+    ours = normalize(schema)
 
     assert (valid(ours, {"x": good}), valid(ours, {"x": bad})) == (True, False)
     assert all(valid(ours, each) for each in drawn(arguments(schema), 5))
@@ -184,7 +184,7 @@ def test_each_kind_of_slip_stands_for_valid_arguments():
     def at(value, path):
         return at(value.get(path[0], ...), path[1:]) if path else value
 
-    found = drawn(slips(schema), 400)
+    found = drawn(near_miss_cases(schema), 400)
 
     assert {slip.kind for slip in found} == set(stands_for)
     for slip in found:
@@ -202,7 +202,7 @@ def test_a_value_that_is_valid_in_its_own_right_is_no_slip():
     )
     schema["properties"] |= {"maybe": {**TEXT, "nullable": True}, "unknown_field": {}}
 
-    found = drawn(slips(schema))
+    found = drawn(near_miss_cases(schema))
 
     assert {s.path for s in found if s.kind != "hyphen_for_underscore"} == {("unknown_field_",)}
     assert {s.path for s in found} <= {("unknown_field_",), ("unknown_field",)}
@@ -210,9 +210,9 @@ def test_a_value_that_is_valid_in_its_own_right_is_no_slip():
 
 def test_a_schema_that_takes_any_field_has_no_unknown_one():
     assert near_misses({**record(a=TEXT), "additionalProperties": True}).is_empty
-    assert {s.kind for s in drawn(slips({"additionalProperties": {"type": "boolean"}}))} == {
-        "boolean_as_string"
-    }
+    assert {
+        s.kind for s in drawn(near_miss_cases({"additionalProperties": {"type": "boolean"}}))
+    } == {"boolean_as_string"}
 
 
 def test_a_loaded_tool_serves_as_its_schema(tmp_path):
