@@ -4,15 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from chaos._fuzz import heuristics
-from chaos._fuzz.fuzz_state import (
-    SERVER_DIED,
-    CallOutcome,
-    FuzzCall,
-    FuzzState,
-    Problem,
-    ProblemKey,
-    Violation,
-)
+from chaos._fuzz.call_outcome import SERVER_DIED, CallOutcome
+from chaos._fuzz.fuzz_state import FuzzCall, FuzzState, Problem, ProblemKey, Violation
 from chaos._fuzz.near_miss_check import near_miss, rounding
 from chaos._fuzz.session import FuzzSession
 from chaos._fuzz.write_checks import write_violations

@@ -1,38 +1,12 @@
-"""The fuzzer's data types: calls, their outcomes, problems, and the state shared by a run."""
+"""The fuzzer's data types: calls, problems, and the state shared by a run."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from chaos._fuzz.options import FuzzOptions
-from chaos._fuzz.result import CallCounts, short
+from chaos._fuzz.result import CallCounts
 from chaos._fuzz.target import FuzzTarget
-from chaos.core.redaction import redact
-
-SERVER_DIED = "the server died"
-
-
-@dataclass(frozen=True)
-class CallOutcome:
-    kind: Literal["reply", "refusal", "crash", "hang"]
-    data: Any
-    """The reply as JSON data, or else text that says what went wrong."""
-    mismatch: str = ""
-    """How a reply differs from its declared type."""
-    origin: str = ""
-    """Equal for two crashes that have one cause."""
-    deliberate: bool = False
-    """Whether the crash looks like deliberate validation of the input."""
-
-    def __str__(self) -> str:
-        if self.kind == "reply":
-            return f"gave {short(redact(self.data))}"
-        return f"was refused with {short(self.data)}" if self.kind == "refusal" else str(self.data)
-
-
-def timed_out(seconds: float) -> CallOutcome:
-    return CallOutcome("hang", f"gave no answer in {seconds:g} s")
-
 
 Violation = tuple[str, str, str]
 """A failed check, as (check name, detail that tells causes apart, message)."""

@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
-from chaos._fuzz.fuzz_state import CallOutcome, timed_out
+from chaos._fuzz.call_outcome import CallOutcome, timed_out
 from chaos._fuzz.result import short
 from chaos._fuzz.timeout import CallTimedOut, result_within, within
 from chaos.core import threads

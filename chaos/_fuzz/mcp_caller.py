@@ -6,7 +6,7 @@ from typing import Any
 
 import mcp
 
-from chaos._fuzz.fuzz_state import SERVER_DIED, CallOutcome, timed_out
+from chaos._fuzz.call_outcome import SERVER_DIED, CallOutcome, timed_out
 from chaos._fuzz.timeout import CallTimedOut, result_within
 from chaos.adapters.mcp_client import McpConnection, reply_in
 from chaos.core.errors import ToolError

@@ -5,7 +5,8 @@ from functools import partial
 from typing import Any
 
 from chaos._fuzz import heuristics
-from chaos._fuzz.fuzz_state import CallOutcome, FuzzCall, Violation
+from chaos._fuzz.call_outcome import CallOutcome
+from chaos._fuzz.fuzz_state import FuzzCall, Violation
 from chaos._fuzz.result import as_call
 from chaos._fuzz.session import FuzzSession, observation
 

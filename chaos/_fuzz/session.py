@@ -5,7 +5,8 @@ from functools import reduce
 from operator import getitem
 from typing import Any
 
-from chaos._fuzz.fuzz_state import CallOutcome, FuzzCall, FuzzState
+from chaos._fuzz.call_outcome import CallOutcome
+from chaos._fuzz.fuzz_state import FuzzCall, FuzzState
 from chaos.core.errors import blame
 from chaos.core.validation import truth
 

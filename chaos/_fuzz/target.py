@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from chaos._fuzz.fuzz_state import CallOutcome
+from chaos._fuzz.call_outcome import CallOutcome
 from chaos._fuzz.local_caller import LocalCaller
 from chaos._fuzz.options import FuzzOptions
 from chaos.adapters.external_world import SERVED_BY
