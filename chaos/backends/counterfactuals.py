@@ -1,4 +1,9 @@
-"""Which reads show a faulted write: keep the world in which it went the other way, and ask both."""
+"""Finding the reads that reveal a faulted write.
+
+A counterfactual is a copy of the state in which the write went the other way: applied if it was
+lost, absent if it was applied behind an error. A read reveals the write if it replies differently
+there.
+"""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,7 +21,7 @@ from chaos.core.values import leaves, plain, same
 
 @dataclass(slots=True)
 class RepeatableCall:
-    """Something done to the world, which can be done again with the same ids, data and time."""
+    """A call on the world that can be repeated with the same ids, fake data and time."""
 
     run: Callable[[], Any]
     mark: SourcesState
@@ -26,92 +31,100 @@ class RepeatableCall:
 class _Counterfactual:
     write: PendingStep
     copy: StateCopy
-    # Repeated only once a read needs them, which most never do.
-    behind: list[RepeatableCall] = field(default_factory=list)
+    # Later writes, which are applied to the copy only when a read needs it.
+    pending: list[RepeatableCall] = field(default_factory=list)
     shown: bool = False
 
 
 class Counterfactuals:
-    def __init__(self, copies: Snapshots, draws: SeededSources) -> None:
-        self._copies = copies
-        self._draws = draws
-        self.ways: dict[int, _Counterfactual] = {}
+    """A trial's counterfactuals, by the step number of their write."""
 
-    def add(self, write: PendingStep, copy: StateCopy, behind: list[RepeatableCall]) -> None:
-        self.ways[write.number] = _Counterfactual(write, copy, behind)
+    def __init__(self, snapshots: Snapshots, sources: SeededSources) -> None:
+        self._snapshots = snapshots
+        self._sources = sources
+        self.by_step: dict[int, _Counterfactual] = {}
+
+    def add(self, write: PendingStep, copy: StateCopy, pending: list[RepeatableCall]) -> None:
+        self.by_step[write.number] = _Counterfactual(write, copy, pending)
 
     def drop(self, write: PendingStep) -> None:
-        self.ways.pop(write.number, None)
+        self.by_step.pop(write.number, None)
 
     def mark_shown(self, numbers: Sequence[int]) -> None:
         for number in numbers:
-            if number in self.ways:
-                self.ways[number].shown = True
+            if number in self.by_step:
+                self.by_step[number].shown = True
 
     def supersede(self, write: PendingStep) -> None:
-        """Forget the writes that the agent has seen, and has now tried again."""
-        for way in list(self.ways.values()):
-            if way.shown and (way.write.name, way.write.operation) == (write.name, write.operation):
-                self.drop(way.write)
+        """Drop the counterfactuals of writes that a read revealed and that `write` retries."""
+        for each in list(self.by_step.values()):
+            if each.shown and (each.write.name, each.write.operation) == (
+                write.name,
+                write.operation,
+            ):
+                self.drop(each.write)
 
-    def repeat(self, act: RepeatableCall) -> None:
-        for way in self.ways.values():
-            way.behind.append(act)
+    def repeat(self, call: RepeatableCall) -> None:
+        """Queue a call to be applied to every counterfactual."""
+        for each in self.by_step.values():
+            each.pending.append(call)
 
-    def follow(self, act: RepeatableCall, answer: Any) -> list[int]:
-        """Repeat a write. If it takes from a queue, gives the faulted messages that it shows."""
-        queued = {n: w for n, w in self.ways.items() if w.write.tool and w.write.tool.delivery}
-        for number in self.ways.keys() - queued.keys():
-            self.ways[number].behind.append(act)
-        return self._shown(queued, act, answer, False)
+    def follow(self, call: RepeatableCall, answer: Any) -> list[int]:
+        """Repeat a write in each counterfactual, and return the faulted messages it reveals."""
+        queued = {n: w for n, w in self.by_step.items() if w.write.tool and w.write.tool.delivery}
+        for number in self.by_step.keys() - queued.keys():
+            self.by_step[number].pending.append(call)
+        return self._shown(queued, call, answer, False)
 
-    def shown_by(self, act: RepeatableCall, answer: Any, *, read: bool) -> list[int]:
-        """The writes without which `act` would not have given `answer`."""
-        return self._shown(self.ways, act, answer, read)
+    def shown_by(self, call: RepeatableCall, answer: Any, *, read: bool) -> list[int]:
+        """Return the writes in whose counterfactual the call does not give `answer`."""
+        return self._shown(self.by_step, call, answer, read)
 
     def _shown(
-        self, ways: dict[int, _Counterfactual], act: RepeatableCall, real: Any, read: bool
+        self, by_step: dict[int, _Counterfactual], call: RepeatableCall, real: Any, read: bool
     ) -> list[int]:
         shown = []
-        for number, way in ways.items():
-            with self._copies.visit(way.copy):
-                for earlier in way.behind:
+        for number, each in by_step.items():
+            with self._snapshots.visit(each.copy):
+                for earlier in each.pending:
                     with suppress(Exception):
-                        self._draws.repeat(earlier.mark, earlier.run)
-                way.behind.clear()
-                before = None if read else self._copies.take()
-                other = self.ask(act)
+                        self._sources.repeat(earlier.mark, earlier.run)
+                each.pending.clear()
+                before = None if read else self._snapshots.take()
+                other = self.ask(call)
                 if same(real, other):
                     continue
                 if before is None:
-                    again = self.ask(act)
+                    again = self.ask(call)
                 else:
-                    with self._copies.visit(before):
-                        again = self.ask(act)
+                    with self._snapshots.visit(before):
+                        again = self.ask(call)
             # A request id from uuid4(), say, differs every time and shows nothing.
-            if same(other, again) or _differences(real, other) - _unsteady(other, again):
+            if same(other, again) or _differing_paths(real, other) - _volatile_paths(other, again):
                 shown.append(number)
         return shown
 
-    def ask(self, act: RepeatableCall) -> Any:
-        """The reply or the failure of a repeated call, with no id used up."""
+    def ask(self, call: RepeatableCall) -> Any:
+        """Repeat a call without using up an id, and return its reply or failure."""
         try:
-            return self._draws.repeat(act.mark, act.run)
+            return self._sources.repeat(call.mark, call.run)
         except ToolError as error:
             return failure(error)
         except Exception as error:
             return repr(error)
 
 
-def _differences(one: Any, other: Any) -> set[tuple[Any, ...]]:
-    return {path for path, _ in _facts(one).items() ^ _facts(other).items()}
+def _differing_paths(one: Any, other: Any) -> set[tuple[Any, ...]]:
+    return {path for path, _ in _leaves_by_path(one).items() ^ _leaves_by_path(other).items()}
 
 
-def _unsteady(one: Any, again: Any) -> set[tuple[Any, ...]]:
-    return _differences(one, again) & _facts(one).keys() & _facts(again).keys()
+def _volatile_paths(one: Any, again: Any) -> set[tuple[Any, ...]]:
+    return (
+        _differing_paths(one, again) & _leaves_by_path(one).keys() & _leaves_by_path(again).keys()
+    )
 
 
-def _facts(answer: Any) -> dict[tuple[Any, ...], str]:
+def _leaves_by_path(answer: Any) -> dict[tuple[Any, ...], str]:
     return {path: repr(value) for path, value in leaves(plain(answer))}
 
 
@@ -121,7 +134,7 @@ _MOST_CALLS_PER_TOOL = 20
 def plausible_reads(
     tools: Iterable[Tool], write: PendingStep, steps: Sequence[PendingStep]
 ) -> Iterator[tuple[Tool, dict[str, Any]]]:
-    """Calls of each read, with only arguments that the agent had already used itself."""
+    """Yield calls of each read tool, built from arguments that the agent has already used."""
     used = [item for step in (write, *steps) for item in step.args.items()]
     for tool in tools:
         if tool.writes or is_wait_tool(tool.name):

@@ -1,4 +1,4 @@
-"""A message that is kept back until a later one has overtaken it."""
+"""A queue message whose delivery is delayed until a later one has overtaken it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,23 +18,23 @@ class HeldMessage:
     overtakes: Callable[[PendingStep], object]
     on_swap: Callable[[], None]
 
-    def weigh(
-        self, call: Callable[[], Any], copies: Snapshots, draws: SeededSources
+    def state_if_in_order(
+        self, call: Callable[[], Any], snapshots: Snapshots, sources: SeededSources
     ) -> StateCopy | None:
-        """If it matters whether `call` comes first: the world in which the message does."""
-        in_order, mark = copies.take(), draws.mark()
-        with copies.visit(copies.take()):
-            early = _answer(call, draws, mark)
-            _answer(self.deliver, draws, mark)
-            swapped = early, copies.view()
-        with copies.visit(in_order):
-            _answer(self.deliver, draws, mark)
-            usual = _answer(call, draws, mark), copies.view()
+        """Return the state after in-order delivery, or None if the order makes no difference."""
+        in_order, mark = snapshots.take(), sources.mark()
+        with snapshots.visit(snapshots.take()):
+            early = _outcome(call, sources, mark)
+            _outcome(self.deliver, sources, mark)
+            swapped = early, snapshots.view()
+        with snapshots.visit(in_order):
+            _outcome(self.deliver, sources, mark)
+            usual = _outcome(call, sources, mark), snapshots.view()
         return None if usual == swapped else in_order
 
 
-def _answer(run: Callable[[], Any], draws: SeededSources, mark: SourcesState) -> str:
+def _outcome(run: Callable[[], Any], sources: SeededSources, mark: SourcesState) -> str:
     try:
-        return canonical(draws.repeat(mark, run))
+        return canonical(sources.repeat(mark, run))
     except ToolError as error:
         return canonical(failure(error))

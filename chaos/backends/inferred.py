@@ -1,4 +1,8 @@
-"""A world that cannot be restored: a voided write is never run, and what shows it is inferred."""
+"""The backend of external state that cannot be restored.
+
+No call can be tried on a copy here. A voided write is never run, and whether a read reveals a
+faulted write is inferred from names, identifiers and the twin's replies.
+"""
 
 import re
 from collections.abc import Mapping
@@ -20,11 +24,11 @@ _FILLERS = {*_LISTING, "get", "read", "post", "put", "patch", "delete", "create"
 
 
 class NoBelievableReply(LookupError):
-    """A write is to be voided, and nothing says how it would have answered."""
+    """Raised when a fault voids a write, and neither it nor the twin supplies a reply."""
 
 
 class InferredBackend(WorldBackend):
-    _suspects: tuple[PendingStep, ...] = ()
+    _faulted_writes: tuple[PendingStep, ...] = ()
 
     def apply(self, step: PendingStep, args: Mapping[str, Any], deliveries: int = 1) -> Any:
         assert step.tool is not None
@@ -55,10 +59,10 @@ class InferredBackend(WorldBackend):
         except ToolError as error:
             step.true = failure(error)
             raise
-        reply = self._twins_reply(step) if reply is None else reply
-        self._hold_back(
+        reply = self._reply_from_twin(step) if reply is None else reply
+        self._void_or_defer(
             step,
-            RepeatableCall(partial(invoke, self._world, step.tool, args), self._draws.mark()),
+            RepeatableCall(partial(invoke, self._world, step.tool, args), self._sources.mark()),
             lands_in,
         )
         return clone(reply)
@@ -78,25 +82,25 @@ class InferredBackend(WorldBackend):
         if step.tool is None or step.name in RESERVED_TOOLS:
             return
         if step.tool.writes:
-            self._note_changes(step)
+            self._record_changes(step)
             if self._view is None and step.effect in (Effect.APPLIED, Effect.ALTERED):
                 step.changes += (Change("state", "state"),)
             if step.faults and (step.error or step.effect is not Effect.APPLIED):
-                self._suspects += (step,)
+                self._faulted_writes += (step,)
         elif step.error is None or step.error == step.true:
             pending = [write for _, write, _ in self._deferred]
             open_writes = (
-                w for w in self._suspects if w.effect is not Effect.DEFERRED or w in pending
+                w for w in self._faulted_writes if w.effect is not Effect.DEFERRED or w in pending
             )
             step.shows += tuple(
                 write.number
                 for write in open_writes
-                if _seems_to_show(step, write) or self._answers_unlike_the_twin(step, write)
+                if _seems_to_show(step, write) or self._differs_from_twin(step, write)
             )
             step.inferred = bool(step.shows)
 
-    def _answers_unlike_the_twin(self, read: PendingStep, write: PendingStep) -> bool:
-        """Whether a read's answer differs from each that the twin got after its own such write."""
+    def _differs_from_twin(self, read: PendingStep, write: PendingStep) -> bool:
+        """Whether a read's reply differs from all that the twin got after making the same write."""
         if self._twin is None or write.effect is Effect.APPLIED or read.faults:
             return False
         writes = [step for step in self._twin.steps if step.tool == write.name]
@@ -108,7 +112,7 @@ class InferredBackend(WorldBackend):
         ]
         return bool(answers) and not any(same(read.told, answer) for answer in answers)
 
-    def _twins_reply(self, step: PendingStep) -> Any:
+    def _reply_from_twin(self, step: PendingStep) -> Any:
         calls = [
             s
             for s in (self._twin.steps if self._twin else ())
@@ -136,7 +140,7 @@ def _seems_to_show(read: PendingStep, write: PendingStep) -> bool:
 
 
 def _identifiers(write: PendingStep) -> set[str]:
-    """Its text arguments, any id in its arguments or reply, and the item that its route names."""
+    """Return a write's text arguments, and the ids in its arguments, reply and route."""
     found = {value for value in write.args.values() if isinstance(value, str)}
     for path, value in leaves(plain([write.args, write.told if write.error is None else None])):
         if type(value) in (str, int) and (path == (1,) or _ID.search(str(path[-1]))):

@@ -30,6 +30,9 @@ class Snapshots:
     def take(self) -> StateCopy:
         return StateCopy(copy_attributes(self._world, vars(self._world)))
 
+    def view_and_take(self) -> tuple[Any, StateCopy]:
+        return self.view(), self.take()
+
     def visit(self, other: StateCopy) -> AbstractContextManager[None]:
         """Make `other` the world's state for a while. It keeps what is done to it."""
         return _Swap(self._world, other.state)

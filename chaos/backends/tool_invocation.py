@@ -15,15 +15,15 @@ from chaos.core.world import World
 Message = tuple[tuple[Any, ...], dict[str, Any]]
 """The arguments of a queue's delivery step."""
 
-_USUAL = SCALARS | {dict, list}
+_JSON_TYPES = SCALARS | {dict, list}
 
 
 def invoke(world: World, tool: Tool, args: Mapping[str, Any]) -> Any:
-    """A copy of the tool's reply."""
+    """Validate the arguments, call the tool, and return a copy of its reply."""
     arguments = tool.arguments(args)
     try:
         reply = tool.function(world, **arguments)
-        if type(reply) in _USUAL:
+        if type(reply) in _JSON_TYPES:
             return clone(reply)
         if inspect.iscoroutine(reply):
             reply = threads.submit(reply).result()
@@ -43,7 +43,7 @@ def deliver_late(world: World, tool: Tool, messages: list[Message]) -> None:
     """Run the delivery step that `invoke_delivering` left out."""
     assert tool.delivery is not None
     for message, named in clone(messages):
-        with suppress(ToolError):  # There is nobody left to tell.
+        with suppress(ToolError):  # The agent already has its reply.
             if inspect.iscoroutine(done := getattr(world, tool.delivery)(*message, **named)):
                 threads.submit(done).result()
 
@@ -51,7 +51,7 @@ def deliver_late(world: World, tool: Tool, messages: list[Message]) -> None:
 def invoke_delivering(
     world: World, tool: Tool, args: Mapping[str, Any], deliveries: int, sent: list[Message]
 ) -> Any:
-    """As `invoke`, with the delivery step run `deliveries` times. `sent` gets each message."""
+    """Invoke a tool with its delivery step run `deliveries` times, adding messages to `sent`."""
     if tool.delivery is None:
         sent.append(((), dict(args)))
         return [invoke(world, tool, args) for _ in range(deliveries)][0]  # noqa: RUF015

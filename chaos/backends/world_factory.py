@@ -1,36 +1,52 @@
-"""Making each trial of a run its own world."""
+"""Creating a fresh world for each trial of a run."""
+
+from collections.abc import Mapping
+from typing import Any
 
 from chaos.backends.isolation_check import IsolationCheck
+from chaos.backends.snapshots import Snapshots, snapshots_of
 from chaos.core.error_replies import ErrorReader
 from chaos.core.errors import blame
 from chaos.core.scenario import Scenario
 from chaos.core.seeding import SeededSources
+from chaos.core.trajectory import Failure
 from chaos.core.world import World
 
 
 class WorldFactory:
-    """What is the same for all of them is worked out once."""
+    """Creates a run's worlds, and holds what all of them have in common."""
 
     def __init__(self, scenario: Scenario) -> None:
         self.scenario = scenario
         self.kind = kind = scenario.world
-        self.sharing = IsolationCheck(kind)
-        self.errors = ErrorReader(scenario.is_error)
-        outside = kind._chaos_external
-        self.server = outside if outside and outside.upstream else None
-        self.blocking = outside is not None or any(t.is_async for t in kind._chaos_tools.values())
+        self.isolation = IsolationCheck(kind)
+        self._errors = ErrorReader(scenario.is_error)
+        external = kind._chaos_external
+        self.server = external if external and external.upstream else None
+        self.blocking = external is not None or any(t.is_async for t in kind._chaos_tools.values())
         urls = (vars(each).get("base_url") for each in kind.__mro__)
         self._urls = tuple({url: None for url in urls if isinstance(url, str)})
         self._setting_up = blame(f"the set-up of {kind.__name__}")
 
-    def make(self, draws: SeededSources) -> World:
+    def make(self, sources: SeededSources) -> World:
         kind = self.kind
         with self._setting_up:
             world: World = kind.__new__(kind)
-            world._chaos_sources = draws
+            world._chaos_sources = sources
             kind.__init__(world)
             world.setup()
         return world
+
+    def snapshots(self, world: World) -> Snapshots:
+        """Return the snapshots of a new trial's world, after checking that it can be copied."""
+        snapshots = snapshots_of(world)
+        if type(snapshots) is Snapshots:
+            self.isolation.meet(world)
+        return snapshots
+
+    def read_error(self, reply: Any, args: Mapping[str, Any], view: Any) -> Failure | None:
+        """Return the error that a reply reports, unless it only echoes the arguments or state."""
+        return self._errors.read(reply, [args, view])
 
     def task(self, world: World) -> str:
         task = self.scenario.task
@@ -43,6 +59,6 @@ class WorldFactory:
         return text
 
     def base_urls(self, world: World) -> tuple[str, ...]:
-        """Worlds that are combined keep their own hosts."""
+        """Return the world's base URL, and those of the worlds that it inherits from."""
         own = world.base_url
         return tuple(dict.fromkeys((own, *self._urls))) if isinstance(own, str) else self._urls

@@ -163,6 +163,10 @@ def leaves(data: Any, path: tuple[str | int, ...] = ()) -> Iterator[tuple[tuple[
         yield path, data
 
 
+def holds_opaque(data: Any) -> bool:
+    return any(type(value) is Opaque for _, value in leaves(data))
+
+
 def _copy_of_json(value: Any, depth: int) -> Any:
     """Most values need no more than this, which keeps no watch for cycles."""
     made = value.copy()
