@@ -1,5 +1,8 @@
 """Break an AI agent's tools and repo on purpose, and assert on what it did about it."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from chaos import fixes, mocks, strategies
 from chaos._audit.api import audit
 from chaos._explore.api import explore
@@ -25,6 +28,17 @@ from chaos.scoring.metric import Inconclusive
 from chaos.scoring.pass_k import pass_k
 from chaos.scoring.result import Result
 from chaos.scoring.trial import Trial
+
+if TYPE_CHECKING:
+    from chaos import types as types
+else:
+
+    def __getattr__(name):
+        """Import `chaos.types` on first use."""
+        if name != "types":
+            raise AttributeError(f"module 'chaos' has no attribute {name!r}")
+        return import_module("chaos.types")
+
 
 __all__ = [
     "Budget",

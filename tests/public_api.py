@@ -1,9 +1,10 @@
-"""The public API as text. `python -m tests.public_api` writes it to public_api.txt."""
+"""The documented API as text. `python -m tests.public_api` writes it to public_api.txt."""
 
 import argparse
 import ast
 import enum
 import functools
+import importlib
 import inspect
 import os
 import re
@@ -13,28 +14,23 @@ import tempfile
 import textwrap
 import types
 import typing
-from collections import Counter
 from pathlib import Path
 
 import chaos
+import chaos.types
 import faults
 from chaos.cli.main import COMMANDS
-from chaos.core.conversation import Conversation
 from chaos.llm.request import WIRES
-from chaos.repo.fault_planting import PlantingRepo
-from chaos.repo.standalone import Repo
-from chaos.transports.python import Tools
 
 FILE = Path(__file__).with_suffix(".txt")
 HEADER = """\
-# The public API, which tests/test_public_api.py compares with the code.
-# Only additions are allowed: a name, a member, or a parameter that has a default.
+# The API that the manual documents, which tests/test_public_api.py compares with the code.
+# Only additions are allowed: a name, a documented member, or a parameter that has a default.
 # After one, run: python -m tests.public_api
 """
-MODULES = (chaos, faults, chaos.mocks, chaos.fixes, chaos.strategies)
-NOT_CONSTRUCTED = (chaos.Call, chaos.Env, chaos.Result, chaos.Trial)
-# No annotation leads to these: env.tools, and what scripted models, chaos_repo and repo faults get.
-UNANNOTATED = (Tools, Conversation, Repo, PlantingRepo)
+DOCS = FILE.parents[1] / "docs"
+MODULES = (chaos, faults, chaos.mocks, chaos.fixes, chaos.strategies, chaos.types)
+NOT_CONSTRUCTED = ("chaos.Call", "chaos.Env", "chaos.Result", "chaos.Trial", "chaos.types.")
 PROTOCOLS = {
     *("__bool__", "__call__", "__contains__", "__float__", "__getattr__", "__getitem__"),
     *("__iter__", "__len__"),
@@ -45,8 +41,36 @@ def is_ours(kind):
     return inspect.isclass(kind) and kind.__module__.partition(".")[0] in ("chaos", "faults")
 
 
+def code_words(pages):
+    """Return the words that these pages set as code, and the attributes that their examples use."""
+    found = set()
+    for page in pages:
+        parts = page.read_text(encoding="utf-8").split("```")
+        found.update(re.findall(r"(?:\.|def )(\w+)", " ".join(parts[1::2])))
+        found.update(re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", " ".join(parts[::2])))))
+    return found
+
+
+def documented_words():
+    """Map each type to the code words of the pages that its row in the table of types links to.
+
+    Under None are those of the whole manual, for the classes that have no row.
+    """
+    manual = [page for page in DOCS.glob("*.md") if page.name != "architecture.md"]
+    words = {None: code_words(manual)}
+    table = (DOCS / "agents.md").read_text(encoding="utf-8").split("\n## Type annotations\n")[1]
+    for names, links in re.findall(r"^\| ([^|]+) \|.*\| ([^|]+) \|$", table, re.M):
+        pages = {DOCS / (page or "agents.md") for page in re.findall(r"\]\(([\w.-]*)", links)}
+        words |= dict.fromkeys(re.findall(r"`(\w+)`", names), code_words(pages))
+    return words
+
+
 class Listing:
-    """It follows annotations, to find the types that users get back but cannot import."""
+    """The exported names, with those of their members that the manual documents.
+
+    Attributes:
+        unexported: The classes of ours that an annotation names and no public module exports.
+    """
 
     def __init__(self):
         self.exported = {
@@ -55,57 +79,61 @@ class Listing:
             for name in module.__all__
             if not inspect.ismodule(getattr(module, name))
         }
-        self.reached = dict.fromkeys(UNANNOTATED)
+        self.words = documented_words()
+        self.unexported = set()
 
     def lines(self):
         for value, name in self.exported.items():
             yield from self.entry(name, value)
-        yield "\n## Types that are given to users, who do not construct them"
-        listed = {}
-        while waiting := [kind for kind in self.reached if kind not in listed]:
-            for kind in waiting:
-                listed[kind] = list(self.entry(kind.__name__, kind))
-        names = Counter(kind.__name__ for kind in listed)
-        for kind, lines in sorted(listed.items(), key=lambda item: item[1]):
-            lines[1] += f"  # in {kind.__module__.split('.')[1]}" * (names[kind.__name__] > 1)
-            yield from lines
+
+    def short_name(self, kind):
+        return self.exported[kind].rpartition(".")[2]
+
+    def documented(self, kind):
+        """Return the documented attributes of an exported class, each with its owner and hint."""
+        found = {}
+        for owner in filter(is_ours, reversed(kind.__mro__)):
+            found |= attributes(owner)
+        words = self.words.get(self.short_name(kind), self.words[None])
+        is_data = issubclass(kind, dict)  # Every key of a mock's record reaches the agent.
+        return {
+            name: each
+            for name, each in sorted(found.items())
+            if name in PROTOCOLS or (not name.startswith("_") and (is_data or name in words))
+        }
 
     def entry(self, name, value):
         yield ""
         if inspect.isfunction(value):
             yield from self.signature(name, value)
         elif not inspect.isclass(value):
-            yield f"{name}: {type(value).__name__}"
+            yield f"{name}: {self.hint(value if typing.get_origin(value) else type(value), None)}"
         else:
             bases = [self.hint(base, value) for base in self.bases(value)]
             yield f"class {name}" + f"({', '.join(bases)})" * bool(bases)
             yield from (f"    {line}" for line in self.members(value))
 
     def bases(self, kind):
-        """Our own unexported bases may come and go, so their members count as the class's."""
+        """Yield the public bases. The members of an unexported base count as the class's own."""
         written = vars(kind).get("__orig_bases__", kind.__bases__)
         for base in kind.__bases__ if issubclass(kind, dict) else written:
             origin = typing.get_origin(base) or base
             if is_ours(origin) and origin not in self.exported:
                 yield from self.bases(origin)
-            elif origin not in (object, typing.Generic):
+            elif origin not in (object, typing.Generic, typing.Protocol):
                 yield base
 
     def members(self, kind):
         if issubclass(kind, enum.Enum):
             yield from (f"{member.name} = {member.value!r}" for member in kind)
             return
-        constructed = kind in self.exported and kind not in NOT_CONSTRUCTED
+        constructed = not self.exported[kind].startswith(NOT_CONSTRUCTED)
         if constructed and inspect.isfunction(kind.__init__):
             yield from self.signature("__init__", kind.__init__)
-        bases = [typing.get_origin(base) or base for base in self.bases(kind)]
-        found = {}
-        for owner in filter(is_ours, reversed(kind.__mro__)):
-            found |= attributes(owner)
-        ours = (owner for base in bases for owner in base.__mro__ if is_ours(owner))
-        inherited = {name for owner in ours for name in attributes(owner)}
-        for name, (owner, hint) in sorted(found.items()):
-            if name not in inherited and (not name.startswith("_") or name in PROTOCOLS):
+        parents = filter(self.exported.__contains__, kind.__mro__[1:])
+        inherited = {name for parent in parents for name in self.documented(parent)}
+        for name, (owner, hint) in self.documented(kind).items():
+            if name not in inherited:
                 yield from self.member(name, owner, hint)
 
     def member(self, name, owner, hint):
@@ -139,17 +167,16 @@ class Listing:
         return [start, *(f"    {part}," for part in parts), end]
 
     def hint(self, hint, owner):
-        """The same text on every Python. A hint in quotes is read in its owner's module."""
+        """Return an annotation as text that is the same on every version of Python."""
         text = functools.partial(self.hint, owner=owner)
         origin, arguments = typing.get_origin(hint), typing.get_args(hint)
         if isinstance(hint, typing.ForwardRef):
             return text(hint.__forward_arg__)
         if isinstance(hint, str):
-            names = vars(sys.modules[owner.__module__])
-            for word in re.findall(r"\w+", hint):
-                if is_ours(names.get(word)):
-                    text(names[word])
-            return hint
+            names = namespace(owner.__module__)
+            return re.sub(
+                r"\w+", lambda w: text(k) if is_ours(k := names.get(w[0])) else w[0], hint
+            )
         if isinstance(hint, list):
             return f"[{', '.join(map(text, hint))}]"
         if origin in (typing.Union, types.UnionType):
@@ -160,18 +187,38 @@ class Listing:
             return f"Literal[{', '.join(map(repr, arguments))}]"
         if origin:
             return f"{text(origin)}[{', '.join(map(text, arguments))}]"
-        if is_ours(hint) and hint not in self.exported and hint.__name__[0] != "_":
-            self.reached[hint] = None
+        if is_ours(hint) and hint in self.exported:
+            return self.short_name(hint)
+        if is_ours(hint) and not getattr(hint, "_is_protocol", False):  # Any object may fit one.
+            self.unexported.add(hint)
         plain = {None: "None", type(None): "None", ...: "..."}
         return plain.get(hint) or getattr(hint, "__name__", None) or repr(hint)
 
 
 @functools.cache
+def syntax(source):
+    return ast.parse(textwrap.dedent(inspect.getsource(source)))
+
+
+@functools.cache
+def namespace(name):
+    """Return a module's globals, and what it imports from chaos for type checkers only."""
+    module = sys.modules[name]
+    imported = {
+        each.asname or each.name: getattr(importlib.import_module(node.module), each.name)
+        for block in syntax(module).body
+        if isinstance(block, ast.If)
+        for node in block.body
+        if isinstance(node, ast.ImportFrom) and node.module.partition(".")[0] == "chaos"
+        for each in node.names
+    }
+    return imported | vars(module)
+
+
 def attributes(kind):
-    """Each name's class and annotation, also of those that a method sets on self."""
-    tree = ast.parse(textwrap.dedent(inspect.getsource(kind)))
+    """Return the class and annotation of each attribute, also those that a method sets on self."""
     hints = dict.fromkeys(vars(kind))
-    for node in ast.walk(tree):
+    for node in ast.walk(syntax(kind)):
         match node:
             case ast.AnnAssign(ast.Attribute(ast.Name("self"), name), annotation):
                 hints[name] = ast.unparse(annotation)

@@ -4,11 +4,20 @@ import copy
 import keyword
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, Protocol
 
 from chaos.core.actions import RawBody
 from chaos.core.calls import CallTarget, ToolRequest, ToolResponse
 from chaos.core.tool import Tool
+
+
+class ToolFunction(Protocol):
+    """A tool as a plain function, as iterating over `env.tools` gives it."""
+
+    __name__: str
+    schema: dict[str, Any]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 
 
 class Tools:
@@ -45,10 +54,10 @@ class Tools:
             self.__functions[tool] = _described(function, tool, python_name)
         return self.__functions[tool]
 
-    def __iter__(self) -> Iterator[Callable[..., Any]]:
+    def __iter__(self) -> Iterator[ToolFunction]:
         for name, tool in list(self.__path.tools.items()):
-            function = self[name]
-            function.schema = copy.deepcopy(tool.schema)  # type: ignore[attr-defined]
+            function: Any = self[name]
+            function.schema = copy.deepcopy(tool.schema)
             yield function
 
     def __len__(self) -> int:

@@ -10,6 +10,7 @@ pytestmark = pytest.mark.xdist_group("bare")
 USER = """\
 import chaos
 import faults
+from chaos.types import Exploration, Outcome, RepoFactory, Step
 
 
 class Billing(chaos.World):
@@ -33,6 +34,19 @@ def agent(env: chaos.Env) -> str:
     env.tools.charge(12)
     env.sleep("1")  # arg-type
     return env.task
+
+
+def test_handed_types(chaos_repo: RepoFactory, env: chaos.Env, trial: chaos.Trial) -> None:
+    first: Step = trial.steps[0]
+    found: Exploration = chaos.explore(agent, once)
+    turns: list[chaos.types.Turn] = trial.turns
+    assert trial.outcome is Outcome.RECOVERED
+    assert [(tool.__name__, tool.schema["type"]) for tool in env.tools]
+    assert chaos_repo(".").checkpoint().number == 0
+
+    chaos_repo(".").read_file(7)  # arg-type
+    chaos.types.Stp  # attr-defined
+    chaos.runn  # attr-defined
 
 
 def test_it() -> None:
