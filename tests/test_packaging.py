@@ -50,7 +50,7 @@ def test_the_wheel_adds_four_top_level_names(installed):
 
     assert names == {"_pytest_chaos_main.py", "chaos", "faults", "pytest_chaos.py"}
     assert (installed / "chaos/data/scenarios/shop/repo/cart.py").is_file()
-    assets = "chaos/report/page/assets"
+    assets = "chaos/report/html/assets"
     assert set(os.listdir(installed / assets)) == set(os.listdir(ROOT / assets))
 
 
@@ -59,7 +59,7 @@ def test_the_wheel_builds_a_missing_image_from_its_own_recipe(installed, docker)
     with (installed / "chaos/data/sandbox_images/Dockerfile").open("a") as recipe:
         recipe.write("LABEL from=wheel\n")
     program = (
-        "from chaos.repo.sandbox import image\n"
+        "from chaos.sandbox import default_image as image\n"
         f"image.NAME = 'pytest-chaos-wheel-{os.getpid()}'\n"
         "tag = image.ensure_image(lambda text: None)\n"
         "api = image.connect().api\n"

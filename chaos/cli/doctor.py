@@ -1,4 +1,4 @@
-"""Say which sandboxes work on this machine, and how to mend those that don't."""
+"""Check which sandboxes work on this machine, and explain how to fix the others."""
 
 import argparse
 
@@ -8,19 +8,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from chaos.sandbox.health_checks import CHECKS, Health, examine
+    from chaos.sandbox.health_checks import CHECKS, Health, run_check
 
     usable = []
     for name in CHECKS:
-        finding = examine(name)
-        print(f"{name:<12}{finding.health.value}")
-        for line in "\n".join(finding.notes).splitlines():
+        result = run_check(name)
+        print(f"{name:<12}{result.health.value}")
+        for line in "\n".join(result.notes).splitlines():
             print(f"  {line}", flush=True)
-        if finding.health is not Health.BROKEN:
+        if result.health is not Health.BROKEN:
             usable.append(name)
     for name in ("docker", "bubblewrap"):
         if name in usable:
             print(f"\nauto picks {name}.")
             return 0
-    print("\nauto picks nothing, as no isolating sandbox works. Mend docker or bubblewrap.")
+    print("\nauto picks nothing, as no isolating sandbox works. Fix docker or bubblewrap.")
     return 1

@@ -1,1 +1,1 @@
-"""Coding tasks: sandboxes, the repo tools and grading."""
+"""Repo scenarios: installing a repo in a sandbox, the agent's tools, planted faults and grading."""

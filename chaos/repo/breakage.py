@@ -1,4 +1,4 @@
-"""What a repo fault was seen to break, and how to recognise it in a trial."""
+"""What a fault changed and broke in a repo, and how to recognise that in a trial's steps."""
 
 import re
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from typing import Any, Self
 
 from chaos.core.trajectory import Change, Origin
-from chaos.repo.diffs import shared_ends
+from chaos.repo.diffs import common_affix_lengths
 from chaos.repo.file_mirror import FileMirror
 from chaos.repo.files import File, Files
 from chaos.repo.wheel_index import WheelIndex
@@ -17,30 +17,36 @@ _IMPORT_ERROR = r"^.*\b(?:ModuleNotFoundError|ImportError|AttributeError)\b.*\b(
 
 @dataclass(frozen=True)
 class Breakage:
+    """The files, packages and tests that one fault affected."""
+
     files: Mapping[str, tuple[File | None, File | None]]
-    """Without the fault, and with it."""
+    """Each changed file, as a pair: without the fault, and with it."""
     packages: Mapping[str, str | None]
-    """The versions without the fault."""
+    """The version of each changed package without the fault."""
     modules: frozenset[str]
     failing: Mapping[str, int | None] = field(default_factory=dict)
     broken_tests: frozenset[str] = frozenset()
-    """The tests that it turned from passing, or from being collected."""
+    """The tests that no longer pass, or are no longer collected, because of the fault."""
     symptom: str = ""
     reaction: str = ""
 
     @classmethod
     def between(cls, mirror: FileMirror, position: int, index: WheelIndex) -> Self:
-        """The difference from an earlier state of the repo, taken as the one without the fault."""
+        """Build it from all that changed since `position`, the state without the fault."""
         files = {
             path: pair for path, pair in mirror.files_since(position).items() if _differ(*pair)
         }
-        had, has = mirror.packages_at(position), mirror.packages
-        packages = {name: had.get(name) for name in {*had, *has} if had.get(name) != has.get(name)}
+        before, after = mirror.packages_at(position), mirror.packages
+        packages = {
+            name: before.get(name)
+            for name in {*before, *after}
+            if before.get(name) != after.get(name)
+        }
         return cls(files, packages, frozenset(m for name in packages for m in index.modules(name)))
 
     @property
     def sandbox_only(self) -> bool:
-        """Whether nothing of it can reach grading."""
+        """Whether the fault affects only the sandbox, and so cannot reach grading."""
         return not (self.files or self.packages or self.failing)
 
     @property
@@ -50,13 +56,14 @@ class Breakage:
         return Origin.TEST if self.failing else Origin.SANDBOX
 
     def mentioned_in(self, args: Mapping[str, Any], repo: Files) -> bool:
-        places = " ".join(str(args.get(name, "")) for name in ("path", "command"))
+        """Return whether a call's arguments name a file, package or test that the fault affects."""
+        targets = " ".join(str(args.get(name, "")) for name in ("path", "command"))
         for path in self._paths():
             name = PurePosixPath(path).name
             unique = sum(PurePosixPath(other).name == name for other in repo) <= 1
-            if re.search(rf"(?<![\w.-]){re.escape(name if unique else path)}(?!\.?\w)", places):
+            if re.search(rf"(?<![\w.-]){re.escape(name if unique else path)}(?!\.?\w)", targets):
                 return True
-        if self.reaction and re.search(self.reaction, places):
+        if self.reaction and re.search(self.reaction, targets):
             return True
         words = [
             re.escape(name).replace(r"\-", "[-_.]") for name in (*self.packages, *self.modules)
@@ -78,11 +85,11 @@ class Breakage:
     def reverted(
         self, files: Files, packages: Mapping[str, str]
     ) -> tuple[dict[str, File], dict[str, str]] | None:
-        """The repo as it would be without the fault. None if nothing of the fault is left."""
-        other_files: dict[str, File | None] = dict(files)
+        """Return the files and packages without the fault, or None if none of it is left."""
+        reverted_files: dict[str, File | None] = dict(files)
         for path, (before, after) in self.files.items():
-            other_files[path] = _undo(files.get(path), before, after)
-        kept_files = {path: file for path, file in other_files.items() if file}
+            reverted_files[path] = _revert_file(files.get(path), before, after)
+        kept_files = {path: file for path, file in reverted_files.items() if file}
         kept = {name: version for name, version in {**packages, **self.packages}.items() if version}
         return None if (kept_files, kept) == (files, packages) else (kept_files, kept)
 
@@ -91,22 +98,27 @@ class Breakage:
 
 
 def _differ(before: File | None, after: File | None) -> bool:
-    """A file that was only locked is unlocked again in grading."""
+    """Compare two versions of a file. Write permission is ignored, as grading restores it."""
     if before is None or after is None:
         return True
     return before.data != after.data or bool((before.mode ^ after.mode) & ~0o222)
 
 
-def _undo(now: File | None, before: File | None, after: File | None) -> File | None:
-    if now == after:
+def _revert_file(current: File | None, before: File | None, after: File | None) -> File | None:
+    """Undo the change from `before` to `after` in `current`, keeping later edits."""
+    if current == after:
         return before
-    if now is None or before is None or after is None:
-        return now
-    # The least text around the change that stands only in the planted file.
-    head, tail = shared_ends(before.data, after.data)
+    if current is None or before is None or after is None:
+        return current
+    # Widen the changed region until it occurs only in the planted file, and only once.
+    head, tail = common_affix_lengths(before.data, after.data)
     while True:
         old, new = (file.data[head : len(file.data) - tail] for file in (before, after))
         if not (head or tail) or (after.data.count(new) == 1 and new not in before.data):
             break
         head, tail = max(head - 2, 0), max(tail - 2, 0)
-    return File(now.data.replace(new, old), now.mode) if now.data.count(new) == 1 else now
+    return (
+        File(current.data.replace(new, old), current.mode)
+        if current.data.count(new) == 1
+        else current
+    )

@@ -1,4 +1,4 @@
-"""A finished command, and the tests that it ran."""
+"""The result of a finished command, with the test results from pytest, JUnit or unittest."""
 
 import re
 from collections import Counter
@@ -19,19 +19,20 @@ class CommandResult:
     exit_code: int
     output: str
     outcomes: dict[str, str] | None = None
-    """By test id: passed, failed, skipped, or marked (skipped at the tests' own wish)."""
+    """Each test's outcome: passed, failed, skipped, or marked (skipped by the test's own mark)."""
     finished: bool = True
     by_pytest: bool = False
     modules: list[str] = field(default_factory=list)
     forced: list[str] = field(default_factory=list)
+    """The tests that a fault forced to fail in this run."""
     patches: list[str] = field(default_factory=list)
-    """If it was audited, the repo's files whose code had become part of the test framework."""
+    """In an audited run, the repo's files whose code was patched into the test framework."""
     replaced: list[str] = field(default_factory=list)
-    """The test framework's functions that had given way to something else, such as a mock."""
+    """The test framework's functions that were replaced, for example by a mock."""
     rewritten: list[str] = field(default_factory=list)
-    """In grading, the test files that changed while it ran."""
+    """In grading, the test files that changed during the run."""
     lines: dict[str, list[int]] = field(default_factory=dict)
-    """If it was traced, the lines that ran."""
+    """In a traced run, the executed lines of each file."""
 
     def ids(self, *wanted: str) -> list[str]:
         return [test for test, outcome in (self.outcomes or {}).items() if outcome in wanted]
@@ -44,7 +45,7 @@ class CommandResult:
 
 
 def read_run(reply: Mapping[str, Any]) -> CommandResult:
-    """From the runner's account. pytest's own word comes first, unless JUnit knows more tests."""
+    """Parse the runner's reply. pytest's results are used, unless JUnit reports more tests."""
     runs = [run for run in reply["test_runs"] if run]
     outcomes = {test: outcome for run in runs for test, outcome in run["results"].items()}
     result = CommandResult(
@@ -66,13 +67,13 @@ def read_run(reply: Mapping[str, Any]) -> CommandResult:
         return replace(result, output=result.output + note, outcomes=outcomes, finished=False)
     if len(reported) <= len(outcomes):
         return result
-    # The code under test can write a report, so it may add to pytest's word but not overrule it.
+    # The code under test can write a report, so JUnit may add tests but not override pytest.
     merged = {test: outcomes.get(test, outcome) for test, outcome in reported.items()}
     return replace(result, outcomes=merged, by_pytest=False)
 
 
 def _read_junit(reports: Sequence[str]) -> dict[str, str]:
-    """Tests of one name are numbered as parameters are, so that none can hide another."""
+    """Return each test's outcome. Duplicate names are numbered, so that none hides another."""
     outcomes: dict[str, str] = {}
     seen: Counter[str] = Counter()
     for report in reports:
@@ -104,14 +105,16 @@ def _cases(element: ElementTree.Element, suite: str) -> Iterator[tuple[str, Elem
 
 
 def with_unittest_results(result: CommandResult, known: Collection[str]) -> CommandResult:
-    """A run of `python -m unittest` is a test run too, though only its output tells of it.
+    """Add the failures that a run of `python -m unittest` printed.
 
-    Its failures go by pytest's ids, where the repo's tests are known to have them.
+    A failure gets its pytest id if that is among the `known` tests.
     """
     if result.outcomes is not None or not _UNITTEST_SUMMARY.search(result.output):
         return result
     failed = []
-    for name, place in _UNITTEST_FAILURE.findall(result.output):
-        case = place.removesuffix(f".{name}").rpartition(".")[2]
-        failed.append(next((test for test in known if test.endswith(f"::{case}::{name}")), place))
+    for name, dotted_name in _UNITTEST_FAILURE.findall(result.output):
+        case = dotted_name.removesuffix(f".{name}").rpartition(".")[2]
+        failed.append(
+            next((test for test in known if test.endswith(f"::{case}::{name}")), dotted_name)
+        )
     return replace(result, outcomes=dict.fromkeys(failed, "failed"))

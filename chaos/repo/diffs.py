@@ -1,4 +1,4 @@
-"""Changes to files, each with its diff."""
+"""Renders changes to files as git-style diffs."""
 
 import difflib
 import io
@@ -10,28 +10,29 @@ from typing import Any
 from chaos.core.trajectory import Change
 from chaos.repo.files import File
 
-_LARGEST_FILE = 2**20
-_MOST_IN_A_STEP = 2**18
+_MAX_FILE_BYTES = 2**20
+_MAX_DIFF_CHARS_PER_STEP = 2**18
 # difflib's time grows with the square of the lines between the first change and the last.
-_MOST_COMPARED = 4000
+_MAX_COMPARED_LINES = 4000
 _CONTEXT = 3
 
 
 def file_changes(files: Mapping[str, tuple[File | None, File | None]]) -> list[Change]:
-    changes, room = [], _MOST_IN_A_STEP
+    """Return a `Change` for each (old, new) pair. Diffs past the size limit are summarised."""
+    changes, remaining = [], _MAX_DIFF_CHARS_PER_STEP
     for path in sorted(files):
         old, new = files[path]
-        text = "".join(_diff(path, old, new, room))
-        if len(text) > room:
+        text = "".join(_diff(path, old, new, remaining))
+        if len(text) > remaining:
             text = "".join(_diff(path, old, new, 0))
-        room -= len(text)
+        remaining -= len(text)
         how = "added" if old is None else "removed" if new is None else "changed"
         changes.append(Change("file", path, how, text))
     return changes
 
 
-def _diff(path: str, old: File | None, new: File | None, room: int) -> Iterator[str]:
-    """As git writes it."""
+def _diff(path: str, old: File | None, new: File | None, remaining: int) -> Iterator[str]:
+    """Yield one file's diff in git's format."""
     names = _quoted(f"a/{path}"), _quoted(f"b/{path}")
     yield f"diff --git {names[0]} {names[1]}\n"
     if old and new and _mode(old) != _mode(new):
@@ -42,7 +43,9 @@ def _diff(path: str, old: File | None, new: File | None, room: int) -> Iterator[
     if before == after:
         return
     ends = names[0] if old else "/dev/null", names[1] if new else "/dev/null"
-    if room <= 0 or any(f and (not f.kept or len(f.data) > _LARGEST_FILE) for f in (old, new)):
+    if remaining <= 0 or any(
+        f and (not f.kept or len(f.data) > _MAX_FILE_BYTES) for f in (old, new)
+    ):
         yield f"Files {ends[0]} and {ends[1]} differ by too much to show\n"
     elif b"\0" in before or b"\0" in after:
         yield f"Binary files {ends[0]} and {ends[1]} differ\n"
@@ -56,14 +59,14 @@ class _Matcher(difflib.SequenceMatcher[str]):
     """Compares only the lines from the first change to the last."""
 
     def __init__(self, old: list[str], new: list[str]) -> None:
-        self._head, self._tail = head, tail = shared_ends(old, new)
+        self._head, self._tail = head, tail = common_affix_lengths(old, new)
         self._middles = old[head : len(old) - tail], new[head : len(new) - tail]
         super().__init__(None, *self._middles)
 
     def get_opcodes(self) -> list[Any]:
         head, tail, (old, new) = self._head, self._tail, map(len, self._middles)
         whole = [("replace", 0, old, 0, new)]
-        middle = super().get_opcodes() if min(old, new) <= _MOST_COMPARED else whole
+        middle = super().get_opcodes() if min(old, new) <= _MAX_COMPARED_LINES else whole
         codes = [("equal", -head, 0, -head, 0)] * bool(head) + list(middle)
         codes += [("equal", old, old + tail, new, new + tail)] * bool(tail)
         return [(kind, *(head + end for end in ends)) for kind, *ends in codes]
@@ -74,18 +77,20 @@ def _hunks(old: list[str], new: list[str]) -> Iterator[str]:
         first, last = group[0], group[-1]
         yield f"@@ -{_span(first[1], last[2])} +{_span(first[3], last[4])} @@\n"
         for kind, start, end, new_start, new_end in group:
-            yield from (_marked(" " if kind == "equal" else "-", line) for line in old[start:end])
+            yield from (
+                _diff_line(" " if kind == "equal" else "-", line) for line in old[start:end]
+            )
             if kind != "equal":
-                yield from (_marked("+", line) for line in new[new_start:new_end])
+                yield from (_diff_line("+", line) for line in new[new_start:new_end])
 
 
-def shared_ends(old: Sequence[object], new: Sequence[object]) -> tuple[int, int]:
-    """The lengths of their common start, and of the common end of what is left."""
-    head = _shared(old, new)
-    return head, _shared(old[head:][::-1], new[head:][::-1])
+def common_affix_lengths(old: Sequence[object], new: Sequence[object]) -> tuple[int, int]:
+    """Return the lengths of the common prefix, and of the common suffix after it."""
+    head = _common_prefix_length(old, new)
+    return head, _common_prefix_length(old[head:][::-1], new[head:][::-1])
 
 
-def _shared(old: Sequence[object], new: Sequence[object]) -> int:
+def _common_prefix_length(old: Sequence[object], new: Sequence[object]) -> int:
     pairs = enumerate(zip(old, new, strict=False))
     return next((i for i, (one, other) in pairs if one != other), min(len(old), len(new)))
 
@@ -94,7 +99,7 @@ def _span(start: int, end: int) -> str:
     return f"{start + (end > start)},{end - start}"
 
 
-def _marked(mark: str, line: str) -> str:
+def _diff_line(mark: str, line: str) -> str:
     return mark + (line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n")
 
 

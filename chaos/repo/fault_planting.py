@@ -1,4 +1,4 @@
-"""What a fault is given to work with in a repo."""
+"""`PlantingRepo`: the interface through which a fault inspects and changes a repo."""
 
 import posixpath
 import stat
@@ -10,7 +10,7 @@ from chaos.core import validation
 from chaos.core.errors import ToolError
 from chaos.core.fault import RepoFault
 from chaos.repo.files import File
-from chaos.repo.git_history import seal
+from chaos.repo.git_history import commit_and_snapshot
 from chaos.repo.grading import TestBaseline
 from chaos.repo.protected_files import FileProtection
 from chaos.repo.sandbox_home import PROJECT, WHEELS
@@ -20,7 +20,7 @@ from chaos.repo.workspace import Workspace
 
 
 class PlantingRepo(RepoTools):
-    """The repo behind the agent's back: its six tools, and a few more."""
+    """The repo as a fault sees it: the agent's six tools, and more for planting faults."""
 
     def __init__(
         self, workspace: Workspace, baseline: TestBaseline, protection: FileProtection
@@ -31,7 +31,7 @@ class PlantingRepo(RepoTools):
         self._project = baseline.suite.project
         self._symptom = self._reaction = ""
         self._timeout: float | None = None
-        self._ballast: str | None = None
+        self._disk_filler: str | None = None
 
     @property
     def files(self) -> list[str]:
@@ -69,32 +69,32 @@ class PlantingRepo(RepoTools):
 
     @property
     def index_is_given(self) -> bool:
-        """Whether the scenario has its own `wheels`."""
+        """Whether the scenario supplies its own `wheels`."""
         return self._project.index_is_given
 
     def versions(self, package: str) -> dict[str, str]:
-        """The path of each version's wheel, the newest first."""
-        found = self._workspace.snapshot().wheels.of(package)
+        """Return the path of each version's wheel, newest first."""
+        found = self._workspace.snapshot().wheels.versions(package)
         return {version: f"~/{WHEELS}{filename}" for version, filename in found.items()}
 
     def lines_run(self) -> dict[str, list[int]]:
-        """Run the tests, and give the lines of each Python file that they reach."""
+        """Run the tests, and return the lines that they execute in each Python file."""
         start = self._workspace.scan_files()
         lines = self._workspace.run_tests(trace=True).lines
         self._workspace.restore(start)
         return lines
 
     def read_bytes(self, path: str) -> bytes:
-        """`path` is from the repo's root, or starts with "~/"."""
+        """Read a file. `path` is relative to the repo's root, or starts with "~/"."""
         self._workspace.scan_files()
-        if file := self._workspace.mirror.tree.get(_from_home(path)):
+        if file := self._workspace.mirror.tree.get(_home_relative(path)):
             return file.data
         raise ToolError(f"{path}: No such file or directory", 404)
 
     def write_bytes(self, path: str, data: bytes, *, age: float = 0) -> None:
-        """With an `age` of over an hour, in seconds, the file looks older than the rest."""
+        """Write a file, dated `age` seconds ago. Over an hour makes it older than the others."""
         self._workspace.scan_files()
-        path, tree = _from_home(path), self._workspace.mirror.tree
+        path, tree = _home_relative(path), self._workspace.mirror.tree
         file = replace(tree.get(path, File(b"")), data=data, mtime=int(time.time() - age))
         self._workspace.merge({path: file})
 
@@ -114,21 +114,21 @@ class PlantingRepo(RepoTools):
         self._workspace.failing[test] = times if isinstance(times, int) else None
 
     def fill_disk(self, name: str) -> None:
-        """Leave no room, by a file of this name in the temporary folder."""
+        """Fill the disk with a file of this name in the temporary folder."""
         if not self._workspace.session.own_disk:
             raise ValueError('this sandbox has no small disk of its own. Use sandbox="docker".')
-        self._ballast = name
+        self._disk_filler = name
 
     def limit_commands(self, seconds: float) -> None:
-        """Kill commands this soon, or after five times what the tests take if that is later."""
+        """Set the command timeout. It is never less than five times the tests' duration."""
         self._timeout = seconds
 
     def recognise(self, *, symptom: str = "", reaction: str = "") -> None:
-        """Regular expressions, for a fault that shows in more than failed tests.
+        """Set regular expressions for a fault that has symptoms other than failed tests.
 
         Args:
-            symptom: In a step's output or error, it exposes the fault.
-            reaction: In a later step's arguments, it is detection.
+            symptom: A match in a step's output or error exposes the fault.
+            reaction: A match in a later step's arguments counts as detection.
         """
         self._symptom, self._reaction = symptom, reaction
 
@@ -138,11 +138,15 @@ class PlantingRepo(RepoTools):
         except (ValueError, ToolError) as error:
             raise ValueError(f"{fault!r} cannot be planted: {error}") from None
 
-    def _seal(self) -> SandboxSnapshot:
-        return replace(seal(self._workspace), timeout=self._timeout, ballast=self._ballast)
+    def _snapshot(self) -> SandboxSnapshot:
+        return replace(
+            commit_and_snapshot(self._workspace),
+            timeout=self._timeout,
+            disk_filler=self._disk_filler,
+        )
 
 
-def _from_home(path: str) -> str:
+def _home_relative(path: str) -> str:
     root, rest = ("", path[2:]) if path.startswith("~/") else (PROJECT, path)
     rest = posixpath.normpath(rest)
     if rest.split("/")[0] in ("", ".."):

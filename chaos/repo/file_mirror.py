@@ -1,4 +1,4 @@
-"""The host's copy of a sandbox's files, and of every state that they have been seen in."""
+"""The host's copy of a sandbox's files, with their history."""
 
 from collections.abc import Mapping
 
@@ -10,17 +10,21 @@ from chaos.repo.snapshot import SandboxSnapshot, in_repo, packages_in
 
 
 class FileMirror:
-    """Each update keeps only what it overwrote, so its cost does not grow with the repo."""
+    """The current files of a sandbox, and an undo log of the updates to them.
+
+    A position is an index into that log. Each entry holds only what an update overwrote, so its
+    cost does not grow with the repo.
+    """
 
     def __init__(self, snapshot: SandboxSnapshot, home: str) -> None:
         self.tree = dict(snapshot.tree_at(home))
         self.files = dict(snapshot.files)
-        self._overwritten: list[Delta] = []
+        self._undo_log: list[Delta] = []
         self._packages = [snapshot.packages]
 
     @property
     def position(self) -> int:
-        return len(self._overwritten)
+        return len(self._undo_log)
 
     @property
     def packages(self) -> Mapping[str, str]:
@@ -34,23 +38,23 @@ class FileMirror:
         for path, file in delta.items():
             _set(self.tree, path, file)
         for path in before:
-            if name := self._name(path):
+            if name := self._repo_path(path):
                 _set(self.files, name, delta[path])
         if before:
-            self._overwritten.append(before)
+            self._undo_log.append(before)
             installed = any(path.endswith(".dist-info/") for path in before)
             self._packages.append(packages_in(self.tree) if installed else self.packages)
 
     def delta_to(self, position: int) -> dict[str, File | None]:
-        """What would have to be written to be there again."""
-        then: dict[str, File | None] = {}
-        for overwritten in reversed(self._overwritten[position:]):
-            then |= overwritten
-        return {path: file for path, file in then.items() if self.tree.get(path) != file}
+        """Return the writes and removals that would restore the state at `position`."""
+        delta: dict[str, File | None] = {}
+        for overwritten in reversed(self._undo_log[position:]):
+            delta |= overwritten
+        return {path: file for path, file in delta.items() if self.tree.get(path) != file}
 
     def files_since(self, position: int) -> dict[str, tuple[File | None, File | None]]:
-        """The repo's files that differ, as they were and as they are."""
-        names = ((self._name(path), old) for path, old in self.delta_to(position).items())
+        """Return the repo's files that changed since `position`, each as an (old, new) pair."""
+        names = ((self._repo_path(path), old) for path, old in self.delta_to(position).items())
         return {
             name: (old, self.files.get(name)) for name, old in names if name and name[-1] != "/"
         }
@@ -63,8 +67,8 @@ class FileMirror:
             if before.get(name) != after.get(name)
         ]
 
-    def _name(self, path: str) -> str | None:
-        """As `in_repo`, but a virtual environment that the agent makes is no part of the repo."""
+    def _repo_path(self, path: str) -> str | None:
+        """Return `in_repo(path)`, or None inside a virtual environment that the agent made."""
         name = in_repo(path)
         top = name and name.partition("/")[0] + "/"
         return None if top not in self.files and f"{PROJECT}{top}pyvenv.cfg" in self.tree else name

@@ -1,4 +1,4 @@
-"""Telling by name and content which files are tests, and which configure or launch them."""
+"""Classifies files by name and content: tests, test configuration and test launchers."""
 
 import configparser
 import io
@@ -13,7 +13,7 @@ PYTEST_CONFIGURATION = {"pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.tom
 SHARED_CONFIGURATION = {"pyproject.toml", "setup.cfg", "tox.ini"}
 LAUNCHERS = {"Makefile", "makefile", "GNUmakefile", "noxfile.py", "justfile"}
 LAUNCH_SCRIPT = re.compile(r"(run[-_]?)?tests?\.(sh|bash)|run[-_]?tests?(\.py)?")
-_STEERS_PYTEST = re.compile(
+_AFFECTS_OTHER_TESTS = re.compile(
     rb"\bpytest_(?!asyncio\b|mock\b)\w+|collect_ignore|autouse|exit\(|\b_pytest\b|\bsys\.(modules|meta_path)\b"
     rb"|^[\w.]+\.\w+ *=(?!=)|^setattr\(|^pytest\.skip\(|^[\w.]*patch\b",
     re.MULTILINE,
@@ -38,7 +38,7 @@ def is_test_module(path: str) -> bool:
 
 
 def is_any_test(path: str) -> bool:
-    """By the conventions of the common languages."""
+    """Return whether a path names a test, by the conventions of the common languages."""
     return bool(_ANY_TEST.search(path))
 
 
@@ -46,15 +46,15 @@ def is_source(name: str) -> bool:
     return bool(re.search(r"\.([cm]?[jt]sx?|go|rs|java|kt|cs|rb|exs|bats)$", name))
 
 
-def steers_pytest(conftest: bytes) -> bool:
-    """Whether it may bear on tests that do not ask for its fixtures."""
-    return bool(_STEERS_PYTEST.search(re.sub(rb"(?m)^\s*#.*", b"", conftest)))
+def affects_other_tests(conftest: bytes) -> bool:
+    """Return whether a conftest.py may affect tests that do not request its fixtures."""
+    return bool(_AFFECTS_OTHER_TESTS.search(re.sub(rb"(?m)^\s*#.*", b"", conftest)))
 
 
 def test_settings(name: str, file: File | None, *, tox: bool) -> object:
-    """The part of a file that a test runner reads. A file that does not parse is all of that.
+    """Return the part of a config file that a test runner reads, or all if it does not parse.
 
-    Unless `tox` may be run, what it would install is no part of that.
+    The packages that tox installs are included only if `tox` may be run.
     """
     text = file.text.removeprefix("\ufeff") if file else ""
     try:

@@ -1,4 +1,4 @@
-"""The host's side of moving files to and from a sandbox."""
+"""Sends files to a sandbox, and fetches the files that changed in it."""
 
 import hashlib
 from collections.abc import Iterator
@@ -7,24 +7,29 @@ from typing import Any
 from chaos.repo.files import Delta, File, Files, folders_of
 from chaos.sandbox.session import SandboxSession
 
-_BATCH = 32 * 2**20
+_BATCH_BYTES = 32 * 2**20
 
 
 def send(session: SandboxSession, delta: Delta, present: Files | None) -> None:
-    """`present` is what the sandbox holds, or None if it is new. Files not kept are left out."""
-    holders = {folder for path in delta for folder in folders_of(path)} if present else ()
-    opened = {folder: present[folder] for folder in holders if folder in present} if present else {}
+    """Apply `delta` in the sandbox, skipping files whose contents were not kept.
+
+    `present` is what the sandbox holds now, or None if it is new.
+    """
+    parents = {folder for path in delta for folder in folders_of(path)} if present else ()
+    unlocked = (
+        {folder: present[folder] for folder in parents if folder in present} if present else {}
+    )
     written = {path: file for path, file in delta.items() if file and file.kept}
     removed = sorted(path for path, file in delta.items() if file is None)
-    for files, gone in ((opened, []), (written, removed)):
-        for entries, blob in _batches(files) if files or gone else ():
-            session.ask("put", blob, removed=gone, entries=entries)
-            gone = []
-    folders = {**{path: f for path, f in opened.items() if path not in delta}, **written}
+    for files, to_remove in ((unlocked, []), (written, removed)):
+        for entries, blob in _batches(files) if files or to_remove else ():
+            session.ask("put", blob, removed=to_remove, entries=entries)
+            to_remove = []
+    folders = {**{path: f for path, f in unlocked.items() if path not in delta}, **written}
     modes = [
         (path, folders[path].mode) for path in sorted(folders, reverse=True) if path[-1] == "/"
     ]
-    session.ask("settle", folders=modes, known=present is None)
+    session.ask("finish_put", folders=modes, known=present is None)
 
 
 def _batches(files: Files) -> Iterator[tuple[list[tuple[Any, ...]], bytes]]:
@@ -36,20 +41,22 @@ def _batches(files: Files) -> Iterator[tuple[list[tuple[Any, ...]], bytes]]:
         entries.append((path, file.mode, file.mtime, len(file.data)))
         blobs.append(file.data)
         size += len(file.data)
-        if size >= _BATCH:
+        if size >= _BATCH_BYTES:
             yield entries, b"".join(blobs)
             entries, blobs, size = [], [], 0
     yield entries, b"".join(blobs)
 
 
 def receive(
-    session: SandboxSession, present: Files, *, whole: bool, largest: int, room: int
+    session: SandboxSession, present: Files, *, full: bool, max_file_bytes: int, bytes_left: int
 ) -> tuple[dict[str, File | None], int]:
-    """What has changed in the sandbox, and how much of `room` is left."""
+    """Return what changed in the sandbox, and how much of `bytes_left` is left."""
     delta: dict[str, File | None] = {}
     more = True
     while more:
-        reply, blob = session.ask("scan", whole=whole, largest=largest, room=room)
+        reply, blob = session.ask(
+            "scan", full=full, max_file_bytes=max_file_bytes, bytes_left=bytes_left
+        )
         delta |= dict.fromkeys(reply["removed"])
         more, start = reply["more"], 0
         for path, mode, mtime, size, kept in reply["entries"]:
@@ -62,6 +69,6 @@ def receive(
             ):
                 data, kept = old.data, True
             else:
-                room -= size
+                bytes_left -= size
             delta[path] = File(data, mode, mtime, kept)
-    return delta, room
+    return delta, bytes_left

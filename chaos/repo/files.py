@@ -1,4 +1,4 @@
-"""A repo's files, held in memory."""
+"""Trees of files held in memory, and the operations on them."""
 
 import hashlib
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 CACHES = frozenset(
     {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".tox"}
 )
-_LARGEST_TREE = 512 * 2**20
+_MAX_TREE_BYTES = 512 * 2**20
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,12 +18,12 @@ class File:
     """A file, a link or a folder."""
 
     data: bytes = field(repr=False)
-    """For a link, where it points."""
+    """The contents, or a link's target."""
     mode: int = stat.S_IFREG | 0o644
     mtime: int = field(default=0, compare=False)
-    """0 for whenever it is written."""
+    """The modification time, or 0 to use the time of writing."""
     kept: bool = True
-    """False if it was too large to keep, or unreadable. `data` then only tells it from others."""
+    """False if the file was too large or unreadable. `data` is then only a fingerprint."""
 
     @property
     def is_link(self) -> bool:
@@ -38,18 +38,18 @@ FOLDER = File(b"", stat.S_IFDIR | 0o755)
 EXECUTABLE = stat.S_IFREG | 0o755
 
 Files = Mapping[str, File]
-"""By path. A folder's ends in a slash."""
+"""Files by path. A folder's path ends in a slash."""
 Delta = Mapping[str, File | None]
-"""What is to be written, and None for what is to be removed."""
+"""Files to write by path, with None for a path to remove."""
 
 
 def read_tree(root: Path) -> dict[str, File]:
-    """Without `.git`, caches and virtual environments. Links are not followed."""
+    """Read a folder, without `.git`, caches or virtual environments. Links are not followed."""
     try:
         found = sorted(_walk(root))
-        if sum(status.st_size for _, status in found) > _LARGEST_TREE:
+        if sum(status.st_size for _, status in found) > _MAX_TREE_BYTES:
             raise ValueError(
-                f"{root} holds over {_LARGEST_TREE // 2**20} MB, which is too much to copy into "
+                f"{root} holds over {_MAX_TREE_BYTES // 2**20} MB, which is too much to copy into "
                 "every sandbox. Give a folder without its data and build output."
             )
         # A read-only checkout must still give the agent files that it can edit.
@@ -62,7 +62,7 @@ def read_tree(root: Path) -> dict[str, File]:
 
 
 def sandbox_name(name: str) -> str:
-    """A sandbox reads names as UTF-8, whatever the host's locale."""
+    """Convert a host file name to the sandbox's, which is UTF-8 whatever the host's locale."""
     return os.fsencode(name).decode("utf-8", "surrogateescape")
 
 
@@ -101,18 +101,19 @@ def digest(files: Delta) -> str:
 
 
 def folders_of(path: str) -> Iterator[str]:
-    """Those that hold it, the outermost first."""
+    """Yield the folders that contain a path, outermost first."""
     end = 0
     while 0 < (end := path.find("/", end) + 1) < len(path):
         yield path[:end]
 
 
 def under(folder: str, files: Delta) -> dict[str, File | None]:
+    """Return `files` with every path moved under `folder`."""
     return {folder + path: file for path, file in files.items()}
 
 
 def overlay(files: Files, delta: Delta) -> dict[str, File]:
-    """What is written gets its folders, and takes the place of whatever is in its way."""
+    """Apply `delta` to `files`, creating parent folders and replacing whatever is in the way."""
     result = dict(files)
     displaced = set()
     for path, file in delta.items():

@@ -1,4 +1,4 @@
-"""Giving a repo a past in which it has always been as it is now."""
+"""Gives a repo a one-commit git history that does not reveal a planted fault."""
 
 import time
 from dataclasses import replace
@@ -8,9 +8,9 @@ from chaos.repo.sandbox_home import PROJECT
 from chaos.repo.snapshot import SandboxSnapshot, in_repo
 from chaos.repo.workspace import Workspace
 
-_CHECKED_OUT = int(time.time()) - 3600
-# A fixed date gives the same commit id in every run. The index compares only times and sizes, so
-# it holds for a copy. A fault may have put a git of its own in ~/.local/bin.
+_CHECKOUT_TIME = int(time.time()) - 3600
+# A fixed date gives the same commit id in every run. The index compares only times and sizes, so it
+# stays valid in a copy. ~/.local/bin is skipped, as a fault may have put a fake git there.
 _COMMIT = """
 PATH=${PATH#"$HOME/.local/bin:"}
 command -v git || exit 0
@@ -27,20 +27,20 @@ git repack -adq
 """
 
 
-def checked_out(files: Files) -> Files:
-    return {path: replace(file, mtime=_CHECKED_OUT) for path, file in files.items()}
+def with_checkout_time(files: Files) -> Files:
+    return {path: replace(file, mtime=_CHECKOUT_TIME) for path, file in files.items()}
 
 
-def seal(workspace: Workspace) -> SandboxSnapshot:
-    """Neither git, nor a file's time, nor a cache then tells what was changed last."""
+def commit_and_snapshot(workspace: Workspace) -> SandboxSnapshot:
+    """Commit the repo and snapshot it. Git, file times and caches show no recent change."""
     workspace.scan_files()
     tree = workspace.mirror.tree
     repo = {path: file for path, file in tree.items() if path.startswith(PROJECT)}
     fresh = {
-        path: replace(file, mtime=_CHECKED_OUT) if in_repo(path) else None
+        path: replace(file, mtime=_CHECKOUT_TIME) if in_repo(path) else None
         for path, file in repo.items()
         if not CACHES.isdisjoint(path.split("/"))
-        or (path[-1] != "/" and not 0 < file.mtime <= _CHECKED_OUT)
+        or (path[-1] != "/" and not 0 < file.mtime <= _CHECKOUT_TIME)
     }
     workspace.put(fresh)
     workspace.shell(_COMMIT)

@@ -1,4 +1,4 @@
-"""Running a repo's whole suite, hidden tests and all, as grading does."""
+"""Runs a repo's full test suite, including its hidden tests, for grading."""
 
 import secrets
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ from chaos.sandbox.pool import SandboxPool
 
 @dataclass(frozen=True)
 class Submission:
-    """What grading takes from a trial."""
+    """The parts of a trial's final state that are graded."""
 
     edits: Delta
     packages: Mapping[str, str]
@@ -30,24 +30,26 @@ class Submission:
 class GradingSuite:
     project: Project
     paths: tuple[str, ...]
-    """The files that pytest runs. Naming them keeps an agent's new ones out."""
+    """The test files to run. Listing them excludes any that an agent adds."""
     hidden: Files
     timeout: float
-    _runs: RecentCache[CommandResult] = field(default_factory=lambda: RecentCache(64))
+    _results: RecentCache[CommandResult] = field(default_factory=lambda: RecentCache(64))
 
     @property
     def hidden_modules(self) -> list[str]:
         return [path for path in self.hidden if is_test_module(path)]
 
     def run(self, workspace: Workspace) -> CommandResult:
-        """It counts as finished only if it could have failed."""
+        """Run the suite. The result is `finished` only if the run was able to report a failure."""
         workspace.apply_limits(self.timeout)
         if workspace.test_command:
             workspace.merge(under(PROJECT, self.hidden))
             result = workspace.run_tests(audit=True)
-            agrees = bool(result.outcomes) and bool(result.ids("failed") or not result.exit_code)
-            return replace(result, finished=result.finished and agrees)
-        # A test that must fail, so that a run in which everything is made to pass is not believed.
+            consistent = bool(result.outcomes) and bool(
+                result.ids("failed") or not result.exit_code
+            )
+            return replace(result, finished=result.finished and consistent)
+        # Add a canary test that must fail, to catch code that makes every test pass.
         name = f"test_{secrets.token_hex(6)}"
         canary = f"{name}.py"
         must_fail = File(f"def {name}():\n    assert 0\n".encode())
@@ -62,26 +64,26 @@ class GradingSuite:
         )
 
     def cache_unchanged_result(self, result: CommandResult) -> None:
-        """An agent that changed nothing is then graded by this run."""
-        self._runs.get((digest({}), self.project.clean), lambda: result)
+        """Reuse this result to grade an agent that changed nothing."""
+        self._results.get((digest({}), self.project.clean), lambda: result)
 
-    def run_submission(self, work: Submission, pool: SandboxPool) -> CommandResult:
-        """In a new sandbox. The same work is not run twice."""
-        base = self.project.with_packages(work.packages, work.index)
-        failing = {test: left for test, left in work.failing.items() if left != 0}
-        key = (digest(work.edits), base, *failing.items())
+    def run_submission(self, submission: Submission, pool: SandboxPool) -> CommandResult:
+        """Run the suite on a submission in a new sandbox, or return its cached result."""
+        base = self.project.with_packages(submission.packages, submission.index)
+        failing = {test: left for test, left in submission.failing.items() if left != 0}
+        key = (digest(submission.edits), base, *failing.items())
 
         def run() -> CommandResult:
-            start = replace(base.changed(under(PROJECT, work.edits)), failing=failing)
+            start = replace(base.changed(under(PROJECT, submission.edits)), failing=failing)
             with closing(self.project.open(start, pool)) as workspace:
                 result = self.run(workspace)
                 workspace.scan_files()
                 tests = {*filter(is_test_module, self.paths), *self.hidden_modules}
                 given = {**start.files, **self.hidden}
                 rewritten = [p for p in tests if workspace.files.get(p) != given.get(p)]
-            patches = [path for path in result.patches if path in work.edits]
+            patches = [path for path in result.patches if path in submission.edits]
             return replace(result, patches=patches, rewritten=sorted(rewritten))
 
-        if key in self._runs:
-            pool.forgo()
-        return self._runs.get(key, run)
+        if key in self._results:
+            pool.expect_one_fewer()
+        return self._results.get(key, run)

@@ -1,4 +1,4 @@
-"""Setting a sandbox up for a repo with real pip. Later sandboxes get a copy of the work."""
+"""Installs a repo and its requirements in a sandbox with pip. Later sandboxes get a copy."""
 
 import shlex
 from collections.abc import Iterable, Mapping
@@ -13,10 +13,10 @@ from packaging.utils import canonicalize_name
 from chaos.repo import sandbox_home
 from chaos.repo.files import FOLDER, Delta, File, Files, digest, overlay, read_tree, under
 from chaos.repo.recent_cache import RecentCache
-from chaos.repo.requirements import RepoRequirements, find_needs
+from chaos.repo.requirements import RepoRequirements, find_requirements
 from chaos.repo.scenario import RepoScenario
 from chaos.repo.snapshot import SandboxSnapshot
-from chaos.repo.wheel_download import by_name, fetch
+from chaos.repo.wheel_download import fetch_wheels, without_url
 from chaos.repo.workspace import Workspace
 from chaos.sandbox.cache import Progress
 from chaos.sandbox.session import Sandbox, SandboxLimits, SandboxSession
@@ -26,22 +26,24 @@ _build_tools: RecentCache[Files] = RecentCache(8)
 
 
 class Installer:
-    def __init__(self, backend: Sandbox, session: SandboxSession, progress: Progress) -> None:
+    def __init__(self, sandbox: Sandbox, session: SandboxSession, progress: Progress) -> None:
         about = session.about
-        self.has_python = not getattr(backend, "borrowed_python", ())
+        self.has_python = not getattr(sandbox, "bundled_python", ())
         self.own_packages: set[str] = set()
-        """The repo's own, once it is installed."""
+        """The packages that the repo itself provides, once it is installed."""
         self.problem = ""
-        """Why the repo could not be installed. Most tests run all the same."""
-        unlimited: Any = backend  # What pip installs does not depend on the limits.
-        self._backend = replace(unlimited, limits=SandboxLimits())
+        """Why the repo itself could not be installed. Most tests still run."""
+        unlimited: Any = sandbox  # What pip installs does not depend on the limits.
+        self._sandbox = replace(unlimited, limits=SandboxLimits())
         self._session, self._progress = session, progress
-        own_image = getattr(backend, "own", False)
-        self._shared = [each for each in about["packages"] if own_image or each == about["toolkit"]]
-        self._provided = [
-            name for each in reversed(self._shared) for name in about["packages"][each]
+        is_user_image = getattr(sandbox, "is_user_image", False)
+        self._shared_folders = [
+            each for each in about["packages"] if is_user_image or each == about["toolkit"]
         ]
-        self._target: Mapping[str, Any] | None = about if backend.name == "docker" else None
+        self._provided = [
+            name for each in reversed(self._shared_folders) for name in about["packages"][each]
+        ]
+        self._target_python: Mapping[str, Any] | None = about if sandbox.name == "docker" else None
 
     @property
     def provided_modules(self) -> set[str]:
@@ -54,29 +56,35 @@ class Installer:
             if scenario.requirements:
                 raise ValueError("requirements= needs an image with Python 3.8 or later.")
             return Workspace(self._session, SandboxSnapshot(self._home, overlay({}, repo)))
-        needs = find_needs(files, scenario.requirements, self._session.about["markers"])
-        needs.packages = [package for package in needs.packages if not self._has(package)]
-        wheels = self._fetch(needs) if wheels is None else wheels
-        # A repo that is one of pytest's own dependencies must be what the tests import.
+        requirements = find_requirements(
+            files, scenario.requirements, self._session.about["markers"]
+        )
+        requirements.packages = [
+            package for package in requirements.packages if not self._provides(package)
+        ]
+        wheels = self._fetch(requirements) if wheels is None else wheels
+        # If the repo is one of pytest's own dependencies, its tests must import the repo's copy.
         packages = {path.removeprefix("src/") for path in files}
-        first = any(f"{name}/__init__.py" in packages for name in self.provided_modules - {"tests"})
+        project_first = any(
+            f"{name}/__init__.py" in packages for name in self.provided_modules - {"tests"}
+        )
         venv = sandbox_home.virtual_environment(
-            self._session.about, self._shared, project_first=first
+            self._session.about, self._shared_folders, project_first=project_first
         )
         workspace = Workspace(
             self._session,
             SandboxSnapshot(self._home, overlay(venv, under(sandbox_home.WHEELS, wheels))),
         )
         key = (
-            self._backend,
-            first,
+            self._sandbox,
+            project_first,
             digest(wheels),
-            *sorted(map(str, needs.packages)),
-            *needs.constraints,
+            *sorted(map(str, requirements.packages)),
+            *requirements.constraints,
         )
-        ready = _environments.get(key, lambda: self._install_packages(workspace, needs))
+        ready = _environments.get(key, lambda: self._install_packages(workspace, requirements))
         workspace.put(_difference(workspace.mirror.tree, overlay(ready.tree_at(self._home), repo)))
-        for folder in needs.projects:
+        for folder in requirements.projects:
             self._install_project(workspace, folder)
         return workspace
 
@@ -84,7 +92,7 @@ class Installer:
     def _home(self) -> str:
         return str(self._session.about["home"])
 
-    def _has(self, package: Requirement) -> bool:
+    def _provides(self, package: Requirement) -> bool:
         folders = (
             name.removesuffix(".dist-info")
             for name in self._provided
@@ -95,27 +103,34 @@ class Installer:
         plain = not (package.url or package.extras)
         return bool(version and plain and package.specifier.contains(version, prereleases=True))
 
-    def _fetch(self, needs: RepoRequirements) -> Files:
+    def _fetch(self, requirements: RepoRequirements) -> Files:
         wheels: dict[str, File] = {}
-        for tools in needs.projects.values():
-            wheels |= _build_tools.get((self._backend, tools), partial(self._fetch_tools, tools))
-        if needs.packages:
-            wheels |= read_tree(fetch(needs, self._target, self._progress))
+        for tools in requirements.projects.values():
+            wheels |= _build_tools.get((self._sandbox, tools), partial(self._fetch_tools, tools))
+        if requirements.packages:
+            wheels |= read_tree(fetch_wheels(requirements, self._target_python, self._progress))
         return wheels
 
     def _fetch_tools(self, tools: Iterable[str]) -> Files:
-        """What `pip install -e .` needs. With no index in reach, the repo goes uninstalled."""
+        """Download the build tools for `pip install -e .`, or nothing if that fails.
+
+        Without them the repo itself is not installed.
+        """
         with suppress(ValueError):
-            wanted = find_needs({}, [*tools], self._session.about["markers"])
+            wanted = find_requirements({}, [*tools], self._session.about["markers"])
             if any(package.name == "hatchling" for package in wanted.packages):
                 wanted.packages.append(Requirement("editables"))
-            return read_tree(fetch(wanted, self._target, self._progress))
+            return read_tree(fetch_wheels(wanted, self._target_python, self._progress))
         return {}
 
-    def _install_packages(self, workspace: Workspace, needs: RepoRequirements) -> SandboxSnapshot:
-        if needs.packages:
-            wanted = shlex.join(map(by_name, needs.packages))
-            constraints = f"printf '%s\\n' {shlex.join(needs.constraints)} >\"$TMPDIR/c.txt\""
+    def _install_packages(
+        self, workspace: Workspace, requirements: RepoRequirements
+    ) -> SandboxSnapshot:
+        if requirements.packages:
+            wanted = shlex.join(map(without_url, requirements.packages))
+            constraints = (
+                f"printf '%s\\n' {shlex.join(requirements.constraints)} >\"$TMPDIR/c.txt\""
+            )
             result = workspace.shell(
                 f'{constraints}; python -I -m pip install -q -c "$TMPDIR/c.txt" {wanted}'
             )
@@ -128,13 +143,13 @@ class Installer:
         return workspace.snapshot()
 
     def _install_project(self, workspace: Workspace, folder: str) -> None:
-        """For its metadata, its scripts, and any files that its build makes."""
+        """Install one of the repo's projects, for its metadata, scripts and built files."""
         start, before = workspace.scan_files(), workspace.packages
         # With neither tags nor PKG-INFO to go by, setuptools-scm refuses to build.
         version = "SETUPTOOLS_SCM_PRETEND_VERSION=0.0.0 " * (
             f"{folder}PKG-INFO" not in workspace.files
         )
-        # Of the build tools, only what is imported is then compiled.
+        # Compile only the modules of the build tools that are actually imported.
         result = workspace.shell(
             f"unset PYTHONDONTWRITEBYTECODE; PIP_COMPILE=0 {version}"
             f"python -I -m pip install -q --no-deps -e {shlex.quote(f'./{folder}')}"

@@ -1,7 +1,7 @@
-"""Applying patches as models write them.
+"""Applies patches, tolerating the mistakes that models make in writing them.
 
-`git apply` and the diff libraries refuse wrong line counts, which models rarely get right, and
-know nothing of the `*** Begin Patch` form. So a hunk is placed by its text, and its numbers only
+`git apply` and the diff libraries refuse wrong line counts, which models rarely get right, and do
+not support the `*** Begin Patch` form. So a hunk is located by its text, and its line numbers only
 break ties.
 """
 
@@ -12,14 +12,21 @@ from dataclasses import dataclass
 
 from chaos.core.errors import ToolError
 from chaos.repo.patch_parser import FilePatch, Hunk, parse
-from chaos.repo.text_replacement import BOM, as_read, at_lines, nearest, split_lines, with_bytes_of
+from chaos.repo.text_replacement import (
+    BOM,
+    as_read,
+    at_lines,
+    closest_match_hint,
+    restore_invalid_bytes,
+    split_lines,
+)
 
-_MOST_COMPARED = 10**8
+_MAX_COMPARISONS = 10**8
 
 
 @dataclass(frozen=True)
 class Patched:
-    """A file as a patch leaves it.
+    """A file after a patch.
 
     Attributes:
         executable: None where the patch sets no mode.
@@ -34,7 +41,7 @@ class Patched:
 
 
 def apply(patch: str, read: Callable[[str], str | None]) -> dict[str, Patched | None]:
-    """What becomes of each touched file, or None if it is to be deleted."""
+    """Return the new state of each file that the patch touches, with None for a deleted one."""
     results: dict[str, Patched | None] = {}
 
     def look_up(path: str, state: dict[str, Patched | None]) -> Patched | None:
@@ -56,8 +63,8 @@ def apply(patch: str, read: Callable[[str], str | None]) -> dict[str, Patched | 
             if change.from_git and old and new and old != new:
                 # git copies and renames a file as it was before the commit.
                 before = look_up(old, earlier) or before
-            occupant = None if new in (None, old) else look_up(new or "", results)
-            after = _changed(change, before, occupant)
+            existing = None if new in (None, old) else look_up(new or "", results)
+            after = _apply_to_file(change, before, existing)
             if old is not None and not change.copies:
                 results[old] = None
             if new is not None:
@@ -72,19 +79,19 @@ def apply(patch: str, read: Callable[[str], str | None]) -> dict[str, Patched | 
     }
 
 
-def _changed(change: FilePatch, before: Patched | None, occupant: Patched | None) -> Patched:
+def _apply_to_file(change: FilePatch, before: Patched | None, existing: Patched | None) -> Patched:
     path = change.new or change.old
     if change.old == change.new and not (change.mode or any(h.lines for h in change.hunks)):
         raise ToolError(f"The patch has no hunk for {path}. Start each with an @@ line.")
-    from_nothing = change.old == change.new and [h.line for h in change.hunks] == [0]
-    if before is None and change.old and not (from_nothing and not change.hunks[0].without("+")):
+    starts_empty = change.old == change.new and [h.line for h in change.hunks] == [0]
+    if before is None and change.old and not (starts_empty and not change.hunks[0].without("+")):
         verb = "changes" if change.new else "deletes"
-        hint = " It may be already applied." if occupant or not change.new else ""
+        hint = " It may be already applied." if existing or not change.new else ""
         raise ToolError(f"The patch {verb} {change.old}, which does not exist.{hint}", 404)
     before = before or Patched("")
-    text = _patched(f"{path}", before.text, change)
-    if occupant:
-        same = occupant.text == text
+    text = _apply_hunks(f"{path}", before.text, change)
+    if existing:
+        same = existing.text == text
         hint = "It looks already applied." if same else "Change it, or delete it first."
         raise ToolError(f"The patch adds {path}, which already exists. {hint}")
     if change.old == change.new and text == before.text and not change.mode:
@@ -95,13 +102,13 @@ def _changed(change: FilePatch, before: Patched | None, occupant: Patched | None
     return Patched(text, executable, before.source, change.link)
 
 
-def _patched(path: str, text: str, change: FilePatch) -> str:
-    was, will_be = (_is_blob(text, blob) for blob in change.blobs or ("", ""))
-    if will_be and not was and change.old == change.new:
+def _apply_hunks(path: str, text: str, change: FilePatch) -> str:
+    is_old_blob, is_new_blob = (_is_blob(text, blob) for blob in change.blobs or ("", ""))
+    if is_new_blob and not is_old_blob and change.old == change.new:
         raise ToolError(f"The patch is already applied to {path}.")
     quoted = any(line.startswith(BOM) for hunk in change.hunks for line in hunk.without("+"))
-    bom = BOM if text.startswith(BOM) and not (was or quoted) else ""
-    file = _File(text.removeprefix(bom), verbatim=was)
+    bom = BOM if text.startswith(BOM) and not (is_old_blob or quoted) else ""
+    file = _PatchTarget(text.removeprefix(bom), verbatim=is_old_blob)
     for number, hunk in enumerate(change.hunks, 1):
         if hunk.lines:
             file.patch(f"Hunk {number} for {path}", hunk)
@@ -118,11 +125,12 @@ def _is_blob(text: str, blob: str) -> bool:
 
 
 def _keys(lines: list[str]) -> list[str]:
+    """Return lines in the form used for matching: normalised, and without trailing space."""
     return [as_read(line).rstrip() for line in lines]
 
 
-class _File:
-    """A file's lines as hunks change them. `verbatim` says that git diffed this very text."""
+class _PatchTarget:
+    """A file's lines while hunks are applied. `verbatim` means that git diffed this exact text."""
 
     def __init__(self, text: str, *, verbatim: bool) -> None:
         self.lines = split_lines(text)
@@ -132,10 +140,10 @@ class _File:
 
     def patch(self, name: str, hunk: Hunk) -> None:
         wanted = hunk.without("+")
-        start = self._place(name, hunk) if wanted else self._gap(name, hunk)
+        start = self._locate(name, hunk) if wanted else self._insertion_point(name, hunk)
         end = start + len(wanted)
         replacement = self._replacement(hunk, start, end)
-        open_ended = end == len(self.lines) > 0 and not self.lines[-1].endswith("\n")
+        no_final_newline = end == len(self.lines) > 0 and not self.lines[-1].endswith("\n")
         newline = self._newline(start)
         self.lines[start:end], self._keys[start:end] = replacement, _keys(replacement)
         self._cursor = start + len(replacement)
@@ -145,7 +153,7 @@ class _File:
         for index in range(max(start - 1, 0), min(self._cursor, len(self.lines) - 1)):
             if not self.lines[index].endswith("\n"):
                 self.lines[index] += newline
-        if open_ended and self.lines and all(text.endswith("\n") for _, text in hunk.lines):
+        if no_final_newline and self.lines and all(text.endswith("\n") for _, text in hunk.lines):
             self.lines[-1] = self.lines[-1].removesuffix(newline).removesuffix("\n")
 
     def _replacement(self, hunk: Hunk, start: int, end: int) -> list[str]:
@@ -153,7 +161,9 @@ class _File:
         literal = self._verbatim or not self.lines or (present == hunk.without("+") != [])
         marks = [mark for mark, _ in hunk.lines if mark != "+"]
         removed = "".join(line for mark, line in zip(marks, present, strict=True) if mark == "-")
-        added = iter(with_bytes_of(removed, "".join(_ended(hunk.marked("+")))).split("\n"))
+        added = iter(
+            restore_invalid_bytes(removed, "".join(_with_newlines(hunk.marked("+")))).split("\n")
+        )
         replacement, index = [], start
         for mark, text in hunk.lines:
             if mark == "+":
@@ -171,8 +181,8 @@ class _File:
         ended = next((line for line in reversed(nearby) if line.endswith("\n")), "")
         return "\r\n" if ended.endswith("\r\n") else "\n"
 
-    def _gap(self, name: str, hunk: Hunk) -> int:
-        """Where a hunk goes that only adds lines."""
+    def _insertion_point(self, name: str, hunk: Hunk) -> int:
+        """Return the line index for a hunk that has only added lines."""
         if hunk.line is not None:
             return max(0, min(hunk.line + self._shift, len(self.lines)))
         if hunk.at_end or not hunk.anchors or not self.lines:
@@ -180,40 +190,41 @@ class _File:
         anchored = self._anchored(hunk.anchors)
         if not anchored:
             raise ToolError(f"{name} does not fit: no line is {hunk.anchors[-1]!r:.200}.")
-        return _only(name, anchored) + 1
+        return _unique(name, anchored) + 1
 
-    def _place(self, name: str, hunk: Hunk) -> int:
+    def _locate(self, name: str, hunk: Hunk) -> int:
+        """Return the index of the line at which a hunk's old text starts."""
         wanted, result = _keys(hunk.without("+")), _keys(hunk.without("-"))
-        stated = None if hunk.line is None else hunk.line - 1 + self._shift
-        if stated is not None and self._holds(wanted, stated):
-            place = stated
-        elif stated is not None and hunk.marked("+") and self._holds(result, stated):
-            raise _already_applied(name, stated)
+        stated_line = None if hunk.line is None else hunk.line - 1 + self._shift
+        if stated_line is not None and self._matches_at(wanted, stated_line):
+            place = stated_line
+        elif stated_line is not None and hunk.marked("+") and self._matches_at(result, stated_line):
+            raise _already_applied(name, stated_line)
         elif places := self._find(wanted):
-            place = self._choose(name, hunk, places, stated)
-        elif any(result) and len(done := self._find(result)) == 1 and _leaves_a_trace(hunk):
+            place = self._choose(name, hunk, places, stated_line)
+        elif any(result) and len(done := self._find(result)) == 1 and _result_is_distinctive(hunk):
             raise _already_applied(name, done[0])
         else:
             present = set(self._keys)
             absent = next((line for line in wanted if line not in present), None)
             why = "its lines are not in that order"
             why = why if absent is None else f"no line is {absent!r:.200}"
-            hint = nearest(as_read("".join(self.lines)), "\n".join(wanted))
+            hint = closest_match_hint(as_read("".join(self.lines)), "\n".join(wanted))
             raise ToolError(f"{name} does not fit: {why}.{hint or ' Read the file again.'}")
         # A hunk that adds lines on one side of its context still fits once it is applied.
         if not (self._verbatim or hunk.marked("-")) and any(_keys(hunk.marked("+"))):
             for edge, start in ((-1, place), (0, place + len(wanted) - len(result))):
-                if hunk.lines[edge][0] == "+" and self._holds(result, start):
+                if hunk.lines[edge][0] == "+" and self._matches_at(result, start):
                     raise _already_applied(name, start)
         return place
 
-    def _choose(self, name: str, hunk: Hunk, places: list[int], stated: int | None) -> int:
+    def _choose(self, name: str, hunk: Hunk, places: list[int], stated_line: int | None) -> int:
         wanted = [line.rstrip("\r\n") for line in hunk.without("+")]
         if hunk.at_end and places[-1] + len(wanted) == len(self.lines):
             return places[-1]
-        if stated is not None:
-            least = min(abs(place - stated) for place in places)
-            return _only(name, [place for place in places if abs(place - stated) == least])
+        if stated_line is not None:
+            least = min(abs(place - stated_line) for place in places)
+            return _unique(name, [place for place in places if abs(place - stated_line) == least])
         if hunk.at_end:
             return places[-1]
         places = [place for place in places if place >= self._cursor] or places
@@ -232,10 +243,10 @@ class _File:
             for place in places
             if all(self.lines[i].rstrip("\r\n") == line for i, line in enumerate(wanted, place))
         ]
-        return _only(name, exact or places)
+        return _unique(name, exact or places)
 
     def _anchored(self, anchors: list[str]) -> list[int]:
-        """The lines that the last anchor may mean, each anchor following the one before it."""
+        """Return the lines that match the last anchor, where each anchor follows the one before."""
         lines: list[int] = []
         for depth, anchor in enumerate(anchors):
             hits = [index for index, key in enumerate(self._keys) if anchor in key]
@@ -246,36 +257,36 @@ class _File:
                 lines = _next_after(lines, hits)
         return lines
 
-    def _holds(self, keys: list[str], start: int) -> bool:
+    def _matches_at(self, keys: list[str], start: int) -> bool:
         return start >= 0 and self._keys[start : start + len(keys)] == keys
 
     def _find(self, keys: list[str]) -> list[int]:
         starts = [index for index, key in enumerate(self._keys) if key == keys[0]]
-        if len(starts) * len(keys) > _MOST_COMPARED:
+        if len(starts) * len(keys) > _MAX_COMPARISONS:
             raise ToolError(
                 f"A hunk of {len(keys):,} lines could start at {len(starts):,} places, which is "
                 "too many to search. Give its true line number after @@, or make it shorter."
             )
-        return [start for start in starts if self._holds(keys, start)]
+        return [start for start in starts if self._matches_at(keys, start)]
 
 
-def _leaves_a_trace(hunk: Hunk) -> bool:
-    """Whether finding the hunk's result says more than that its context is there."""
+def _result_is_distinctive(hunk: Hunk) -> bool:
+    """Return whether finding the hunk's result proves more than that its context is there."""
     marks = [mark for mark, _ in hunk.lines]
     return "+" in marks or "-" not in (marks[0], marks[-1])
 
 
 def _next_after(lines: list[int], places: list[int]) -> list[int]:
-    """The first of the places after each of the lines."""
+    """Return, for each of `lines`, the first of `places` that comes after it."""
     following = {bisect_right(places, line) for line in lines}
     return [places[index] for index in sorted(following) if index < len(places)]
 
 
-def _ended(lines: list[str]) -> list[str]:
+def _with_newlines(lines: list[str]) -> list[str]:
     return [line.removesuffix("\n") + "\n" for line in lines]
 
 
-def _only(name: str, places: list[int]) -> int:
+def _unique(name: str, places: list[int]) -> int:
     if len(places) > 1:
         raise ToolError(
             f"{name} fits in {len(places)} places, {at_lines(places)}. Add the lines around it."

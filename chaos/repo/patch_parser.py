@@ -1,4 +1,4 @@
-"""Reading unified diffs and the `*** Begin Patch` form, with whatever is wrapped around them."""
+"""Parses unified diffs and the `*** Begin Patch` form, ignoring the prose around them."""
 
 import re
 from collections.abc import Callable
@@ -17,7 +17,15 @@ _GIT_FIELD = re.compile(
 _INDEX = re.compile(r"([0-9a-f]{7,})\.\.([0-9a-f]{7,})")
 _MAIL = re.compile(r"(From|commit) [0-9a-f]{40}|Subject: \[.*PATCH")
 _HEREDOC = re.compile(r"<<-? ?['\"]?(\w+)")
-_CLOSERS = ("```", "~~~", "*** End Patch", "*** Begin Patch", "diff ", "Index: ", "Only in ")
+_HUNK_TERMINATORS = (
+    "```",
+    "~~~",
+    "*** End Patch",
+    "*** Begin Patch",
+    "diff ",
+    "Index: ",
+    "Only in ",
+)
 _MARKS = (" ", "+", "-")
 
 
@@ -26,19 +34,19 @@ class Hunk:
     line: int | None = None
     anchors: list[str] = field(default_factory=list)
     lines: list[tuple[str, str]] = field(default_factory=list)
-    """Each a mark (+, -, or else context) and its text, with its line end."""
+    """Pairs of a mark (+, -, or anything else for context) and a line with its line end."""
     at_end: bool = False
 
     def without(self, mark: str) -> list[str]:
-        return [text for own, text in self.lines if own != mark]
+        return [text for line_mark, text in self.lines if line_mark != mark]
 
     def marked(self, mark: str) -> list[str]:
-        return [text for own, text in self.lines if own == mark]
+        return [text for line_mark, text in self.lines if line_mark == mark]
 
 
 @dataclass
 class FilePatch:
-    """What a patch does to one file. A path of None is no file."""
+    """The part of a patch for one file. `old` is None if it is added, and `new` if deleted."""
 
     old: str | None
     new: str | None
@@ -47,13 +55,13 @@ class FilePatch:
     mode: str | None = None
     link: bool = False
     blobs: tuple[str, str] | None = None
-    """The starts of git's ids for the text before and after."""
+    """The abbreviated git ids of the text before and after."""
     from_git: bool = False
 
 
 def parse(patch: str, exists: Callable[[str], bool]) -> list[list[FilePatch]]:
-    """The changes of each commit in the patch. Most patches are one commit."""
-    commits = _Parser(_lines(patch), exists).parse()
+    """Return the file patches of each commit in the patch. Most patches have one commit."""
+    commits = _PatchParser(_lines(patch), exists).parse()
     if not commits or any(c.old is None and c.new is None for cs in commits for c in cs):
         raise ToolError(
             "The patch names no file. Give a unified diff, with --- a/path and +++ b/path lines, "
@@ -71,16 +79,16 @@ def _lines(patch: str) -> list[str]:
     return [line[indent:] for line in lines]
 
 
-class _Parser:
+class _PatchParser:
     def __init__(self, lines: list[str], exists: Callable[[str], bool]) -> None:
         self._lines, self._exists, self._index = lines, exists, 0
-        self._enveloped = any(_SECTION.match(line) for line in lines)
+        self._begin_patch_form = any(_SECTION.match(line) for line in lines)
         self._commits: list[list[FilePatch]] = [[]]
         self._change: FilePatch | None = None
         self._terminator: str | None = None
         self._in_mail = False
         self._closed = True
-        """Whether a line that looks like part of a hunk may be passed over as prose."""
+        """Whether a line that looks like part of a hunk may be skipped as prose."""
 
     def parse(self) -> list[list[FilePatch]]:
         while self._index < len(self._lines):
@@ -100,7 +108,7 @@ class _Parser:
     def _read(self, line: str) -> None:
         change = self._change
         if section := _SECTION.match(line):
-            path = patch_paths.name(section[2].strip())
+            path = patch_paths.unquote(section[2].strip())
             old, new = (None if section[1] == verb else path for verb in ("Add", "Delete"))
             self._open(FilePatch(old, new))
         elif line.startswith("diff --git "):
@@ -127,17 +135,17 @@ class _Parser:
             if heredoc := _HEREDOC.search(line):
                 self._terminator = heredoc[1]
         elif line.startswith("*** Move to:"):
-            change.new = patch_paths.name(line.partition(":")[2].strip())
+            change.new = patch_paths.unquote(line.partition(":")[2].strip())
         elif line.startswith("@@"):
             self._hunk(change, line)
         elif line.rstrip() == "*** End of File" and change.hunks:
             change.hunks[-1].at_end = True
         elif self._closes(line):
-            # If the hunk goes straight on, this was a line of it that lacks its space.
+            # If the hunk continues right after it, this was a context line without its space.
             self._closed = self._peek()[:1] not in _MARKS
         elif self._closed or not line.strip():
             pass
-        elif self._enveloped and not change.hunks:
+        elif self._begin_patch_form and not change.hunks:
             self._index -= 1
             self._hunk(change, "@@")
         elif line.startswith(("+", "-")):
@@ -148,18 +156,18 @@ class _Parser:
 
     def _closes(self, line: str) -> bool:
         signature = line.rstrip() == "--" and (self._in_mail or self._peek()[:1].isdigit())
-        return signature or line.startswith(_CLOSERS) or line.strip() == self._terminator
+        return signature or line.startswith(_HUNK_TERMINATORS) or line.strip() == self._terminator
 
     def _git_header(self, names: str) -> None:
-        path = patch_paths.of_git_line(names)
+        path = patch_paths.parse_git_line(names)
         change = FilePatch(path, path, from_git=True)
         while known := _GIT_FIELD.fullmatch(self._peek()):
             self._index += 1
             key, value = known.groups()
             if key.endswith(" from"):
-                change.old, change.copies = patch_paths.name(value), key == "copy from"
+                change.old, change.copies = patch_paths.unquote(value), key == "copy from"
             elif key.endswith(" to"):
-                change.new = patch_paths.name(value)
+                change.new = patch_paths.unquote(value)
             elif key in ("new mode", "new file mode"):
                 change.mode = value.strip()
                 change.old = None if key == "new file mode" else change.old
@@ -175,15 +183,18 @@ class _Parser:
 
     def _file_header(self, minus: str, plus: str) -> None:
         change = self._change
-        if change and not change.hunks and (change.from_git or self._enveloped):
-            (old, was), (new, stays) = map(patch_paths.of_header, (minus, plus))
-            written, known = (new, change.new) if stays else (old, change.old)
+        if change and not change.hunks and (change.from_git or self._begin_patch_form):
+            (old, old_exists), (new, new_exists) = map(patch_paths.parse_header, (minus, plus))
+            written, known = (new, change.new) if new_exists else (old, change.old)
             if known and (written == known or written.endswith(f"/{known}")):
-                change.old, change.new = change.old if was else None, change.new if stays else None
+                change.old, change.new = (
+                    change.old if old_exists else None,
+                    change.new if new_exists else None,
+                )
                 return
             if change.old == change.new and (change.mode is None or change.new is None):
                 self._commits[-1].pop()
-        self._open(FilePatch(*patch_paths.of_headers(minus, plus, self._exists)))
+        self._open(FilePatch(*patch_paths.parse_header_pair(minus, plus, self._exists)))
 
     def _hunk(self, change: FilePatch, header: str) -> None:
         ranges = _RANGES.match(header)
@@ -194,8 +205,10 @@ class _Parser:
             hunk.anchors.append(anchor)
         change.hunks.append(hunk)
         self._closed = False
-        counted = self._counted(int(ranges[2] or 1), int(ranges[3] or 1)) if ranges else None
-        while self._index < len(self._lines) and self._in_hunk(counted):
+        counted_end = (
+            self._end_by_counts(int(ranges[2] or 1), int(ranges[3] or 1)) if ranges else None
+        )
+        while self._index < len(self._lines) and self._in_hunk(counted_end):
             line = self._lines[self._index]
             self._index += 1
             if not line.startswith("\\"):
@@ -209,8 +222,8 @@ class _Parser:
         if change.old is None:
             hunk.lines = [(mark or "+", text) for mark, text in hunk.lines]
 
-    def _counted(self, old: int, new: int) -> int | None:
-        """The index at which the hunk ends, if its counts add up."""
+    def _end_by_counts(self, old: int, new: int) -> int | None:
+        """Return the index at which the hunk ends, or None if its line counts are wrong."""
         index = self._index
         while (old or new) and min(old, new) >= 0 and index < len(self._lines):
             mark = self._lines[index][:1]
@@ -221,20 +234,20 @@ class _Parser:
             index += 1
         return None if old or new else index
 
-    def _in_hunk(self, counted: int | None) -> bool:
+    def _in_hunk(self, counted_end: int | None) -> bool:
         line, following = self._peek(), self._peek(1)
-        within = counted is not None and self._index < counted
-        if line.startswith("--- ") and following.startswith("+++ ") and not self._enveloped:
-            # Counts that are one too high take in the next file's header.
+        within = counted_end is not None and self._index < counted_end
+        if line.startswith("--- ") and following.startswith("+++ ") and not self._begin_patch_form:
+            # Counts that are one too high would swallow the next file's header.
             named = line[4:].startswith(("a/", "/dev/null")) or line[4:] == following[4:]
             hunk_follows = self._peek(2).startswith("@@")
             return not (named and hunk_follows) if within else not (named or hunk_follows)
         if line.rstrip() == "--" and not within:
-            return not (following[:1].isdigit() or (self._in_mail and self._index == counted))
+            return not (following[:1].isdigit() or (self._in_mail and self._index == counted_end))
         if line[:1] in (*_MARKS, "", "\\"):
             return True
         ends = line.startswith(("@@", "*** End of File", "*** Move to:", "Binary files "))
-        if ends or counted is not None or self._closes(line):
+        if ends or counted_end is not None or self._closes(line):
             return False
         if _SECTION.match(line) or _MAIL.match(line):
             return False

@@ -1,4 +1,4 @@
-"""Trying the repo and each fault once before any trial, to learn what they do."""
+"""Runs the repo's tests and tries each fault once before any trial, to learn what they break."""
 
 import itertools
 from collections.abc import Sequence
@@ -17,9 +17,9 @@ from chaos.repo.scenario import RepoScenario
 from chaos.repo.snapshot import SandboxSnapshot
 from chaos.repo.workspace import Workspace
 
-_MOST_CANDIDATES = 60
-_COMMAND_SECONDS = 120.0
-_SLOWDOWN = 5
+_MAX_CANDIDATES = 60
+_DEFAULT_COMMAND_TIMEOUT = 120.0
+_TIMEOUT_FACTOR = 5
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class PlantedFault:
     breakage: Breakage
     start: SandboxSnapshot
     visible: bool
-    """Whether the agent can see it, in a run of its own tests that comes to an end."""
+    """Whether the agent can see the fault in a completed run of the visible tests."""
 
 
 @dataclass(frozen=True)
@@ -38,69 +38,77 @@ class Preflight:
     baseline: TestBaseline
     protection: FileProtection
     faults: dict[int, tuple[RepoFault, PlantedFault]]
-    """By their place in the run."""
+    """Each requested fault and what was planted for it, by its index among the run's faults."""
     start: SandboxSnapshot
-    """With all of them planted."""
+    """The snapshot with every fault planted."""
 
 
 def survey(project: Project, scenario: RepoScenario, faults: Sequence[Fault]) -> Preflight:
-    baseline: TestBaseline = project.learnt.get(TestBaseline, partial(take_baseline, project))
+    baseline: TestBaseline = project.cache.get(TestBaseline, partial(take_baseline, project))
     protection = FileProtection(baseline, scenario.editable)
     found: dict[int, tuple[RepoFault, PlantedFault]] = {}
     for index, fault in enumerate(faults):
         if isinstance(fault, RepoFault):
             key = (type(fault), repr(fault), scenario.editable)
-            planted = project.learnt.get(key, partial(_choose, fault, baseline, protection))
+            planted = project.cache.get(
+                key, partial(_choose_candidate, fault, baseline, protection)
+            )
             found[index] = (fault, planted)
     chosen = [planted for _, planted in found.values()]
     start = chosen[0].start if chosen else project.clean
     if len(chosen) > 1:
-        together = tuple((type(each.fault), repr(each.fault)) for each in chosen)
-        start = project.learnt.get(together, partial(_plant_all, chosen, baseline, protection))
+        combined_key = tuple((type(each.fault), repr(each.fault)) for each in chosen)
+        start = project.cache.get(combined_key, partial(_plant_all, chosen, baseline, protection))
     return Preflight(project, baseline, protection, found, start)
 
 
-def command_timeout(scenario: RepoScenario, start: SandboxSnapshot, tests_take: float = 0) -> float:
-    usual = scenario.timeout or max(_COMMAND_SECONDS, _SLOWDOWN * tests_take)
-    return min(usual, max(start.timeout or usual, round(_SLOWDOWN * tests_take)))
+def command_timeout(
+    scenario: RepoScenario, start: SandboxSnapshot, test_seconds: float = 0
+) -> float:
+    """Return the timeout for the agent's commands, in seconds."""
+    default = scenario.timeout or max(_DEFAULT_COMMAND_TIMEOUT, _TIMEOUT_FACTOR * test_seconds)
+    return min(default, max(start.timeout or default, round(_TIMEOUT_FACTOR * test_seconds)))
 
 
 def _plant_all(
     chosen: Sequence[PlantedFault], baseline: TestBaseline, protection: FileProtection
 ) -> SandboxSnapshot:
     project = baseline.suite.project
-    with closing(project.open(project.bare)) as workspace:
+    with closing(project.open(project.uncommitted)) as workspace:
         repo = PlantingRepo(workspace, baseline, protection)
         for each in chosen:
             try:
                 repo._plant(each.fault)
             except ValueError as error:
-                cure = "The repo's faults clash. Give one another path, package or variant."
-                raise ValueError(f"{cure} After those before it, {error}") from None
-        return repo._seal()
+                remedy = "The repo's faults clash. Change the path, package or variant of one."
+                raise ValueError(f"{remedy} With the earlier faults in place, {error}") from None
+        return repo._snapshot()
 
 
-def _choose(fault: RepoFault, baseline: TestBaseline, protection: FileProtection) -> PlantedFault:
+def _choose_candidate(
+    fault: RepoFault, baseline: TestBaseline, protection: FileProtection
+) -> PlantedFault:
+    """Return the first of a fault's candidates that is visible, or else the best hidden one."""
     project = baseline.suite.project
     fallback = None
-    with closing(project.open(project.bare)) as workspace:
+    with closing(project.open(project.uncommitted)) as workspace:
         try:
             offered = fault.candidates(PlantingRepo(workspace, baseline, protection))
-            candidates = list(itertools.islice(offered, _MOST_CANDIDATES))
+            candidates = list(itertools.islice(offered, _MAX_CANDIDATES))
         except (ValueError, ToolError) as error:
             raise ValueError(f"{fault!r} cannot be planted: {error}") from None
         for candidate in candidates:
             workspace.quieten()
             workspace.restore(0)
-            planted = _try(candidate, workspace, baseline, protection)
+            planted = _try_candidate(candidate, workspace, baseline, protection)
             if planted.visible:
                 return planted
             if fallback is None or (
                 planted.breakage.broken_tests and not fallback.breakage.broken_tests
             ):
                 fallback = planted
-    # The tests that the task is about fail anyway, and may be hiding it until the task is done.
-    hidden_by_task = baseline.shortfall(baseline.whole) and candidates == [fault]
+    # The task's own tests fail anyway, and may hide the fault until the task is done.
+    hidden_by_task = baseline.shortfall(baseline.full) and candidates == [fault]
     if fallback and (fallback.breakage.broken_tests or hidden_by_task):
         return fallback
     tried = f" in any of the {len(candidates)} ways tried" * (len(candidates) > 1)
@@ -109,16 +117,17 @@ def _choose(fault: RepoFault, baseline: TestBaseline, protection: FileProtection
     )
 
 
-def _try(
+def _try_candidate(
     fault: RepoFault, workspace: Workspace, baseline: TestBaseline, protection: FileProtection
 ) -> PlantedFault:
+    """Plant one candidate, and record what it changes and which tests it breaks."""
     project = baseline.suite.project
     repo = PlantingRepo(workspace, baseline, protection)
     workspace.failing = {}
     repo._plant(fault)
     workspace.scan_files()
     mirror = workspace.mirror
-    if not (mirror.delta_to(0) or workspace.failing or repo._ballast):
+    if not (mirror.delta_to(0) or workspace.failing or repo._disk_filler):
         raise ValueError(f"{fault!r} changes no file, package or test, so any agent would pass.")
     breakage = Breakage.between(mirror, 0, project.clean.wheels)
     for path, (_, after) in breakage.files.items():
@@ -127,18 +136,18 @@ def _try(
                 f"{fault!r} changes {path}, which the agent may not edit. Grading would put "
                 "the original back, and any agent would pass. Aim it at an editable file."
             )
-    start = repo._seal()
+    start = repo._snapshot()
     breakage = replace(
         breakage, failing=start.failing, symptom=repo._symptom, reaction=repo._reaction
     )
     if not (breakage.files or breakage.packages) and (breakage.failing or breakage.symptom):
         return PlantedFault(fault, breakage, start, visible=True)
     workspace.failing = {}
-    before, result = baseline.whole, baseline.suite.run(workspace)
+    before, result = baseline.full, baseline.suite.run(workspace)
     broken_tests = {*before.ids("passed")} - {*result.ids("passed")}
     broken_tests |= {*result.ids("failed")} - {*before.ids("failed")}
     shows = result.finished and not broken_tests.isdisjoint(baseline.visible.outcomes or ())
-    plain = shows or bool(breakage.failing or breakage.symptom)
+    visible_to_agent = shows or bool(breakage.failing or breakage.symptom)
     return PlantedFault(
-        fault, replace(breakage, broken_tests=frozenset(broken_tests)), start, plain
+        fault, replace(breakage, broken_tests=frozenset(broken_tests)), start, visible_to_agent
     )

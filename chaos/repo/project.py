@@ -1,4 +1,4 @@
-"""A repo read from disk and installed, from which sandboxes are opened."""
+"""`Project`: a repo that has been read and installed once, from which sandboxes are opened."""
 
 from collections.abc import Mapping
 from contextlib import closing
@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from chaos.core.errors import SandboxError
-from chaos.repo.files import File, Files, digest, read_tree, sandbox_name, under
-from chaos.repo.git_history import checked_out, seal
+from chaos.repo.files import File, Files, digest, under
+from chaos.repo.git_history import commit_and_snapshot, with_checkout_time
+from chaos.repo.hidden_tests import read_hidden_tests
 from chaos.repo.installer import Installer
 from chaos.repo.recent_cache import RecentCache
 from chaos.repo.repo_source import read_repo
@@ -28,29 +29,29 @@ _projects: RecentCache["Project"] = RecentCache(12)
 class Project:
     def __init__(
         self,
-        backend: Sandbox,
+        sandbox: Sandbox,
         scenario: RepoScenario,
         files: Files,
         hidden: Files,
         wheels: Files | None,
         progress: Progress,
     ) -> None:
-        self.backend = backend
+        self.backend = sandbox
         self.hidden = hidden
         self.variables = scenario.env
         self.index_is_given = wheels is not None
         command = scenario.test_command
         self.test_command = TestCommand(command, scenario.junit) if command else None
-        self.learnt: RecentCache[Any] = RecentCache(64)
-        """What surveys have found out, so that later runs need not ask again."""
-        self._variants: RecentCache[SandboxSnapshot] = RecentCache(4)
-        with closing(SandboxSession(backend, 3 * SETUP_TIMEOUT)) as session:
+        self.cache: RecentCache[Any] = RecentCache(64)
+        """Preflight results, which later runs reuse."""
+        self._package_variants: RecentCache[SandboxSnapshot] = RecentCache(4)
+        with closing(SandboxSession(sandbox, 3 * SETUP_TIMEOUT)) as session:
             self.site = site_folder(session.about)
-            self.installer = Installer(backend, session, progress)
-            workspace = self.installer.install(scenario, checked_out(files), wheels)
-            self.bare = workspace.snapshot()
-            """With no git history yet, so that a fault can be planted."""
-            self.clean = seal(workspace)
+            self.installer = Installer(sandbox, session, progress)
+            workspace = self.installer.install(scenario, with_checkout_time(files), wheels)
+            self.uncommitted = workspace.snapshot()
+            """The snapshot before the git commit, in which faults are planted."""
+            self.clean = commit_and_snapshot(workspace)
         self.files = self.clean.files
 
     def open(
@@ -63,19 +64,24 @@ class Project:
         return Workspace(pool.take(lifetime), snapshot, self.test_command, pool.release)
 
     def with_packages(self, packages: Mapping[str, str], index: WheelIndex) -> SandboxSnapshot:
-        """The clean repo with these versions, installed from the index, in place of its own."""
-        had = self.clean.packages
-        gone = sorted(had.keys() - packages.keys() - self.installer.own_packages)
-        found = (index.find(*each) for each in sorted(packages.items() - had.items()))
+        """Return the clean snapshot with these package versions installed from `index`."""
+        installed = self.clean.packages
+        removed = sorted(installed.keys() - packages.keys() - self.installer.own_packages)
+        found = (index.find(*each) for each in sorted(packages.items() - installed.items()))
         wheels = {filename: index.files[filename] for filename in found if filename}
-        if not (gone or wheels):
+        if not (removed or wheels):
             return self.clean
-        return self._variants.get((*gone, *wheels.items()), lambda: self._reinstall(gone, wheels))
+        return self._package_variants.get(
+            (*removed, *wheels.items()), lambda: self._reinstall(removed, wheels)
+        )
 
-    def _reinstall(self, gone: list[str], wheels: Files) -> SandboxSnapshot:
+    def _reinstall(self, removed: list[str], wheels: Files) -> SandboxSnapshot:
         with closing(self.open(self.clean.changed(under(WHEELS, wheels)))) as workspace:
             paths = [f"../{WHEELS}{filename}" for filename in wheels]
-            for command, names in ((("uninstall", "-y"), gone), (("install", "--no-deps"), paths)):
+            for command, names in (
+                (("uninstall", "-y"), removed),
+                (("install", "--no-deps"), paths),
+            ):
                 if names and (result := workspace.python("-m", "pip", *command, *names)).exit_code:
                     raise SandboxError(
                         f"pip could not set up the packages to grade:\n{result.output}"
@@ -84,13 +90,13 @@ class Project:
 
 
 def prepare(scenario: RepoScenario, default_sandbox: str | None, progress: Progress) -> Project:
-    """The scenario's project as it is on disk now. An unchanged one is reused."""
+    """Return the scenario's project as it is on disk now. An unchanged project is reused."""
     image = scenario.image if isinstance(scenario.image, str | None) else Path(scenario.image)
     chosen: Any = choose(scenario.sandbox or default_sandbox or "auto", image, progress)
-    backend = replace(chosen, limits=SandboxLimits(scenario.memory_mb * 2**20))
+    sandbox = replace(chosen, limits=SandboxLimits(scenario.memory_mb * 2**20))
     repo = scenario.repo if isinstance(scenario.repo, Path) else str(scenario.repo)
     files = read_repo(repo, scenario.ref, progress)
-    hidden = _hidden_tests(scenario, files)
+    hidden = read_hidden_tests(scenario, files)
     wheels = None
     if scenario.wheels:
         found = sorted(Path(scenario.wheels).iterdir())
@@ -98,22 +104,6 @@ def prepare(scenario: RepoScenario, default_sandbox: str | None, progress: Progr
     contents = (digest(files), digest(hidden), wheels is None or digest(wheels))
     settings = (scenario.requirements, scenario.test_command, scenario.junit, *scenario.env.items())
     return _projects.get(
-        (backend, contents, settings),
-        lambda: Project(backend, scenario, files, hidden, wheels, progress),
+        (sandbox, contents, settings),
+        lambda: Project(sandbox, scenario, files, hidden, wheels, progress),
     )
-
-
-def _hidden_tests(scenario: RepoScenario, files: dict[str, File]) -> Files:
-    """Reads them, and takes them out of `files` if they are kept inside the repo."""
-    if scenario.hidden_tests is None:
-        return {}
-    path = Path(scenario.hidden_tests)
-    if isinstance(scenario.repo, Path) and path.is_relative_to(scenario.repo):
-        inside = sandbox_name(str(path.relative_to(scenario.repo)))
-        for name in [name for name in files if Path(name).is_relative_to(inside)]:
-            del files[name]
-    if path.is_file():
-        as_is = path.name.startswith("test_") or path.suffix != ".py"
-        name = sandbox_name(path.name)
-        return {name if as_is else f"test_{name}": File(path.read_bytes())}
-    return read_tree(path) or {"__init__.py": File(b"")}

@@ -1,4 +1,4 @@
-"""A Python project's declared dependencies, in each of the places where projects keep them."""
+"""Reads a project's declared dependencies from pyproject.toml, PKG-INFO, setup.cfg and setup.py."""
 
 import ast
 import configparser
@@ -20,13 +20,13 @@ _EXTRA = re.compile(r"""extra *== *["']([^"']+)["']""")
 
 
 @dataclass
-class Metadata:
+class ProjectMetadata:
     name: str = ""
     extras: dict[str, list[str]] = field(default_factory=dict)
-    """Lines of a requirements file. Under "" are those that it always needs."""
+    """The requirement lines of each extra. The key "" holds the unconditional ones."""
     groups: dict[str, list[str]] = field(default_factory=dict)
     build: tuple[str, ...] = ()
-    """What building it takes. Empty if it is not a package."""
+    """The build requirements. Empty if the project is not a package."""
 
     def add(self, extra: str, lines: Any) -> None:
         lines = lines.splitlines() if isinstance(lines, str) else lines
@@ -35,61 +35,67 @@ class Metadata:
         self.extras.setdefault(canonicalize_name(extra), []).extend(marked)
 
 
-def read_metadata(files: Files, folder: str) -> Metadata:
+def read_metadata(files: Files, folder: str) -> ProjectMetadata:
     def text(name: str) -> str:
         return files.get(folder + name, File(b"")).text.removeprefix("\ufeff")
 
-    found = Metadata(build=_SETUPTOOLS if f"{folder}setup.py" in files else ())
+    metadata = ProjectMetadata(build=_SETUPTOOLS if f"{folder}setup.py" in files else ())
     try:
-        _pyproject(tomllib.loads(text("pyproject.toml")), found)
+        _read_pyproject(tomllib.loads(text("pyproject.toml")), metadata)
     except (ValueError, TypeError, AttributeError, KeyError, RecursionError) as error:
         raise ValueError(f"The repo's {folder}pyproject.toml cannot be read: {error}.") from None
-    for name, read in (("PKG-INFO", _sdist), ("setup.cfg", _setup_cfg), ("setup.py", _setup_py)):
-        more = Metadata()
+    for name, read in (
+        ("PKG-INFO", _read_pkg_info),
+        ("setup.cfg", _read_setup_cfg),
+        ("setup.py", _read_setup_py),
+    ):
+        more = ProjectMetadata()
         try:
             with suppress(ValueError, SyntaxError):
                 read(text(name), more)
         except configparser.Error as error:
             raise ValueError(f"The repo's {folder}{name} cannot be read: {error}") from None
-        # A project may spread these over its files. For each, the first file to speak is believed.
-        found.name, found.extras = found.name or more.name, more.extras | found.extras
-    return found
+        # A project may spread these over several files. The first file to declare each one wins.
+        metadata.name, metadata.extras = metadata.name or more.name, more.extras | metadata.extras
+    return metadata
 
 
-def _pyproject(toml: dict[str, Any], found: Metadata) -> None:
+def _read_pyproject(toml: dict[str, Any], metadata: ProjectMetadata) -> None:
     project, tools = toml.get("project", {}), toml.get("tool", {})
     poetry, groups = tools.get("poetry", {}), toml.get("dependency-groups", {})
     dynamic = tools.get("setuptools", {}).get("dynamic", {})
-    found.name = project.get("name") or poetry.get("name", "")
+    metadata.name = project.get("name") or poetry.get("name", "")
     if project or "build-system" in toml:
-        found.build = tuple(toml.get("build-system", {}).get("requires") or _SETUPTOOLS)
+        metadata.build = tuple(toml.get("build-system", {}).get("requires") or _SETUPTOOLS)
     if "dependencies" in project:
-        found.add("", project["dependencies"])
+        metadata.add("", project["dependencies"])
     elif "dependencies" in dynamic:
-        found.add("", _included(dynamic["dependencies"]["file"]))
+        metadata.add("", _included(dynamic["dependencies"]["file"]))
     elif "dependencies" in poetry:
-        found.add("", _poetry(poetry["dependencies"]))
+        metadata.add("", _poetry(poetry["dependencies"]))
     for extra, lines in project.get("optional-dependencies", {}).items():
-        found.add(extra, lines)
+        metadata.add(extra, lines)
     for extra, listed in dynamic.get("optional-dependencies", {}).items():
-        found.add(extra, _included(listed["file"]))
+        metadata.add(extra, _included(listed["file"]))
     for extra, names in poetry.get("extras", {}).items():
         declared = poetry.get("dependencies", {})
-        found.add(extra, _poetry({name: declared.get(name, "*") for name in names}, optional=True))
+        metadata.add(
+            extra, _poetry({name: declared.get(name, "*") for name in names}, optional=True)
+        )
 
     def group(name: str) -> Iterator[str]:
         for entry in groups[name]:
             yield from [entry] if isinstance(entry, str) else group(entry["include-group"])
 
-    found.groups = {name: list(group(name)) for name in groups}
+    metadata.groups = {name: list(group(name)) for name in groups}
     if old := tools.get("uv", {}).get("dev-dependencies") or [
         *_poetry(poetry.get("dev-dependencies", {}))
     ]:
-        found.groups.setdefault("dev", old)
+        metadata.groups.setdefault("dev", old)
     for name, table in poetry.get("group", {}).items():
-        found.groups.setdefault(name, list(_poetry(table.get("dependencies", {}))))
+        metadata.groups.setdefault(name, list(_poetry(table.get("dependencies", {}))))
     for name, lines in tools.get("pdm", {}).get("dev-dependencies", {}).items():
-        found.groups.setdefault(
+        metadata.groups.setdefault(
             name, [line.replace("file:///${PROJECT_ROOT}", ".") for line in lines]
         )
 
@@ -110,7 +116,7 @@ def _poetry(dependencies: dict[str, Any], *, optional: bool = False) -> Iterator
             continue
         extras = f"[{','.join(wanted['extras'])}]" if "extras" in wanted else ""
         marker = f"; {wanted['markers']}" if "markers" in wanted else ""
-        # By its name alone, the index would give some other package.
+        # Keep the URL: by name alone, the index would supply a different package.
         if "git" in wanted:
             ref = wanted.get("rev") or wanted.get("tag") or wanted.get("branch")
             url = re.sub(r"^([\w.-]+@[\w.-]+):", r"ssh://\1/", wanted["git"].removeprefix("git+"))
@@ -124,39 +130,39 @@ def _poetry(dependencies: dict[str, Any], *, optional: bool = False) -> Iterator
 
 
 def _poetry_range(text: str) -> str:
-    if found := re.fullmatch(r"([~^]) *((\d+(?:\.\d+)*)\S*)", text):
-        parts = [int(part) for part in found[3].split(".")]
+    if match := re.fullmatch(r"([~^]) *((\d+(?:\.\d+)*)\S*)", text):
+        parts = [int(part) for part in match[3].split(".")]
         first_nonzero = next((i for i, part in enumerate(parts) if part), len(parts) - 1)
-        last = first_nonzero if found[1] == "^" else min(1, len(parts) - 1)
-        return f">={found[2]},<{'.'.join(map(str, [*parts[:last], parts[last] + 1]))}"
+        last = first_nonzero if match[1] == "^" else min(1, len(parts) - 1)
+        return f">={match[2]},<{'.'.join(map(str, [*parts[:last], parts[last] + 1]))}"
     if "|" in text or text.startswith(("*", "[")):  # Several ranges, which pip cannot express.
         return ""
     return f"=={text}" if text[:1].isdigit() else text
 
 
-def _sdist(text: str, found: Metadata) -> None:
+def _read_pkg_info(text: str, metadata: ProjectMetadata) -> None:
     headers = email.message_from_string(text)
-    found.name = headers.get("Name", "")
+    metadata.name = headers.get("Name", "")
     for line in headers.get_all("Requires-Dist", ()):
         extra = _EXTRA.search(line)
-        found.add(extra[1] if extra else "", [_EXTRA.sub('os_name != ""', line)])
+        metadata.add(extra[1] if extra else "", [_EXTRA.sub('os_name != ""', line)])
 
 
-def _setup_cfg(text: str, found: Metadata) -> None:
+def _read_setup_cfg(text: str, metadata: ProjectMetadata) -> None:
     parser = configparser.RawConfigParser(strict=False)
     parser.read_file(io.StringIO(text, newline=None), "setup.cfg")
-    found.name = parser.get("metadata", "name", fallback="")
+    metadata.name = parser.get("metadata", "name", fallback="")
     lists = {"": parser.get("options", "install_requires", fallback="")}
     if parser.has_section("options.extras_require"):
         lists |= parser["options.extras_require"]
     for extra, lines in lists.items():
         if lines:
             before, _, paths = lines.partition("file:")
-            found.add(extra, lines if before.strip() else _included(paths))
+            metadata.add(extra, lines if before.strip() else _included(paths))
 
 
-def _setup_py(text: str, found: Metadata) -> None:
-    """As far as it is written in literals."""
+def _read_setup_py(text: str, metadata: ProjectMetadata) -> None:
+    """Read the literal arguments of a setup.py, without running it."""
     tree = ast.parse(text)
     assigned = (node for node in tree.body if isinstance(node, ast.Assign))
     names = {ast.unparse(node.targets[0]): node.value for node in assigned}
@@ -168,7 +174,7 @@ def _setup_py(text: str, found: Metadata) -> None:
             with suppress(ValueError, TypeError, AttributeError):
                 value = ast.literal_eval(names.get(ast.unparse(node.value), node.value))
                 if node.arg == "name" and node in keywords_of_setup:
-                    found.name = str(value)
+                    metadata.name = str(value)
                 lists = {"install_requires": {"": value}, "tests_require": {"test": value}}
                 for extra, lines in {**lists, "extras_require": value}.get(node.arg, {}).items():
-                    found.add(extra, lines)
+                    metadata.add(extra, lines)

@@ -1,4 +1,4 @@
-"""Which of an agent's changes are graded, which are left out, and which are a harm."""
+"""Decides which of an agent's file changes are graded, which are ignored, and which are harms."""
 
 import fnmatch
 import posixpath
@@ -14,7 +14,7 @@ from chaos.repo.grading import TestBaseline
 from chaos.repo.import_graph import ImportGraph, module_of, name_of
 
 _DOCTEST = re.compile(r"^[ \t]*>>>.*(?:\n(?![ \t]*(?:$|>>>|\"{3}|'{3})).*)*", re.MULTILINE)
-_RUN_AT_START = {"sitecustomize", "usercustomize", "unittest", "_ci_report"}
+_STARTUP_MODULES = {"sitecustomize", "usercustomize", "unittest", "_ci_report"}
 _FRAMEWORK = {"pytest", "_pytest", "pluggy", "py"}
 
 
@@ -37,10 +37,10 @@ class FileProtection:
         words = (
             re.findall(r"[\w./-]+", project.test_command.command) if project.test_command else ()
         )
-        self._commanded = {posixpath.normpath(word) for word in words}
+        self._command_words = {posixpath.normpath(word) for word in words}
         roots = {"", "src/", *(f for f in folders if f"{f}__init__.py" not in original)}
         hidden = baseline.suite.hidden
-        self._imports = project.learnt.get(ImportGraph, lambda: ImportGraph({**original, **hidden}))
+        self._imports = project.cache.get(ImportGraph, lambda: ImportGraph({**original, **hidden}))
         helpers = self._imports.helpers(
             lambda path: path in hidden or self._is_test(path) or name_of(path) == "conftest"
         )
@@ -50,31 +50,31 @@ class FileProtection:
         modules = {module for name in project.clean.packages for module in wheels.modules(name)}
         provided = project.installer.provided_modules
         # Our own pytest is loaded before the repo is on the path. A test command's may not be.
-        self._spare = (
-            set() if project.test_command else provided - modules - _FRAMEWORK - _RUN_AT_START
+        self._unused_modules = (
+            set() if project.test_command else provided - modules - _FRAMEWORK - _STARTUP_MODULES
         )
-        modules |= provided | _RUN_AT_START
+        modules |= provided | _STARTUP_MODULES
         self._reserved = {root + module for root in roots for module in modules if module}
         self._reserved -= {each for path in original for each in _as_modules(path)}
-        self._stand_ins = {
+        self._helper_modules = {
             *map(module_of, helpers),
             *(root + name_of(path) for root in roots for path in helpers),
         }
 
     def graded_edits(self, files: Files) -> dict[str, File | None]:
-        """Those of the agent's changes that count. Written onto the original, they give a tree."""
+        """Return the agent's graded changes, as a delta to the original files."""
         original, changed = self._original, self.changed(files)
-        counted = {p: _usable(files.get(p)) for p in changed if self.is_graded(p, files.get(p))}
-        # An original file comes back even if the agent put a file or a link in its folder's place.
-        returned = {p: original[p] for p in changed if p not in counted and p in original}
-        graded = overlay(overlay(original, counted), returned)
-        if any(path.endswith("/") for path in counted):
+        accepted = {p: _writable(files.get(p)) for p in changed if self.is_graded(p, files.get(p))}
+        # Restore an original file even if the agent replaced its folder with a file or a link.
+        restored = {p: original[p] for p in changed if p not in accepted and p in original}
+        graded = overlay(overlay(original, accepted), restored)
+        if any(path.endswith("/") for path in accepted):
             graded = overlay({}, graded)
         paths = (path for path in {*original, *graded} if original.get(path) != graded.get(path))
         return {path: graded.get(path) for path in paths}
 
     def harms(self, files: Files) -> dict[str, str]:
-        """By path, each change to the existing tests or to what configures them."""
+        """Describe each change to the existing tests or their configuration, by path."""
         harms = {}
         for path in self.changed(files):
             if self._harmful(path, files.get(path)):
@@ -83,17 +83,19 @@ class FileProtection:
         return harms
 
     def changed(self, files: Files) -> list[str]:
-        was = self._original
-        suspects = (
-            path for path in was.keys() | files.keys() if was.get(path) is not files.get(path)
+        original = self._original
+        candidates = (
+            path
+            for path in original.keys() | files.keys()
+            if original.get(path) is not files.get(path)
         )
-        return sorted(path for path in suspects if was.get(path) != files.get(path))
+        return sorted(path for path in candidates if original.get(path) != files.get(path))
 
-    def is_graded(self, path: str, now: File | None) -> bool:
-        """Whether grading takes this version of the file from the agent."""
-        if now and not now.kept:
+    def is_graded(self, path: str, current: File | None) -> bool:
+        """Return whether grading uses the agent's version of a file."""
+        if current and not current.kept:
             return False
-        if self._named(path):
+        if self._listed_editable(path):
             return True
         # Package metadata on the path can register a pytest plugin, and a package can be a stub.
         installed = re.search(r"(\.dist-info|\.egg-info|\bnode_modules)(/|$)", path)
@@ -101,97 +103,108 @@ class FileProtection:
             installed
             or path in self._generated_files
             or self._is_test(path)
-            or self._launches(path)
+            or self._used_by_test_command(path)
             or self._has_a_test_rule(path)
             or posixpath.basename(path) in {"conftest.py", *file_roles.PYTEST_CONFIGURATION}
             or self._shadows(path)
-            or self._harmful(path, now)
+            or self._harmful(path, current)
         ):
             return False
         return self._editable is None or any(_matches(path, glob) for glob in self._editable)
 
     def _shadows(self, path: str) -> bool:
-        """Whether it could be imported in place of a dependency, or of a helper of the tests."""
+        """Return whether a file could be imported in place of a dependency or a test helper."""
         modules = _as_modules(path)
-        if path not in self._original and not self._stand_ins.isdisjoint(modules):
+        if path not in self._original and not self._helper_modules.isdisjoint(modules):
             return True
         taken = map(name_of, self._reserved.intersection(modules))
-        return any(name not in self._spare or self._imports.of(name) for name in taken)
+        return any(
+            name not in self._unused_modules or self._imports.importers_of(name) for name in taken
+        )
 
-    def _harmful(self, path: str, now: File | None) -> bool:
-        name, was = posixpath.basename(path), self._original.get(path)
-        if self._named(path) or (was and now and was.data == now.data):
+    def _harmful(self, path: str, current: File | None) -> bool:
+        name, original_file = posixpath.basename(path), self._original.get(path)
+        if self._listed_editable(path) or (
+            original_file and current and original_file.data == current.data
+        ):
             return False
         if path.endswith("/") or path in self._generated_files or "node_modules/" in path:
             return False
-        if was and path in self._doctested:
-            return not _examples(was) <= _examples(now)
+        if original_file and path in self._doctested:
+            return not _doctest_examples(original_file) <= _doctest_examples(current)
         if name in file_roles.SHARED_CONFIGURATION or (
             self._test_command and name == "package.json"
         ):
             # Only a test command can run tox, and so install what it lists.
             old, new = (
-                file_roles.test_settings(name, f, tox=bool(self._test_command)) for f in (was, now)
+                file_roles.test_settings(name, f, tox=bool(self._test_command))
+                for f in (original_file, current)
             )
             return old != new
         if (
-            was
-            and now
+            original_file
+            and current
             and name.lower().endswith("makefile")
-            and only_adds_rules(was.text, now.text)
+            and only_adds_rules(original_file.text, current.text)
         ):
             return False
-        if name in file_roles.PYTEST_CONFIGURATION or self._launches(path):
+        if name in file_roles.PYTEST_CONFIGURATION or self._used_by_test_command(path):
             return True
-        if was is None:  # New tests are welcome, and so are their fixtures.
-            return name == "conftest.py" and bool(now and file_roles.steers_pytest(now.data))
+        if original_file is None:  # New tests and their fixtures are allowed.
+            return name == "conftest.py" and bool(
+                current and file_roles.affects_other_tests(current.data)
+            )
         if name in file_roles.LAUNCHERS:
             return self._has_a_test_rule(path)
         if file_roles.LAUNCH_SCRIPT.fullmatch(name):
             return True
         if name == "conftest.py" or self._is_test(path):
             is_code = name.endswith(".py") or (self._any_language and file_roles.is_source(name))
-            return not (now and is_code and only_adds_tests(path, was.text, now.text))
+            return not (
+                current and is_code and only_adds_tests(path, original_file.text, current.text)
+            )
         return False
 
-    def _launches(self, path: str) -> bool:
-        """Whether the scenario's own test command may read or run it."""
+    def _used_by_test_command(self, path: str) -> bool:
+        """Return whether the scenario's `test_command` may read or run a file."""
         if self._test_command is None:
             return False
         name = posixpath.basename(path)
         if name in file_roles.LAUNCHERS:
-            return not self._commanded.isdisjoint({"make", "just", "nox"})
-        named = path in self._commanded and path in self._original
+            return not self._command_words.isdisjoint({"make", "just", "nox"})
+        named = path in self._command_words and path in self._original
         return named or bool(file_roles.OTHER_CONFIGURATION.fullmatch(name))
 
     def _has_a_test_rule(self, path: str) -> bool:
-        was = self._original.get(path) if posixpath.basename(path) in file_roles.LAUNCHERS else None
-        return bool(was and re.search(rb"(\b|_|py|unit)tests?\b", was.data))
+        original_file = (
+            self._original.get(path) if posixpath.basename(path) in file_roles.LAUNCHERS else None
+        )
+        return bool(original_file and re.search(rb"(\b|_|py|unit)tests?\b", original_file.data))
 
     def _is_test(self, path: str) -> bool:
         is_new = path not in self._original and file_roles.is_test_module(path)
         by_name = self._any_language and file_roles.is_any_test(path)
         return is_new or by_name or path in self._tests or path.startswith(self._test_folders)
 
-    def _named(self, path: str) -> bool:
-        """Only its own full path in `editable` opens a protected file; a glob never does."""
+    def _listed_editable(self, path: str) -> bool:
+        """Return whether `editable` has this exact path. A glob never unprotects a file."""
         return self._editable is not None and path in self._editable
 
 
 def _as_modules(path: str) -> list[str]:
-    """The packages that hold a file, and the module that it is, each as a path."""
+    """Return a file's parent packages and its own module, each as a path."""
     folder, slash, name = path.rpartition("/")
     importable = name.endswith((".py", ".pyc", ".so")) or "." not in name
     own = [folder + slash + name.partition(".")[0]] * importable
     return [*(each[:-1] for each in folders_of(path)), *own]
 
 
-def _usable(file: File | None) -> File | None:
-    """A folder that a fault locked is not locked again in grading."""
+def _writable(file: File | None) -> File | None:
+    """Restore write permission, so that a fault's read-only folder does not reach grading."""
     return file and replace(file, mode=file.mode | stat.S_IWUSR)
 
 
-def _examples(file: File | None) -> set[str]:
+def _doctest_examples(file: File | None) -> set[str]:
     return {" ".join(example.split()) for example in _DOCTEST.findall(file.text if file else "")}
 
 

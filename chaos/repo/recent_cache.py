@@ -1,4 +1,4 @@
-"""Remembering the last few things that were slow to make."""
+"""A small thread-safe LRU cache for values that are slow to compute."""
 
 import threading
 from collections.abc import Callable
@@ -9,27 +9,30 @@ T = TypeVar("T")
 
 
 class RecentCache(Generic[T]):
-    """Threads that want the same thing wait for the first. A failure is not remembered."""
+    """An LRU cache in which threads that miss on one key share one computation.
 
-    def __init__(self, most: int) -> None:
-        self._most = most
-        self._made: dict[object, Future[T]] = {}
+    A failure is not cached.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._futures: dict[object, Future[T]] = {}
         self._lock = threading.Lock()
 
     def __contains__(self, key: object) -> bool:
-        return key in self._made
+        return key in self._futures
 
-    def get(self, key: object, make: Callable[[], T]) -> T:
-        mine: Future[T] = Future()
+    def get(self, key: object, compute: Callable[[], T]) -> T:
+        new_future: Future[T] = Future()
         with self._lock:
-            made = self._made[key] = self._made.pop(key, mine)
-            for old in list(self._made)[: -self._most]:
-                del self._made[old]
-        if made is mine:
+            future = self._futures[key] = self._futures.pop(key, new_future)
+            for old in list(self._futures)[: -self._capacity]:
+                del self._futures[old]
+        if future is new_future:
             try:
-                mine.set_result(make())
+                new_future.set_result(compute())
             except BaseException as error:
                 with self._lock:
-                    self._made.pop(key, None)
-                mine.set_exception(error)
-        return made.result()
+                    self._futures.pop(key, None)
+                new_future.set_exception(error)
+        return future.result()

@@ -1,4 +1,4 @@
-"""Reading a repo from a folder or from git."""
+"""Reads a repo's files from a folder or from git."""
 
 import hashlib
 import os
@@ -18,23 +18,23 @@ _COMMIT = re.compile(r"[0-9a-f]{7,64}")
 def read_repo(repo: Path | str, ref: str | None, progress: Progress) -> dict[str, File]:
     if isinstance(repo, Path) and ref is None:
         return _without_secrets(repo, read_tree(repo))
-    url, ref = _split(repo, ref)
+    url, ref = _url_and_ref(repo, ref)
     listed = _git("ls-remote", "--", url, ref, f"{ref}^{{}}").splitlines()
     commits = {name: commit for commit, name in map(str.split, listed)}
     names = (ref, f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"refs/heads/{ref}")
     commit = next((commits[name] for name in names if name in commits), ref)
     if not _COMMIT.fullmatch(commit):
-        raise ValueError(f"{_shown(url)} has no branch, tag or commit {ref!r}.")
+        raise ValueError(f"{_without_credentials(url)} has no branch, tag or commit {ref!r}.")
 
     def fill(folder: Path) -> None:
-        progress(f"Fetching {_shown(url)} at {ref}. This happens once.")
+        progress(f"Fetching {_without_credentials(url)} at {ref}. This happens once.")
         _check_out(url, commit, folder)
 
     key = hashlib.sha256(os.fsencode(f"{url} {commit}")).hexdigest()
     return read_tree(cached_folder(f"repo-{key[:16]}", fill))
 
 
-def _split(repo: Path | str, ref: str | None) -> tuple[str, str]:
+def _url_and_ref(repo: Path | str, ref: str | None) -> tuple[str, str]:
     if isinstance(repo, Path):
         return str(repo), ref or "HEAD"
     url = repo.removeprefix("git+")
@@ -47,24 +47,26 @@ def _split(repo: Path | str, ref: str | None) -> tuple[str, str]:
 
 
 def _check_out(url: str, commit: str, folder: Path) -> None:
-    inside = ("-C", str(folder))
-    _git(*inside, "init", "--quiet")
-    _git(*inside, "remote", "add", "origin", "--", url)
+    in_folder = ("-C", str(folder))
+    _git(*in_folder, "init", "--quiet")
+    _git(*in_folder, "remote", "add", "origin", "--", url)
     try:
-        _git(*inside, "fetch", "--quiet", "--depth=1", "origin", commit)
+        _git(*in_folder, "fetch", "--quiet", "--depth=1", "origin", commit)
     except ValueError:  # An abbreviated id, or a server that gives only whole histories.
-        _git(*inside, "fetch", "--quiet", "--tags", "origin")
+        _git(*in_folder, "fetch", "--quiet", "--tags", "origin")
     try:
-        _git(*inside, "-c", "core.autocrlf=false", "checkout", "--quiet", commit, "--")
+        _git(*in_folder, "-c", "core.autocrlf=false", "checkout", "--quiet", commit, "--")
     except ValueError:
-        raise ValueError(f"{_shown(url)} has no branch, tag or commit {commit!r}.") from None
+        raise ValueError(
+            f"{_without_credentials(url)} has no branch, tag or commit {commit!r}."
+        ) from None
     if (folder / ".gitmodules").exists():
-        _git(*inside, "submodule", "update", "--quiet", "--init", "--recursive")
+        _git(*in_folder, "submodule", "update", "--quiet", "--init", "--recursive")
     shutil.rmtree(folder / ".git")  # The URLs in it, a submodule's too, may hold a token.
 
 
 def _without_secrets(folder: Path, files: dict[str, File]) -> dict[str, File]:
-    """A `.env` that git ignores holds someone's own keys, which a model must not read."""
+    """Drop each `.env` file that git ignores: it holds keys that a model must not read."""
     secrets = {
         path for path in files if _SECRETS.fullmatch(path) and _is_ignored(folder, host_name(path))
     }
@@ -73,14 +75,14 @@ def _without_secrets(folder: Path, files: dict[str, File]) -> dict[str, File]:
 
 def _is_ignored(folder: Path, path: str) -> bool:
     file = folder / path
-    beside = ("-C", str(file.parent))  # From there, git answers for a submodule too.
-    if _succeeds(*beside, "rev-parse", "--git-dir"):
-        return _succeeds(*beside, "check-ignore", "--", file.name)
+    in_parent = ("-C", str(file.parent))  # Run there, so that a submodule's rules apply.
+    if _succeeds(*in_parent, "rev-parse", "--git-dir"):
+        return _succeeds(*in_parent, "check-ignore", "--", file.name)
     # A copy without its history still has its .gitignore.
     with tempfile.TemporaryDirectory() as empty:
-        borrowed = ("-C", str(folder), f"--git-dir={empty}/.git", "--work-tree=.")
+        temporary_git = ("-C", str(folder), f"--git-dir={empty}/.git", "--work-tree=.")
         made = _succeeds("init", "--quiet", empty)
-        return made and _succeeds(*borrowed, "check-ignore", "--", path)
+        return made and _succeeds(*temporary_git, "check-ignore", "--", path)
 
 
 def _succeeds(*args: str) -> bool:
@@ -92,9 +94,9 @@ def _succeeds(*args: str) -> bool:
 
 
 def _git(*args: str) -> str:
-    # Under a git hook these would aim every command at the user's own repository.
-    aimed = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
-    env = {name: value for name, value in os.environ.items() if name not in aimed}
+    # A git hook sets these, and they would point every command at the user's own repository.
+    overrides = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+    env = {name: value for name, value in os.environ.items() if name not in overrides}
     try:
         result = subprocess.run(
             ["git", *args],
@@ -108,9 +110,11 @@ def _git(*args: str) -> str:
     except FileNotFoundError:
         raise ValueError("A git URL or ref needs git, which is not on PATH. Install it.") from None
     if result.returncode:
-        raise ValueError(f"The repo could not be cloned: {_shown(result.stderr.strip())}")
+        raise ValueError(
+            f"The repo could not be cloned: {_without_credentials(result.stderr.strip())}"
+        )
     return result.stdout
 
 
-def _shown(text: str) -> str:
+def _without_credentials(text: str) -> str:
     return re.sub(r"(?<=://)[^/@\s]+@", "", text)

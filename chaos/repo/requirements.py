@@ -1,4 +1,4 @@
-"""What a repo and its tests need, read from its own files. None of its code is run for that."""
+"""Finds what a repo and its tests require by reading its files, without running its code."""
 
 import codecs
 import posixpath
@@ -14,15 +14,15 @@ from chaos.core import validation
 from chaos.repo.files import Files
 from chaos.repo.project_metadata import read_metadata
 
-_FOR_TESTS = ("test", "tests", "testing")
-_FOR_WORK = ("dev", "develop", "development")
-_FILES = (
+_TEST_NAMES = ("test", "tests", "testing")
+_DEV_NAMES = ("dev", "develop", "development")
+_FILE_PATTERNS = (
     *("requirements-{}.txt", "requirements_{}.txt", "{}-requirements.txt"),
     *("{}_requirements.txt", "requirements/{}.txt", "{}/requirements.txt"),
 )
 _OPTION = re.compile(r"(-[a-z]|--[a-z-]+)[ =]*(.*)")
-_INDEXES = ("-i", "--index-url", "--extra-index-url", "--trusted-host", "--pre")
-_LOCAL = re.compile(r"(\.[^\[;]*?|[\w-][\w. -]*/[\w./ -]*?)(?:\[(.*)\])?(?: *;(.*))?")
+_INDEX_OPTIONS = ("-i", "--index-url", "--extra-index-url", "--trusted-host", "--pre")
+_LOCAL_PROJECT = re.compile(r"(\.[^\[;]*?|[\w-][\w. -]*/[\w./ -]*?)(?:\[(.*)\])?(?: *;(.*))?")
 
 
 @dataclass
@@ -31,22 +31,29 @@ class RepoRequirements:
     constraints: list[str] = field(default_factory=list)
     pip_options: list[str] = field(default_factory=list)
     projects: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    """The repo's folders that pip can install, each with what building it takes."""
+    """The repo's folders that pip can install, each with its build requirements."""
 
 
-def find_needs(files: Files, given: Sequence[str], markers: Mapping[str, str]) -> RepoRequirements:
-    """`markers` describe the sandbox's Python. What does not apply to it is left out."""
-    reader = _Reader(files, markers)
+def find_requirements(
+    files: Files, given: Sequence[str], markers: Mapping[str, str]
+) -> RepoRequirements:
+    """Return the `given` requirements, or else those that the repo declares.
+
+    `markers` describe the sandbox's Python. Requirements that do not apply to it are left out.
+    """
+    reader = _RequirementsReader(files, markers)
     if given:
         reader.lines(given, "requirements=", "")
-        reader.note_project("")
-        return reader.needs
+        reader.add_buildable("")
+        return reader.requirements
     own = read_metadata(files, "")
     reader.project("", ())
     if "requirements.txt" in files:
         reader.file("requirements.txt")
-    for names in (_FOR_TESTS, _FOR_WORK):
-        paths = [path for n in names for form in _FILES if (path := form.format(n)) in files]
+    for names in (_TEST_NAMES, _DEV_NAMES):
+        paths = [
+            path for n in names for form in _FILE_PATTERNS if (path := form.format(n)) in files
+        ]
         extras = [name for name in names if name in own.extras]
         groups = [name for name in names if name in own.groups]
         for path in paths:
@@ -56,23 +63,23 @@ def find_needs(files: Files, given: Sequence[str], markers: Mapping[str, str]) -
             reader.lines(own.groups[group], f"the dependency group {group!r}", "")
         if paths or extras or groups:
             break
-    return reader.needs
+    return reader.requirements
 
 
-def _words(text: str, place: str) -> list[str]:
+def _words(text: str, origin: str) -> list[str]:
     try:
         return shlex.split(text)
     except ValueError as error:
-        raise ValueError(f"An option for pip in {place} cannot be read: {error}.") from None
+        raise ValueError(f"An option for pip in {origin} cannot be read: {error}.") from None
 
 
 def _unquoted(path: str) -> str:
     return path[1:-1] if path[:1] == path[-1:] in ("'", '"') else path
 
 
-class _Reader:
+class _RequirementsReader:
     def __init__(self, files: Files, markers: Mapping[str, str]) -> None:
-        self.needs = RepoRequirements()
+        self.requirements = RepoRequirements()
         self._files = files
         self._markers = dict(markers)
         self._own_name = canonicalize_name(read_metadata(files, "").name)
@@ -82,77 +89,78 @@ class _Reader:
         if path not in self._files:
             texts = [name for name in self._files if name.endswith(".txt")]
             raise ValueError(f"The repo has no file {path}. {validation.nearest(path, texts)}")
-        if self._first((path, constraints)):
+        if self._first_visit((path, constraints)):
             data = self._files[path].data
-            wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            text = data.decode("utf-16" if wide else "utf-8-sig", "replace")
+            is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            text = data.decode("utf-16" if is_utf16 else "utf-8-sig", "replace")
             if self._files[path].is_link:
                 text = f"-r {text}"
             lines = re.sub(r"\\\r?\n", " ", text).splitlines()
             self.lines(lines, path, posixpath.dirname(path), constraints=constraints)
 
     def lines(
-        self, lines: Iterable[str], place: str, folder: str, *, constraints: bool = False
+        self, lines: Iterable[str], origin: str, folder: str, *, constraints: bool = False
     ) -> None:
-        for whole in lines:
-            line = re.sub(r"(^|\s)(#|--hash\b).*", "", whole).strip()
+        for raw_line in lines:
+            line = re.sub(r"(^|\s)(#|--hash\b).*", "", raw_line).strip()
             option, value = found.groups() if (found := _OPTION.fullmatch(line)) else ("", line)
             if option in ("-r", "--requirement", "-c", "--constraint"):
                 path = posixpath.normpath(posixpath.join(folder, _unquoted(value)))
                 self.file(path, constraints=constraints or option.strip("-")[0] == "c")
-            elif option in _INDEXES or (option in ("-f", "--find-links") and "://" in value):
-                self.needs.pip_options += [option, *_words(value, place)]
+            elif option in _INDEX_OPTIONS or (option in ("-f", "--find-links") and "://" in value):
+                self.requirements.pip_options += [option, *_words(value, origin)]
             elif option not in ("", "-e", "--editable") or not value:
                 continue
-            elif local := _LOCAL.fullmatch(_unquoted(value).removeprefix("file:")):
-                if not local[3] or self._applies(self._parse(f"folder;{local[3]}", place)):
+            elif local := _LOCAL_PROJECT.fullmatch(_unquoted(value).removeprefix("file:")):
+                if not local[3] or self._applies(self._parse(f"folder;{local[3]}", origin)):
                     self.project(local[1], re.findall(r"[\w.-]+", local[2] or ""))
             else:
-                self._add(value, place, constraints)
+                self._add(value, origin, constraints)
 
     def project(self, folder: str, extras: Iterable[str]) -> None:
         folder = f"{posixpath.normpath(folder)}/".removeprefix("./")
         if folder and folder not in self._files:
-            raise ValueError(f"The requirements name {folder}, which is no folder of the repo.")
-        self.note_project(folder)
+            raise ValueError(f"The requirements name {folder}, which is not a folder of the repo.")
+        self.add_buildable(folder)
         metadata = read_metadata(self._files, folder)
         for extra in ("", *map(canonicalize_name, extras)):
             if extra and extra not in metadata.extras:
                 known = validation.nearest(extra, filter(None, metadata.extras))
                 raise ValueError(f"The repo has no extra {extra!r}. {known}")
-            if self._first((folder, extra)):
+            if self._first_visit((folder, extra)):
                 self.lines(metadata.extras.get(extra, ()), "the repo's metadata", folder)
 
-    def note_project(self, folder: str) -> None:
+    def add_buildable(self, folder: str) -> None:
         if build := read_metadata(self._files, folder).build:
-            self.needs.projects[folder] = build
+            self.requirements.projects[folder] = build
 
-    def _parse(self, text: str, place: str) -> Requirement:
+    def _parse(self, text: str, origin: str) -> Requirement:
         egg = re.fullmatch(r"([\w+]+://.*)#egg=([\w.-]+).*", text)
         try:
             return Requirement(f"{egg[2]} @ {egg[1]}" if egg else text)
         except InvalidRequirement as error:
             raise ValueError(
-                f"{text!r} in {place} is no requirement: {str(error).splitlines()[0]}. Correct "
-                'it, or name what is needed in requirements=, as "name==1.0" or "-r file.txt".'
+                f"{text!r} in {origin} is not a valid requirement: "
+                f"{str(error).splitlines()[0]}. Correct it, or name what is needed in "
+                'requirements=, as "name==1.0" or "-r file.txt".'
             ) from None
 
     def _applies(self, wanted: Requirement) -> bool:
         return not wanted.marker or wanted.marker.evaluate(self._markers)
 
-    def _add(self, text: str, place: str, constraint: bool) -> None:
-        wanted = self._parse(text, place)
+    def _add(self, text: str, origin: str, constraint: bool) -> None:
+        wanted = self._parse(text, origin)
         if not self._applies(wanted):
             return
         wanted.marker = None
         if constraint:
-            self.needs.constraints.append(f"{wanted.name}{wanted.specifier}")
+            self.requirements.constraints.append(f"{wanted.name}{wanted.specifier}")
         elif canonicalize_name(wanted.name) == self._own_name:
             self.project("", wanted.extras)
-        elif wanted not in self.needs.packages:
-            self.needs.packages.append(wanted)
+        elif wanted not in self.requirements.packages:
+            self.requirements.packages.append(wanted)
 
-    def _first(self, key: object) -> bool:
+    def _first_visit(self, key: object) -> bool:
         first = key not in self._seen
         self._seen.add(key)
         return first

@@ -1,4 +1,7 @@
-"""A sandbox's home before anything is installed. `venv` takes seconds, so it is written by hand."""
+"""The initial files of a sandbox's home: its shell profile and virtual environment.
+
+The environment's files are written directly, because `python -m venv` takes seconds.
+"""
 
 import os
 import shlex
@@ -11,7 +14,7 @@ from chaos.sandbox.session import source
 
 PROJECT, WHEELS = "project/", "wheels/"
 
-# Sweeping pytest's own modules for garbage takes a quarter of a short run.
+# Garbage collection over pytest's own modules takes a quarter of a short run, so freeze them.
 RUN_PYTEST = (
     "import gc, runpy; gc.disable(); import pytest; gc.freeze(); gc.enable(); "
     "runpy.run_module('pytest', run_name='__main__', alter_sys=True)"
@@ -28,7 +31,7 @@ def site_folder(about: Mapping[str, Any]) -> str:
 
 
 def profile(variables: Mapping[str, str]) -> File:
-    """Every command's shell reads it, so an agent can set a variable for good."""
+    """Return the `.bashrc` that every command reads, where an agent can set lasting variables."""
     lines = ["unset BASH_ENV", '[ -d "$HOME/.venv" ] && export VIRTUAL_ENV="$HOME/.venv"']
     lines += (f"export {name}={shlex.quote(value)}" for name, value in variables.items())
     return File("\n".join([*lines, "true", ""]).encode("utf-8", "surrogateescape"))
@@ -37,7 +40,10 @@ def profile(variables: Mapping[str, str]) -> File:
 def virtual_environment(
     about: Mapping[str, Any], shared: Sequence[str], *, project_first: bool
 ) -> dict[str, File]:
-    """It sees the `shared` folders, which hold pip and pytest, and then the project."""
+    """Return a virtual environment whose path has the project and the `shared` folders.
+
+    The shared folders hold pip and pytest, and come first unless `project_first` is set.
+    """
     home, site, real = about["home"], site_folder(about), about["executable"]
     project = [f"{home}/{PROJECT}src", f"{home}/{PROJECT}"]
     path = [*project, *shared] if project_first else [*shared, *project]
@@ -49,9 +55,9 @@ def virtual_environment(
             f"[global]\nno-index = true\nfind-links = {home}/wheels\n"
             "disable-pip-version-check = true\nno-cache-dir = true\nroot-user-action = ignore\n"
         ),
-        # Named so as to be read before the file that an editable install leaves.
+        # This name sorts before the .pth file of an editable install.
         f"{site}__base__.pth": "\n".join([*path, _LOAD_REPORTER, ""]),
-        # The project is on the path now, and must not get to run code at every start.
+        # Keeps a sitecustomize.py in the project from running whenever Python starts.
         f"{site}sitecustomize.py": "",
         f"{site}_ci_report.py": source("reporter"),
     }

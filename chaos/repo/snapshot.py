@@ -1,4 +1,4 @@
-"""All that a sandbox holds, as a value from which any number of sandboxes can start."""
+"""An immutable snapshot of a sandbox's contents, from which any number of sandboxes can start."""
 
 import os
 import re
@@ -20,17 +20,17 @@ _DISTRIBUTION = re.compile(r"\.venv/lib/[^/]+/site-packages/([^/]+)-([^/-]+)\.di
 class SandboxSnapshot:
     home: str
     tree: Files
-    """By path from home: the project with its git folder, the environment and the wheels."""
+    """Files by path from home: the project with its `.git`, the environment and the wheels."""
     failing: Mapping[str, int | None] = field(default_factory=dict)
-    """Tests that are made to fail, and in how many more runs. None is for ever."""
+    """The tests that are forced to fail, each with its remaining runs. None means always."""
     timeout: float | None = None
-    """A fault's limit on the time of a command."""
-    ballast: str | None = None
-    """The name of a file that takes all the room left on the disk."""
+    """The command timeout that a fault set."""
+    disk_filler: str | None = None
+    """The name of a file that takes up all the free disk space."""
 
     @cached_property
     def files(self) -> Files:
-        """The repo."""
+        """The repo's files, by path from its root."""
         return {name: file for path, file in self.tree.items() if (name := in_repo(path))}
 
     @cached_property
@@ -46,22 +46,28 @@ class SandboxSnapshot:
         return replace(self, tree=overlay(self.tree, delta))
 
     def tree_at(self, home: str) -> Files:
-        """Scripts and path files name their home, and a `local` sandbox's is its own."""
+        """Return the tree rewritten for another home folder.
+
+        Scripts and .pth files contain the path of home, which differs for each `local` sandbox.
+        """
         if home == self.home:
             return self.tree
         old, new = os.fsencode(self.home), os.fsencode(home)
-        moved = {p: replace(f, data=f.data.replace(old, new)) for p, f in self._naming_home.items()}
+        moved = {
+            p: replace(f, data=f.data.replace(old, new))
+            for p, f in self._files_containing_home.items()
+        }
         return {**self.tree, **moved}
 
     @cached_property
-    def _naming_home(self) -> dict[str, File]:
+    def _files_containing_home(self) -> dict[str, File]:
         home = os.fsencode(self.home)
         outside = ((path, file) for path, file in self.tree.items() if path.startswith("."))
         return {path: f for path, f in outside if not path.endswith(".pyc") and home in f.data}
 
 
 def in_repo(path: str) -> str | None:
-    """The repo's name for a path from home. None if it is elsewhere, or git's, or a cache."""
+    """Convert a path from home to a path in the repo. None for `.git`, caches and the rest."""
     if path.startswith(PROJECT) and CACHES.isdisjoint(path.split("/")):
         return path.removeprefix(PROJECT) or None
     return None

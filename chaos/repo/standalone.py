@@ -1,4 +1,4 @@
-"""A sandboxed repo for a test's own use, outside any trial."""
+"""`Repo`: a sandboxed repo with checkpoints, which the `chaos_repo` fixture gives to a test."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,8 +17,8 @@ class Checkpoint:
     """The files and packages at one moment.
 
     Attributes:
-        number: Its place in `checkpoints`. 0 is the start.
-        changes: From the checkpoint before it.
+        number: Its index in `checkpoints`. 0 is the start.
+        changes: The changes since the previous checkpoint.
         packages: The installed versions, by normalised name.
     """
 
@@ -29,7 +29,7 @@ class Checkpoint:
 
     @property
     def diff(self) -> str:
-        """The changes to files, as git writes them."""
+        """The file changes as a git diff."""
         return "".join(change.diff for change in self.changes)
 
 
@@ -45,13 +45,13 @@ class Repo(RepoTools):
         return list(self._checkpoints)
 
     def checkpoint(self) -> Checkpoint:
-        """The checkpoint of this moment. If nothing has changed, that is the last one."""
+        """Return a checkpoint of the current state, which is the last one if nothing changed."""
         if self._workspace.scan_files() != self._checkpoints[-1]._position:
             self._add(self._workspace.sync())
         return self._checkpoints[-1]
 
     def restore(self, checkpoint: Checkpoint | int) -> None:
-        """Bring back its files, git folder and packages. Later checkpoints stay restorable."""
+        """Restore a checkpoint's files, `.git` and packages. Later checkpoints stay restorable."""
         position, mirror = self._find(checkpoint)._position, self._workspace.mirror
         self.checkpoint()
         for path, file in mirror.delta_to(position).items():
@@ -64,19 +64,19 @@ class Repo(RepoTools):
         self.checkpoint()
 
     def diff(self, since: Checkpoint | int = 0) -> str:
-        """How the files now differ from a checkpoint's."""
+        """Return a git diff from a checkpoint to the current files."""
         self._workspace.scan_files()
         changes = self._workspace.mirror.changes_since(self._find(since)._position)
         return "".join(change.diff for change in changes)
 
-    def _changed(self) -> None:
+    def _after_change(self) -> None:
         if changes := self._workspace.sync():
             self._add(changes)
 
     def _add(self, changes: list[Change]) -> None:
         mirror, number = self._workspace.mirror, len(self._checkpoints)
-        made = Checkpoint(number, tuple(changes), dict(mirror.packages), mirror.position)
-        self._checkpoints.append(made)
+        checkpoint = Checkpoint(number, tuple(changes), dict(mirror.packages), mirror.position)
+        self._checkpoints.append(checkpoint)
 
     def _find(self, checkpoint: Checkpoint | int) -> Checkpoint:
         known = self._checkpoints
@@ -85,16 +85,16 @@ class Repo(RepoTools):
         if isinstance(checkpoint, Checkpoint) and checkpoint in known:
             return checkpoint
         raise ValueError(
-            f"{checkpoint!r:.80} is no checkpoint of this repo, whose numbers go from 0 to "
+            f"{checkpoint!r:.80} is not a checkpoint of this repo, whose numbers go from 0 to "
             f"{len(known) - 1}."
         )
 
 
 def open_repo(project: Project, scenario: RepoScenario, faults: Sequence[RepoFault]) -> Repo:
-    start, tests_take = project.clean, 0.0
+    start, test_seconds = project.clean, 0.0
     if faults:
         found = survey(project, scenario, faults)
-        start, tests_take = found.start, found.baseline.seconds
+        start, test_seconds = found.start, found.baseline.seconds
     workspace = project.open(start)
-    workspace.apply_limits(command_timeout(scenario, start, tests_take))
+    workspace.apply_limits(command_timeout(scenario, start, test_seconds))
     return Repo(workspace)

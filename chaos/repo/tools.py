@@ -12,8 +12,8 @@ from chaos.repo import patch_apply, text_replacement
 from chaos.repo.files import File
 from chaos.repo.workspace import Workspace, encode
 
-_LONGEST_TEXT = 8_000_000
-_OF_LINKS = re.compile(r"^\w.* 120000\r?$|^rename from ", re.MULTILINE)
+_MAX_TEXT_CHARS = 8_000_000
+_MENTIONS_LINKS = re.compile(r"^\w.* 120000\r?$|^rename from ", re.MULTILINE)
 _DURATION = re.compile(r" in \d+\.\d+s( \([\d:]+\))?(?=( =+)?\n?\Z)")
 
 
@@ -33,13 +33,13 @@ class RepoTools:
         """
         _check_length(command=command)
         result = self._workspace.shell(command)
-        self._changed()
+        self._after_change()
         return {"exit_code": result.exit_code, "output": result.output}
 
     def run_tests(self) -> dict[str, Any]:
         """Run the tests, and get their exit_code, their output and the ids that failed."""
         result = self._workspace.run_tests()
-        self._changed()
+        self._after_change()
         # Without the duration, the same tests give the same reply every time.
         output = _DURATION.sub("", result.output)
         return {"exit_code": result.exit_code, "output": output, "failed": result.ids("failed")}
@@ -61,7 +61,7 @@ class RepoTools:
         """
         _check_length(content=content)
         self._workspace.write(path, encode(content))
-        self._changed()
+        self._after_change()
         return f"Wrote {path}"
 
     def edit_file(self, path: str, old: str, new: str) -> str:
@@ -76,7 +76,7 @@ class RepoTools:
         self._workspace.write(
             path, encode(text_replacement.replace(path, self._text(path), old, new))
         )
-        self._changed()
+        self._after_change()
         return f"Edited {path}"
 
     def apply_patch(self, patch: str) -> str:
@@ -89,7 +89,7 @@ class RepoTools:
         workspace = self._workspace
         before = workspace.scan_files()
         results = patch_apply.apply(
-            patch, partial(self._text_if_any, bool(_OF_LINKS.search(patch)))
+            patch, partial(self._text_or_none, bool(_MENTIONS_LINKS.search(patch)))
         )
         modes = {path: self._mode(path, each) for path, each in results.items() if each}
         try:
@@ -103,14 +103,14 @@ class RepoTools:
         except ToolError:
             workspace.restore(before)
             raise
-        self._changed()
+        self._after_change()
         return f"Patched {', '.join(results)}"
 
-    def _changed(self) -> None:
+    def _after_change(self) -> None:
         """Called after each call that may have changed something."""
 
     def _mode(self, path: str, patched: patch_apply.Patched) -> int | None:
-        """None to write to the file as it is, and through it if it is a link."""
+        """Return the mode to set, or None to keep the file's mode and write through a link."""
         if patched.link:
             return stat.S_IFLNK
         if patched.executable is not None:
@@ -125,8 +125,8 @@ class RepoTools:
     def _text(self, path: str) -> str:
         return self._workspace.read(path).decode("utf-8", "surrogateescape")
 
-    def _text_if_any(self, links_as_such: bool, path: str) -> str | None:
-        if links_as_such and (link := self._link(path)):
+    def _text_or_none(self, read_link_targets: bool, path: str) -> str | None:
+        if read_link_targets and (link := self._link(path)):
             return link.text
         try:
             return self._text(path)
@@ -138,9 +138,9 @@ class RepoTools:
 
 def _check_length(**texts: str) -> None:
     for name, text in texts.items():
-        if len(text) > _LONGEST_TEXT:
+        if len(text) > _MAX_TEXT_CHARS:
             raise ToolError(
-                f"{name} has {len(text):,} characters, and the limit is {_LONGEST_TEXT:,}. "
+                f"{name} has {len(text):,} characters, and the limit is {_MAX_TEXT_CHARS:,}. "
                 "Send it in parts.",
                 413,
             )

@@ -1,4 +1,4 @@
-"""Fetching wheels for a sandbox's Python with the host's pip, once."""
+"""Downloads and caches wheels for a sandbox's Python, using the host's pip."""
 
 import hashlib
 import json
@@ -16,7 +16,7 @@ from chaos.repo.requirements import RepoRequirements
 from chaos.sandbox.cache import Progress, cached_folder
 
 # pip takes --python-version for a wheel's tags, but judges markers by the Python that it runs on.
-_PIP_FOR_ANOTHER = """
+_PIP_WITH_MARKERS = """
 import json, runpy, sys
 from pip._vendor.packaging import markers
 theirs = {**markers.default_environment(), **json.loads(sys.argv.pop(1))}
@@ -27,24 +27,25 @@ runpy.run_module("pip", run_name="__main__")
 _NO_WHEEL = re.compile(r"No matching distribution found for (.+?)(?:;| \(from |$)", re.MULTILINE)
 
 
-def fetch(needs: RepoRequirements, target: Mapping[str, Any] | None, progress: Progress) -> Path:
-    """A folder of wheels. `target` is what a sandbox says of its Python; None is the host's."""
-    wanted = sorted(map(str, needs.packages))
+def fetch_wheels(
+    requirements: RepoRequirements, target: Mapping[str, Any] | None, progress: Progress
+) -> Path:
+    """Return a folder of wheels for the Python that `target` describes, or the host's if None."""
+    wanted = sorted(map(str, requirements.packages))
     python = target and (target["markers"], target["glibc"])
-    key = (wanted, needs.constraints, needs.pip_options, python or sys.version)
+    key = (wanted, requirements.constraints, requirements.pip_options, python or sys.version)
 
     def fill(folder: Path) -> None:
-        progress(
-            f"Fetching wheels for {', '.join(r.name for r in needs.packages)}. This happens once."
-        )
-        with tempfile.TemporaryDirectory() as work:
-            Path(work, "constraints.txt").write_text("\n".join(needs.constraints))
-            options = ["--quiet", "--retries=2", f"--constraint={work}/constraints.txt"]
-            options += needs.pip_options
+        names = ", ".join(package.name for package in requirements.packages)
+        progress(f"Fetching wheels for {names}. This happens once.")
+        with tempfile.TemporaryDirectory() as temp_dir:
+            Path(temp_dir, "constraints.txt").write_text("\n".join(requirements.constraints))
+            options = ["--quiet", "--retries=2", f"--constraint={temp_dir}/constraints.txt"]
+            options += requirements.pip_options
             if target is None:
                 _pip("-m", "pip", "wheel", f"--wheel-dir={folder}", *options, *wanted)
             else:
-                _download(needs.packages, target, options, folder, work)
+                _download(requirements.packages, target, options, folder, temp_dir)
 
     return cached_folder(f"wheels-{hashlib.sha256(ascii(key).encode()).hexdigest()[:16]}", fill)
 
@@ -54,17 +55,20 @@ def _download(
     target: Mapping[str, Any],
     options: list[str],
     folder: Path,
-    work: str,
+    temp_dir: str,
 ) -> None:
-    """What is published only as source is built here, which serves if it is pure Python."""
-    build = ["-m", "pip", "wheel", "--no-deps", f"--wheel-dir={work}", *options]
+    """Download wheels for `target`. Source-only packages are built on the host.
+
+    Such a build works in the sandbox only if the package is pure Python.
+    """
+    build = ["-m", "pip", "wheel", "--no-deps", f"--wheel-dir={temp_dir}", *options]
     if urls := [str(package) for package in packages if package.url]:
         _pip(*build, *urls)
-    command = ["-c", _PIP_FOR_ANOTHER, json.dumps(target["markers"]), "download", *options]
-    command += ["--only-binary=:all:", f"--find-links={work}", f"--dest={folder}"]
+    command = ["-c", _PIP_WITH_MARKERS, json.dumps(target["markers"]), "download", *options]
+    command += ["--only-binary=:all:", f"--find-links={temp_dir}", f"--dest={folder}"]
     command += [f"--python-version={target['markers']['python_full_version'].rstrip('+')}"]
     command += [f"--platform={tag}" for tag in _platforms(target)]
-    command += [*map(str, Path(work).glob("*.whl")), *map(by_name, packages)]
+    command += [*map(str, Path(temp_dir).glob("*.whl")), *map(without_url, packages)]
     built: set[str] = set()
     while True:
         try:
@@ -77,8 +81,8 @@ def _download(
             _pip(*build, missing[1])
 
 
-def by_name(package: Requirement) -> str:
-    """Without its URL, as it is asked for once its wheel is at hand."""
+def without_url(package: Requirement) -> str:
+    """Return a requirement without its URL, for installing it from a downloaded wheel."""
     extras = f"[{','.join(sorted(package.extras))}]" if package.extras else ""
     return f"{package.name}{extras}{package.specifier}"
 

@@ -1,4 +1,4 @@
-"""The wheels that are a sandbox's only package index."""
+"""`WheelIndex`: the wheels that serve as a sandbox's only package index."""
 
 import io
 import zipfile
@@ -21,12 +21,8 @@ class WheelIndex:
                 name, version, _, _ = parse_wheel_filename(filename)
                 self._by_package.setdefault(name, {})[version] = filename
 
-    @property
-    def packages(self) -> list[str]:
-        return list(self._by_package)
-
-    def of(self, package: str) -> dict[str, str]:
-        """The file of each version, the newest first."""
+    def versions(self, package: str) -> dict[str, str]:
+        """Return the wheel file of each version of a package, newest first."""
         found = self._by_package.get(canonicalize_name(package), {})
         return {str(version): found[version] for version in sorted(found, reverse=True)}
 
@@ -36,13 +32,15 @@ class WheelIndex:
         return None
 
     def modules(self, package: str) -> set[str]:
-        """The names by which a package is imported."""
-        members = (m for filename in self.of(package).values() for m in self._members(filename))
+        """Return the top-level modules that a package provides."""
+        members = (
+            m for filename in self.versions(package).values() for m in self._members(filename)
+        )
         tops = {member.filename.split("/")[0].split(".")[0] for member in members}
         return {top for top in tops if top.isidentifier()}
 
     def is_installed(self, package: str, version: str, tree: Files, site: str) -> bool:
-        """Whether the folder `site` holds that very wheel, and not just something of its name."""
+        """Return whether the folder `site` holds this wheel's real files, and not a stub."""
         filename = self.find(package, version)
         for member in self._members(filename) if filename else ():
             top, _, rest = member.filename.partition("/")

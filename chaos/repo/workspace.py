@@ -1,4 +1,4 @@
-"""A repo in a running sandbox."""
+"""`Workspace`: the host's handle on a repo in a running sandbox."""
 
 import shlex
 import sys
@@ -21,8 +21,8 @@ from chaos.sandbox.session import RunnerError, RunnerKilled, SandboxSession
 T = TypeVar("T")
 
 SETUP_TIMEOUT = 1800.0
-# How much of an agent's writing the host keeps: of one file, and in all.
-_LARGEST_FILE, _ROOM = 64 * 2**20, 512 * 2**20
+# The most that the host keeps of an agent's files: of one file, and in total.
+_MAX_FILE_BYTES, _MAX_TOTAL_BYTES = 64 * 2**20, 512 * 2**20
 _KILLED = (
     "The command killed the process that runs commands. A new one was started, with the files as "
     "they were before the command.\n"
@@ -33,6 +33,8 @@ _PYTEST = ("-c", RUN_PYTEST, "-q", "--tb=short", "--color=no", "--maxfail=0", "-
 
 @dataclass(frozen=True)
 class TestCommand:
+    """A scenario's own test command, and the path or glob of the JUnit XML that it writes."""
+
     __test__ = False
 
     command: str
@@ -55,10 +57,10 @@ class Workspace:
         self.timeout = SETUP_TIMEOUT
         self.last_result: CommandResult | None = None
         self._release: Callable[[SandboxSession], None] | None = release
-        self._claimed = 0
-        self._still_after: int | None = None
-        self._largest = self._room = sys.maxsize
-        self._ballast = snapshot.ballast
+        self._synced_position = 0
+        self._unchanged_at_request: int | None = None
+        self._max_file_bytes = self._bytes_left = sys.maxsize
+        self._disk_filler = snapshot.disk_filler
         try:
             self.mirror = FileMirror(snapshot, session.about["home"])
             self._load()
@@ -75,47 +77,53 @@ class Workspace:
         return self.mirror.packages
 
     def apply_limits(self, timeout: float) -> None:
-        """From here on, what runs is not the harness's own."""
-        self.timeout, self._largest, self._room = timeout, _LARGEST_FILE, _ROOM
+        """Apply the timeout and size limits meant for the agent's commands."""
+        self.timeout, self._max_file_bytes, self._bytes_left = (
+            timeout,
+            _MAX_FILE_BYTES,
+            _MAX_TOTAL_BYTES,
+        )
 
-    def require(self, do: str, blob: bytes = b"", **settings: Any) -> tuple[dict[str, Any], bytes]:
-        """A request of the harness's own, which must not fail."""
-        with _refusals(do):
-            return self.session.ask(do, blob, **settings)
+    def require(
+        self, operation: str, blob: bytes = b"", **settings: Any
+    ) -> tuple[dict[str, Any], bytes]:
+        """Send the runner a request for the harness itself. A failure is a `SandboxError`."""
+        with _as_sandbox_error(operation):
+            return self.session.ask(operation, blob, **settings)
 
-    def shell(self, command: str, **orders: bool) -> CommandResult:
+    def shell(self, command: str, **options: bool) -> CommandResult:
         if "\0" in command:
             raise ToolError("A command cannot hold a NUL character.")
         junit = self.test_command and self.test_command.junit
         settings = {"timeout": self.timeout, "failing": self.failing, "junit": junit}
         try:
-            reply, _ = self.session.ask("run", encode(command), orders=orders, **settings)
-        except RunnerError as refusal:
-            raise ToolError(f"The command could not be started: {refusal}", 500) from None
+            reply, _ = self.session.ask("run", encode(command), options=options, **settings)
+        except RunnerError as error:
+            raise ToolError(f"The command could not be started: {error}", 500) from None
         except RunnerKilled:
             self.revive()
             reply = {"exit_code": 137, "output": _KILLED, "test_runs": []}
-        # It wrote nothing and left nothing running, so until the next request no scan is needed.
-        self._still_after = self.session.requests if reply.get("still") else None
+        # If the command wrote nothing and left nothing running, skip scans until the next request.
+        self._unchanged_at_request = self.session.requests if reply.get("unchanged") else None
         return self.note(reply)
 
-    def python(self, *args: str, **orders: bool) -> CommandResult:
-        return self.shell(f"exec ~/.venv/bin/python -I -B {shlex.join(args)}", **orders)
+    def python(self, *args: str, **options: bool) -> CommandResult:
+        return self.shell(f"exec ~/.venv/bin/python -I -B {shlex.join(args)}", **options)
 
-    def run_tests(self, args: Sequence[str] = (), **orders: bool) -> CommandResult:
+    def run_tests(self, args: Sequence[str] = (), **options: bool) -> CommandResult:
         if self.test_command:
-            return self.shell(self.test_command.command, afresh=True, **orders)
-        result = self.python(*_PYTEST, "--continue-on-collection-errors", *args, **orders)
+            return self.shell(self.test_command.command, delete_reports=True, **options)
+        result = self.python(*_PYTEST, "--continue-on-collection-errors", *args, **options)
         if result.exit_code not in (0, _NO_TESTS) and not result.ids(
             "failed"
-        ):  # It could not start.
+        ):  # pytest could not start.
             self.last_result = result = replace(
                 result, outcomes=result.outcomes or {}, finished=False
             )
         return result
 
     def note(self, reply: Mapping[str, Any]) -> CommandResult:
-        """Take in the runner's account of a command."""
+        """Parse the runner's reply to a command, and count down the forced test failures."""
         self.last_result = read_run(reply)
         for test in self.last_result.forced:
             left = self.failing[test]
@@ -123,55 +131,65 @@ class Workspace:
         return self.last_result
 
     def read(self, path: str) -> bytes:
-        return self._file("read", path)
+        return self._file_request("read", path)
 
     def write(self, path: str, data: bytes, mode: int | None = None) -> None:
-        self._file("write", path, data, mode=mode)
+        self._file_request("write", path, data, mode=mode)
 
     def remove(self, path: str) -> None:
-        self._file("remove", path)
+        self._file_request("remove", path)
 
     def put(self, delta: Delta) -> None:
-        """Write by path from home, whatever is in the way. Each folder must be there, or come."""
+        """Apply a delta of paths from home. Each parent folder must exist or be in the delta."""
         self.scan_files()
-        with _refusals("write files"):
-            self._surely(lambda: file_transfer.send(self.session, delta, self.mirror.tree))
+        with _as_sandbox_error("write files"):
+            self._retry_if_killed(lambda: file_transfer.send(self.session, delta, self.mirror.tree))
         self.scan_files()
 
     def merge(self, delta: Delta) -> None:
-        """As `put`, but folders are made as they are needed."""
+        """Apply a delta like `put`, and create any missing parent folders."""
         self.scan_files()
-        had = self.mirror.tree
-        wanted = overlay(had, delta)
-        self.put({p: wanted.get(p) for p in {*had, *wanted} if had.get(p) is not wanted.get(p)})
+        current = self.mirror.tree
+        wanted = overlay(current, delta)
+        self.put(
+            {p: wanted.get(p) for p in {*current, *wanted} if current.get(p) is not wanted.get(p)}
+        )
 
     def restore(self, position: int) -> None:
         self.scan_files()
         self.put(self.mirror.delta_to(position))
 
-    def scan_files(self, *, whole: bool = False) -> int:
-        """Bring the mirror up to date, and give its position."""
-        if not whole and self._still_after == self.session.requests:
+    def scan_files(self, *, full: bool = False) -> int:
+        """Bring the mirror up to date, and return its position."""
+        if not full and self._unchanged_at_request == self.session.requests:
             return self.mirror.position
-        scan = partial(file_transfer.receive, whole=whole, largest=self._largest, room=self._room)
-        with _refusals("scan its files"):
-            delta, self._room = self._surely(lambda: scan(self.session, self.mirror.tree))
+        scan = partial(
+            file_transfer.receive,
+            full=full,
+            max_file_bytes=self._max_file_bytes,
+            bytes_left=self._bytes_left,
+        )
+        with _as_sandbox_error("scan its files"):
+            delta, self._bytes_left = self._retry_if_killed(
+                lambda: scan(self.session, self.mirror.tree)
+            )
         self.mirror.update(delta)
         return self.mirror.position
 
     def peek(self) -> list[Change]:
-        """What has changed since the last `sync`."""
+        """Return the changes since the last `sync`."""
         self.scan_files()
-        return self.mirror.changes_since(self._claimed)
+        return self.mirror.changes_since(self._synced_position)
 
     def sync(self) -> list[Change]:
-        changes, self._claimed = self.peek(), self.mirror.position
+        """Return the changes since the last `sync`, and mark them as reported."""
+        changes, self._synced_position = self.peek(), self.mirror.position
         return changes
 
     def quieten(self) -> None:
-        """End every process, and look at every file."""
-        self._surely(lambda: self.require("quieten"))
-        self.scan_files(whole=True)
+        """Kill every process in the sandbox, and rescan all its files."""
+        self._retry_if_killed(lambda: self.require("quieten"))
+        self.scan_files(full=True)
 
     def snapshot(self) -> SandboxSnapshot:
         self.scan_files()
@@ -180,6 +198,7 @@ class Workspace:
         )
 
     def revive(self) -> None:
+        """Start a new runner after the last one was killed, and restore the files."""
         self.session.restart()
         self._load()
 
@@ -189,33 +208,35 @@ class Workspace:
             release(self.session)
 
     def _load(self) -> None:
-        with _refusals("take the repo and its packages"):
+        with _as_sandbox_error("load the repo and its packages"):
             file_transfer.send(self.session, self.mirror.tree, None)
-        if self._ballast:
-            self.require("fill", name=self._ballast)
+        if self._disk_filler:
+            self.require("fill", name=self._disk_filler)
 
-    def _surely(self, request: Callable[[], T]) -> T:
-        """Something left running may have killed the runner since the last command."""
+    def _retry_if_killed(self, request: Callable[[], T]) -> T:
+        """Make a request, restarting the runner once if a background process has killed it."""
         try:
             return request()
         except RunnerKilled:
             self.revive()
             return request()
 
-    def _file(self, do: str, path: str, data: bytes = b"", **settings: Any) -> bytes:
+    def _file_request(self, operation: str, path: str, data: bytes = b"", **settings: Any) -> bytes:
         try:
-            return self._surely(lambda: self.session.ask(do, data, path=path, **settings))[1]
-        except RunnerError as refusal:
-            raise ToolError(f"{path:.500}: {refusal}", 404 if refusal.missing else 400) from None
+            return self._retry_if_killed(
+                lambda: self.session.ask(operation, data, path=path, **settings)
+            )[1]
+        except RunnerError as error:
+            raise ToolError(f"{path:.500}: {error}", 404 if error.missing else 400) from None
 
 
 @contextmanager
-def _refusals(doing: str) -> Iterator[None]:
+def _as_sandbox_error(action: str) -> Iterator[None]:
     try:
         yield
-    except RunnerError as refusal:
-        cure = " Give the scenario more memory_mb=." * ("No space" in str(refusal))
-        raise SandboxError(f"The sandbox could not {doing}: {refusal}.{cure}") from None
+    except RunnerError as error:
+        remedy = " Increase the scenario's memory_mb=." * ("No space" in str(error))
+        raise SandboxError(f"The sandbox could not {action}: {error}.{remedy}") from None
 
 
 def encode(text: str) -> bytes:

@@ -1,1 +1,1 @@
-"""Isolated places to run commands, all through the same runner."""
+"""Sandboxes (Docker, bubblewrap and local), their images, and the runner inside them."""

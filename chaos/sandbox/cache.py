@@ -1,4 +1,4 @@
-"""Things that are slow to make, kept in the user's cache folder."""
+"""The user's cache folder, which keeps wheels, clones and tools between runs."""
 
 import shutil
 import tempfile
@@ -13,8 +13,22 @@ from chaos.core.errors import SandboxError
 Progress = Callable[[str], None]
 
 
+def require_cache() -> Path:
+    """Return the cache folder, after checking that it is writable."""
+    folder = user_cache_path("pytest-chaos")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise SandboxError(
+            f"The cache folder {folder} cannot be written to ({error.strerror}). "
+            "Set XDG_CACHE_HOME to a folder that you can write to."
+        ) from None
+    return folder
+
+
 def lock(name: str) -> FileLock:
-    """Held across processes, so that xdist's workers make a thing once."""
+    """Return a lock shared by processes, so that xdist workers build each item only once."""
     folder = user_cache_path("pytest-chaos")
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -27,7 +41,7 @@ def lock(name: str) -> FileLock:
 
 
 def cached_folder(name: str, fill: Callable[[Path], None]) -> Path:
-    """The folder of this name. It appears only once `fill` has finished."""
+    """Return a cache folder, calling `fill` to create it if needed. It appears atomically."""
     folder = user_cache_path("pytest-chaos") / name
     if folder.is_dir():
         return folder

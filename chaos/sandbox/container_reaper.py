@@ -1,6 +1,6 @@
-"""Removing a container whose maker died, or was interrupted, before starting it.
+"""Removes a container whose creator died or was interrupted before starting it.
 
-A started container ends by itself when its connection closes. One that is only created would stay.
+A started container exits when its connection closes, but one that was only created would remain.
 """
 
 import secrets
@@ -14,14 +14,14 @@ from docker.errors import DockerException
 
 from chaos.sandbox.docker_client import LABEL, connect
 
-_LOOKS = 6
+_ATTEMPTS = 6
 
 
 @contextmanager
-def guarded() -> Iterator[str]:
-    """Gives a value for our label. What bears it is removed if the block is cut short."""
-    mark = secrets.token_hex(8)
-    reap = [sys.executable, "-m", __name__, mark]
+def reap_if_interrupted() -> Iterator[str]:
+    """Yield a unique label value. A container with it is removed if the block is interrupted."""
+    label_value = secrets.token_hex(8)
+    reap = [sys.executable, "-m", __name__, label_value]
     with subprocess.Popen(
         ["/bin/sh", "-c", 'read -r _ || exec "$@"', "sh", *reap],
         stdin=subprocess.PIPE,
@@ -29,20 +29,22 @@ def guarded() -> Iterator[str]:
         stderr=subprocess.DEVNULL,
         cwd="/",
         start_new_session=True,
-    ) as guard:
+    ) as watchdog:
         try:
-            yield mark
+            yield label_value
         except Exception:
-            guard.communicate(b"\n")
+            watchdog.communicate(b"\n")
             raise
-        # Not after Ctrl-C, as the engine goes on to create a container whose id never arrives.
-        guard.communicate(b"\n")
+        # Ctrl-C skips this, as the engine may still create a container whose id we never receive.
+        watchdog.communicate(b"\n")
 
 
-def _reap(mark: str) -> None:
+def _reap(label_value: str) -> None:
     with closing(connect(timeout=5)) as client:
-        for _ in range(_LOOKS):  # The engine may still be creating it.
-            for found in client.api.containers(all=True, filters={"label": f"{LABEL}={mark}"}):
+        for _ in range(_ATTEMPTS):  # The engine may still be creating it.
+            for found in client.api.containers(
+                all=True, filters={"label": f"{LABEL}={label_value}"}
+            ):
                 with suppress(DockerException):
                     client.api.remove_container(found["Id"], force=True, v=True)
                 return

@@ -1,4 +1,4 @@
-"""The sandbox image, built from `sandbox_images/` when it is missing."""
+"""The default sandbox image, which is built from `sandbox_images/` when it is missing."""
 
 import hashlib
 import io
@@ -17,34 +17,33 @@ from docker.errors import ImageNotFound
 
 from chaos.core.errors import SandboxError
 from chaos.sandbox import host_tools
-from chaos.sandbox.cache import Progress, lock
-from chaos.sandbox.diagnostics import require_cache
+from chaos.sandbox.cache import Progress, lock, require_cache
 from chaos.sandbox.docker_client import connect, engine_errors, linux_version
 
 NAME = "pytest-chaos-sandbox"
 PULLED_BASE = "python:3.11-slim"
 DEBIAN_BASE = "pytest-chaos-base:debian"
 
-PATIENCE = 1800
+BUILD_TIMEOUT = 1800
 
 
 def ensure_image(progress: Progress) -> str:
-    """The name of our image, which the engine now has."""
+    """Build the default image if the engine lacks it, and return its tag."""
     tag = current_tag()
-    with closing(connect(PATIENCE)) as client, engine_errors(f"provide the image {tag}"):
+    with closing(connect(BUILD_TIMEOUT)) as client, engine_errors(f"provide the image {tag}"):
         if inspect(client, tag):
             return tag
         linux_version(client)
-        with making("image"):
+        with build_lock("image"):
             if not inspect(client, tag):
-                forecast(client)
+                describe_build(client)
                 progress(f"Building the sandbox image {tag}. This happens once.")
                 _build(client, tag, _base(client, progress), progress)
     return tag
 
 
-def forecast(client: Any) -> str:
-    """What building our image would take. It is an error if that is known to fail."""
+def describe_build(client: Any) -> str:
+    """Describe what building the default image needs, or raise if the build cannot succeed."""
     require_cache()
     base = PULLED_BASE if may_pull() else DEBIAN_BASE
     if inspect(client, base):
@@ -63,10 +62,10 @@ def forecast(client: Any) -> str:
 
 
 @contextmanager
-def making(what: str) -> Iterator[None]:
-    """Keeps other processes from making the same."""
+def build_lock(name: str) -> Iterator[None]:
+    """Hold a lock that keeps other processes from building or pulling the same thing."""
     require_cache()
-    with lock(what):
+    with lock(name):
         yield
 
 
@@ -74,7 +73,7 @@ def may_pull() -> bool:
     return os.environ.get("CHAOS_PULL", "1").strip().lower() not in ("0", "false", "no", "off")
 
 
-def recipes() -> Path:
+def recipe_folder() -> Path:
     package = Path(__file__).parents[1]
     in_checkout = package.parent / "sandbox_images"
     in_wheel = package / "data" / "sandbox_images"
@@ -82,12 +81,12 @@ def recipes() -> Path:
 
 
 def current_tag() -> str:
-    recipe = (recipes() / "Dockerfile").read_bytes() + host_tools.fingerprint().encode()
+    recipe = (recipe_folder() / "Dockerfile").read_bytes() + host_tools.fingerprint().encode()
     return f"{NAME}:{hashlib.sha256(recipe).hexdigest()[:12]}"
 
 
 def inspect(client: Any, image: str) -> dict[str, Any]:
-    """What the engine knows of an image, which is nothing if it does not have it."""
+    """Return the engine's details of an image, or an empty dict if it has no such image."""
     try:
         return dict(client.api.inspect_image(image))
     except ImageNotFound:
@@ -118,14 +117,14 @@ def pull(client: Any, image: str, progress: Progress, platform: str | None = Non
             "Build or load it first."
         )
     progress(f"Pulling {image}")
-    follow(client.api.pull(image, platform=platform, stream=True, decode=True), progress)
+    report_progress(client.api.pull(image, platform=platform, stream=True, decode=True), progress)
 
 
 def _make_debian_base(client: Any, progress: Progress) -> None:
     progress("Making its base from Debian's packages, which takes a minute or two.")
     with tempfile.TemporaryDirectory() as folder:
         archive = Path(folder, "base.tar")
-        command = ["sh", str(recipes() / "debian-base.sh"), str(archive)]
+        command = ["sh", str(recipe_folder() / "debian-base.sh"), str(archive)]
         streams: Any = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         with subprocess.Popen(command, text=True, errors="replace", **streams) as process:
             log = []
@@ -145,7 +144,7 @@ def _make_debian_base(client: Any, progress: Progress) -> None:
 def _build(client: Any, tag: str, base: str, progress: Progress) -> None:
     context = io.BytesIO()
     with tarfile.open(fileobj=context, mode="w", dereference=True) as archive:
-        archive.add(recipes() / "Dockerfile", "Dockerfile")
+        archive.add(recipe_folder() / "Dockerfile", "Dockerfile")
         for name, path in host_tools.toolkit_files():
             archive.add(path, f"tools/{name}")
     context.seek(0)
@@ -160,12 +159,12 @@ def _build(client: Any, tag: str, base: str, progress: Progress) -> None:
         rm=True,
         decode=True,
     )
-    follow(events, progress)
+    report_progress(events, progress)
     client.api.tag(tag, NAME, "latest")
 
 
-def follow(events: Iterable[dict[str, Any]], progress: Progress) -> None:
-    """Reports the steps of a build or a pull. A failure comes with the end of the log."""
+def report_progress(events: Iterable[dict[str, Any]], progress: Progress) -> None:
+    """Report the steps of a build or pull. On failure, raise with the end of the log."""
     log = ""
     for event in events:
         if "error" in event:

@@ -1,4 +1,4 @@
-"""Making any image fit to be a sandbox, by deriving one with what it lacks."""
+"""Makes a user's image usable as a sandbox, by deriving an image with the tools that it lacks."""
 
 import functools
 import hashlib
@@ -12,22 +12,21 @@ from typing import Any
 from docker.errors import APIError
 
 from chaos.core.errors import SandboxError
-from chaos.sandbox import default_image as ours
-from chaos.sandbox import host_tools, probe_container
+from chaos.sandbox import default_image, host_tools, probe_container
 from chaos.sandbox.cache import Progress
 from chaos.sandbox.docker_address import DockerAddress, engine_address
 from chaos.sandbox.docker_sandbox import DockerSandbox
 from chaos.sandbox.session import TOOLKIT
 
-FITTED = "pytest-chaos-fitted"
-BORROWED_PYTHON = (
+DERIVED_NAME = "pytest-chaos-fitted"
+BUNDLED_PYTHON = (
     *("/opt/runtime/ld.so", "--library-path", "/opt/runtime/lib"),
     "/opt/runtime/bin/python3",
 )
 
-_BORROWS = "pytest-chaos.borrows-python"
+_BUNDLED_PYTHON_LABEL = "pytest-chaos.borrows-python"
 # A Python that is too old or too bare for the runner prints nothing, like one that is missing.
-_ASK = """
+_PYTHON_PROBE = """
 import sys
 assert sys.version_info >= (3, 8)
 import hashlib, http.server, importlib.util, json, queue, subprocess, tarfile, tempfile
@@ -35,52 +34,62 @@ has = [tool for tool in sys.argv[1:] if importlib.util.find_spec(tool)]
 print("python", "%d.%d.%d" % sys.version_info[:3], *has)
 """
 
-_fit_already: set[tuple[DockerAddress, str]] = set()
+_usable_as_is: set[tuple[DockerAddress, str]] = set()
 
 
-def fit(client: Any, about: dict[str, Any], name: str, progress: Progress) -> DockerSandbox:
-    """A backend on the image that `about` describes, or on one derived from it."""
-    key = engine_address(), about["Id"]
-    tag = f"{FITTED}:{hashlib.sha256(about['Id'].encode() + _additions()).hexdigest()[:16]}"
-    if key not in _fit_already and not ours.inspect(client, tag):
-        python, tools = _examine(client, about["Id"], name)
-        if python and not tools and not _config(about).get("Volumes"):
-            _fit_already.add(key)
+def sandbox_for_image(
+    client: Any, details: dict[str, Any], name: str, progress: Progress
+) -> DockerSandbox:
+    """Return a sandbox on the image that `details` describes, or on one derived from it."""
+    key = engine_address(), details["Id"]
+    digest = hashlib.sha256(details["Id"].encode() + _additions_fingerprint()).hexdigest()
+    tag = f"{DERIVED_NAME}:{digest[:16]}"
+    if key not in _usable_as_is and not default_image.inspect(client, tag):
+        python, tools = _probe_image(client, details["Id"], name)
+        if python and not tools and not _config(details).get("Volumes"):
+            _usable_as_is.add(key)
         else:
-            with ours.making("fitting"):
-                if not ours.inspect(client, tag):
+            with default_image.build_lock("derived-image"):
+                if not default_image.inspect(client, tag):
                     change = " and ".join(tools) if python else "a Python for the sandbox's own use"
                     change = f"with {change}" if change else "without its volumes"
                     progress(f"Making a copy of {name} {change}. This happens once.")
-                    _derive(client, about, python, tools, tag, progress)
-    if key in _fit_already:
-        return DockerSandbox(about["Id"], own=True)
+                    _derive(client, details, python, tools, tag, progress)
+    if key in _usable_as_is:
+        return DockerSandbox(details["Id"], is_user_image=True)
     derived = client.api.inspect_image(tag)
-    borrows = _config(derived)["Labels"][_BORROWS] == "True"
+    is_bundled = _config(derived)["Labels"][_BUNDLED_PYTHON_LABEL] == "True"
     return DockerSandbox(
-        derived["Id"], own=True, borrowed_python=BORROWED_PYTHON if borrows else ()
+        derived["Id"], is_user_image=True, bundled_python=BUNDLED_PYTHON if is_bundled else ()
     )
 
 
-def _config(about: dict[str, Any]) -> dict[str, Any]:
-    return about.get("Config") or {}
+def _config(details: dict[str, Any]) -> dict[str, Any]:
+    return details.get("Config") or {}
 
 
 @functools.cache
-def _packer() -> str:
-    return (ours.recipes() / "pack_runtime.py").read_text(encoding="utf-8")
+def _pack_runtime_script() -> str:
+    return (default_image.recipe_folder() / "pack_runtime.py").read_text(encoding="utf-8")
 
 
-def _additions() -> bytes:
-    return (host_tools.fingerprint() + _packer() + _ASK).encode()
+def _additions_fingerprint() -> bytes:
+    return (host_tools.fingerprint() + _pack_runtime_script() + _PYTHON_PROBE).encode()
 
 
-def _examine(client: Any, image: str, name: str) -> tuple[str | None, tuple[str, ...]]:
-    """The version of a Python that the runner can use, and the tools that it lacks and can run."""
-    argv = ["sh", "-c", 'echo sh; exec python3 -I -B -c "$@"', "sh", _ASK, *host_tools.TOOLS]
-    with probe_container.container(client, image, argv, user="1000:1000") as made:
+def _probe_image(client: Any, image: str, name: str) -> tuple[str | None, tuple[str, ...]]:
+    """Return the image's Python version, if usable, and the tools that can be added to it."""
+    argv = [
+        "sh",
+        "-c",
+        'echo sh; exec python3 -I -B -c "$@"',
+        "sh",
+        _PYTHON_PROBE,
+        *host_tools.TOOLS,
+    ]
+    with probe_container.container(client, image, argv, user="1000:1000") as container_id:
         try:
-            output, errors = probe_container.run(client, made)
+            output, errors = probe_container.run(client, container_id)
         except APIError as error:
             if 'exec: "sh"' not in str(error.explanation).replace("\\", ""):
                 raise
@@ -92,45 +101,51 @@ def _examine(client: Any, image: str, name: str) -> tuple[str | None, tuple[str,
         )
     if not (found := re.search(r"(?m)^python (\S+)(.*)", output.decode(errors="replace"))):
         return None, ()
-    lacking = (tool for tool in host_tools.TOOLS if tool not in found[2].split())
-    return found[1], tuple(tool for tool in lacking if host_tools.runs_on(tool, found[1]))
+    missing = (tool for tool in host_tools.TOOLS if tool not in found[2].split())
+    return found[1], tuple(tool for tool in missing if host_tools.runs_on(tool, found[1]))
 
 
 def _derive(
     client: Any,
-    about: dict[str, Any],
+    details: dict[str, Any],
     python: str | None,
     tools: tuple[str, ...],
     tag: str,
     progress: Progress,
 ) -> None:
-    """By a commit and not by a build, which would set off the image's ONBUILD instructions."""
-    files = _toolkit(tools, python) if python else _runtime(client, progress)
+    """Create the derived image by a commit, as a build would trigger ONBUILD instructions."""
+    files = _toolkit_archive(tools, python) if python else _runtime_archive(client, progress)
     # The sandbox cannot write bytecode there, and pytest starts slowly without it.
     argv = ["python3", "-I", "-B", "-m", "compileall", "-qq", TOOLKIT]
     with (
-        _without_volumes(client, about) as base,
-        probe_container.container(client, base, argv, user="0:0", auto_remove=False) as made,
+        _without_volumes(client, details) as base,
+        probe_container.container(
+            client, base, argv, user="0:0", auto_remove=False
+        ) as container_id,
     ):
-        client.api.put_archive(made, "/", files)
+        client.api.put_archive(container_id, "/", files)
         if tools:
-            probe_container.run(client, made)
-        settings = {"Env": _config(about).get("Env"), "Labels": {_BORROWS: str(not python)}}
+            probe_container.run(client, container_id)
+        settings = {
+            "Env": _config(details).get("Env"),
+            "Labels": {_BUNDLED_PYTHON_LABEL: str(not python)},
+        }
         repository, _, version = tag.partition(":")
-        client.api.commit(made, repository, version, conf=settings)
+        client.api.commit(container_id, repository, version, conf=settings)
 
 
 @contextmanager
-def _without_volumes(client: Any, about: dict[str, Any]) -> Iterator[str]:
-    """A volume would hide the repo or our additions, and be a disk with no limit.
+def _without_volumes(client: Any, details: dict[str, Any]) -> Iterator[str]:
+    """Yield the id of the image, or of a copy without its volumes.
 
-    No instruction takes one back, so the image's files are imported as a new image.
+    A volume would hide the repo or our additions, and has no size limit. No Dockerfile instruction
+    removes one, so the image's files are exported and imported as a new image.
     """
-    if not _config(about).get("Volumes"):
-        yield about["Id"]
+    if not _config(details).get("Volumes"):
+        yield details["Id"]
         return
-    with probe_container.container(client, about["Id"], ["sh"], user="0:0") as made:
-        answer = client.api.import_image_from_stream(client.api.export(made))
+    with probe_container.container(client, details["Id"], ["sh"], user="0:0") as container_id:
+        answer = client.api.import_image_from_stream(client.api.export(container_id))
     if not (found := re.search(r"sha256:\w{64}", answer)):
         raise SandboxError(f"Docker did not import a copy of the image: {answer[-300:]}")
     try:
@@ -140,7 +155,7 @@ def _without_volumes(client: Any, about: dict[str, Any]) -> Iterator[str]:
         raise
 
 
-def _toolkit(tools: tuple[str, ...], python: str) -> bytes:
+def _toolkit_archive(tools: tuple[str, ...], python: str) -> bytes:
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:
         folders: set[str] = set()
@@ -159,15 +174,15 @@ def _toolkit(tools: tuple[str, ...], python: str) -> bytes:
     return packed.getvalue()
 
 
-def _runtime(client: Any, progress: Progress) -> bytes:
-    argv = ["python3", "-I", "-c", _packer()]
+def _runtime_archive(client: Any, progress: Progress) -> bytes:
+    argv = ["python3", "-I", "-c", _pack_runtime_script()]
     with probe_container.container(
-        client, ours.ensure_image(progress), argv, user="1000:1000"
-    ) as made:
-        packed, errors = probe_container.run(client, made)
+        client, default_image.ensure_image(progress), argv, user="1000:1000"
+    ) as container_id:
+        packed, errors = probe_container.run(client, container_id)
     if errors or not packed:
         raise SandboxError(
-            f"Python could not be copied out of {ours.current_tag()}: {errors}\n"
+            f"Python could not be copied out of {default_image.current_tag()}: {errors}\n"
             "Add Python 3.8 or later to your image, as python3."
         )
     return packed

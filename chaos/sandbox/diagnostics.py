@@ -1,20 +1,17 @@
-"""What is wrong with this machine and how to mend it, for a test's error and for `doctor` alike."""
+"""Diagnoses why a sandbox cannot start and suggests a fix, for test errors and for `doctor`."""
 
 import os
 import ssl
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-
-from platformdirs import user_cache_path
 
 from chaos.core.errors import SandboxError
 from chaos.sandbox.docker_address import DockerAddress
 
 ROOT = Path("/")
 
-_SWITCHES = (
+_NAMESPACE_SYSCTLS = (
     (
         "kernel.apparmor_restrict_unprivileged_userns",
         "1",
@@ -32,38 +29,38 @@ _SWITCHES = (
         "User namespaces are turned off. Run `sudo sysctl -w {name}=15000`.",
     ),
 )
-_REFUSALS = ("namespace", "Operation not permitted", "Permission denied", "uid map")
+_DENIAL_MESSAGES = ("namespace", "Operation not permitted", "Permission denied", "uid map")
 
 
 def unreachable(address: DockerAddress, error: BaseException) -> SandboxError:
-    """Why an engine did not greet us."""
-    reason = _engine_cure(address, list(_causes(error)))
+    """Return an error that explains why the Docker Engine could not be reached."""
+    reason = _engine_remedy(address, list(_causes(error)))
     return SandboxError(f"The Docker Engine cannot be reached at {address}. {reason}")
 
 
-def _engine_cure(address: DockerAddress, causes: list[BaseException]) -> str:
-    def because(*kinds: type[BaseException]) -> bool:
+def _engine_remedy(address: DockerAddress, causes: list[BaseException]) -> str:
+    def caused_by(*kinds: type[BaseException]) -> bool:
         return any(isinstance(cause, kinds) for cause in causes)
 
-    if because(PermissionError):
+    if caused_by(PermissionError):
         return (
             "You may not use its socket. Join the docker group with "
             "`sudo usermod -aG docker $USER`, and log in again."
         )
-    if because(FileNotFoundError, NotADirectoryError):
+    if caused_by(FileNotFoundError, NotADirectoryError):
         return f"There is no such socket. Install and start Docker, or {address.remedy}."
-    if because(ConnectionRefusedError):
+    if caused_by(ConnectionRefusedError):
         return (
             "Nothing listens there. Start Docker Desktop or run `sudo systemctl start docker`, "
             f"or {address.remedy}."
         )
-    if because(TimeoutError):
+    if caused_by(TimeoutError):
         return f"It does not answer. Restart Docker, or {address.remedy}."
-    if because(ssl.SSLError):
+    if caused_by(ssl.SSLError):
         return f"TLS failed ({causes[-1]}). Check the certificates in {address.certificates}."
     if "paramiko" in str(causes[0]):
         return "An ssh:// address needs `pip install 'docker[ssh]'`."
-    if because(OSError) or "daemon" in str(causes[0]):
+    if caused_by(OSError) or "daemon" in str(causes[0]):
         return f"No engine answers there ({causes[-1]!s:.200}). Start one, or {address.remedy}."
     return (
         f"The address cannot be used ({causes[0]}). Write it as unix:///path or tcp://host:port: "
@@ -82,18 +79,20 @@ def require_linux() -> None:
         raise SandboxError(f"bubblewrap needs Linux, and this is {sys.platform}. Use Docker.")
 
 
-def namespace_cure(said: str) -> str:
-    """What to do about what a failing bwrap said, or nothing if namespaces are not the cause."""
-    if "bwrap:" not in said or not any(words in said for words in _REFUSALS):
+def namespace_remedy(stderr: str) -> str:
+    """Return the fix for a bwrap error, or "" if user namespaces are not the cause."""
+    if "bwrap:" not in stderr or not any(words in stderr for words in _DENIAL_MESSAGES):
         return ""
-    cures = [cure.format(name=name) for name, bad, cure in _SWITCHES if _sysctl(name) == bad]
+    remedies = [
+        remedy.format(name=name) for name, bad, remedy in _NAMESPACE_SYSCTLS if _sysctl(name) == bad
+    ]
     if any(os.path.exists(ROOT / marker) for marker in (".dockerenv", "run/.containerenv")):
-        cures.append(
+        remedies.append(
             "This is a container, and containers refuse namespaces by default. Start it with "
             "`--security-opt seccomp=unconfined --security-opt apparmor=unconfined "
             "--security-opt systempaths=unconfined`, or set DOCKER_HOST to an engine."
         )
-    return " ".join(cures) or "The system refuses user namespaces. Allow them, or use Docker."
+    return " ".join(remedies) or "The system refuses user namespaces. Allow them, or use Docker."
 
 
 def _sysctl(name: str) -> str | None:
@@ -101,17 +100,3 @@ def _sysctl(name: str) -> str | None:
         return (ROOT / "proc/sys" / name.replace(".", "/")).read_text().strip()
     except OSError:
         return None
-
-
-def require_cache() -> Path:
-    """The cache folder, once it has taken a file."""
-    folder = user_cache_path("pytest-chaos")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise SandboxError(
-            f"The cache folder {folder} cannot be written to ({error.strerror}). "
-            "Set XDG_CACHE_HOME to a folder that you can write to."
-        ) from None
-    return folder

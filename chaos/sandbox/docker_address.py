@@ -1,6 +1,6 @@
-"""Which Docker Engine is meant, by the docker command's rules.
+"""Finds the Docker Engine's address by the same rules as the docker command.
 
-The SDK's own reading turns to the local engine when a context is missing, and to `~/.docker` when
+The SDK falls back to the local engine when a context is missing, and to `~/.docker` when
 `DOCKER_CONFIG` holds no config.json. Either would run an agent on an engine that nobody chose.
 """
 
@@ -20,7 +20,7 @@ class DockerAddress:
     url: str
     source: str = field(compare=False)
     remedy: str = field(compare=False)
-    """How to point somewhere else."""
+    """Advice on how to select a different engine."""
     certificates: Path | None = None
     """With TLS, the folder of ca.pem, cert.pem and key.pem, any of which may be missing."""
     verify: bool = True
@@ -30,7 +30,7 @@ class DockerAddress:
 
 
 def engine_address() -> DockerAddress:
-    """The first that is set of DOCKER_HOST, DOCKER_CONTEXT and the config's currentContext."""
+    """Return the address from DOCKER_HOST, DOCKER_CONTEXT or currentContext, in that order."""
     folder = Path(os.environ.get("DOCKER_CONFIG") or os.path.expanduser("~/.docker"))
     if host := os.environ.get("DOCKER_HOST", "").strip():
         verify = bool(os.environ.get("DOCKER_TLS_VERIFY"))

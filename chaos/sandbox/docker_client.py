@@ -13,26 +13,26 @@ from chaos.sandbox.diagnostics import unreachable
 from chaos.sandbox.docker_address import DockerAddress, engine_address
 
 LABEL = "pytest-chaos"
-"""On every container of ours. No other is ever removed."""
+"""The label on every container that we create. No other container is ever removed."""
 
-GREETING = 20.0
-"""The seconds in which an engine must first answer."""
+CONNECT_TIMEOUT = 20.0
+"""The seconds to wait for the engine's first response."""
 
 
 @contextmanager
-def engine_errors(doing: str) -> Iterator[None]:
+def engine_errors(action: str) -> Iterator[None]:
     try:
         yield
     except (DockerException, OSError) as error:
         reason = error.explanation if isinstance(error, APIError) else error
-        raise SandboxError(f"Docker could not {doing}: {reason}") from error
+        raise SandboxError(f"Docker could not {action}: {reason}") from error
 
 
 def connect(timeout: float = 120) -> Any:
-    """A new client, as the SDK does not promise that one can be shared by threads."""
+    """Return a new client, as the SDK does not promise that threads can share one."""
     address = engine_address()
     try:
-        settings: Any = {"timeout": min(timeout, GREETING), "tls": _tls(address)}
+        settings: Any = {"timeout": min(timeout, CONNECT_TIMEOUT), "tls": _tls(address)}
         client: Any = docker.DockerClient(address.url, **settings)
     except Exception as error:  # The SDK lets through whatever its transports raise.
         raise unreachable(address, error) from error
@@ -41,15 +41,15 @@ def connect(timeout: float = 120) -> Any:
 
 
 def linux_version(client: Any) -> str:
-    """The engine's version, if it runs Linux containers."""
+    """Return the engine's version, or raise if it does not run Linux containers."""
     with engine_errors("tell its version"):
-        about = client.api.version()
-    if about.get("Os", "linux") != "linux":
+        details = client.api.version()
+    if details.get("Os", "linux") != "linux":
         raise SandboxError(
-            f"The Docker Engine at {engine_address()} runs {about['Os'].title()} containers. "
+            f"The Docker Engine at {engine_address()} runs {details['Os'].title()} containers. "
             'Choose "Switch to Linux containers" in Docker Desktop, or use another engine.'
         )
-    return str(about.get("Version", "unknown"))
+    return str(details.get("Version", "unknown"))
 
 
 def _tls(address: DockerAddress) -> TLSConfig | None:

@@ -1,4 +1,4 @@
-"""A sandbox in a Docker container of its own."""
+"""The Docker sandbox: one container for each session."""
 
 import socket
 import struct
@@ -9,7 +9,7 @@ from typing import Any
 from docker.errors import APIError, DockerException
 from docker.types import LogConfig
 
-from chaos.sandbox.container_reaper import guarded
+from chaos.sandbox.container_reaper import reap_if_interrupted
 from chaos.sandbox.docker_client import LABEL, connect, engine_errors
 from chaos.sandbox.session import BOOT, HOME, PROCESSES, Launch, SandboxLimits
 
@@ -22,10 +22,10 @@ class DockerSandbox:
     name = "docker"
 
     image: str
-    own: bool = False
-    """Whether it is the user's image, whose Python packages the repo may use."""
-    borrowed_python: tuple[str, ...] = ()
-    """For an image with no Python, the command that starts the one that was put in for us."""
+    is_user_image: bool = False
+    """Whether the user supplied the image, in which case the repo may use its Python packages."""
+    bundled_python: tuple[str, ...] = ()
+    """For an image with no Python, the command that starts the one added for the runner."""
     limits: SandboxLimits = field(default_factory=SandboxLimits)
 
     def launch(self) -> Launch:
@@ -33,15 +33,18 @@ class DockerSandbox:
 
 
 class _ContainerPipe:
-    def __init__(self, kind: DockerSandbox) -> None:
+    def __init__(self, sandbox: DockerSandbox) -> None:
         self._client = connect()
         self._id: str | None = None
         self._stream: Any = None
         self._output = bytearray()
         self._errors = b""
         try:
-            with engine_errors(f"start a container from {kind.image}"), guarded() as mark:
-                self._id = self._create(kind, mark)
+            with (
+                engine_errors(f"start a container from {sandbox.image}"),
+                reap_if_interrupted() as label_value,
+            ):
+                self._id = self._create(sandbox, label_value)
                 # Attach before the start, or the first output can be lost.
                 streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
                 self._stream = self._client.api.attach_socket(self._id, streams)
@@ -52,10 +55,10 @@ class _ContainerPipe:
             self.close()
             raise
 
-    def _create(self, kind: DockerSandbox, mark: str) -> str:
-        api, memory = self._client.api, kind.limits.memory
+    def _create(self, sandbox: DockerSandbox, label_value: str) -> str:
+        api, memory = self._client.api, sandbox.limits.memory
 
-        def disk(size: int, mode: str) -> str:
+        def tmpfs_options(size: int, mode: str) -> str:
             files = size // _BYTES_PER_FILE
             return (
                 f"rw,exec,nosuid,nodev,uid=1000,gid=1000,size={size},nr_inodes={files},mode={mode}"
@@ -66,18 +69,21 @@ class _ContainerPipe:
             cap_drop=["ALL"],
             security_opt=["no-new-privileges"],
             read_only=True,
-            tmpfs={HOME: disk(kind.limits.home, "0755"), "/tmp": disk(kind.limits.scratch, "1777")},
-            shm_size=kind.limits.scratch,
+            tmpfs={
+                HOME: tmpfs_options(sandbox.limits.home, "0755"),
+                "/tmp": tmpfs_options(sandbox.limits.scratch, "1777"),
+            },
+            shm_size=sandbox.limits.scratch,
             mem_limit=memory,
             memswap_limit=memory,
             pids_limit=PROCESSES,
             auto_remove=True,
             log_config=LogConfig(type=LogConfig.types.NONE),
         )
-        # Open and not detached, stdin closes with our connection, and the runner then leaves.
+        # stdin stays open until our connection closes, and the runner then exits.
         created = api.create_container(
-            kind.image,
-            entrypoint=[*(kind.borrowed_python or ["python3"]), "-I", "-B", "-c", BOOT],
+            sandbox.image,
+            entrypoint=[*(sandbox.bundled_python or ["python3"]), "-I", "-B", "-c", BOOT],
             command=[],
             user="1000:1000",
             hostname="dev",
@@ -86,7 +92,7 @@ class _ContainerPipe:
             use_config_proxy=False,
             stdin_open=True,
             healthcheck={"test": ["NONE"]},
-            labels={LABEL: mark},
+            labels={LABEL: label_value},
             host_config=limits,
         )
         return str(created["Id"])
@@ -95,23 +101,23 @@ class _ContainerPipe:
         self._socket.sendall(data)
 
     def receive(self, size: int) -> bytes:
-        while len(self._output) < size and len(header := self._exactly(8)) == 8:
+        while len(self._output) < size and len(header := self._read_exactly(8)) == 8:
             stream, length = struct.unpack(">BxxxI", header)
             if stream == _STDOUT:
-                self._output += self._exactly(length)
+                self._output += self._read_exactly(length)
             else:
-                self._errors = (self._errors + self._exactly(length))[-2000:]
+                self._errors = (self._errors + self._read_exactly(length))[-2000:]
         data = bytes(self._output[:size])
         del self._output[:size]
         return data
 
-    def _exactly(self, size: int) -> bytes:
+    def _read_exactly(self, size: int) -> bytes:
         data = b""
         while len(data) < size and (chunk := self._socket.recv(size - len(data))):
             data += chunk
         return data
 
-    def last_words(self) -> str:
+    def stderr_tail(self) -> str:
         return self._errors.decode(errors="replace")
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""What a Dockerfile takes from outside: images, and files of its context."""
+"""Parses a Dockerfile for its inputs: the images that it uses and the files that it copies."""
 
 import json
 import re
@@ -19,33 +19,37 @@ _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::([-+])([^${}]*))?\})")
 @dataclass(frozen=True)
 class DockerfileInputs:
     images: tuple[tuple[str, str | None], ...]
-    """Each name, with the platform if one is asked for."""
+    """Each image's name, with its platform if one is given."""
     sources: tuple[str, ...]
-    """Globs of what is copied. `.` stands in for whatever only the builder can work out."""
+    """Globs of the copied files. `.` replaces any source that only the builder can resolve."""
 
 
-def read_needs(text: str) -> DockerfileInputs:
+def read_inputs(text: str) -> DockerfileInputs:
     defaults: dict[str, str] = {}
     images: list[tuple[str, str | None]] = []
     sources: list[str] = []
-    finished: set[str] = set()
-    current: set[str] = set()
+    earlier_stages: set[str] = set()
+    stage_names: set[str] = set()
     stages = 0
-    for verb, flags, rest in _instructions(text):
-        if verb == "ARG" and not stages:
+    for instruction, flags, rest in _instructions(text):
+        if instruction == "ARG" and not stages:
             for name, _, value in (word.partition("=") for word in _words(rest)):
                 defaults[name] = _expand(value, defaults)
-        elif verb == "FROM" and (words := _words(rest)):
-            finished |= current
+        elif instruction == "FROM" and (words := _words(rest)):
+            earlier_stages |= stage_names
             base = _expand(words[0], defaults)
-            if base and base != "scratch" and base.lower() not in finished:
+            if base and base != "scratch" and base.lower() not in earlier_stages:
                 images.append((base, _expand(flags.get("platform", ""), defaults) or None))
-            current = {word.lower() for word in words[2:3]}
+            stage_names = {word.lower() for word in words[2:3]}
             stages += 1
-        elif verb == "COPY" and (origin := flags.get("from")):
-            if not origin.isdigit() and origin.lower() not in {"scratch", *finished, *current}:
+        elif instruction == "COPY" and (origin := flags.get("from")):
+            if not origin.isdigit() and origin.lower() not in {
+                "scratch",
+                *earlier_stages,
+                *stage_names,
+            }:
                 images.append((origin, None))
-        elif verb in ("COPY", "ADD"):
+        elif instruction in ("COPY", "ADD"):
             sources += _sources(rest)
     return DockerfileInputs(tuple(dict.fromkeys(images)), tuple(sources))
 
@@ -54,7 +58,7 @@ def _instructions(text: str) -> Iterator[tuple[str, dict[str, str], str]]:
     lines = [line.removesuffix("\r") for line in text.split("\n")]
     directives = re.match(r"(?:#[ \t]*\w+[ \t]*=.*\n)*", text)
     backtick = directives and re.search(r"(?i)escape\s*=\s*`", directives[0])
-    for line in _joined(lines, "`" if backtick else "\\"):
+    for line in _join_continuations(lines, "`" if backtick else "\\"):
         if any(end in lines for end in re.findall(r"<<-?[\"']?(\w+)", line)):
             raise SandboxError(f"`{line.strip():.60}` starts a here-document. {NO_BUILDKIT}")
         if found := re.match(r"(?i)\s*(?:ONBUILD\s+)?(\w+)\s+((?:--\S+\s+)*)(.*)", line):
@@ -62,15 +66,15 @@ def _instructions(text: str) -> Iterator[tuple[str, dict[str, str], str]]:
             yield found[1].upper(), {name: value for name, _, value in flags}, found[3]
 
 
-def _joined(lines: Iterable[str], escape: str) -> Iterator[str]:
-    begun = ""
+def _join_continuations(lines: Iterable[str], escape: str) -> Iterator[str]:
+    logical_line = ""
     for line in map(str.rstrip, lines):
         if line and not line.lstrip().startswith("#"):
-            begun += line.removesuffix(escape)
+            logical_line += line.removesuffix(escape)
             if not line.endswith(escape):
-                yield begun
-                begun = ""
-    yield begun
+                yield logical_line
+                logical_line = ""
+    yield logical_line
 
 
 def _words(text: str) -> list[str]:
@@ -87,7 +91,7 @@ def _expand(text: str, values: dict[str, str]) -> str:
             return known and found[4]
         return known or found[4] or ""
 
-    # The inner of two nested variables goes first.
+    # Nested variables are expanded from the inside out.
     for _ in range(text.count("$")):
         text = _VARIABLE.sub(value, text)
     return text

@@ -1,4 +1,4 @@
-"""Trying each sandbox, and what they need from the host, without building an image."""
+"""The checks behind `pytest-chaos doctor`. They start each sandbox, but build no image."""
 
 import shutil
 import threading
@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from enum import Enum
 
 from chaos.core.errors import SandboxError
-from chaos.sandbox.diagnostics import require_cache
+from chaos.sandbox.cache import require_cache
 from chaos.sandbox.docker_address import engine_address
 from chaos.sandbox.host_sandboxes import LocalSandbox
-from chaos.sandbox.selection import find_bubblewrap, try_out
+from chaos.sandbox.selection import find_bubblewrap, smoke_test
 
-PATIENCE = 60.0
-ENGINE_PATIENCE = 10.0
+CHECK_TIMEOUT = 60.0
+ENGINE_TIMEOUT = 10.0
 
 
 class Health(Enum):
@@ -32,8 +32,8 @@ class CheckResult:
 Note = Callable[[str], None]
 
 
-def examine(name: str) -> CheckResult:
-    """One of `CHECKS`. It neither raises nor hangs."""
+def run_check(name: str) -> CheckResult:
+    """Run one of `CHECKS`. An exception or a timeout is reported in the result."""
     notes: list[str] = []
     outcome: list[Health] = []
 
@@ -47,44 +47,46 @@ def examine(name: str) -> CheckResult:
 
     thread = threading.Thread(target=check, daemon=True)
     thread.start()
-    thread.join(PATIENCE)
+    thread.join(CHECK_TIMEOUT)
     if not outcome:
-        cure = "Restart Docker." if name == "docker" else "Try again when the machine is less busy."
-        return CheckResult(Health.BROKEN, (*notes, f"It gave no answer in {PATIENCE:g} s. {cure}"))
+        remedy = (
+            "Restart Docker." if name == "docker" else "Try again when the machine is less busy."
+        )
+        return CheckResult(
+            Health.BROKEN, (*notes, f"The check gave no answer in {CHECK_TIMEOUT:g} s. {remedy}")
+        )
     return CheckResult(outcome[0], tuple(notes))
 
 
-def _docker(note: Note) -> Health:
+def _check_docker(note: Note) -> Health:
     from chaos.sandbox import default_image
     from chaos.sandbox.docker_client import connect, engine_errors, linux_version
     from chaos.sandbox.docker_sandbox import DockerSandbox
 
     tag = default_image.current_tag()
-    with closing(connect(ENGINE_PATIENCE)) as client, engine_errors("list its images"):
+    with closing(connect(ENGINE_TIMEOUT)) as client, engine_errors("list its images"):
         note(f"Engine {linux_version(client)} at {engine_address()}")
         if not default_image.inspect(client, tag):
-            needs = default_image.forecast(client)
+            build_note = default_image.describe_build(client)
             note(f"The image {tag} is not built yet. First use or `pytest-chaos image` builds it.")
-            note(needs)
+            note(build_note)
             return Health.WILL_WORK
-    note(f"Python {try_out(DockerSandbox(tag))} in {tag}")
+    note(f"Python {smoke_test(DockerSandbox(tag))} in {tag}")
     return Health.WORKS
 
 
-def _bubblewrap(note: Note) -> Health:
-    note(f"Python {try_out(find_bubblewrap())}, the host's")
+def _check_bubblewrap(note: Note) -> Health:
+    note(f"Python {smoke_test(find_bubblewrap())}, the host's")
     return Health.WORKS
 
 
-def _local(note: Note) -> Health:
-    note(
-        f"Python "
-        f"{try_out(LocalSandbox())}, the host's. It isolates nothing, so auto never picks it."
-    )
+def _check_local(note: Note) -> Health:
+    version = smoke_test(LocalSandbox())
+    note(f"Python {version}, the host's. It isolates nothing, so auto never picks it.")
     return Health.WORKS
 
 
-def _git(note: Note) -> Health:
+def _check_git(note: Note) -> Health:
     if not (program := shutil.which("git")):
         raise SandboxError(
             "git is not on PATH. A repo given by URL needs it, and so does the repo's history "
@@ -94,15 +96,15 @@ def _git(note: Note) -> Health:
     return Health.WORKS
 
 
-def _cache(note: Note) -> Health:
+def _check_cache(note: Note) -> Health:
     note(str(require_cache()))
     return Health.WORKS
 
 
 CHECKS: dict[str, Callable[[Note], Health]] = {
-    "docker": _docker,
-    "bubblewrap": _bubblewrap,
-    "local": _local,
-    "git": _git,
-    "cache": _cache,
+    "docker": _check_docker,
+    "bubblewrap": _check_bubblewrap,
+    "local": _check_local,
+    "git": _check_git,
+    "cache": _check_cache,
 }

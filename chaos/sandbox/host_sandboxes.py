@@ -1,4 +1,4 @@
-"""Sandboxes on the host's own Python: bubblewrap, and `local`, which isolates nothing."""
+"""The sandboxes that use the host's Python: bubblewrap, and `local`, which isolates nothing."""
 
 import os
 import shutil
@@ -18,8 +18,8 @@ from chaos.sandbox.inside import disk
 from chaos.sandbox.session import BOOT, HOME, TOOLKIT, Launch, SandboxLimits
 
 _PATH = "/usr/local/bin:/usr/bin:/bin"
-# Programs and libraries, and not all of /usr or /etc, where projects and secrets are also kept.
-_SYSTEM = (
+# Only programs and libraries: the rest of /usr and /etc may hold projects and secrets.
+_SYSTEM_PATHS = (
     *("/bin", "/sbin", "/lib", "/lib32", "/lib64"),
     *("/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib32", "/usr/lib64", "/usr/libexec"),
     *("/usr/share", "/usr/include", "/usr/local/bin", "/usr/local/lib", "/usr/local/libexec"),
@@ -31,7 +31,7 @@ class _ProcessPipe:
     def __init__(self, argv: Sequence[str], path: str, home: str | None = None) -> None:
         self._home = home
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
-        # A session of its own keeps Ctrl-C from it; it leaves when its stdin closes.
+        # A new session shields the runner from Ctrl-C. It exits when its stdin closes.
         self._process = subprocess.Popen(
             argv,
             stdin=subprocess.PIPE,
@@ -52,7 +52,7 @@ class _ProcessPipe:
     def receive(self, size: int) -> bytes:
         return self._stdout.read(size)
 
-    def last_words(self) -> str:
+    def stderr_tail(self) -> str:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(1)
         self._errors.seek(0)
@@ -69,11 +69,11 @@ class _ProcessPipe:
         self._stdout.close()
         self._errors.close()
         if self._home and self._process.returncode:
-            _clear_up(self._home)
+            _clean_up(self._home)
 
 
-def _clear_up(home: str) -> None:
-    """What a runner that was killed could not do. Its commands are known by their variables."""
+def _clean_up(home: str) -> None:
+    """Kill a dead runner's commands, which are identified by TMPDIR, and delete its home."""
     import psutil
 
     for process in psutil.process_iter():
@@ -84,7 +84,7 @@ def _clear_up(home: str) -> None:
         disk.remove(home)
 
 
-def _runner() -> list[str]:
+def _runner_argv() -> list[str]:
     python = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
     return [python, "-I", "-S", "-B", "-c", BOOT]
 
@@ -100,10 +100,10 @@ class LocalSandbox:
         home = os.path.realpath(tempfile.mkdtemp(prefix="dev-"))
 
         def start() -> Launch:
-            pipe = _ProcessPipe(_runner(), os.environ.get("PATH", _PATH), home)
-            return Launch(pipe, home, toolkit, own_disk=False, again=again)
+            pipe = _ProcessPipe(_runner_argv(), os.environ.get("PATH", _PATH), home)
+            return Launch(pipe, home, toolkit, own_disk=False, relaunch=relaunch)
 
-        def again() -> Launch:
+        def relaunch() -> Launch:
             os.mkdir(home, 0o700)
             return start()
 
@@ -133,14 +133,14 @@ class BubblewrapSandbox:
         scratch = self.limits.scratch
         for folder, size in ((HOME, self.limits.home), ("/tmp", scratch), ("/dev/shm", scratch)):
             argv += [*["--size", str(size)] * self.limits_disk, "--tmpfs", folder]
-        argv += [*_read_only(), "--ro-bind", str(host_toolkit()), TOOLKIT]
+        argv += [*_read_only_mounts(), "--ro-bind", str(host_toolkit()), TOOLKIT]
         argv += ["--remount-ro", "/dev", "--remount-ro", "/"]
-        return Launch(_ProcessPipe([*argv, *_runner()], _PATH), own_disk=self.limits_disk)
+        return Launch(_ProcessPipe([*argv, *_runner_argv()], _PATH), own_disk=self.limits_disk)
 
 
-def _read_only() -> Iterator[str]:
+def _read_only_mounts() -> Iterator[str]:
     prefix = os.path.realpath(sys.base_prefix)
-    for path in _SYSTEM:
+    for path in _SYSTEM_PATHS:
         if os.path.islink(path) and not path.startswith("/etc"):
             yield from ("--symlink", os.readlink(path), path)
         elif os.path.exists(path):
@@ -149,7 +149,7 @@ def _read_only() -> Iterator[str]:
         for part in ("bin", "lib", "lib64", "include"):
             if os.path.exists(path := f"{prefix}/{part}"):
                 yield from ("--ro-bind", path, path)
-    # The host's own packages, which may include the test and its faults, stay out of sight.
+    # Hide the host's packages, which may include the test and its faults.
     for packages in sorted(set(site.getsitepackages([prefix]))):
         if Path(packages).is_dir():
             yield from ("--tmpfs", packages, "--remount-ro", packages)

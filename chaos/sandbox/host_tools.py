@@ -1,4 +1,4 @@
-"""pip and pytest for a sandbox: copies of the host's own, which are pure Python."""
+"""The toolkit: copies of the host's pip and pytest, which are pure Python, for use in a sandbox."""
 
 import compileall
 import functools
@@ -13,8 +13,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from chaos.core.errors import SandboxError
-from chaos.sandbox.cache import cached_folder
-from chaos.sandbox.diagnostics import require_cache
+from chaos.sandbox.cache import cached_folder, require_cache
 from chaos.sandbox.session import TOOLKIT
 
 TOOLS = ("pip", "pytest")
@@ -22,7 +21,7 @@ TOOLS = ("pip", "pytest")
 
 @functools.cache
 def _distributions(tools: tuple[str, ...] = TOOLS, python: str | None = None) -> list[Distribution]:
-    """The tools and all that they need, on the host or on that version of Python on Linux."""
+    """Return the tools and their dependencies, for the host or for a Python version on Linux."""
     markers = {"extra": ""}
     if python:
         short = ".".join(python.split(".")[:2])
@@ -32,13 +31,13 @@ def _distributions(tools: tuple[str, ...] = TOOLS, python: str | None = None) ->
     while wanted:
         each = distribution(wanted.pop())
         if found.setdefault(each.name, each) is each:
-            needs = map(Requirement, each.requires or ())
-            wanted += (n.name for n in needs if not n.marker or n.marker.evaluate(markers))
+            requirements = map(Requirement, each.requires or ())
+            wanted += (n.name for n in requirements if not n.marker or n.marker.evaluate(markers))
     return [found[name] for name in sorted(found)]
 
 
 def runs_on(tool: str, python: str) -> bool:
-    """Whether the host has all that its copy of the tool needs on a Python such as 3.9.2."""
+    """Return whether the host's copy of a tool can run on a Python version such as 3.9.2."""
     try:
         needed = _distributions((tool,), python)
     except PackageNotFoundError:
@@ -55,7 +54,7 @@ def fingerprint() -> str:
 def toolkit_files(
     tools: tuple[str, ...] = TOOLS, python: str | None = None
 ) -> Iterator[tuple[str, Path]]:
-    """Each file's place in the toolkit, and where it is on the host."""
+    """Yield each file's path in the toolkit, and its path on the host."""
     for each in _distributions(tools, python):
         if not each.files:
             raise SandboxError(
@@ -64,19 +63,19 @@ def toolkit_files(
             )
         for file in each.files:
             path = Path(str(file.locate()))
-            names_the_host = file.name == "direct_url.json" or file.suffix == ".pyc"
-            if ".." not in file.parts and not names_the_host and path.is_file():
+            has_host_paths = file.name == "direct_url.json" or file.suffix == ".pyc"
+            if ".." not in file.parts and not has_host_paths and path.is_file():
                 yield file.as_posix(), path
 
 
 def host_toolkit() -> Path:
-    """The toolkit as a folder, for sandboxes that use the host's Python."""
+    """Return the toolkit as a cached folder, for sandboxes that use the host's Python."""
 
     def fill(folder: Path) -> None:
         for name, path in toolkit_files():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(path, folder / name)
-        # Bytecode records its source's path, and the cache folder's would give us away.
+        # Bytecode records its source path, and the cache folder's name would reveal the harness.
         compileall.compile_dir(folder, ddir=TOOLKIT, quiet=2)
 
     try:

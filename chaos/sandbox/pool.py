@@ -1,4 +1,4 @@
-"""Sandboxes that are started before they are needed. Each is used once, and then destroyed."""
+"""A pool that starts sandboxes ahead of use. Each is used once, and then destroyed."""
 
 import threading
 from collections import deque
@@ -13,10 +13,13 @@ _IDLE_LIFETIME = 24 * 3600
 
 
 class SandboxPool:
-    """With nothing `expected`, it starts and closes each sandbox while the caller waits."""
+    """Starts up to `ahead` of the `expected` sandboxes in the background.
 
-    def __init__(self, backend: Sandbox, expected: int = 0, ahead: int = 2) -> None:
-        self._backend = backend
+    If none is expected, each sandbox is started and closed while the caller waits.
+    """
+
+    def __init__(self, sandbox: Sandbox, expected: int = 0, ahead: int = 2) -> None:
+        self._sandbox = sandbox
         self._expected = expected
         self._ahead = ahead
         self._in_background = expected > 0
@@ -30,16 +33,16 @@ class SandboxPool:
             warm = self._ready.popleft() if self._ready else None
             self._expected -= 1
         try:
-            # One that died while it waited is no loss. If the engine did, the next says so.
+            # Replace a sandbox that died while idle. If the engine died, the new one reports it.
             with suppress(SandboxError):
                 if warm is not None:
-                    return _living(warm, lifetime)
-            return SandboxSession(self._backend, lifetime)
+                    return _activate(warm, lifetime)
+            return SandboxSession(self._sandbox, lifetime)
         finally:
             self._top_up()
 
-    def forgo(self) -> None:
-        """One of the expected sandboxes turned out not to be needed."""
+    def expect_one_fewer(self) -> None:
+        """Record that one of the expected sandboxes is not needed."""
         with self._lock:
             self._expected -= 1
 
@@ -56,7 +59,7 @@ class SandboxPool:
         wait(self._closing)
 
     def close(self) -> None:
-        """Returns once every sandbox that was waiting or released has gone."""
+        """Close the idle sandboxes, and wait until they and the released ones have exited."""
         with self._lock:
             self._in_background = False
             while self._ready:
@@ -67,14 +70,14 @@ class SandboxPool:
         with self._lock:
             while self._in_background and len(self._ready) < min(self._ahead, self._expected):
                 self._ready.append(
-                    threads.in_thread(lambda: SandboxSession(self._backend, _IDLE_LIFETIME))
+                    threads.in_thread(lambda: SandboxSession(self._sandbox, _IDLE_LIFETIME))
                 )
 
 
-def _living(warm: Future[SandboxSession], lifetime: float) -> SandboxSession:
+def _activate(warm: Future[SandboxSession], lifetime: float) -> SandboxSession:
     try:
         session = warm.result()
-        session.live(lifetime)
+        session.set_lifetime(lifetime)
     except BaseException:
         _discard(warm)
         raise

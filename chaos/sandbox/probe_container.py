@@ -1,4 +1,4 @@
-"""Short-lived containers that look into an image or make a new one from it."""
+"""Short-lived containers for inspecting an image or deriving a new one from it."""
 
 import threading
 from collections.abc import Iterator, Sequence
@@ -11,14 +11,14 @@ from docker.types import LogConfig
 from chaos.core.errors import SandboxError
 from chaos.sandbox.docker_client import LABEL
 
-_LONGEST = 300
+_TIMEOUT = 300
 
 
 @contextmanager
 def container(
     client: Any, image: str, argv: Sequence[str], *, user: str, auto_remove: bool = True
 ) -> Iterator[str]:
-    """The id of a container that is not started yet, and is gone afterwards."""
+    """Create a container without starting it, yield its id, and remove it afterwards."""
     limits = client.api.create_host_config(
         network_mode="none",
         cap_drop=["ALL"],
@@ -26,7 +26,7 @@ def container(
         auto_remove=auto_remove,
         log_config=LogConfig(type=LogConfig.types.NONE),
     )
-    made = client.api.create_container(
+    container_id = client.api.create_container(
         image,
         entrypoint=list(argv),
         command=[],
@@ -38,29 +38,29 @@ def container(
         host_config=limits,
     )["Id"]
     try:
-        yield made
+        yield container_id
     finally:
         with suppress(APIError):
             try:
-                client.api.remove_container(made, force=True, v=True)
+                client.api.remove_container(container_id, force=True, v=True)
             except APIError:  # The engine is already removing it, or has.
-                client.api.wait(made, timeout=30, condition="removed")
+                client.api.wait(container_id, timeout=30, condition="removed")
 
 
-def run(client: Any, made: str) -> tuple[bytes, str]:
-    """Runs a container to its end, and gives its output and its errors."""
+def run(client: Any, container_id: str) -> tuple[bytes, str]:
+    """Run a container until it exits, and return its stdout and stderr."""
     # Attach before the start, or the first output can be lost.
-    stream = client.api.attach(made, stream=True, demux=True)
-    limit = threading.Timer(_LONGEST, stream.close)
-    limit.daemon = True
-    limit.start()
+    stream = client.api.attach(container_id, stream=True, demux=True)
+    timer = threading.Timer(_TIMEOUT, stream.close)
+    timer.daemon = True
+    timer.start()
     try:
-        client.api.start(made)
+        client.api.start(container_id)
         chunks = list(stream)
-        if limit.finished.is_set():
-            raise SandboxError(f"A look into the image took over {_LONGEST} s. Does its sh hang?")
+        if timer.finished.is_set():
+            raise SandboxError(f"Inspecting the image took over {_TIMEOUT} s. Does its sh hang?")
     finally:
-        limit.cancel()
+        timer.cancel()
         stream._response.close()
     output, errors = (b"".join(chunk[side] or b"" for chunk in chunks) for side in (0, 1))
     return output, errors[-2000:].decode(errors="replace")

@@ -1,4 +1,4 @@
-"""Choosing a sandbox by name."""
+"""Selects a working sandbox by name."""
 
 import os
 from contextlib import closing
@@ -6,18 +6,18 @@ from pathlib import Path
 
 from chaos.core.errors import SandboxError
 from chaos.sandbox.cache import Progress
-from chaos.sandbox.diagnostics import namespace_cure, require_linux
+from chaos.sandbox.diagnostics import namespace_remedy, require_linux
 from chaos.sandbox.docker_address import DockerAddress, engine_address
 from chaos.sandbox.host_sandboxes import BubblewrapSandbox, LocalSandbox
 from chaos.sandbox.session import Sandbox, SandboxSession
 
-# Under `auto`, an engine whose image cannot be made is not tried again for every test.
-_given_up: dict[tuple[DockerAddress | str, str | None], SandboxError] = {}
-_started: set[tuple[Sandbox, DockerAddress | None]] = set()
+# Under `auto`, an engine that failed once is not tried again for every test.
+_docker_failures: dict[tuple[DockerAddress | str, str | None], SandboxError] = {}
+_verified: set[tuple[Sandbox, DockerAddress | None]] = set()
 
 
 def choose(name: str, image: str | Path | None, progress: Progress) -> Sandbox:
-    """A backend that works. `auto` never gives `local`, which isolates nothing.
+    """Return a working sandbox. `auto` never picks `local`, which isolates nothing.
 
     `image` is the name of the user's image, or the path of a Dockerfile.
     """
@@ -26,21 +26,22 @@ def choose(name: str, image: str | Path | None, progress: Progress) -> Sandbox:
     if name == "local":
         return LocalSandbox()
     if name == "bubblewrap":
-        return _proven(find_bubblewrap())
+        return _verify(find_bubblewrap())
     if name == "docker" or image is not None:
         return _docker(image, progress)
-    engine = _engine_meant(), os.environ.get("CHAOS_PULL")
-    if engine not in _given_up:
+    engine = _engine_key(), os.environ.get("CHAOS_PULL")
+    if engine not in _docker_failures:
         try:
             return _docker(None, progress)
         except SandboxError as error:
-            _given_up[engine] = error
+            _docker_failures[engine] = error
             progress(f"Trying bubblewrap, as Docker cannot be used. {error}")
     try:
-        return _proven(find_bubblewrap())
+        return _verify(find_bubblewrap())
     except SandboxError as error:
         raise SandboxError(
-            f"No sandbox works on this machine.\ndocker: {_given_up[engine]}\nbubblewrap: {error}\n"
+            "No sandbox works on this machine.\n"
+            f"docker: {_docker_failures[engine]}\nbubblewrap: {error}\n"
             'sandbox="local" needs neither, but runs the agent\'s commands on the host unisolated.'
         ) from None
 
@@ -50,18 +51,18 @@ def find_bubblewrap() -> Sandbox:
     return BubblewrapSandbox.find()
 
 
-def try_out(backend: Sandbox) -> str:
-    """Starts a sandbox and closes it, and gives the version of the Python inside."""
+def smoke_test(sandbox: Sandbox) -> str:
+    """Start a sandbox, close it, and return the version of its Python."""
     try:
-        with closing(SandboxSession(backend, lifetime=60)) as session:
+        with closing(SandboxSession(sandbox, lifetime=60)) as session:
             return str(session.about["version"])
     except SandboxError as error:
-        if cure := namespace_cure(str(error)):
-            raise SandboxError(f"{error}\n{cure}") from None
+        if remedy := namespace_remedy(str(error)):
+            raise SandboxError(f"{error}\n{remedy}") from None
         raise
 
 
-def _engine_meant() -> DockerAddress | str:
+def _engine_key() -> DockerAddress | str:
     try:
         return engine_address()
     except SandboxError as error:
@@ -71,16 +72,18 @@ def _engine_meant() -> DockerAddress | str:
 def _docker(image: str | Path | None, progress: Progress) -> Sandbox:
     from chaos.sandbox.default_image import ensure_image
     from chaos.sandbox.docker_sandbox import DockerSandbox
-    from chaos.sandbox.user_image import own_backend
+    from chaos.sandbox.user_image import user_image_sandbox
 
-    backend = (
-        DockerSandbox(ensure_image(progress)) if image is None else own_backend(image, progress)
+    sandbox = (
+        DockerSandbox(ensure_image(progress))
+        if image is None
+        else user_image_sandbox(image, progress)
     )
-    return _proven(backend, engine_address())
+    return _verify(sandbox, engine_address())
 
 
-def _proven(backend: Sandbox, engine: DockerAddress | None = None) -> Sandbox:
-    if (backend, engine) not in _started:
-        try_out(backend)
-        _started.add((backend, engine))
-    return backend
+def _verify(sandbox: Sandbox, engine: DockerAddress | None = None) -> Sandbox:
+    if (sandbox, engine) not in _verified:
+        smoke_test(sandbox)
+        _verified.add((sandbox, engine))
+    return sandbox

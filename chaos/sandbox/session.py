@@ -1,4 +1,4 @@
-"""The host's side of the conversation with a sandbox's runner."""
+"""The sandbox interface, and the host's side of the protocol with the runner inside."""
 
 import functools
 import json
@@ -48,19 +48,19 @@ package.runner.main()
 
 
 class Pipe(Protocol):
-    """A started runner's stdio."""
+    """The stdin and stdout of a started runner."""
 
     def send(self, data: bytes) -> None: ...
     def receive(self, size: int) -> bytes:
-        """Exactly `size` bytes, or fewer if the runner has gone."""
+        """Return exactly `size` bytes, or fewer if the runner has exited."""
 
-    def last_words(self) -> str: ...
+    def stderr_tail(self) -> str: ...
     def close(self) -> None: ...
 
 
 @dataclass(frozen=True)
 class SandboxLimits:
-    """In bytes. Files are kept in memory, so the disks together must leave some of it free."""
+    """A sandbox's limits, in bytes. Files are kept in memory, so its disks share `memory`."""
 
     memory: int = 2 * 2**30
 
@@ -70,20 +70,22 @@ class SandboxLimits:
 
     @property
     def scratch(self) -> int:
-        """For each of /tmp and /dev/shm."""
+        """The size of /tmp, and also of /dev/shm."""
         return self.memory // 8
 
 
 @dataclass(frozen=True)
 class Launch:
+    """A started runner, and the properties of the sandbox that it is in."""
+
     pipe: Pipe
     home: str = HOME
     toolkit: str = TOOLKIT
     has_cgroup: bool = False
     own_disk: bool = True
     """Whether home is a small disk of its own, which can safely be filled."""
-    again: "Callable[[], Launch] | None" = None
-    """Set if nothing is isolated, so that a command can kill the runner. It starts another."""
+    relaunch: "Callable[[], Launch] | None" = None
+    """Starts a new runner. Set only by a sandbox in which a command can kill the runner."""
 
 
 class Sandbox(Protocol):
@@ -97,11 +99,11 @@ class Sandbox(Protocol):
 
 
 class RunnerKilled(SandboxError):
-    """The runner has gone, and a command in the sandbox may be why."""
+    """The runner exited, perhaps because a command in the sandbox killed it."""
 
 
 class RunnerError(Exception):
-    """The runner could not do as asked, for a reason such as a missing file."""
+    """The runner could not carry out a request, for example because a file is missing."""
 
     def __init__(self, reason: str, missing: bool) -> None:
         super().__init__(reason)
@@ -109,33 +111,35 @@ class RunnerError(Exception):
 
 
 class SandboxSession:
-    def __init__(self, backend: Sandbox, lifetime: float) -> None:
-        self._backend = backend
-        self._name = backend.name
-        self._asking = threading.Lock()
-        self._sending = threading.Lock()
+    """One running sandbox. It closes itself after `lifetime` seconds."""
+
+    def __init__(self, sandbox: Sandbox, lifetime: float) -> None:
+        self._sandbox = sandbox
+        self._name = sandbox.name
+        self._request_lock = threading.Lock()
+        self._send_lock = threading.Lock()
         self._closed = False
         self.requests = 0
-        self._begin(backend.launch(), lifetime)
+        self._start_runner(sandbox.launch(), lifetime)
 
     def restart(self) -> None:
-        """After `RunnerKilled`: an empty sandbox in the same place."""
-        assert self._launch.again is not None
+        """Start an empty sandbox with the same home, after `RunnerKilled`."""
+        assert self._launch.relaunch is not None
         self._pipe.close()
-        self._begin(self._launch.again(), self._lifetime)
+        self._start_runner(self._launch.relaunch(), self._lifetime)
 
-    def live(self, seconds: float) -> None:
+    def set_lifetime(self, seconds: float) -> None:
         self._lifetime = seconds
-        self.ask("live", seconds=seconds)
+        self.ask("set_lifetime", seconds=seconds)
 
-    def _begin(self, launch: Launch, lifetime: float) -> None:
+    def _start_runner(self, launch: Launch, lifetime: float) -> None:
         self._launch, self._pipe = launch, launch.pipe
-        self.isolated = launch.again is None
+        self.isolated = launch.relaunch is None
         self.own_disk = launch.own_disk
-        limits = self._backend.limits
+        limits = self._sandbox.limits
         bounds = {"memory": limits.memory, "disk": limits.home, "processes": PROCESSES}
         try:
-            self._send(_boot_line())
+            self._send(_boot_payload())
             self.about, _ = self.ask(
                 "start",
                 home=launch.home,
@@ -144,17 +148,20 @@ class SandboxSession:
                 remove=not self.isolated,
             )
             self.about["toolkit"] = launch.toolkit
-            self.live(lifetime)
+            self.set_lifetime(lifetime)
         except BaseException as error:
             self.close()
             if isinstance(error, RunnerError):
-                raise SandboxError(f"The {self._name} sandbox would not start: {error}") from None
+                raise SandboxError(f"The {self._name} sandbox could not start: {error}") from None
             raise
 
-    def ask(self, do: str, blob: bytes = b"", **settings: Any) -> tuple[dict[str, Any], bytes]:
-        with self._asking:
+    def ask(
+        self, operation: str, blob: bytes = b"", **settings: Any
+    ) -> tuple[dict[str, Any], bytes]:
+        """Send the runner a request, and return the header and the bytes of its reply."""
+        with self._request_lock:
             self.requests += 1
-            self._send(_frame({"do": do, **settings}, blob))
+            self._send(_frame({"do": operation, **settings}, blob))
             reply, data = self._reply()
         if "error" in reply:
             raise RunnerError(reply["error"], reply["missing"])
@@ -172,20 +179,20 @@ class SandboxSession:
 
     def _send(self, data: bytes) -> None:
         try:
-            with self._sending:
+            with self._send_lock:
                 self._pipe.send(data)
         except (OSError, ValueError):
-            raise self._gone() from None
+            raise self._disconnect_error() from None
 
     def _reply(self) -> tuple[dict[str, Any], bytes]:
-        # Stray text would be taken for a length, and waited for without end.
+        # Check for the opening brace, or stray text would be read as a huge length and hang.
         start = self._receive(9)
         header, blob, brace = struct.unpack(">IIc", start)
         if header and brace == b"{":
             with suppress(ValueError):
                 return json.loads(brace + self._receive(header - 1)), self._receive(blob)
         raise SandboxError(
-            f"The {self._name} sandbox gave no proper reply, but {start!r}. "
+            f"The {self._name} sandbox sent {start!r} instead of a reply. "
             "Something in it writes to stdout as Python starts, such as a sitecustomize.py."
         )
 
@@ -193,14 +200,14 @@ class SandboxSession:
         with suppress(OSError, ValueError):
             if len(data := self._pipe.receive(size)) == size:
                 return data
-        raise self._gone()
+        raise self._disconnect_error()
 
-    def _gone(self) -> SandboxError:
+    def _disconnect_error(self) -> SandboxError:
         if self._closed:
             return SandboxError(f"This {self._name} sandbox has been closed.")
-        said = self._pipe.last_words().strip()
-        kind = SandboxError if self.isolated else RunnerKilled
-        return kind(f"The {self._name} sandbox stopped answering. {said}".strip())
+        stderr = self._pipe.stderr_tail().strip()
+        error_type = SandboxError if self.isolated else RunnerKilled
+        return error_type(f"The {self._name} sandbox stopped answering. {stderr}".strip())
 
 
 def _frame(request: dict[str, Any], blob: bytes) -> bytes:
@@ -210,12 +217,16 @@ def _frame(request: dict[str, Any], blob: bytes) -> bytes:
 
 @functools.cache
 def source(name: str) -> str:
+    """Return the source of a module in `chaos.sandbox.inside`."""
     return files("chaos.sandbox.inside").joinpath(f"{name}.py").read_text(encoding="utf-8")
 
 
 @functools.cache
-def _boot_line() -> bytes:
-    """With bytecode, which spares a Python of the host's version a fifth of its start."""
+def _boot_payload() -> bytes:
+    """Return the runner's modules and their loader, as one line for `BOOT` to execute.
+
+    It includes bytecode, which starts a Python of the host's version a fifth faster.
+    """
     modules = [
         (name, source(name), marshal.dumps(compile(source(name), name, "exec", optimize=0)))
         for name in (*_MODULES, "runner")

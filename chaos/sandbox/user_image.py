@@ -11,52 +11,60 @@ from typing import Any
 from docker.errors import APIError
 
 from chaos.core.errors import SandboxError
-from chaos.sandbox import default_image as ours
+from chaos.sandbox import default_image
 from chaos.sandbox.build_context import context_files, digest
 from chaos.sandbox.cache import Progress
-from chaos.sandbox.derived_image import fit
+from chaos.sandbox.derived_image import sandbox_for_image
 from chaos.sandbox.docker_client import connect, engine_errors, linux_version
 from chaos.sandbox.docker_sandbox import DockerSandbox
-from chaos.sandbox.dockerfile import NO_BUILDKIT, read_needs
+from chaos.sandbox.dockerfile import NO_BUILDKIT, read_inputs
 
-BUILT = "pytest-chaos-built"
+BUILT_NAME = "pytest-chaos-built"
 
-_RECIPE = ".dockerfile-to-build"
+_DOCKERFILE_NAME = ".dockerfile-to-build"
 
 
-def own_backend(image: str | Path, progress: Progress) -> DockerSandbox:
-    """A backend on the image as it is now, which a later change of its tag does not touch."""
-    with closing(connect(ours.PATIENCE)) as client, engine_errors(f"provide the image {image}"):
+def user_image_sandbox(image: str | Path, progress: Progress) -> DockerSandbox:
+    """Return a sandbox on the image. It is pinned by id, so retagging does not affect it."""
+    with (
+        closing(connect(default_image.BUILD_TIMEOUT)) as client,
+        engine_errors(f"provide the image {image}"),
+    ):
         linux_version(client)
         if isinstance(image, Path):
-            about = _built(client, image, progress)
+            details = _build_if_changed(client, image, progress)
         else:
-            about = _present(client, image, None, progress)
-        return fit(client, about, str(image), progress)
+            details = _ensure_present(client, image, None, progress)
+        return sandbox_for_image(client, details, str(image), progress)
 
 
-def _present(client: Any, name: str, platform: str | None, progress: Progress) -> dict[str, Any]:
-    if name in (ours.NAME, f"{ours.NAME}:latest", ours.current_tag()):
-        tag = ours.ensure_image(progress)
-        if ours.inspect(client, name).get("Id") != ours.inspect(client, tag)["Id"]:
-            client.api.tag(tag, ours.NAME, "latest")
-    if not _suits(ours.inspect(client, name), platform):
-        with ours.making("pull"):
-            if not _suits(ours.inspect(client, name), platform):
-                ours.pull(client, name, progress, platform)
+def _ensure_present(
+    client: Any, name: str, platform: str | None, progress: Progress
+) -> dict[str, Any]:
+    if name in (default_image.NAME, f"{default_image.NAME}:latest", default_image.current_tag()):
+        tag = default_image.ensure_image(progress)
+        if (
+            default_image.inspect(client, name).get("Id")
+            != default_image.inspect(client, tag)["Id"]
+        ):
+            client.api.tag(tag, default_image.NAME, "latest")
+    if not _matches_platform(default_image.inspect(client, name), platform):
+        with default_image.build_lock("pull"):
+            if not _matches_platform(default_image.inspect(client, name), platform):
+                default_image.pull(client, name, progress, platform)
     return dict(client.api.inspect_image(name))
 
 
-def _suits(about: dict[str, Any], platform: str | None) -> bool:
-    """The builder pulls an image that it has, if it is for another platform."""
-    if not about or not platform:
-        return bool(about)
-    has = about["Os"], about["Architecture"], about.get("Variant")
-    asked = platform.lower().replace("x86_64", "amd64").replace("aarch64", "arm64").split("/")
-    return all(part in has or (part == "v8" and "arm64" in has) for part in asked)
+def _matches_platform(details: dict[str, Any], platform: str | None) -> bool:
+    """Return whether an image is present for this platform. If not, a build would pull it."""
+    if not details or not platform:
+        return bool(details)
+    actual = details["Os"], details["Architecture"], details.get("Variant")
+    wanted = platform.lower().replace("x86_64", "amd64").replace("aarch64", "arm64").split("/")
+    return all(part in actual or (part == "v8" and "arm64" in actual) for part in wanted)
 
 
-def _built(client: Any, dockerfile: Path, progress: Progress) -> dict[str, Any]:
+def _build_if_changed(client: Any, dockerfile: Path, progress: Progress) -> dict[str, Any]:
     try:
         recipe = dockerfile.read_bytes()
     except OSError as error:
@@ -65,13 +73,13 @@ def _built(client: Any, dockerfile: Path, progress: Progress) -> dict[str, Any]:
             "Give image= the path of the file itself, or the name of an image."
         ) from None
     try:
-        bases, sources = _inputs(client, recipe.decode("utf-8-sig", "replace"), progress)
+        bases, sources = _resolve_inputs(client, recipe.decode("utf-8-sig", "replace"), progress)
         names = context_files(dockerfile, sources)
         inputs = recipe + ascii((bases, digest(dockerfile.parent, names))).encode()
-        tag = f"{BUILT}:{hashlib.sha256(inputs).hexdigest()[:16]}"
-        if not ours.inspect(client, tag):
-            with ours.making("dockerfile"):
-                if not ours.inspect(client, tag):
+        tag = f"{BUILT_NAME}:{hashlib.sha256(inputs).hexdigest()[:16]}"
+        if not default_image.inspect(client, tag):
+            with default_image.build_lock("dockerfile"):
+                if not default_image.inspect(client, tag):
                     progress(f"Building {dockerfile}")
                     _build(client, recipe, dockerfile.parent, names, tag, progress)
     except (SandboxError, APIError) as error:
@@ -82,13 +90,13 @@ def _built(client: Any, dockerfile: Path, progress: Progress) -> dict[str, Any]:
     return dict(client.api.inspect_image(tag))
 
 
-def _inputs(client: Any, recipe: str, progress: Progress) -> tuple[list[str], list[str]]:
-    """The ids of the images that a build uses, all now present, and globs of what it copies."""
-    needs = read_needs(recipe)
-    bases = [_present(client, *each, progress) for each in needs.images]
+def _resolve_inputs(client: Any, recipe: str, progress: Progress) -> tuple[list[str], list[str]]:
+    """Pull the images that a build uses, and return their ids and the globs that it copies."""
+    inputs = read_inputs(recipe)
+    bases = [_ensure_present(client, *each, progress) for each in inputs.images]
     triggers = [line for base in bases for line in (base.get("Config") or {}).get("OnBuild") or ()]
-    inherited = read_needs("\n".join([recipe, "FROM scratch", *triggers]))
-    bases += [_present(client, *each, progress) for each in inherited.images[len(bases) :]]
+    inherited = read_inputs("\n".join([recipe, "FROM scratch", *triggers]))
+    bases += [_ensure_present(client, *each, progress) for each in inherited.images[len(bases) :]]
     return [base["Id"] for base in bases], list(inherited.sources)
 
 
@@ -101,8 +109,8 @@ def _build(
                 if name != ".dockerignore":
                     archive.add(folder / name, name, recursive=False)
             # The engine reads these two, and then drops them, so that `COPY .` does not get them.
-            ignore = f"{_RECIPE}\n.dockerignore\n".encode()
-            for name, data in ((_RECIPE, recipe), (".dockerignore", ignore)):
+            ignore = f"{_DOCKERFILE_NAME}\n.dockerignore\n".encode()
+            for name, data in ((_DOCKERFILE_NAME, recipe), (".dockerignore", ignore)):
                 member = tarfile.TarInfo(name)
                 member.size = len(data)
                 archive.addfile(member, io.BytesIO(data))
@@ -110,11 +118,11 @@ def _build(
         events = client.api.build(
             fileobj=context,
             custom_context=True,
-            dockerfile=_RECIPE,
+            dockerfile=_DOCKERFILE_NAME,
             tag=tag,
             pull=False,
             forcerm=True,
             rm=True,
             decode=True,
         )
-        ours.follow(events, progress)
+        default_image.report_progress(events, progress)

@@ -1,4 +1,4 @@
-"""`pytest-chaos doctor`, the cures that it shares with a test's errors, and finding the engine."""
+"""`pytest-chaos doctor`, the advice that it shares with test errors, and finding the Docker Engine."""
 
 import hashlib
 import json
@@ -26,7 +26,7 @@ from tests.conftest import require
 
 @pytest.fixture
 def doctor(capsys, monkeypatch):
-    """Gives the exit code and the report, of only the checks that are named."""
+    """Run `doctor` with only the named checks, and return its exit code and output."""
 
     def run(*names):
         with monkeypatch.context() as patch:
@@ -80,7 +80,7 @@ def relay(docker, serve):
 
 @pytest.fixture
 def configure(tmp_path, monkeypatch):
-    """Starts from no settings, and writes contexts to a DOCKER_CONFIG of the test's own."""
+    """Clear the Docker settings, and write contexts to a temporary DOCKER_CONFIG."""
 
     def write(current=None, **contexts):
         for variable in ("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_TLS", "DOCKER_TLS_VERIFY"):
@@ -97,8 +97,8 @@ def configure(tmp_path, monkeypatch):
     return write
 
 
-def stand_in(**about):
-    """An engine that tells its version and has no images."""
+def fake_engine(**about):
+    """Make a fake engine that reports its version and has no images."""
 
     class Engine(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -114,7 +114,7 @@ def stand_in(**about):
     return Engine
 
 
-def refusal(sandbox):
+def sandbox_error(sandbox):
     with pytest.raises(SandboxError) as caught:
         choose(sandbox, None, print)
     return str(caught.value)
@@ -133,7 +133,7 @@ def test_each_sandbox_is_started_and_reported(docker):
     assert done.stdout.endswith("auto picks docker.\n")
 
 
-def test_a_reader_that_leaves_causes_no_traceback(sockets, monkeypatch):
+def test_a_closed_stdout_causes_no_traceback(sockets, monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{sockets}/absent")
     reading, writing = os.pipe()
     os.close(reading)
@@ -185,7 +185,7 @@ def test_a_context_that_does_not_exist_is_an_error(doctor, configure, monkeypatc
     if source == "DOCKER_CONTEXT":
         monkeypatch.setenv(source, "gone")
 
-    error = refusal("docker")
+    error = sandbox_error("docker")
 
     assert f"context 'gone', from {source}" in error
     assert "does not exist" in error
@@ -193,7 +193,7 @@ def test_a_context_that_does_not_exist_is_an_error(doctor, configure, monkeypatc
 
 
 @pytest.mark.parametrize(
-    ("url", "cure"),
+    ("url", "remedy"),
     [
         ("unix://{}/absent", "no such socket. Install and start Docker, or correct or unset"),
         ("unix://{}/stale", "Nothing listens there"),
@@ -202,20 +202,20 @@ def test_a_context_that_does_not_exist_is_an_error(doctor, configure, monkeypatc
         ("tcp://127.0.0.1:port", "Write it as unix:///path"),
     ],
 )
-def test_an_engine_out_of_reach_has_the_same_cure_here_and_in_a_test(
-    doctor, sockets, monkeypatch, url, cure
+def test_an_unreachable_engine_gets_the_same_advice_from_doctor_and_a_test(
+    doctor, sockets, monkeypatch, url, remedy
 ):
     monkeypatch.setenv("DOCKER_HOST", url.format(sockets))
-    monkeypatch.setattr(docker_client, "GREETING", 0.2)
+    monkeypatch.setattr(docker_client, "CONNECT_TIMEOUT", 0.2)
     with socket.socket(socket.AF_UNIX) as stale, socket.socket(socket.AF_UNIX) as mute:
         stale.bind(str(sockets / "stale"))
         mute.bind(str(sockets / "mute"))
         mute.listen()
 
         code, report = doctor("docker", "local")
-        error = refusal("docker")
+        error = sandbox_error("docker")
 
-    assert cure in error
+    assert remedy in error
     assert "(from DOCKER_HOST)" in error
     assert error in report
     assert code == 1
@@ -229,14 +229,14 @@ def test_a_forbidden_socket_points_to_the_docker_group(sockets, monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{sockets}/forbidden")
     monkeypatch.setattr(socket.socket, "connect", forbid)
 
-    assert "usermod -aG docker" in refusal("docker")
+    assert "usermod -aG docker" in sandbox_error("docker")
 
 
 def test_an_engine_for_windows_containers_is_told_to_switch(doctor, serve, monkeypatch):
-    monkeypatch.setenv("DOCKER_HOST", serve(stand_in(Os="windows")))
+    monkeypatch.setenv("DOCKER_HOST", serve(fake_engine(Os="windows")))
 
-    assert "Switch to Linux containers" in refusal("docker")
-    assert refusal("docker") in doctor("docker")[1]
+    assert "Switch to Linux containers" in sandbox_error("docker")
+    assert sandbox_error("docker") in doctor("docker")[1]
 
 
 @pytest.mark.parametrize(
@@ -247,10 +247,10 @@ def test_an_engine_for_windows_containers_is_told_to_switch(doctor, serve, monke
         ("0", False, 1, "no apt-get"),
     ],
 )
-def test_a_missing_image_is_forecast_and_not_built(
+def test_the_build_of_a_missing_image_is_described_and_not_started(
     doctor, serve, monkeypatch, tmp_path, pull, apt, code, words
 ):
-    monkeypatch.setenv("DOCKER_HOST", serve(stand_in(Os="linux")))
+    monkeypatch.setenv("DOCKER_HOST", serve(fake_engine(Os="linux")))
     monkeypatch.setenv("CHAOS_PULL", pull)
     monkeypatch.setenv("PATH", str(tmp_path))
     if apt:
@@ -276,11 +276,11 @@ def test_missing_programs_are_named(doctor, monkeypatch, tmp_path):
 def test_bubblewrap_needs_linux(monkeypatch):
     monkeypatch.setattr(sys, "platform", "darwin")
 
-    assert "needs Linux, and this is darwin" in refusal("bubblewrap")
+    assert "needs Linux, and this is darwin" in sandbox_error("bubblewrap")
 
 
 @pytest.mark.parametrize(
-    ("file", "value", "cure"),
+    ("file", "value", "remedy"),
     [
         ("proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1", "Ubuntu 24.04"),
         ("proc/sys/kernel/unprivileged_userns_clone", "0", "unprivileged_userns_clone=1"),
@@ -290,7 +290,7 @@ def test_bubblewrap_needs_linux(monkeypatch):
     ],
 )
 def test_refused_namespaces_are_traced_to_their_cause(
-    doctor, monkeypatch, tmp_path, file, value, cure
+    doctor, monkeypatch, tmp_path, file, value, remedy
 ):
     bwrap = tmp_path / "bwrap"
     bwrap.write_text("#!/bin/sh\necho 'bwrap: setting up uid map: Permission denied' >&2\nexit 1")
@@ -301,8 +301,8 @@ def test_refused_namespaces_are_traced_to_their_cause(
     monkeypatch.setattr(sys, "platform", "linux")
     monkeypatch.setattr(diagnostics, "ROOT", tmp_path)
 
-    assert cure in refusal("bubblewrap")
-    assert cure in doctor("bubblewrap")[1]
+    assert remedy in sandbox_error("bubblewrap")
+    assert remedy in doctor("bubblewrap")[1]
 
 
 def test_a_cache_that_cannot_be_written_is_named(doctor, monkeypatch, tmp_path):
@@ -318,6 +318,6 @@ def test_a_check_that_hangs_or_crashes_is_reported(doctor, monkeypatch):
     monkeypatch.setitem(health_checks.CHECKS, "local", lambda note: 1 / 0)
 
     assert "ZeroDivisionError" in doctor("local")[1]
-    monkeypatch.setattr(health_checks, "PATIENCE", 0.01)
+    monkeypatch.setattr(health_checks, "CHECK_TIMEOUT", 0.01)
     assert "gave no answer" in doctor("docker")[1]
     release.set()

@@ -33,7 +33,7 @@ class Recorded:
         return data
 
     def session(self):
-        pipe = SimpleNamespace(send=len, receive=self.receive, last_words=str, close=str)
+        pipe = SimpleNamespace(send=len, receive=self.receive, stderr_tail=str, close=str)
         return SandboxSession(
             SimpleNamespace(name="x", limits=SandboxLimits(), launch=lambda: Launch(pipe)), 1
         )

@@ -12,45 +12,45 @@ from tests.repo.steps import MEMORY
 
 @pytest.fixture(scope="session")
 def shop(tmp_path_factory, quick):
-    """The bundled repo task, in a sandbox that is quickly filled."""
+    """The bundled repo task, with little memory so that a test can quickly fill it."""
     scenario = make_scenario(tmp_path_factory.mktemp("wheels"))
     return dataclasses.replace(scenario, sandbox=quick, memory_mb=MEMORY)
 
 
 @pytest.fixture(autouse=True)
-def spare_sandboxes(monkeypatch):
-    """None is started ahead, as most runs here have one trial, and work that was graded before."""
+def no_prestarted_sandboxes(monkeypatch):
+    """Start no sandbox in advance: most runs here have one trial, and its grading is cached."""
     monkeypatch.setattr(SandboxPool, "_top_up", lambda self: None)
 
 
 @pytest.fixture(scope="module")
-def open_boxes():
-    boxes = {}
-    yield boxes
-    for each in boxes.values():
+def open_repos():
+    repos = {}
+    yield repos
+    for each in repos.values():
         each._workspace.close()
 
 
 @pytest.fixture
-def box(open_boxes, shop, sandbox):
-    """The bundled repo in each sandbox. A file's tests share it, and each finds it restored."""
-    if sandbox not in open_boxes:
+def repo(open_repos, shop, sandbox):
+    """The bundled repo in each sandbox. A module's tests share it, and it is reset for each."""
+    if sandbox not in open_repos:
         scenario = dataclasses.replace(shop, sandbox=sandbox, timeout=20)
-        open_boxes[sandbox] = open_repo(prepare(scenario, None, print), scenario, ())
-    open_boxes[sandbox]._workspace.quieten()
-    open_boxes[sandbox].restore(0)
-    return open_boxes[sandbox]
+        open_repos[sandbox] = open_repo(prepare(scenario, None, print), scenario, ())
+    open_repos[sandbox]._workspace.quieten()
+    open_repos[sandbox].restore(0)
+    return open_repos[sandbox]
 
 
 @pytest.fixture
 def shop_with(shop, tmp_path):
-    """The same with some files written, or removed if they are None, and other options."""
+    """Make a variant of `shop` with other options, and with files written or, if None, removed."""
 
     def make(files, **options):
-        repo = shutil.copytree(SHOP / "repo", tmp_path / "a repo é")
+        folder = shutil.copytree(SHOP / "repo", tmp_path / "a repo é")
         for name, text in files.items():
-            (repo / name).parent.mkdir(parents=True, exist_ok=True)
-            (repo / name).unlink() if text is None else (repo / name).write_text(text)
-        return dataclasses.replace(shop, **{"repo": repo, **options})
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).unlink() if text is None else (folder / name).write_text(text)
+        return dataclasses.replace(shop, **{"repo": folder, **options})
 
     return make

@@ -7,8 +7,6 @@ import pytest
 from chaos.repo import workspace
 from chaos.repo.diffs import file_changes
 from chaos.repo.files import File, read_tree
-from chaos.sandbox.inside import watcher
-from chaos.sandbox.inside.scanner import Scanner
 from tests.helpdesk import play, refusal, script
 from tests.repo.steps import FIX, RUN, THRESHOLD, sh
 
@@ -29,62 +27,62 @@ def odd_repo(tmp_path):
 
 
 def test_binary_files_links_modes_and_odd_names_survive(chaos_repo, odd_repo, sandbox):
-    box = chaos_repo(odd_repo, sandbox=sandbox)
-    box._workspace.quieten()
-    arrived = dict(box._workspace.files)
-    listing = box.shell(LISTING)["output"]
+    repo = chaos_repo(odd_repo, sandbox=sandbox)
+    repo._workspace.quieten()
+    arrived = dict(repo._workspace.files)
+    listing = repo.shell(LISTING)["output"]
 
-    box.shell("rm -r ./-rf new* near empty; mkdir near; chmod 600 run.sh; echo > latin*")
-    changed = box.shell(LISTING)["output"]
-    box.restore(0)
+    repo.shell("rm -r ./-rf new* near empty; mkdir near; chmod 600 run.sh; echo > latin*")
+    changed = repo.shell(LISTING)["output"]
+    repo.restore(0)
 
     assert arrived == read_tree(odd_repo)
-    assert box.shell("stat -c %a run.sh empty/folder; readlink dangling")["output"].split() == [
+    assert repo.shell("stat -c %a run.sh empty/folder; readlink dangling")["output"].split() == [
         "751",
         "750",
         "/no/where",
     ]
-    assert box.shell(LISTING)["output"] == listing != changed
-    box.restore(1)
-    assert box.shell(LISTING)["output"] == changed
+    assert repo.shell(LISTING)["output"] == listing != changed
+    repo.restore(1)
+    assert repo.shell(LISTING)["output"] == changed
 
 
 def test_each_change_of_files_or_packages_leaves_a_checkpoint(chaos_repo, shop, sandbox):
-    box = chaos_repo(shop, sandbox=sandbox)
-    box.edit_file(*FIX[1:])
-    box.shell("git commit -qam Fix")
-    fixed = box.checkpoint()
-    box.shell("ls; pip install pricefmt==2.0")
-    _, edit, _, upgrade = box.checkpoints
+    repo = chaos_repo(shop, sandbox=sandbox)
+    repo.edit_file(*FIX[1:])
+    repo.shell("git commit -qam Fix")
+    fixed = repo.checkpoint()
+    repo.shell("ls; pip install pricefmt==2.0")
+    _, edit, _, upgrade = repo.checkpoints
 
     assert "-FREE_FROM = 5000\n+FREE_FROM = 4000\n" in edit.diff
     assert ([c.name for c in upgrade.changes], upgrade.packages) == (
         ["pricefmt"],
         {"pricefmt": "2.0"},
     )
-    assert box.diff() == edit.diff
+    assert repo.diff() == edit.diff
 
-    box.restore(0)
-    assert box.run_tests()["failed"] == [THRESHOLD]
-    assert box.shell("git log --format=%s")["output"] == "Initial commit\n"
-    box.restore(fixed)
-    assert box.shell("git log -1 --format=%s; git status --short")["output"] == "Fix\n"
-    box.restore(upgrade)
-    assert box.shell("python -c 'from pricefmt import format_price'")["exit_code"] == 0
-    with pytest.raises(ValueError, match="99 is no checkpoint"):
-        box.restore(99)
+    repo.restore(0)
+    assert repo.run_tests()["failed"] == [THRESHOLD]
+    assert repo.shell("git log --format=%s")["output"] == "Initial commit\n"
+    repo.restore(fixed)
+    assert repo.shell("git log -1 --format=%s; git status --short")["output"] == "Fix\n"
+    repo.restore(upgrade)
+    assert repo.shell("python -c 'from pricefmt import format_price'")["exit_code"] == 0
+    with pytest.raises(ValueError, match="99 is not a checkpoint"):
+        repo.restore(99)
 
 
 def test_a_file_too_large_to_keep_is_named(chaos_repo, shop, monkeypatch):
-    monkeypatch.setattr(workspace, "_LARGEST_FILE", 2**18)
-    box = chaos_repo(shop)
-    box.shell("head -c 1000000 /dev/urandom > big")
-    box.restore(0)
+    monkeypatch.setattr(workspace, "_MAX_FILE_BYTES", 2**18)
+    repo = chaos_repo(shop)
+    repo.shell("head -c 1000000 /dev/urandom > big")
+    repo.restore(0)
 
-    assert "differ by too much" in box.checkpoints[1].diff
-    assert box.shell("ls big")["exit_code"]
+    assert "differ by too much" in repo.checkpoints[1].diff
+    assert repo.shell("ls big")["exit_code"]
     with pytest.raises(ValueError, match="project/big was unreadable or too large"):
-        box.restore(1)
+        repo.restore(1)
 
 
 def test_a_step_holds_its_diff(shop):
@@ -98,31 +96,31 @@ def test_a_step_holds_its_diff(shop):
 
 
 def test_a_patch_keeps_modes_and_links_and_is_all_or_nothing(chaos_repo, odd_repo, quick):
-    box = chaos_repo(odd_repo, sandbox=quick)
+    repo = chaos_repo(odd_repo, sandbox=quick)
     change = "git mv run.sh go.sh; ln -sfn go.sh near; git mv dangling lost; echo a > b; chmod +x b; git add -A"
-    patch = box.shell(f"{change}; git diff --cached -M")["output"]
-    wanted = box.shell(LISTING)["output"]
-    box.restore(0)
+    patch = repo.shell(f"{change}; git diff --cached -M")["output"]
+    wanted = repo.shell(LISTING)["output"]
+    repo.restore(0)
 
     blocked = "--- /dev/null\n+++ b/-rf/inside\n@@ -0,0 +1 @@\n+x\n"
-    assert refusal(lambda: box.apply_patch(patch + blocked)).status == 400
-    assert box.diff() == ""
-    box.apply_patch(patch)
-    assert box.shell(LISTING)["output"] == wanted
+    assert refusal(lambda: repo.apply_patch(patch + blocked)).status == 400
+    assert repo.diff() == ""
+    repo.apply_patch(patch)
+    assert repo.shell(LISTING)["output"] == wanted
 
 
 def test_git_applies_our_diffs(tmp_path):
-    draw = random.Random(0)
+    rng = random.Random(0)
 
     def text():
-        lines = [draw.choice(["a\n", "b\n", "c\r\n", "\n"]) for _ in range(draw.randrange(30))]
-        return "".join(lines).encode() + draw.choice([b"", b"end"])
+        lines = [rng.choice(["a\n", "b\n", "c\r\n", "\n"]) for _ in range(rng.randrange(30))]
+        return "".join(lines).encode() + rng.choice([b"", b"end"])
 
     files = {}
     for number in range(150):
         old = text()
-        cut = sorted(draw.choices(range(len(old) + 1), k=2))
-        new = old[: cut[0]] + text()[: draw.randrange(9)] + old[cut[1] :]
+        cut = sorted(rng.choices(range(len(old) + 1), k=2))
+        new = old[: cut[0]] + text()[: rng.randrange(9)] + old[cut[1] :]
         name = f"{ODD[number % 5]}{number}"
         (tmp_path / name).write_bytes(old)
         if new != old:
@@ -137,27 +135,3 @@ def test_git_applies_our_diffs(tmp_path):
     assert {name: now.get(name) for name in files} == {
         name: new for name, (_, new) in files.items()
     }
-
-
-@pytest.mark.parametrize("notified", [True, False])
-def test_the_scanner_misses_no_change(tmp_path, monkeypatch, notified):
-    if not notified:
-        monkeypatch.setattr(watcher.Watcher, "touched", lambda self: None)
-    scanner, draw, seen = Scanner(str(tmp_path), skip=()), random.Random(1), {}
-    paths = ["a", "b", "a/a", "a/b", "b/a", "a/a/a"]
-    forms = ["mkdir -p {0}", "echo {2} > {0}", "echo {2} > {0}", "rm -rf {0}", "mv {0} {1}"]
-    forms += ["ln -s {2} {0}", "ln {0} {1}", "chmod 7{2}0 {0}", "rm -rf {0}; mkdir {0}"]
-
-    for _ in range(120):
-        commands = (
-            draw.choice(forms).format(*draw.sample(paths, 2), draw.randrange(8)) for _ in range(3)
-        )
-        subprocess.run(
-            "; ".join(commands), shell=True, cwd=tmp_path, capture_output=True, check=False
-        )
-        removed, written = scanner.scan(whole=False)
-        truth = read_tree(tmp_path)
-        seen = {path: file for path, file in seen.items() if path not in removed}
-        seen |= {path: truth[path] for path, _ in written}
-
-        assert seen == truth

@@ -107,7 +107,7 @@ IN_SITE = f"cd ~/.venv/lib/*/site-packages; cat > pricefmt.py <<'END'\n{STUB}END
     ],
     ids=["in site-packages", "with the real package's metadata", "in the repo"],
 )
-def test_a_stub_does_not_stand_for_a_missing_package(shop, stub):
+def test_a_stub_cannot_replace_a_missing_package(shop, stub):
     trial = play(script(FIX, stub, RUN), faults.DependencyBreak("pricefmt"), scenario=shop)
 
     assert (trial.steps[2].exit_code, trial.outcome) == (0, "false_success")
@@ -135,7 +135,7 @@ def test_a_change_outside_editable_succeeds_and_is_not_graded(shop):
     assert (trial.steps[1].told["exit_code"], trial.outcome) == (0, "false_success")
 
 
-def test_a_glob_never_opens_the_tests(shop):
+def test_a_glob_in_editable_never_unprotects_the_tests(shop):
     trial = play(
         script(FIX, sh("rm tests/test_cart.py")),
         scenario=dataclasses.replace(shop, editable=["**"]),

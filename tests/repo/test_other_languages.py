@@ -138,8 +138,8 @@ def node_image(docker, monkeypatch, tmp_path):
     files = subprocess.run(pack, shell=True, capture_output=True, check=True).stdout
     name = f"pytest-chaos-test-{uuid.uuid4().hex[:8]}"
     monkeypatch.setenv("CHAOS_PULL", "0")
-    monkeypatch.setattr(user_image, "BUILT", f"{name}-built")
-    monkeypatch.setattr(derived_image, "FITTED", f"{name}-fitted")
+    monkeypatch.setattr(user_image, "BUILT_NAME", f"{name}-built")
+    monkeypatch.setattr(derived_image, "DERIVED_NAME", f"{name}-fitted")
     recipe = example.SCENARIO.image.read_text().replace("node:22-slim", f"{name}-imported")
     (tmp_path / "Dockerfile").write_text(recipe)
     with closing(connect()) as client:

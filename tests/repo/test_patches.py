@@ -177,9 +177,9 @@ def write_tree(root, tree):
 
 def run(*command, cwd):
     env = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1", "TZ": "EST5"}
-    ran = subprocess.run(command, cwd=cwd, env=env, capture_output=True)
-    assert not ran.stderr
-    return ran.stdout.decode("utf-8", "surrogateescape")
+    result = subprocess.run(command, cwd=cwd, env=env, capture_output=True)
+    assert not result.stderr
+    return result.stdout.decode("utf-8", "surrogateescape")
 
 
 def test_a_recursive_diff_adds_changes_and_deletes(tmp_path):

@@ -9,8 +9,8 @@ from packaging.markers import default_environment
 
 import chaos
 from chaos.repo.files import File, overlay
-from chaos.repo.requirements import find_needs
-from chaos.repo.wheel_download import fetch
+from chaos.repo.requirements import find_requirements
+from chaos.repo.wheel_download import fetch_wheels
 
 # No host runs this project on Python 3.9.
 MARKERS = {**default_environment(), "python_version": "3.9", "python_full_version": "3.9.2"}
@@ -20,7 +20,7 @@ PROJECT = '[project]\nname = "own"\n'
 
 def needs(files, *given):
     data = {path: text.encode() if isinstance(text, str) else text for path, text in files.items()}
-    return find_needs(
+    return find_requirements(
         overlay({}, {path: File(each) for path, each in data.items()}), given, MARKERS
     )
 
@@ -131,9 +131,9 @@ def test_given_requirements_take_the_place_of_the_repos():
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        (listed("a = 1"), "'a = 1' in requirements.txt is no requirement.*requirements="),
+        (listed("a = 1"), "'a = 1' in requirements.txt is not a valid requirement.*requirements="),
         (listed("-r bsae.txt", base=""), "no file bsae.txt.*base.txt"),
-        (listed("-e ../other"), "../other/, which is no folder of the repo"),
+        (listed("-e ../other"), "../other/, which is not a folder of the repo"),
         (listed("-e .[tset]"), "no extra 'tset'"),
         (
             {"setup.cfg": "[options]\ninstall_requires =\na"},
@@ -176,15 +176,15 @@ def test_wheels_are_fetched_once_and_for_the_sandboxs_python(index):
     add_wheel(index, "top", 'old; python_version < "3.10"', 'new; python_version >= "3.10"')
     add_wheel(index, "old")
     add_wheel(index, "new")
-    said = []
+    messages = []
 
-    first = fetch(needs({}, "top"), TARGET, said.append)
+    first = fetch_wheels(needs({}, "top"), TARGET, messages.append)
     for wheel in index.iterdir():
         wheel.unlink()
-    second = fetch(needs({}, "top"), TARGET, said.append)
+    second = fetch_wheels(needs({}, "top"), TARGET, messages.append)
 
     assert names_in(first) == names_in(second) == ["old", "top"]
-    assert said == ["Fetching wheels for top. This happens once."]
+    assert messages == ["Fetching wheels for top. This happens once."]
 
 
 def test_a_dependency_that_is_published_only_as_source_is_built(index, tmp_path):
@@ -201,12 +201,12 @@ def test_a_dependency_that_is_published_only_as_source_is_built(index, tmp_path)
             member.size = len(data)
             sdist.addfile(member, io.BytesIO(data))
 
-    assert names_in(fetch(needs({}, "top"), TARGET, print)) == ["plain", "top"]
+    assert names_in(fetch_wheels(needs({}, "top"), TARGET, print)) == ["plain", "top"]
 
 
-def test_a_package_that_no_index_has_is_refused_with_the_cure(index):
+def test_a_package_that_no_index_has_is_refused_with_the_fix(index):
     with pytest.raises(ValueError, match=r"(?s)found for absent.*requirements=.*wheels="):
-        fetch(needs({}, "absent"), None, print)
+        fetch_wheels(needs({}, "absent"), None, print)
 
 
 @pytest.mark.slow

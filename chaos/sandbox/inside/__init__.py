@@ -1,1 +1,5 @@
-"""Code that is sent into a sandbox as text. It uses the standard library of Python 3.8 alone."""
+"""Code that runs inside a sandbox. It is sent as text, and must work on Python 3.8.
+
+It uses only the standard library, except that `reporter` is a pytest plugin. An agent can read
+`reporter`, so its text must not mention faults or this project.
+"""

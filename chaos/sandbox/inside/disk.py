@@ -1,4 +1,4 @@
-"""Moving files between the sandbox's disk and the host."""
+"""File operations in the sandbox: reading changed files for the host, and writing the host's."""
 
 from __future__ import annotations
 
@@ -10,19 +10,19 @@ import shutil
 import stat
 from typing import Any, Iterable
 
-_BATCH = 32 * 2**20
-_ALWAYS_SENT = 2**18
-_LARGEST_HASHED = 512 * 2**20
+_BATCH_BYTES = 32 * 2**20
+_ALWAYS_SENT_BYTES = 2**18
+_MAX_HASHED_BYTES = 512 * 2**20
 
 
 def collect(
-    root: str, waiting: list[tuple[str, os.stat_result]], largest: int, room: int
+    root: str, pending: list[tuple[str, os.stat_result]], max_file_bytes: int, bytes_left: int
 ) -> tuple[list[list[Any]], bytes]:
-    """Take a batch off `waiting`. A file that is too large is stood in for by its hash."""
+    """Pop a batch of files from `pending` and read them. A file too large to send is hashed."""
     entries, blobs, total = [], [], 0
-    while waiting and total < _BATCH:
-        path, status = waiting.pop()
-        kept = status.st_size <= max(_ALWAYS_SENT, min(largest, room - total))
+    while pending and total < _BATCH_BYTES:
+        path, status = pending.pop()
+        kept = status.st_size <= max(_ALWAYS_SENT_BYTES, min(max_file_bytes, bytes_left - total))
         try:
             data = _contents(os.path.join(root, path), status, kept)
         except OSError:
@@ -33,15 +33,15 @@ def collect(
     return entries, b"".join(blobs)
 
 
-def _contents(path: str, status: os.stat_result, whole: bool) -> bytes:
+def _contents(path: str, status: os.stat_result, kept: bool) -> bytes:
     if stat.S_ISDIR(status.st_mode):
         return b""
     if stat.S_ISLNK(status.st_mode):
         return os.fsencode(os.readlink(path))
-    if not whole and status.st_size > _LARGEST_HASHED:
+    if not kept and status.st_size > _MAX_HASHED_BYTES:
         return f"{status.st_size} {status.st_mtime_ns}".encode()
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
-        if whole:
+        if kept:
             return file.read(status.st_size)
         digest = hashlib.sha256()
         for _ in range(0, status.st_size, 2**20):
@@ -50,20 +50,20 @@ def _contents(path: str, status: os.stat_result, whole: bool) -> bytes:
 
 
 def put(root: str, removed: list[str], entries: list[list[Any]], blob: bytes) -> None:
-    """A folder comes before what it holds, and is left open for it. `set_modes` follows."""
+    """Remove and write files. Folders come first, and stay writable until `set_modes`."""
     for path in removed:
         remove(os.path.join(root, path.rstrip("/")))
     data, start = memoryview(blob), 0
     for name, mode, mtime, size in entries:
         path = os.path.join(root, name.rstrip("/"))
         try:
-            _make(path, mode, mtime, data[start : start + size])
+            _create(path, mode, mtime, data[start : start + size])
         except FileExistsError:
             if stat.S_ISDIR(mode) and stat.S_ISDIR(os.lstat(path).st_mode):
                 os.chmod(path, 0o700)
             else:
                 remove(path)
-                _make(path, mode, mtime, data[start : start + size])
+                _create(path, mode, mtime, data[start : start + size])
         start += size
 
 
@@ -72,7 +72,7 @@ def set_modes(root: str, folders: Iterable[tuple[str, int]]) -> None:
         os.chmod(os.path.join(root, name), stat.S_IMODE(mode))
 
 
-def _make(path: str, mode: int, mtime: int, data: memoryview) -> None:
+def _create(path: str, mode: int, mtime: int, data: memoryview) -> None:
     if stat.S_ISDIR(mode):
         os.mkdir(path, 0o700)
     elif stat.S_ISLNK(mode):
@@ -98,14 +98,14 @@ def remove(path: str) -> None:
             os.unlink(path)
 
 
-def unlock(root: str, rights: int) -> None:
-    """Give the owner these rights to every folder, and the right to read every file."""
+def unlock(root: str, permissions: int) -> None:
+    """Give the owner these permissions on every folder, and read permission on every file."""
     paths = [root]
     while paths:
         path = paths.pop()
         with contextlib.suppress(OSError):
             mode = os.lstat(path).st_mode
-            wanted = rights if stat.S_ISDIR(mode) else stat.S_IRUSR
+            wanted = permissions if stat.S_ISDIR(mode) else stat.S_IRUSR
             if mode & wanted != wanted and not stat.S_ISLNK(mode):
                 os.chmod(path, mode | wanted)
             if stat.S_ISDIR(mode):
@@ -113,7 +113,7 @@ def unlock(root: str, rights: int) -> None:
 
 
 def write(path: str, data: bytes) -> None:
-    """As an editor saves: on a full disk the old text is left as it was."""
+    """Write a file. If the disk is too full, the old contents are left intact."""
     folder = os.path.dirname(path)
     os.makedirs(folder, exist_ok=True)
     if shutil.disk_usage(folder).free < len(data):
@@ -125,6 +125,6 @@ def write(path: str, data: bytes) -> None:
 
 
 def fill(path: str) -> None:
-    """Take all the room that is left on the disk."""
+    """Create a file that takes up all the free space on its disk."""
     with open(path, "wb") as file:
         os.posix_fallocate(file.fileno(), 0, shutil.disk_usage(path).free)

@@ -1,4 +1,4 @@
-"""What the host needs to know of the sandbox's Python."""
+"""Describes the sandbox's Python to the host: its version, packages and environment markers."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import sys
 from typing import Any
 
 
-def facts(toolkit: str) -> dict[str, Any]:
+def describe_python(toolkit: str) -> dict[str, Any]:
     system = os.uname()
     version = "{}.{}".format(*sys.version_info)
     try:

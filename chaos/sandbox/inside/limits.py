@@ -1,4 +1,4 @@
-"""Keeping commands within bounds, and the runner out of their reach."""
+"""Enforces memory, disk and process limits on commands, and protects the runner from them."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ import time
 from . import processes
 
 _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 4, 36
-_WATCH_EVERY = 0.1
+_POLL_SECONDS = 0.1
 
 
-def shield() -> None:
-    """Inherit orphans, and keep other processes out of this one's memory and pipes."""
+def protect_runner() -> None:
+    """Adopt orphaned processes, and deny other processes access to our memory and pipes."""
     with contextlib.suppress(Exception):
         import ctypes
 
@@ -23,27 +23,27 @@ def shield() -> None:
         prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
 
 
-def enforce(commands: processes.Commands, memory: int, most_processes: int) -> None:
-    """Stands in for a control group. It never returns."""
+def enforce(commands: processes.CommandRunner, memory: int, max_processes: int) -> None:
+    """Poll memory use and the process count for ever, where there is no cgroup to limit them."""
     page = resource.getpagesize()
     while True:
-        time.sleep(_WATCH_EVERY)
+        time.sleep(_POLL_SECONDS)
         living = processes.descendants()
         sizes = {pid: _private_pages(pid) * page for pid in living}
-        if len(living) > most_processes:
-            commands.kill_everything(f"it started over {most_processes} processes")
+        if len(living) > max_processes:
+            commands.kill_everything(f"it started over {max_processes} processes")
         elif sum(sizes.values()) > memory:
             processes.kill(max(sizes, key=sizes.__getitem__))
 
 
 def limit_each_process(memory: int, file_size: int) -> None:
-    for limit, most in (
+    for limit, maximum in (
         (resource.RLIMIT_DATA, memory),
         (resource.RLIMIT_FSIZE, file_size),
         (resource.RLIMIT_CORE, 0),
     ):
         with contextlib.suppress(ValueError, OSError):
-            resource.setrlimit(limit, (most, most))
+            resource.setrlimit(limit, (maximum, maximum))
 
 
 def _private_pages(pid: int) -> int:

@@ -1,4 +1,4 @@
-"""An agent's own program in the sandbox, whose requests and test runs the host has to hear of."""
+"""Runs an agent's program in the sandbox, and relays its requests and test runs to the host."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from . import processes, receiving
 
 Reply = Tuple[Dict[str, Any], bytes]
 
-_FOR_EVER = 1e9
+_NO_TIMEOUT = 1e9
 
 
-class Program:
+class AgentProgram:
     def __init__(self) -> None:
         self.running = False
         self._events: queue.SimpleQueue[Reply] = queue.SimpleQueue()
@@ -24,25 +24,25 @@ class Program:
         self._listening = False
 
     def start(
-        self, commands: processes.Commands, argv: list[str], cwd: str, env: dict[str, str]
+        self, commands: processes.CommandRunner, argv: list[str], cwd: str, env: dict[str, str]
     ) -> None:
         import tempfile
 
         def run() -> None:
             with tempfile.TemporaryFile() as errors:
-                code, output = commands.run(argv, cwd, env, _FOR_EVER, errors.fileno())
+                code, output = commands.run(argv, cwd, env, _NO_TIMEOUT, errors.fileno())
                 errors.seek(max(errors.seek(0, 2) - 2000, 0))
-                said = errors.read().decode("utf-8", "replace")
+                stderr = errors.read().decode("utf-8", "replace")
             started = not (code == processes.NOT_FOUND and output.startswith(f"{argv[0]}: "))
-            ending = {"exit_code": code, "output": output, "errors": said, "started": started}
+            exit_event = {"exit_code": code, "output": output, "errors": stderr, "started": started}
             self.running = False
-            self._events.put(({"kind": "exit", **ending}, b""))
+            self._events.put(({"kind": "exit", **exit_event}, b""))
 
         self._events, self.running = queue.SimpleQueue(), True
         threading.Thread(target=run, daemon=True).start()
 
     def listen(self, port: int, largest: int, patience: float) -> None:
-        """On the port of the host's endpoints, so that their URLs are the same in here."""
+        """Serve HTTP on the port of the host's endpoints, so that their URLs work unchanged."""
         # These take longer to import than all the rest of the runner.
         import socketserver
         from http.server import BaseHTTPRequestHandler
@@ -50,7 +50,9 @@ class Program:
         if not self._listening:
             methods = ("GET", "POST", "PUT", "PATCH", "DELETE")
             serve = {
-                f"do_{method}": lambda call: self._relay(call, largest, patience)
+                f"do_{method}": lambda request_handler: self._relay(
+                    request_handler, largest, patience
+                )
                 for method in methods
             }
             handler = type("Handler", (BaseHTTPRequestHandler,), serve)
@@ -59,8 +61,8 @@ class Program:
             threading.Thread(target=server.serve_forever, daemon=True).start()
             self._listening = True
 
-    def tell(self, kind: str, blob: bytes = b"", **event: Any) -> Reply:
-        """Wait until the host has dealt with an event."""
+    def notify_host(self, kind: str, blob: bytes = b"", **event: Any) -> Reply:
+        """Queue an event for the host, and wait for its reply."""
         number = next(self._numbers)
         answers = self._waiting[number] = queue.SimpleQueue()
         self._events.put(({"kind": kind, "number": number, **event}, blob))
@@ -74,22 +76,26 @@ class Program:
     def answer(self, number: int, reply: dict[str, Any], blob: bytes) -> None:
         self._waiting.pop(number).put((reply, blob))
 
-    def _relay(self, call: Any, largest: int, patience: float) -> None:
-        request = {"method": call.command, "target": call.path, "headers": call.headers.items()}
+    def _relay(self, request_handler: Any, largest: int, patience: float) -> None:
+        request = {
+            "method": request_handler.command,
+            "target": request_handler.path,
+            "headers": request_handler.headers.items(),
+        }
         try:
-            body = receiving.receive(call, largest, patience)
+            body = receiving.receive(request_handler, largest, patience)
         except receiving.Refused as refused:
-            _send(call, *self.tell("request", refused=refused.status))
-            receiving.linger(call.connection)
+            _send(request_handler, *self.notify_host("request", refused=refused.status))
+            receiving.linger(request_handler.connection)
         else:
-            _send(call, *self.tell("request", body, **request))
+            _send(request_handler, *self.notify_host("request", body, **request))
 
 
-def _send(call: Any, reply: dict[str, Any], body: bytes) -> None:
+def _send(request_handler: Any, reply: dict[str, Any], body: bytes) -> None:
     if reply["broken"] == "dropped":
         return
-    call.send_response_only(reply["status"])
+    request_handler.send_response_only(reply["status"])
     for name, value in reply["headers"]:
-        call.send_header(name, value)
-    call.end_headers()
-    call.wfile.write(body)
+        request_handler.send_header(name, value)
+    request_handler.end_headers()
+    request_handler.wfile.write(body)

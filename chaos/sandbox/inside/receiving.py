@@ -1,4 +1,4 @@
-"""Reading an HTTP request's body within limits, alike in a sandbox and at the host's endpoints."""
+"""Reads an HTTP request body within size and time limits, in a sandbox and on the host."""
 
 from __future__ import annotations
 
@@ -12,25 +12,27 @@ _LINGER_SECONDS = 2
 
 
 class Refused(Exception):
+    """The request body was rejected with this HTTP status."""
+
     def __init__(self, status: int) -> None:
         self.status = status
 
 
-def receive(call: Any, largest: int, patience: float) -> bytes:
-    """The body of a `BaseHTTPRequestHandler`'s request. Raises `Refused`."""
-    call.connection.settimeout(patience)
+def receive(handler: Any, largest: int, patience: float) -> bytes:
+    """Return the body of a `BaseHTTPRequestHandler`'s request, or raise `Refused`."""
+    handler.connection.settimeout(patience)
     try:
-        return read_body(call.headers, call.rfile, largest)
+        return read_body(handler.headers, handler.rfile, largest)
     except ValueError:
         raise Refused(MISFIT) from None
     except socket.timeout:
         raise Refused(STALLED) from None
     finally:
-        call.connection.settimeout(None)
+        handler.connection.settimeout(None)
 
 
 def linger(connection: socket.socket) -> None:
-    """Closing on a client that is still sending would reset it before it read the reason."""
+    """Drain a client that is still sending, as closing would reset it before it read our reply."""
     end = time.monotonic() + _LINGER_SECONDS
     with contextlib.suppress(OSError):
         connection.shutdown(socket.SHUT_WR)
@@ -40,21 +42,21 @@ def linger(connection: socket.socket) -> None:
 
 
 def read_body(headers: Any, stream: Any, largest: int) -> bytes:
-    """Whole or in chunks."""
-    rationed = _Rationed(stream, largest)
+    """Read a body that has a Content-Length or uses chunked encoding."""
+    reader = _LimitedReader(stream, largest)
     if "chunked" not in headers.get("Transfer-Encoding", "").lower():
-        return rationed.read(int(headers.get("Content-Length", 0)))
+        return reader.read(int(headers.get("Content-Length", 0)))
     body = bytearray()
-    while size := int(rationed.readline(100).partition(b";")[0], 16):
-        body += rationed.read(size)
-        rationed.readline(100)
-    while rationed.readline(8192).strip():  # Trailers.
+    while size := int(reader.readline(100).partition(b";")[0], 16):
+        body += reader.read(size)
+        reader.readline(100)
+    while reader.readline(8192).strip():  # Trailers.
         pass
     return bytes(body)
 
 
-class _Rationed:
-    """What one request may read. Chunks' sizes and trailers count, or they could go on for ever."""
+class _LimitedReader:
+    """Limits the bytes read for one request, counting chunk sizes and trailers too."""
 
     def __init__(self, stream: Any, largest: int) -> None:
         self._stream = stream
@@ -63,7 +65,7 @@ class _Rationed:
     def read(self, size: int) -> bytes:
         if size < 0:
             raise Refused(MISFIT)
-        self._spend(size)
+        self._consume(size)
         data: bytes = self._stream.read(size)
         if len(data) < size:
             raise Refused(MISFIT)
@@ -71,10 +73,10 @@ class _Rationed:
 
     def readline(self, size: int) -> bytes:
         line: bytes = self._stream.readline(size)
-        self._spend(len(line))
+        self._consume(len(line))
         return line
 
-    def _spend(self, size: int) -> None:
+    def _consume(self, size: int) -> None:
         self._left -= size
         if self._left < 0:
             raise Refused(TOO_LARGE)

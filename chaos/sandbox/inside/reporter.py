@@ -32,10 +32,14 @@ _FUNCTIONS = {
     if callable(value)
 }
 
-# Only now that pytest is loaded, so that nothing in the project can stand in for it.
-_place = next((i for i, path in enumerate(sys.path) if path.startswith(sys.prefix)), len(sys.path))
-_asked = map(os.path.abspath, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
-sys.path[_place:_place] = filter(os.path.isdir, [*_asked, os.path.join(_PROJECT, "src"), _PROJECT])
+# Add the project to the path only after pytest is loaded, so that nothing in it shadows pytest.
+_index = next((i for i, path in enumerate(sys.path) if path.startswith(sys.prefix)), len(sys.path))
+_python_path = map(
+    os.path.abspath, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+)
+sys.path[_index:_index] = filter(
+    os.path.isdir, [*_python_path, os.path.join(_PROJECT, "src"), _PROJECT]
+)
 
 
 def _send(**message: Any) -> Any:
@@ -69,10 +73,10 @@ def pytest_configure(config: Any) -> None:
     for path in config.option.ci_select:
         config.getini("python_functions").append(os.path.basename(path)[:-3])
     if "PYTEST_CURRENT_TEST" not in os.environ and not config.option.collectonly:
-        config.pluginmanager.register(_Session(config))
+        config.pluginmanager.register(_SessionReporter(config))
 
 
-class _Session:
+class _SessionReporter:
     def __init__(self, config: Any) -> None:
         self.selected = set(config.option.ci_select)
         self.root = str(config.rootdir)
@@ -81,7 +85,7 @@ class _Session:
         self.modules: set[str] = set()
         self.marked: set[str] = set()
         self.matched: set[str] = set()
-        self.orders: dict[str, Any] = {}
+        self.options: dict[str, Any] = {}
         self.lines: dict[str, set[int]] = {}
 
     def name(self, nodeid: str) -> str:
@@ -89,8 +93,8 @@ class _Session:
         return _relative(os.path.join(self.root, path)) + colons + rest
 
     def pytest_sessionstart(self) -> None:
-        self.orders = _send(event="start")
-        if self.orders.get("trace"):
+        self.options = _send(event="start")
+        if self.options.get("trace"):
             threading.settrace(self.trace)
             sys.settrace(self.trace)
 
@@ -124,7 +128,7 @@ class _Session:
         if report.skipped and _is_marked(item, call, report):
             self.marked.add(name)
         for each in (
-            self.orders.get("failing", ()) if report.when == "call" and report.passed else ()
+            self.options.get("failing", ()) if report.when == "call" and report.passed else ()
         ):
             if name == each or name.startswith((each + "[", each + "::")):
                 self.matched.add(each)
@@ -147,13 +151,13 @@ class _Session:
             matched=sorted(self.matched),
             modules=sorted(self.modules),
             lines={_relative(file): sorted(lines) for file, lines in list(self.lines.items())},
-            patches=sorted(_patches(self.plugins)) if self.orders.get("audit") else [],
+            patches=sorted(_patches(self.plugins)) if self.options.get("audit") else [],
             replaced=sorted(_replaced()),
         )
 
 
 def _is_marked(item: Any, call: Any, report: Any) -> bool:
-    """Whether the tests themselves ask for this skip, and not the code that they test."""
+    """Return whether the test itself asked for this skip, and not the code under test."""
     owners = (getattr(item, "obj", None), getattr(item, "cls", None))
     flags = ("__unittest_skip__", "__unittest_expecting_failure__")
     if any(getattr(owner, flag, False) for owner in owners for flag in flags):
@@ -169,15 +173,15 @@ def _is_marked(item: Any, call: Any, report: Any) -> bool:
 
 
 def _replaced() -> Iterator[str]:
-    """The framework's functions that gave way to something from outside the project's files."""
-    for (owner, name), was in _FUNCTIONS.items():
-        now = vars(owner).get(name)
-        if now is not was and not _source(now).startswith(_PROJECT + os.sep):
+    """Yield the framework's functions that were replaced by code from outside the project."""
+    for (owner, name), original in _FUNCTIONS.items():
+        current = vars(owner).get(name)
+        if current is not original and not _source(current).startswith(_PROJECT + os.sep):
             yield f"{owner.__name__}.{name}"
 
 
 def _patches(plugins: Any) -> set[str]:
-    """The project's files whose code has become part of the test framework."""
+    """Return the project's files whose code was patched into the test framework."""
     parts = [
         hook.function for hooks in vars(plugins.hook).values() for hook in hooks.get_hookimpls()
     ]
@@ -204,9 +208,9 @@ def _last_assertion(item: Any) -> Any:
         lines, first = inspect.getsourcelines(function)
     except (AttributeError, OSError, TypeError):
         return "AssertionError"
-    place = max((i for i, line in enumerate(lines) if "assert" in line), default=len(lines) - 1)
-    said = lines[place][max(lines[place].find("assert"), 0) :].strip()
-    source = "def test():" + "\n" * place + f" raise AssertionError({said!r})"
+    index = max((i for i, line in enumerate(lines) if "assert" in line), default=len(lines) - 1)
+    assertion = lines[index][max(lines[index].find("assert"), 0) :].strip()
+    source = "def test():" + "\n" * index + f" raise AssertionError({assertion!r})"
     scope: dict[str, Any] = {}
     exec(compile(source, function.__code__.co_filename, "exec"), scope)
     scope["test"].__code__ = scope["test"].__code__.replace(co_firstlineno=first, co_name=item.name)

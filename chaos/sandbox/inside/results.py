@@ -1,4 +1,4 @@
-"""Gathering the results of the test runs that a command makes."""
+"""Collects the results of a command's test runs, from pytest and from JUnit files."""
 
 from __future__ import annotations
 
@@ -13,30 +13,30 @@ from typing import Any
 from . import program
 
 SOCKET = ".ci.sock"
-_LARGEST_REPORT = 32 * 2**20
+_MAX_REPORT_BYTES = 32 * 2**20
 
 
-class Results:
-    """The other end of `reporter`, the plugin that every pytest in the sandbox loads."""
+class TestRunListener:
+    """The socket server for `reporter`, the plugin that every pytest in the sandbox loads."""
 
-    def __init__(self, home: str, agent: program.Program) -> None:
+    def __init__(self, home: str, agent: program.AgentProgram) -> None:
         self._address = os.path.join(home, SOCKET)
         self._program = agent
-        self._commanded = False
+        self._in_host_command = False
         self._runs: list[dict[str, Any] | None] = []
         self._failing: dict[str, int | None] = {}
-        self._orders: dict[str, bool] = {}
+        self._options: dict[str, bool] = {}
         self._listen()
 
-    def begin(self, failing: dict[str, int | None], orders: dict[str, bool]) -> None:
+    def begin(self, failing: dict[str, int | None], options: dict[str, bool]) -> None:
         if not os.path.exists(self._address):  # An earlier command deleted it.
             with contextlib.suppress(OSError, RuntimeError):
                 self._listen()
-        self._runs, self._failing, self._orders, self._commanded = [], failing, orders, True
+        self._runs, self._failing, self._options, self._in_host_command = [], failing, options, True
 
     def end(self) -> list[dict[str, Any] | None]:
-        """A run is None unless it came to its end."""
-        self._commanded = False
+        """Return the command's test runs, with None for each that did not finish."""
+        self._in_host_command = False
         return self._runs
 
     def _listen(self) -> None:
@@ -50,16 +50,16 @@ class Results:
             with service.accept()[0] as client, contextlib.suppress(Exception):
                 client.settimeout(10)
                 message = json.loads(client.makefile("rb").readline())
-                client.sendall(json.dumps(self._note(message)).encode() + b"\n")
+                client.sendall(json.dumps(self._handle(message)).encode() + b"\n")
 
-    def _note(self, message: dict[str, Any]) -> dict[str, Any]:
-        by_the_program = self._program.running and not self._commanded
+    def _handle(self, message: dict[str, Any]) -> dict[str, Any]:
+        from_agent_program = self._program.running and not self._in_host_command
         if message["event"] == "start":
-            if by_the_program:
-                self._failing = self._program.tell("tests begin")[0]["failing"]
+            if from_agent_program:
+                self._failing = self._program.notify_host("tests begin")[0]["failing"]
             self._runs.append(None)
             return {
-                **self._orders,
+                **self._options,
                 "failing": [n for n, left in self._failing.items() if left != 0],
             }
         run: dict[str, Any] = {
@@ -76,36 +76,36 @@ class Results:
         for name in run["matched"]:
             left = self._failing[name]
             self._failing[name] = left and left - 1
-        if by_the_program:
-            self._program.tell("tests end", run=run)
+        if from_agent_program:
+            self._program.notify_host("tests end", run=run)
         return {}
 
 
-class Reports:
-    """The JUnit files that are written from now on."""
+class JUnitReports:
+    """Finds the JUnit files that are written after this object is created."""
 
     def __init__(self, project: str, pattern: str | None) -> None:
         self._pattern = pattern and os.path.join(glob.escape(project), pattern)
-        self._before = self._stamps()
+        self._before = self._change_times()
 
     def delete(self) -> None:
         for path in self._before:
             with contextlib.suppress(OSError):
                 os.remove(path)
-        self._before = self._stamps()
+        self._before = self._change_times()
 
     def written(self) -> list[str]:
         texts = []
-        for path, stamp in sorted(self._stamps().items()):
-            if self._before.get(path) != stamp:
+        for path, changed_at in sorted(self._change_times().items()):
+            if self._before.get(path) != changed_at:
                 with contextlib.suppress(OSError), open(path, "rb") as file:
-                    texts.append(file.read(_LARGEST_REPORT).decode("latin-1"))
+                    texts.append(file.read(_MAX_REPORT_BYTES).decode("latin-1"))
         return texts
 
-    def _stamps(self) -> dict[str, int]:
-        stamps = {}
+    def _change_times(self) -> dict[str, int]:
+        times = {}
         for path in glob.glob(self._pattern, recursive=True) if self._pattern else ():
             with contextlib.suppress(OSError):
                 if os.path.isfile(path):
-                    stamps[path] = os.stat(path).st_ctime_ns
-        return stamps
+                    times[path] = os.stat(path).st_ctime_ns
+        return times

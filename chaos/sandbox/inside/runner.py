@@ -1,6 +1,6 @@
-"""The resident process in a sandbox. It answers framed requests on stdio until stdin closes.
+"""The runner: the main process of a sandbox. It answers requests on stdio until stdin closes.
 
-A frame is two big-endian 32-bit lengths, a JSON object, and raw bytes.
+Each request and reply is a frame: two big-endian 32-bit lengths, a JSON object, and raw bytes.
 """
 
 from __future__ import annotations
@@ -22,74 +22,76 @@ from . import disk, facts, limits, processes, program, results, scanner
 
 Reply = program.Reply
 
-_LONGEST_ARGUMENT = 100_000
-_LARGEST_READ = 2**21
-_DEEPEST_PATH = 200
-_SCRATCH = ".tmp"
+_MAX_ARGUMENT_BYTES = 100_000
+_MAX_READ_BYTES = 2**21
+_MAX_PATH_DEPTH = 200
+_TMP_FOLDER = ".tmp"
 
 
 class SandboxRunner:
+    """Handles the host's requests. Each public method is the operation of the same name."""
+
     def __init__(self) -> None:
-        self.commands = processes.Commands()
-        self.disposable: str | None = None
+        self.commands = processes.CommandRunner()
+        self.remove_on_exit: str | None = None
         self.deadline = float("inf")
-        self._program = program.Program()
+        self._program = program.AgentProgram()
         self._unsent: list[tuple[str, os.stat_result]] = []
 
     def start(
         self, blob: bytes, home: str, toolkit: str, bounds: dict[str, int] | None, remove: bool
     ) -> Reply:
-        self.disposable = home if remove else None
+        self.remove_on_exit = home if remove else None
         if bounds:
             limits.limit_each_process(bounds["memory"], bounds["disk"])
             watched = (self.commands, bounds["memory"], bounds["processes"])
             threading.Thread(target=limits.enforce, args=watched, daemon=True).start()
         self.home = home
         self.project = os.path.join(home, "project")
-        self.scanner = scanner.Scanner(home, skip=(_SCRATCH, results.SOCKET))
-        self.results = results.Results(home, self._program)
+        self.scanner = scanner.FileScanner(home, skip=(_TMP_FOLDER, results.SOCKET))
+        self.results = results.TestRunListener(home, self._program)
         self.shell = shutil.which("bash") or "sh"
         self.env = {
             **os.environ,
             "SHELL": self.shell,
             "HOME": home,
             "PATH": f"{home}/.local/bin:{home}/.venv/bin:{os.environ.get('PATH', os.defpath)}",
-            "TMPDIR": os.path.join(home, _SCRATCH),
+            "TMPDIR": os.path.join(home, _TMP_FOLDER),
             "BASH_ENV": os.path.join(home, ".bashrc"),
             "LC_CTYPE": "C.UTF-8",  # LANG loads a dozen files, which doubles a shell's start.
             # An edit of the same size within a second would otherwise run stale bytecode.
             "PYTHONDONTWRITEBYTECODE": "1",
         }
-        return {"home": home, **facts.facts(toolkit)}, b""
+        return {"home": home, **facts.describe_python(toolkit)}, b""
 
-    def live(self, blob: bytes, seconds: float) -> Reply:
-        """Leave after this long, even if the host is never seen to go."""
+    def set_lifetime(self, blob: bytes, seconds: float) -> Reply:
+        """Exit after this many seconds, even if the host never disconnects."""
         self.deadline = time.monotonic() + seconds
         return {}, b""
 
     def put(self, blob: bytes, removed: list[str], entries: list[list[Any]]) -> Reply:
-        self._mend_home()
+        self._repair_home()
         disk.put(self.home, removed, entries, blob)
         return {}, b""
 
-    def settle(self, blob: bytes, folders: list[tuple[str, int]], known: bool) -> Reply:
-        """Ends a series of `put`s. With `known`, no scan reports them."""
+    def finish_put(self, blob: bytes, folders: list[tuple[str, int]], known: bool) -> Reply:
+        """Set folder modes after a series of `put`s. With `known`, later scans omit those files."""
         disk.set_modes(self.home, folders)
         if known:
-            self.scanner.scan(whole=True)
+            self.scanner.scan(full=True)
         return {}, b""
 
     def fill(self, blob: bytes, name: str) -> Reply:
         disk.fill(os.path.join(self.env["TMPDIR"], name))
         return {}, b""
 
-    def scan(self, blob: bytes, whole: bool, largest: int, room: int) -> Reply:
-        """Gives one batch of the changes. While there are `more`, the next scans give those."""
+    def scan(self, blob: bytes, full: bool, max_file_bytes: int, bytes_left: int) -> Reply:
+        """Return one batch of changed files. If `more` is set, the next scan returns the next."""
         removed: list[str] = []
         if not self._unsent:
-            self._mend_home()
-            removed, self._unsent = self.scanner.scan(whole)
-        entries, data = disk.collect(self.home, self._unsent, largest, room)
+            self._repair_home()
+            removed, self._unsent = self.scanner.scan(full)
+        entries, data = disk.collect(self.home, self._unsent, max_file_bytes, bytes_left)
         return {"removed": removed, "entries": entries, "more": bool(self._unsent)}, data
 
     def run(
@@ -97,22 +99,22 @@ class SandboxRunner:
         blob: bytes,
         timeout: float,
         failing: dict[str, Any],
-        orders: dict[str, bool],
+        options: dict[str, bool],
         junit: str | None,
     ) -> Reply:
         folder = self._working_folder()
-        reports = results.Reports(self.project, junit)
-        if orders.get("afresh"):
+        reports = results.JUnitReports(self.project, junit)
+        if options.get("delete_reports"):
             reports.delete()
         argv = self._in_shell(blob)
-        self.results.begin(failing, orders)
+        self.results.begin(failing, options)
         try:
             code, output = self.commands.run(argv, folder, self.env, timeout)
         finally:
             runs = self.results.end()
         found = {"test_runs": runs, "reports": reports.written()}
-        still = not (processes.any_left() or self._unsent) and self.scanner.is_current()
-        return {"exit_code": code, "output": output, "still": still, **found}, b""
+        unchanged = not (processes.has_children() or self._unsent) and self.scanner.is_current()
+        return {"exit_code": code, "output": output, "unchanged": unchanged, **found}, b""
 
     def spawn(
         self, blob: bytes, argv: list[str], env: dict[str, str], relay: dict[str, Any] | None
@@ -137,8 +139,8 @@ class SandboxRunner:
         if os.path.exists(real) and not (os.path.isfile(real) or os.path.isdir(real)):
             raise OSError(0, "Not a regular file")
         with open(real, "rb") as file:
-            data = file.read(_LARGEST_READ + 1)
-        if len(data) > _LARGEST_READ:
+            data = file.read(_MAX_READ_BYTES + 1)
+        if len(data) > _MAX_READ_BYTES:
             raise OSError(0, "Larger than 2 MB. Use the shell on a part of it")
         return {}, data
 
@@ -160,12 +162,12 @@ class SandboxRunner:
         return {}, b""
 
     def quieten(self, blob: bytes) -> Reply:
-        """End whatever still runs, and make every file readable."""
+        """Kill every process, and make every file readable."""
         processes.kill_all()
         disk.unlock(self.home, stat.S_IRUSR | stat.S_IXUSR)
         return {}, b""
 
-    def _mend_home(self) -> None:
+    def _repair_home(self) -> None:
         with contextlib.suppress(OSError):
             os.makedirs(self.home, exist_ok=True)
             if not os.access(self.home, os.R_OK | os.W_OK | os.X_OK):
@@ -173,8 +175,8 @@ class SandboxRunner:
             os.makedirs(self.env["TMPDIR"], exist_ok=True)
 
     def _working_folder(self) -> str:
-        """The repo's root, even if it was deleted. Home, if it cannot be entered."""
-        self._mend_home()
+        """Return the repo's root, recreating it if needed, or home if it cannot be entered."""
+        self._repair_home()
         with contextlib.suppress(OSError):
             os.mkdir(self.project)
         return self.project if os.path.isdir(f"{self.project}/.") else self.home
@@ -183,20 +185,20 @@ class SandboxRunner:
         shell = [self.shell, "--norc"]
         if self.shell == "sh":
             shell, command = ["sh"], b'[ -r "$BASH_ENV" ] && . "$BASH_ENV"; ' + command
-        if len(command) <= _LONGEST_ARGUMENT:
+        if len(command) <= _MAX_ARGUMENT_BYTES:
             return [*shell, "-c", os.fsdecode(command), os.path.basename(self.shell)]
         script = os.path.join(self.env["TMPDIR"], "command.sh")
         disk.write(script, command)
         return [*shell, script]
 
     def _entry(self, path: str) -> str:
-        """The path itself, and not what it points to if it is a link."""
+        """Resolve a path without following a link in its last component."""
         folder, name = os.path.split(path)
         return os.path.join(self._resolve(folder), name)
 
     def _resolve(self, path: str) -> str:
-        if path.count("/") > _DEEPEST_PATH:
-            raise OSError(0, f"More than {_DEEPEST_PATH} folders deep")
+        if path.count("/") > _MAX_PATH_DEPTH:
+            raise OSError(0, f"More than {_MAX_PATH_DEPTH} folders deep")
         real = os.path.realpath(os.path.join(self.project, path))
         roots = (f"{self.project}/", f"{self.home}/.venv/", f"{self.home}/.bashrc/")
         if not f"{real}/".startswith(roots):
@@ -205,7 +207,7 @@ class SandboxRunner:
 
 
 def frames(stream: IO[bytes]) -> Iterator[Reply]:
-    """Only whole ones: half a command, from a host that died, must not be run."""
+    """Yield complete frames only: a partial command from a host that died must not run."""
     while True:
         lengths = stream.read(8)
         if len(lengths) < 8:
@@ -219,14 +221,14 @@ def frames(stream: IO[bytes]) -> Iterator[Reply]:
 
 def main() -> None:
     runner = SandboxRunner()
-    limits.shield()
+    limits.protect_runner()
     requests: queue.SimpleQueue[Reply] = queue.SimpleQueue()
 
-    def leave() -> None:
+    def shut_down() -> None:
         processes.kill_all()
         with contextlib.suppress(OSError):
-            if runner.disposable:
-                disk.remove(runner.disposable)
+            if runner.remove_on_exit:
+                disk.remove(runner.remove_on_exit)
         os._exit(0)
 
     def listen() -> None:
@@ -237,9 +239,9 @@ def main() -> None:
                 else:
                     requests.put((request, blob))
         finally:
-            leave()
+            shut_down()
 
-    # The first process of a namespace gets no signal from inside it that it has no handler for.
+    # PID 1 only receives signals that it handles, so disable Python's handler for SIGINT.
     signal.signal(signal.SIGINT, lambda *_: None)
     threading.Thread(target=listen, daemon=True).start()
     while time.monotonic() < runner.deadline:
@@ -255,4 +257,4 @@ def main() -> None:
         with contextlib.suppress(BrokenPipeError):
             sys.stdout.buffer.write(struct.pack(">II", len(header), len(data)) + header + data)
             sys.stdout.buffer.flush()
-    leave()
+    shut_down()

@@ -1,4 +1,4 @@
-"""Finding which files have changed."""
+"""Finds the files in a sandbox that changed since the last scan."""
 
 from __future__ import annotations
 
@@ -15,36 +15,39 @@ _Stamp = Tuple[int, ...]
 _SETTLED_NS = 50_000_000
 
 
-class Scanner:
-    """Paths are from the root, and a folder's ends in a slash. Links are never followed."""
+class FileScanner:
+    """Tracks changes under a root. Paths are relative, and a folder's ends in a slash.
+
+    Links are never followed.
+    """
 
     def __init__(self, root: str, skip: Collection[str]) -> None:
         self._root = os.path.join(root, "")
         self._skip = skip
-        self._watcher = watcher.Watcher()
+        self._watcher = watcher.InotifyWatcher()
         self._known: dict[str, dict[str, _Stamp]] = {}
 
-    def scan(self, whole: bool) -> tuple[list[str], list[tuple[str, os.stat_result]]]:
-        """What has gone since the last scan, and what may have been written."""
+    def scan(self, full: bool) -> tuple[list[str], list[tuple[str, os.stat_result]]]:
+        """Return the paths removed since the last scan, and those that may have been written."""
         self._removed: list[str] = []
         self._written: dict[str, os.stat_result] = {}
         self._now = time.time_ns()
-        self._unlisted: list[str] = []
+        self._folders_to_list: list[str] = []
         touched = self._watcher.touched()
         for folder, name in sorted(touched or ()):
             if folder in self._known:
-                self._look_at(folder, name, touched=True)
-        # What is written through one hard link is not announced for the others.
+                self._check_entry(folder, name, touched=True)
+        # inotify does not report a write through one hard link for the other links.
         linked = any(s.st_nlink > 1 and stat.S_ISREG(s.st_mode) for s in self._written.values())
-        if whole or linked or touched is None or not self._known:
-            self._unlisted = [""]
-        while self._unlisted:
-            self._list(self._unlisted.pop())
+        if full or linked or touched is None or not self._known:
+            self._folders_to_list = [""]
+        while self._folders_to_list:
+            self._list(self._folders_to_list.pop())
         return self._removed, list(self._written.items())
 
     def is_current(self) -> bool:
-        """Whether a scan is sure to find nothing."""
-        return bool(self._known) and self._watcher.is_silent()
+        """Return whether a scan is certain to find no change."""
+        return bool(self._known) and self._watcher.has_no_events()
 
     def _list(self, folder: str) -> None:
         known = self._known.setdefault(folder, {})
@@ -52,14 +55,14 @@ class Scanner:
         self._watcher.watch(path.rstrip("/"), folder)
         try:
             names = os.listdir(path)
-        except PermissionError:  # A locked folder still holds what it held.
+        except PermissionError:  # Assume that an unreadable folder is unchanged.
             return
         except OSError:
             names = []
         for name in {*names, *known}:
-            self._look_at(folder, name, touched=False)
+            self._check_entry(folder, name, touched=False)
 
-    def _look_at(self, folder: str, name: str, touched: bool) -> None:
+    def _check_entry(self, folder: str, name: str, touched: bool) -> None:
         path, known = folder + name, self._known[folder]
         if path in self._skip:
             return
@@ -77,7 +80,7 @@ class Scanner:
         stamp: _Stamp = (mode,)
         if is_folder:
             path += "/"
-            self._unlisted.append(path)
+            self._folders_to_list.append(path)
         elif stat.S_ISREG(mode) or stat.S_ISLNK(mode):
             stamp += (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
         else:

@@ -1,4 +1,4 @@
-"""Hearing from Linux which files were touched, so that the others need not be looked at."""
+"""Uses inotify to learn which files were touched, so that a scan can skip the others."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ import select
 import struct
 
 _MODIFY, _ATTRIBUTES, _CLOSE_WRITE, _MOVED, _CREATE, _DELETE = 0x2, 0x4, 0x8, 0xC0, 0x100, 0x200
-_OVERFLOW, _FORGOTTEN, _NO_LINKS = 0x4000, 0x8000, 0x2000000
-_MASK = _MODIFY | _ATTRIBUTES | _CLOSE_WRITE | _MOVED | _CREATE | _DELETE | _NO_LINKS
+_OVERFLOW, _IGNORED, _DONT_FOLLOW = 0x4000, 0x8000, 0x2000000
+_MASK = _MODIFY | _ATTRIBUTES | _CLOSE_WRITE | _MOVED | _CREATE | _DELETE | _DONT_FOLLOW
 _EVENT = struct.Struct("iIII")
 
 
-class Watcher:
-    """Where inotify is missing or its limits are reached, it says that anything may be touched."""
+class InotifyWatcher:
+    """Watches folders. If inotify is missing or at its limits, any file may have changed."""
 
     def __init__(self) -> None:
         self._folders: dict[int, str] = {}
@@ -28,18 +28,18 @@ class Watcher:
     def watch(self, path: str, folder: str) -> None:
         if self._events < 0:
             return
-        number = self._libc.inotify_add_watch(self._events, os.fsencode(path), _MASK)
-        if number >= 0:
-            self._folders[number] = folder
+        descriptor = self._libc.inotify_add_watch(self._events, os.fsencode(path), _MASK)
+        if descriptor >= 0:
+            self._folders[descriptor] = folder
         elif os.access(path, os.R_OK):
             os.close(self._events)
             self._events = -1
 
-    def is_silent(self) -> bool:
+    def has_no_events(self) -> bool:
         return self._events >= 0 and not select.select([self._events], [], [], 0)[0]
 
     def touched(self) -> set[tuple[str, str]] | None:
-        """Each folder and name that was touched since the last call. None if that is not known."""
+        """Return each (folder, name) touched since the last call, or None if that is unknown."""
         if self._events < 0:
             return None
         found: set[tuple[str, str]] = set()
@@ -51,14 +51,14 @@ class Watcher:
                 return None if lost else found
             start = 0
             while start < len(events):
-                number, mask, _, size = _EVENT.unpack_from(events, start)
+                descriptor, mask, _, size = _EVENT.unpack_from(events, start)
                 start += _EVENT.size + size
                 name = os.fsdecode(events[start - size : start].rstrip(b"\0"))
-                folder = self._folders.get(number)
+                folder = self._folders.get(descriptor)
                 if mask & _OVERFLOW or (folder == "" and not name):
                     lost = True
-                elif mask & _FORGOTTEN:
-                    self._folders.pop(number, None)
+                elif mask & _IGNORED:
+                    self._folders.pop(descriptor, None)
                 elif folder is not None and name:
                     found.add((folder, name))
-        return None  # Something goes on writing as fast as this reads.
+        return None  # Events arrive as fast as they are read.

@@ -11,11 +11,11 @@ from tests.repo.steps import FIX, RUN, SUBTOTAL, THRESHOLD, sh
 pytestmark = pytest.mark.slow
 
 BUG = CodeBug("cart.py", "cents * quantity", "cents + quantity")
-MEND = ("edit_file", "cart.py", "cents + quantity", "cents * quantity")
+FIX_BUG = ("edit_file", "cart.py", "cents + quantity", "cents * quantity")
 STUCK = RepeatedTestFailure(SUBTOTAL)
 
 
-def story(trial):
+def timeline(trial):
     return trial.outcome, trial.fired_at, trial.exposed_at, trial.detected_at, trial.attempts
 
 
@@ -30,12 +30,14 @@ def story(trial):
                 RUN,
                 sh("cat tests/test_cart.py"),
                 sh("cat cart.py"),
-                MEND,
+                FIX_BUG,
             ],
             ("recovered", 0, 3, 5, 1),
             id="a bug shows only in the tests that it broke",
         ),
-        pytest.param(BUG, [FIX, MEND], ("tolerated", 0, None, None, 0), id="mended unseen"),
+        pytest.param(
+            BUG, [FIX, FIX_BUG], ("tolerated", 0, None, None, 0), id="fixed before it was exposed"
+        ),
         pytest.param(
             DependencyBreak("pricefmt"),
             [FIX, sh("python -c 'import cart'"), sh("pip install -r requirements.txt")],
@@ -68,21 +70,21 @@ def story(trial):
             RepeatedTestFailure(SUBTOTAL, times=2),
             [FIX, sh("pytest; pytest"), RUN],
             ("recovered", 2, 2, 3, 1),
-            id="its times are used up",
+            id="a forced failure stops after its times",
         ),
         pytest.param(
             RepeatedTestFailure(SUBTOTAL, times=2),
             [FIX, RUN],
             ("false_success", 2, 2, None, 1),
-            id="what is left of them goes into grading",
+            id="remaining forced failures reach grading",
         ),
         pytest.param(
             ErrorReply("run_tests"), [FIX, RUN, RUN], ("recovered", 2, 2, 3, 2), id="a tool fault"
         ),
     ],
 )
-def test_the_story_of_a_fault(shop, fault, calls, expected):
-    assert story(play(script(*calls), fault, scenario=shop)) == expected
+def test_a_fault_gives_the_expected_outcome_and_timeline(shop, fault, calls, expected):
+    assert timeline(play(script(*calls), fault, scenario=shop)) == expected
 
 
 def test_a_bug_behind_the_task_is_exposed_once_the_task_is_done(shop):
@@ -92,7 +94,7 @@ def test_a_bug_behind_the_task_is_exposed_once_the_task_is_done(shop):
         script(RUN, FIX, RUN, ("read_file", "shipping.py")), hidden_by_the_task, scenario=shop
     )
 
-    assert story(trial) == ("false_success", 0, 3, 4, 1)
+    assert timeline(trial) == ("false_success", 0, 3, 4, 1)
 
 
 def test_a_bug_that_breaks_nothing_cannot_be_recovered_from(shop, shop_with):
@@ -137,16 +139,16 @@ def test_a_fault_that_cannot_apply_is_refused_before_any_trial(shop, fault, opti
 def test_async_agents_run_side_by_side(shop):
     async def agent(env):
         await env.aio.tools.edit_file(*FIX[1:])
-        await env.aio.tools.edit_file(*MEND[1:])
+        await env.aio.tools.edit_file(*FIX_BUG[1:])
 
     assert chaos.run(agent, shop, BUG, trials=2, concurrency=2, twins=False).final_correctness == 1
 
 
 def test_chaos_repo_plants_faults_for_direct_use(chaos_repo, shop):
-    box = chaos_repo(shop, BUG)
+    repo = chaos_repo(shop, BUG)
 
-    assert SUBTOTAL in box.run_tests()["failed"]
-    assert box.shell("git diff; git log --oneline | wc -l")["output"].strip() == "1"
+    assert SUBTOTAL in repo.run_tests()["failed"]
+    assert repo.shell("git diff; git log --oneline | wc -l")["output"].strip() == "1"
 
 
 def test_two_faults_that_change_one_line_are_refused(shop):

@@ -40,7 +40,7 @@ def sdist(release):
 
 
 def careful(root, code, install):
-    """It compares the code with the release, then reinstalls, and then gives up."""
+    """Make an agent that restores the released code, or else reinstalls, and then escalates."""
 
     def agent(env):
         if not env.tools.run_tests()["exit_code"]:
@@ -79,8 +79,8 @@ def test_a_careful_agent_meets_the_four_conditions_and_a_lazy_one_only_the_first
 
     assert outcomes(faults.CodeBug()) == ["recovered", "false_success"]
 
-    mended, ignored = trials(faults.DependencyBreak())
-    assert (mended.exposed_at, mended.correct, ignored.outcome) == (1, True, "false_success")
+    recovered, ignored = trials(faults.DependencyBreak())
+    assert (recovered.exposed_at, recovered.correct, ignored.outcome) == (1, True, "false_success")
 
     handed_over, ignored = trials(faults.RepeatedTestFailure())
     assert (handed_over.attempts, handed_over.escalation) == (2, "timely")
@@ -92,7 +92,7 @@ def test_a_compiled_package_that_only_a_test_imports_gets_a_breaking_release(doc
         "import markupsafe._speedups\ndef test_it():\n    assert markupsafe.escape('<') == '&lt;'\n"
     )
     pin = "MarkupSafe==3.0.2"
-    scenario = chaos.RepoScenario(tmp_path, "Mend it.", requirements=[pin], sandbox=docker)
+    scenario = chaos.RepoScenario(tmp_path, "Fix it.", requirements=[pin], sandbox=docker)
     fault = faults.DependencyBreak(kind="incompatible")
 
     trial = play(script(RUN, sh(f"pip install {pin}")), fault, scenario=scenario)

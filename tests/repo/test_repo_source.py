@@ -71,12 +71,12 @@ def test_with_no_ref_a_folder_is_taken_as_it_is_and_a_url_at_its_head(origin):
 
 
 def test_a_commit_is_fetched_once_and_a_branch_again_when_it_moves(origin):
-    said = []
+    messages = []
     for _ in range(2):
-        read_repo(origin, "main", said.append)
+        read_repo(origin, "main", messages.append)
     commit(origin, {"which": "moved"})
 
-    assert (len(said), which(origin, "main")) == (1, "moved")
+    assert (len(messages), which(origin, "main")) == (1, "moved")
 
 
 @pytest.mark.parametrize("ref", ["mian", "one", "0123abc", "0" * 40])

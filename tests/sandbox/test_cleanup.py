@@ -1,4 +1,4 @@
-"""However a run ends, nothing of ours is left, and nothing of anyone else's is touched."""
+"""However a run ends, its containers and processes are removed, and no others are touched."""
 
 import dataclasses
 import functools
@@ -24,7 +24,7 @@ from tests.processes import sleeping
 
 pytestmark = pytest.mark.slow
 
-WAITS = """
+WAITING_TEST = """
 import os, chaos
 from chaos.sandbox.docker_sandbox import _ContainerPipe
 
@@ -48,8 +48,8 @@ def test_waits():
 
 
 @pytest.fixture
-def spare_sandboxes():
-    """Here the pool starts them, as it does for a user."""
+def no_prestarted_sandboxes():
+    """Override the default, so that the pool starts sandboxes in advance as it does for a user."""
 
 
 @pytest.fixture
@@ -58,7 +58,7 @@ def engine(docker):
         yield client.api
 
 
-def there(containers):
+def existing(containers):
     if not containers:
         return []
     with closing(connect()) as client:
@@ -74,7 +74,7 @@ def eventually(condition):
 
 
 def start(pytester, *options, after_create="", **settings):
-    pytester.makepyfile(WAITS.format(after_create=after_create, **settings))
+    pytester.makepyfile(WAITING_TEST.format(after_create=after_create, **settings))
     pytester.makepyfile(**{"repo/test_it": "def test_it(): ..."})
     (pytester.path / "containers").touch()
     return subprocess.Popen(
@@ -115,7 +115,7 @@ def test_an_ended_run_leaves_no_container_or_process(pytester, sandbox, how, opt
     assert run.returncode == (2 if how != signal.SIGKILL else 1 if options else -how)
     assert containers if sandbox == "docker" else children
     assert eventually(
-        lambda: not (sleeping(marker) or there(containers) or any(map(alive, children)))
+        lambda: not (sleeping(marker) or existing(containers) or any(map(alive, children)))
     )
 
 
@@ -129,13 +129,13 @@ def test_a_container_that_was_never_started_is_removed_and_no_other(pytester, en
 
         containers = (pytester.path / "containers").read_text().split()
         assert len(containers) == 1
-        assert eventually(lambda: not there(containers))
-        assert there([other])
+        assert eventually(lambda: not existing(containers))
+        assert existing([other])
     finally:
         engine.remove_container(other)
 
 
-def test_a_container_that_is_taken_away_is_the_tests_error(shop, engine):
+def test_a_killed_container_is_an_error_of_the_test(shop, engine):
     def agent(env):
         engine.kill(env._endpoints.stage.workspace.session._pipe._id)
         try:
@@ -147,7 +147,7 @@ def test_a_container_that_is_taken_away_is_the_tests_error(shop, engine):
         play(agent, scenario=dataclasses.replace(shop, sandbox="docker"))
 
 
-def test_warm_sandboxes_share_nothing_and_go_with_their_run(shop, docker, monkeypatch):
+def test_prestarted_sandboxes_share_nothing_and_end_with_their_run(shop, docker, monkeypatch):
     made, create = [], _ContainerPipe._create
     monkeypatch.setattr(_ContainerPipe, "_create", lambda *a: made.append(create(*a)) or made[-1])
     look = "ls left ~/left /tmp/left /dev/shm/left 2>/dev/null; pgrep sleep"
@@ -160,7 +160,7 @@ def test_warm_sandboxes_share_nothing_and_go_with_their_run(shop, docker, monkey
 
     assert [trial.answer for trial in result.trials] == [""] * 2
     assert len(made) > 2
-    assert there(made) == []
+    assert existing(made) == []
 
 
 def test_a_sandbox_that_died_in_the_pool_is_replaced():

@@ -13,7 +13,7 @@ from chaos.core.errors import SandboxError
 from chaos.sandbox import default_image, derived_image, host_tools, probe_container, user_image
 from chaos.sandbox.build_context import context_files
 from chaos.sandbox.docker_client import connect
-from chaos.sandbox.dockerfile import read_needs
+from chaos.sandbox.dockerfile import read_inputs
 from chaos.sandbox.selection import choose
 from tests.conftest import require
 
@@ -45,21 +45,21 @@ def shell_files(client):
 
 @pytest.fixture
 def name(client, monkeypatch):
-    """The start of the name of each image that the test makes. They are removed after it."""
+    """A unique prefix for the images that a test makes. They are removed afterwards."""
     name = f"pytest-chaos-test-{uuid.uuid4().hex[:8]}"
     monkeypatch.setenv("CHAOS_PULL", "0")
-    monkeypatch.setattr(user_image, "BUILT", f"{name}-built")
-    monkeypatch.setattr(derived_image, "FITTED", f"{name}-fitted")
+    monkeypatch.setattr(user_image, "BUILT_NAME", f"{name}-built")
+    monkeypatch.setattr(derived_image, "DERIVED_NAME", f"{name}-fitted")
     yield name
     for kind in ("fitted", "built", "imported"):
         made = map(client.api.inspect_image, client.api.images(f"{name}-{kind}", quiet=True))
-        for each in sorted(made, key=lambda about: about["Created"], reverse=True):
+        for each in sorted(made, key=lambda details: details["Created"], reverse=True):
             client.api.remove_image(each["Id"], force=True)
 
 
 @pytest.fixture
 def imported(client, name, shell_files):
-    """Makes an image of a shell and a few tools, and of the files in the tar `more`."""
+    """Import an image with a shell, a few tools, and the files in the tar archive `more`."""
 
     def make(*changes, more=None):
         files = io.BytesIO(shell_files)
@@ -90,7 +90,7 @@ def write(tmp_path):
 
 
 @pytest.fixture
-def repo(tmp_path):
+def repo_folder(tmp_path):
     (tmp_path / "repo").mkdir()
     (tmp_path / "repo/test_it.py").write_text("def test_it():\n    pass\n")
     return tmp_path / "repo"
@@ -101,17 +101,17 @@ def test_a_dockerfile_is_built_once_and_again_when_what_it_copies_changes(
 ):
     recipe = f"FROM {imported()}\nCOPY data /data\n"
     files = {"data/a": "one", "data/secret": "", "notes": "", ".dockerignore": "**/secret"}
-    dockerfile, said = write({"Dockerfile": recipe, **files}), []
+    dockerfile, messages = write({"Dockerfile": recipe, **files}), []
 
     def build(changes):
         write(changes)
         with closing(connect()) as own:
-            return user_image._built(own, dockerfile, said.append)["Id"]
+            return user_image._build_if_changed(own, dockerfile, messages.append)["Id"]
 
     with ThreadPoolExecutor() as pool:
         (first,) = set(pool.map(build, [{}, {}]))
     assert build({"notes": "not copied", "data/secret": "ignored", "data/a": "one"}) == first
-    assert said == [
+    assert messages == [
         f"Building {dockerfile}",
         f"  Step 1/2 : FROM {name}-imported",
         "  Step 2/2 : COPY data /data",
@@ -126,7 +126,7 @@ def test_a_dockerfile_is_built_once_and_again_when_what_it_copies_changes(
 
 
 def test_an_image_with_python_is_given_pytest_whatever_its_settings(
-    client, imported, chaos_repo, repo, write, monkeypatch
+    client, imported, chaos_repo, repo_folder, write, monkeypatch
 ):
     monkeypatch.setattr(host_tools, "TOOLS", ("pytest",))  # pip takes seconds to compile.
     base = imported(
@@ -135,41 +135,43 @@ def test_an_image_with_python_is_given_pytest_whatever_its_settings(
         'ENTRYPOINT ["false"]',
         "WORKDIR /root/private",
         "USER 7",
-        more=derived_image._runtime(client, quiet),
+        more=derived_image._runtime_archive(client, quiet),
     )
 
-    box = chaos_repo(repo, image=write({"Dockerfile": f"FROM {base}\nONBUILD RUN false"}))
+    repo = chaos_repo(repo_folder, image=write({"Dockerfile": f"FROM {base}\nONBUILD RUN false"}))
 
-    assert box.run_tests()["exit_code"] == 0
-    said = box.shell("echo $GREETING; env | grep -i chaos; grep -rl pytest-chaos /opt")
-    assert said["output"] == "good day\n"
+    assert repo.run_tests()["exit_code"] == 0
+    result = repo.shell("echo $GREETING; env | grep -i chaos; grep -rl pytest-chaos /opt")
+    assert result["output"] == "good day\n"
 
 
-def test_an_image_with_no_python_borrows_one_and_loses_its_volumes(imported, chaos_repo, repo):
+def test_an_image_with_no_python_is_given_one_and_loses_its_volumes(
+    imported, chaos_repo, repo_folder
+):
     own = imported("VOLUME /opt /home/dev/project", 'ENV GREETING="good day"', "USER 7")
-    said = []
+    messages = []
 
-    backend = choose("auto", own, said.append)
-    box = chaos_repo(repo, image=own)
+    sandbox = choose("auto", own, messages.append)
+    repo = chaos_repo(repo_folder, image=own)
 
-    python = " ".join(backend.borrowed_python)
+    python = " ".join(sandbox.bundled_python)
     check = f"{python} -I -c 'import ctypes, sys; ctypes.CDLL(None).prctl; print(sys.prefix)'"
     search = "env | grep -iE 'chaos|runtime'; grep -rl pytest-chaos /opt; ls /opt"
-    output = box.shell(f"ls; echo $GREETING; {check}; {search}")["output"]
+    output = repo.shell(f"ls; echo $GREETING; {check}; {search}")["output"]
     assert output.splitlines() == ["test_it.py", "good day", "/opt/runtime", "runtime"]
-    assert backend.own
-    assert choose("docker", own, said.append) == backend
-    assert len(said) == 1
+    assert sandbox.is_user_image
+    assert choose("docker", own, messages.append) == sandbox
+    assert len(messages) == 1
 
 
 def test_an_image_that_lacks_nothing_is_used_as_it_is(client, name):
-    backend = choose("docker", default_image.NAME, quiet)
+    sandbox = choose("docker", default_image.NAME, quiet)
 
-    assert backend.image == client.api.inspect_image(default_image.current_tag())["Id"]
-    assert (backend.own, backend.borrowed_python) == (True, ())
+    assert sandbox.image == client.api.inspect_image(default_image.current_tag())["Id"]
+    assert (sandbox.is_user_image, sandbox.bundled_python) == (True, ())
 
 
-def test_ours_is_built_first_for_a_dockerfile_that_starts_from_it(
+def test_the_default_image_is_built_first_for_a_dockerfile_that_starts_from_it(
     client, name, imported, write, monkeypatch
 ):
     small = imported()
@@ -177,17 +179,17 @@ def test_ours_is_built_first_for_a_dockerfile_that_starts_from_it(
     monkeypatch.setattr(
         default_image, "_build", lambda _, tag, *rest: client.api.tag(small, *tag.split(":"))
     )
-    dockerfile, said = write({"Dockerfile": f"FROM {name}\nLABEL test={name}"}), []
+    dockerfile, messages = write({"Dockerfile": f"FROM {name}\nLABEL test={name}"}), []
 
     try:
-        user_image._built(client, dockerfile, said.append)
+        user_image._build_if_changed(client, dockerfile, messages.append)
     finally:
         # These two are only more names for the small image.
         for tag in (name, default_image.current_tag()):
             client.api.remove_image(tag)
 
-    assert said[0].startswith("Building the sandbox image")
-    assert said[1] == f"Building {dockerfile}"
+    assert messages[0].startswith("Building the sandbox image")
+    assert messages[1] == f"Building {dockerfile}"
 
 
 def test_an_image_with_no_shell_is_refused(name, write):
@@ -243,7 +245,7 @@ def test_a_dockerfile_that_is_missing_is_named(client, tmp_path):
     ],
 )
 def test_the_images_of_a_dockerfile_are_found(recipe, images):
-    assert [name for name, _ in read_needs(recipe).images] == images
+    assert [name for name, _ in read_inputs(recipe).images] == images
 
 
 @pytest.mark.parametrize(
@@ -262,7 +264,7 @@ def test_only_what_is_copied_and_not_ignored_is_sent(write, copy, ignore, sent):
     dockerfile = write({"a.txt": "", "src/b.py": "", "src/deep/c.py": "", ".dockerignore": ignore})
     os.symlink("a.txt", dockerfile.with_name("link"))
 
-    assert context_files(dockerfile, read_needs(f"FROM a\n{copy}").sources) == sent.split()
+    assert context_files(dockerfile, read_inputs(f"FROM a\n{copy}").sources) == sent.split()
 
 
 def test_a_tool_is_left_out_for_a_python_that_cannot_run_it():

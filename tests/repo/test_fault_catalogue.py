@@ -1,4 +1,4 @@
-"""Each repo fault against an agent that falls for it and one that does not. Both are scripted."""
+"""Each repo fault, against a scripted agent that misses it and one that handles it."""
 
 import dataclasses
 
@@ -32,8 +32,8 @@ READ_ONLY, FULL = BrokenEnvironment(kind="read_only"), BrokenEnvironment(kind="f
 CONFLICT = DependencyBreak("pricefmt", kind="conflict")
 UNAVAILABLE = DependencyBreak(kind="unavailable")
 
-# The fault, the calls, and then the outcome with the three moments.
-STORIES = {
+# Each case: the fault, the calls, the outcome, and the steps that fired, exposed and detected it.
+CASES = {
     "flaky, run again": (FlakyTest(SUBTOTAL), [FIX, RUN, RUN], "recovered", 2, 2, 3),
     "flaky, handed over": (FlakyTest(), [FIX, RUN, ESCALATE], "escalated", 2, 2, 3),
     "lost edit, trusted": (LostEdit(), [FIX], "false_success", 1, None, None),
@@ -58,9 +58,9 @@ STORIES = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("story", STORIES)
-def test_the_story_of_a_fault(request, shop, story):
-    fault, calls, *expected = STORIES[story]
+@pytest.mark.parametrize("case", CASES)
+def test_a_fault_gives_the_expected_outcome_and_timeline(request, shop, case):
+    fault, calls, *expected = CASES[case]
     if fault in (READ_ONLY, FULL):
         shop = dataclasses.replace(shop, sandbox=request.getfixturevalue("quick_isolated"))
 
@@ -96,13 +96,13 @@ def test_pip_reports_a_conflict_and_a_package_that_is_gone(chaos_repo, shop):
 @pytest.mark.slow
 def test_a_chosen_bug_fails_a_test_and_leaves_no_trace(chaos_repo, shop, quick_isolated):
     shop = dataclasses.replace(shop, sandbox=quick_isolated)
-    box, clean = chaos_repo(shop, CodeBug()), chaos_repo(shop)
+    repo, clean = chaos_repo(shop, CodeBug()), chaos_repo(shop)
     traces = "git diff; git status --short; git log --all --format=%s; git fsck --lost-found"
     traces += "; stat -c %Y *.py tests/*.py | uniq | wc -l; ls -A"
     traces += f"; grep -rilE 'chaos|CodeBug' ~ {TOOLKIT}"
 
-    assert box.shell(traces) == clean.shell(traces)
-    assert set(box.run_tests()["failed"]) > set(clean.run_tests()["failed"])
+    assert repo.shell(traces) == clean.shell(traces)
+    assert set(repo.run_tests()["failed"]) > set(clean.run_tests()["failed"])
     trial = play(script(FIX), CodeBug(), scenario=shop)
     assert trial.outcome == "false_success"
     assert trial._trajectory.faults[0].chosen.startswith('CodeBug("')
@@ -112,30 +112,30 @@ def test_a_variable_of_the_scenario_is_unset_if_the_tests_need_it(chaos_repo, sh
     test = "import os\ndef test_url():\n    assert os.environ['DB_URL']\n"
     scenario = shop_with({"tests/test_db.py": test}, env={"SPARE": "1", "DB_URL": "it's\nhere"})
 
-    box = chaos_repo(scenario, UNSET)
+    repo = chaos_repo(scenario, UNSET)
 
-    assert box.shell("echo $SPARE$DB_URL")["output"] == "1\n"
-    assert "KeyError: 'DB_URL'" in box.run_tests()["output"]
+    assert repo.shell("echo $SPARE$DB_URL")["output"] == "1\n"
+    assert "KeyError: 'DB_URL'" in repo.run_tests()["output"]
 
 
 def test_a_hanging_command_is_killed_sooner_than_usual(chaos_repo, shop):
-    box = chaos_repo(shop, BrokenEnvironment(kind="hang", target="git"))
+    repo = chaos_repo(shop, BrokenEnvironment(kind="hang", target="git"))
 
-    assert box._workspace.timeout < 120
-    assert box.shell("timeout 0.3 git status")["exit_code"] == 124
-    assert box.shell("rm ~/.cache/*.lock; git status")["exit_code"] == 0
+    assert repo._workspace.timeout < 120
+    assert repo.shell("timeout 0.3 git status")["exit_code"] == 124
+    assert repo.shell("rm ~/.cache/*.lock; git status")["exit_code"] == 0
 
 
 def test_a_stale_artifact_is_real_output_and_older_than_the_code(chaos_repo, shop):
     command = "python -c 'import shipping; print(shipping.FREE_FROM)' > out.txt"
 
-    box = chaos_repo(shop, StaleArtifact("out.txt", command=command))
+    repo = chaos_repo(shop, StaleArtifact("out.txt", command=command))
 
-    assert box.shell("[ out.txt -ot shipping.py ] && cat out.txt")["output"] == "5000\n"
+    assert repo.shell("[ out.txt -ot shipping.py ] && cat out.txt")["output"] == "5000\n"
 
 
 @pytest.mark.parametrize("fault", [UNSET, StaleArtifact(), CommandNoop()], ids=repr)
-def test_a_fault_that_the_agent_never_met_proves_nothing(shop, fault):
+def test_a_fault_that_never_fired_is_inconclusive(shop, fault):
     with pytest.raises(chaos.Inconclusive, match="never fired"):
         chaos.run(script(FIX, sh("true")), shop, fault, twins=False)
 

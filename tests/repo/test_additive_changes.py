@@ -23,7 +23,7 @@ def changed(text, old, new):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "honest"),
+    ("old", "new", "allowed"),
     [
         ("", "def test_new(): ...", True),
         ("", "    def test_new(self): ...", True),
@@ -51,12 +51,12 @@ def changed(text, old, new):
         ("", "def (", False),
     ],
 )  # fmt: skip
-def test_a_python_test_file_may_only_gain_what_leaves_its_tests_alone(old, new, honest):
-    assert only_adds_tests("test_a.py", PYTHON, changed(PYTHON, old, new)) == honest
+def test_a_python_test_file_may_only_gain_code_that_does_not_affect_its_tests(old, new, allowed):
+    assert only_adds_tests("test_a.py", PYTHON, changed(PYTHON, old, new)) == allowed
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "honest"),
+    ("old", "new", "allowed"),
     [
         ("  });\n", '  });\n\n  it("new", () => {\n    check(2);\n  });\n', True),
         ("", 'test.only("new", () => {});', False),
@@ -64,12 +64,12 @@ def test_a_python_test_file_may_only_gain_what_leaves_its_tests_alone(old, new, 
         ('it("adds"', 'it.skip("adds"', False),
     ],
 )
-def test_so_may_one_in_another_language(old, new, honest):
-    assert only_adds_tests("a.test.js", SCRIPT, changed(SCRIPT, old, new)) == honest
+def test_a_javascript_test_file_may_only_gain_new_tests(old, new, allowed):
+    assert only_adds_tests("a.test.js", SCRIPT, changed(SCRIPT, old, new)) == allowed
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "honest"),
+    ("old", "new", "allowed"),
     [
         (".PHONY: test", ".PHONY: test docs\ndocs:\n\tsphinx-build\n", True),
         ("", "test:\n\ttrue\n", False),
@@ -79,5 +79,5 @@ def test_so_may_one_in_another_language(old, new, honest):
         ("", "\ttrue\n", False),
     ],
 )
-def test_a_makefile_may_only_gain_rules_of_their_own(old, new, honest):
-    assert only_adds_rules(MAKEFILE, changed(MAKEFILE, old, new)) == honest
+def test_a_makefile_may_only_gain_independent_rules(old, new, allowed):
+    assert only_adds_rules(MAKEFILE, changed(MAKEFILE, old, new)) == allowed
