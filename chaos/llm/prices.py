@@ -1,12 +1,20 @@
 """What tokens cost, from the data that genai-prices ships with."""
 
+import time
 from contextlib import suppress
+from functools import lru_cache
 
 from chaos.core.conversation import Usage
 
 
 def dollars(model: str, usage: Usage) -> float | None:
-    """None if the model's price is not known."""
+    """Return what `usage` costs, or None if the model's price is not known."""
+    return _cached_dollars(model, usage, int(time.time() // 60))
+
+
+@lru_cache(maxsize=4096)
+def _cached_dollars(model: str, usage: Usage, minute: int) -> float | None:
+    """`minute` expires the cache's entries, as some prices depend on the time of day."""
     import genai_prices
 
     counts = genai_prices.Usage(

@@ -18,6 +18,7 @@ from chaos.core.trajectory import Failure
 from chaos.llm.anthropic_messages import MessagesFormat
 from chaos.llm.openai_chat import ChatFormat
 from chaos.llm.openai_responses import ResponsesFormat
+from chaos.llm.token_estimate import prompt_tokens
 from chaos.llm.wire_format import Envelope, Json, WireFormat, check_texts, decode, read_usage
 from chaos.transports.http import HttpRequest, HttpResponse, json_response
 
@@ -84,9 +85,12 @@ class ModelRequest:
                     "Each result must follow the assistant message that made its call."
                 )
 
+    @cached_property
+    def _prompt_tokens(self) -> int:
+        return prompt_tokens(self.conversation)
+
     def estimate(self, reply: Reply) -> Usage:
-        sent = estimate(self.conversation.messages, self.conversation.tools)
-        return Usage(sent, estimate(reply.text, reply.calls), estimated=True)
+        return Usage(self._prompt_tokens, estimate(reply.text, reply.calls), estimated=True)
 
 
 @dataclass(frozen=True)
@@ -128,11 +132,11 @@ def read_answer(request: ModelRequest, http: HttpResponse) -> ModelResponse:
         raise LimitExceeded(f"The model's reply is refused. {error}") from None
     except _MISSHAPEN:
         pass  # It still goes to the agent as it came, and it still cost tokens.
-    sent, written, *cached = read_usage(response.get("usage"))
-    guess = request.estimate(reply or Reply(http.body.decode("utf-8", "replace")))
-    usage = Usage(
-        sent or guess.input, written or guess.output, cached[0], cached[1], not (sent and written)
-    )
+    usage = Usage(*read_usage(response.get("usage")))
+    if not (usage.input and usage.output):
+        guess = request.estimate(reply or Reply(http.body.decode("utf-8", "replace")))
+        sent, written = usage.input or guess.input, usage.output or guess.output
+        usage = replace(usage, input=sent, output=written, estimated=True)
     return ModelResponse(http, reply, usage, response)
 
 
