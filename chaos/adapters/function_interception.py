@@ -21,7 +21,7 @@ from typing import Any
 from chaos.adapters.external_world import function_method
 from chaos.core.calls import CallTarget, ToolRequest
 from chaos.core.values import canonical
-from chaos.transports.python import request_for, unwrap
+from chaos.transports.python import asend, request_for, send, unwrap
 from chaos.transports.thread_attribution import caller, following_threads
 
 _PLACEHOLDER = "the dispatcher"
@@ -67,13 +67,12 @@ class FunctionInterceptor:
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if (path := self._trial()) is None:
             return self.original(*args, **kwargs)
-        return unwrap(path.send(self._request(path, args, kwargs)))
+        return unwrap(send(path, lambda: self._request(path, args, kwargs)))
 
     async def acall(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if (path := self._trial()) is None:
             return await self.original(*args, **kwargs)
-        request = self._request(path, args, kwargs)
-        return unwrap(await path.asend(request))
+        return unwrap(await asend(path, lambda: self._request(path, args, kwargs)))
 
     def _request(
         self, path: CallTarget, args: tuple[Any, ...], kwargs: dict[str, Any]

@@ -84,5 +84,5 @@ class blame:
             note_blame(error, self._part)
 
 
-def note_blame(error: Exception, part: str) -> None:
+def note_blame(error: BaseException, part: str) -> None:
     error.add_note(f"This is an error in {part}, so it is not charged to the agent.")

@@ -22,6 +22,7 @@ from chaos.repo.files import File
 from chaos.repo.workspace import Workspace
 from chaos.sandbox.session import RunnerKilled
 from chaos.transports import server
+from chaos.transports.harness_errors import fail_trial
 from chaos.transports.http import HttpResponse
 
 
@@ -50,7 +51,7 @@ def run_inside(
                 case "exit":
                     return _ended(argv[0], event)
                 case "request":
-                    threads.in_thread(partial(_relay, workspace, event, blob, variables))
+                    threads.in_thread(partial(_relay, path, workspace, event, blob, variables))
                 case "tests begin":
                     workspace.require("answer", number=event["number"], failing=workspace.failing)
                 case "tests end":
@@ -109,15 +110,21 @@ def _record_tests(path: CallPath, workspace: Workspace, run: dict[str, Any]) -> 
 
 
 def _relay(
-    workspace: Workspace, event: dict[str, Any], body: bytes, variables: Mapping[str, str]
+    path: CallPath,
+    workspace: Workspace,
+    event: dict[str, Any],
+    body: bytes,
+    variables: Mapping[str, str],
 ) -> None:
-    refused = event.get("refused")
-    response = server.unreceived(refused) if refused else _dispatch(event, body, variables)
-    reply = {
-        "status": response.status,
-        "headers": response.header_lines(),
-        "broken": response.broken,
-    }
+    """Serve on the host a request that the program made inside the sandbox."""
+    try:
+        refused = event.get("refused")
+        response = server.unreceived(refused) if refused else _dispatch(event, body, variables)
+        headers = response.header_lines()
+    except Exception as error:
+        fail_trial(path, error)
+        return
+    reply = {"status": response.status, "headers": headers, "broken": response.broken}
     workspace.require("answer", response.body, number=event["number"], **reply)
 
 

@@ -151,6 +151,10 @@ def wire_data(value: Any) -> Any:
         data = plain(to_jsonable_python(value, fallback=plain))
     except ValueError:  # A cycle, or bytes that are not text.
         return plain(value)
+    except BaseException as error:
+        if type(error).__name__ != "PanicException":  # Rust's. It cannot be imported.
+            raise
+        raise RuntimeError(f"A tool's reply cannot be encoded as JSON: {error}") from None
     _sort_sets(value, data)
     return data
 

@@ -17,6 +17,7 @@ from chaos.core.calls import CallTarget
 from chaos.core.errors import Stopped
 from chaos.core.patches import SharedPatch
 from chaos.transports import server
+from chaos.transports.harness_errors import abort_trial
 from chaos.transports.http import TIMED_OUT, HttpRequest, HttpResponse, HttpService
 from chaos.transports.http_bodies import BodyReader, refusal
 from chaos.transports.thread_attribution import caller, following_threads
@@ -83,27 +84,20 @@ class _TransportMocker(Mocker):
         stack = sys.modules[spec.__module__.partition(".")[0]]
 
         def handle(transport: Any, request: Any) -> Any:
-            if (found := _find(request)) is None:
+            if (call := _find(request)) is None:
                 return spec(transport, request)
-            service, target = found
-            try:
-                intake = BodyReader.of_request(request.headers)
-                body = intake.whole(request.stream)
-            except ValueError as error:
-                return _respond(stack, refusal(error))
-            return _respond(stack, service.handle(_http(target, request, intake, body)))
+            for chunk in request.stream:  # This may run the agent's own generator.
+                if not call.receive(chunk):
+                    break
+            return _deliver(call.handle(stack))
 
         async def handle_async(transport: Any, request: Any) -> Any:
-            if (found := _find(request)) is None:
+            if (call := _find(request)) is None:
                 return await spec(transport, request)
-            service, target = found
-            try:
-                intake = BodyReader.of_request(request.headers)
-                body = b"".join([intake.take(chunk) async for chunk in request.stream])
-                intake.end()
-            except ValueError as error:
-                return _respond(stack, refusal(error))
-            return _respond(stack, await service.ahandle(_http(target, request, intake, body)))
+            async for chunk in request.stream:
+                if not call.receive(chunk):
+                    break
+            return _deliver(await call.ahandle(stack))
 
         return handle_async if inspect.iscoroutinefunction(spec) else handle
 
@@ -142,7 +136,8 @@ def answering(path: CallTarget, catches: Sequence[InterceptRule]) -> Iterator[No
         _open.discard(path)
 
 
-def _find(request: Any) -> tuple[HttpService, str] | None:
+def _find(request: Any) -> "_InterceptedCall | None":
+    """Return the call that `request` makes of a trial, or None if it is not for us."""
     if server.serves(request.url.host, request.url.port):
         return None
     who = caller()
@@ -161,38 +156,101 @@ def _find(request: Any) -> tuple[HttpService, str] | None:
     return next(iter(matches.values()), None)
 
 
-def _match(path: CallTarget, request: Any, in_harness: bool) -> tuple[HttpService, str] | None:
+def _match(path: CallTarget, request: Any, in_harness: bool) -> "_InterceptedCall | None":
     rules: Sequence[_Rule] = getattr(path, _RULES, ())
-    for base, catch in rules:
-        target = base.target(request.url) if base else request.url.raw_path.decode("ascii")
-        if (
-            target is not None
-            and catch.wants(request.method, target)
-            and (catch.from_tools or not in_harness)
-        ):
-            return catch.service, target
+    try:
+        for base, catch in rules:
+            target = base.target(request.url) if base else request.url.raw_path.decode("ascii")
+            if (
+                target is not None
+                and catch.wants(request.method, target)
+                and (catch.from_tools or not in_harness)
+            ):
+                return _InterceptedCall(path, catch.service, target, request)
+    except Exception as error:
+        abort_trial(path, error)
     return None
 
 
-def _http(target: str, request: Any, intake: BodyReader, body: bytes) -> HttpRequest:
-    # No socket is read, so the client's timeout has to be kept here.
-    patience = request.extensions.get("timeout", {}).get("read")
-    began = time.monotonic()
-    gave_up = None if patience is None else lambda: time.monotonic() - began >= patience
-    headers = intake.headers_after(request.headers)
-    return HttpRequest(request.method, target, headers, body, str(request.url), gave_up)
+class _InterceptedCall:
+    """One httpx request on its way to a service. An unexpected error here aborts the trial."""
+
+    def __init__(self, path: CallTarget, service: HttpService, target: str, request: Any) -> None:
+        self._path, self._service, self._target, self._request = path, service, target, request
+        self._chunks: list[bytes] = []
+        self._refusal: HttpResponse | None = None
+        with self._reading():
+            self._reader = BodyReader.of_request(request.headers)
+
+    def receive(self, chunk: bytes) -> bool:
+        """Read a part of the body. Return False once the body is refused."""
+        if not self._refusal:
+            with self._reading():
+                self._chunks.append(self._reader.take(chunk))
+        return not self._refusal
+
+    def handle(self, stack: Any) -> Any:
+        """Return an httpx response, or the exception that the client must get in its place."""
+        try:
+            http = self._finish()
+            response = http if isinstance(http, HttpResponse) else self._service.handle(http)
+            return _for_client(stack, response)
+        except Exception as error:
+            abort_trial(self._path, error)
+
+    async def ahandle(self, stack: Any) -> Any:
+        try:
+            http = self._finish()
+            response = http if isinstance(http, HttpResponse) else await self._service.ahandle(http)
+            return _for_client(stack, response)
+        except Exception as error:
+            abort_trial(self._path, error)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except ValueError as error:
+            self._refusal = refusal(error)
+        except Exception as error:
+            abort_trial(self._path, error)
+
+    def _finish(self) -> HttpRequest | HttpResponse:
+        """Return the whole request, or the response that refuses its body."""
+        if not self._refusal:
+            with self._reading():
+                self._reader.end()
+        if self._refusal:
+            return self._refusal
+        request, body = self._request, b"".join(self._chunks)
+        # No socket is read, so the client's timeout has to be enforced here.
+        timeout = request.extensions.get("timeout", {}).get("read")
+        began = time.monotonic()
+        gave_up = None if timeout is None else lambda: time.monotonic() - began >= timeout
+        headers = self._reader.headers_after(request.headers)
+        return HttpRequest(request.method, self._target, headers, body, str(request.url), gave_up)
 
 
-def _respond(stack: Any, http: HttpResponse) -> Any:
-    """A network fault must be an exception of the caller's own stack, or its SDK will not retry."""
+def _for_client(stack: Any, http: HttpResponse) -> Any:
+    """Convert a response for the caller's httpx package, as an SDK retries only its exceptions."""
     if http.exception is not None:
-        raise http.exception
+        return http.exception
     if http is TIMED_OUT:
-        raise stack.ReadTimeout("timed out")
+        return stack.ReadTimeout("timed out")
     if http.broken == "dropped":
-        raise stack.RemoteProtocolError("Server disconnected without sending a response.")
+        return stack.RemoteProtocolError("Server disconnected without sending a response.")
     stream = _severed(stack, http.body) if http.broken else stack.ByteStream(http.body)
-    return stack.Response(http.status, headers=http.header_lines(), stream=stream)
+    headers = [(name, value.encode("latin-1")) for name, value in http.header_lines()]
+    return stack.Response(http.status, headers=headers, stream=stream)
+
+
+def _deliver(outcome: Any) -> Any:
+    if isinstance(outcome, BaseException):
+        try:
+            raise outcome
+        finally:
+            del outcome  # Otherwise the traceback makes a cycle that keeps the trial in memory.
+    return outcome
 
 
 def _severed(stack: Any, body: bytes) -> Any:

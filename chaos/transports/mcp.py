@@ -4,7 +4,8 @@ import asyncio
 import json
 import os
 import sys
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import mcp
@@ -57,9 +58,10 @@ class McpService:
         async def send(message: Any) -> None:
             sent.append(message)
 
-        responses: list[ToolResponse] = []
-        call = partial(self._call, http, responses)
-        server: Server[Any] = Server(_NAME, on_list_tools=self._list, on_call_tool=call)
+        handlers = _Handlers(self._path, http)
+        server: Server[Any] = Server(
+            _NAME, on_list_tools=handlers.list_tools, on_call_tool=handlers.call_tool
+        )
         manager = StreamableHTTPSessionManager(
             server,
             json_response=True,
@@ -68,34 +70,63 @@ class McpService:
         )
         async with manager.run():
             await manager.handle_request(scope, incoming.get, send)
-        for unanswered in filter(None, map(no_reply, responses)):
+        body = b"".join(each.get("body", b"") for each in sent)
+        handlers.check(sent[0]["status"], body)
+        if handlers.response and (unanswered := no_reply(handlers.response)):
             return unanswered
         named = {name.decode(): value.decode() for name, value in sent[0]["headers"]}
         named.pop("content-length", None)
-        return HttpResponse(
-            sent[0]["status"], named, b"".join(each.get("body", b"") for each in sent)
-        )
+        return HttpResponse(sent[0]["status"], named, body)
 
-    async def _list(self, context: Any, params: Any) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=[_describe(tool) for tool in self._path.tools.values()])
 
-    async def _call(
-        self,
-        http: HttpRequest,
-        responses: list[ToolResponse],
-        context: Any,
-        params: types.CallToolRequestParams,
+class _Handlers:
+    """The SDK's callbacks for one request.
+
+    The SDK turns any exception into an error reply, which the agent would be scored on. So they
+    keep their exception, and `check` raises it outside the SDK.
+    """
+
+    def __init__(self, path: CallTarget, http: HttpRequest) -> None:
+        self.response: ToolResponse | None = None
+        self._path = path
+        self._http = http
+        self._called = False
+        self._error: Exception | None = None
+
+    async def list_tools(self, context: Any, params: Any) -> types.ListToolsResult:
+        with self._keeping_errors():
+            return types.ListToolsResult(tools=list(map(_describe, self._path.tools.values())))
+
+    async def call_tool(
+        self, context: Any, params: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        request = ToolRequest(params.name, dict(params.arguments or {}), gave_up=http.gave_up)
+        with self._keeping_errors():
+            arguments = dict(params.arguments or {})
+            request = ToolRequest(params.name, arguments, gave_up=self._http.gave_up)
+            try:
+                # On a thread, as the tool may itself need this loop.
+                self.response = response = await asyncio.wrap_future(
+                    threads.in_thread(lambda: self._path.send(request))
+                )
+            except Stopped as stop:  # Raised from a handler, it would leave the client waiting.
+                return types.CallToolResult(content=[_text(str(stop))], is_error=True)
+            return _result(response)
+
+    def check(self, status: int, body: bytes) -> None:
+        """Raise if a callback failed, or the SDK could not send its result."""
+        if self._error:
+            raise self._error
+        if self._called and (status >= 500 or "error" in json.loads(body or "{}")):
+            raise RuntimeError(f"The MCP SDK could not send a result: {body[:500]!r}")
+
+    @contextmanager
+    def _keeping_errors(self) -> Iterator[None]:
+        self._called = True
         try:
-            # On a thread, as the tool may itself need this loop.
-            response = await asyncio.wrap_future(
-                threads.in_thread(lambda: self._path.send(request))
-            )
-        except Stopped as stop:  # In a handler it would leave the client waiting.
-            return types.CallToolResult(content=[_text(str(stop))], is_error=True)
-        responses.append(response)
-        return _result(response)
+            yield
+        except Exception as error:
+            self._error = error
+            raise
 
 
 def _describe(tool: Tool) -> types.Tool:

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from chaos.core.actions import RawBody
 from chaos.core.calls import CallTarget, ToolRequest, ToolResponse
 from chaos.core.tool import Tool
+from chaos.transports.harness_errors import abort_trial
 
 
 class ToolFunction(Protocol):
@@ -51,13 +52,19 @@ class Tools:
             python_name = (
                 tool.name if _is_name(tool.name) else identifiers(self.__path.tools)[tool.name]
             )
-            self.__functions[tool] = _described(function, tool, python_name)
+            try:
+                self.__functions[tool] = _described(function, tool, python_name)
+            except Exception as error:
+                abort_trial(self.__path, error)
         return self.__functions[tool]
 
     def __iter__(self) -> Iterator[ToolFunction]:
         for name, tool in list(self.__path.tools.items()):
             function: Any = self[name]
-            function.schema = copy.deepcopy(tool.schema)
+            try:
+                function.schema = copy.deepcopy(tool.schema)
+            except Exception as error:
+                abort_trial(self.__path, error)
             yield function
 
     def __len__(self) -> int:
@@ -103,14 +110,29 @@ def _function(
     if awaitable:
 
         async def acall(*args: Any, **kwargs: Any) -> Any:
-            return unwrap(await path.asend(request_for(name, tool, args, kwargs)))
+            return unwrap(await asend(path, lambda: request_for(name, tool, args, kwargs)))
 
         return acall
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        return unwrap(path.send(request_for(name, tool, args, kwargs)))
+        return unwrap(send(path, lambda: request_for(name, tool, args, kwargs)))
 
     return call
+
+
+def send(path: CallTarget, make_request: Callable[[], ToolRequest]) -> ToolResponse:
+    """Build a request and send it. A tool's error is in the response, so any other is ours."""
+    try:
+        return path.send(make_request())
+    except Exception as error:
+        abort_trial(path, error)
+
+
+async def asend(path: CallTarget, make_request: Callable[[], ToolRequest]) -> ToolResponse:
+    try:
+        return await path.asend(make_request())
+    except Exception as error:
+        abort_trial(path, error)
 
 
 def _described(function: Any, tool: Tool, name: str) -> Callable[..., Any]:

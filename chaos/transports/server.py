@@ -9,11 +9,13 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler
+from typing import Any
 
 from chaos.core import input_limits
 from chaos.core.calls import CallTarget
 from chaos.core.errors import Stopped
 from chaos.sandbox.inside import receiving
+from chaos.transports.harness_errors import fail_trial
 from chaos.transports.http import HttpRequest, HttpResponse, HttpService, json_response
 from chaos.transports.http_bodies import BodyReader, refusal
 
@@ -62,26 +64,34 @@ def dispatch(
     body: bytes,
     gave_up: Callable[[], bool] | None = None,
 ) -> HttpResponse:
-    parts = _TARGET.fullmatch(target)
-    path, service = _services.get(parts[1] if parts else "", (None, None))
-    if parts is None or path is None or service is None:
+    """Pass a request to the service that its target names, and return the response."""
+    if (found := _lookup(target)) is None:
         return json_response(404, {"error": "Not found."})
-    lowered = {name.lower(): value for name, value in headers}
-    if "chunked" in lowered.get("transfer-encoding", "").lower():
-        lowered.pop("content-length", None)
+    path, service, rest = found
     try:
-        intake = BodyReader.of_request(lowered)
-        body = intake.whole([body])
-    except ValueError as error:
-        return refusal(error)
-    try:
-        http = HttpRequest(method, parts[2], intake.headers_after(lowered), body, gave_up=gave_up)
-        return service.handle(http)
+        lowered = {name.lower(): value for name, value in headers}
+        if "chunked" in lowered.get("transfer-encoding", "").lower():
+            lowered.pop("content-length", None)
+        try:
+            reader = BodyReader.of_request(lowered)
+            body = reader.whole([body])
+        except ValueError as error:
+            return refusal(error)
+        return service.handle(
+            HttpRequest(method, rest, reader.headers_after(lowered), body, gave_up=gave_up)
+        )
     except Stopped:
         pass
-    except Exception as error:
-        path.fail(error)
+    except BaseException as error:
+        fail_trial(path, error)
     return json_response(410, {"error": "This trial is over."})
+
+
+def _lookup(target: str) -> tuple[CallTarget, HttpService, str] | None:
+    """Return the trial and service whose token starts `target`, and the rest of `target`."""
+    parts = _TARGET.fullmatch(target)
+    found = _services.get(parts[1]) if parts else None
+    return (*found, parts[2]) if parts and found else None
 
 
 def unreceived(status: int) -> HttpResponse:
@@ -105,8 +115,16 @@ class _Server(socketserver.ThreadingTCPServer):
     block_on_close = False
     request_queue_size = 512
 
+    def process_request(self, request: Any, client_address: Any) -> None:
+        try:
+            super().process_request(request, client_address)
+        except Exception as error:  # No thread could be started, so the request is never read.
+            for path in {path for path, _ in list(_services.values())}:
+                fail_trial(path, error)
+            raise
+
     def handle_error(self, request: object, client_address: object) -> None:
-        """A client that hangs up is the agent's business. `dispatch` reports our own errors."""
+        """Print nothing: the client hung up, or the trial has already been failed."""
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -114,6 +132,17 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def _serve(self) -> None:
+        found = _lookup(self.path)
+        try:
+            self._respond()
+        except OSError:  # The client hung up.
+            raise
+        except Exception as error:
+            if found:
+                fail_trial(found[0], error)
+            raise
+
+    def _respond(self) -> None:
         try:
             body = receiving.receive(self, input_limits.REQUEST_BYTES, input_limits.STALL_SECONDS)
         except receiving.Refused as refused:

@@ -55,6 +55,7 @@ def forward(url: str, http: HttpRequest) -> HttpResponse:
             f"{origin} could not be reached ({reason}). "
             "This is the test's error, so it is not charged to the agent."
         ) from None
+    response.headers.encoding = "latin-1"  # Any bytes then reach the agent unchanged.
     dropped = _PER_HOP.union(intake.stale_headers)
     kept = {name: value for name, value in response.headers.items() if name not in dropped}
     if "set-cookie" in kept:
