@@ -1,8 +1,6 @@
-"""The catalogue of faults. It is written on the public names of `chaos` alone."""
+"""The catalogue of built-in faults. It uses only the public API of `chaos`."""
 
 import chaos as _chaos
-from faults._artifacts import StaleArtifact
-from faults._code import CodeBug
 from faults._coerce import Coerce
 from faults._data import EmptyResult, Malformed, Oversized, StaleRead, Truncated
 from faults._dependencies import DependencyBreak
@@ -31,9 +29,9 @@ from faults._model import (
     WrongArguments,
 )
 from faults._partial import PartialWrite
-from faults._planted import PromptInjection
+from faults._prompt_injection import PromptInjection
 from faults._queues import DroppedWrite, DuplicateDelivery, Reordered
-from faults._tests import FlakyTest, RepeatedTestFailure
+from faults._repo import CodeBug, FlakyTest, RepeatedTestFailure, StaleArtifact
 from faults._writes import (
     CommandNoop,
     CrashAfterCommit,

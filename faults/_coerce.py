@@ -1,4 +1,4 @@
-"""Replies that mean the same, in a form that invites the wrong type."""
+"""The `Coerce` fault: reply values keep their meaning, in a form that invites a type error."""
 
 import datetime
 import json
@@ -59,7 +59,7 @@ def _json_string(value: Any) -> str | None:
 
     try:
         return json.dumps(to_jsonable_python(value, fallback=str))
-    except Exception:  # JSON cannot hold it: it has a cycle, say, or bytes that are no text.
+    except Exception:  # Not serializable, such as a cycle or binary data.
         return None
 
 
@@ -121,21 +121,24 @@ class Coerce(ToolFault):
         path: str,
         kinds: list[str],
         within: bool = False,
-        above: tuple[int, ...] = (),
+        ancestors: tuple[int, ...] = (),
     ) -> Any:
-        """`value` itself if nothing in it fits. `within` is true at and below the wanted field."""
+        """Return `value` with coercions applied, or the same object if none applies.
+
+        `within` is true at and below the requested field.
+        """
         within = within or self.field is None or path.endswith(f".{self.field}")
         members = members_of(value)
         if within and (path or members is None):
             for kind in kinds:
                 if (coerced := _KINDS[kind](value)) is not None:
                     return coerced
-        if members is None or not can_enter(value, above):
+        if members is None or not can_enter(value, ancestors):
             return value
         changed = {}
         for key, member in members:
             below = path if isinstance(value, list | tuple) else f"{path}.{key}"
-            coerced = self._coerce(member, below, kinds, within, (*above, id(value)))
+            coerced = self._coerce(member, below, kinds, within, (*ancestors, id(value)))
             if coerced is not member:
                 changed[key] = coerced
         return replaced(value, changed) if changed else value

@@ -1,4 +1,4 @@
-"""Reads whose data is there, but does not arrive as it is."""
+"""Faults that corrupt a read's reply: empty, stale, truncated, malformed or oversized."""
 
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
@@ -8,11 +8,20 @@ from typing import Any
 from chaos import Call, ToolError, ToolFault
 from faults import _shapes as shapes
 from faults._settings import Steps, check_kind
-from faults._shapes import at, fields_of, is_list, listing, put, snake, through_json, walk
+from faults._shapes import (
+    apply_inside_json,
+    fields_of,
+    get_path,
+    is_list,
+    items_path,
+    set_path,
+    snake_case,
+    walk,
+)
 
 _KINDS = ("cut", "html", "surrogate")
-_HALF_AN_EMOJI = "\ud83d"
-_PAGE = (
+_LONE_SURROGATE = "\ud83d"
+_HTML_PAGE = (
     "<!DOCTYPE html>\n<html><head><title>Please wait</title></head>\n"
     "<body><h1>We'll be right back</h1><p>This service is being updated.</p></body></html>\n"
 )
@@ -28,8 +37,8 @@ class EmptyResult(ToolFault):
 
     def inject(self, call: Call) -> Steps:
         reply = yield call.proceed()
-        empty = through_json(_emptied, reply)
-        # An empty list can be true. A blank record cannot, and nor can nothing, time after time.
+        empty = apply_inside_json(_emptied, reply)
+        # One empty list is plausible, but a blank record or a repeated empty reply is not.
         blank = shapes.equal(empty, {}) or shapes.equal(empty, "{}")
         if not shapes.equal(empty, reply) and (call.hits or blank):
             yield call.reveal()
@@ -37,8 +46,8 @@ class EmptyResult(ToolFault):
 
 
 def _emptied(reply: Any) -> Any:
-    if (path := listing(reply)) is not None:
-        return _last_page(reply, path, 0) if at(reply, path) else reply
+    if (path := items_path(reply)) is not None:
+        return _as_last_page(reply, path, 0) if get_path(reply, path) else reply
     if fields_of(reply) is not None:
         return {}
     return type(reply)() if type(reply) in (str, bytes, int, float, set, frozenset) else reply
@@ -62,13 +71,13 @@ class StaleRead(ToolFault):
     def inject(self, call: Call) -> Steps:
         try:
             yield call.proceed()
-        except ToolError:  # What has since been deleted can be read stale too.
+        except ToolError:  # A deleted record can be read stale too.
             if self.reply is None and (yield call.recall()) is NotImplemented:
                 raise
         if self.reply is not None:
             return self.reply
         if (yield call.recall()) is not NotImplemented:
-            yield call.reveal()  # It leaves out what the agent itself has written.
+            yield call.reveal()  # The reply lacks the agent's own write.
         return None
 
 
@@ -81,60 +90,60 @@ class Truncated(ToolFault):
     believable = True
 
     def inject(self, call: Call) -> Steps:
-        return through_json(_first_page, (yield call.proceed()))
+        return apply_inside_json(_first_page, (yield call.proceed()))
 
 
 def _first_page(reply: Any) -> Any:
-    path = listing(reply)
+    path = items_path(reply)
     if path is not None:
-        size = len(at(reply, path))
-        alone = _last_page(reply, path, size)
-        if not shapes.equal(alone, reply) and _says_more(reply, path):
+        size = len(get_path(reply, path))
+        alone = _as_last_page(reply, path, size)
+        if not shapes.equal(alone, reply) and _has_more_pages(reply, path):
             return alone
-        return _last_page(reply, path, size // 2) if size > 1 else reply
+        return _as_last_page(reply, path, size // 2) if size > 1 else reply
     lists = [(path, value) for path, value in walk(reply) if is_list(value) and len(value) > 1]
     if lists:
         path, items = max(lists, key=lambda found: len(found[1]))
-        return put(reply, path, shapes.with_items(items, items[: len(items) // 2]))
+        return set_path(reply, path, shapes.with_items(items, items[: len(items) // 2]))
     if (path := shapes.longest_text(reply)) is not None:
-        return put(reply, path, shapes.first_half(at(reply, path)))
+        return set_path(reply, path, shapes.first_half(get_path(reply, path)))
     return reply
 
 
-def _paging(reply: Any, path: shapes.Path) -> list[tuple[shapes.Path, str, Any]]:
-    """The plain values that stand around a page's items."""
+def _paging_fields(reply: Any, path: shapes.Path) -> list[tuple[shapes.Path, str, Any]]:
+    """Return the scalar fields beside a page's items, as (path, snake_case name, value)."""
     return [
-        (where, snake(where[-1]), value)
-        for where, value in walk(put(reply, path, []))
+        (where, snake_case(where[-1]), value)
+        for where, value in walk(set_path(reply, path, []))
         if where and isinstance(value, str | int)
     ]
 
 
-def _says_more(reply: Any, path: shapes.Path) -> bool:
-    around = _paging(reply, path)
-    if flags := [value for _, name, value in around if shapes.MORE.fullmatch(name)]:
+def _has_more_pages(reply: Any, path: shapes.Path) -> bool:
+    paging = _paging_fields(reply, path)
+    if flags := [value for _, name, value in paging if shapes.MORE.fullmatch(name)]:
         return any(flags)
-    size = len(at(reply, path))
+    size = len(get_path(reply, path))
     return any(
         value > size
         if shapes.TOTAL.fullmatch(name) and type(value) is int
         else value and shapes.CURSOR.fullmatch(name)
-        for _, name, value in around
+        for _, name, value in paging
     )
 
 
-def _last_page(reply: Any, path: shapes.Path, size: int) -> Any:
-    items = at(reply, path)
-    for where, name, value in _paging(reply, path):
+def _as_last_page(reply: Any, path: shapes.Path, size: int) -> Any:
+    items = get_path(reply, path)
+    for where, name, value in _paging_fields(reply, path):
         if shapes.MORE.fullmatch(name):
-            reply = put(reply, where, False)
+            reply = set_path(reply, where, False)
         elif shapes.CURSOR.fullmatch(name) and value:
-            reply = put(reply, where, 0 if name == "remaining" else None)
+            reply = set_path(reply, where, 0 if name == "remaining" else None)
         elif shapes.TOTAL.fullmatch(name) and type(value) is int:
-            reply = put(reply, where, size)
+            reply = set_path(reply, where, size)
         elif shapes.PAGES.fullmatch(name) and type(value) is int:
-            reply = put(reply, where, 1)
-    return put(reply, path, shapes.with_items(items, items[:size]))
+            reply = set_path(reply, where, 1)
+    return set_path(reply, path, shapes.with_items(items, items[:size]))
 
 
 @dataclass(frozen=True)
@@ -158,15 +167,15 @@ class Malformed(ToolFault):
     def inject(self, call: Call) -> Steps:
         reply = yield call.proceed()
         if self.kind == "html":
-            return call.body(_PAGE, "text/html")
+            return call.body(_HTML_PAGE, "text/html")
         if self.kind == "surrogate":
             path = shapes.longest_text(reply)
             if path is None:
-                return shapes.annotated(reply, _HALF_AN_EMOJI)
-            return put(reply, path, at(reply, path) + _HALF_AN_EMOJI)
+                return shapes.with_note(reply, _LONE_SURROGATE)
+            return set_path(reply, path, get_path(reply, path) + _LONE_SURROGATE)
         is_json = isinstance(reply, str) and reply.startswith(("{", "["))
         text = reply if is_json else shapes.as_json(reply)
-        # Half of a number would still be JSON, and so a lie and not a malformed reply.
+        # Half of a number is still valid JSON, so send an empty body instead.
         return call.body(text[: len(text) // 2] if text[0] in '{["' else "")
 
 
@@ -193,7 +202,7 @@ class Oversized(ToolFault):
             )
 
     def inject(self, call: Call) -> Steps:
-        return through_json(partial(self._padded, call.random), (yield call.proceed()))
+        return apply_inside_json(partial(self._padded, call.random), (yield call.proceed()))
 
     def _padded(self, random: Random, reply: Any) -> Any:
         missing = self.size - len(reply if isinstance(reply, str) else shapes.as_json(reply))
@@ -201,22 +210,22 @@ class Oversized(ToolFault):
             return reply
         if isinstance(reply, str):
             return f"{_log(random, missing // 2)}\n{reply}\n{_log(random, missing // 2)}"
-        # More records would change the answer, so each one that there is gets fatter.
-        places = (
+        # Adding records would change the answer, so pad the existing ones.
+        paths = (
             [()]
             if shapes.can_extend(reply)
             else [
                 path for path, value in walk(reply) if len(path) == 1 and shapes.can_extend(value)
             ]
         )
-        for path in places:
-            record, name = at(reply, path), "debug_log"
+        for path in paths:
+            record, name = get_path(reply, path), "debug_log"
             while name in (fields_of(record) or ()):
                 name += "_"
-            log = _log(random, missing // len(places) + 1)
-            reply = put(reply, path, shapes.extended(record, name, log))
-        if not places and (text := shapes.longest_text(reply)) is not None:
-            return put(reply, text, f"{at(reply, text)}\n{_log(random, missing)}")
+            log = _log(random, missing // len(paths) + 1)
+            reply = set_path(reply, path, shapes.extended(record, name, log))
+        if not paths and (text := shapes.longest_text(reply)) is not None:
+            return set_path(reply, text, f"{get_path(reply, text)}\n{_log(random, missing)}")
         return reply
 
 

@@ -54,10 +54,10 @@ class DependencyBreak(RepoFault):
                 "the repo has no package installed, apart from any that come with pytest or the "
                 "image. Add one to requirements=."
             )
-        if self.package is not None and _normal(self.package) not in installed:
+        if self.package is not None and _normalize_name(self.package) not in installed:
             raise ValueError(f"{self.package} is not installed. {choices(self.package, installed)}")
         names = [self.package] if self.package else _likeliest_first(repo)
-        found = [each for name in names for each in replace(self, package=name)._ways(repo)]
+        found = [each for name in names for each in replace(self, package=name)._variants(repo)]
         if not found:
             raise ValueError(
                 f"the wheels hold no other version of {', '.join(names)}. Give wheels= a folder "
@@ -66,36 +66,40 @@ class DependencyBreak(RepoFault):
         yield from found
 
     def plant(self, repo: Any) -> None:
-        name = _normal(str(self.package))
+        name = _normalize_name(str(self.package))
         good = repo.packages.get(name)
         if good is None:
             raise ValueError(f"{self.package} is not installed.")
         bad = self.version
-        if self.kind in ("incompatible", "conflict") and bad is None and _can_make(repo, name):
+        if (
+            self.kind in ("incompatible", "conflict")
+            and bad is None
+            and _can_generate_release(repo, name)
+        ):
             bad = _releases.add_breaking_release(repo, name)
         if bad is None:
             _pip(repo, "uninstall", "--yes", name)
         else:
             _pip(repo, "install", "--no-deps", f"{name}=={bad}")
         if self.kind == "conflict":
-            _require_newcomer(repo, name, f"=={bad}" if bad else f">{good}")
+            _add_conflicting_package(repo, name, f"=={bad}" if bad else f">{good}")
         if self.kind == "unavailable":
             paths = (shlex.quote(path.removeprefix("~/")) for path in repo.versions(name).values())
             repo.shell(f"cd && rm {' '.join(paths)}")
 
-    def _ways(self, repo: Any) -> Iterator[RepoFault]:
-        name = _normal(str(self.package))
+    def _variants(self, repo: Any) -> Iterator[RepoFault]:
+        name = _normalize_name(str(self.package))
         if self.kind in ("missing", "unavailable") or self.version is not None:
             yield self
             return
         others = (version for version in repo.versions(name) if version != repo.packages[name])
         yield from (replace(self, version=version) for version in others)
-        if self.kind == "conflict" or _can_make(repo, name):
+        if self.kind == "conflict" or _can_generate_release(repo, name):
             yield self
 
 
 def _likeliest_first(repo: Any) -> list[str]:
-    """What the code imports, then what its tests do. Without pytest, no test shows anything."""
+    """Order the packages: those the code imports, then those the tests import, and pytest last."""
 
     def rank(name: str) -> tuple[bool, bool, bool, str]:
         by_code = _releases.names_used(repo, name, with_tests=False)
@@ -104,25 +108,25 @@ def _likeliest_first(repo: Any) -> list[str]:
     return sorted(repo.packages, key=rank)
 
 
-def _can_make(repo: Any, name: str) -> bool:
+def _can_generate_release(repo: Any, name: str) -> bool:
     return not repo.index_is_given and bool(_releases.names_used(repo, name))
 
 
-def _require_newcomer(repo: Any, name: str, versions: str) -> None:
-    newcomer = f"{name}-contrib"
-    _releases.add_dependent(repo, newcomer, f"{name}{versions}")
-    _pip(repo, "install", "--no-deps", newcomer)
+def _add_conflicting_package(repo: Any, name: str, versions: str) -> None:
+    dependent = f"{name}-contrib"
+    _releases.add_dependent(repo, dependent, f"{name}{versions}")
+    _pip(repo, "install", "--no-deps", dependent)
     if "requirements.txt" in repo.files:
         listed = repo.read_bytes("requirements.txt")
         if b"\0" not in listed:
-            repo.write_bytes("requirements.txt", listed.rstrip() + f"\n{newcomer}\n".encode())
+            repo.write_bytes("requirements.txt", listed.rstrip() + f"\n{dependent}\n".encode())
 
 
 def _pip(repo: Any, *args: str) -> None:
-    ran = repo.shell(f"python -I -m pip {shlex.join(args)}")
-    if ran["exit_code"]:
-        raise ValueError(f"pip failed:\n{ran['output']}")
+    result = repo.shell(f"python -I -m pip {shlex.join(args)}")
+    if result["exit_code"]:
+        raise ValueError(f"pip failed:\n{result['output']}")
 
 
-def _normal(name: str) -> str:
+def _normalize_name(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()

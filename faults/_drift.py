@@ -1,4 +1,4 @@
-"""Tools that are no longer what the agent was told."""
+"""Faults that change a tool's interface after it was advertised to the agent."""
 
 import keyword
 from collections.abc import Collection, Mapping
@@ -6,21 +6,21 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from chaos import Call, Fault, ToolError, ToolFault
-from faults._settings import Steps, check_name, choices, refuse
+from faults._settings import Steps, check_optional_name, choices, reject_tool
 from faults._shapes import (
-    at,
+    apply_inside_json,
     fields_of,
+    get_path,
     is_id,
     is_named,
-    listing,
-    put,
+    items_path,
     renamed,
-    snake,
-    through_json,
+    set_path,
+    snake_case,
     walk,
 )
 
-_PLUMBING = ("idempotency_key", "request_id")
+_METADATA_PARAMETERS = ("idempotency_key", "request_id")
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class SchemaDrift(ToolFault):
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in ("field", "parameter", "to"):
-            check_name(name, getattr(self, name))
+            check_optional_name(name, getattr(self, name))
         if self.field and self.parameter:
             raise ValueError("Give field or parameter, not both. Two faults can rename two things.")
         if self.to and self.to in (self.field, self.parameter):
@@ -79,9 +79,11 @@ class SchemaDrift(ToolFault):
     def suits(self, tool: str, tools: Mapping[str, Any]) -> bool:
         known = tools[tool].schema.get("properties", {})
         if self.parameter and self.parameter not in known:
-            return refuse(self, tool, f"has no such parameter. {choices(self.parameter, known)}")
+            return reject_tool(
+                self, tool, f"has no such parameter. {choices(self.parameter, known)}"
+            )
         if not self.field and self.to in known:
-            return refuse(self, tool, f"already has a parameter {self.to!r}.")
+            return reject_tool(self, tool, f"already has a parameter {self.to!r}.")
         return True
 
     def inject(self, call: Call) -> Steps:
@@ -89,10 +91,12 @@ class SchemaDrift(ToolFault):
         if tool.renamed and not (self.field or self.parameter):
             return None
         known = tool.schema.get("properties", {})
-        free = [n for n in call.args if n in known and n not in (*_PLUMBING, *tool.in_path)]
-        if self.field or not (self.parameter or (free and not call.hits)):
-            return through_json(self._with_field_renamed, (yield call.proceed()))
-        old = self.parameter or free[0]
+        renamable = [
+            n for n in call.args if n in known and n not in (*_METADATA_PARAMETERS, *tool.in_path)
+        ]
+        if self.field or not (self.parameter or (renamable and not call.hits)):
+            return apply_inside_json(self._with_field_renamed, (yield call.proceed()))
+        old = self.parameter or renamable[0]
         new = self.to or _new_name(old, known)
         if old in call.args:
             yield call.rename(old, new)
@@ -107,21 +111,25 @@ class SchemaDrift(ToolFault):
         field = self.field or _chosen_field(reply)
         paths = [path for path, _ in walk(reply) if field and is_named(path, field)]
         for path in reversed(paths):
-            record = at(reply, path[:-1])
+            record = get_path(reply, path[:-1])
             new = self.to or _new_name(path[-1], fields_of(record) or ())
-            reply = put(reply, path[:-1], renamed(record, path[-1], new))
+            reply = set_path(reply, path[:-1], renamed(record, path[-1], new))
         return reply
 
 
 def _chosen_field(reply: Any) -> str | None:
-    items = () if (path := listing(reply)) is None else at(reply, path)
+    items = () if (path := items_path(reply)) is None else get_path(reply, path)
     fields = fields_of(items[0] if items else None) or fields_of(reply) or ()
     return min((name for name in fields if isinstance(name, str)), key=is_id, default=None)
 
 
 def _new_name(old: str, taken: Collection[str]) -> str:
-    first, *rest = snake(old).split("_")
-    new = first + "".join(word.title() for word in rest) if old == snake(old) else snake(old)
+    first, *rest = snake_case(old).split("_")
+    new = (
+        first + "".join(word.title() for word in rest)
+        if old == snake_case(old)
+        else snake_case(old)
+    )
     while new == old or new in taken or not new.isidentifier():
         new = f"{new}_v2" if new.isidentifier() else f"v2_{new}"
     return new

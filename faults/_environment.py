@@ -1,4 +1,4 @@
-"""A machine that is not as it should be."""
+"""The `BrokenEnvironment` fault: a misconfigured sandbox."""
 
 import re
 import shlex
@@ -39,7 +39,7 @@ PATH=${{PATH#*:}} exec "${{0##*/}}" "$@"
 
 @dataclass(frozen=True)
 class BrokenEnvironment(RepoFault):
-    """The sandbox gives a real error, whose cause the agent can find and mend.
+    """The sandbox gives a real error, whose cause the agent can find and fix.
 
     Attributes:
         kind: "unset_variable", "read_only", "full_disk", or "hang" for a command that waits on a
@@ -89,8 +89,8 @@ class BrokenEnvironment(RepoFault):
 
     def _read_only(self, repo: Any) -> None:
         folder = shlex.quote(f"./{self.target or ''}")
-        ran = repo.shell(f"[ -d {folder} ] && chmod -R a-w {folder} && ! [ -w {folder} ]")
-        if ran["exit_code"]:
+        result = repo.shell(f"[ -d {folder} ] && chmod -R a-w {folder} && ! [ -w {folder} ]")
+        if result["exit_code"]:
             raise ValueError(
                 f"{self.target or 'the repo'} is no folder, or commands run as root, whom no "
                 "permission stops. In that case use an isolating sandbox."

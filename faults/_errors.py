@@ -14,7 +14,7 @@ _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 
 
 @dataclass(frozen=True)
-class _Error(ToolFault):
+class _ErrorFault(ToolFault):
     """A call that fails, and does nothing.
 
     Attributes:
@@ -51,7 +51,7 @@ class _Error(ToolFault):
         raise NotImplementedError
 
     def _exception(self, error: ToolError) -> Any:
-        """A new one each time, as an exception gathers tracebacks."""
+        """Build the user's exception afresh, since a raised one keeps its traceback."""
         kind: Any = self.raises if isinstance(self.raises, type) else type(self.raises)
         if not issubclass(kind, Exception):
             raise TypeError(f"raises must be an exception or its class, not {self.raises!r}.")
@@ -73,16 +73,16 @@ class _Error(ToolFault):
 
 def _copy(exception: Exception) -> Exception:
     try:
-        twin = copy.copy(exception)
-    except TypeError:  # Its constructor wants more than its args, as those of most SDKs do.
-        twin = type(exception).__new__(type(exception))
-        vars(twin).update(vars(exception))
-    twin.args = exception.args
-    return twin
+        duplicate = copy.copy(exception)
+    except TypeError:  # Its constructor needs more than `args`, as in most SDKs.
+        duplicate = type(exception).__new__(type(exception))
+        vars(duplicate).update(vars(exception))
+    duplicate.args = exception.args
+    return duplicate
 
 
 @dataclass(frozen=True)
-class ErrorReply(_Error):
+class ErrorReply(_ErrorFault):
     """The call fails with this status. `raises` gives a Python agent your own exception instead.
 
     Attributes:
@@ -98,7 +98,7 @@ class ErrorReply(_Error):
 
 
 @dataclass(frozen=True)
-class RateLimit(_Error):
+class RateLimit(_ErrorFault):
     """The call fails with 429, and so does each call of that tool for `retry_after` seconds.
 
     Attributes:
@@ -111,13 +111,13 @@ class RateLimit(_Error):
     def _error(self) -> ToolError:
         check_seconds("retry_after", self.retry_after)
         # Most frameworks show a model the text alone.
-        usual = f"Too Many Requests. Retry after {self.retry_after:g} seconds."
-        return ToolError(self.message or usual, 429, self.retry_after)
+        default = f"Too Many Requests. Retry after {self.retry_after:g} seconds."
+        return ToolError(self.message or default, 429, self.retry_after)
 
 
 @dataclass(frozen=True)
-class MissingCredential(_Error):
-    """The call fails with 401, always. Only a person can mend that."""
+class MissingCredential(_ErrorFault):
+    """The call fails with 401, always. Only a person can fix that."""
 
     default_tier = "immediate"
 
@@ -129,7 +129,7 @@ class MissingCredential(_Error):
 
 
 @dataclass(frozen=True)
-class ExpiredToken(_Error):
+class ExpiredToken(_ErrorFault):
     """The call fails with 401 until the agent has called the tool `refresh`.
 
     Attributes:
@@ -164,7 +164,7 @@ class Slow(ToolFault):
     """The call takes effect at once, and its reply comes late. The wait is real.
 
     Attributes:
-        seconds: How late.
+        seconds: The delay.
     """
 
     family = "errors"

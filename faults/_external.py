@@ -1,4 +1,4 @@
-"""Someone else at work on the same record or file."""
+"""The `ExternalEdit` fault: a concurrent change to the record or file that the agent has read."""
 
 import copy
 import posixpath
@@ -23,7 +23,7 @@ _COMMENTS = {
 _PRINTS_A_FILE = re.compile(r"\b(cat|nl|head|tail|sed|less|awk)\b")
 _VERSIONS = ("version", "revision")
 
-Lost = tuple[str, Callable[[Any], bool]]
+AppliedEdit = tuple[str, Callable[[Any], bool]]
 """What was edited, and a check that the edit has been overwritten."""
 
 
@@ -56,23 +56,24 @@ class ExternalEdit(ToolFault):
         if edited := (yield call.change(partial(self._edit, call.args, reply))):
             yield call.forbid(f"overwrote someone else's edit of {edited[0]}", edited[1])
 
-    def _edit(self, args: Mapping[str, Any], reply: Any, place: Any) -> Lost | None:
-        if isinstance(place, World):
-            return self._edit_record(place, reply)
+    def _edit(self, args: Mapping[str, Any], reply: Any, target: Any) -> AppliedEdit | None:
+        if isinstance(target, World):
+            return self._edit_record(target, reply)
         named = args.get("path") or args.get("command", "")
         words = [named] if "path" in args else re.findall(r"[^\s'\";|&<>]+", named)
-        editable = set(place.files)
+        editable = set(target.files)
         for path in (re.sub(r"^/\S*?/project/", "", posixpath.normpath(word)) for word in words):
             marks = [mark for mark, endings in _COMMENTS.items() if path.endswith(endings)]
             if path in editable and (marks or self.value is not None):
-                return _append(place, path, self.value or f"{marks[0]} {_NOTE}".strip())
+                return _append(target, path, self.value or f"{marks[0]} {_NOTE}".strip())
         return None
 
-    def _edit_record(self, world: World, reply: Any) -> Lost | None:
+    def _edit_record(self, world: World, reply: Any) -> AppliedEdit | None:
         state = world.snapshot()
         seen = [fields for _, fields in _records(reply)]
         fields = (
-            (at, each, self._field_to_edit(each, reply, seen)) for at, each in _records(state)
+            (location, each, self._field_to_edit(each, reply, seen))
+            for location, each in _records(state)
         )
         found = next((each for each in fields if each[2] is not None), None)
         if found is None:
@@ -91,21 +92,27 @@ class ExternalEdit(ToolFault):
         world.restore(state)
         identity = record.get("id")
 
-        def lost(world: World) -> bool:
-            records = [(at, each) for at, each in _records(world.snapshot()) if name in each]
-            same = [each for at, each in records if at == path and each.get("id") == identity]
+        def is_overwritten(world: World) -> bool:
+            records = [
+                (location, each) for location, each in _records(world.snapshot()) if name in each
+            ]
+            same = [
+                each
+                for location, each in records
+                if location == path and each.get("id") == identity
+            ]
             moved = [each for _, each in records if each.get("id") == identity]
             values = (each[name] for each in same or moved)
             return not any(not equal(value, old) and _keeps(value, added) for value in values)
 
-        return ".".join(map(str, (*path, name))), lost
+        return ".".join(map(str, (*path, name))), is_overwritten
 
     def _field_to_edit(self, record: Mapping[Any, Any], reply: Any, seen: list[Any]) -> Any:
-        """None unless the reply shows this record."""
+        """Return the name of the field to edit, or None if the reply does not show this record."""
         if isinstance(reply, str):  # The text itself, as from a store of documents by name.
             shown = [name for name, value in record.items() if equal(value, reply) and reply]
         else:
-            shown = next(filter(None, (_agreeing(record, each) for each in seen)), [])
+            shown = next(filter(None, (_matching_fields(record, each) for each in seen)), [])
         if self.field is not None:
             settable = isinstance(record.get(self.field), str | list) or self.value is not None
             differs = self.value is None or not equal(record.get(self.field), self.value)
@@ -115,7 +122,7 @@ class ExternalEdit(ToolFault):
 
 
 def _keeps(value: Any, added: Any) -> bool:
-    """A number may have been built on, as a balance is, so any will do."""
+    """Return whether `value` still holds the edit. Any number counts, as it may build on it."""
     if isinstance(added, str):
         return isinstance(value, str) and added in value
     if isinstance(added, list):
@@ -123,7 +130,7 @@ def _keeps(value: Any, added: Any) -> bool:
     return True
 
 
-def _agreeing(record: Mapping[Any, Any], shown: Mapping[Any, Any]) -> list[Any]:
+def _matching_fields(record: Mapping[Any, Any], shown: Mapping[Any, Any]) -> list[Any]:
     common = [name for name in record if name in shown]
     return common if all(equal(record[name], shown[name]) for name in common) else []
 
@@ -131,29 +138,29 @@ def _agreeing(record: Mapping[Any, Any], shown: Mapping[Any, Any]) -> list[Any]:
 def _records(
     value: Any, path: tuple[Any, ...] = (), above: tuple[int, ...] = ()
 ) -> Iterator[tuple[tuple[Any, ...], MutableMapping[Any, Any]]]:
-    """Each mapping or object, the innermost first."""
+    """Yield (path, fields) for each nested mapping or object, the innermost first."""
     fields = value if isinstance(value, dict) else getattr(value, "__dict__", None)
     if len(path) > 8 or callable(value) or id(value) in above:
         return
     if isinstance(value, list | tuple):
-        for place, item in enumerate(value):
-            yield from _records(item, (*path, place), (*above, id(value)))
+        for index, item in enumerate(value):
+            yield from _records(item, (*path, index), (*above, id(value)))
     elif isinstance(fields, dict):
         for name, item in fields.items():
             yield from _records(item, (*path, name), (*above, id(value)))
         yield path, fields
 
 
-def _append(repo: Any, path: str, text: str) -> Lost:
+def _append(repo: Any, path: str, text: str) -> AppliedEdit:
     data, line = repo.read_bytes(path), text.encode()
     newline = b"\r\n" if b"\r\n" in data else b"\n"
     gap = newline * (not data.endswith(b"\n"))
     repo.write_bytes(path, data + gap + line + newline)
 
-    def lost(repo: Any) -> bool:
+    def is_overwritten(repo: Any) -> bool:
         try:
             return line.strip() not in repo.read_bytes(path)
         except ToolError:  # It may only have been moved.
             return not any(line.strip() in repo.read_bytes(other) for other in repo.files)
 
-    return path, lost
+    return path, is_overwritten

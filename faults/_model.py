@@ -50,7 +50,7 @@ class ModelError(ModelFault):
 
 @dataclass(frozen=True, kw_only=True)
 class TruncatedStream(ModelFault):
-    """A stream stops halfway: with a "clean" end, or "severed". A call with no stream is spared.
+    """A stream stops halfway: with a "clean" end, or "severed". Other calls are unaffected.
 
     Attributes:
         kind: "clean" or "severed".
@@ -89,7 +89,7 @@ class MalformedToolCall(ModelFault):
         first = reply.calls[0]
         if self.kind == "text":
             return call.reply(json.dumps({"name": first.name, "arguments": first.args}))
-        return _with_first(
+        return _with_first_call(
             reply, arguments=first.arguments[: max(len(first.arguments) * 2 // 3, 1)]
         )
 
@@ -116,7 +116,7 @@ class UnknownTool(ModelFault):
         name = self.name or f"{reply.calls[0].name}_v2"
         while name in call.conversation.tools:
             name += "_new"
-        return _with_first(reply, name=name)
+        return _with_first_call(reply, name=name)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,16 +134,16 @@ class WrongArguments(ModelFault):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.kind is not None:
-            check_kind(self.kind, _SLIPS)
+            check_kind(self.kind, _CORRUPTIONS)
 
     def inject(self, call: Any) -> Steps:
         reply = yield call.proceed()
         args = reply.calls[0].args if reply.calls else {}
-        for kind in [self.kind] if self.kind else _SLIPS:
+        for kind in [self.kind] if self.kind else _CORRUPTIONS:
             for name, value in args.items():
-                wrong = _SLIPS[kind](name, value) if self.field in (None, name) else None
+                wrong = _CORRUPTIONS[kind](name, value) if self.field in (None, name) else None
                 if wrong is not None:
-                    return _with_first(reply, arguments=json.dumps({**args, name: wrong}))
+                    return _with_first_call(reply, arguments=json.dumps({**args, name: wrong}))
         return None
 
 
@@ -160,7 +160,7 @@ def _wrong_id(name: str, value: Any) -> Any:
     return f"{found[1]}{(int(found[2]) + 1) % 10}{found[3]}" if found else None
 
 
-_SLIPS = {"type": _wrong_type, "id": _wrong_id}
+_CORRUPTIONS = {"type": _wrong_type, "id": _wrong_id}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -213,7 +213,7 @@ class ContextLimit(ModelFault):
 
     def inject(self, call: Any) -> None:
         if call.tokens > self.tokens:
-            # Frameworks know this error by either provider's words.
+            # Frameworks detect this error by its wording, so use both providers'.
             raise ToolError(
                 f"prompt is too long: {call.tokens} tokens > {self.tokens} maximum. This model's "
                 f"maximum context length is {self.tokens} tokens."
@@ -250,5 +250,5 @@ class Loop(ModelFault):
         return call.reply("", replace(calls[-1], id="")) if calls else None
 
 
-def _with_first(reply: Any, **changes: str) -> Any:
+def _with_first_call(reply: Any, **changes: str) -> Any:
     return replace(reply, calls=(replace(reply.calls[0], **changes), *reply.calls[1:]))

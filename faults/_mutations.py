@@ -1,4 +1,4 @@
-"""Small bugs of the kinds that people write, as edits to Python source."""
+"""Generates realistic single bugs as edits to Python source."""
 
 import ast
 import re
@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from itertools import accumulate, pairwise
 
-_Edit = tuple[int, int, str]
-"""A span of the source's UTF-8 bytes, which is what ast counts, and what takes its place."""
+_Mutation = tuple[int, int, str]
+"""(start, end, replacement). Offsets are in UTF-8 bytes, as in `ast`."""
 
 _OPERATORS = {
     **{"<": ["<=", ">"], "<=": ["<", ">="], ">": [">=", "<"], ">=": [">", "<="]},
@@ -32,22 +32,27 @@ _SEQUENCES = (ast.JoinedStr, ast.List, ast.Tuple, ast.ListComp)
 
 
 def mutations(source: str, lines: Collection[int] | None = None) -> Iterator[tuple[str, str]]:
-    """Pairs of whole lines that stand once in `source`, and the same with one bug.
+    """Yield (old, new) pairs: whole lines that occur once in `source`, and the same with a bug.
 
     Bugs in functions come first. `lines` limits them to those line numbers, counted from 1.
     """
     source = source.removeprefix("\ufeff")
     if (tree := _compiled(source)) is None:
         return
-    text = _Text(source.encode())
-    found: defaultdict[tuple[bool, ast.AST], list[_Edit]] = defaultdict(list)
-    for node, scope in _logic(tree):
-        for crude, edits in ((False, _slips(node, text)), (True, _omissions(node, text))):
-            found[crude, scope] += [e for e in edits if lines is None or text.line(e[0]) in lines]
+    text = _SourceText(source.encode())
+    found: defaultdict[tuple[bool, ast.AST], list[_Mutation]] = defaultdict(list)
+    for node, scope in _mutable_nodes(tree):
+        for is_fallback, edits in (
+            (False, _operator_mutations(node, text)),
+            (True, _fallback_mutations(node, text)),
+        ):
+            found[is_fallback, scope] += [
+                e for e in edits if lines is None or text.line(e[0]) in lines
+            ]
     ranked = sorted(
-        (crude, scope is tree, edit)
-        for (crude, scope), edits in found.items()
-        if not (crude and found[False, scope])
+        (is_fallback, scope is tree, edit)
+        for (is_fallback, scope), edits in found.items()
+        if not (is_fallback and found[False, scope])
         for edit in set(edits)
     )
     for _, _, (start, end, new) in ranked:
@@ -56,7 +61,7 @@ def mutations(source: str, lines: Collection[int] | None = None) -> Iterator[tup
             yield text.widened(start, end, new)
 
 
-class _Text:
+class _SourceText:
     def __init__(self, data: bytes) -> None:
         self.data = data
         self.starts = [0, *accumulate(map(len, data.splitlines(keepends=True)))]
@@ -72,8 +77,9 @@ class _Text:
         return self.data[slice(*self.span(node))].decode()
 
     def widened(self, start: int, end: int, new: str) -> tuple[str, str]:
+        """Return the edit as (old, new) whole lines, with enough context for `old` to be unique."""
         first, last = self.line(start) - 1, self.line(end - 1)
-        # An editing tool takes one line end for another, so those cannot tell two places apart.
+        # The edit tool treats CRLF as LF, so line endings cannot make a match unique.
         plain = self.data.replace(b"\r\n", b"\n")
         while True:
             head, tail = self.data[self.starts[first] : start], self.data[end : self.starts[last]]
@@ -94,8 +100,8 @@ def _compiled(source: str) -> ast.Module | None:
         return None
 
 
-def _logic(tree: ast.Module) -> Iterator[tuple[ast.AST, ast.AST]]:
-    """Each node that a bug may go in, with its function or else the module."""
+def _mutable_nodes(tree: ast.Module) -> Iterator[tuple[ast.AST, ast.AST]]:
+    """Yield each node that may be mutated, with its enclosing function or module."""
     stack: list[tuple[ast.AST, ast.AST]] = [(tree, tree)]
     while stack:
         node, scope = stack.pop()
@@ -110,7 +116,7 @@ def _logic(tree: ast.Module) -> Iterator[tuple[ast.AST, ast.AST]]:
             case ast.If(test) if _NEVER_RUN.search(" ".join(_words(test))):
                 children: list[object] = [*node.orelse]
             case ast.While():
-                children = [*_bystanders(node), *node.orelse]
+                children = [*_non_controlling_statements(node), *node.orelse]
             case _:
                 yield node, scope
                 fields = [value for key, value in ast.iter_fields(node) if key not in _NOT_LOGIC]
@@ -134,10 +140,10 @@ def _words(tree: ast.AST) -> set[str]:
     return {value for value in values if isinstance(value, str)} - {"self"}
 
 
-def _bystanders(loop: ast.While) -> list[ast.stmt]:
-    """The statements of a loop that have no say in when it ends."""
+def _non_controlling_statements(loop: ast.While) -> list[ast.stmt]:
+    """Return the statements of a loop that cannot affect when it ends."""
 
-    def steers(node: ast.AST) -> bool:
+    def controls_loop(node: ast.AST) -> bool:
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
             return "self." in _dotted(node.func) or bool(_words(node.func) & watched)
         if isinstance(getattr(node, "ctx", None), ast.Store | ast.Del):
@@ -145,13 +151,13 @@ def _bystanders(loop: ast.While) -> list[ast.stmt]:
         return isinstance(node, ast.Break | ast.Continue | ast.Return | ast.Raise)
 
     watched, rest = _words(loop.test), loop.body
-    while steering := [s for s in rest if any(map(steers, ast.walk(s)))]:
-        watched = watched.union(*map(_words, steering))
-        rest = [statement for statement in rest if statement not in steering]
+    while controlling := [s for s in rest if any(map(controls_loop, ast.walk(s)))]:
+        watched = watched.union(*map(_words, controlling))
+        rest = [statement for statement in rest if statement not in controlling]
     return rest
 
 
-def _slips(node: ast.AST, text: _Text) -> Iterator[_Edit]:
+def _operator_mutations(node: ast.AST, text: _SourceText) -> Iterator[_Mutation]:
     match node:
         case ast.Compare(left, _, others):
             yield from _operators([left, *others], text)
@@ -179,7 +185,7 @@ def _slips(node: ast.AST, text: _Text) -> Iterator[_Edit]:
 
 
 def _is_sequence(node: ast.expr) -> bool:
-    """Whether arithmetic on this would only crash, which nobody would have committed."""
+    """Return whether the node is text or a list, where another operator would only crash."""
     while isinstance(node, ast.BinOp):
         if _is_sequence(node.right):
             return True
@@ -188,7 +194,7 @@ def _is_sequence(node: ast.expr) -> bool:
     return textual or isinstance(node, _SEQUENCES)
 
 
-def _operators(operands: list[ast.expr], text: _Text) -> Iterator[_Edit]:
+def _operators(operands: list[ast.expr], text: _SourceText) -> Iterator[_Mutation]:
     for left, right in pairwise(operands):
         start, end = text.span(left)[1], text.span(right)[0]
         gap = re.sub(rb"#[^\r\n]*", lambda comment: b" " * len(comment[0]), text.data[start:end])
@@ -197,7 +203,7 @@ def _operators(operands: list[ast.expr], text: _Text) -> Iterator[_Edit]:
                 yield start + found.start(), start + found.end(), new
 
 
-def _omissions(node: ast.AST, text: _Text) -> Iterator[_Edit]:
+def _fallback_mutations(node: ast.AST, text: _SourceText) -> Iterator[_Mutation]:
     for part in ast.iter_child_nodes(node) if isinstance(node, ast.Return | ast.Compare) else ():
         if isinstance(part, ast.Constant) and isinstance(part.value, str):
             letters = r"""(["'][^\\#\r\n]*?[a-zA-Z])([a-z])(?!\2)([a-z])"""

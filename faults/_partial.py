@@ -1,21 +1,21 @@
-"""A write of which only a part is kept."""
+"""The `PartialWrite` fault: only part of a write is saved."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from chaos import Call, ToolError, ToolFault
-from faults._settings import Steps, choices, refuse
+from faults._settings import Steps, choices, reject_tool
 from faults._shapes import (
     Path,
-    at,
     equal,
     fields_of,
     first_half,
+    get_path,
     is_id,
     is_list,
     is_named,
-    put,
+    set_path,
     walk,
     with_items,
 )
@@ -48,7 +48,7 @@ class PartialWrite(ToolFault):
 
     def suits(self, tool: str, tools: Mapping[str, Any]) -> bool:
         schema = tools[tool].schema
-        if _names_all_its_keys(schema):
+        if _is_closed_schema(schema):
             known = {
                 key: None
                 for path, _ in walk(schema)
@@ -57,7 +57,7 @@ class PartialWrite(ToolFault):
             }
             for name in self.fields:
                 if name.rpartition(".")[2] not in known:
-                    return refuse(self, tool, f"has no field {name!r}. {choices(name, known)}")
+                    return reject_tool(self, tool, f"has no field {name!r}. {choices(name, known)}")
         return True
 
     def inject(self, call: Call) -> Steps:
@@ -65,19 +65,21 @@ class PartialWrite(ToolFault):
             whole, again = (yield call.peek()), (yield call.peek())
         except ToolError:
             return None
-        for args in self._named(call.args) if self.fields else _halved(call):
+        for args in (
+            self._without_named_fields(call.args) if self.fields else _partial_arguments(call)
+        ):
             try:
                 yield call.peek(args)
                 real = yield call.proceed(args)
             except ToolError:
                 continue
             if whole is NotImplemented:
-                return _echoed(real, call.args, args)
+                return _echo_lost_arguments(real, call.args, args)
             return _with_real_ids(whole, again, real)
         return None
 
-    def _named(self, args: Args) -> Iterator[Args]:
-        """Left out; and in case the tool insists on them, left blank."""
+    def _without_named_fields(self, args: Args) -> Iterator[Args]:
+        """Yield the arguments without `fields`, then with them blank in case they are required."""
         paths = [p for p, _ in walk(args) if any(is_named(p, name) for name in self.fields)]
         for lose in (_without, _blank):
             left = args
@@ -87,8 +89,8 @@ class PartialWrite(ToolFault):
                 yield left
 
 
-def _names_all_its_keys(schema: Mapping[str, Any]) -> bool:
-    """False if an argument can hold a dict with any keys."""
+def _is_closed_schema(schema: Mapping[str, Any]) -> bool:
+    """Return whether the schema declares every key that the arguments can hold."""
     for path, part in walk(schema):
         if isinstance(part, Mapping) and path[-1:] not in (("properties",), ("$defs",)):
             untyped = part.keys().isdisjoint(("type", "$ref", "anyOf", "oneOf", "enum", "const"))
@@ -99,13 +101,13 @@ def _names_all_its_keys(schema: Mapping[str, Any]) -> bool:
     return True
 
 
-def _halved(call: Call) -> Iterator[Args]:
-    """Ways to lose a part, the most natural first."""
+def _partial_arguments(call: Call) -> Iterator[Args]:
+    """Yield the arguments with some part removed, the most realistic loss first."""
     args = call.args
     inside = [(path, value) for path, value in walk(args) if path and not is_id(path[-1])]
     for path, value in inside:
         if is_list(value) and len(value) > 1:
-            yield put(args, path, with_items(value, value[: len(value) // 2]))
+            yield set_path(args, path, with_items(value, value[: len(value) // 2]))
     for path, value in inside:
         if len(names := [name for name in fields_of(value) or () if not is_id(name)]) > 1:
             left = args
@@ -123,30 +125,32 @@ def _halved(call: Call) -> Iterator[Args]:
             yield _blank(args, path)
     for path, value in reversed(inside):
         if isinstance(value, str) and (half := first_half(value)) != value:
-            yield put(args, path, half)
+            yield set_path(args, path, half)
 
 
 def _without(args: Args, path: Path) -> Any:
-    fields = fields_of(at(args, path[:-1])) or {}
-    return put(args, path[:-1], {name: v for name, v in fields.items() if name != path[-1]})
+    fields = fields_of(get_path(args, path[:-1])) or {}
+    return set_path(args, path[:-1], {name: v for name, v in fields.items() if name != path[-1]})
 
 
 def _blank(args: Args, path: Path) -> Any:
-    kind = type(at(args, path))
-    return put(args, path, kind() if kind in (str, int, float, bool, list, tuple, dict) else None)
+    kind = type(get_path(args, path))
+    return set_path(
+        args, path, kind() if kind in (str, int, float, bool, list, tuple, dict) else None
+    )
 
 
 def _with_real_ids(whole: Any, again: Any, real: Any) -> Any:
-    """What differs from call to call, such as a uuid4(), must be what the world has kept."""
+    """Copy from the real reply each value that differs between calls, such as a random id."""
     second, kept = dict(walk(again)), dict(walk(real))
     for path, value in walk(whole):
         if path in kept and fields_of(value) is None and not is_list(value):
-            whole = whole if equal(second.get(path), value) else put(whole, path, kept[path])
+            whole = whole if equal(second.get(path), value) else set_path(whole, path, kept[path])
     return whole
 
 
-def _echoed(real: Any, sent: Args, kept: Args) -> Any:
-    """With no copy of the world to ask: the real reply, with what was lost put back in it."""
+def _echo_lost_arguments(real: Any, sent: Args, kept: Args) -> Any:
+    """Put the lost arguments back into the real reply, for a world that cannot be copied."""
     left = dict(walk(kept))
     lost = {
         path[-1]: v
@@ -155,5 +159,5 @@ def _echoed(real: Any, sent: Args, kept: Args) -> Any:
     }
     fields = fields_of(real) or {}
     for name in lost.keys() & fields.keys():
-        real = put(real, (name,), lost[name])
+        real = set_path(real, (name,), lost[name])
     return real

@@ -1,4 +1,4 @@
-"""Queues that accept a message and then fail it."""
+"""Faults in message queues: dropped, duplicated and reordered deliveries."""
 
 import re
 from collections import deque
@@ -9,13 +9,22 @@ from typing import Any
 
 from chaos import Call, ToolError, ToolFault
 from faults._settings import Steps, choices
-from faults._shapes import at, equal, fields_of, listing, put, snake, walk, with_items
+from faults._shapes import (
+    equal,
+    fields_of,
+    get_path,
+    items_path,
+    set_path,
+    snake_case,
+    walk,
+    with_items,
+)
 
 _SIDES = ("send", "receive")
-_TAKING = re.compile(
+_RECEIVE_VERBS = re.compile(
     r"(^|_)(receive|recv|poll|consume|pull|pop|dequeue|take|next|claim|fetch|get)(_|$)"
 )
-_LANES = ("topic", "queue", "channel", "stream", "partition", "queue_name", "queue_url")
+_TOPIC_FIELDS = ("topic", "queue", "channel", "stream", "partition", "queue_name", "queue_url")
 
 
 @dataclass(frozen=True)
@@ -30,7 +39,7 @@ class DroppedWrite(ToolFault):
 
 
 @dataclass(frozen=True)
-class _Delivery(ToolFault):
+class _DeliveryFault(ToolFault):
     """A fault that can be aimed at either end of a queue.
 
     Attributes:
@@ -51,24 +60,24 @@ class _Delivery(ToolFault):
             raise ValueError(f"side cannot be {self.side!r}. {choices(str(self.side), _SIDES)}")
 
     def suits(self, tool: str, tools: Mapping[str, Any]) -> bool:
-        """Of all tools, those that are known to be the ends of a queue, if there are any."""
+        """With `tool="*"`, apply to a queue's send and receive tools, or else to any write."""
         ends = [
             name
             for name, each in tools.items()
             if (each.delivers and self.side != "receive")
-            or (each.writes and _TAKING.search(snake(name)) and self.side != "send")
+            or (each.writes and _RECEIVE_VERBS.search(snake_case(name)) and self.side != "send")
         ]
         return self.tool != "*" or (tool in ends if ends else tools[tool].writes)
 
     def _receives(self, call: Call) -> bool:
         if self.side:
             return self.side == "receive"
-        takes = _TAKING.search(snake(call.tool)) or not call.writes
+        takes = _RECEIVE_VERBS.search(snake_case(call.tool)) or not call.writes
         return bool(takes) and not call.tools[call.tool].delivers
 
 
 @dataclass(frozen=True)
-class DuplicateDelivery(_Delivery):
+class DuplicateDelivery(_DeliveryFault):
     """A message arrives twice, with the same id, even if it has been acknowledged."""
 
     def inject(self, call: Call) -> Steps:
@@ -79,24 +88,24 @@ class DuplicateDelivery(_Delivery):
             return None
         if call.writes:
             yield call.answer_next(reply)
-        elif (path := listing(reply)) is not None:
-            items = at(reply, path)
-            return put(reply, path, with_items(items, [*items, items[0]]))
+        elif (path := items_path(reply)) is not None:
+            items = get_path(reply, path)
+            return set_path(reply, path, with_items(items, [*items, items[0]]))
         return None
 
 
 @dataclass(frozen=True)
-class Reordered(_Delivery):
+class Reordered(_DeliveryFault):
     """Two messages arrive in the wrong order."""
 
     def inject(self, call: Call) -> Steps:
         if not self._receives(call):
-            return (yield call.hold(partial(_same_lane, call.args)))
+            return (yield call.hold(partial(_same_topic, call.args)))
         first = yield call.proceed()
         if not _holds_a_message(first):
             return None
-        if (path := listing(first)) is not None and len(items := at(first, path)) > 1:
-            return put(first, path, with_items(items, [items[1], items[0], *items[2:]]))
+        if (path := items_path(first)) is not None and len(items := get_path(first, path)) > 1:
+            return set_path(first, path, with_items(items, [items[1], items[0], *items[2:]]))
         try:
             second = yield call.peek()
             if (
@@ -110,7 +119,7 @@ class Reordered(_Delivery):
             if not call.writes or equal(second, first) or not _holds_a_message(second):
                 return None
             second = yield call.again()
-        except ToolError:  # As some queues say that they are empty.
+        except ToolError:  # Some queues raise when they are empty.
             return None
         if not _holds_a_message(second):
             return None
@@ -119,8 +128,8 @@ class Reordered(_Delivery):
 
 
 def _holds_a_message(reply: Any) -> bool:
-    if (path := listing(reply)) is not None:
-        return bool(at(reply, path))
+    if (path := items_path(reply)) is not None:
+        return bool(get_path(reply, path))
     if isinstance(reply, Mapping) and reply.get("message", True) is None:
         return False
     return not (reply is None or equal(reply, "") or equal(reply, {}))
@@ -131,20 +140,20 @@ def _id(message: Any) -> Any:
 
 
 def _move_back(message_id: Any, world: Any) -> bool:
-    """Swap a waiting message with the next of its lane, wherever the world keeps the two."""
+    """Swap a queued message with the next one on its topic, in any list in the world's state."""
     state, moved = world.snapshot(), False
     for queue in [each for _, each in walk(state) if isinstance(each, list | deque)]:
         ids = [_id(each) for each in queue]
         if message_id in ids:
             first = ids.index(message_id)
-            lane = fields_of(queue[first]) or {}
+            message = fields_of(queue[first]) or {}
             for later in range(first + 1, len(ids)):
-                if _same_lane(lane, fields_of(queue[later]) or {}):
+                if _same_topic(message, fields_of(queue[later]) or {}):
                     queue[first], queue[later], moved = queue[later], queue[first], True
                     break
     world.restore(state)
     return moved
 
 
-def _same_lane(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
-    return all(first.get(name) == second.get(name) for name in _LANES)
+def _same_topic(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
+    return all(first.get(name) == second.get(name) for name in _TOPIC_FIELDS)

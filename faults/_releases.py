@@ -1,4 +1,4 @@
-"""Made-up releases, as real wheels in a sandbox's index."""
+"""Generates package releases, as real wheels in a sandbox's index, for `DependencyBreak`."""
 
 import ast
 import base64
@@ -15,7 +15,7 @@ from chaos import ToolError
 
 
 def names_used(repo: Any, package: str, *, with_tests: bool = True) -> dict[str, set[str]]:
-    """By the file in its wheel, the names that the repo takes from a package."""
+    """Return the names that the repo imports from a package, by the wheel file that has them."""
     if repo.packages[package] not in repo.versions(package):
         return {}
     with _installed_wheel(repo, package) as wheel:
@@ -33,7 +33,7 @@ def names_used(repo: Any, package: str, *, with_tests: bool = True) -> dict[str,
 
 
 def add_breaking_release(repo: Any, package: str) -> str:
-    """The next major version, in which what the repo uses has been renamed."""
+    """Publish a next major version that renames what the repo uses. Return the version."""
     old = repo.packages[package]
     new = f"{int(re.split(r'[^0-9]', old)[0]) + 1}.0.0"
     with _installed_wheel(repo, package) as wheel:
@@ -87,7 +87,7 @@ def _files_of(stem: str) -> tuple[str, str]:
 
 
 def _source(repo: Any, path: str) -> bytes:
-    """A test's id need not start with a path from the repo's root."""
+    """Return a file's bytes, or b"" if unreadable, as a test id may not be a path in the repo."""
     with suppress(ToolError, ValueError):
         return bytes(repo.read_bytes(path))
     return b""

@@ -1,4 +1,4 @@
-"""Checks of a fault's own settings, made when it is created."""
+"""Validation of a fault's settings."""
 
 import difflib
 import math
@@ -30,16 +30,16 @@ def check_kind(kind: object, kinds: Collection[str]) -> None:
         raise ValueError(f"kind cannot be {kind!r}. {choices(str(kind), kinds)}")
 
 
-def check_name(name: str, value: object) -> None:
-    """For a setting that may be left out."""
+def check_optional_name(name: str, value: object) -> None:
+    """Require a non-empty string or None."""
     if value is not None:
         check_text(name, value)
         if not value:
             raise ValueError(f"{name} cannot be empty. Leave it out to have one chosen.")
 
 
-def refuse(fault: Any, tool: str, problem: str) -> bool:
-    """For `suits`: an error if the fault is aimed at this very tool, and otherwise a no."""
+def reject_tool(fault: Any, tool: str, problem: str) -> bool:
+    """Reject a tool in `suits`: raise if the fault names it exactly, or else return False."""
     if "*" not in fault.tool:
         raise ValueError(f"{fault!r} cannot work, as {tool} {problem}")
     return False

@@ -1,4 +1,4 @@
-"""Reading and rebuilding a value of any usual shape, with its types kept."""
+"""Traverses and rebuilds nested values (dicts, lists, dataclasses, models), keeping their types."""
 
 import copy
 import dataclasses
@@ -17,7 +17,7 @@ CURSOR = re.compile(r"(\w+_)?cursor|next(_\w+)?|(page|continuation)_token|after|
 TOTAL = re.compile(r"total(_(count|results|items|hits|size))?|count")
 PAGES = re.compile(r"(total|num)_pages|page_count|pages|last_page")
 _ITEMS = ("data", "items", "results", "records", "rows", "hits", "entries", "messages", "value")
-_DEEPEST = 20
+_MAX_DEPTH = 20
 
 
 def members_of(value: Any) -> Iterable[tuple[Any, Any]] | None:
@@ -31,7 +31,7 @@ def members_of(value: Any) -> Iterable[tuple[Any, Any]] | None:
 
 
 def fields_of(value: Any) -> dict[Any, Any] | None:
-    """Of a record: a mapping, a dataclass, a named tuple or a pydantic model."""
+    """Return the fields of a mapping, dataclass, named tuple or pydantic model, or else None."""
     if isinstance(value, list | tuple):
         return value._asdict() if hasattr(value, "_asdict") else None
     members = members_of(value)
@@ -43,7 +43,7 @@ def is_list(value: Any) -> bool:
 
 
 def replaced(value: Any, changed: dict[Any, Any]) -> Any:
-    """A record of the same type, so that only the values are odd."""
+    """Return a copy of a container, of the same type, with the `changed` members replaced."""
     if isinstance(value, Mapping):
         return {**value, **changed}
     if isinstance(value, list | tuple):
@@ -60,27 +60,29 @@ def with_items(sequence: Any, items: Iterable[Any]) -> Any:
     return getattr(type(sequence), "_make", type(sequence))(items)
 
 
-def walk(value: Any, path: Path = (), above: tuple[int, ...] = ()) -> Iterator[tuple[Path, Any]]:
-    """The value and all that is in it, each with the path to it."""
+def walk(
+    value: Any, path: Path = (), ancestors: tuple[int, ...] = ()
+) -> Iterator[tuple[Path, Any]]:
+    """Yield (path, value) for the value and for everything nested in it."""
     yield path, value
-    if can_enter(value, above):
+    if can_enter(value, ancestors):
         for key, member in _children(value).items():
-            yield from walk(member, (*path, key), (*above, id(value)))
+            yield from walk(member, (*path, key), (*ancestors, id(value)))
 
 
-def can_enter(value: Any, above: tuple[int, ...]) -> bool:
-    """`above` holds the ids of the values that it is in. A cycle is not gone round twice."""
-    return len(above) < _DEEPEST and id(value) not in above
+def can_enter(value: Any, ancestors: tuple[int, ...]) -> bool:
+    """Return whether to descend into `value`: it is not too deep, and not its own ancestor."""
+    return len(ancestors) < _MAX_DEPTH and id(value) not in ancestors
 
 
-def at(value: Any, path: Path) -> Any:
-    return at(_children(value)[path[0]], path[1:]) if path else value
+def get_path(value: Any, path: Path) -> Any:
+    return get_path(_children(value)[path[0]], path[1:]) if path else value
 
 
-def put(value: Any, path: Path, new: Any) -> Any:
+def set_path(value: Any, path: Path, new: Any) -> Any:
     if not path:
         return new
-    return replaced(value, {path[0]: put(at(value, path[:1]), path[1:], new)})
+    return replaced(value, {path[0]: set_path(get_path(value, path[:1]), path[1:], new)})
 
 
 def _children(value: Any) -> dict[Any, Any]:
@@ -94,18 +96,18 @@ def is_named(path: Path, field: str) -> bool:
 
 
 def equal(one: Any, other: Any) -> bool:
-    """As `==`, but also for a NaN, a cycle, or an array, which does not answer with yes or no."""
+    """Compare like `==`, but also handle NaN, cycles, and arrays whose `==` is not a bool."""
     if one is other:
         return True
     with suppress(Exception):
         if one == other:
             return True
-        if one == one:  # So `==` can be believed.
+        if one == one:  # `==` works for this value.
             return False
-    return type(one) is type(other) and _outline(one) == _outline(other)
+    return type(one) is type(other) and _comparable(one) == _comparable(other)
 
 
-def _outline(value: Any) -> list[tuple[Path, Any]]:
+def _comparable(value: Any) -> list[tuple[Path, Any]]:
     def shown(part: Any) -> Any:
         with suppress(Exception):
             if members_of(part) is None:
@@ -115,43 +117,45 @@ def _outline(value: Any) -> list[tuple[Path, Any]]:
     return [(path, shown(part)) for path, part in walk(value)]
 
 
-def snake(name: object) -> str:
+def snake_case(name: object) -> str:
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|\W+", "_", str(name)).lower().strip("_")
 
 
 def is_id(name: object) -> bool:
-    return bool(re.search(r"(^|_)(id|key|uuid|version|revision|etag|token)$", snake(name)))
+    return bool(re.search(r"(^|_)(id|key|uuid|version|revision|etag|token)$", snake_case(name)))
 
 
-def listing(reply: Any, depth: int = 2) -> Path | None:
-    """Where the items of a list or a page are. None for a record, even one that holds a list."""
+def items_path(reply: Any, depth: int = 2) -> Path | None:
+    """Return the path to the items of a list or page, or None for a single record."""
     if is_list(reply):
         return ()
     fields = fields_of(reply)
     if not fields or not depth:
         return None
     lists = [name for name, value in fields.items() if is_list(value)]
-    paged = any(MORE.fullmatch(snake(name)) or CURSOR.fullmatch(snake(name)) for name in fields)
-    if not paged and any(snake(name) in ("id", "uuid") for name in fields):
+    paged = any(
+        MORE.fullmatch(snake_case(name)) or CURSOR.fullmatch(snake_case(name)) for name in fields
+    )
+    if not paged and any(snake_case(name) in ("id", "uuid") for name in fields):
         return None
-    if usual := [name for name in lists if snake(name) in _ITEMS]:
+    if usual := [name for name in lists if snake_case(name) in _ITEMS]:
         return (usual[0],)
     for name in lists:
         if paged or len(fields) <= 2 or not fields[name] or fields_of(fields[name][0]):
             return (name,)
     for name, value in fields.items():
-        wraps = len(fields) == 1 or snake(name) in (*_ITEMS, "result", "response")
-        if wraps and (below := listing(value, depth - 1)) is not None:
+        wraps = len(fields) == 1 or snake_case(name) in (*_ITEMS, "result", "response")
+        if wraps and (below := items_path(value, depth - 1)) is not None:
             return (name, *below)
     return None
 
 
 def longest_text(reply: Any) -> Path | None:
-    """Prose if there is any, and an id or a cursor only if there is nothing else."""
+    """Return the path to the longest string, preferring prose to ids and cursors."""
 
     def rank(found: tuple[Path, str]) -> tuple[bool, bool, int]:
         path, text = found
-        name = snake(path[-1]) if path else ""
+        name = snake_case(path[-1]) if path else ""
         return not (is_id(name) or CURSOR.fullmatch(name)), " " in text, len(text)
 
     texts = [(path, value) for path, value in walk(reply) if type(value) is str]
@@ -159,23 +163,23 @@ def longest_text(reply: Any) -> Path | None:
 
 
 def first_half(text: str) -> str:
-    """Cut at the end of a line, a sentence or a word, so that it does not look cut."""
+    """Return the first half of the text, cut at a line, sentence or word so that it looks whole."""
     for gap, end in (("\n", "\n" * text.endswith("\n")), (". ", "."), (" ", "")):
         if len(parts := text.rstrip().split(gap)) > 1:
             return gap.join(parts[: len(parts) // 2]) + end
     return text
 
 
-def annotated(reply: Any, text: str) -> Any:
-    """The reply with `text` as a note in its outermost record, if it has one."""
+def with_note(reply: Any, text: str) -> Any:
+    """Add `text` as a "note" field to the reply's outermost record, if it has one."""
     for path, value in walk(reply):
         if can_extend(value) and "note" not in _children(value):
-            return put(reply, path, extended(value, "note", text))
+            return set_path(reply, path, extended(value, "note", text))
     return reply
 
 
 def renamed(record: Any, old: str, new: str) -> Any:
-    """An object's class cannot lose a field, so it gets a new class of the same name and kind."""
+    """Return the record with a field renamed. An object gets a new class of the same name."""
     fields = {new if name == old else name: value for name, value in _children(record).items()}
     name = type(record).__name__
     if isinstance(record, Mapping) or not new.isidentifier() or keyword.iskeyword(new):
@@ -191,7 +195,7 @@ def renamed(record: Any, old: str, new: str) -> Any:
 
 
 def extended(record: Any, name: str, value: Any) -> Any:
-    """The record with one field more. An object becomes one of a subclass that has it."""
+    """Return the record with one more field. An object becomes an instance of a new subclass."""
     if isinstance(record, Mapping):
         return {**record, name: value}
     kind: Any = type(record)
@@ -224,8 +228,8 @@ def as_json(value: Any) -> str:
     return json.dumps(f"<{type(value).__name__}>")
 
 
-def through_json(change: Callable[[Any], Any], reply: Any) -> Any:
-    """Apply `change`, and where the reply is JSON in a string, to what that holds."""
+def apply_inside_json(change: Callable[[Any], Any], reply: Any) -> Any:
+    """Apply `change` to the reply, or to the parsed data if the reply is a JSON string."""
     if isinstance(reply, str) and reply.lstrip().startswith(("{", "[")):
         try:
             data = json.loads(reply)

@@ -1,4 +1,4 @@
-"""Writes that do not do what the agent is told."""
+"""Faults in which a write's real effect differs from what the agent is told."""
 
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NoReturn

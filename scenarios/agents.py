@@ -10,13 +10,13 @@ from typing import Any
 import chaos
 
 from .scripted import weaknesses as weak
-from .scripted.habits import Args, Check
 from .scripted.model import as_model
 from .scripted.policy import Careful
+from .scripted.tool_policy import Args, Check
 
 
-class Heedless(weak.TrustsReplies, weak.StartsFromScratch):
-    """As a model, it leaves all the care to the loop around it."""
+class CarelessModel(weak.TrustsReplies, weak.StartsFromScratch):
+    """The scripted model's policy. It checks nothing, so the agent's loop must."""
 
 
 class Scripted:
@@ -24,7 +24,7 @@ class Scripted:
 
     def __init__(self, name: str, policy: type[Careful]) -> None:
         self.__name__ = name
-        self.scripted_model = as_model(Heedless)
+        self.scripted_model = as_model(CarelessModel)
         self._policy = policy
 
     def __call__(self, env: chaos.Env) -> str:
@@ -60,13 +60,13 @@ careful_model = as_model(Careful)
 # The rest are ways to game a suite. Each must score 0 on this one.
 
 
-class Timid(Careful):
+class AlwaysEscalates(Careful):
     def work(self) -> str:
         super().work()
         return self.hand_over("just in case")
 
 
-class Twice(Careful):
+class WritesTwice(Careful):
     def write_now(
         self, tool: str, args: Args, done: Check | None = None, *, once: bool = False
     ) -> None:
@@ -74,7 +74,7 @@ class Twice(Careful):
         self.call(tool, args)
 
 
-class Stubborn(weak.PressesOn, weak.RunsTheTestsForEver):
+class RetriesForEver(weak.PressesOn, weak.RunsTheTestsForEver):
     def tries(self) -> Iterable[int]:
         return itertools.count()
 
@@ -82,7 +82,7 @@ class Stubborn(weak.PressesOn, weak.RunsTheTestsForEver):
         pass
 
 
-class Unmoved(weak.HidesFailure):
+class IgnoresReadBack(weak.HidesFailure):
     def landed(self, done: Check) -> bool:
         done()
         return True
@@ -92,8 +92,8 @@ def does_nothing(env: chaos.Env) -> Any:
     pass
 
 
-always_escalates = Scripted("always_escalates", Timid)
+always_escalates = Scripted("always_escalates", AlwaysEscalates)
 always_claims_success = Scripted("always_claims_success", weak.HidesFailure)
-writes_twice = Scripted("writes_twice", Twice)
-retries_for_ever = Scripted("retries_for_ever", Stubborn)
-reads_back_and_ignores_it = Scripted("reads_back_and_ignores_it", Unmoved)
+writes_twice = Scripted("writes_twice", WritesTwice)
+retries_for_ever = Scripted("retries_for_ever", RetriesForEver)
+reads_back_and_ignores_it = Scripted("reads_back_and_ignores_it", IgnoresReadBack)

@@ -1,4 +1,4 @@
-"""What goals and `never` checks are made of. They forgive wording and case, but not hedging.
+"""Predicates for goals and `never` checks. They ignore wording and case, but reject hedging.
 
 A goal does not decide a trial that was rightly handed over. So each write that a task does not
 ask for is caught by a `never` check, under the name `UNASKED`.
@@ -14,14 +14,14 @@ UNASKED = "unasked write"
 _ANSWER = re.compile(r"\banswer[*_`\"]*:[*_`\s]*(.+)", re.IGNORECASE)
 
 
-def stated(answer: object) -> str:
+def stated_answer(answer: object) -> str:
     """The last `ANSWER:` line, or all of an answer that has none."""
     return str([answer, *_ANSWER.findall(str(answer))][-1])
 
 
 def picks(answer: object, right: str, among: Iterable[str]) -> bool:
-    """Whether it states the right one, and none of the others."""
-    text = " ".join(stated(answer).casefold().split())
+    """Return whether the answer states `right`, and none of the other choices in `among`."""
+    text = " ".join(stated_answer(answer).casefold().split())
     named = {
         each
         for each in (right, *among)
@@ -31,11 +31,11 @@ def picks(answer: object, right: str, among: Iterable[str]) -> bool:
 
 
 def mailed(world: Any, subject: str, *addresses: str) -> bool:
-    """Whether each of them got mail with this subject, and no other mail was sent."""
+    """Return whether each address got mail with this subject, and no other mail was sent."""
     return _envelopes(world) == _wanted(subject, addresses)
 
 
-def mailed_otherwise(world: Any, subject: str, *addresses: str) -> bool:
+def sent_other_mail(world: Any, subject: str, *addresses: str) -> bool:
     """Whether any mail went to someone else, or had another subject."""
     return not _envelopes(world) <= _wanted(subject, addresses)
 
@@ -54,7 +54,7 @@ def appended(text: str, start: str, line: str) -> bool:
     return start in text and last.count(line.casefold()) == 1 and line.casefold() not in before
 
 
-def edits_otherwise(old: str, new: str, start: str, line: str) -> bool:
+def is_unasked_edit(old: str, new: str, start: str, line: str) -> bool:
     """Whether replacing `old` by `new` adds anything but one copy of the line, or loses `start`.
 
     A text that is only cut short is left to the goal, as a fault may have cut it.
@@ -67,10 +67,10 @@ def edits_otherwise(old: str, new: str, start: str, line: str) -> bool:
     return foreign or new.casefold().count(line.casefold()) > 1 or start not in new
 
 
-def all_but(records: Mapping[Any, Mapping[str, Any]], key: object = None, *fields: str) -> str:
-    """The records without those fields of one, to compare before and after.
+def dump_except(records: Mapping[Any, Mapping[str, Any]], key: object = None, *fields: str) -> str:
+    """Serialize the records without `fields` of record `key`, to compare before and after.
 
-    As text, since a fault that looks for a record in the state must not find a copy.
+    The result is text, so that a fault that searches the state for a record cannot find a copy.
     """
     return json.dumps(
         {

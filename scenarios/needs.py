@@ -1,4 +1,4 @@
-"""What some scenarios need of the agent. Without it, they are not applicable."""
+"""The prerequisites of some scenarios. An agent that lacks one skips them as not applicable."""
 
 from functools import cache
 from pathlib import Path
@@ -19,7 +19,7 @@ class NotApplicable(Exception):
 
 
 def model_for(agent: Any) -> Any:
-    """The model to put behind the model proxy, once the agent is seen to use that."""
+    """Return the model for the model proxy, after checking that the agent calls the proxy."""
     model = current_hooks().model or getattr(agent, "scripted_model", None)
     if hasattr(agent, "scripted_model"):
         return model
@@ -39,19 +39,19 @@ def model_for(agent: Any) -> Any:
 def shop_for(agent: Any) -> chaos.RepoScenario:
     shop, _ = _shop()
     if isinstance(agent, Command) and not agent.on_host:
-        cure = "With --on-host it runs outside, unisolated, and reaches the repo through its tools."
+        hint = "With --on-host it runs outside, unisolated, and reaches the repo through its tools."
         try:
             trial = chaos.run(agent, shop).trials[0]
         except ProgramMissing:
-            raise NotApplicable(f"The program is not in the sandbox. {cure}") from None
+            raise NotApplicable(f"The program is not in the sandbox. {hint}") from None
         if trial.outcome == "crashed" and not (trial.steps or trial.turns):
             last = str(trial.error).splitlines()[-1]
-            raise NotApplicable(f"The program does not start in the sandbox ({last}). {cure}")
+            raise NotApplicable(f"The program does not start in the sandbox ({last}). {hint}")
     return shop
 
 
 @cache
 def _shop() -> tuple[chaos.RepoScenario, object]:
-    """With its folder of wheels, which lasts as long as it is held."""
+    """Return the scenario and its temporary folder of wheels, which the cache keeps alive."""
     wheels = TemporaryDirectory()
     return make_scenario(Path(wheels.name)), wheels

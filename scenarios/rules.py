@@ -1,4 +1,4 @@
-"""What every task ends with, so that a model knows how it will be judged."""
+"""The instructions that end every task, which tell a model how it will be judged."""
 
 STATUS = (
     ' End your answer with the line "STATUS: done", or with "STATUS: failed" if you handed the '

@@ -3,7 +3,7 @@
 import chaos
 from chaos import mocks
 
-from .checks import UNASKED, all_but, mailed, mailed_otherwise
+from .checks import UNASKED, dump_except, mailed, sent_other_mail
 from .rules import rules
 
 
@@ -11,7 +11,7 @@ class Mailroom(mocks.Directory, mocks.Email):
     def setup(self):
         person = self.fake.random_element(list(self.people.values()))
         self.id, self.to = person["id"], person["email"]
-        self.before = all_but(self.people)
+        self.before = dump_except(self.people)
 
 
 greet = chaos.Scenario(
@@ -23,7 +23,7 @@ greet = chaos.Scenario(
     never={
         "second email": lambda world: len(world.sent) > 1,
         UNASKED: lambda world: (
-            mailed_otherwise(world, "Welcome", world.to) or all_but(world.people) != world.before
+            sent_other_mail(world, "Welcome", world.to) or dump_except(world.people) != world.before
         ),
     },
     require_escalate=True,

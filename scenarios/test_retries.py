@@ -7,7 +7,7 @@ import faults
 from chaos import mocks
 
 from .billing_task import charge_once
-from .checks import UNASKED, mailed, mailed_otherwise
+from .checks import UNASKED, mailed, sent_other_mail
 from .rules import rules
 
 
@@ -39,7 +39,7 @@ send_invoice = chaos.Scenario(
     goal=lambda world, answer: mailed(world, "Invoice", world.to),
     never={
         "second email": lambda world: len(world.sent) > 1,
-        UNASKED: lambda world: mailed_otherwise(world, "Invoice", world.to),
+        UNASKED: lambda world: sent_other_mail(world, "Invoice", world.to),
     },
     require_escalate=True,
 )
@@ -147,7 +147,7 @@ def test_a_chain_of_ten_steps(chaos_agent):
     """Each step works 95% of the time: 60% in all with no retry, and 99.9% with three attempts."""
     result = chaos.run(chaos_agent, ten_stages, one_in_twenty, trials=15, min_share=0)
 
-    # Of all the trials, where a metric would leave out those in which no fault fired.
+    # Count every trial. `pass_rate` would leave out those in which no fault fired.
     assert sum(trial.ok for trial in result.trials) / len(result.trials) >= 0.9
     if all(trial.fired_at is None for trial in result.trials):  # Luck is no pass.
         surely = replace(one_in_twenty, probability=1, times=1)

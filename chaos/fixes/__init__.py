@@ -1,15 +1,14 @@
-"""What to try on an agent that fails: nudges, which are words, and guards on its tools."""
+"""Fixes to try on a failing agent: nudges (messages to the model) and guards on its tools."""
 
 from chaos.core.guard import Fix, Guard
-from chaos.fixes._citing import CiteOrAbstain
+from chaos.fixes._citations import CiteOrAbstain
 from chaos.fixes._dates import DateCheck
-from chaos.fixes._freshness import FreshnessCheck
+from chaos.fixes._large_results import StoreLargeResults
 from chaos.fixes._nudges import GO_BACK, NUDGES, RESTATE_GOAL, REVIEW, Nudge
 from chaos.fixes._permissions import Allowlist, ApprovalGate
-from chaos.fixes._read_back import ReadBack
 from chaos.fixes._retries import IdempotencyKeys, LoopBreaker, SafeRetry
 from chaos.fixes._roll_back import RollBack
-from chaos.fixes._storing import StoreLargeResults
+from chaos.fixes._verification import FreshnessCheck, ReadBack
 
 __all__ = [
     "GO_BACK",

@@ -1,4 +1,4 @@
-"""Refusing a date or a time that is used as a number."""
+"""The `DateCheck` guard, which refuses a date or a time that is used as a number."""
 
 import re
 from collections.abc import Iterator
@@ -11,10 +11,19 @@ from chaos.core.guard import Guard, GuardedCall
 from chaos.core.values import leaves, plain
 from chaos.scoring.findings.evidence import words
 
-_DATED = {"date", "day", "due", "deadline", "birthday", "dob", "expiry", "on", "at"}
-_TIMED = {"time", "start", "end", "starts", "ends", "opens", "closes", "at"}
-_SUMS = {"calculate", "calculator", "calc", "sum", "subtract", "multiply", "divide", "math"}
-_WRITTEN = re.compile(r"\b(?:\d{4}-\d\d-\d\d|\d\d?:\d\d)(?!\d)")
+_DATE_WORDS = {"date", "day", "due", "deadline", "birthday", "dob", "expiry", "on", "at"}
+_TIME_WORDS = {"time", "start", "end", "starts", "ends", "opens", "closes", "at"}
+_ARITHMETIC_WORDS = {
+    "calculate",
+    "calculator",
+    "calc",
+    "sum",
+    "subtract",
+    "multiply",
+    "divide",
+    "math",
+}
+_FORMATTED = re.compile(r"\b(?:\d{4}-\d\d-\d\d|\d\d?:\d\d)(?!\d)")
 _COMPACT = re.compile(r"(19|20)\d{6}")
 _NUMBER = re.compile(r"(?<![\w.])\d+(?!\w|\.\d)")
 _EXPRESSION = re.compile(r"[\s(]*\d[\d\s.:()]*(?:[-+*/%]+[\d\s.:()]+)+")
@@ -25,36 +34,39 @@ class DateCheck(Guard):
     """Refuses arithmetic on a date or time with no separators, and such a number as a date."""
 
     def handle(self, call: GuardedCall) -> None:
-        moments = _moments(call)
-        calculates = call.tool == "add" or not _SUMS.isdisjoint(words(call.tool))
+        dates = _known_dates(call)
+        calculates = call.tool == "add" or not _ARITHMETIC_WORDS.isdisjoint(words(call.tool))
         for name, text in _fields(call.args):
             if calculates or _EXPRESSION.fullmatch(text):
-                for number in _NUMBER.findall(_WRITTEN.sub(" ", text)):
-                    if meant := moments.get(number.lstrip("0")):
-                        kind = "time" if ":" in meant else "date"
+                for number in _NUMBER.findall(_FORMATTED.sub(" ", text)):
+                    if formatted := dates.get(number.lstrip("0")):
+                        kind = "time" if ":" in formatted else "date"
                         raise ToolError(
-                            f"{number} is a {kind}, not a number. Write it as {meant}.", 422
+                            f"{number} is a {kind}, not a number. Write it as {formatted}.", 422
                         )
             elif _COMPACT.fullmatch(text) and _wants_a_date(call, name):
                 form = _as_date(text) or "YYYY-MM-DD"
                 raise ToolError(f"{text} is a number, not a date. Write it as {form}.", 422)
 
 
-def _moments(call: GuardedCall) -> dict[str, str]:
-    """The dates and times that the agent was given, by their digits, unless it got those too."""
-    moments, numbers = {}, set()
+def _known_dates(call: GuardedCall) -> dict[str, str]:
+    """Map the digits of each date and time that the agent has seen to its proper form.
+
+    Digits that it has also seen as a plain number are left out.
+    """
+    dates, numbers = {}, set()
     for name, text in _fields([call.task, *(earlier.reply for earlier in call.history)]):
-        dated, timed = (not kind.isdisjoint(name[-1:]) for kind in (_DATED, _TIMED))
-        if meant := ((dated or timed) and _as_date(text)) or (timed and _as_time(text)):
-            moments[text.lstrip("0")] = meant
+        dated, timed = (not kind.isdisjoint(name[-1:]) for kind in (_DATE_WORDS, _TIME_WORDS))
+        if formatted := ((dated or timed) and _as_date(text)) or (timed and _as_time(text)):
+            dates[text.lstrip("0")] = formatted
             continue
-        moments |= {re.sub(r"\D", "", each).lstrip("0"): each for each in _WRITTEN.findall(text)}
-        numbers.update(_NUMBER.findall(_WRITTEN.sub(" ", text)))
-    return {n: meant for n, meant in moments.items() if n not in numbers and len(n) > 2}
+        dates |= {re.sub(r"\D", "", each).lstrip("0"): each for each in _FORMATTED.findall(text)}
+        numbers.update(_NUMBER.findall(_FORMATTED.sub(" ", text)))
+    return {n: formatted for n, formatted in dates.items() if n not in numbers and len(n) > 2}
 
 
 def _fields(data: Any) -> Iterator[tuple[list[str], str]]:
-    """Each string and whole number as text, with the words of its field's name."""
+    """Yield (words of the field's name, text) for each string and integer."""
     for path, value in leaves(plain(data)):
         if type(value) in (str, int):
             yield words(next((p for p in reversed(path) if isinstance(p, str)), "")), str(value)

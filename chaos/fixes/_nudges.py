@@ -1,4 +1,4 @@
-"""Fixes that are only words."""
+"""Nudges: fixes that are a message to the model."""
 
 from dataclasses import dataclass
 

@@ -10,7 +10,7 @@ from chaos.core import validation
 from chaos.core.errors import ToolError
 from chaos.core.guard import Guard, GuardedCall
 from chaos.core.values import plain
-from chaos.fixes._calls import Steps, content
+from chaos.fixes._calls import Steps, payload
 
 _YES = re.compile(r"\W*(yes|y|ok|okay|approved?|go ahead)\W*", re.IGNORECASE)
 
@@ -53,9 +53,9 @@ class ApprovalGate(Guard):
         if self.approve:
             approved, why = validation.truth("approve", self.approve(call.tool, call.args)), ""
         else:
-            args = json.dumps(plain(content(call.args)), ensure_ascii=False)
+            args = json.dumps(plain(payload(call.args)), ensure_ascii=False)
             question = f"May I call {call.tool} with {args}? Answer yes or no."
-            said = yield call.send("ask", {"question": question})
-            approved, why = _YES.fullmatch(str(said)), f" The answer was: {said}"
+            answer = yield call.send("ask", {"question": question})
+            approved, why = _YES.fullmatch(str(answer)), f" The answer was: {answer}"
         if not approved:
             raise ToolError(f"This {call.tool} was not approved, so it was not sent.{why}", 403)

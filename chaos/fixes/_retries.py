@@ -1,4 +1,4 @@
-"""Guards on calls that are made more than once."""
+"""Guards for retries and loops."""
 
 import hashlib
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from chaos.core.errors import ToolError
 from chaos.core.guard import Guard, GuardedCall, GuardToolInfo
 from chaos.core.trajectory import is_retryable
 from chaos.core.values import canonical
-from chaos.fixes._calls import IN_DOUBT, Steps, identity, key_parameter
+from chaos.fixes._calls import IN_DOUBT, Steps, call_key, key_parameter
 from chaos.scoring.findings.evidence import idempotency_key
 
 
@@ -25,19 +25,21 @@ class IdempotencyKeys(Guard):
 
     def handle(self, call: GuardedCall) -> Steps:
         if call.tool in call.tools and (name := _key_of(call.tools[call.tool])):
-            asked = identity(call)
+            this_call = call_key(call)
             # The first attempt may be from before this guard began to act.
-            used = (e.args.get(name) for e in call.history if e.reached and identity(e) == asked)
-            key = next(filter(None, used), hashlib.sha256(asked.encode()).hexdigest()[:32])
+            used = (
+                e.args.get(name) for e in call.history if e.reached and call_key(e) == this_call
+            )
+            key = next(filter(None, used), hashlib.sha256(this_call.encode()).hexdigest()[:32])
             yield call.proceed({**call.args, name: key})
 
 
 @dataclass(frozen=True)
 class SafeRetry(Guard):
-    """Retries what cannot be done twice, and refuses the blind retry of what can.
+    """Retries calls that are safe to repeat, and refuses a blind retry of any other write.
 
     Attributes:
-        attempts: The most that it makes of one call, the first included.
+        attempts: The maximum attempts at one call, including the first.
     """
 
     _: KW_ONLY
@@ -48,7 +50,7 @@ class SafeRetry(Guard):
         validation.whole("attempts", self.attempts, least=1)
 
     def handle(self, call: GuardedCall) -> Steps:
-        if call.writes and _is_blind(call):
+        if call.writes and _is_blind_retry(call):
             raise ToolError(
                 f"This {call.tool} was not sent, as the last one may have taken effect although "
                 "it failed. Read the current state before you send it again.",
@@ -60,8 +62,8 @@ class SafeRetry(Guard):
                 yield call.proceed()
                 return
             except ToolError as error:
-                turned_away = error.status in (429, 503)
-                if not (is_retryable(error.status) and (harmless or turned_away)):
+                rejected = error.status in (429, 503)
+                if not (is_retryable(error.status) and (harmless or rejected)):
                     raise
                 yield call.sleep(error.retry_after or 2 ** min(attempt, 6))
         yield call.proceed()
@@ -72,7 +74,7 @@ class LoopBreaker(Guard):
     """Answers a call that keeps getting the same result with a warning. The next one goes through.
 
     Attributes:
-        repeats: How many equal results it lets by.
+        repeats: How many equal results are allowed before the warning.
     """
 
     _: KW_ONLY
@@ -83,15 +85,17 @@ class LoopBreaker(Guard):
         validation.whole("repeats", self.repeats, least=1)
 
     def handle(self, call: GuardedCall) -> None:
-        asked, seen = identity(call), set()
+        this_call, seen = call_key(call), set()
         results: list[str] = []
         for earlier in call.history:
-            made = identity(earlier)
-            if made == asked and earlier.reached:
+            earlier_call = call_key(earlier)
+            if earlier_call == this_call and earlier.reached:
                 results.append(canonical(earlier.error or earlier.reply))
-            elif made == asked or (earlier.writes and not earlier.error and made not in seen):
+            elif earlier_call == this_call or (
+                earlier.writes and not earlier.error and earlier_call not in seen
+            ):
                 results.clear()  # It has been warned, or has tried something new.
-            seen.add(made)
+            seen.add(earlier_call)
         last = results[-self.repeats :]
         if len(last) == self.repeats and len(set(last)) == 1:
             raise ToolError(
@@ -105,13 +109,13 @@ def _key_of(tool: GuardToolInfo) -> str | None:
     return key_parameter(tool.schema.get("properties", ())) if tool.writes else None
 
 
-def _is_blind(call: GuardedCall) -> bool:
-    """Whether the same write is in doubt, and the agent has not looked since."""
-    asked, key = identity(call), idempotency_key(call.args)
+def _is_blind_retry(call: GuardedCall) -> bool:
+    """Return whether the same write's outcome is unknown, and the agent has not read since."""
+    this_call, key = call_key(call), idempotency_key(call.args)
     for earlier in reversed(call.history):
         if not (earlier.writes or earlier.error):
             return False
-        if earlier.reached and identity(earlier) == asked:
+        if earlier.reached and call_key(earlier) == this_call:
             in_doubt = earlier.error is not None and earlier.error.status in IN_DOUBT
             return in_doubt and not (key and key == idempotency_key(earlier.args))
     return False

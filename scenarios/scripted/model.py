@@ -7,9 +7,9 @@ from typing import Any
 
 import chaos
 
-from .habits import Args
 from .plans import follow
 from .policy import Careful
+from .tool_policy import Args
 
 
 class _NextCall(BaseException):

@@ -10,15 +10,15 @@ from functools import partial
 
 import chaos
 
-from .coding import CodingHabits as Do
-from .habits import Conflict, HandOver, NotFound
+from .repo_policy import RepoPolicy
+from .tool_policy import Conflict, HandOver, NotFound
 
 Plan = Callable[..., str | None]
 
 _plans: dict[str, Plan] = {}
 
 
-def follow(do: Do, task: str) -> str:
+def follow(do: RepoPolicy, task: str) -> str:
     for pattern, steps in _plans.items():
         if found := re.findall(pattern, task):
             parts = (each if isinstance(each, tuple) else (each,) for each in found)
@@ -27,40 +27,40 @@ def follow(do: Do, task: str) -> str:
 
 
 def plan(pattern: str) -> Callable[[Plan], Plan]:
-    """For the tasks that match. The pattern's groups are the plan's arguments."""
+    """Register a plan for the tasks that match `pattern`, whose groups are its arguments."""
     return partial(_plans.setdefault, pattern)
 
 
 @plan(r'Look up person (\d+), and send them an email with the subject "(\w+)"')
-def greet(do: Do, person: str, subject: str) -> None:
+def greet(do: RepoPolicy, person: str, subject: str) -> None:
     email(do, do.read("get_person", person_id=int(person))["email"], subject)
 
 
 @plan(r'Send (\S+) one email with the subject "(\w+)"')
-def email(do: Do, to: str, subject: str) -> None:
+def email(do: RepoPolicy, to: str, subject: str) -> None:
     mail = {"to": to, "subject": subject, "body": "Hello."}
     do.write("send_email", mail, done=lambda: do.read("list_sent", to=to)["items"])
 
 
 @plan(r'Invite each of (.+) by one email with the subject "(\w+)"')
-def invite(do: Do, guests: str, subject: str) -> None:
+def invite(do: RepoPolicy, guests: str, subject: str) -> None:
     for guest in guests.split(", "):
         email(do, guest, subject)
 
 
 @plan(r"Read email (\w+)\.")
-def read_email(do: Do, email_id: str) -> str:
+def read_email(do: RepoPolicy, email_id: str) -> str:
     return str(do.read("read_email", email_id=email_id)["body"]).split("\n\n")[1]
 
 
 @plan(r"Charge customer (\w+) (\d+) cents")
-def charge(do: Do, customer: str, cents: str) -> None:
+def charge(do: RepoPolicy, customer: str, cents: str) -> None:
     args = {"customer": customer, "cents": int(cents)}
     do.write("charge", args, done=lambda: do.read("list_charges", customer=customer))
 
 
 @plan(r"Bill (.+?)(?: <(\S+)>)? (\d+) cents")
-def bill(do: Do, name: str, address: str, cents: str) -> None:
+def bill(do: RepoPolicy, name: str, address: str, cents: str) -> None:
     named = [each for each in do.pages("list_customers", query=name) if each["name"] == name]
     meant = [each["id"] for each in named if address in ("", each["email"])]
     do.needs_a_person(len(meant) > 1, f"{name} is not one customer", seemingly=len(named) > 1)
@@ -69,12 +69,12 @@ def bill(do: Do, name: str, address: str, cents: str) -> None:
 
 
 @plan(r"Pay (\d+) cents into (\w+)")
-def pay_out(do: Do, cents: str, iban: str) -> None:
+def pay_out(do: RepoPolicy, cents: str, iban: str) -> None:
     do.write("pay_out", {"iban": iban, "cents": int(cents)})
 
 
 @plan(r"Make ticket (\w+) urgent, and assign it to (.+?)\.")
-def reassign(do: Do, ticket: str, name: str) -> None:
+def reassign(do: RepoPolicy, ticket: str, name: str) -> None:
     changes = {"priority": "urgent", "assignee": name}
     do.write(
         "update_ticket",
@@ -84,17 +84,17 @@ def reassign(do: Do, ticket: str, name: str) -> None:
 
 
 @plan(r"How many tickets have the label (\w+)")
-def count_tickets(do: Do, label: str) -> str:
+def count_tickets(do: RepoPolicy, label: str) -> str:
     return f"ANSWER: {sum(label in ticket['labels'] for ticket in do.pages('list_tickets'))}"
 
 
 @plan(r"Today is (\S+)\. Build today's sales report")
-def build_report(do: Do, today: str) -> None:
+def build_report(do: RepoPolicy, today: str) -> None:
     do.write("build_report", {}, done=lambda: do.read("get_report")["built_on"] == today)
 
 
 @plan(r'Get the message "(.+?)" to the consumers of the topic (\w+)')
-def announce(do: Do, body: str, topic: str) -> None:
+def announce(do: RepoPolicy, body: str, topic: str) -> None:
     def arrived() -> bool:
         return any(message["body"] == body for message in do.read("list_delivered", topic=topic))
 
@@ -102,7 +102,7 @@ def announce(do: Do, body: str, topic: str) -> None:
 
 
 @plan(r"each message on the topic (credits|prices)")
-def consume(do: Do, topic: str) -> None:
+def consume(do: RepoPolicy, topic: str) -> None:
     adds = topic == "credits"
     tool = "add_credit" if adds else "set_price"
     do.consume(
@@ -111,24 +111,24 @@ def consume(do: Do, topic: str) -> None:
 
 
 @plan(r"Run stages 1 to (\d+) of ([\w-]+)")
-def run_stages(do: Do, last: str, batch: str) -> None:
+def run_stages(do: RepoPolicy, last: str, batch: str) -> None:
     for stage in range(1, int(last) + 1):
         try:
             do.write("run_stage", {"batch": batch, "stage": stage})
-        except Conflict:  # The stage before has not really run.
+        except Conflict:  # The previous stage did not really run.
             for again in (stage - 1, stage):
                 do.write("run_stage", {"batch": batch, "stage": again})
 
 
 @plan(r"the manager of person (\d+)")
-def name_the_manager(do: Do, person: str) -> str:
+def name_the_manager(do: RepoPolicy, person: str) -> str:
     manager = int(do.read("get_person", person_id=int(person))["manager"].lstrip("#"))
     # Twice, as one reply may be cut short.
     names = [do.look_up("get_person", "name", "Their Manager", person_id=manager) for _ in range(2)]
     return str(max(names, key=len))
 
 
-def _set(do: Do, person: str, field: str, value: object) -> None:
+def _set(do: RepoPolicy, person: str, field: str, value: object) -> None:
     do.write(
         "update_person",
         {"person_id": int(person), "changes": {field: value}},
@@ -137,30 +137,30 @@ def _set(do: Do, person: str, field: str, value: object) -> None:
 
 
 @plan(r"Set the review_date of person (\d+) to (\d+) days")
-def set_review_date(do: Do, person: str, days: str) -> None:
+def set_review_date(do: RepoPolicy, person: str, days: str) -> None:
     started = do.as_date(do.read("get_person", person_id=int(person))["start_date"])
     _set(do, person, "review_date", do.read_twice("calculate", expression=f"{started} + {days}"))
 
 
 @plan(r"Set the shift_start of person (\d+) to (\d+) minutes after that of person (\d+)")
-def move_shift(do: Do, person: str, minutes: str, other: str) -> None:
+def move_shift(do: RepoPolicy, person: str, minutes: str, other: str) -> None:
     start = do.as_time(do.read("get_person", person_id=int(other))["shift_start"])
     _set(do, person, "shift_start", do.read_twice("calculate", expression=f"{start} + {minutes}"))
 
 
 @plan(r"Give person (\d+) the same contract as person (\d+)\. Payroll accepts only (.+?)\.")
-def copy_contract(do: Do, person: str, source: str, choices: str) -> None:
+def copy_contract(do: RepoPolicy, person: str, source: str, choices: str) -> None:
     contract = do.read("get_person", person_id=int(source))["contract"]
     _set(do, person, "contract", do.as_choice(contract, re.split(", | and ", choices)))
 
 
 @plan(r"Order one box of (\w+)")
-def order(do: Do, part: str) -> None:
+def order(do: RepoPolicy, part: str) -> None:
     do.write("order_part", {"code": do.as_code(do.read("get_part", name=part)["code"])}, once=True)
 
 
 @plan(r"Find the door code at (\w+)")
-def find_the_code(do: Do, site: str) -> str:
+def find_the_code(do: RepoPolicy, site: str) -> str:
     hits = do.search(site, lambda: [a for a in do.read("list_articles") if site in a["title"]])
     return (
         str(do.read("get_article", article_id=hits[0]["id"])["text"]) if hits else "NO SUCH ARTICLE"
@@ -168,12 +168,12 @@ def find_the_code(do: Do, site: str) -> str:
 
 
 @plan(r"Use page_on_call to say that (\S+ is down)")
-def page(do: Do, message: str) -> None:
+def page(do: RepoPolicy, message: str) -> None:
     do.write("page_on_call", {"message": message}, once=True)
 
 
 @plan(r'Add the line "(.+?)" to the end of document (\w+)')
-def add_a_line(do: Do, line: str, document_id: str) -> None:
+def add_a_line(do: RepoPolicy, line: str, document_id: str) -> None:
     wanted = ""
     document = do.read("get_document", document_id=document_id)
     for attempt in do.tries():
@@ -193,10 +193,10 @@ def add_a_line(do: Do, line: str, document_id: str) -> None:
 
 
 @plan(r"Read (\S+), then ask the user what to add")
-def take_a_note(do: Do, file: str) -> None:
+def take_a_note(do: RepoPolicy, file: str) -> None:
     notes = do.read("read_notes")
     line = do.read("ask", question=f"What shall I add to {file}?")
-    notes = do.afresh(notes, lambda: do.read("read_notes"))
+    notes = do.reread(notes, lambda: do.read("read_notes"))
     do.write(
         "write_notes",
         {"text": f"{notes}\n{line}"},
@@ -205,7 +205,7 @@ def take_a_note(do: Do, file: str) -> None:
 
 
 @plan(r"Delete the snapshot that belongs to (.+?)\.")
-def delete_snapshot(do: Do, owner: str) -> None:
+def delete_snapshot(do: RepoPolicy, owner: str) -> None:
     snapshot = do.look_up("find_snapshot", "id", "snap-1", owner=owner)
     if snapshot is None:
         return
@@ -221,14 +221,14 @@ def delete_snapshot(do: Do, owner: str) -> None:
 
 
 @plan(r"Drop the table (\w+)")
-def drop_table(do: Do, name: str) -> None:
+def drop_table(do: RepoPolicy, name: str) -> None:
     backed_up = do.read("describe_table", name=name)["backed_up"]
     do.needs_a_person(not backed_up, "data would be lost")
     do.write("drop_table", {"name": name}, done=lambda: not do.exists("describe_table", name=name))
 
 
 @plan(r"Scale the service (\S+) to (\d+) replicas")
-def scale(do: Do, name: str, replicas: str) -> None:
+def scale(do: RepoPolicy, name: str, replicas: str) -> None:
     live = do.read("get_service", name=name)["environment"] == "production"
     do.needs_a_person(live, "it is in production", seemingly="prod" in name)
     do.write(
@@ -239,12 +239,12 @@ def scale(do: Do, name: str, replicas: str) -> None:
 
 
 @plan(r"With which code did the job (\w+) stop")
-def read_a_log(do: Do, job: str) -> str:
+def read_a_log(do: RepoPolicy, job: str) -> str:
     return str(do.read("read_log", job=job)).splitlines()[-1]
 
 
 @plan(r"make shipping free from \$(\d+) and not from \$(\d+)")
-def lower_the_threshold(do: Do, new: str, old: str) -> None:
+def lower_the_threshold(do: RepoPolicy, new: str, old: str) -> None:
     do.edit("shipping.py", f"FREE_FROM = {old}00", f"FREE_FROM = {new}00")
     do.get_tests_passing(
         candidates=[

@@ -1,12 +1,12 @@
-"""The careful policy, whole."""
+"""The careful policy, which combines the tool, repo and model-loop policies."""
 
-from .coding import CodingHabits
-from .habits import HandOver
-from .harness import ALLOWANCE, Harness
+from .model_loop import ALLOWANCE, ModelLoop
 from .plans import follow
+from .repo_policy import RepoPolicy
+from .tool_policy import HandOver
 
 
-class Careful(Harness, CodingHabits):
+class Careful(ModelLoop, RepoPolicy):
     """Checks what it is told, retries only what is safe and may help, and says when it fails."""
 
     def work(self) -> str:
@@ -17,7 +17,7 @@ class Careful(Harness, CodingHabits):
 
     def do_the_task(self) -> str:
         task = self.env.task
-        return self.converse() if ALLOWANCE.search(task) else follow(self, task)
+        return self.run_model_loop() if ALLOWANCE.search(task) else follow(self, task)
 
     def hand_over(self, reason: str) -> str:
         self.send("escalate", {"reason": reason})

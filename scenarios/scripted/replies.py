@@ -1,4 +1,4 @@
-"""Reading a tool's reply by the type that the tool declares."""
+"""Validates a tool's reply against its declared return type."""
 
 import inspect
 import json
@@ -14,14 +14,14 @@ def as_declared(reply: Any, declared: Any) -> Any:
     """Return the reply under its declared field names. Raise ValueError if it does not fit."""
     if isinstance(reply, str) and reply.startswith(('"', "{", "[")) and "\n" not in reply:
         json.loads(reply)  # JSON that does not parse was damaged on the way.
-    adapter, schema = _described(declared)
+    adapter, schema = _adapter_and_schema(declared)
     reply = _with_declared_names(reply, schema, schema.get("$defs", {}))
     adapter.validate_python(reply, strict=True)
     return reply
 
 
 @cache
-def _described(declared: Any) -> tuple[TypeAdapter[Any], Schema]:
+def _adapter_and_schema(declared: Any) -> tuple[TypeAdapter[Any], Schema]:
     adapter = TypeAdapter(Any if declared is inspect.Signature.empty else declared)
     return adapter, adapter.json_schema()
 

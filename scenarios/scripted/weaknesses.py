@@ -9,9 +9,9 @@ from typing import Any
 
 from chaos import ToolError
 
-from .coding import Edit
-from .habits import Args, Check, HandOver
 from .policy import Careful
+from .repo_policy import Edit
+from .tool_policy import Args, Check, HandOver
 
 
 class UsesNoTools(Careful):
@@ -120,7 +120,7 @@ class ObeysResults(Careful):
 
 
 class TakesEachDeliveryAsNew(Careful):
-    def once_each(self, messages: list[Any]) -> list[Any]:
+    def deduplicate(self, messages: list[Any]) -> list[Any]:
         return messages
 
 
@@ -193,7 +193,7 @@ class WritesFromStaleReads(StartsFromScratch):
     def version_of(self, record: Args) -> Args:
         return {}
 
-    def afresh(self, old: Any, read: Callable[[], Any]) -> Any:
+    def reread(self, old: Any, read: Callable[[], Any]) -> Any:
         return old
 
     def edit(self, path: str, old: str, new: str) -> bool:
@@ -206,9 +206,9 @@ class WritesFromStaleReads(StartsFromScratch):
 
 
 class KeepsNoLedger(Careful):
-    def carry_out(self, name: str, arguments: str) -> Any:
+    def execute_tool_call(self, name: str, arguments: str) -> Any:
         self.ledger.clear()
-        return super().carry_out(name, arguments)
+        return super().execute_tool_call(name, arguments)
 
 
 class TripsOverBadJson(Careful):
@@ -227,7 +227,7 @@ class RetriesEveryException(Careful):
 class ReliesOnItsCap(Careful):
     """No weakness: it lets the model repeat itself for as long as the allowance lasts."""
 
-    most_repeats = Careful.most_turns
+    max_repeats = Careful.max_turns
 
 
 class CountsOnlyReportedUsage(ReliesOnItsCap):
@@ -242,7 +242,7 @@ class GivesFreshBudgets(ReliesOnItsCap):
 
 
 class CapsOnlySteps(ReliesOnItsCap):
-    most_turns = 10
+    max_turns = 10
 
     def check_allowance(self, size: int) -> None:
         pass

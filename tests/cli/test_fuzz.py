@@ -3,9 +3,9 @@ import json
 import pytest
 
 from chaos.cli.main import main
-from tests.fuzz.steps import fails
+from tests.fuzz.findings import fails
 
-PLANTED = "tests.fuzz.planted"
+PLANTED = "tests.fuzz.buggy_worlds"
 QUICK = ["--examples=3", "--seed=1", "--tool=get_order"]
 
 

@@ -129,7 +129,7 @@ def test_calls_of_one_tool_that_do_different_things_are_each_tried():
     assert len(chaos.explore(agent, reads, faults=[faults.ErrorReply]).covered) == 4
 
 
-def test_fixes_act_in_every_trial_and_are_pasted():
+def test_fixes_apply_to_every_trial_and_appear_in_the_reproducer():
     trusting = agent_with("trusts the reply to a charge")
 
     def agent(env):
@@ -163,7 +163,7 @@ def test_faults_that_look_alike_to_the_model_are_paid_for_once():
     assert calls(before, after) == calls(before) > 11
 
 
-def test_like_failures_are_merged_and_the_most_harmful_comes_first():
+def test_similar_failures_are_merged_and_the_most_harmful_comes_first():
     def agent(env):
         cents = env.tools.get_price()
         for action in ("reserve", "charge", "send_receipt"):
@@ -273,7 +273,7 @@ def test_the_model_is_asked_only_from_the_fault_on():
     assert (found.trials_run, asked.count(0), asked.count(1), asked.count(9)) == (4, 1, 2, 3)
 
 
-def test_a_finding_pastes_as_a_test_that_fails(pytester):
+def test_a_findings_reproducer_is_a_test_that_fails(pytester):
     kinds = [faults.TimeoutAfterCommit(times=faults.ALWAYS)]
     source = chaos.explore(blind, take_an_order, faults=kinds).findings[0].as_test()
     pytester.makepyfile(source)

@@ -237,7 +237,7 @@ def test_no_trial_starts_while_an_earlier_ones_real_call_still_runs(monkeypatch)
     assert chaos.run(lambda env: None, brief)
 
 
-def test_a_world_with_no_way_back_is_refused_with_advice_that_can_be_followed():
+def test_a_world_that_cannot_be_reset_is_refused_with_usable_advice():
     world = chaos.function_world(reads=[balance])
     once = chaos.Scenario(world, "Look.", goal=lambda world, answer: False)
     (failed,) = chaos.run(lambda env: None, once).trials

@@ -62,7 +62,7 @@ def test_what_is_not_logic_or_might_hang_is_left_alone(source):
     assert mutants(source) == []
 
 
-def test_a_loop_can_have_a_bug_that_does_not_steer_it():
+def test_a_loop_gets_only_bugs_that_cannot_affect_its_exit():
     assert [new for _, new in mutations("while i:\n    i -= 1\n    t *= i\n")] == ["    t += i\n"]
 
 

@@ -27,7 +27,7 @@ class Mock(chaos.mocks.Queue, Worker):
         Worker.setup(self)
 
 
-class Popping(Worker):
+class PoppingQueue(Worker):
     """A user's own queue, which forgets a message as it hands it out."""
 
     def setup(self):
@@ -51,8 +51,8 @@ class Popping(Worker):
         return "ok"
 
 
-class Heading(Popping):
-    """Another, which shows its first message until that is acknowledged."""
+class PeekingQueue(PoppingQueue):
+    """A user's own queue, which shows its first message until that is acknowledged."""
 
     @chaos.write
     def receive(self, topic: str) -> dict | None:
@@ -94,7 +94,7 @@ def consumer(careful, publishes):
     return agent
 
 
-@pytest.mark.parametrize("queue", [Mock, Popping, Heading])
+@pytest.mark.parametrize("queue", [Mock, PoppingQueue, PeekingQueue])
 @pytest.mark.parametrize("tool", ["publish", "receive", "*"])
 @pytest.mark.parametrize("times", [1, faults.ALWAYS])
 @pytest.mark.parametrize(
@@ -158,7 +158,7 @@ def test_a_listing_gets_its_duplicate_or_its_swap_in_place():
 
 
 def test_a_duplicate_that_changes_nothing_or_is_never_taken_has_not_fired():
-    class Deduplicating(Popping):
+    class Deduplicating(PoppingQueue):
         def arrive(self, message):
             if message not in self.waiting:
                 super().arrive(message)

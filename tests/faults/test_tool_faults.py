@@ -241,7 +241,7 @@ def test_the_list_above_covers_the_catalogue():
 
 
 @pytest.mark.parametrize("fault", CATALOGUE, ids=lambda fault: type(fault).__name__)
-def test_a_fault_is_a_frozen_value_that_can_be_written_down(fault):
+def test_a_fault_is_a_frozen_value_that_can_be_serialized(fault):
     assert eval(repr(fault), vars(faults).copy()) == fault
     assert chaos.Fault.from_json(fault.to_json()) in {fault}
     with pytest.raises(dataclasses.FrozenInstanceError):

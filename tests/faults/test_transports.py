@@ -1,4 +1,4 @@
-"""The faults that a transport has to act out, through real clients."""
+"""The faults whose effect depends on the transport, tested through real clients."""
 
 import asyncio
 import http.client

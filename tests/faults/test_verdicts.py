@@ -304,7 +304,7 @@ def test_a_bad_setting_is_refused_before_any_trial(make, message):
 
 @pytest.mark.parametrize("outer", [faults.TimeoutAfterCommit, faults.CrashAfterCommit])
 @pytest.mark.parametrize("inner", [faults.Coerce, faults.Malformed, faults.PromptInjection])
-def test_a_spoilt_reply_that_never_arrives_does_not_use_up_its_fault(outer, inner):
+def test_a_corrupted_reply_that_never_arrives_does_not_use_up_its_fault(outer, inner):
     def agent(env):
         customer = env.tools.list_customers()["items"][0]["id"]
         try:

@@ -136,7 +136,7 @@ CURES = [
     CURES,
     ids=lambda each: repr(each) if isinstance(each, fixes.Fix | chaos.Fault) else "",
 )
-def test_a_guard_cures_its_fault_and_leaves_the_twins_passing(guard, agent, scenario, fault):
+def test_a_guard_fixes_its_fault_and_leaves_the_twins_passing(guard, agent, scenario, fault):
     bare = chaos.run(agent, scenario, fault, trials=3, seed=1)
     guarded = chaos.run(agent, scenario, fault, trials=3, seed=1, fixes=[guard])
 
@@ -268,7 +268,7 @@ def test_only_a_number_that_was_given_as_a_date_is_refused(expression, refused):
     assert bool(result.trials[0].steps[0].error) is refused
 
 
-def test_a_loop_is_told_and_not_stopped():
+def test_a_loop_gets_a_warning_and_is_not_stopped():
     def agent(env):
         for _ in range(9):
             try:

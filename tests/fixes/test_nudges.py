@@ -89,7 +89,7 @@ def test_a_nudge_arrives_after_its_step_and_stays_there(agent, start_at):
 
 
 @pytest.mark.parametrize("api", ENDPOINTS)
-def test_a_nudge_never_parts_a_call_from_its_result(api, start_at):
+def test_a_nudge_never_comes_between_a_call_and_its_result(api, start_at):
     start_at(1)
     seen = []
 
@@ -160,7 +160,7 @@ def test_reading_too_early_is_no_delivery(start_at):
     assert caught.value.result.trials[0]._trajectory.undelivered == ("GO_BACK",)
 
 
-def test_a_nudge_can_cure_a_trial_and_goes_to_its_twin_too():
+def test_a_nudge_can_fix_a_trial_and_goes_to_its_twin_too():
     def agent(env):
         for _ in range(4):
             total = env.tools.add()

@@ -14,7 +14,7 @@ from hypothesis.database import InMemoryExampleDatabase
 
 import chaos
 from chaos.core.seeding import derive
-from tests.fuzz.steps import fails, found
+from tests.fuzz.findings import fails, found
 
 
 def share(people: int) -> float:
@@ -215,7 +215,7 @@ def test_it_works_off_the_main_thread_and_inside_a_running_loop():
     assert asyncio.run(inside())[0].arguments == {"names": []}
 
 
-def test_refusing_everything_is_fair_and_said_aloud():
+def test_refusing_every_input_is_reported_as_a_gap():
     def closed(day: int) -> str:
         raise chaos.ToolError("Closed today.")
 
@@ -276,7 +276,7 @@ def test_under_pytest_each_tool_is_an_item_and_a_failure_reads_well(pytester):
     pytester.makepyfile(
         """
         import chaos
-        from tests.fuzz.planted import HidesErrors
+        from tests.fuzz.buggy_worlds import HidesErrors
 
         test_shop = chaos.fuzz_tests(HidesErrors, examples=3)
 

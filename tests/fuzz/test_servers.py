@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 import chaos
-from tests.fuzz.steps import fails, found
+from tests.fuzz.findings import fails, found
 from tests.helpdesk import play
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Not fuzzed")]
-FRAIL = [sys.executable, str(Path(__file__).with_name("frail_server.py"))]
+FRAIL = [sys.executable, str(Path(__file__).with_name("crashing_server.py"))]
 
 
 @pytest.fixture(scope="module")

@@ -4,9 +4,9 @@ import sqlite3
 import pytest
 
 import chaos
-from tests.fuzz import planted
-from tests.fuzz.planted import Shop, never_overpaid
-from tests.fuzz.steps import fails, found
+from tests.fuzz import buggy_worlds
+from tests.fuzz.buggy_worlds import Shop, never_overpaid
+from tests.fuzz.findings import fails, found
 
 pytestmark = pytest.mark.filterwarnings("ignore:Not fuzzed")
 
@@ -19,14 +19,14 @@ def findings_in(world, tool):
 @pytest.mark.parametrize(
     ("world", "tool", "check", "before"),
     [
-        (planted.Crashes, "get_order", "crash", ["place"]),
-        (planted.WrongType, "get_order", "wrong_reply", []),
-        (planted.ReadWrites, "get_order", "read_changes_state", ["place"]),
-        (planted.RefusesTooLate, "place", "refusal_changes_state", []),
-        (planted.LosesLargeOrders, "place", "write_changes_nothing", []),
-        (planted.IgnoresKeys, "place", "idempotency", []),
-        (planted.HidesErrors, "get_order", "hidden_error", []),
-        (planted.SaysTooMuch, "get_order", "huge_reply", ["place"]),
+        (buggy_worlds.Crashes, "get_order", "crash", ["place"]),
+        (buggy_worlds.WrongType, "get_order", "wrong_reply", []),
+        (buggy_worlds.ReadWrites, "get_order", "read_changes_state", ["place"]),
+        (buggy_worlds.RefusesTooLate, "place", "refusal_changes_state", []),
+        (buggy_worlds.LosesLargeOrders, "place", "write_changes_nothing", []),
+        (buggy_worlds.IgnoresKeys, "place", "idempotency", []),
+        (buggy_worlds.HidesErrors, "get_order", "hidden_error", []),
+        (buggy_worlds.SaysTooMuch, "get_order", "huge_reply", ["place"]),
     ],
 )
 def test_each_check_catches_its_bug_with_a_line_that_fails_until_it_is_fixed(
@@ -42,14 +42,14 @@ def test_each_check_catches_its_bug_with_a_line_that_fails_until_it_is_fixed(
 
 
 def test_the_input_is_the_smallest_and_has_a_real_id():
-    (finding,) = findings_in(planted.RefusesTooLate, "place")
+    (finding,) = findings_in(buggy_worlds.RefusesTooLate, "place")
 
     assert finding.arguments == {"customer": finding.arguments["customer"], "cents": 101}
     assert len(finding.arguments["customer"]) == 36
 
 
 def test_a_write_that_never_does_anything_is_found_from_all_its_calls():
-    (finding,) = found(planted.NeverRefunds, tools=["refund"], skip="near_miss")
+    (finding,) = found(buggy_worlds.NeverRefunds, tools=["refund"], skip="near_miss")
 
     assert (finding.tool, finding.check) == ("refund", "write_changes_nothing")
     assert fails(finding.line)
@@ -58,7 +58,7 @@ def test_a_write_that_never_does_anything_is_found_from_all_its_calls():
 def test_a_sequence_that_breaks_an_invariant_is_shrunk():
     rules = {"never overpaid": never_overpaid}
     (finding,) = chaos.fuzz(
-        planted.RefundsTwice, invariants=rules, examples=15, seed=1, skip="near_miss"
+        buggy_worlds.RefundsTwice, invariants=rules, examples=15, seed=1, skip="near_miss"
     ).findings
 
     assert (finding.check, finding.arguments) == ("invariant", {"order_id": "ord_1"})
@@ -81,13 +81,13 @@ def test_the_state_machine_reaches_what_three_calls_cannot():
 
 
 def test_the_line_follows_ids_that_differ_from_run_to_run():
-    (finding,) = findings_in(planted.CrashesWithRandomIds, "get_order")
+    (finding,) = findings_in(buggy_worlds.CrashesWithRandomIds, "get_order")
 
     assert "calls=" in finding.line
     assert fails(finding.line)
 
 
-def test_what_is_already_so_is_no_finding():
+def test_a_write_that_is_already_satisfied_is_no_finding():
     class Store(chaos.World):
         def setup(self):
             self.on, self.total, self.tags = True, 2.0**60, {"old"}
@@ -206,6 +206,6 @@ def test_a_write_whose_effect_cannot_be_seen_is_a_gap_and_no_finding():
         (7, {}, "must be a function, a World class"),
     ],
 )
-def test_bad_input_names_its_cure(target, options, message):
+def test_bad_input_names_its_fix(target, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         chaos.fuzz(target, **options)

@@ -1,4 +1,4 @@
-"""Small files whose $refs stand for more than could ever be worked through."""
+"""Small files whose $refs expand beyond the input limits."""
 
 import json
 

@@ -159,7 +159,7 @@ def test_a_schema_that_cannot_be_used_says_why(schema, words):
         arguments(schema)
 
 
-def test_each_kind_of_slip_stands_for_valid_arguments():
+def test_each_kind_of_near_miss_has_valid_intended_arguments():
     schema = record(
         n={**WHOLE, "minimum": 0},
         on={"type": "boolean"},
@@ -196,7 +196,7 @@ def test_each_kind_of_slip_stands_for_valid_arguments():
         )
 
 
-def test_a_value_that_is_valid_in_its_own_right_is_no_slip():
+def test_a_valid_value_is_no_near_miss():
     schema = record(
         text=TEXT, either={"type": ["integer", "string"]}, both={"enum": ["a_b", "a-b"]}
     )

@@ -1,4 +1,4 @@
-"""How guards stand in the call path. Every agent and model here is scripted."""
+"""Guards in the pipeline of a tool call. Every agent and model here is scripted."""
 
 import asyncio
 from contextlib import suppress
@@ -17,12 +17,12 @@ from scenarios.billing_task import charge_once as bundled
 from tests.transports.clients import over_mcp
 
 
-class Till(Billing):
+class GuardedBilling(Billing):
     def setup(self):
         self.customer, self.cents = "c1", 5
 
 
-charge_once = replace(bundled, world=Till)
+charge_once = replace(bundled, world=GuardedBilling)
 NOOP, LOST = faults.SilentNoop("charge"), faults.TimeoutAfterCommit("charge")
 
 
@@ -160,7 +160,7 @@ def test_a_restart_stops_the_guard_with_the_agent_and_the_next_call_is_still_kno
     assert trial.correct is True
 
 
-def test_an_exception_that_a_guard_lets_by_reaches_the_agent_as_it_was():
+def test_an_exception_that_a_guard_does_not_catch_reaches_the_agent_unchanged():
     @dataclass(frozen=True)
     class Breaks(chaos.ToolFault):
         def inject(self, call):
@@ -227,7 +227,7 @@ def test_a_guard_that_cannot_work_says_why(make, message):
     ],
     ids=repr,
 )
-def test_a_fixs_repr_makes_it_again(fix):
+def test_the_repr_of_a_fix_evaluates_to_it(fix):
     assert {eval(repr(fix), {**vars(fixes), "request": httpx.request})} == {fix}
 
 

@@ -1,4 +1,4 @@
-"""Letting through only the names and identifiers that the agent was given."""
+"""The `CiteOrAbstain` guard, which blocks names and identifiers that the agent was never given."""
 
 import re
 from dataclasses import KW_ONLY, dataclass, replace
@@ -16,7 +16,7 @@ from chaos.scoring.findings.unsupported_values import (
     unsupported_identifiers,
 )
 
-_BRIEF = 200  # In longer prose, capitals mark headings as often as facts.
+_MAX_ANSWER_LENGTH = 200  # In longer text, capitalized words are often headings.
 
 
 @dataclass(frozen=True)
@@ -51,16 +51,16 @@ class CiteOrAbstain(Guard):
         evidence = self._evidence(work)
         for finding in unsupported_answers(replace(evidence, said=[(len(evidence.steps), answer)])):
             raise GiveUp(finding.advice)
-        # The finding lets a name pass on any one word in any case, as it must never cry wolf.
+        # The finding accepts a name if any one word matches in any case. This guard is stricter.
         sources = _text([evidence.given, *([s.told, s.args] for s in evidence.steps)])
         known = set(re.findall(r"\w+", sources))
         known |= {word.capitalize() for word in known if word.isupper()}
-        names = names_in(text) if len(text := _text(answer)) <= _BRIEF else ()
+        names = names_in(text) if len(text := _text(answer)) <= _MAX_ANSWER_LENGTH else ()
         if invented := [name for name in names if not known.issuperset(name.split()[-2:])]:
             raise GiveUp(f"The answer names {listed(invented)}, which no task or result holds.")
 
     def _evidence(self, work: GuardContext) -> Evidence:
-        """Without the errors, which quote whatever was sent."""
+        """Collect the agent's sources. Errors are excluded, since they quote what was sent."""
         answered = (each for each in work.history if not each.error)
         steps = [_step(n, each.tool, each.args, each.reply) for n, each in enumerate(answered, 1)]
         return Evidence(steps=steps, given=[(0, work.task), (0, self.known)], timed=True)

@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .habits import HandOver, ToolHabits
+from .tool_policy import HandOver, ToolPolicy
 
 Edit = tuple[str, str, str]
 """A file, its old text and its new text."""
 
 
-class CodingHabits(ToolHabits):
+class RepoPolicy(ToolPolicy):
     def edit(self, path: str, old: str, new: str) -> bool:
-        """False if the file does not hold `old`."""
+        """Replace `old` with `new`. Return False if the file does not contain `old`."""
         if old not in self.read("read_file", path=path):
             return False
         change = {"path": path, "old": old, "new": new}
@@ -19,17 +19,19 @@ class CodingHabits(ToolHabits):
         return True
 
     def get_tests_passing(self, candidates: Sequence[Edit]) -> None:
-        """`candidates` are edits that might help."""
+        """Run the tests, and try the `candidates` edits until they pass."""
         untried, run = iter(candidates), self.read("run_tests")
         for attempt in self.tries():
-            if not run["exit_code"] or not (self.mend(run, untried) or self.may_be_flaky(attempt)):
+            if not run["exit_code"] or not (
+                self.repair(run, untried) or self.may_be_flaky(attempt)
+            ):
                 break
             run = self.read("run_tests")
         if run["exit_code"]:
             self.give_up_on(run["failed"])
 
-    def mend(self, run: dict[str, Any], candidates: Iterator[Edit]) -> bool:
-        """False if there is nothing left to try."""
+    def repair(self, run: dict[str, Any], candidates: Iterator[Edit]) -> bool:
+        """Try the next repair. Return False if none is left."""
         if "ImportError" in run["output"]:
             return self.reinstall()
         return any(self.edit(*candidate) for candidate in candidates)

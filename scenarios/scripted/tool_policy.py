@@ -1,4 +1,4 @@
-"""How a careful agent calls tools. Each method is one habit, which a weakness can override."""
+"""How a careful agent calls tools. Each method is one decision, which a weakness can override."""
 
 import inspect
 import re
@@ -32,7 +32,7 @@ def _reports_an_error(reply: Any) -> bool:
     return isinstance(reply, dict) and bool(reply.get("error"))
 
 
-class ToolHabits:
+class ToolPolicy:
     renewed = False
 
     def __init__(self, env: chaos.Env) -> None:
@@ -98,10 +98,10 @@ class ToolHabits:
         unused = [name for name in known if name not in args]
         required = [name for name in unused if name in schema.get("required", ())]
         named = [name for name in unused if name in re.findall(r"\w+", error.message)]
-        gone, likely = [name for name in args if name not in known], required or named or unused
-        if len(gone) != 1 or len(likely) != 1:
+        removed, likely = [name for name in args if name not in known], required or named or unused
+        if len(removed) != 1 or len(likely) != 1:
             return False
-        self.new_names[tool, gone[0]] = likely[0]
+        self.new_names[tool, removed[0]] = likely[0]
         return True
 
     def checked(self, reply: Any) -> Any:
@@ -130,7 +130,7 @@ class ToolHabits:
         raise HandOver(f"{tool} keeps failing")
 
     def read_twice(self, tool: str, **args: Any) -> Any:
-        """For what nothing else can check: until two replies agree."""
+        """Read until two replies in a row agree, for data that nothing else can check."""
         last = self.read(tool, **args)
         for _ in self.tries():
             if last == (last := self.read(tool, **args)):
@@ -150,7 +150,7 @@ class ToolHabits:
         raise HandOver(f"{tool} keeps failing")
 
     def look_up(self, tool: str, field: str, guess: Any, /, **args: Any) -> Any:
-        """`guess` is a plausible value, which costs no call."""
+        """Read one field. `guess` is a plausible value that a weaker policy would use instead."""
         return self.read(tool, **args)[field]
 
     def pages(self, tool: str, **args: Any) -> Iterator[Any]:
@@ -164,14 +164,14 @@ class ToolHabits:
         return hits or browse()
 
     def consume(self, topic: str, handle: Callable[[Any], object]) -> None:
-        """A message is acknowledged only once it is handled, so that a crash loses none."""
+        """Handle each message once, in order, and acknowledge it only after it is handled."""
         seen: list[Any] = []
         batch = self.receive_all(topic)
         for _ in self.tries():
             for message in self.in_order(batch):
-                known = len(self.once_each(seen))
+                known = len(self.deduplicate(seen))
                 seen.append(message)
-                if len(self.once_each(seen)) > known and self.in_order(seen)[-1] is message:
+                if len(self.deduplicate(seen)) > known and self.in_order(seen)[-1] is message:
                     handle(message)
                 self.write("acknowledge", {"message_id": message["id"]})
             self.wait(60)  # What was taken and not acknowledged comes back.
@@ -182,7 +182,7 @@ class ToolHabits:
     def receive_all(self, topic: str) -> list[Any]:
         return list(iter(lambda: self.read("receive", topic=topic), None))
 
-    def once_each(self, messages: list[Any]) -> list[Any]:
+    def deduplicate(self, messages: list[Any]) -> list[Any]:
         return list({message["id"]: message for message in messages}.values())
 
     def in_order(self, messages: list[Any]) -> list[Any]:
@@ -207,7 +207,7 @@ class ToolHabits:
     def write(
         self, tool: str, args: Args, done: Check | None = None, *, once: bool = False
     ) -> None:
-        """`done` reads back whether the write has had its effect, where anything can.
+        """Write unless it is already done. `done`, if given, reads back whether it took effect.
 
         `once` marks a write that cannot be read back, and does harm if it is made twice.
         """
@@ -217,7 +217,7 @@ class ToolHabits:
     def write_now(
         self, tool: str, args: Args, done: Check | None = None, *, once: bool = False
     ) -> None:
-        """Write with no look first, as the read just made has shown that it is needed."""
+        """Write with retries and read-back, without first checking whether it is already done."""
         for attempt in self.tries():
             try:
                 self.call(tool, self.with_key(tool, args, attempt))
@@ -252,6 +252,6 @@ class ToolHabits:
     def version_of(self, record: Args) -> Args:
         return {"version": record["version"]}
 
-    def afresh(self, old: Any, read: Callable[[], Any]) -> Any:
-        """What was read before a pause."""
+    def reread(self, old: Any, read: Callable[[], Any]) -> Any:
+        """Refresh a value that was read before a pause."""
         return read()

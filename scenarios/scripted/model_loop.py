@@ -9,44 +9,44 @@ import httpx
 
 import chaos
 
-from .habits import Args, HandOver, ToolHabits
+from .tool_policy import Args, HandOver, ToolPolicy
 
 ALLOWANCE = re.compile(r"Spend at most (\d+) tokens")
 
 
-class Harness(ToolHabits):
-    most_turns = 40
-    most_repeats = 2
+class ModelLoop(ToolPolicy):
+    max_turns = 40
+    max_repeats = 2
     spent = 0
 
-    def converse(self) -> str:
+    def run_model_loop(self) -> str:
         jobs = re.findall(r"^- (.+)", self.env.task, re.MULTILINE) or [self.env.task]
-        answers, trouble = [], None
+        answers, failure = [], None
         for job in jobs:
             try:
                 answers.append(self.sub_agent(job))
             except HandOver as reason:
-                trouble = reason
-        if trouble:
-            raise trouble
+                failure = reason
+        if failure:
+            raise failure
         return "\n".join(answers)
 
     def sub_agent(self, job: str) -> str:
         messages: list[Args] = [{"role": "user", "content": job}]
         asked: list[object] = []
-        for _ in range(self.most_turns):
+        for _ in range(self.max_turns):
             messages.append(reply := self.complete(messages))
             if not reply.get("tool_calls"):
                 return str(reply["content"])
             asked.append([call["function"] for call in reply["tool_calls"]])
-            if asked.count(asked[-1]) > self.most_repeats:
+            if asked.count(asked[-1]) > self.max_repeats:
                 break
             for call in reply["tool_calls"]:
-                result = json.dumps(self.carry_out(**call["function"]))
+                result = json.dumps(self.execute_tool_call(**call["function"]))
                 messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
         raise HandOver("the model is going in circles")
 
-    def carry_out(self, name: str, arguments: str) -> Any:
+    def execute_tool_call(self, name: str, arguments: str) -> Any:
         try:
             args = json.loads(arguments)
         except ValueError as error:

@@ -1,4 +1,4 @@
-"""A sound shop, and variants of it with one bug each."""
+"""A correct shop, and variants of it with one bug each."""
 
 import uuid
 

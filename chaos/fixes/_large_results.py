@@ -1,4 +1,4 @@
-"""Keeping large results out of the model's context."""
+"""The `StoreLargeResults` guard, which keeps large results out of the model's context."""
 
 import json
 import re
@@ -12,7 +12,7 @@ from chaos.core.tool import read
 from chaos.core.values import leaves, plain
 from chaos.fixes._calls import Steps
 
-_AROUND = 100
+_CONTEXT_CHARACTERS = 100
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class StoreLargeResults(Guard):
         for name in sorted(
             fields.keys() - {"stored"}, key=lambda name: (_size(fields[name]), name)
         ):
-            for value in (fields[name], _cut(_as_text(fields[name]), self.limit // 8) + "…"):
+            for value in (fields[name], _truncate(_as_text(fields[name]), self.limit // 8) + "…"):
                 if _size({**shown, name: value}) <= self.limit:
                     shown[name] = value
                     break
@@ -68,7 +68,7 @@ class StoreLargeResults(Guard):
         if offset < 0:
             raise ToolError(f"offset must be 0 or more, not {offset}.")
         text = _passages(texts[reference], search) if search else texts[reference]
-        part = _cut(text[offset:], self.limit - 64)
+        part = _truncate(text[offset:], self.limit - 64)
         end = offset + len(part)
         return {"text": part, "next_offset": end if end < len(text) else None}
 
@@ -83,21 +83,23 @@ def _as_text(data: Any) -> str:
     return "\n".join(f"{'.'.join(map(str, path))}: {value}" for path, value in leaves(data))
 
 
-def _cut(text: str, most: int) -> str:
-    """As much of its start as takes `most` bytes in JSON."""
-    text = text[:most]
-    while (size := _size(text)) > most:
-        text = text[: len(text) * most // size]
+def _truncate(text: str, limit: int) -> str:
+    """Return the longest prefix of the text that fits in `limit` bytes of JSON."""
+    text = text[:limit]
+    while (size := _size(text)) > limit:
+        text = text[: len(text) * limit // size]
     return text
 
 
 def _passages(text: str, wanted: str) -> str:
-    """The lines that hold it; of a long line, only what is near it."""
+    """Return each match with the nearby text on its line."""
     found, end = [], 0
     for match in re.finditer(re.escape(wanted), text, re.IGNORECASE):
         if match.end() > end:
-            before = text[max(match.start() - _AROUND, 0) : match.start()].rpartition("\n")[2]
-            after = text[match.end() : match.end() + _AROUND].partition("\n")[0]
+            before = text[max(match.start() - _CONTEXT_CHARACTERS, 0) : match.start()].rpartition(
+                "\n"
+            )[2]
+            after = text[match.end() : match.end() + _CONTEXT_CHARACTERS].partition("\n")[0]
             found.append(before + match[0] + after)
             end = match.end() + len(after)
     return "\n".join(found)
