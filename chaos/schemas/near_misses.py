@@ -38,7 +38,7 @@ class NearMiss:
     path: Path
 
 
-class _Edit(NamedTuple):
+class _ArgumentEdit(NamedTuple):
     kind: str
     path: Path
     sent: Any
@@ -56,7 +56,7 @@ def near_miss_cases(schema: Mapping[str, Any]) -> st.SearchStrategy[NearMiss]:
     @st.composite
     def draw_near_miss(draw: st.DrawFn) -> NearMiss | None:
         given = draw(valid)
-        edits: dict[str, list[_Edit]] = {}
+        edits: dict[str, list[_ArgumentEdit]] = {}
         for edit in _edits(shapes, [[shapes.root]], given, ()):
             edits.setdefault(edit.kind, []).append(edit)
         while edits:
@@ -70,7 +70,7 @@ def near_miss_cases(schema: Mapping[str, Any]) -> st.SearchStrategy[NearMiss]:
     return draw_near_miss().filter(bool)  # type: ignore[return-value]
 
 
-def _apply(shapes: Shapes, given: dict[str, Any], edit: _Edit) -> NearMiss | None:
+def _apply(shapes: Shapes, given: dict[str, Any], edit: _ArgumentEdit) -> NearMiss | None:
     """Apply an edit. Return None if the sent value is valid, or the intended one is not."""
     sent, meant, last = deepcopy(given), deepcopy(given), edit.path[-1]
     if edit.meant is not _KEEP:
@@ -95,11 +95,11 @@ def _parent(whole: Any, path: Path) -> Any:
 
 def _edits(
     shapes: Shapes, options: Sequence[Sequence[Any]], value: Any, path: Path
-) -> Iterator[_Edit]:
+) -> Iterator[_ArgumentEdit]:
     if path:
-        yield from (_Edit(kind, path, sent) for kind, sent in _wrong_encodings(value))
+        yield from (_ArgumentEdit(kind, path, sent) for kind, sent in _wrong_encodings(value))
     if type(value) is int:
-        yield _Edit("large_integer", path, str(_LARGE), meant=_LARGE)
+        yield _ArgumentEdit("large_integer", path, str(_LARGE), meant=_LARGE)
     if not isinstance(value, dict | list):
         return
     candidates = [shape for schemas in options for shape in shapes.of(schemas)]
@@ -115,7 +115,7 @@ def _edits(
     for name, each in value.items():
         yield from _edits(shapes, [s.property_schemas(name) for s in fits], each, (*path, name))
     names = dict.fromkeys(name for shape in fits for name in shape.names)
-    yield from (_Edit("null_for_absent", (*path, n), None) for n in names if n not in value)
+    yield from (_ArgumentEdit("null_for_absent", (*path, n), None) for n in names if n not in value)
     if (names or not path) and not any(shape.is_open for shape in fits):
 
         def is_unknown(name: str) -> bool:
@@ -123,11 +123,11 @@ def _edits(
 
         for name in names:
             if name in value and is_unknown(hyphened := name.replace("_", "-")):
-                yield _Edit("hyphen_for_underscore", (*path, name), None, name=hyphened)
+                yield _ArgumentEdit("hyphen_for_underscore", (*path, name), None, name=hyphened)
         name = "unknown_field"
         while not is_unknown(name):
             name += "_"
-        yield _Edit("unknown_field", (*path, name), 1, name=name)
+        yield _ArgumentEdit("unknown_field", (*path, name), 1, name=name)
 
 
 def _wrong_encodings(value: Any) -> Iterator[tuple[str, Any]]:
