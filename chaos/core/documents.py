@@ -11,7 +11,7 @@ from chaos.core import input_limits
 
 T = TypeVar("T")
 
-_NESTS = (dict, list)
+_NESTS = (dict, list, tuple)
 _BLANK = re.compile("[ \t\r\n\ufeff]*")  # Files that were joined keep their byte order marks.
 
 
@@ -100,6 +100,14 @@ def json_documents(name: str, text: str) -> list[Document]:
     return documents
 
 
+def decode_text(data: bytes, errors: str = "replace", *, utf8_only: bool = False) -> str:
+    """Decode a user's file as UTF-8, UTF-16 or UTF-32, and drop its byte order mark.
+
+    Pass `utf8_only` for a file that its own tool reads only as UTF-8, such as a Dockerfile.
+    """
+    return data.decode("utf-8-sig" if utf8_only else json.detect_encoding(data), errors)
+
+
 def read_text(name: str) -> str:
     most = input_limits.FILE_BYTES
     try:
@@ -110,11 +118,10 @@ def read_text(name: str) -> str:
         raise DocumentError(f"{name} cannot be read: {error.strerror}.") from None
     if max(size, len(data)) > most:
         raise DocumentError(f"{name} is larger than {input_limits.in_words(most)}. Split it.")
-    encoding = json.detect_encoding(data)
     try:
-        text = data.decode(encoding)
+        text = decode_text(data, "strict")
     except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+        line = decode_text(data).partition("\ufffd")[0].count("\n") + 1
         cause = f"This is not {error.encoding.upper()} text. Save it as UTF-8, uncompressed."
         raise _error(name, line, cause) from None
     return text.replace("\r\n", "\n").replace("\r", "\n")

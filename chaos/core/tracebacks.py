@@ -14,7 +14,7 @@ _OWN_FOLDERS = tuple(os.path.join(_ROOT, package, "") for package in ("chaos", "
 _OUTER_FRAMES, _INNER_FRAMES = 20, 40
 _MOST_LINES, _LINE_WIDTH = 400, 1000
 _STDERR_LINES = 60
-_MOST_KEPT = 50
+MOST_KEPT = 50
 
 _keepers: list[dict[str, BaseException]] = []
 
@@ -40,14 +40,15 @@ def format_crash(error: BaseException) -> str:
         lines[start : start + extra] = [f"[{extra} lines left out]"]
     text = _join(lines)
     for kept in _keepers[-1:]:
-        if len(kept) < _MOST_KEPT:
+        if len(kept) < MOST_KEPT:
             kept.setdefault(text, error)
     return text
 
 
 def format_stderr(stderr: str) -> str | None:
     """Return the redacted end of what a crashed program wrote to its standard error."""
-    return _join(redact(stderr).strip("\n").splitlines()[-_STDERR_LINES:]) or None
+    lines = redact(stderr).strip("\n").splitlines()[-_STDERR_LINES:]
+    return _join(["Standard error (last lines):", *lines]) if lines else None
 
 
 @contextmanager

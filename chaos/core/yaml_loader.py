@@ -1,32 +1,24 @@
-"""YAML, read as the JSON that it stands for.
-
-PyYAML's own loaders follow YAML 1.1, where `no` is false, `12:30` is 750 and a date is no string,
-and they set no limit on aliases or depth. So only its parser is used.
-"""
+"""Reads YAML as the JSON data that it stands for, within the limits on depth and aliases."""
 
 import re
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import yaml
 
 from chaos.core import input_limits
 
-_CHARACTERS_A_VALUE = 100  # Or a few aliases of a long text would stand for gigabytes.
+_CHARACTERS_PER_VALUE = 100  # Otherwise a few aliases of a long text could stand for gigabytes.
 
-_WORDS = {
+_KEYWORDS = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
     **dict.fromkeys(("true", "True", "TRUE"), True),
     **dict.fromkeys(("false", "False", "FALSE"), False),
 }
-_WHOLE = re.compile(r"[-+]?(0|[1-9][0-9]*)|0x[0-9a-fA-F]+|0o[0-7]+")
-_DECIMAL = re.compile(r"[-+]?(\.[0-9]+|(0|[1-9][0-9]*)(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
-_TYPED = {f"tag:yaml.org,2002:{name}" for name in ("null", "bool", "int", "float")}
-_PLAIN = {
-    None,
-    "!",
-    *(f"tag:yaml.org,2002:{n}" for n in ("str", "seq", "map", "timestamp", "binary")),
-}
+_INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]*)|0x[0-9a-fA-F]+|0o[0-7]+")
+_FLOAT = re.compile(r"[-+]?(\.[0-9]+|(0|[1-9][0-9]*)(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("null", "bool", "int", "float")}
+_OTHER_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "seq", "map", "timestamp", "binary")}
+_ALLOWED_TAGS = {None, "!", *_TYPED_TAGS, *_OTHER_TAGS}
 
 
 class YamlError(ValueError):
@@ -35,22 +27,14 @@ class YamlError(ValueError):
         self.line = line
 
 
-class _Node(NamedTuple):
-    value: Any
-    size: int = 1
-    height: int = 0
-    # A scalar as it was written, which is what it means as a key.
-    text: str | None = None
-
-
 def yaml_values(text: str) -> list[tuple[int, Any]]:
-    """The line and value of each document that is not empty."""
-    events = yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-    reader, found = _Reader(events), []
+    """Return the first line and the value of each document that is not empty."""
+    found = []
     try:
-        for event in events:
-            if isinstance(event, yaml.NodeEvent):
-                found.append((_line(event), reader.node(event, 0).value))
+        loader: Any = _JsonLoader(text)
+        while loader.check_node():
+            node = loader.get_node()
+            found.append((_line(node), loader.construct_document(node)))
     except yaml.MarkedYAMLError as error:
         cause = " ".join(filter(None, (error.problem, error.context)))
         line = error.problem_mark.line + 1 if error.problem_mark else 1
@@ -64,85 +48,102 @@ def yaml_values(text: str) -> list[tuple[int, Any]]:
     return [(line, value) for line, value in found if value is not None]
 
 
-class _Reader:
-    def __init__(self, events: Iterator[Any]) -> None:
-        self._events = events
-        self._anchors: dict[str, _Node] = {}
-        self._repeated = 0
+class _JsonLoader(yaml.SafeLoader):
+    """The safe loader, with limits and with JSON's types.
 
-    def node(self, event: Any, depth: int) -> _Node:
+    PyYAML follows YAML 1.1, where `no` is false, `12:30` is 750 and a date is not a string.
+    """
+
+    def __init__(self, text: str) -> None:
+        super().__init__("")
+        # libyaml parses ten times as fast. Its own composer cannot be given limits.
+        parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)(text)
+        for name in ("check_event", "peek_event", "get_event"):
+            setattr(self, name, getattr(parser, name))
+        self._peek = parser.peek_event
+        self._depth = self._deepest = self._values = self._aliased = 0
+        self._extents: dict[yaml.Node, tuple[int, int]] = {}
+        """For each finished node with an anchor, how many values it holds and how deep it is."""
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event = self._peek()
         if isinstance(event, yaml.AliasEvent):
-            node = self._alias(event)
-        elif event.tag not in _PLAIN | _TYPED:
+            self._count_alias(event)
+            return super().compose_node(parent, index)
+        if event.tag not in _ALLOWED_TAGS:
             raise YamlError(_line(event), f"The tag {event.tag!r:.80} has no meaning in JSON.")
-        elif isinstance(event, yaml.ScalarEvent):
-            size = 1 + len(event.value) // _CHARACTERS_A_VALUE
-            node = _Node(_scalar(event), size, text=event.value)
-        else:
-            node = (
-                self._collection(event, depth) if depth < input_limits.DEPTH else _Node(None, 1, 1)
-            )
-        if depth + node.height > input_limits.DEPTH:
-            raise YamlError(
-                _line(event), f"The YAML is nested more than {input_limits.DEPTH} deep."
-            )
+        self.anchors.pop(event.anchor, None)  # YAML lets an anchor be defined again.
+        depth, deepest, values = self._depth, self._deepest, self._values
+        is_scalar = isinstance(event, yaml.ScalarEvent)
+        self._depth = self._deepest = depth + (not is_scalar)
+        self._check_depth(event)
+        self._values += 1 + (len(event.value) // _CHARACTERS_PER_VALUE if is_scalar else 0)
+        node: Any = super().compose_node(parent, index)
         if event.anchor:
-            self._anchors[event.anchor] = node
+            self._extents[node] = self._values - values, self._deepest - depth
+        self._depth, self._deepest = depth, max(deepest, self._deepest)
+        if not is_scalar:
+            node.tag = node.id
+        elif event.tag in _TYPED_TAGS or not (event.style or event.tag):
+            node.tag = "typed"
+        else:
+            node.tag = "text"
         return node
 
-    def _alias(self, event: Any) -> _Node:
-        if event.anchor not in self._anchors:
+    def _count_alias(self, event: Any) -> None:
+        node = self.anchors.get(event.anchor)
+        if node not in self._extents:
             cause = f"The alias *{event.anchor} is not after the end of a value with that anchor."
             raise YamlError(_line(event), cause)
-        node = self._anchors[event.anchor]
-        self._repeated += node.size
-        if self._repeated > input_limits.ALIASED_VALUES:
-            cause = (
-                f"Aliases repeat more than "
-                f"{input_limits.ALIASED_VALUES:,} values. Use $ref instead."
-            )
+        values, height = self._extents[node]
+        self._values += values
+        self._aliased += values
+        if self._aliased > (most := input_limits.ALIASED_VALUES):
+            cause = f"Aliases repeat more than {most:,} values. Use $ref instead."
             raise YamlError(_line(event), cause)
-        return node
+        self._deepest = max(self._deepest, self._depth + height)
+        self._check_depth(event)
 
-    def _collection(self, start: Any, depth: int) -> _Node:
-        nodes, lines = [], []
-        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
-            nodes.append(self.node(event, depth + 1))
-            lines.append(_line(event))
-        listed = isinstance(start, yaml.SequenceStartEvent)
-        return _Node(
-            [node.value for node in nodes] if listed else _record(nodes, lines),
-            1 + sum(node.size for node in nodes),
-            1 + max((node.height for node in nodes), default=0),
-        )
+    def _check_depth(self, event: Any) -> None:
+        if self._deepest > (most := input_limits.DEPTH):
+            raise YamlError(_line(event), f"The YAML is nested more than {most} deep.")
 
 
-def _record(nodes: list[_Node], lines: list[int]) -> dict[str, Any]:
+def _construct_mapping(loader: Any, node: yaml.MappingNode) -> dict[str, Any]:
+    """Build a dict whose keys are text as written. Its own keys override those merged by `<<`."""
     merged: dict[str, Any] = {}
     own: dict[str, Any] = {}
-    for line, key, (value, *_) in zip(lines[::2], nodes[::2], nodes[1::2], strict=True):
+    for key, item in node.value:
+        if not isinstance(key, yaml.ScalarNode):
+            raise YamlError(_line(key), "A key must be text. Put quotes around it.")
+        value = loader.construct_object(item)
         sources = value if isinstance(value, list) else [value]
-        if key.text is None:
-            raise YamlError(line, "A key must be text. Put quotes around it.")
-        if key.text == "<<" and all(isinstance(source, dict) for source in sources):
+        if key.value == "<<" and all(isinstance(source, dict) for source in sources):
             for source in sources:
                 merged = source | merged
-        elif own.setdefault(key.text, value) != value:
-            raise YamlError(line, f"There are two values for {key.text!r:.60}.")
+        elif own.setdefault(key.value, value) != value:
+            raise YamlError(_line(key), f"There are two values for {key.value!r:.60}.")
     return merged | own
 
 
-def _scalar(event: Any) -> Any:
-    text = event.value
-    if event.tag not in _TYPED and (event.style or event.tag):
-        return text
-    if _WHOLE.fullmatch(text):
+def _construct_typed(loader: Any, node: yaml.ScalarNode) -> Any:
+    text = node.value
+    if _INTEGER.fullmatch(text):
         try:
             return int(text, 0)
         except ValueError:
-            raise YamlError(_line(event), f"A number has {len(text)} digits.") from None
-    return float(text) if _DECIMAL.fullmatch(text) else _WORDS.get(text, text)
+            raise YamlError(_line(node), f"A number has {len(text)} digits.") from None
+    return float(text) if _FLOAT.fullmatch(text) else _KEYWORDS.get(text, text)
 
 
-def _line(event: Any) -> int:
-    return int(event.start_mark.line) + 1
+def _line(marked: Any) -> int:
+    return int(marked.start_mark.line) + 1
+
+
+_JsonLoader.yaml_implicit_resolvers = {}
+_JsonLoader.yaml_constructors = {
+    "mapping": _construct_mapping,
+    "sequence": _JsonLoader.construct_sequence,
+    "text": _JsonLoader.construct_scalar,
+    "typed": _construct_typed,
+}

@@ -30,6 +30,8 @@ def handle_sigterm(session: Session) -> None:
 
 def host_for(session: Session) -> PytestRunHooks:
     handle_sigterm(session)
+    if session.config.getoption("usepdb", False):
+        session_setup.debugger_for(session).start_run()
     sink = partial(session_setup.send, session) if session.is_worker else gatherer_for(session).add
     return PytestRunHooks(session, session_setup.collector_for(session, sink))
 

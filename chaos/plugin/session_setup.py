@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from chaos.plugin.collector import TestRunCollector
+from chaos.plugin.debugger import CrashDebugger
 from chaos.plugin.spend_cap import SpendLedger, SpendMeter
 from chaos.plugin.workers.controller_rpc import ControllerClient
 from chaos.plugin.workers.controller_service import ControllerService
@@ -22,6 +23,10 @@ _lock = threading.RLock()  # The controller hears each worker on a thread of its
 
 def collector_for(session: Session, sink: Sink) -> TestRunCollector:
     return _once(session, "collector", lambda: TestRunCollector(sink))
+
+
+def debugger_for(session: Session) -> CrashDebugger:
+    return _once(session, "debugger", lambda: CrashDebugger(session.config))
 
 
 def ledger_for(session: Session) -> SpendLedger:

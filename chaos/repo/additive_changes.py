@@ -33,7 +33,7 @@ def only_adds_tests(path: str, old_text: str, new_text: str) -> bool:
         return _only_inserts_tests(old_text.splitlines(), new_text.splitlines())
     try:
         with warnings.catch_warnings(action="ignore"):
-            old, new = (ast.parse(text.removeprefix("\ufeff")) for text in (old_text, new_text))
+            old, new = (ast.parse(text) for text in (old_text, new_text))
         return _extends(old.body, new.body, set(_all_names(old)))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return False

@@ -270,4 +270,4 @@ class RepoBackend(Backend):
 def _recorded_text(file: File | None) -> str | None:
     if file and (not file.kept or len(file.data) > _MAX_RECORDED_BYTES):
         return "(too large to keep)"
-    return file.text if file else None
+    return file.data.decode("utf-8", "replace") if file else None

@@ -56,7 +56,7 @@ def test_settings(name: str, file: File | None, *, tox: bool) -> object:
 
     The packages that tox installs are included only if `tox` may be run.
     """
-    text = file.text.removeprefix("\ufeff") if file else ""
+    text = file.text if file else ""
     try:
         if name == "pyproject.toml":
             return tomllib.loads(text).get("tool", {}).get("pytest")

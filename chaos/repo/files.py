@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from chaos.core.documents import decode_text
+
 CACHES = frozenset(
     {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".tox"}
 )
@@ -31,7 +33,7 @@ class File:
 
     @property
     def text(self) -> str:
-        return self.data.decode("utf-8", "replace")
+        return decode_text(self.data, utf8_only=True)
 
 
 FOLDER = File(b"", stat.S_IFDIR | 0o755)

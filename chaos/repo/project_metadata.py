@@ -37,7 +37,7 @@ class ProjectMetadata:
 
 def read_metadata(files: Files, folder: str) -> ProjectMetadata:
     def text(name: str) -> str:
-        return files.get(folder + name, File(b"")).text.removeprefix("\ufeff")
+        return files.get(folder + name, File(b"")).text
 
     metadata = ProjectMetadata(build=_SETUPTOOLS if f"{folder}setup.py" in files else ())
     try:

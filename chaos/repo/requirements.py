@@ -1,6 +1,5 @@
 """Finds what a repo and its tests require by reading its files, without running its code."""
 
-import codecs
 import posixpath
 import re
 import shlex
@@ -11,6 +10,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from chaos.core import validation
+from chaos.core.documents import decode_text
 from chaos.repo.files import Files
 from chaos.repo.project_metadata import read_metadata
 
@@ -90,9 +90,7 @@ class _RequirementsReader:
             texts = [name for name in self._files if name.endswith(".txt")]
             raise ValueError(f"The repo has no file {path}. {validation.nearest(path, texts)}")
         if self._first_visit((path, constraints)):
-            data = self._files[path].data
-            is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            text = data.decode("utf-16" if is_utf16 else "utf-8-sig", "replace")
+            text = decode_text(self._files[path].data)
             if self._files[path].is_link:
                 text = f"-r {text}"
             lines = re.sub(r"\\\r?\n", " ", text).splitlines()

@@ -23,6 +23,7 @@ FORMAT = 2
 NAME = "report.json"
 JOURNAL = ".report.journal"
 """Every part so far, one a line. It is left only by a writer that was killed."""
+_NESTED = (dict, list, tuple, TrialSummary)
 _MOST_COUNTED = 10_000_000  # More steps than a trial's file has room for.
 
 
@@ -36,7 +37,7 @@ def from_data(data: Any) -> Report:
     if not (isinstance(data, dict) and data.get("kind") == "report" and "runs" in data):
         raise ValueError(f"This is no report. Give the {NAME} that --chaos-report=DIR writes.")
     check_format(data.get("format"), FORMAT, "report")
-    report: Report = from_json(data, Report, "report")
+    report = from_json(data, Report, "report")
     for row in (*report.rows(), *(twin for run in report.runs for twin in run.twins)):
         _check(row)
     for run in report.runs:
@@ -117,7 +118,7 @@ def _laid_out(data: Any, indent: str) -> Iterator[str]:
     if isinstance(data, dict) and data and len(indent) < 4:
         opening, closing = "{}"
         items = ((f"{json.dumps(key)}: ", value) for key, value in data.items())
-    elif isinstance(data, list) and data and isinstance(data[0], dict | list | TrialSummary):
+    elif isinstance(data, list | tuple) and data and isinstance(data[0], _NESTED):
         opening, closing = "[]"
         items = (("", item) for item in data)
     else:

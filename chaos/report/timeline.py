@@ -46,8 +46,12 @@ def timeline(trial: Trial, title: str = "Trial") -> list[str]:
     own = [f"The model's own account, which nothing has checked: {trial.debrief}"]
     lost = [f"{clip(name, 60)} was never delivered." for name in trajectory.undelivered]
     notes = [*lost, *advise(trial), *own * bool(trial.debrief)]
-    crash = (trial.traceback or "").expandtabs(4).splitlines()
-    return [heading, *columns(rows, indent="  "), *map(printable, [*notes, *crash])]
+    crash = traceback_lines(trial.traceback or "")
+    return [heading, *columns(rows, indent="  "), *map(printable, notes), *crash]
+
+
+def traceback_lines(traceback: str) -> list[str]:
+    return [printable(line) for line in traceback.expandtabs(4).splitlines()]
 
 
 def _call_rows(trial: Trial) -> Iterator[tuple[str, str, str, str, str]]:

@@ -11,6 +11,8 @@ from pathlib import Path
 
 from docker.utils.fnmatch import fnmatchcase as matches_rule
 
+from chaos.core.documents import decode_text
+
 _Rule = tuple[str, bool]
 """A line of .dockerignore: its pattern, and True if it excludes or False if it re-includes."""
 
@@ -49,7 +51,7 @@ def _file_hash(path: str, version: tuple[int, ...]) -> str:
 def _rules(dockerfile: Path) -> list[_Rule]:
     for name in (f"{dockerfile.name}.dockerignore", ".dockerignore"):
         if (file := dockerfile.with_name(name)).is_file():
-            lines = map(str.strip, file.read_text("utf-8-sig", "replace").splitlines())
+            lines = map(str.strip, decode_text(file.read_bytes(), utf8_only=True).splitlines())
             return [
                 (pattern, not line.startswith("!"))
                 for line in lines

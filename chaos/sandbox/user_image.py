@@ -10,6 +10,7 @@ from typing import Any
 
 from docker.errors import APIError
 
+from chaos.core.documents import decode_text
 from chaos.core.errors import SandboxError
 from chaos.sandbox import default_image
 from chaos.sandbox.build_context import context_files, digest
@@ -73,7 +74,7 @@ def _build_if_changed(client: Any, dockerfile: Path, progress: Progress) -> dict
             "Give image= the path of the file itself, or the name of an image."
         ) from None
     try:
-        bases, sources = _resolve_inputs(client, recipe.decode("utf-8-sig", "replace"), progress)
+        bases, sources = _resolve_inputs(client, decode_text(recipe, utf8_only=True), progress)
         names = context_files(dockerfile, sources)
         inputs = recipe + ascii((bases, digest(dockerfile.parent, names))).encode()
         tag = f"{BUILT_NAME}:{hashlib.sha256(inputs).hexdigest()[:16]}"

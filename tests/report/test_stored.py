@@ -2,18 +2,28 @@
 
 import contextlib
 import json
+import random
+from contextlib import closing
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import chaos
 import faults
 from chaos import suite
+from chaos.engine.run_hooks import RunHooks, using_hooks
+from chaos.report.deduplication import deduplicate, expand
+from chaos.report.folder import ReportFolder
+from chaos.report.recorder import ReportRecorder
+from chaos.report.report_records import Report
 from chaos.report.timeline import timeline
 from chaos.report.trial_json import from_data, to_data
 from tests.helpdesk import play, script, trusting
 from tests.report.making import written
 
+MEGABYTE = 10**6
 SAMPLE = Path(__file__).parents[1] / "samples" / "trial-1.json"
 
 
@@ -61,6 +71,95 @@ def test_odd_values_are_stored_as_strict_json(tmp_path):
 
     assert verdict(stored(trial, tmp_path)) == verdict(trial)
     assert stored(trial, tmp_path).answer[:2] == ["nan", "\ud83d"]
+
+
+def fetching(reply_of):
+    class Archive(chaos.World):
+        @chaos.read
+        def fetch(self, page: int):
+            return reply_of(page)
+
+    def agent(env):
+        for page in range(10):
+            try:
+                last = env.tools.fetch(page)
+            except chaos.ToolError:
+                last = env.tools.fetch(page)
+        return last
+
+    return agent, chaos.Scenario(Archive, "Fetch.", goal=lambda world, answer: True)
+
+
+@pytest.mark.parametrize(
+    ("reply_of", "distinct"),
+    [
+        (lambda page: str(page) * MEGABYTE, 10),
+        (lambda page: {"page": page, "text": "x" * MEGABYTE}, 1),
+        (lambda page: [{"id": n, "text": "x" * 978} for n in range(1000)], 1),
+    ],
+    ids=["different texts", "one text in different replies", "many rows"],
+)
+def test_a_file_holds_each_distinct_reply_once(reply_of, distinct, tmp_path):
+    (trial,) = chaos.run(*fetching(reply_of), faults.ErrorReply("fetch")).trials
+
+    again = stored(trial, tmp_path)
+
+    assert (tmp_path / "trial.json").stat().st_size < (distinct + 0.1) * MEGABYTE
+    replies = [reply_of(page) for page in range(10)]
+    assert [step.told for step in again.steps[1:]] == replies
+    assert [step.true for step in again._twin.steps] == replies
+    assert again.answer == replies[-1]
+
+
+def test_the_page_does_not_grow_with_the_replies(tmp_path):
+    agent, scenario = fetching(lambda page: random.Random(page).randbytes(100_000).hex())
+    with closing(ReportFolder(tmp_path, 1)) as folder:
+        hooks = RunHooks()
+        hooks.recorder = ReportRecorder(folder.add, seed=1, files=True)
+        with using_hooks(hooks):
+            chaos.run(agent, scenario, faults.ErrorReply("fetch"))
+        folder.finish(Report())
+
+    assert (tmp_path / "index.html").stat().st_size < 100_000
+
+
+LARGE = "x" * 300
+KEYS = st.sampled_from(["$shared", "$$shared", "shared", "\ud83d"])
+VALUES = st.recursive(
+    st.sampled_from([0, 1, 1.0, True, None, "", LARGE]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=2),
+)
+
+
+@given(VALUES, VALUES)
+def test_any_data_is_the_same_after_deduplication(one, other):
+    text = json.dumps([one, other, [one], one])
+
+    written = json.dumps(deduplicate(json.loads(text)))
+
+    assert written.count(LARGE) <= 1
+    assert json.dumps(expand(*json.loads(written))) == text
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ([], "no shared value 0"),
+        ("text", "shared cannot be 'text'"),
+        ([[{"$shared": 0}]], "nested more than 100 deep"),
+        ([*([{"$shared": n + 1}] * 2 for n in range(60)), "x"], "stand for more than 8 GiB"),
+    ],
+)
+def test_spoilt_shared_values_are_refused(table, message):
+    with pytest.raises(ValueError, match=message):
+        expand({"$shared": 0}, table)
+
+
+def test_a_file_cannot_name_a_model():
+    data = json.loads(SAMPLE.read_text())
+    data["trajectory"]["setup"]["model"] = {"value": "https://model.test"}
+
+    assert from_data(data)._trajectory.setup.model is None
 
 
 def test_a_trial_in_format_1_still_opens():

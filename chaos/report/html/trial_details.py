@@ -51,6 +51,7 @@ def details(trial: Trial) -> dict[str, Any]:
             }
             for each in findings
         ],
+        "traceback": shown(trial.traceback, _LONGEST_DIFF) if trial.traceback else None,
         "debrief": shown(trial.debrief, _LONGEST_DIFF) if trial.debrief else None,
     }
 

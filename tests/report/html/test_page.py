@@ -156,6 +156,7 @@ def test_text_from_agents_tools_and_models_stays_text(visit, tmp_path):
     assert texts(page, "#scoreboard h3") == [MARKUP]
     assert f'open_ticket(title="{MARKUP}\\u202e\\u001b[2J"' in shown
     assert f"RuntimeError: {MARKUP}\\ud800" in shown
+    assert "The crash Traceback (most recent call last):" in shown
     assert f"own account Nothing has checked it, and it affects no score. Because {MARKUP}" in shown
 
 

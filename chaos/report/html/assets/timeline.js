@@ -66,6 +66,7 @@ function trialView(trial) {
     trial.notes.length > 0 && h(`p.notice.${trial.tone}`, trial.notes.join("\n")),
     trial.moments.length > 0 && h("dl.moments", trial.moments.map(moment)),
     trial.rows && timeline(trial),
+    trial.traceback !== null && part("The crash", h("pre", trial.traceback)),
     trial.findings.length > 0 && part("Findings", h("ul", trial.findings.map(finding))),
     trial.debrief !== null &&
       part("The model's own account", h("p.soft", "Nothing has checked it, and it affects no score."), h("blockquote", trial.debrief)),
@@ -74,7 +75,7 @@ function trialView(trial) {
 }
 
 async function openTrial(id) {
-  const trial = { facts: [], moments: [], findings: [], debrief: null, ...(await detailsOf(id)) };
+  const trial = { facts: [], moments: [], findings: [], traceback: null, debrief: null, ...(await detailsOf(id)) };
   if (location.hash !== `#trial-${id}`) return;
   const place = listed.findIndex((each) => each.id === id);
   const move = (text, by) => {
