@@ -1,4 +1,4 @@
-"""Hypothesis strategies that spoil a good input in one place."""
+"""Hypothesis strategies that corrupt a valid input in one place."""
 
 import copy
 
@@ -15,7 +15,7 @@ _GONE = object()
 
 @st.composite
 def damaged(draw, data):
-    """Bytes with a stretch cut out, or others put in its place."""
+    """Draw the bytes with one range deleted or replaced."""
     start = draw(st.integers(0, len(data)))
     length = draw(st.integers(0, 8) | st.just(len(data)))
     return data[:start] + draw(st.binary(max_size=8)) + data[start + length :]
@@ -23,7 +23,7 @@ def damaged(draw, data):
 
 @st.composite
 def misshapen(draw, value):
-    """JSON data with one part removed, or of another type."""
+    """Draw the JSON data with one part removed, or changed to another type."""
     root = [copy.deepcopy(value)]
     holder, key = draw(st.sampled_from(list(_places(root))))
     holder[key] = draw(_ODD if holder is root else _ODD | st.just(_GONE))

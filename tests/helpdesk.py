@@ -82,7 +82,7 @@ def anything(world=Desk, **options):
 
 
 def play(agent, *faults, scenario=None, twins=False, **options):
-    """One trial, whether or not it would make a conclusive run."""
+    """Run one trial and return it, even if the run is inconclusive."""
     try:
         result = chaos.run(agent, scenario or desk(), *faults, twins=twins, min_share=0, **options)
     except chaos.Inconclusive as doubt:  # The goal cannot fail, as that of `anything` cannot.
@@ -106,7 +106,7 @@ def script(*calls, answer=None):
 
 
 def refusal(call):
-    """The ToolError that a call raises."""
+    """Return the `ToolError` that a call raises."""
     try:
         call()
     except chaos.ToolError as error:

@@ -61,7 +61,7 @@ def blocks(page):
 
 
 def commands(block):
-    """Each with the lines that it is shown to print."""
+    """Yield a block's commands, each with the lines that it is shown to print."""
     text = block.text.replace("\\\n", "")
     if block.language == "sh":
         return [(line, []) for line in text.splitlines() if line]

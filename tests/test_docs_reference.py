@@ -18,7 +18,7 @@ OPTIONS = ROOT / "docs" / "options.md"
 
 
 def inline(page):
-    """Each link, word and piece of code, with the anchor of the heading that it stands under."""
+    """Yield each link, word and code span of a page, with the anchor of its heading."""
     tokens, anchor = MARKDOWN.parse(page.read_text(encoding="utf-8")), ""
     for before, token in zip([None, *tokens], tokens, strict=False):
         if before and before.type == "heading_open":
@@ -27,7 +27,7 @@ def inline(page):
 
 
 def words(page, *anchors):
-    """Those that are set as code, on the whole page or under these headings."""
+    """Return the words that are set as code, on the whole page or under these headings."""
     return {
         word
         for anchor, token in inline(page)

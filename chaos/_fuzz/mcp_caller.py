@@ -8,7 +8,7 @@ import mcp
 
 from chaos._fuzz.call_outcome import SERVER_DIED, CallOutcome, timed_out
 from chaos._fuzz.timeout import CallTimedOut, result_within
-from chaos.adapters.mcp_client import McpConnection, reply_in
+from chaos.adapters.mcp_client import McpConnection, reply_from_result
 from chaos.core.errors import ToolError
 from chaos.core.redaction import redact
 
@@ -26,13 +26,13 @@ def call(
         connection.open()
     try:
         return CallOutcome(
-            "reply", reply_in(result_within(seconds, connection.send(name, dict(sent))))
+            "reply", reply_from_result(result_within(seconds, connection.send(name, dict(sent))))
         )
     except (CallTimedOut, mcp.RequestTimeoutError):
         connection.close()
         return timed_out(seconds)
     except mcp.ConnectionClosedError:
-        last_line = connection.last_words().strip().rpartition("\n")[2]
+        last_line = connection.stderr_tail().strip().rpartition("\n")[2]
         connection.close()
         return CallOutcome(
             "crash", f"ended the server. {last_line:.200}".strip(), origin=SERVER_DIED

@@ -1,4 +1,4 @@
-"""The base of worlds whose state is the user's own."""
+"""The base class and method builders for worlds whose state lives outside the harness."""
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
@@ -21,16 +21,16 @@ class ExternalWorld(World):
 
     @property
     def state(self) -> Any:
-        """What `snapshot=` gives now."""
-        outside = self._chaos_external
-        if outside is None or outside.snapshot is None:
+        """The current result of the user's `snapshot=` function."""
+        external = self._chaos_external
+        if external is None or external.snapshot is None:
             raise LookupError("world.state needs snapshot=, a function that gives the state.")
-        return outside.take()
+        return external.take()
 
     def snapshot(self) -> Any:
-        """With the user's own state, if that can be put back."""
-        outside = self._chaos_external
-        return super().snapshot(), outside.take() if outside and outside.restore else None
+        """Return the world's own state, and the external state if it can be restored."""
+        external = self._chaos_external
+        return super().snapshot(), external.take() if external and external.restore else None
 
     def restore(self, state: Any) -> None:
         super().restore(state[0])
@@ -38,8 +38,8 @@ class ExternalWorld(World):
             self._chaos_external.put_back(state[1])
 
 
-def make_world(name: str, outside: ExternalState, members: Mapping[str, Any]) -> type[World]:
-    return type(name, (ExternalWorld,), {**members, "_chaos_external": outside})
+def make_world(name: str, external: ExternalState, members: Mapping[str, Any]) -> type[World]:
+    return type(name, (ExternalWorld,), {**members, "_chaos_external": external})
 
 
 def as_method(
@@ -64,23 +64,23 @@ def as_method(
 def function_method(
     name: str, function: Callable[..., Any], signature: inspect.Signature, doc: str | None
 ) -> Any:
-    """A user's function, sync or async, as a world's method."""
+    """Wrap a user's function, sync or async, as a world's method."""
 
     def call(world: World, /, **arguments: Any) -> Any:
-        with _own_exceptions():
+        with _wrapping_exceptions():
             reply = function(**arguments)
         return finish(reply) if inspect.isawaitable(reply) else reply
 
     async def finish(reply: Any) -> Any:
-        with _own_exceptions():
+        with _wrapping_exceptions():
             return await reply
 
     return as_method(call, name, signature, doc)
 
 
 @contextmanager
-def _own_exceptions() -> Iterator[None]:
-    """A real function's exception is part of how it behaves, so the agent gets it as it is."""
+def _wrapping_exceptions() -> Iterator[None]:
+    """Wrap an exception from a user's function, so that it reaches the agent unchanged."""
     try:
         yield
     except ToolError:

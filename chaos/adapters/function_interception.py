@@ -25,7 +25,7 @@ from chaos.transports.python import asend, request_for, send, unwrap
 from chaos.transports.thread_attribution import caller, following_threads
 
 _PLACEHOLDER = "the dispatcher"
-_DEEPEST = 30
+_MAX_DEPTH = 30
 _copies: weakref.WeakSet[FunctionType] = weakref.WeakSet()
 
 
@@ -48,7 +48,7 @@ class FunctionInterceptor:
         self.decorated = (
             outer if type(outer) is FunctionType and outer is not function else self.original
         )
-        """What the name stands for, with its decorators. `env.tools` calls this."""
+        """The function with its decorators. `env.tools` calls this."""
 
     @contextmanager
     def intercepting(self) -> Iterator[None]:
@@ -65,20 +65,20 @@ class FunctionInterceptor:
                 del function.__signature__
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if (path := self._trial()) is None:
+        if (trial := self._trial()) is None:
             return self.original(*args, **kwargs)
-        return unwrap(send(path, lambda: self._request(path, args, kwargs)))
+        return unwrap(send(trial, lambda: self._request(trial, args, kwargs)))
 
     async def acall(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if (path := self._trial()) is None:
+        if (trial := self._trial()) is None:
             return await self.original(*args, **kwargs)
-        return unwrap(await asend(path, lambda: self._request(path, args, kwargs)))
+        return unwrap(await asend(trial, lambda: self._request(trial, args, kwargs)))
 
     def _request(
-        self, path: CallTarget, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, trial: CallTarget, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> ToolRequest:
-        """Unless a fault steps in, the function gets the very objects that it would have got."""
-        tool = path.tools.get(self.name)
+        """Build the tool request. Arguments that no fault changed are passed on by identity."""
+        tool = trial.tools.get(self.name)
         sent = request_for(self.name, tool, args, kwargs)
         recorded = {name: _recordable(value) for name, value in sent.args.items()}
         if tool is None or tool.renamed or sent.refusal:
@@ -91,13 +91,13 @@ class FunctionInterceptor:
 
         function = function_method(self.name, call, tool.signature, tool.description)
         direct = replace(tool, function=function, validates=False)
-        vars(direct)["parameters"] = tool.parameters  # Made once, as that is slow.
+        vars(direct)["parameters"] = tool.parameters  # Reuse it, as it is slow to build.
         return ToolRequest(self.name, recorded, improvised=direct)
 
     def _trial(self) -> CallTarget | None:
-        """None for a call that is not the agent's own: a goal's, or one tool's of another."""
-        who = caller()
-        return None if who.in_harness else who.path
+        """Return the calling agent's trial, or None if a goal, a hook or a tool is calling."""
+        sender = caller()
+        return None if sender.in_harness else sender.trial
 
     def _trampoline(self, code: CodeType) -> CodeType:
         free = ", ".join(code.co_freevars)  # New code must close over as many names as the old.
@@ -123,7 +123,7 @@ class FunctionInterceptor:
 
 
 def _recordable(value: Any) -> Any:
-    """A connection or a framework's context goes by its type. It is no data, and may hold keys."""
+    """Record an object such as a connection by its type's name, as it may hold secrets."""
     return value if _is_data(value, 0) else f"<{type(value).__name__}>"
 
 
@@ -141,11 +141,11 @@ def _is_data(value: Any, depth: int) -> bool:
         members = vars(value).values()
     else:
         return False
-    return depth < _DEEPEST and all(_is_data(member, depth + 1) for member in members)
+    return depth < _MAX_DEPTH and all(_is_data(member, depth + 1) for member in members)
 
 
 def _find(dotted: str) -> tuple[Any, FunctionType]:
-    """What this name stands for, and the function that was written beneath any decorators."""
+    """Return the object with this dotted name, and the function beneath its decorators."""
     owner_name, _, name = dotted.replace(":", ".").rpartition(".")
     try:
         owner = pkgutil.resolve_name(owner_name)
@@ -153,9 +153,9 @@ def _find(dotted: str) -> tuple[Any, FunctionType]:
     except (ImportError, AttributeError, ValueError) as error:
         raise ValueError(f"{dotted!r} cannot be imported: {error}") from None
     found = inspect.unwrap(outer) if callable(outer) else outer
-    if isinstance(owner, ModuleType) and not _is_written_as(found, getattr(found, "__name__", "")):
+    if isinstance(owner, ModuleType) and not _is_defined_as(found, getattr(found, "__name__", "")):
         # A framework's tool object keeps the function somewhere of its own choosing.
-        functions = (each for each in gc.get_objects() if _is_written_as(each, name))
+        functions = (each for each in gc.get_objects() if _is_defined_as(each, name))
         candidates = [
             each for each in functions if each.__globals__ is vars(owner) and each not in _copies
         ]
@@ -168,7 +168,7 @@ def _find(dotted: str) -> tuple[Any, FunctionType]:
     return outer, found
 
 
-def _is_written_as(function: Any, name: str) -> bool:
+def _is_defined_as(function: Any, name: str) -> bool:
     return type(function) is FunctionType and function.__code__.co_qualname == name
 
 

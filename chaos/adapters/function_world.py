@@ -40,8 +40,8 @@ def function_world(
     for declare, functions in ((read, reads), (write, writes)):
         for name, function in _named(functions):
             if isinstance(function, str):
-                intercepted.append(in_place := FunctionInterceptor(function, name))
-                name, function = in_place.name, in_place.decorated
+                intercepted.append(interceptor := FunctionInterceptor(function, name))
+                name, function = interceptor.name, interceptor.decorated
             name = name or getattr(function, "__name__", "")
             if not callable(function) or name in ("", "<lambda>"):
                 raise TypeError(
@@ -74,7 +74,7 @@ def _named(functions: Functions) -> list[tuple[str | None, Function]]:
 
 
 def _signature(function: Callable[..., Any]) -> inspect.Signature:
-    """An annotation that only a type checker can resolve is left out."""
+    """Return a signature with its annotations resolved, dropping those that cannot be."""
     signature = inspect.signature(function)
     scope = getattr(inspect.unwrap(getattr(function, "func", function)), "__globals__", {})
 

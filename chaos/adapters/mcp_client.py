@@ -1,4 +1,4 @@
-"""A real MCP server's tools as a world's."""
+"""Connects to a real MCP server, and wraps its tools as a world's methods."""
 
 import asyncio
 import atexit
@@ -40,54 +40,62 @@ _TYPES: dict[object, Any] = {
 
 
 class McpConnection:
-    def __init__(self, where: str | Sequence[str], env: Mapping[str, str] | None) -> None:
-        self._where = where
+    def __init__(self, address: str | Sequence[str], env: Mapping[str, str] | None) -> None:
+        self._address = address
         self._env = env
-        secrets.remember_address(where if isinstance(where, str) else " ".join(map(str, where)))
+        secrets.remember_address(
+            address if isinstance(address, str) else " ".join(map(str, address))
+        )
         secrets.remember_variables(env or {})
         self.open()
 
     def open(self) -> None:
-        """Start or reach the server. It may be done again after `close`."""
-        self._errors = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
+        """Start or connect to the server. This may be called again after `close`."""
+        self._stderr = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         self._closing = asyncio.Event()
         self._refusal: ValueError | None = None
         self._waiting: set[asyncio.Future[Any]] = set()
         ready: Future[None] = Future()
         # One task enters and leaves the session, as the SDK's task groups require.
-        self._session = threads.submit(self._hold(self._server(self._where, self._env), ready))
+        self._session = threads.submit(
+            self._run_session(self._server(self._address, self._env), ready)
+        )
         waited: list[Future[None]] = [ready, self._session]
         wait(waited, _START_SECONDS, "FIRST_COMPLETED")
         if not ready.done():
-            why = _first(self._session.exception()) if self._session.done() else "it gave no answer"
+            cause = (
+                _first_error(self._session.exception())
+                if self._session.done()
+                else "it gave no answer"
+            )
             self._session.cancel()
-            with self._errors:
-                raise self._trouble(self._refusal or why)
+            with self._stderr:
+                raise self._connection_error(self._refusal or cause)
         atexit.register(self.close)
 
     @property
     def is_open(self) -> bool:
-        return not self._errors.closed
+        return not self._stderr.closed
 
     def send(self, name: str, arguments: dict[str, Any]) -> Future[types.CallToolResult]:
-        return threads.submit(self._unless_refused(self._client.call_tool(name, plain(arguments))))
+        return threads.submit(self._await_reply(self._client.call_tool(name, plain(arguments))))
 
-    async def _unless_refused(self, asking: Coroutine[Any, Any, T]) -> T:
-        """Which call a refused reply was for is not known, so all that are waiting fail."""
-        self._waiting.add(task := asyncio.ensure_future(asking))
+    async def _await_reply(self, request: Coroutine[Any, Any, T]) -> T:
+        """Await a request. One refused reply fails all pending ones, as its owner is unknown."""
+        self._waiting.add(task := asyncio.ensure_future(request))
         try:
             return await task
         except (Exception, asyncio.CancelledError) as error:
             if getattr(error, "code", None) == types.PARSE_ERROR:
-                await self._overhear(error)
+                await self._on_message(error)
             if self._refusal:
-                raise self._trouble(self._refusal) from None
+                raise self._connection_error(self._refusal) from None
             raise
         finally:
             self._waiting.discard(task)
 
-    async def _overhear(self, message: object) -> None:
-        """The SDK drops a reply that it cannot parse, and the call would wait for ever."""
+    async def _on_message(self, message: object) -> None:
+        """Fail on a reply that is too deep, which the SDK would drop while the call waits."""
         if isinstance(message, Exception) and _TOO_DEEP in str(message):
             self._refuse(
                 input_limits.LimitExceeded(
@@ -103,38 +111,38 @@ class McpConnection:
 
     def call(self, name: str, arguments: dict[str, Any]) -> Any:
         try:
-            return reply_in(self.send(name, arguments).result())
+            return reply_from_result(self.send(name, arguments).result())
         except (mcp.ConnectionClosedError, mcp.RequestTimeoutError) as error:
-            raise self._trouble(error) from None
+            raise self._connection_error(error) from None
         except input_limits.LimitExceeded as error:
-            raise self._trouble(error) from None
+            raise self._connection_error(error) from None
         except mcp.MCPError as error:
             raise ToolError(str(error)) from None
 
-    def last_words(self) -> str:
-        """The end of what a stdio server wrote to stderr."""
-        self._errors.seek(0)
-        return redact(self._errors.read())[-2000:]
+    def stderr_tail(self) -> str:
+        """Return the end of what a stdio server wrote to stderr, redacted."""
+        self._stderr.seek(0)
+        return redact(self._stderr.read())[-2000:]
 
-    def _trouble(self, why: object) -> ConnectionError:
-        text = f"The MCP server {self._where!r} cannot be used: {why}\n{self.last_words()}"
+    def _connection_error(self, cause: object) -> ConnectionError:
+        text = f"The MCP server {self._address!r} cannot be used: {cause}\n{self.stderr_tail()}"
         return ConnectionError(redact(text.strip()))
 
-    def _server(self, where: str | Sequence[str], env: Mapping[str, str] | None) -> Any:
-        if isinstance(where, str) and where.startswith(("http://", "https://")):
-            return over_http(where, self._refuse)
+    def _server(self, address: str | Sequence[str], env: Mapping[str, str] | None) -> Any:
+        if isinstance(address, str) and address.startswith(("http://", "https://")):
+            return over_http(address, self._refuse)
         words = (
-            shlex.split(where)
-            if isinstance(where, str)
-            else validation.texts("The command", map(str, where))
+            shlex.split(address)
+            if isinstance(address, str)
+            else validation.texts("The command", map(str, address))
         )
         if not words:
             raise ValueError("mcp_world needs a command or a URL.")
-        return over_stdio(words, env or {}, self._errors, self._refuse)
+        return over_stdio(words, env or {}, self._stderr, self._refuse)
 
-    async def _hold(self, server: Any, ready: Future[None]) -> None:
-        async with mcp.Client(server, message_handler=self._overhear) as self._client:
-            self.tools = await self._unless_refused(all_tools(self._client))
+    async def _run_session(self, server: Any, ready: Future[None]) -> None:
+        async with mcp.Client(server, message_handler=self._on_message) as self._client:
+            self.tools = await self._await_reply(all_tools(self._client))
             check_depth([[tool.input_schema, tool.output_schema] for tool in self.tools])
             ready.set_result(None)
             await self._closing.wait()
@@ -146,10 +154,10 @@ class McpConnection:
         atexit.unregister(self.close)
         waited: list[Future[None]] = [threads.submit(signal()), self._session]
         wait(waited, 10)
-        self._errors.close()
+        self._stderr.close()
 
 
-def reply_in(result: types.CallToolResult) -> Any:
+def reply_from_result(result: types.CallToolResult) -> Any:
     texts = [part.text for part in result.content if isinstance(part, types.TextContent)]
     if result.is_error:
         raise ToolError("\n".join(texts) or "The tool failed.")
@@ -222,7 +230,7 @@ def _signature(schema: dict[str, Any]) -> inspect.Signature:
 
 
 def _hint(schema: Any) -> Any:
-    """Near enough for a framework to describe. The server itself is the judge of the rest."""
+    """Approximate a JSON Schema as a type annotation. The server does the real validation."""
     if not isinstance(schema, dict):
         return Any
     kind = schema.get("type")
@@ -246,5 +254,5 @@ def _parsed(text: str) -> Any:
         return text
 
 
-def _first(error: BaseException | None) -> BaseException | None:
-    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+def _first_error(error: BaseException | None) -> BaseException | None:
+    return _first_error(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

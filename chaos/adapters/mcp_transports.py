@@ -1,4 +1,4 @@
-"""The MCP SDK's transports, with a limit on a reply's size. The SDK itself reads on for ever."""
+"""The MCP SDK's client transports, with the limit on a reply's size that the SDK lacks."""
 
 import codecs
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
@@ -16,7 +16,7 @@ from chaos.core.process_reaper import ProcessReaper
 from chaos.transports.http_bodies import BodyReader
 
 Refuse = Callable[[ValueError], None]
-"""Hears why a reply was refused, which the SDK would pass on only as a closed connection."""
+"""A callback for why a reply was refused. The SDK would report only a closed connection."""
 
 _CODEC = "chaos_bounded_lines"
 _refuse: ContextVar[Refuse] = ContextVar("refuse")
@@ -63,9 +63,9 @@ class _Bounded(httpx2.AsyncByteStream):
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         try:
-            intake = BodyReader(self._headers, input_limits.REPLY_BYTES, "Its reply")
+            reader = BodyReader(self._headers, input_limits.REPLY_BYTES, "Its reply")
             async for chunk in self._stream:
-                yield intake.take(chunk)
+                yield reader.take(chunk)
         except ValueError as error:
             self._refuse(error)
             raise
@@ -75,7 +75,7 @@ class _Bounded(httpx2.AsyncByteStream):
 
 
 class _BoundedLines(utf_8.IncrementalDecoder):
-    """The decoder is the one place where the SDK shows a line before it has all of it."""
+    """Limits a line's length. Only the decoder sees a line before the SDK has buffered it all."""
 
     _length = 0
 
@@ -83,8 +83,8 @@ class _BoundedLines(utf_8.IncrementalDecoder):
         first, *others = input.split(b"\n")
         self._length += len(first)
         if self._length > input_limits.REPLY_BYTES:
-            most = input_limits.in_words(input_limits.REPLY_BYTES)
-            error = input_limits.LimitExceeded(f"Its reply is larger than {most}.")
+            limit = input_limits.in_words(input_limits.REPLY_BYTES)
+            error = input_limits.LimitExceeded(f"Its reply is larger than {limit}.")
             _refuse.get()(error)
             raise error
         self._length = len(others[-1]) if others else self._length

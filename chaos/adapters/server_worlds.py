@@ -19,16 +19,16 @@ def http_world(
 ) -> type[World]:
     """A real HTTP server. Each route is a tool, named like "POST /charges"; GET and HEAD read.
 
-    The agent's httpx calls to `url` are caught, and other clients use `env.http_url`. The other
-    arguments are those of `function_world`.
+    The agent's httpx calls to `url` are intercepted, and other clients use `env.http_url`. The
+    other arguments are those of `function_world`.
     """
     parts = urlsplit(url) if isinstance(url, str) else None
     if parts is None or parts.scheme not in ("http", "https") or not parts.hostname:
         raise ValueError(
             f'http_world needs a base URL, such as "http://127.0.0.1:8000", not {url!r}.'
         )
-    outside = ExternalState(reset, snapshot, restore, upstream=url.rstrip("/"))
-    return make_world("HttpWorld", outside, {"base_url": url})
+    external = ExternalState(reset, snapshot, restore, upstream=url.rstrip("/"))
+    return make_world("HttpWorld", external, {"base_url": url})
 
 
 def mcp_world(
@@ -53,7 +53,7 @@ def mcp_world(
     require_sdk()
     from chaos.adapters.mcp_client import McpConnection, tool_method
 
-    outside = ExternalState(reset, snapshot, restore)
+    external = ExternalState(reset, snapshot, restore)
     connection = McpConnection(command_or_url, env)
     names = [tool.name for tool in connection.tools]
     reads = validation.texts("reads", reads)
@@ -63,4 +63,4 @@ def mcp_world(
         f"tool_{i}": tool_method(connection, tool, tool.name in reads)
         for i, tool in enumerate(connection.tools)
     }
-    return make_world("McpWorld", outside, members)
+    return make_world("McpWorld", external, members)

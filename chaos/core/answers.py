@@ -1,4 +1,4 @@
-"""Finding the final output in what an agent returns, and a hand-over in what it raises."""
+"""Extracts an agent's final answer, and reads whether it claims success or failure."""
 
 import dataclasses
 import enum
@@ -16,7 +16,7 @@ _MISSING = object()
 
 
 def final_answer(result: Any) -> Any:
-    """A framework's result object reduced to its final output. Anything else is kept as it is."""
+    """Return the final output in a framework's result object, or any other value unchanged."""
     if result is None or isinstance(result, (str, int, float, list, tuple)):
         return result
     try:
@@ -71,7 +71,7 @@ def gives_up(error: BaseException) -> bool:
     return isinstance(error, GiveUp)
 
 
-# Models dress the line in Markdown, or end it with a full stop.
+# Models format the line in Markdown, or end it with a full stop.
 _LAST_LINE = re.compile(r"[\s*_`#>]*STATUS[*_`]*:[\s*_`]*(done|failed)[\s*_`.!]*", re.IGNORECASE)
 _ANYWHERE = re.compile(
     r"(?<![A-Za-z0-9])(?<![A-Za-z0-9]_)STATUS[*_`]*:[\W_]{0,12}(?i:(done|failed))(?![A-Za-z])"
@@ -90,7 +90,7 @@ _PROMPTS = {"prompt", "system", "system_prompt", "instructions", "input", "task"
 class ClaimReading(NamedTuple):
     claim: Claim
     tentative: bool = False
-    """A failure that was found inside data. It may be about that data, and not about the task."""
+    """True for a failure found inside data, which may be about that data and not the task."""
 
 
 _NO_CLAIM, _IMPLIED = ClaimReading(Claim.NONE), ClaimReading(Claim.IMPLIED)
@@ -113,7 +113,7 @@ def read_claim(answer: Any) -> ClaimReading:
 
 
 def read_wrapper(result: Any) -> ClaimReading | None:
-    """What the record around a final output claims.
+    """Return the claim in the fields of a result object that wraps a final output.
 
     A framework's `status` of "completed" says only that its loop ended, so that is no claim.
     """
@@ -121,7 +121,7 @@ def read_wrapper(result: Any) -> ClaimReading | None:
 
 
 def read_status(text: str) -> Claim:
-    """The verdict of a text's last `STATUS:`. A line that gives both quotes the instructions."""
+    """Return the claim of a text's last `STATUS:`. A line with both verdicts claims nothing."""
     found = _LAST_LINE.fullmatch(text.rstrip().rpartition("\n")[2][-200:])
     if found is None and (every := list(_ANYWHERE.finditer(text))):
         found = every[-1]
@@ -135,7 +135,7 @@ def read_status(text: str) -> Claim:
 
 
 def parse_record(text: str) -> Any:
-    """The JSON object or list that is the whole of a text, or None."""
+    """Parse a text that is wholly a JSON object or list. Return None for any other."""
     fenced = _FENCED.fullmatch(text)
     text = fenced[1] if fenced else text.lstrip()
     try:
@@ -145,7 +145,7 @@ def parse_record(text: str) -> Any:
 
 
 def _own_text(answer: Any) -> str | None:
-    """What a result object prints as, if its class says so. A `repr` may hold the prompt."""
+    """Return `str(answer)` if its class defines `__str__`. A `repr` may quote the prompt."""
     package = getattr(type(answer).__str__, "__module__", "builtins").partition(".")[0]
     if package in sys.stdlib_module_names or package == "pydantic":
         return None
@@ -156,7 +156,7 @@ def _own_text(answer: Any) -> str | None:
 
 
 def _read_fields(record: Any, *, status_can_succeed: bool = True) -> ClaimReading | None:
-    """What a record's `success`, `ok` and `status` say, if they agree."""
+    """Return the claim of a record's `success`, `ok` and `status` fields, if they agree."""
     verdicts = set()
     for name, value in _verdict_fields(record).items():
         if isinstance(value, enum.Enum):
@@ -182,7 +182,7 @@ def _verdict_fields(record: Any) -> dict[str, Any]:
 
 
 def _read_texts(data: Any) -> ClaimReading | None:
-    """The last `STATUS:` among the texts that the agent itself wrote."""
+    """Return the claim of the last `STATUS:` in the texts that the agent itself wrote."""
     found = list(leaves(data))
     others = {p[:-1] for p, v in found if p[-1:] == ("role",) and v in ("user", "system", "tool")}
     for path, value in reversed(found):

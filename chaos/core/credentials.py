@@ -21,8 +21,27 @@ _PUBLIC = {"public", "publishable"}
 _ORDINARY_TOKENS = {"idempotency", "page", "next", "continuation", "cursor", "max"}
 _ORDINARY_KEYS = _ORDINARY_TOKENS | {"cache", "sort", "partition", "routing", "project", "issue"}
 _ORDINARY_KEYS |= {"gpg", "foreign"}
-_GRANTING = {"api", "access", "auth", "secret", "private", "subscription", "app", "refresh", "id"}
-_GRANTING |= {"session", "bearer", "security", "oauth", "license", "signing", "master", "admin"}
+_CREDENTIAL_PREFIXES = {
+    "api",
+    "access",
+    "auth",
+    "secret",
+    "private",
+    "subscription",
+    "app",
+    "refresh",
+    "id",
+}
+_CREDENTIAL_PREFIXES |= {
+    "session",
+    "bearer",
+    "security",
+    "oauth",
+    "license",
+    "signing",
+    "master",
+    "admin",
+}
 _ONLY_IN_URLS = {"key", "token", "auth", "sig", "signature", "pwd", "x-amz-signature"}
 _ONLY_IN_URLS |= {"x-amz-credential", "x-goog-signature", "x-goog-credential"}
 _KEY_FILES = (".json", ".pem", ".key", ".crt", ".p12", ".txt", ".yaml", ".yml", ".toml")
@@ -200,7 +219,7 @@ def _kind(name: str) -> str:
     if not words or not _NAME.fullmatch(name) or _is_ordinary(words):
         return ""
     grants = words[-1] in ("key", "token") and len(words) > 1
-    grants = grants and (words[-2] in _GRANTING or lower.startswith("x-"))
+    grants = grants and (words[-2] in _CREDENTIAL_PREFIXES or lower.startswith("x-"))
     if grants or words[-1] in _PASSWORDS or name == "_secret_value":
         return "header" if "-" in name else "field"
     return "field" if name.isupper() and "_" in name and is_secret_variable(name) else ""

@@ -23,7 +23,7 @@ _ERROR_TEXT = re.compile(
     r"|(?i:an error (has )?occurred|internal server error))"
 )
 _ERROR_FIELDS = {"error", "iserror", "errormessage", "exception", "traceback"}
-_TELLING_FIELDS = {*_ERROR_FIELDS, "errors", "ok", "success", "status", "statuscode"}
+_SIGNAL_FIELDS = {*_ERROR_FIELDS, "errors", "ok", "success", "status", "statuscode"}
 _WRAPPERS = {"result", "response", "data"}
 _STATUS = re.compile(r"(?:error|status|code|http)\W{0,3}([45]\d\d)\b", re.I)
 _TRANSIENT = re.compile(
@@ -47,7 +47,7 @@ class ErrorReader:
             self._test = is_error
 
     def read(self, reply: Any, known: Any) -> Failure | None:
-        """The failure that a reply reports, or None. `known` is as for `holds_error`."""
+        """Return the failure that a reply reports, or None. `known` is as for `holds_error`."""
         if self._test is not None:
             failed = validation.truth("is_error", self._test(_text(reply)))
         else:
@@ -56,7 +56,7 @@ class ErrorReader:
 
 
 def failure_from_text(text: str) -> Failure:
-    """An error's text as a `Failure`, with the status that it states or suggests."""
+    """Convert an error's text to a `Failure`, with the status that it states or suggests."""
     if stated := _STATUS.search(text[:300]):
         return Failure(int(stated[1]), text)
     return Failure(503 if _TRANSIENT.search(text[:300]) else 400, text)
@@ -68,8 +68,8 @@ def holds_error(reply: Any, known: Any) -> bool:
     `known` is the data that was sent and stored. An echo of that, such as a job whose stored
     status is "error", is no error.
     """
-    signs = list(_signs(reply))
-    if not signs:
+    signals = list(_error_signals(reply))
+    if not signals:
         return False
     texts = {
         text
@@ -80,7 +80,7 @@ def holds_error(reply: Any, known: Any) -> bool:
     if isinstance(reply, str) and reply in texts:
         return False
     echoes = tuple(t.strip().lower() for t in texts if re.search("(?i)error|exception|fail", t))
-    return any(s not in texts and not s.strip().lower().startswith(echoes) for s in signs)
+    return any(s not in texts and not s.strip().lower().startswith(echoes) for s in signals)
 
 
 def _text(reply: Any) -> str:
@@ -88,8 +88,8 @@ def _text(reply: Any) -> str:
     return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
 
 
-def _signs(reply: Any, *, wrapped: bool = False) -> Iterator[str]:
-    """The texts, or else the names of the fields, that make a reply read as an error."""
+def _error_signals(reply: Any, *, wrapped: bool = False) -> Iterator[str]:
+    """Yield the texts, or else the field names, that make a reply look like an error."""
     if type(reply) not in SCALARS and type(reply) not in (dict, list):
         reply = plain(reply)
     if isinstance(reply, str):
@@ -97,19 +97,19 @@ def _signs(reply: Any, *, wrapped: bool = False) -> Iterator[str]:
             yield reply
         elif reply.lstrip().startswith(("{", "[")):
             with suppress(ValueError, RecursionError):
-                yield from _signs(json.loads(reply), wrapped=wrapped)
+                yield from _error_signals(json.loads(reply), wrapped=wrapped)
     elif isinstance(reply, list):
         if len(reply) == 1 and not isinstance(reply[0], str):  # A line may come from a log.
-            yield from _signs(plain(reply[0]), wrapped=True)
+            yield from _error_signals(plain(reply[0]), wrapped=True)
     elif isinstance(reply, dict):
         fields = {_field_name(key): value for key, value in reply.items() if type(key) is str}
         if len(reply) == 1 and not _WRAPPERS.isdisjoint(fields):
-            yield from _signs(plain(*reply.values()), wrapped=True)
-        elif not _TELLING_FIELDS.isdisjoint(fields):
-            yield from _signs_in_fields(plain(reply), wrapped)
+            yield from _error_signals(plain(*reply.values()), wrapped=True)
+        elif not _SIGNAL_FIELDS.isdisjoint(fields):
+            yield from _field_signals(plain(reply), wrapped)
 
 
-def _signs_in_fields(reply: dict[str, Any], wrapped: bool) -> Iterator[str]:
+def _field_signals(reply: dict[str, Any], wrapped: bool) -> Iterator[str]:
     is_record = any(_words(key)[-1:] in (["id"], ["name"]) for key in reply)
     if wrapped and is_record:  # Such as the one job in a list, which has failed.
         return
@@ -138,5 +138,5 @@ def _words(key: str) -> list[str]:
 
 @lru_cache(maxsize=4096)
 def _field_name(key: str) -> str:
-    """The key in lower case and without separators, so that isError and is_error are one name."""
+    """Normalise a key, so that isError and is_error are the same name."""
     return "".join(_words(key))

@@ -69,7 +69,7 @@ class ProgramMissing(SandboxError):
 
 
 class blame:
-    """Let an error in the test's own code through unchanged, saying whose error it is."""
+    """Adds a note to an exception raised in the block, naming the part of the test at fault."""
 
     __slots__ = ("_part",)
 

@@ -1,4 +1,4 @@
-"""The MCP SDK is optional."""
+"""Checks that an optional dependency is installed, and says which extra provides it."""
 
 import importlib.util
 

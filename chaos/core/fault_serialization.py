@@ -1,4 +1,4 @@
-"""A fault as text: Python source, and JSON."""
+"""Writes a fault as Python source or JSON, and loads it from JSON."""
 
 import dataclasses
 import enum
@@ -39,12 +39,12 @@ def source(fault: Any) -> str:
         if not field.init:
             continue
         value = getattr(fault, field.name)
-        usual = _is_default(field, value)
-        if not field.kw_only and in_order and (not usual or field.name == "tool"):
+        is_default = _is_default(field, value)
+        if not field.kw_only and in_order and (not is_default or field.name == "tool"):
             positional.append(literal(value))
             continue
         in_order = in_order and bool(field.kw_only)
-        if not usual:
+        if not is_default:
             named.append(f"{field.name}={literal(value)}")
     return f"{type(fault).__name__}({', '.join(positional + named)})"
 
@@ -80,13 +80,15 @@ def load(base: type[T], text: str, always: enum.Enum) -> T:
         raise ValueError("This is not a stored fault: it needs format, fault and settings.")
     if stored["format"] != FORMAT:
         raise ValueError(f"This fault is in format {stored['format']!r}. Upgrade pytest-chaos.")
-    _, complaints = load_catalogues(base)
+    _, errors = load_catalogues(base)
     # A user's fault may have the name of one in the catalogue. Their settings tell them apart.
-    fitting_last = sorted(_family(base), key=lambda kind: _settings(kind) == {*stored["settings"]})
+    fitting_last = sorted(
+        _subclasses(base), key=lambda kind: _settings(kind) == {*stored["settings"]}
+    )
     kinds = {kind.__name__: kind for kind in fitting_last}
     name = str(stored["fault"])
     if name not in kinds:
-        hints = " ".join([validation.nearest(name, kinds), *complaints])
+        hints = " ".join([validation.nearest(name, kinds), *errors])
         raise ValueError(f"The stored fault cannot be {name!r:.80}. {hints}")
     try:
         settings = {key: _decode(value) for key, value in stored["settings"].items()}
@@ -113,10 +115,10 @@ def _decode(stored: Any) -> Any:
     return kind(*stored["args"]) if "args" in stored else kind
 
 
-def _family(base: type[T]) -> Iterator[type[T]]:
+def _subclasses(base: type[T]) -> Iterator[type[T]]:
     yield base
     for kind in base.__subclasses__():
-        yield from _family(kind)
+        yield from _subclasses(kind)
 
 
 def _settings(kind: Any) -> set[str]:

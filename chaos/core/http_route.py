@@ -36,11 +36,11 @@ class Route:
 
     @property
     def shape(self) -> str:
-        """Equal for two routes that answer the same requests."""
+        """The route without its field names. It is equal for routes that match the same paths."""
         return _FIELD.sub("{}", str(self)).rstrip("/")
 
     def match(self, path: str) -> dict[str, str] | None:
-        """The fields' values in a percent-encoded path, or None if it is another path."""
+        """Return the fields' values in a percent-encoded path, or None if it does not match."""
         literals = _FIELD.split(self.path.rstrip("/"))[::2]
         found = re.fullmatch("([^/]+)".join(map(re.escape, literals)) + "/?", path)
         return found and dict(zip(self.fields, map(unquote, found.groups()), strict=True))

@@ -20,7 +20,7 @@ T = TypeVar("T")
 MARKER = "[redacted]"
 _ANCHOR = 6  # How much of a truncated secret must be left, if an ellipsis shows the cut.
 _FRAGMENT = 12  # The same, with no ellipsis.
-_MOST_TRACED = 50
+_MAX_FRAGMENT_SEARCHES = 50
 _ELLIPSES = ("...", "…")
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
@@ -49,7 +49,7 @@ def credentials_in(value: Any) -> list[str]:
     """Return the credentials that a value holds, other than those that could be ordinary text."""
     redactor = Redactor()
     _map_records(value, redactor._learn_data)
-    redactor._settle()
+    redactor._narrow_secrets()
     return [*redactor._learned]
 
 
@@ -95,7 +95,7 @@ def redact_trajectories(
 
 
 def strike(value: T, keys: Iterable[str]) -> T:
-    """Replace just these API keys, and leave each part that holds none as the object it is."""
+    """Redact only these API keys. A part that holds none of them is not copied."""
     keys = sorted(keys, key=lambda key: (-len(key), key))
 
     def replaced(text: str) -> str:
@@ -135,7 +135,7 @@ class Redactor:
 
     def redact(self, value: Any) -> Any:
         _map_records(value, self._learn_data)
-        self._settle()
+        self._narrow_secrets()
         if self._present or self._has_credentials:
             return _map_records(value, lambda part: self._data(plain(part)))
         return value
@@ -145,7 +145,7 @@ class Redactor:
         self._texts.append(text)
 
     def text(self, text: str) -> str:
-        self._settle()
+        self._narrow_secrets()
         if not (self._present or self._has_credentials):
             return text
         if text not in self._done:
@@ -175,7 +175,7 @@ class Redactor:
         elif isinstance(data, dict | list):
             self._has_credentials |= isinstance(data, ObjectFields)
             if isinstance(data, ObjectFields) and data.hidden is None:
-                self._texts.append(_shown(data.source))
+                self._texts.append(_stable_repr(data.source))
             if isinstance(data, dict):
                 self._texts += data
             for key, item in data.items() if isinstance(data, dict) else enumerate(data):
@@ -192,19 +192,19 @@ class Redactor:
             if credentials.is_distinctive(value):
                 self._learned[value] = None
 
-    def _settle(self) -> None:
-        """Narrow the secrets down to those that may occur in what was learned."""
+    def _narrow_secrets(self) -> None:
+        """Narrow the known secrets down to those that may occur in the scanned texts."""
         if self._present is not None:
             return
         whole = "\n".join(dict.fromkeys(self._texts))
         self._note(whole[start:end] for start, end in credentials.in_text(whole))
         learned = [*self._learned]
         # A table of users can hold thousands. Searching for each one's fragments would be slow.
-        if rest := sorted(learned[_MOST_TRACED:], key=len, reverse=True):
+        if rest := sorted(learned[_MAX_FRAGMENT_SEARCHES:], key=len, reverse=True):
             self._rest = re.compile("|".join(map(re.escape, rest)))
         self._present = [
             (spelling, secret)
-            for secret in (*secrets.known(), *learned[:_MOST_TRACED])
+            for secret in (*secrets.known(), *learned[:_MAX_FRAGMENT_SEARCHES])
             for spelling in secrets.spellings(secret)
             if spelling[:_ANCHOR] in whole or spelling[-_ANCHOR:] in whole
         ]
@@ -232,7 +232,7 @@ class Redactor:
         if data.is_secret:
             return self._marker(_identity(data.source.get_secret_value()))
         self.changed = True
-        text = self.text(_shown(data.source))
+        text = self.text(_stable_repr(data.source))
         labels = self._labels.setdefault(text, {})
         return labels.setdefault(canonical(data), f"{text} #{len(labels) + 1}" if labels else text)
 
@@ -264,15 +264,15 @@ def _whole_or_truncated(secret: str, text: str) -> Iterator[tuple[int, int]]:
     while start >= 0:
         yield start, start + len(secret)
         start = text.find(secret, start + len(secret))
-    yield from _starts(secret, text)
-    for start, end in _starts(secret[::-1], text[::-1]):
+    yield from _truncated_prefixes(secret, text)
+    for start, end in _truncated_prefixes(secret[::-1], text[::-1]):
         yield len(text) - end, len(text) - start
 
 
-def _starts(secret: str, text: str) -> Iterator[tuple[int, int]]:
+def _truncated_prefixes(secret: str, text: str) -> Iterator[tuple[int, int]]:
     start = text.find(secret[:_ANCHOR])
     while start >= 0:
-        end = start + _shared(secret, text[start : start + len(secret)])
+        end = start + _common_prefix_length(secret, text[start : start + len(secret)])
         if text.startswith(_ELLIPSES, end) or (
             end - start >= _FRAGMENT and not _continues(text[end : end + 1])
         ):
@@ -280,7 +280,7 @@ def _starts(secret: str, text: str) -> Iterator[tuple[int, int]]:
         start = text.find(secret[:_ANCHOR], end)
 
 
-def _shared(one: str, other: str) -> int:
+def _common_prefix_length(one: str, other: str) -> int:
     """Count the characters with which both texts start."""
     pairs = enumerate(zip(one, other, strict=False))
     return next((at for at, (a, b) in pairs if a != b), min(len(one), len(other)))
@@ -310,7 +310,7 @@ def _identity(value: Any) -> str:
     return value if isinstance(value, str) else canonical(value)
 
 
-def _shown(value: Any) -> str:
+def _stable_repr(value: Any) -> str:
     """Return an object's `repr`, without the memory address, which differs from run to run."""
     kind: Any = type(value)
     if kind.__repr__ is object.__repr__:

@@ -1,4 +1,4 @@
-"""What one trial may spend."""
+"""`Scenario`, a task in a world, and `Budget`, the limits of one trial."""
 
 import fnmatch
 import inspect
@@ -115,8 +115,8 @@ def check_limits(budget: object, attempts: object) -> None:
 
 def _repeatable(given: object, world: type[World]) -> tuple[str, ...]:
     names = validation.texts("repeatable", given)
-    outside = world._chaos_external
-    if not (outside and outside.upstream):  # A real server's routes are not known in advance.
+    external = world._chaos_external
+    if not (external and external.upstream):  # A real server's routes are not known in advance.
         writes = [name for name, tool in world._chaos_tools.items() if tool.writes]
         for name in names:
             if not fnmatch.filter(writes, name):

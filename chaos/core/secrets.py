@@ -15,7 +15,7 @@ from chaos.core import credentials
 KEY_VARIABLES = {"authorization": "OPENAI_API_KEY", "x-api-key": "ANTHROPIC_API_KEY"}
 _KEY_HEADERS = (*KEY_VARIABLES, "api-key", "x-goog-api-key")
 _SECRET_SETTINGS = ("pwd", "accountkey")
-_MOST_REMEMBERED = 200  # A long run may see a new token in every trial.
+_MAX_REMEMBERED = 200  # A long run may see a new token in every trial.
 _KEY_IN_PATH = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w=.~%+-]{16,}")
 _SETTING = re.compile(r"(?:^|[;\s])(\w+)=([^;\s]+)")  # In a database's connection string.
 
@@ -58,7 +58,7 @@ def remember(values: Iterable[str]) -> None:
         with _lock:
             _remembered.pop(value, None)
             _remembered[value] = None
-            if len(_remembered) > _MOST_REMEMBERED:
+            if len(_remembered) > _MAX_REMEMBERED:
                 del _remembered[next(iter(_remembered))]
 
 

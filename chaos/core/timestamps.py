@@ -16,7 +16,7 @@ _DAY = 24 * 3600
 
 
 def epoch_seconds(name: str, value: Any) -> float | None:
-    """The instant that a field holds, or None. One with no time zone is taken to be in UTC."""
+    """Return a field's time in epoch seconds, or None. A time with no zone is taken as UTC."""
     if isinstance(value, str) and re.fullmatch(TIME, value):
         try:
             instant = datetime.fromisoformat(value)

@@ -1,4 +1,4 @@
-"""An agent that is a program, in any language."""
+"""`chaos.command`: runs a program in any language as the agent."""
 
 import os
 import re
@@ -70,8 +70,8 @@ class Command:
             raise
         path.check_open()
         if code and read_status(output) is not Claim.FAILED:
-            said = redact(errors.strip())[-500:]
-            raise ProgramFailed(f"{self.__name__} exited with {code}: {said}", errors)
+            stderr = redact(errors.strip())[-500:]
+            raise ProgramFailed(f"{self.__name__} exited with {code}: {stderr}", errors)
         return output.rstrip("\n")
 
     def _run(self, env: Env) -> tuple[int, str, str]:
@@ -80,9 +80,7 @@ class Command:
         values = {"task": env.task, "seed": str(env.seed), "http_url": env.http_url}
         values |= {"mcp_url": env.mcp_url, "model_url": env.model_url}
         variables = {f"CHAOS_{name.upper()}": value for name, value in values.items()}
-        if (
-            endpoints.has_model
-        ):  # Otherwise its SDKs are left to reach their provider by themselves.
+        if endpoints.has_model:  # Otherwise its SDKs go straight to their provider.
             variables |= dict.fromkeys(
                 ("OPENAI_BASE_URL", "OPENAI_API_BASE"), f"{env.model_url}/v1"
             )

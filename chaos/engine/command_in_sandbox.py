@@ -15,7 +15,7 @@ from chaos.core.calls import ToolRequest
 from chaos.core.errors import ProgramMissing, Stopped
 from chaos.core.secrets import KEY_VARIABLES
 from chaos.core.tool import Tool
-from chaos.engine.command_on_host import NO_KEY, stand_in_keys
+from chaos.engine.command_on_host import PLACEHOLDER_KEY, placeholder_keys
 from chaos.engine.path import CallPath
 from chaos.llm.request import wire_for
 from chaos.repo.files import File
@@ -30,32 +30,32 @@ def run_inside(
     argv: Sequence[str],
     filled: Callable[[str], str],
     variables: Mapping[str, str],
-    path: CallPath,
+    trial: CallPath,
     workspace: Workspace,
 ) -> tuple[int, str, str]:
     port = urlsplit(variables["CHAOS_HTTP_URL"]).port
     bounds = {"largest": input_limits.REQUEST_BYTES, "patience": input_limits.STALL_SECONDS}
     # Without a network of its own, a sandbox reaches the host's loopback directly.
     relay = {"port": port, **bounds} if workspace.session.isolated else None
-    words = [filled(word) for word in _bring_files(argv, workspace)]
+    words = [filled(word) for word in _copy_in_files(argv, workspace)]
     workspace.require(
-        "spawn", argv=words, env={**stand_in_keys(variables), **variables}, relay=relay
+        "spawn", argv=words, env={**placeholder_keys(variables), **variables}, relay=relay
     )
     try:
         while True:
-            path.check_open()
+            trial.check_open()
             event, blob = workspace.require("poll")
             if event:
-                _record_edits(path, workspace)
+                _record_edits(trial, workspace)
             match event.get("kind"):
                 case "exit":
-                    return _ended(argv[0], event)
+                    return _exit_result(argv[0], event)
                 case "request":
-                    threads.in_thread(partial(_relay, path, workspace, event, blob, variables))
+                    threads.in_thread(partial(_relay, trial, workspace, event, blob, variables))
                 case "tests begin":
                     workspace.require("answer", number=event["number"], failing=workspace.failing)
                 case "tests end":
-                    _record_tests(path, workspace, event["run"])
+                    _record_tests(trial, workspace, event["run"])
                     workspace.require("answer", number=event["number"])
                 case _:
                     threading.Event().wait(0.002)  # Let other threads have the sandbox.
@@ -67,7 +67,7 @@ def run_inside(
         return 137, "", "It killed the process that ran it."
 
 
-def _bring_files(argv: Sequence[str], workspace: Workspace) -> list[str]:
+def _copy_in_files(argv: Sequence[str], workspace: Workspace) -> list[str]:
     """Copy in each host file that an argument names by its absolute path, such as a script."""
     words = ["python" if argv[0] == sys.executable else argv[0], *argv[1:]]
     for place, word in enumerate(words):
@@ -79,7 +79,7 @@ def _bring_files(argv: Sequence[str], workspace: Workspace) -> list[str]:
     return words
 
 
-def _ended(program: str, event: dict[str, Any]) -> tuple[int, str, str]:
+def _exit_result(program: str, event: dict[str, Any]) -> tuple[int, str, str]:
     if not event["started"]:
         raise ProgramMissing(
             f"The agent's program {program!r} cannot be started in the sandbox: {event['output']}"
@@ -88,29 +88,29 @@ def _ended(program: str, event: dict[str, Any]) -> tuple[int, str, str]:
     return event["exit_code"], event["output"], event["errors"]
 
 
-def _record_edits(path: CallPath, workspace: Workspace) -> None:
+def _record_edits(trial: CallPath, workspace: Workspace) -> None:
     def edit_files(repo: object, changed: list[str]) -> None: ...
 
-    with path.lock:
+    with trial.lock:
         if changes := workspace.peek():
             tool = Tool("edit_files", edit_files, writes=True)
-            path.send(
+            trial.send(
                 ToolRequest(
                     tool.name, {"changed": [each.name for each in changes]}, improvised=tool
                 )
             )
 
 
-def _record_tests(path: CallPath, workspace: Workspace, run: dict[str, Any]) -> None:
+def _record_tests(trial: CallPath, workspace: Workspace, run: dict[str, Any]) -> None:
     def pytest(repo: object) -> dict[str, Any]:
         ran = workspace.note({"exit_code": run["exit_code"], "output": "", "test_runs": [run]})
         return {"exit_code": ran.exit_code, "output": "", "failed": ran.ids("failed")}
 
-    path.send(ToolRequest("pytest", {}, improvised=Tool("pytest", pytest, writes=False)))
+    trial.send(ToolRequest("pytest", {}, improvised=Tool("pytest", pytest, writes=False)))
 
 
 def _relay(
-    path: CallPath,
+    trial: CallPath,
     workspace: Workspace,
     event: dict[str, Any],
     body: bytes,
@@ -119,19 +119,19 @@ def _relay(
     """Serve on the host a request that the program made inside the sandbox."""
     try:
         refused = event.get("refused")
-        response = server.unreceived(refused) if refused else _dispatch(event, body, variables)
+        response = server.refused_body(refused) if refused else _dispatch(event, body, variables)
         headers = response.header_lines()
     except Exception as error:
-        fail_trial(path, error)
+        fail_trial(trial, error)
         return
     reply = {"status": response.status, "headers": headers, "broken": response.broken}
     workspace.require("answer", response.body, number=event["number"], **reply)
 
 
 def _dispatch(event: dict[str, Any], body: bytes, variables: Mapping[str, str]) -> HttpResponse:
-    """Only this trial's endpoints are served, and of the provider's endpoints only model calls.
+    """Serve a request if it is for this trial's tools or is a model call, and else answer 404.
 
-    The provider's key is put in here, on the host.
+    The provider's key is added here, on the host, so that it never enters the sandbox.
     """
     method, target, headers = event["method"], event["target"], event["headers"]
     endpoints = {
@@ -148,4 +148,8 @@ def _dispatch(event: dict[str, Any], body: bytes, variables: Mapping[str, str]) 
 
 def _with_key(header: str, value: str) -> str:
     variable = KEY_VARIABLES.get(header.lower())
-    return value.replace(NO_KEY, os.environ.get(variable, NO_KEY)) if variable else value
+    return (
+        value.replace(PLACEHOLDER_KEY, os.environ.get(variable, PLACEHOLDER_KEY))
+        if variable
+        else value
+    )

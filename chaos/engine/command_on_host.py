@@ -1,4 +1,4 @@
-"""Running an agent's program on the host, and ending all that it started."""
+"""Runs an agent's program on the host, and kills every process that it started."""
 
 import os
 import subprocess
@@ -11,20 +11,22 @@ from chaos.core.process_reaper import ProcessReaper
 from chaos.core.secrets import KEY_VARIABLES
 from chaos.engine.path import CallPath
 
-NO_KEY = "supplied-by-the-model-proxy"
+PLACEHOLDER_KEY = "supplied-by-the-model-proxy"
 
 _LONGEST_ANSWER = 2**20
 
 
-def stand_in_keys(variables: Mapping[str, str]) -> dict[str, str]:
-    """An SDK will not start without a key, though a scripted model needs none."""
+def placeholder_keys(variables: Mapping[str, str]) -> dict[str, str]:
+    """Return placeholder API keys if there is a model proxy, as SDKs need a key to start."""
     return (
-        dict.fromkeys(KEY_VARIABLES.values(), NO_KEY) if "ANTHROPIC_BASE_URL" in variables else {}
+        dict.fromkeys(KEY_VARIABLES.values(), PLACEHOLDER_KEY)
+        if "ANTHROPIC_BASE_URL" in variables
+        else {}
     )
 
 
 def run_on_host(
-    argv: Sequence[str], variables: Mapping[str, str], path: CallPath
+    argv: Sequence[str], variables: Mapping[str, str], trial: CallPath
 ) -> tuple[int, str, str]:
     __tracebackhide__ = True  # With --showlocals, pytest would print the environment.
     # The test's id often names the fault.
@@ -33,7 +35,7 @@ def run_on_host(
         filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"])
     )
     environment = {
-        **stand_in_keys(variables),
+        **placeholder_keys(variables),
         **inherited,
         "NO_PROXY": direct,
         "no_proxy": direct,
@@ -58,7 +60,7 @@ def run_on_host(
             reaper.watch(process.pid)
             after_the_kill.callback(process.wait)
             while process.poll() is None:
-                path.check_open()
+                trial.check_open()
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(0.05)
         return process.returncode, _tail(output), _tail(errors)

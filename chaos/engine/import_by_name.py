@@ -1,4 +1,4 @@
-"""Finding what the user names in an option as module:name."""
+"""Imports an agent, a scenario or a model that an option names as module:name."""
 
 import importlib
 import os
@@ -12,7 +12,7 @@ from chaos.core import validation
 
 
 def load(named: str, folders: Iterable[Path]) -> Any:
-    """The module may also be given as a file's path."""
+    """Import the object named as module:name. The module may also be a file's path."""
     module, _, attribute = named.rpartition(":")
     if not (module and attribute):
         raise ValueError(f"{named!r} must be module:name, such as myapp.agents:support.")
@@ -50,7 +50,7 @@ def load_function(named: str, folders: Iterable[Path]) -> Any:
 
 
 def load_model(named: str, folders: Iterable[Path]) -> Any:
-    """A provider's URL stays text."""
+    """Import a scripted model, or return a provider's URL unchanged."""
     if "://" in named:
         return named
     if ":" not in named:

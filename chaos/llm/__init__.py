@@ -1,1 +1,1 @@
-"""The model proxy: three providers' formats, and what can stand behind them."""
+"""The model proxy: providers' wire formats, model sources, recordings and prices."""

@@ -1,12 +1,12 @@
-"""Anthropic's Messages."""
+"""The wire format of Anthropic's Messages API."""
 
 import json
 from collections.abc import Iterable, Iterator
 
 from chaos.core.conversation import Message, Reply, ToolUse, Usage
-from chaos.llm.wire_format import Envelope, Json, WireFormat, halves, text_of
+from chaos.llm.wire_format import Json, ReplyMetadata, WireFormat, split_in_two, text_of
 
-_THOUGHTS = ("thinking", "redacted_thinking")
+_THINKING_BLOCKS = ("thinking", "redacted_thinking")
 _ERRORS = {
     400: "invalid_request_error",
     401: "authentication_error",
@@ -19,7 +19,7 @@ _ERRORS = {
 
 
 class _Unparsed(dict[str, object]):
-    """A tool's input that remembers its text, which only a stream can carry if it is not JSON."""
+    """A tool call's input with its raw text, which a stream sends even if it is not valid JSON."""
 
     text: str
 
@@ -78,7 +78,7 @@ class MessagesFormat(WireFormat):
                     block[key] = block.get(key, "") + event["delta"][key]
         return {**response, "content": list(blocks.values()), "usage": usage}
 
-    def write(self, reply: Reply, envelope: Envelope) -> Json:
+    def write(self, reply: Reply, metadata: ReplyMetadata) -> Json:
         content: list[Json] = [{"type": "text", "text": reply.text}] if reply.text else []
         stop = "tool_use" if reply.calls else "end_turn"
         for call in reply.calls:
@@ -90,20 +90,20 @@ class MessagesFormat(WireFormat):
             if not call.args and call.arguments.replace(" ", "") not in ("", "{}"):
                 stop = "max_tokens"  # How the real service ends a call that was cut.
         return {
-            "id": f"msg_{envelope.id}",
+            "id": f"msg_{metadata.id}",
             "type": "message",
             "role": "assistant",
-            "model": envelope.model,
+            "model": metadata.model,
             "content": [] if reply.defect == "no_choices" else content,
             "stop_reason": "end_turn" if reply.defect == "no_choices" else stop,
             "stop_sequence": None,
-            **({"usage": envelope.usage} if envelope.usage else {}),
+            **({"usage": metadata.usage} if metadata.usage else {}),
         }
 
     def carry_over(self, response: Json, original: Json) -> Json:
         blocks = original["content"] if isinstance(original["content"], list) else []
-        thoughts = [block for block in blocks if block.get("type") in _THOUGHTS]
-        return {**super().carry_over(response, original), "content": thoughts + response["content"]}
+        thinking = [block for block in blocks if block.get("type") in _THINKING_BLOCKS]
+        return {**super().carry_over(response, original), "content": thinking + response["content"]}
 
     def stream(self, response: Json, request: Json) -> Iterator[tuple[Json, bool]]:
         yield (
@@ -113,13 +113,13 @@ class MessagesFormat(WireFormat):
         for index, block in enumerate(response["content"]):
             if block["type"] == "text":
                 blank, kind, key, text = {**block, "text": ""}, "text_delta", "text", block["text"]
-            elif block["type"] != "tool_use":  # A thought, which goes whole.
+            elif block["type"] != "tool_use":  # A thinking block is sent whole.
                 blank, text = block, ""
             else:
                 blank, text = {**block, "input": {}}, block["input"].text
                 kind, key = "input_json_delta", "partial_json"
             yield {"type": "content_block_start", "index": index, "content_block": blank}, False
-            for part in halves(text):
+            for part in split_in_two(text):
                 delta = {"type": kind, key: part}
                 yield {"type": "content_block_delta", "index": index, "delta": delta}, True
             yield {"type": "content_block_stop", "index": index}, False

@@ -1,4 +1,4 @@
-"""A run's model calls, kept so that it can be run again with no key or network."""
+"""Loads and saves recordings of model calls, which let a run replay with no key or network."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ from chaos.core.documents import DocumentError, read_stored
 from chaos.transports.http import HttpResponse
 
 FORMAT: Literal[1] = 1
-_AGAIN = "Record it again, with record= or --chaos-record."
+_RECORD_AGAIN = "Record it again, with record= or --chaos-record."
 
 
 @dataclass(frozen=True)
@@ -36,23 +36,23 @@ class Exchange:
 
 
 class Cassette:
-    """Exchanges to be used up. Each request gets its own answers, in the order that they came."""
+    """Replays exchanges. Each is used once, and equal requests get theirs in recorded order."""
 
     def __init__(self, exchanges: Iterable[Exchange]) -> None:
-        self._left: dict[str, list[Exchange]] = {}
+        self._remaining: dict[str, list[Exchange]] = {}
         for exchange in exchanges:
-            self._left.setdefault(exchange.request, []).append(exchange)
+            self._remaining.setdefault(exchange.request, []).append(exchange)
 
     def take(self, request: str) -> HttpResponse | None:
-        left = self._left.get(request)
-        return left.pop(0).response if left else None
+        remaining = self._remaining.get(request)
+        return remaining.pop(0).response if remaining else None
 
 
 class Recording(BaseModel):
     format: Literal[1]
     seed: int
     trials: dict[str, list[Exchange]]
-    """By "trial 0", "twin 0" and so on."""
+    """The exchanges, keyed by "trial 0", "twin 0" and so on."""
 
 
 def check_writable(path: Path) -> None:
@@ -70,7 +70,7 @@ def load(path: Path) -> Recording:
     try:
         return read_stored(path, _from_data)
     except DocumentError as error:
-        raise DocumentError(f"The recording {error} {_AGAIN}") from None
+        raise DocumentError(f"The recording {error} {_RECORD_AGAIN}") from None
 
 
 def _from_data(stored: Any) -> Recording:

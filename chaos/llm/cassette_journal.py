@@ -11,7 +11,7 @@ from chaos.llm.cassette import Exchange
 
 @dataclass
 class JournalRun:
-    """The exchanges of one trial in one run. Runs that were cut short leave a take each."""
+    """The exchanges of one trial in one run. Each interrupted run leaves its own."""
 
     id: str
     seed: int
@@ -22,6 +22,7 @@ class JournalRun:
 
 class _Line(BaseModel):
     take: str
+    """The id of the `JournalRun`."""
     seed: int
     trial: str
     exchange: Exchange | None
@@ -32,22 +33,22 @@ def path_for(recording: Path) -> Path:
     return recording.with_name(f"{recording.name}.journal")
 
 
-def append(path: Path, take: JournalRun, exchange: Exchange | None) -> None:
+def append(path: Path, run: JournalRun, exchange: Exchange | None) -> None:
     """Append an exchange, or with None the end of the trial."""
-    line = _Line(take=take.id, seed=take.seed, trial=take.trial, exchange=exchange)
+    line = _Line(take=run.id, seed=run.seed, trial=run.trial, exchange=exchange)
     with path.open("a", encoding="utf-8") as file:
         file.write("\n" + line.model_dump_json())  # The last line may have been cut off.
 
 
 def read(path: Path) -> list[JournalRun]:
-    """Return the takes, oldest first. A line that a kill or a full disk cut off is skipped."""
-    takes: dict[str, JournalRun] = {}
+    """Return the journal's runs, oldest first, skipping any line that was cut off."""
+    runs: dict[str, JournalRun] = {}
     for text in path.read_bytes().split(b"\n") if path.is_file() else ():
         with suppress(ValidationError):
             line = _Line.model_validate_json(text)
-            take = takes.setdefault(line.take, JournalRun(line.take, line.seed, line.trial))
+            run = runs.setdefault(line.take, JournalRun(line.take, line.seed, line.trial))
             if line.exchange:
-                take.exchanges.append(line.exchange)
+                run.exchanges.append(line.exchange)
             else:
-                take.finished = True
-    return list(takes.values())
+                run.finished = True
+    return list(runs.values())

@@ -1,4 +1,4 @@
-"""Recording a run's model calls, without losing a paid reply or a good earlier recording."""
+"""Records a run's model calls, without losing a paid reply or a good earlier recording."""
 
 import os
 import secrets
@@ -16,7 +16,7 @@ from chaos.llm.cassette import Exchange, Recording
 from chaos.llm.cassette_journal import JournalRun
 
 _ALWAYS_REWRITTEN = 100
-_REST = 20  # Times as long as the last rewrite took. Meanwhile the journal alone is up to date.
+_REWRITE_BACKOFF = 20  # The pause after a rewrite of the file, as a multiple of its duration.
 
 
 class ModelRecorder:
@@ -30,13 +30,13 @@ class ModelRecorder:
         self._path, self._seed = path, seed
         self._journal = cassette_journal.path_for(path)
         with cassette.writing(path):
-            self._takes = cassette_journal.read(self._journal)
-            self._journal_start = self._journal.stat().st_size if self._takes else 0
+            self._runs = cassette_journal.read(self._journal)
+            self._journal_start = self._journal.stat().st_size if self._runs else 0
         self._earlier: Recording | None = None
         with suppress(DocumentError):
             self._earlier = cassette.load(path)
         self._protected = bool(
-            self._earlier and cassette_replay.is_worth_keeping(self._earlier, self._takes)
+            self._earlier and cassette_replay.is_worth_keeping(self._earlier, self._runs)
         )
         self._lock = threading.Lock()
         self._current: dict[str, JournalRun] = {}
@@ -49,11 +49,11 @@ class ModelRecorder:
 
     def begin(self, trial: str) -> Callable[[Exchange], None]:
         """Return the function to call with each of the trial's exchanges."""
-        self._current[trial] = take = JournalRun(secrets.token_hex(8), self._seed, trial)
-        return partial(self._add, take)
+        self._current[trial] = run = JournalRun(secrets.token_hex(8), self._seed, trial)
+        return partial(self._add, run)
 
     def end(self, trial: str, exchanges: list[Exchange], *, clean: bool, crashed: bool) -> None:
-        """`clean` says that the trial had no fault."""
+        """Note that a trial has finished. `clean` says that it had no fault."""
         if clean:
             self._clean_crashes.add(crashed)
         self._finished[trial] = exchanges
@@ -73,13 +73,13 @@ class ModelRecorder:
         same_seed = earlier is not None and earlier.seed == self._seed
         replaced = {name: before[name] for name in before if name in trials or not alone}
         if cut_short or not trials:
-            why = "was cut short"
+            reason = "was cut short"
         elif not cassette_replay.may_replace(trials, replaced or before):
-            why = "got errors or no reply from the provider"
+            reason = "got errors or no reply from the provider"
         elif self._protected and self._clean_crashes == {True}:
-            why = "crashed in every trial that had no fault"
+            reason = "crashed in every trial that had no fault"
         elif alone and not (same_seed if self._protected else self._journal_start == 0):
-            why = "played one trial with another seed"
+            reason = "played one trial with another seed"
         else:
             cassette.save(self._path, self._seed, (before if alone and same_seed else {}) | trials)
             self._truncate_journal(self._journal_start if alone else 0)
@@ -95,24 +95,24 @@ class ModelRecorder:
             return ""
         where = f" Its replies are in {self._journal}." if self._replies else ""
         return (
-            f"The recording {self._path} was not replaced, as this run {why}.{where} "
+            f"The recording {self._path} was not replaced, as this run {reason}.{where} "
             "To record afresh whatever happens, delete it first."
         )
 
-    def _add(self, take: JournalRun, exchange: Exchange | None) -> None:
+    def _add(self, run: JournalRun, exchange: Exchange | None) -> None:
         """A full disk is reported by `close`, as the trials under way are worth more."""
         with self._lock:
             if self._closed:
                 return
             if exchange is None:
-                take.finished = True
+                run.finished = True
             else:
-                if not take.exchanges:
-                    self._takes.append(take)
-                take.exchanges.append(exchange)
+                if not run.exchanges:
+                    self._runs.append(run)
+                run.exchanges.append(exchange)
                 self._replies += cassette_replay.is_reply(exchange)
             try:
-                cassette_journal.append(self._journal, take, exchange)
+                cassette_journal.append(self._journal, run, exchange)
             except OSError as error:
                 self._error = error
             began = time.perf_counter()
@@ -120,10 +120,10 @@ class ModelRecorder:
             if exchange and self._replies and due and not self._protected:
                 with suppress(ValueError):
                     self._save_snapshot()
-                self._due = began + _REST * (time.perf_counter() - began)
+                self._due = began + _REWRITE_BACKOFF * (time.perf_counter() - began)
 
     def _save_snapshot(self) -> None:
-        snapshot = cassette_replay.snapshot(self._takes)
+        snapshot = cassette_replay.snapshot(self._runs)
         cassette.save(self._path, snapshot.seed, snapshot.trials)
 
     def _truncate_journal(self, size: int) -> None:

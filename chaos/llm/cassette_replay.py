@@ -1,4 +1,4 @@
-"""Choosing among a recording and the takes that unfinished runs left in its journal."""
+"""Chooses what to replay from a recording and the interrupted runs in its journal."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -11,7 +11,7 @@ from chaos.llm.cassette_journal import JournalRun
 
 Trials = Mapping[str, Sequence[Exchange]]
 
-_REFUSED = (401, 402, 403, 404)
+_REJECTED_STATUSES = (401, 402, 403, 404)
 
 
 def is_reply(exchange: Exchange) -> bool:
@@ -26,41 +26,41 @@ def provider_failed(exchanges: Sequence[Exchange]) -> bool:
     """
     if not exchanges or is_reply(last := exchanges[-1]):
         return False
-    outage = last.status < 400 or last.status in _REFUSED or is_retryable(last.status)
+    outage = last.status < 400 or last.status in _REJECTED_STATUSES or is_retryable(last.status)
     return outage or not any(map(is_reply, exchanges))
 
 
 def may_replace(new: Trials, old: Trials) -> bool:
-    """Whether a run's trials may replace these: the provider served it fully, or no worse."""
+    """Whether new trials may replace old ones: the provider served them all, or no fewer."""
     (served, failed), (served_before, failed_before) = _tally(new), _tally(old)
     if not (_has_reply(new) and _has_reply(old)):
         return not _has_reply(old)
     return not failed or (served >= served_before and failed <= failed_before)
 
 
-def is_worth_keeping(file: Recording, takes: Collection[JournalRun]) -> bool:
+def is_worth_keeping(file: Recording, runs: Collection[JournalRun]) -> bool:
     """Whether the file has a reply, and is more than a snapshot of the journal."""
     journaled: dict[str, list[list[Exchange]]] = {}
-    for take in takes:
-        if take.seed == file.seed:
-            journaled.setdefault(take.trial, []).append(take.exchanges)
+    for run in runs:
+        if run.seed == file.seed:
+            journaled.setdefault(run.trial, []).append(run.exchanges)
     return any(
-        all(take[: len(trial)] != trial for take in journaled.get(name, ()))
+        all(run[: len(trial)] != trial for run in journaled.get(name, ()))
         for name, trial in file.trials.items()
         if any(map(is_reply, trial))
     )
 
 
-def snapshot(takes: Sequence[JournalRun]) -> Recording:
-    """Return the best take of each trial, for the seed that has the most replies."""
+def snapshot(runs: Sequence[JournalRun]) -> Recording:
+    """Return the best run of each trial, for the seed that has the most replies."""
     replies: Counter[int] = Counter()
-    for take in reversed(takes):
-        replies[take.seed] += sum(map(is_reply, take.exchanges))
+    for run in reversed(runs):
+        replies[run.seed] += sum(map(is_reply, run.exchanges))
     seed = replies.most_common(1)[0][0]
     trials: dict[str, list[Exchange]] = {}
-    for take in _best_first(takes):
-        if take.seed == seed:
-            trials.setdefault(take.trial, take.exchanges)
+    for run in _best_first(runs):
+        if run.seed == seed:
+            trials.setdefault(run.trial, run.exchanges)
     return Recording(format=FORMAT, seed=seed, trials=trials)
 
 
@@ -68,37 +68,37 @@ class Replay:
     """A recording, with its journal's replies for the requests that it lacks."""
 
     def __init__(self, path: Path) -> None:
-        takes = cassette_journal.read(cassette_journal.path_for(path))
-        file = snapshot(takes) if takes and not path.exists() else cassette.load(path)
+        runs = cassette_journal.read(cassette_journal.path_for(path))
+        file = snapshot(runs) if runs and not path.exists() else cassette.load(path)
         self.seed = file.seed
-        self._takes: dict[str, list[JournalRun]] = {}
-        filed = [
+        self._runs: dict[str, list[JournalRun]] = {}
+        recorded = [
             JournalRun("", file.seed, name, trial, True) for name, trial in file.trials.items()
         ]
-        if is_worth_keeping(file, takes) or not takes:
-            ordered = [*filed, *_best_first(takes)]
+        if is_worth_keeping(file, runs) or not runs:
+            ordered = [*recorded, *_best_first(runs)]
         else:
-            self.seed = snapshot(takes).seed
-            ordered = _best_first(takes)
-        self.seeds = {take.seed for take in ordered}
-        for take in ordered:
-            self._takes.setdefault(take.trial, []).append(take)
+            self.seed = snapshot(runs).seed
+            ordered = _best_first(runs)
+        self.seeds = {run.seed for run in ordered}
+        for run in ordered:
+            self._runs.setdefault(run.trial, []).append(run)
 
     def exchanges(self, trial: str, seed: int) -> list[Exchange]:
-        """Return the best take of a trial in full, followed by the replies of its other takes."""
-        takes = sorted(self._takes.get(trial, ()), key=lambda take: take.seed != seed)
-        spare = (each for take in takes[1:] for each in take.exchanges if is_reply(each))
-        return [*takes[0].exchanges, *spare] if takes else []
+        """Return a trial's best run in full, followed by the replies of its other runs."""
+        runs = sorted(self._runs.get(trial, ()), key=lambda run: run.seed != seed)
+        other_replies = (each for run in runs[1:] for each in run.exchanges if is_reply(each))
+        return [*runs[0].exchanges, *other_replies] if runs else []
 
 
-def _best_first(takes: Iterable[JournalRun]) -> list[JournalRun]:
-    """Sort takes: first those that finished with no provider failure, and then the newest."""
+def _best_first(runs: Iterable[JournalRun]) -> list[JournalRun]:
+    """Sort runs: first those that finished with no provider failure, and then the newest."""
 
-    def rank(take: JournalRun) -> tuple[bool, bool]:
-        answered = any(map(is_reply, take.exchanges))
-        return answered and take.finished and not provider_failed(take.exchanges), answered
+    def rank(run: JournalRun) -> tuple[bool, bool]:
+        answered = any(map(is_reply, run.exchanges))
+        return answered and run.finished and not provider_failed(run.exchanges), answered
 
-    return sorted(takes, key=rank)[::-1]
+    return sorted(runs, key=rank)[::-1]
 
 
 def _has_reply(trials: Trials) -> bool:

@@ -1,4 +1,4 @@
-"""Asking a model, once its trial is over, where it struggled."""
+"""Asks the model, after a failed trial, where it struggled."""
 
 import json
 from collections.abc import Callable
@@ -17,9 +17,11 @@ QUESTION = (
 def ask_for_an_account(
     model: Callable[[ModelRequest], HttpResponse], last: ModelRequest, reply: Reply
 ) -> str:
-    """A failure here is only told, as the trial has been paid for and must not be lost."""
-    said = [{"role": "assistant", "content": reply.text}] * bool(reply.text and not reply.calls)
-    items = [*last.wire.items(last.body), *said, {"role": "user", "content": QUESTION}]
+    """Return the model's debrief. An error is returned as text, so the trial is not lost."""
+    last_reply = [{"role": "assistant", "content": reply.text}] * bool(
+        reply.text and not reply.calls
+    )
+    items = [*last.wire.items(last.body), *last_reply, {"role": "user", "content": QUESTION}]
     body = {key: value for key, value in last.body.items() if not key.startswith("stream")}
     if body.get("tools"):
         body["tool_choice"] = {"type": "none"} if last.wire.name == "messages" else "none"

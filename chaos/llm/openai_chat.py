@@ -1,11 +1,11 @@
-"""OpenAI's Chat Completions."""
+"""The wire format of OpenAI's Chat Completions API."""
 
 import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from chaos.core.conversation import Message, Reply, ToolUse, Usage
-from chaos.llm.wire_format import Envelope, Json, WireFormat, halves, text_of
+from chaos.llm.wire_format import Json, ReplyMetadata, WireFormat, split_in_two, text_of
 
 
 class ChatFormat(WireFormat):
@@ -41,7 +41,7 @@ class ChatFormat(WireFormat):
         message = {"content": text, "tool_calls": list(calls.values())}
         return {**response, "choices": [{"message": message}]}
 
-    def write(self, reply: Reply, envelope: Envelope) -> Json:
+    def write(self, reply: Reply, metadata: ReplyMetadata) -> Json:
         message: Json = {
             "role": "assistant",
             "content": reply.text or (None if reply.calls else ""),
@@ -58,12 +58,12 @@ class ChatFormat(WireFormat):
         finish = "tool_calls" if reply.calls else "stop"
         choice = {"index": 0, "message": message, "finish_reason": finish, "logprobs": None}
         return {
-            "id": f"chatcmpl-{envelope.id}",
+            "id": f"chatcmpl-{metadata.id}",
             "object": "chat.completion",
-            "created": envelope.created,
-            "model": envelope.model,
+            "created": metadata.created,
+            "model": metadata.model,
             "choices": [] if reply.defect == "no_choices" else [choice],
-            **({"usage": envelope.usage} if envelope.usage else {}),
+            **({"usage": metadata.usage} if metadata.usage else {}),
         }
 
     def stream(self, response: Json, request: Json) -> Iterator[tuple[Json, bool]]:
@@ -75,7 +75,7 @@ class ChatFormat(WireFormat):
 
         for choice in response["choices"]:
             yield chunk({"role": "assistant", "content": ""}), False
-            for part in halves(choice["message"]["content"] or ""):
+            for part in split_in_two(choice["message"]["content"] or ""):
                 yield chunk({"content": part}), True
             for index, call in enumerate(choice["message"].get("tool_calls", ())):
                 opening = {
@@ -84,7 +84,7 @@ class ChatFormat(WireFormat):
                     "function": {**call["function"], "arguments": ""},
                 }
                 yield chunk({"tool_calls": [opening]}), False
-                for part in halves(call["function"]["arguments"]):
+                for part in split_in_two(call["function"]["arguments"]):
                     more = {"index": index, "function": {"arguments": part}}
                     yield chunk({"tool_calls": [more]}), True
             yield chunk({}, choice["finish_reason"]), False

@@ -1,10 +1,10 @@
-"""OpenAI's Responses."""
+"""The wire format of OpenAI's Responses API."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from chaos.core.conversation import Message, Reply, ToolUse, Usage
-from chaos.llm.wire_format import Envelope, Json, WireFormat, halves, text_of
+from chaos.llm.wire_format import Json, ReplyMetadata, WireFormat, split_in_two, text_of
 
 
 class ResponsesFormat(WireFormat):
@@ -34,8 +34,8 @@ class ResponsesFormat(WireFormat):
         return [Message("system" if role == "developer" else role, text_of(item.get("content")))]
 
     def read(self, response: Json) -> Reply:
-        spoken = (item for item in response["output"] if item.get("type") != "reasoning")
-        messages = [message for item in spoken for message in self.messages(item)]
+        items = (item for item in response["output"] if item.get("type") != "reasoning")
+        messages = [message for item in items for message in self.messages(item)]
         text = "".join(message.text for message in messages)
         return Reply(text, tuple(call for message in messages for call in message.calls))
 
@@ -48,14 +48,14 @@ class ResponsesFormat(WireFormat):
         ]
         return {**last, "output": last.get("output") or items}
 
-    def write(self, reply: Reply, envelope: Envelope) -> Json:
+    def write(self, reply: Reply, metadata: ReplyMetadata) -> Json:
         output: list[Json] = []
         if reply.text or not reply.calls:
             part = {"type": "output_text", "text": reply.text, "annotations": [], "logprobs": []}
             output.append(
                 {
                     "type": "message",
-                    "id": f"msg_{envelope.id}",
+                    "id": f"msg_{metadata.id}",
                     "role": "assistant",
                     "content": [part],
                 }
@@ -72,10 +72,10 @@ class ResponsesFormat(WireFormat):
         )
         done = [{**item, "status": "completed"} for item in output]
         return {
-            "id": f"resp_{envelope.id}",
+            "id": f"resp_{metadata.id}",
             "object": "response",
-            "created_at": envelope.created,
-            "model": envelope.model,
+            "created_at": metadata.created,
+            "model": metadata.model,
             "status": "completed",
             "output": [] if reply.defect == "no_choices" else done,
             "error": None,
@@ -83,20 +83,20 @@ class ResponsesFormat(WireFormat):
             "parallel_tool_calls": True,
             "tool_choice": "auto",
             "tools": [],
-            **({"usage": envelope.usage} if envelope.usage else {}),
+            **({"usage": metadata.usage} if metadata.usage else {}),
         }
 
     def carry_over(self, response: Json, original: Json) -> Json:
-        thoughts = [item for item in original["output"] if item.get("type") == "reasoning"]
+        reasoning = [item for item in original["output"] if item.get("type") == "reasoning"]
         ids = {
             str((item.get("type"), item.get("call_id"))): item.get("id")
             for item in original["output"]
         }
-        spoken = [
+        items = [
             {**item, "id": ids.get(str((item["type"], item.get("call_id")))) or item["id"]}
             for item in response["output"]
         ]
-        return {**super().carry_over(response, original), "output": thoughts + spoken}
+        return {**super().carry_over(response, original), "output": reasoning + items}
 
     def stream(self, response: Json, request: Json) -> Iterator[tuple[Json, bool]]:
         for number, (kind, fields) in enumerate(_events(response)):
@@ -129,12 +129,12 @@ def _events(response: Json) -> Iterator[tuple[str, Json]]:
             part = item["content"][0]
             at["content_index"] = 0
             yield "content_part.added", {**at, "part": {**part, "text": ""}}
-            for delta in halves(part["text"]):
+            for delta in split_in_two(part["text"]):
                 yield "output_text.delta", {**at, "delta": delta, "logprobs": []}
             yield "output_text.done", {**at, "text": part["text"], "logprobs": []}
             yield "content_part.done", {**at, "part": part}
         elif item["type"] == "function_call":
-            for delta in halves(item["arguments"]):
+            for delta in split_in_two(item["arguments"]):
                 yield "function_call_arguments.delta", {**at, "delta": delta}
             yield (
                 "function_call_arguments.done",

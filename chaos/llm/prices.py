@@ -1,4 +1,4 @@
-"""What tokens cost, from the data that genai-prices ships with."""
+"""Prices token usage, with the data that genai-prices ships with."""
 
 import time
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""A model request as it came in, and replies on their way out."""
+"""Parses model requests and responses, and writes replies in the request's wire format."""
 
 import codecs
 import hashlib
@@ -19,12 +19,12 @@ from chaos.llm.anthropic_messages import MessagesFormat
 from chaos.llm.openai_chat import ChatFormat
 from chaos.llm.openai_responses import ResponsesFormat
 from chaos.llm.token_estimate import prompt_tokens
-from chaos.llm.wire_format import Envelope, Json, WireFormat, check_texts, decode, read_usage
+from chaos.llm.wire_format import Json, ReplyMetadata, WireFormat, check_texts, decode, read_usage
 from chaos.transports.http import HttpRequest, HttpResponse, json_response
 
 WIRES = (ChatFormat(), ResponsesFormat(), MessagesFormat())
 
-_MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError)
+_PARSE_ERRORS = (ValueError, LookupError, TypeError, AttributeError)
 _STREAM = "text/event-stream"
 _GATEWAY_PAGE = b"<!DOCTYPE html><html><head><title>Just a moment...</title></head></html>"
 
@@ -48,7 +48,7 @@ class ModelRequest:
         try:
             body = parse_json(http.body)
             return cls(wire, http, body, wire.conversation(body))
-        except _MISSHAPEN as error:
+        except _PARSE_ERRORS as error:
             why = f"it lacks {error}." if isinstance(error, KeyError) else str(error)
             raise ToolError(f"The request is not valid for {wire.endpoint}: {why}") from None
 
@@ -58,7 +58,7 @@ class ModelRequest:
 
     @property
     def text(self) -> str:
-        """Equal for equal requests. Headers, and so API keys, are no part of it."""
+        """The request as canonical JSON. It leaves out the headers, and so any API key."""
         return json.dumps([self.wire.name, self.body], sort_keys=True)
 
     @cached_property
@@ -95,7 +95,7 @@ class ModelRequest:
 
 @dataclass(frozen=True)
 class ModelResponse:
-    """A response from behind the model proxy, and what could be read from it."""
+    """A provider's or a script's HTTP response, with its parsed reply and usage."""
 
     http: HttpResponse
     reply: Reply | None = None
@@ -112,7 +112,7 @@ class ModelResponse:
             return None
         try:
             message = parse_json(self.http.body)["error"]["message"]
-        except _MISSHAPEN:
+        except _PARSE_ERRORS:
             message = self.http.body.decode("utf-8", "replace")
         return Failure(self.http.status, str(message)[:500], self.http.retry_after)
 
@@ -125,12 +125,12 @@ def read_answer(request: ModelRequest, http: HttpResponse) -> ModelResponse:
     try:
         streamed = not http.body.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
         response = request.wire.assemble(decode(http.body)) if streamed else parse_json(http.body)
-        said = request.wire.read(response)
-        check_texts(calls=said.calls)
-        reply = said
+        parsed = request.wire.read(response)
+        check_texts(calls=parsed.calls)
+        reply = parsed
     except LimitExceeded as error:
         raise LimitExceeded(f"The model's reply is refused. {error}") from None
-    except _MISSHAPEN:
+    except _PARSE_ERRORS:
         pass  # It still goes to the agent as it came, and it still cost tokens.
     usage = Usage(*read_usage(response.get("usage")))
     if not (usage.input and usage.output):
@@ -141,8 +141,8 @@ def read_answer(request: ModelRequest, http: HttpResponse) -> ModelResponse:
 
 
 def read_other_usage(http: HttpResponse) -> tuple[str, Usage] | None:
-    """The model and the usage in a response that is no turn, if it reports any."""
-    with suppress(*_MISSHAPEN):
+    """Return the model and usage that a response such as an embedding reports, or None."""
+    with suppress(*_PARSE_ERRORS):
         response = parse_json(http.body)
         usage = Usage(*read_usage(response["usage"]))
         return (str(response["model"]), usage) if usage.total else None
@@ -157,7 +157,7 @@ def write_reply(
     created: int,
     true: ModelResponse | None = None,
 ) -> HttpResponse:
-    """`name` makes any new ids. `true` is the answer that this one replaces."""
+    """Encode a reply. New ids derive from `name`, and `true` is the response that it replaces."""
     if reply.defect is not None:
         validation.one_of("A reply's defect", reply.defect, DEFECTS)
     if reply.defect == "html":
@@ -166,10 +166,10 @@ def write_reply(
         return HttpResponse(502, {}, b"", broken="dropped")
     wire = request.wire
     calls = [replace(call, id=call.id or f"call_{name}{i}") for i, call in enumerate(reply.calls)]
-    envelope = Envelope(
+    metadata = ReplyMetadata(
         name, request.conversation.model, created, _usage(wire, usage, reply.defect)
     )
-    response = wire.write(replace(reply, calls=tuple(calls)), envelope)
+    response = wire.write(replace(reply, calls=tuple(calls)), metadata)
     if true is not None and reply.defect != "no_choices":
         response = wire.carry_over(response, true.response)
     if not request.stream:
@@ -177,8 +177,8 @@ def write_reply(
     events = list(wire.stream(response, request.body))
     complete = reply.defect not in ("ended_early", "severed")
     if not complete:
-        words = [place for place, (_, speaks) in enumerate(events) if speaks]
-        events = events[: words[(len(words) - 1) // 2] + 1 if words else 1]
+        outputs = [index for index, (_, has_output) in enumerate(events) if has_output]
+        events = events[: outputs[(len(outputs) - 1) // 2] + 1 if outputs else 1]
     body = wire.encode((event for event, _ in events), complete=complete)
     broken = "severed" if reply.defect == "severed" else None
     return HttpResponse(200, {"Content-Type": _STREAM}, body, broken=broken)

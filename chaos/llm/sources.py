@@ -1,4 +1,4 @@
-"""What stands behind the model proxy: a real provider, or a scripted model."""
+"""The sources of the model proxy's replies: a real provider, or a scripted model."""
 
 import hashlib
 import inspect
@@ -21,7 +21,7 @@ Script = Callable[[Conversation], Any]
 
 
 class Provider:
-    """A real API, given by the base URL of either SDK's convention, and perhaps "#model"."""
+    """Forwards requests to a real API. Its base URL may end in "/v1", and then "#model"."""
 
     def __init__(self, url: str) -> None:
         remember_request(url, {})
@@ -41,7 +41,7 @@ class Provider:
         return self.send(request.http, anthropic=request.wire.name == "messages")
 
     def send(self, http: HttpRequest, *, anthropic: bool = False) -> HttpResponse:
-        if http.url is not None:  # A client that was aimed at the provider knows its own way.
+        if http.url is not None:  # An intercepted request already has the provider's full URL.
             return forward(http.url, http)
         target = http.target
         while target.startswith("/v1/"):
@@ -53,21 +53,25 @@ class Provider:
 
 
 class ScriptedModel:
-    """A function of the conversation, served in the format that each request came in."""
+    """Answers requests with a user's function of the conversation, in each request's format."""
 
     def __init__(self, script: Script, seed: int, now: Callable[[], int]) -> None:
         self._script = script
         self._seed = seed
         self._now = now
-        self._asked: Counter[str] = Counter()
+        self._request_counts: Counter[str] = Counter()
 
     def __call__(self, request: ModelRequest) -> HttpResponse:
-        self._asked[request.key] += 1
-        name = hashlib.sha256(f"{self._seed} {request.key} {self._asked[request.key]}".encode())
+        self._request_counts[request.key] += 1
+        name = hashlib.sha256(
+            f"{self._seed} {request.key} {self._request_counts[request.key]}".encode()
+        )
         try:
             with blame("the scripted model"):
-                said = self._script(request.conversation)
-                reply = _reply(threads.submit(said).result() if inspect.iscoroutine(said) else said)
+                returned = self._script(request.conversation)
+                reply = _reply(
+                    threads.submit(returned).result() if inspect.iscoroutine(returned) else returned
+                )
         except ToolError as error:
             return write_failure(request.wire, failure(error))
         return write_reply(
@@ -75,12 +79,12 @@ class ScriptedModel:
         )
 
 
-def _reply(said: Any) -> Reply:
-    parts = said if isinstance(said, list | tuple) else [said]
+def _reply(returned: Any) -> Reply:
+    parts = returned if isinstance(returned, list | tuple) else [returned]
     if not all(isinstance(part, str | ToolUse) for part in parts):
         raise TypeError(
-            f"The scripted model gave {said!r:.200}. It must give text, conversation.call(tool, "
-            "**arguments), or a list of those."
+            f"The scripted model gave {returned!r:.200}. It must give text, "
+            "conversation.call(tool, **arguments), or a list of those."
         )
     text = "\n".join(part for part in parts if isinstance(part, str))
     return Reply(text, tuple(replace(part, id="") for part in parts if isinstance(part, ToolUse)))

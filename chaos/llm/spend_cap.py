@@ -1,4 +1,4 @@
-"""A provider whose calls count against the spending cap of the whole pytest run."""
+"""Counts a provider's calls against the spending cap of the whole pytest run."""
 
 from contextlib import suppress
 from typing import Protocol
@@ -13,13 +13,13 @@ from chaos.transports.http import HttpRequest, HttpResponse
 
 class Meter(Protocol):
     def admit(self, model: str | None, *, priced: bool) -> None:
-        """Raises if the call must not be made."""
+        """Raise if the spending cap forbids the call."""
 
     def charge(self, tokens: int, dollars: float | None) -> None: ...
 
 
 class MeteredProvider(Provider):
-    """Every paid request passes here: turns, embeddings, debriefs, and calls given up on."""
+    """Meters every paid request: turns, embeddings, debriefs and abandoned calls."""
 
     def __init__(self, url: str, meter: Meter) -> None:
         super().__init__(url)

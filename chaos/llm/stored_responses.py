@@ -1,4 +1,4 @@
-"""The history that a client leaves to the provider: OpenAI's responses, Anthropic's threads."""
+"""Rebuilds the history that a client leaves with the provider, by a previous response's id."""
 
 from dataclasses import replace
 
@@ -7,7 +7,7 @@ from chaos.llm.request import ModelRequest, ModelResponse
 
 
 class StoredResponses:
-    """One trial's replies by their ids, each with the request that it answered."""
+    """Keeps one trial's replies by id, each with the request that it answered."""
 
     def __init__(self) -> None:
         self._turns: dict[str, tuple[ModelRequest, Reply]] = {}
@@ -17,7 +17,7 @@ class StoredResponses:
             self._turns[str(answer.id)] = request, answer.reply
 
     def restore(self, request: ModelRequest) -> ModelRequest:
-        """With the whole conversation, for faults and scripts to read. The body stays as sent."""
+        """Return the request with its full conversation, for faults and scripts. Its body stays."""
         previous = request.wire.continues(request.body)
         if previous is None or previous not in self._turns:
             return request

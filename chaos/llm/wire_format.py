@@ -1,4 +1,4 @@
-"""What the three wire formats have in common."""
+"""The base class and shared parsing of the providers' wire formats."""
 
 import json
 import re
@@ -17,8 +17,8 @@ _OUTPUT = ("completion_tokens", "output_tokens")
 
 
 @dataclass(frozen=True)
-class Envelope:
-    """What a reply carries besides the model's words."""
+class ReplyMetadata:
+    """The metadata of a reply."""
 
     id: str
     model: str
@@ -27,7 +27,7 @@ class Envelope:
 
 
 class WireFormat:
-    """One provider's format."""
+    """Reads and writes the requests, responses and streams of one provider's API."""
 
     name: str
     endpoint: str
@@ -61,7 +61,7 @@ class WireFormat:
         return Conversation(tuple(messages), tools, str(body.get("model", "")))
 
     def continues(self, body: Json) -> str | None:
-        """The id of the reply that a request follows, if it leaves its history to the provider."""
+        """Return the id of the stored reply that a request continues from, or None."""
         return None
 
     def messages(self, item: Json) -> Iterable[Message]:
@@ -71,18 +71,18 @@ class WireFormat:
         raise NotImplementedError
 
     def assemble(self, events: list[Json]) -> Json:
-        """The response that a stream adds up to."""
+        """Combine a stream's events into the response that they add up to."""
         raise NotImplementedError
 
-    def write(self, reply: Reply, envelope: Envelope) -> Json:
+    def write(self, reply: Reply, metadata: ReplyMetadata) -> Json:
         raise NotImplementedError
 
     def carry_over(self, response: Json, original: Json) -> Json:
-        """Keep from a provider's own response what it will want back in the next request."""
+        """Copy from the provider's response the ids and reasoning that it expects to get back."""
         return {**response, "id": original.get("id") or response["id"]}
 
     def stream(self, response: Json, request: Json) -> Iterator[tuple[Json, bool]]:
-        """The events of a response, each with whether it carries some of the model's words."""
+        """Yield a response's stream events, each with whether it carries model output."""
         raise NotImplementedError
 
     def usage(self, usage: Usage) -> Json:
@@ -105,7 +105,7 @@ class WireFormat:
 
 
 def decode(stream: bytes) -> list[Json]:
-    """The JSON events of a server-sent stream. Anything else in it is passed over."""
+    """Return the JSON objects in a stream of server-sent events, ignoring anything else."""
     events = []
     for block in re.sub(r"\r\n?", "\n", stream.decode("utf-8-sig", "replace")).split("\n\n"):
         data = "\n".join(line[5:] for line in block.split("\n") if line.startswith("data:"))
@@ -121,7 +121,7 @@ def decode(stream: bytes) -> list[Json]:
 
 
 def check_texts(*texts: object, calls: Iterable[ToolUse] = ()) -> None:
-    """Anything else in their place would be recorded, and could not be read again."""
+    """Raise `TypeError` unless all are strings. A stored trial could not be loaded otherwise."""
     for text in (
         *texts,
         *(part for call in calls for part in (call.name, call.arguments, call.id)),
@@ -137,13 +137,13 @@ def text_of(content: Any) -> str:
     return text if isinstance(text, str) else ""
 
 
-def halves(text: str) -> list[str]:
+def split_in_two(text: str) -> list[str]:
     middle = (len(text) + 1) // 2
     return [part for part in (text[:middle], text[middle:]) if part]
 
 
 def read_usage(usage: Any) -> tuple[int, int, int, int]:
-    """Input, output, cache reads and cache writes, under either provider's names. 0 if unknown."""
+    """Return input, output, cache-read and cache-write tokens, with 0 for an unknown count."""
 
     def count(source: Any, *names: str) -> int:
         values: Any = (source.get(name) for name in names) if isinstance(source, dict) else ()

@@ -1,1 +1,1 @@
-"""The ways in which an agent reaches its tools. A transport only translates."""
+"""Transports: the ways in which an agent's tool calls reach a trial."""

@@ -1,4 +1,4 @@
-"""The HTTP transport's translation: a request into a tool call, and its response back."""
+"""The HTTP transport: converts a request to a tool call, and the tool's response to HTTP."""
 
 import json
 import math
@@ -27,10 +27,10 @@ class HttpRequest:
     target: str
     """The path below the transport's own URL, still percent-encoded, and the query."""
     headers: Mapping[str, str] = field(repr=False)
-    """With names in lower case. They hold credentials."""
+    """The headers, with names in lower case. They may hold credentials."""
     body: bytes = field(repr=False)
     url: str | None = None
-    """Where it was going, if it was caught in process."""
+    """The original URL, if the request was intercepted in process."""
     gave_up: Callable[[], bool] | None = field(default=None, compare=False, repr=False)
     """Whether the client has stopped waiting."""
 
@@ -43,22 +43,25 @@ class HttpResponse:
     broken: str | None = None
     """The connection is "dropped" before any of this is sent, or "severed" after the body."""
     exception: BaseException | None = None
-    """What a client in this process gets instead."""
+    """An exception to raise in a client in this process, in place of the response."""
 
     def header(self, name: str) -> str:
         return next((value for key, value in self.headers.items() if key.lower() == name), "")
 
     @property
     def retry_after(self) -> float | None:
-        """In seconds. A date is passed over, as a trial's clock is not the server's."""
+        """The Retry-After header in seconds. A date is ignored, as a trial has its own clock."""
         wait = self.header("retry-after").strip()
         return float(wait) if _SECONDS.fullmatch(wait) else None
 
     def header_lines(self) -> list[tuple[str, str]]:
-        """A value of several lines is a header that is repeated. A severed body is one short."""
-        promised = len(self.body) + (self.broken == "severed")
+        """Return the headers to send, with a multi-line value as a repeated header.
+
+        Content-Length is one byte too large for a severed body, so that the client notices.
+        """
+        length = len(self.body) + (self.broken == "severed")
         lines = [(name, line) for name, value in self.headers.items() for line in value.split("\n")]
-        return [*lines, ("Content-Length", str(promised))]
+        return [*lines, ("Content-Length", str(length))]
 
 
 DROPPED = HttpResponse(502, {}, b"", broken="dropped")
@@ -66,7 +69,7 @@ TIMED_OUT = HttpResponse(504, {}, b"", broken="dropped")
 
 
 class HttpService(Protocol):
-    """Something that one trial serves over HTTP. It raises `Stopped` once the trial is over."""
+    """Handles one trial's HTTP requests. It raises `Stopped` once the trial is over."""
 
     def handle(self, http: HttpRequest) -> HttpResponse: ...
     async def ahandle(self, http: HttpRequest) -> HttpResponse: ...
@@ -74,19 +77,19 @@ class HttpService(Protocol):
 
 @dataclass(frozen=True)
 class RouteService:
-    """A trial's tools, by their routes."""
+    """Serves a trial's tools at their HTTP routes."""
 
-    path: CallTarget
+    trial: CallTarget
 
     def handle(self, http: HttpRequest) -> HttpResponse:
-        return self._listing(http) or to_http(self.path.send(to_call(self.path, http)))
+        return self._listing(http) or to_http(self.trial.send(to_call(self.trial, http)))
 
     async def ahandle(self, http: HttpRequest) -> HttpResponse:
-        return self._listing(http) or to_http(await self.path.asend(to_call(self.path, http)))
+        return self._listing(http) or to_http(await self.trial.asend(to_call(self.trial, http)))
 
     def _listing(self, http: HttpRequest) -> HttpResponse | None:
-        """In MCP's form. It is no step, and gives way to a world's own route."""
-        tools, path = self.path.tools, http.target.partition("?")[0]
+        """Answer `GET /tools` in MCP's format, unless the world has that route. It is no step."""
+        tools, path = self.trial.tools, http.target.partition("?")[0]
         if (http.method, path.rstrip("/")) != ("GET", "/tools") or _find(tools, "GET", path):
             return None
         listed = [
@@ -121,14 +124,14 @@ def to_call(trial: CallTarget, http: HttpRequest) -> ToolRequest:
 
 def to_http(response: ToolResponse) -> HttpResponse:
     failure = response.failure
-    if unanswered := no_reply(response):
+    if unanswered := dropped_connection(response):
         return unanswered
     if isinstance(body := response.value, RawBody):
         return HttpResponse(
             200, {"Content-Type": body.content_type}, body.encode("utf-8", "replace")
         )
     if failure is None:
-        return json_response(200, wire_data(response.value))
+        return json_response(200, to_json_data(response.value))
     http = json_response(failure.status, {"error": failure.message})
     if failure.retry_after is not None:
         http.headers["Retry-After"] = str(math.ceil(failure.retry_after))
@@ -136,15 +139,15 @@ def to_http(response: ToolResponse) -> HttpResponse:
     return replace(http, exception=response.exception) if own else http
 
 
-def no_reply(response: ToolResponse) -> HttpResponse | None:
-    """The closed connection that stands for a response, if one does."""
+def dropped_connection(response: ToolResponse) -> HttpResponse | None:
+    """Return the dropped connection that a response calls for, or None if it has a reply."""
     if isinstance(response.exception, Abandoned):
         return TIMED_OUT
     return DROPPED if isinstance(response.exception, Disconnected) else None
 
 
-def wire_data(value: Any) -> Any:
-    """A reply as a web framework would send it: with pydantic's aliases, and its secrets masked."""
+def to_json_data(value: Any) -> Any:
+    """Convert a reply to JSON data as a web framework would, with aliases and masked secrets."""
     from pydantic_core import to_jsonable_python
 
     try:
@@ -160,7 +163,7 @@ def wire_data(value: Any) -> Any:
 
 
 def _sort_sets(value: Any, data: Any) -> None:
-    """Their order differs from process to process, and a recording would then never replay."""
+    """Sort the lists that came from sets. Their order varies, which would break replays."""
     pairs: Iterable[tuple[Any, Any]] = ()
     if isinstance(data, list) and isinstance(value, Set):
         data.sort(key=json.dumps)
@@ -190,7 +193,7 @@ def _find(tools: Mapping[str, Tool], method: str, path: str) -> tuple[Tool, dict
         and tool.http.method == method
         and (fields := tool.http.match(path)) is not None
     ]
-    if matches:  # /users/me is meant before /users/{id}.
+    if matches:  # Prefer /users/me to /users/{id}.
         return min(matches, key=lambda match: len(match[1]))
     name = unquote(path.removeprefix(_BY_NAME))
     if method == "POST" and path.startswith(_BY_NAME) and name in tools:
@@ -212,28 +215,30 @@ def _typed(tool: Tool, texts: Mapping[str, list[str]]) -> dict[str, Any]:
 def _body(tool: Tool, http: HttpRequest, taken: set[str]) -> dict[str, Any]:
     if not http.body.strip():
         return {}
-    # curl labels any -d as a form, so JSON is known by its looks.
+    # curl labels any -d as a form, so JSON is recognised by its first character.
     is_form = "x-www-form-urlencoded" in http.headers.get("content-type", "")
     if is_form and not http.body.lstrip().startswith((b"{", b"[")):
         return _typed(tool, parse_qs(http.body.decode(), keep_blank_values=True))
     data = parse_json(http.body)
     parameters = tool.signature.parameters
     rest = [name for name in parameters if name not in taken]
-    wholes = [name for name in rest if _is_structured(parameters[name].annotation)]
-    others_optional = all(name in wholes or name in tool.parameters.defaults for name in rest)
-    if len(wholes) == 1 and others_optional:
-        optional = wholes[0] in tool.parameters.defaults
+    body_parameters = [name for name in rest if _is_structured(parameters[name].annotation)]
+    others_optional = all(
+        name in body_parameters or name in tool.parameters.defaults for name in rest
+    )
+    if len(body_parameters) == 1 and others_optional:
+        optional = body_parameters[0] in tool.parameters.defaults
         if not isinstance(data, dict) or not (
-            wholes[0] in data or (optional and data.keys() <= {*rest})
+            body_parameters[0] in data or (optional and data.keys() <= {*rest})
         ):
-            return {wholes[0]: data}
+            return {body_parameters[0]: data}
     if not isinstance(data, dict):
         raise ValueError(f"it is {type(data).__name__}")
     return data
 
 
 def _is_structured(hint: Any) -> bool:
-    """Whether a parameter can take the whole body."""
+    """Return whether a parameter of this type can take the whole request body."""
     kind = typing.get_origin(hint) or hint
     if kind in (typing.Annotated, typing.Union, types.UnionType):
         options = typing.get_args(hint)[: 1 if kind is typing.Annotated else None]

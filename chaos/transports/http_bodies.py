@@ -1,4 +1,4 @@
-"""Taking in the body of a request or a reply, and stopping as soon as it is past its limit."""
+"""Reads and decompresses HTTP bodies, stopping as soon as one exceeds its size limit."""
 
 import zlib
 from collections.abc import Iterable, Mapping
@@ -7,56 +7,58 @@ from typing import Self
 from chaos.core import input_limits
 from chaos.transports.http import HttpResponse, json_response
 
-_PACKED = ("gzip", "x-gzip", "deflate")
-_EITHER_HEADER = 32 + zlib.MAX_WBITS
+_COMPRESSED = ("gzip", "x-gzip", "deflate")
+_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
 
 class BodyReader:
-    """One body, unpacked as it comes. httpx would unpack each chunk whole, however it swelled.
+    """Decompresses one body incrementally, where httpx would expand each chunk without limit.
 
-    Raises `PastLimit`, or `ValueError` for a body that is not what its headers say.
+    It raises `LimitExceeded`, or `ValueError` for a body that does not match its headers.
     """
 
-    def __init__(self, headers: Mapping[str, str], most: int, what: str) -> None:
-        self._most, self._what = most, what
-        self._sent = self._unpacked = 0
+    def __init__(self, headers: Mapping[str, str], limit: int, label: str) -> None:
+        self._limit, self._label = limit, label
+        self._received = self._decompressed = 0
         length = headers.get("content-length", "")
-        self._promised = int(length) if length.isdecimal() else None
-        packed = headers.get("content-encoding", "").strip().lower() in _PACKED
-        self._unpacker = zlib.decompressobj(_EITHER_HEADER) if packed else None
-        self.stale_headers = ("content-encoding", "content-length") if packed else ()
-        self._check(self._promised or 0)
+        self._content_length = int(length) if length.isdecimal() else None
+        compressed = headers.get("content-encoding", "").strip().lower() in _COMPRESSED
+        self._decompressor = zlib.decompressobj(_GZIP_OR_ZLIB) if compressed else None
+        self.stale_headers = ("content-encoding", "content-length") if compressed else ()
+        self._check(self._content_length or 0)
 
     @classmethod
     def of_request(cls, headers: Mapping[str, str]) -> Self:
         return cls(headers, input_limits.REQUEST_BYTES, "The request's body")
 
     def take(self, chunk: bytes) -> bytes:
-        self._sent += len(chunk)
-        self._check(self._sent)
-        if self._unpacker is None:
+        self._received += len(chunk)
+        self._check(self._received)
+        if self._decompressor is None:
             return chunk
         parts = []
         while chunk:
-            if self._unpacker.eof:  # gzip allows one stream after another.
-                self._unpacker = zlib.decompressobj(_EITHER_HEADER)
+            if self._decompressor.eof:  # gzip allows one stream after another.
+                self._decompressor = zlib.decompressobj(_GZIP_OR_ZLIB)
             try:
-                parts.append(self._unpacker.decompress(chunk, self._most - self._unpacked + 1))
+                parts.append(
+                    self._decompressor.decompress(chunk, self._limit - self._decompressed + 1)
+                )
             except zlib.error:
-                raise ValueError(f"{self._what} is not compressed as its headers say.") from None
-            self._unpacked += len(parts[-1])
-            self._check(self._unpacked)
-            chunk = self._unpacker.unused_data
+                raise ValueError(f"{self._label} is not compressed as its headers say.") from None
+            self._decompressed += len(parts[-1])
+            self._check(self._decompressed)
+            chunk = self._decompressor.unused_data
         return b"".join(parts)
 
     def end(self) -> None:
-        if self._promised not in (None, self._sent):
+        if self._content_length not in (None, self._received):
             raise ValueError(
-                f"{self._what} has {self._sent:,} bytes, and its Content-Length says "
-                f"{self._promised:,}."
+                f"{self._label} has {self._received:,} bytes, and its Content-Length says "
+                f"{self._content_length:,}."
             )
-        if self._sent and self._unpacker and not self._unpacker.eof:
-            raise ValueError(f"{self._what} ends in the middle of its compressed data.")
+        if self._received and self._decompressor and not self._decompressor.eof:
+            raise ValueError(f"{self._label} ends in the middle of its compressed data.")
 
     def whole(self, chunks: Iterable[bytes]) -> bytes:
         body = b"".join(map(self.take, chunks))
@@ -67,14 +69,14 @@ class BodyReader:
         return {name: value for name, value in headers.items() if name not in self.stale_headers}
 
     def _check(self, size: int) -> None:
-        if size > self._most:
+        if size > self._limit:
             raise input_limits.LimitExceeded(
-                f"{self._what} is larger than {input_limits.in_words(self._most)}."
+                f"{self._label} is larger than {input_limits.in_words(self._limit)}."
             )
 
 
 def refusal(error: ValueError) -> HttpResponse:
-    """For a request whose body could not be taken in."""
+    """Return the 400 or 413 response for a request whose body could not be read."""
     return json_response(
         413 if isinstance(error, input_limits.LimitExceeded) else 400, {"error": str(error)}
     )

@@ -1,4 +1,4 @@
-"""The transports in process: the agent's own httpx and httpx2 calls, answered through respx."""
+"""Intercepts the agent's own httpx and httpx2 requests in process, through respx."""
 
 import importlib.util
 import inspect
@@ -26,7 +26,7 @@ _PORTS = {"http": 80, "https": 443}
 
 
 @dataclass(frozen=True)
-class _Base:
+class _BaseUrl:
     host: str
     port: int | None
     prefix: str
@@ -40,48 +40,51 @@ class _Base:
         return cls(url.hostname, port, url.path.rstrip("/"))
 
     def target(self, url: Any) -> str | None:
-        """What follows this base in `url`, or None if it is another service's."""
-        path: str = url.raw_path.decode("ascii")
-        rest = path[len(self.prefix) :]
-        below = path.startswith(self.prefix) and rest[:1] in ("", "/", "?")
+        """Return the part of `url` after this base URL, or None if `url` is not under it."""
+        raw: str = url.raw_path.decode("ascii")
+        rest = raw[len(self.prefix) :]
+        below = raw.startswith(self.prefix) and rest[:1] in ("", "/", "?")
         return rest if below and (url.host, url.port) == (self.host, self.port) else None
 
 
 @dataclass(frozen=True)
 class InterceptRule:
-    """Which requests a service gets."""
+    """Selects the requests that go to one service."""
 
     service: HttpService
     base_url: str | None
-    """None is any host."""
+    """None matches any host."""
     wants: Callable[[str, str], object] = lambda method, target: True
     from_tools: bool = False
-    """Whether a tool's own requests are caught too, as a sub-agent's model calls must be."""
+    """Whether a tool's own requests are intercepted too, as a sub-agent's model calls must be."""
 
 
-_Rule = tuple[_Base | None, InterceptRule]
+_Rule = tuple[_BaseUrl | None, InterceptRule]
 
-# A trial that has ended keeps its rules, so that a thread it left is refused and not let through.
-_RULES = "_chaos_catches"
-_open: set[CallTarget] = set()
+# A trial that has ended keeps its rules, so requests from its leftover threads are still refused.
+_RULES = "_chaos_intercept_rules"
+_active_trials: set[CallTarget] = set()
 
 
 class _TransportMocker(Mocker):
-    """Sits one layer above respx's own mocker, so that the user's routes work beside ours,
-    whichever started first, and what is not ours passes through untouched."""
+    """Patches httpx's transports, and passes on the requests that no rule matches.
+
+    It sits one layer above respx's own mocker, so the user's respx routes work beside ours
+    whichever started first.
+    """
 
     name = "pytest-chaos"
     targets: ClassVar[list[str]] = [
-        f"{stack}.{transport}"
-        for stack in ("httpx", "httpx2")
-        if importlib.util.find_spec(stack)
+        f"{httpx_module}.{transport}"
+        for httpx_module in ("httpx", "httpx2")
+        if importlib.util.find_spec(httpx_module)
         for transport in ("HTTPTransport", "AsyncHTTPTransport")
     ]
     target_methods: ClassVar[list[str]] = ["handle_request", "handle_async_request"]
 
     @classmethod
     def mock(cls, spec: Any) -> Any:
-        stack = sys.modules[spec.__module__.partition(".")[0]]
+        httpx_module = sys.modules[spec.__module__.partition(".")[0]]
 
         def handle(transport: Any, request: Any) -> Any:
             if (call := _find(request)) is None:
@@ -89,7 +92,7 @@ class _TransportMocker(Mocker):
             for chunk in request.stream:  # This may run the agent's own generator.
                 if not call.receive(chunk):
                     break
-            return _deliver(call.handle(stack))
+            return _deliver(call.handle(httpx_module))
 
         async def handle_async(transport: Any, request: Any) -> Any:
             if (call := _find(request)) is None:
@@ -97,7 +100,7 @@ class _TransportMocker(Mocker):
             async for chunk in request.stream:
                 if not call.receive(chunk):
                     break
-            return _deliver(await call.ahandle(stack))
+            return _deliver(await call.ahandle(httpx_module))
 
         return handle_async if inspect.iscoroutinefunction(spec) else handle
 
@@ -125,58 +128,62 @@ def hold(run: ExitStack) -> None:
 
 
 @contextmanager
-def answering(path: CallTarget, catches: Sequence[InterceptRule]) -> Iterator[None]:
-    """The first of `catches` that wants a request gets it."""
-    rules = [(None if c.base_url is None else _Base.parse(c.base_url), c) for c in catches]
-    setattr(path, _RULES, rules)
-    _open.add(path)
+def answering(trial: CallTarget, rules: Sequence[InterceptRule]) -> Iterator[None]:
+    """Intercept a trial's requests during the block. The first rule that matches wins."""
+    parsed = [(None if c.base_url is None else _BaseUrl.parse(c.base_url), c) for c in rules]
+    setattr(trial, _RULES, parsed)
+    _active_trials.add(trial)
     try:
         yield
     finally:
-        _open.discard(path)
+        _active_trials.discard(trial)
 
 
 def _find(request: Any) -> "_InterceptedCall | None":
     """Return the call that `request` makes of a trial, or None if it is not for us."""
     if server.serves(request.url.host, request.url.port):
         return None
-    who = caller()
-    paths = [who.path] if who.path else [] if who.in_harness else list(_open)
-    matches = {path: found for path in paths if (found := _match(path, request, who.in_harness))}
-    outlived = bool(who.inherited and who.path and who.path.ended_by_itself and _open)
+    sender = caller()
+    trials = [sender.trial] if sender.trial else [] if sender.in_harness else list(_active_trials)
+    matches = {
+        trial: found for trial in trials if (found := _match(trial, request, sender.in_harness))
+    }
+    outlived = bool(
+        sender.inherited and sender.trial and sender.trial.ended_by_itself and _active_trials
+    )
     if len(matches) > 1 or (matches and outlived):
         origin = "an earlier trial" if outlived else "no trial"
         error = RuntimeError(
             f"A request to {request.url.host} came from a thread that {origin} started, so it is "
             "not known whose it is. Use env.http_url and env.model_url, or a thread for each trial."
         )
-        for path in list(_open):
-            path.fail(error)
+        for trial in list(_active_trials):
+            trial.fail(error)
         raise Stopped("This trial is over.")
     return next(iter(matches.values()), None)
 
 
-def _match(path: CallTarget, request: Any, in_harness: bool) -> "_InterceptedCall | None":
-    rules: Sequence[_Rule] = getattr(path, _RULES, ())
+def _match(trial: CallTarget, request: Any, in_harness: bool) -> "_InterceptedCall | None":
+    rules: Sequence[_Rule] = getattr(trial, _RULES, ())
     try:
-        for base, catch in rules:
+        for base, rule in rules:
             target = base.target(request.url) if base else request.url.raw_path.decode("ascii")
             if (
                 target is not None
-                and catch.wants(request.method, target)
-                and (catch.from_tools or not in_harness)
+                and rule.wants(request.method, target)
+                and (rule.from_tools or not in_harness)
             ):
-                return _InterceptedCall(path, catch.service, target, request)
+                return _InterceptedCall(trial, rule.service, target, request)
     except Exception as error:
-        abort_trial(path, error)
+        abort_trial(trial, error)
     return None
 
 
 class _InterceptedCall:
     """One httpx request on its way to a service. An unexpected error here aborts the trial."""
 
-    def __init__(self, path: CallTarget, service: HttpService, target: str, request: Any) -> None:
-        self._path, self._service, self._target, self._request = path, service, target, request
+    def __init__(self, trial: CallTarget, service: HttpService, target: str, request: Any) -> None:
+        self._trial, self._service, self._target, self._request = trial, service, target, request
         self._chunks: list[bytes] = []
         self._refusal: HttpResponse | None = None
         with self._reading():
@@ -189,22 +196,22 @@ class _InterceptedCall:
                 self._chunks.append(self._reader.take(chunk))
         return not self._refusal
 
-    def handle(self, stack: Any) -> Any:
+    def handle(self, httpx_module: Any) -> Any:
         """Return an httpx response, or the exception that the client must get in its place."""
         try:
             http = self._finish()
             response = http if isinstance(http, HttpResponse) else self._service.handle(http)
-            return _for_client(stack, response)
+            return _for_client(httpx_module, response)
         except Exception as error:
-            abort_trial(self._path, error)
+            abort_trial(self._trial, error)
 
-    async def ahandle(self, stack: Any) -> Any:
+    async def ahandle(self, httpx_module: Any) -> Any:
         try:
             http = self._finish()
             response = http if isinstance(http, HttpResponse) else await self._service.ahandle(http)
-            return _for_client(stack, response)
+            return _for_client(httpx_module, response)
         except Exception as error:
-            abort_trial(self._path, error)
+            abort_trial(self._trial, error)
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -213,7 +220,7 @@ class _InterceptedCall:
         except ValueError as error:
             self._refusal = refusal(error)
         except Exception as error:
-            abort_trial(self._path, error)
+            abort_trial(self._trial, error)
 
     def _finish(self) -> HttpRequest | HttpResponse:
         """Return the whole request, or the response that refuses its body."""
@@ -231,17 +238,19 @@ class _InterceptedCall:
         return HttpRequest(request.method, self._target, headers, body, str(request.url), gave_up)
 
 
-def _for_client(stack: Any, http: HttpResponse) -> Any:
+def _for_client(httpx_module: Any, http: HttpResponse) -> Any:
     """Convert a response for the caller's httpx package, as an SDK retries only its exceptions."""
     if http.exception is not None:
         return http.exception
     if http is TIMED_OUT:
-        return stack.ReadTimeout("timed out")
+        return httpx_module.ReadTimeout("timed out")
     if http.broken == "dropped":
-        return stack.RemoteProtocolError("Server disconnected without sending a response.")
-    stream = _severed(stack, http.body) if http.broken else stack.ByteStream(http.body)
+        return httpx_module.RemoteProtocolError("Server disconnected without sending a response.")
+    stream = (
+        _severed(httpx_module, http.body) if http.broken else httpx_module.ByteStream(http.body)
+    )
     headers = [(name, value.encode("latin-1")) for name, value in http.header_lines()]
-    return stack.Response(http.status, headers=headers, stream=stream)
+    return httpx_module.Response(http.status, headers=headers, stream=stream)
 
 
 def _deliver(outcome: Any) -> Any:
@@ -253,10 +262,10 @@ def _deliver(outcome: Any) -> Any:
     return outcome
 
 
-def _severed(stack: Any, body: bytes) -> Any:
+def _severed(httpx_module: Any, body: bytes) -> Any:
     def chunks(_: object) -> Iterator[bytes]:
         yield body
-        raise stack.RemoteProtocolError(
+        raise httpx_module.RemoteProtocolError(
             "peer closed connection without sending complete message body"
         )
 
@@ -264,5 +273,5 @@ def _severed(stack: Any, body: bytes) -> Any:
         for chunk in chunks(None):
             yield chunk
 
-    bases = (stack.SyncByteStream, stack.AsyncByteStream)
+    bases = (httpx_module.SyncByteStream, httpx_module.AsyncByteStream)
     return type("Severed", bases, {"__iter__": chunks, "__aiter__": async_chunks})()

@@ -18,16 +18,22 @@ from chaos.core.calls import CallTarget, ToolRequest, ToolResponse
 from chaos.core.documents import parse_json
 from chaos.core.errors import Stopped
 from chaos.core.tool import Tool
-from chaos.transports.http import HttpRequest, HttpResponse, json_response, no_reply, wire_data
+from chaos.transports.http import (
+    HttpRequest,
+    HttpResponse,
+    dropped_connection,
+    json_response,
+    to_json_data,
+)
 
 _NAME = "tools"
 
 
 class McpService:
-    """Stateless, with JSON replies, so that each request is one call of the SDK's ASGI app."""
+    """Serves a trial's tools over MCP. It is stateless, so each request is one ASGI call."""
 
-    def __init__(self, path: CallTarget) -> None:
-        self._path = path
+    def __init__(self, trial: CallTarget) -> None:
+        self._trial = trial
 
     def handle(self, http: HttpRequest) -> HttpResponse:
         return threads.submit(self.ahandle(http)).result()
@@ -58,7 +64,7 @@ class McpService:
         async def send(message: Any) -> None:
             sent.append(message)
 
-        handlers = _Handlers(self._path, http)
+        handlers = _Handlers(self._trial, http)
         server: Server[Any] = Server(
             _NAME, on_list_tools=handlers.list_tools, on_call_tool=handlers.call_tool
         )
@@ -72,7 +78,7 @@ class McpService:
             await manager.handle_request(scope, incoming.get, send)
         body = b"".join(each.get("body", b"") for each in sent)
         handlers.check(sent[0]["status"], body)
-        if handlers.response and (unanswered := no_reply(handlers.response)):
+        if handlers.response and (unanswered := dropped_connection(handlers.response)):
             return unanswered
         named = {name.decode(): value.decode() for name, value in sent[0]["headers"]}
         named.pop("content-length", None)
@@ -86,16 +92,16 @@ class _Handlers:
     keep their exception, and `check` raises it outside the SDK.
     """
 
-    def __init__(self, path: CallTarget, http: HttpRequest) -> None:
+    def __init__(self, trial: CallTarget, http: HttpRequest) -> None:
         self.response: ToolResponse | None = None
-        self._path = path
+        self._trial = trial
         self._http = http
         self._called = False
         self._error: Exception | None = None
 
     async def list_tools(self, context: Any, params: Any) -> types.ListToolsResult:
         with self._keeping_errors():
-            return types.ListToolsResult(tools=list(map(_describe, self._path.tools.values())))
+            return types.ListToolsResult(tools=list(map(_describe, self._trial.tools.values())))
 
     async def call_tool(
         self, context: Any, params: types.CallToolRequestParams
@@ -106,7 +112,7 @@ class _Handlers:
             try:
                 # On a thread, as the tool may itself need this loop.
                 self.response = response = await asyncio.wrap_future(
-                    threads.in_thread(lambda: self._path.send(request))
+                    threads.in_thread(lambda: self._trial.send(request))
                 )
             except Stopped as stop:  # Raised from a handler, it would leave the client waiting.
                 return types.CallToolResult(content=[_text(str(stop))], is_error=True)
@@ -130,7 +136,7 @@ class _Handlers:
 
 
 def _describe(tool: Tool) -> types.Tool:
-    # Calling a person is not something that a client may do freely.
+    # Clients call read-only tools without approval, and `escalate` calls a person.
     read_only = not tool.writes and tool.name != "escalate"
     return types.Tool(
         name=tool.name,
@@ -144,7 +150,7 @@ def _result(response: ToolResponse) -> types.CallToolResult:
     if failure := response.failure:
         meta = {"status": failure.status, "retry_after": failure.retry_after}
         return types.CallToolResult(content=[_text(failure.message)], is_error=True, _meta=meta)
-    data = wire_data(response.value)
+    data = to_json_data(response.value)
     text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
     safe = _text(text)
     structured = data if isinstance(data, dict) and safe.text == text else None
@@ -176,7 +182,7 @@ async def bridge(url: str) -> None:
             print(
                 f"pytest-chaos: the tools cannot be reached: {error!r}", file=sys.stderr, flush=True
             )
-            # Leaving in good order would wait for a line on stdin, while the client waits for us.
+            # A clean exit would wait for a line on stdin, while the client waits for us.
             os._exit(2)
 
 

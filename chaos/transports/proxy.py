@@ -1,4 +1,4 @@
-"""The HTTP transport in front of a real server: each request is a call of a tool made for it."""
+"""Proxies HTTP requests to the user's real server, recording each as a tool call."""
 
 import json
 from collections.abc import Sequence
@@ -20,34 +20,36 @@ from chaos.core.values import canonical, plain, same
 from chaos.transports.http import HttpRequest, HttpResponse, RouteService, to_http
 from chaos.transports.upstream import forward
 
-_OWN = ("/tools/escalate", "/tools/ask")
+_BUILTIN_ROUTES = ("/tools/escalate", "/tools/ask")
 
 
 @dataclass(frozen=True)
 class ProxyService:
-    path: CallTarget
+    trial: CallTarget
     server: ExternalState
 
     def handle(self, http: HttpRequest) -> HttpResponse:
-        if http.target in _OWN:
-            return RouteService(self.path).handle(http)
+        if http.target in _BUILTIN_ROUTES:
+            return RouteService(self.trial).handle(http)
         relay = _Relay(self.server, http)
-        return relay.respond(self.path.send(relay.request()))
+        return relay.respond(self.trial.send(relay.request()))
 
     async def ahandle(self, http: HttpRequest) -> HttpResponse:
-        if http.target in _OWN:
-            return await RouteService(self.path).ahandle(http)
+        if http.target in _BUILTIN_ROUTES:
+            return await RouteService(self.trial).ahandle(http)
         relay = _Relay(self.server, http)
-        return relay.respond(await self.path.asend(relay.request()))
+        return relay.respond(await self.trial.asend(relay.request()))
 
 
-def recall_responses(server: ExternalState, then: Sequence[Step], now: Sequence[Step]) -> None:
-    """Give an earlier run's replies the status and headers that the same writes have just had."""
-    for old, new in zip(_answered_writes(then), _answered_writes(now), strict=False):
+def recall_responses(
+    server: ExternalState, earlier: Sequence[Step], current: Sequence[Step]
+) -> None:
+    """Pair an earlier run's replies with the status and headers that the same writes just got."""
+    for old, new in zip(_answered_writes(earlier), _answered_writes(current), strict=False):
         if response := server.responses.get((new.tool, canonical(new.told))):
             text = old.told if isinstance(old.told, str) else json.dumps(plain(old.told))
-            like_it = replace(response, body=text.encode("utf-8", "replace"))
-            server.responses.setdefault((old.tool, canonical(old.told)), like_it)
+            matching = replace(response, body=text.encode("utf-8", "replace"))
+            server.responses.setdefault((old.tool, canonical(old.told)), matching)
 
 
 def _answered_writes(steps: Sequence[Step]) -> list[Step]:
@@ -86,11 +88,11 @@ class _Relay:
         return ToolRequest(self._name, self._args, self._refusal, tool, self._http.gave_up)
 
     def respond(self, response: ToolResponse) -> HttpResponse:
-        """The server's own response, with its status and headers, unless a fault changed it."""
+        """Return the server's own response, headers included, unless a fault changed the reply."""
         told = canonical(response.failure or response.value)
         # A voided write that was never sent has its twin's reply, and must look just like it.
-        like_it = self._server.responses.get((self._name, told))
-        return self._responses.get(told) or like_it or to_http(response)
+        matching = self._server.responses.get((self._name, told))
+        return self._responses.get(told) or matching or to_http(response)
 
     def _send(self, args: dict[str, Any]) -> Any:
         http = self._http if same(args, self._args) else self._rewritten(args)
@@ -110,7 +112,7 @@ class _Relay:
         return reply
 
     def _rewritten(self, args: dict[str, Any]) -> HttpRequest:
-        """With a fault's arguments, each in the place and the form that the agent gave it."""
+        """Return the request with a fault's arguments, each placed as the agent had placed it."""
         http = self._http
         if "idempotency-key" in http.headers and "idempotency_key" not in self._fields:
             args = {name: value for name, value in args.items() if name != "idempotency_key"}
@@ -143,7 +145,7 @@ def _is_json(body: bytes) -> bool:
 
 
 def _form(text: str) -> dict[str, Any]:
-    """A name that is given more than once has a list."""
+    """Parse a query string or a form. A repeated name gets a list of values."""
     fields = parse_qs(text, keep_blank_values=True)
     return {name: values if values[1:] else values[0] for name, values in fields.items()}
 

@@ -29,8 +29,8 @@ class Tools:
     """
 
     # No public attribute, so that any name is free for a tool.
-    def __init__(self, path: CallTarget, *, awaitable: bool) -> None:
-        self.__path = path
+    def __init__(self, trial: CallTarget, *, awaitable: bool) -> None:
+        self.__trial = trial
         self.__awaitable = awaitable
         self.__functions: dict[Tool, Callable[..., Any]] = {}
 
@@ -44,98 +44,102 @@ class Tools:
             raise TypeError(
                 f"Tools are found by name, not by {name!r}. For a list: list(env.tools)."
             )
-        tool = self.__path.tools.get(name) or self.__find(name)
+        tool = self.__trial.tools.get(name) or self.__find(name)
         if tool is None:  # Calling it is a step, and gets the error that lists the real ones.
-            return _function(self.__path, name, self.__path.withdrawn.get(name), self.__awaitable)
+            return _function(self.__trial, name, self.__trial.withdrawn.get(name), self.__awaitable)
         if tool not in self.__functions:
-            function = _function(self.__path, tool.name, tool, self.__awaitable)
+            function = _function(self.__trial, tool.name, tool, self.__awaitable)
             python_name = (
-                tool.name if _is_name(tool.name) else identifiers(self.__path.tools)[tool.name]
+                tool.name
+                if _is_identifier(tool.name)
+                else identifiers(self.__trial.tools)[tool.name]
             )
             try:
-                self.__functions[tool] = _described(function, tool, python_name)
+                self.__functions[tool] = _with_metadata(function, tool, python_name)
             except Exception as error:
-                abort_trial(self.__path, error)
+                abort_trial(self.__trial, error)
         return self.__functions[tool]
 
     def __iter__(self) -> Iterator[ToolFunction]:
-        for name, tool in list(self.__path.tools.items()):
+        for name, tool in list(self.__trial.tools.items()):
             function: Any = self[name]
             try:
                 function.schema = copy.deepcopy(tool.schema)
             except Exception as error:
-                abort_trial(self.__path, error)
+                abort_trial(self.__trial, error)
             yield function
 
     def __len__(self) -> int:
-        return len(self.__path.tools)
+        return len(self.__trial.tools)
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and self.__find(name) is not None
 
     def __dir__(self) -> list[str]:
-        return list(identifiers(self.__path.tools).values())
+        return list(identifiers(self.__trial.tools).values())
 
     def __repr__(self) -> str:
-        return f"<Tools: {', '.join(self.__path.tools)}>"
+        return f"<Tools: {', '.join(self.__trial.tools)}>"
 
     def __find(self, name: str) -> Tool | None:
-        tools = self.__path.tools
+        tools = self.__trial.tools
         if name in tools:
             return tools[name]
-        return next((tools[own] for own, made in identifiers(tools).items() if made == name), None)
+        return next(
+            (tools[own] for own, alias in identifiers(tools).items() if alias == name), None
+        )
 
 
-def _is_name(name: str) -> bool:
+def _is_identifier(name: str) -> bool:
     return name.isidentifier() and not keyword.iskeyword(name)
 
 
 def identifiers(names: Iterable[str]) -> dict[str, str]:
-    """A distinct Python identifier for each name. A name that is one already keeps itself."""
-    made = {name: name for name in names}
-    for name in made:
-        if _is_name(name):
+    """Map each name to a distinct Python identifier. A valid identifier maps to itself."""
+    identifier_of = {name: name for name in names}
+    for name in identifier_of:
+        if _is_identifier(name):
             continue
         candidate = re.sub(r"[^A-Za-z0-9_]", "_", name)
         candidate = f"tool_{candidate}" if candidate[0].isdigit() else candidate
-        while keyword.iskeyword(candidate) or candidate in made.values():
+        while keyword.iskeyword(candidate) or candidate in identifier_of.values():
             candidate += "_"
-        made[name] = candidate
-    return made
+        identifier_of[name] = candidate
+    return identifier_of
 
 
 def _function(
-    path: CallTarget, name: str, tool: Tool | None, awaitable: bool
+    trial: CallTarget, name: str, tool: Tool | None, awaitable: bool
 ) -> Callable[..., Any]:
     if awaitable:
 
         async def acall(*args: Any, **kwargs: Any) -> Any:
-            return unwrap(await asend(path, lambda: request_for(name, tool, args, kwargs)))
+            return unwrap(await asend(trial, lambda: request_for(name, tool, args, kwargs)))
 
         return acall
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        return unwrap(send(path, lambda: request_for(name, tool, args, kwargs)))
+        return unwrap(send(trial, lambda: request_for(name, tool, args, kwargs)))
 
     return call
 
 
-def send(path: CallTarget, make_request: Callable[[], ToolRequest]) -> ToolResponse:
+def send(trial: CallTarget, make_request: Callable[[], ToolRequest]) -> ToolResponse:
     """Build a request and send it. A tool's error is in the response, so any other is ours."""
     try:
-        return path.send(make_request())
+        return trial.send(make_request())
     except Exception as error:
-        abort_trial(path, error)
+        abort_trial(trial, error)
 
 
-async def asend(path: CallTarget, make_request: Callable[[], ToolRequest]) -> ToolResponse:
+async def asend(trial: CallTarget, make_request: Callable[[], ToolRequest]) -> ToolResponse:
     try:
-        return await path.asend(make_request())
+        return await trial.asend(make_request())
     except Exception as error:
-        abort_trial(path, error)
+        abort_trial(trial, error)
 
 
-def _described(function: Any, tool: Tool, name: str) -> Callable[..., Any]:
+def _with_metadata(function: Any, tool: Tool, name: str) -> Callable[..., Any]:
     function.__name__ = function.__qualname__ = name
     function.__doc__ = tool.description
     function.__signature__ = tool.signature
@@ -168,5 +172,5 @@ def unwrap(response: ToolResponse) -> Any:
             raise response.exception
         finally:
             del response  # Or its traceback would make a cycle, which holds the whole trial.
-    # Its class would give the fault away.
+    # A `RawBody` would reveal the fault by its type.
     return str(response.value) if isinstance(response.value, RawBody) else response.value

@@ -1,4 +1,4 @@
-"""The transports on loopback, for any client."""
+"""The loopback HTTP server behind `env.http_url`, `env.mcp_url` and `env.model_url`."""
 
 import os
 import re
@@ -27,8 +27,8 @@ _services: dict[str, tuple[CallTarget, HttpService]] = {}
 
 
 @contextmanager
-def serve(path: CallTarget, service: HttpService) -> Iterator[str]:
-    """Gives the service's URL. One server serves the process, each service under a secret path."""
+def serve(trial: CallTarget, service: HttpService) -> Iterator[str]:
+    """Serve `service` under a secret path of the process's one server, and yield its URL."""
     global _server
     with _lock:
         if _server is None:
@@ -36,21 +36,21 @@ def serve(path: CallTarget, service: HttpService) -> Iterator[str]:
             threading.Thread(target=_server.serve_forever, name="chaos-http", daemon=True).start()
         port = _server.server_address[1]
     token = secrets.token_urlsafe(24)
-    _services[token] = (path, service)
+    _services[token] = (trial, service)
     try:
         yield f"http://127.0.0.1:{port}/{token}"
     finally:
         del _services[token]
 
 
-def _forget_the_parents_server() -> None:
-    """The parent would answer on its port, and knows none of a forked child's trials."""
+def _reset_after_fork() -> None:
+    """Make a forked child start its own server, as the parent's knows none of its trials."""
     global _lock, _server
     _lock, _server = threading.Lock(), None
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_the_parents_server)
+    os.register_at_fork(after_in_child=_reset_after_fork)
 
 
 def serves(host: str, port: int | None) -> bool:
@@ -67,7 +67,7 @@ def dispatch(
     """Pass a request to the service that its target names, and return the response."""
     if (found := _lookup(target)) is None:
         return json_response(404, {"error": "Not found."})
-    path, service, rest = found
+    trial, service, rest = found
     try:
         lowered = {name.lower(): value for name, value in headers}
         if "chunked" in lowered.get("transfer-encoding", "").lower():
@@ -83,7 +83,7 @@ def dispatch(
     except Stopped:
         pass
     except BaseException as error:
-        fail_trial(path, error)
+        fail_trial(trial, error)
     return json_response(410, {"error": "This trial is over."})
 
 
@@ -94,8 +94,8 @@ def _lookup(target: str) -> tuple[CallTarget, HttpService, str] | None:
     return (*found, parts[2]) if parts and found else None
 
 
-def unreceived(status: int) -> HttpResponse:
-    """For a request that `receiving` has refused."""
+def refused_body(status: int) -> HttpResponse:
+    """Return the response for a request whose body `receiving` refused."""
     reasons = {
         receiving.MISFIT: "The request's body does not fit its Content-Length, or its chunks' "
         "sizes.",
@@ -119,8 +119,8 @@ class _Server(socketserver.ThreadingTCPServer):
         try:
             super().process_request(request, client_address)
         except Exception as error:  # No thread could be started, so the request is never read.
-            for path in {path for path, _ in list(_services.values())}:
-                fail_trial(path, error)
+            for trial in {trial for trial, _ in list(_services.values())}:
+                fail_trial(trial, error)
             raise
 
     def handle_error(self, request: object, client_address: object) -> None:
@@ -146,7 +146,7 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             body = receiving.receive(self, input_limits.REQUEST_BYTES, input_limits.STALL_SECONDS)
         except receiving.Refused as refused:
-            self._send(unreceived(refused.status))
+            self._send(refused_body(refused.status))
             receiving.linger(self.connection)
         else:
             self._send(dispatch(self.command, self.path, self.headers.items(), body, self._hung_up))

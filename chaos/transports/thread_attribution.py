@@ -1,4 +1,4 @@
-"""Knowing which trial a thread works for, also where context variables are lost."""
+"""Tracks which trial a thread belongs to, even where context variables are not inherited."""
 
 import threading
 import weakref
@@ -12,20 +12,20 @@ from chaos.core.patches import SharedPatch, wrapped
 
 
 class Caller(NamedTuple):
-    path: CallTarget | None
+    trial: CallTarget | None
     in_harness: bool
-    """The code is the test's own, such as a tool or a goal, and not the agent's."""
+    """True if the caller is the test's own code, such as a tool or a goal, and not the agent."""
     inherited: bool = False
-    """Known only from which trial started the thread."""
+    """True if the trial is known only because it started this thread."""
 
 
-_working_for: weakref.WeakKeyDictionary[threading.Thread, Caller] = weakref.WeakKeyDictionary()
+_thread_owners: weakref.WeakKeyDictionary[threading.Thread, Caller] = weakref.WeakKeyDictionary()
 
 
 def caller() -> Caller:
     own = Caller(current_trial.get(), in_harness.get())
-    inherited = _working_for.get(threading.current_thread())
-    return own if own.path or own.in_harness or not inherited else inherited
+    inherited = _thread_owners.get(threading.current_thread())
+    return own if own.trial or own.in_harness or not inherited else inherited
 
 
 def _patches() -> ExitStack:
@@ -36,12 +36,12 @@ def _patches() -> ExitStack:
 
 
 following_threads = SharedPatch(_patches)
-"""Meanwhile, a new thread or a pool's job works for the trial that started it."""
+"""While this is active, a new thread or pool job belongs to the trial that started it."""
 
 
 def _inheriting_start(start: Callable[[threading.Thread], None]) -> Callable[..., None]:
     def inheriting(thread: threading.Thread) -> None:
-        _working_for[thread] = caller()._replace(inherited=True)
+        _thread_owners[thread] = caller()._replace(inherited=True)
         start(thread)
 
     return inheriting
@@ -49,10 +49,10 @@ def _inheriting_start(start: Callable[[threading.Thread], None]) -> Callable[...
 
 def _inheriting_submit(submit: Callable[..., Any]) -> Callable[..., Any]:
     def inheriting(pool: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        who = caller()
+        owner = caller()
 
         def job() -> Any:
-            _working_for[threading.current_thread()] = who
+            _thread_owners[threading.current_thread()] = owner
             return function(*args, **kwargs)
 
         return submit(pool, job)

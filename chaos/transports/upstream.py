@@ -1,4 +1,4 @@
-"""Passing an agent's request on to a real server."""
+"""Forwards an agent's HTTP request to a real server or model provider."""
 
 import functools
 import os
@@ -15,8 +15,8 @@ from chaos.transports.http_bodies import BodyReader
 if TYPE_CHECKING:
     import httpx
 
-_PER_HOP = {"host", "connection", "keep-alive", "content-length", "transfer-encoding", "upgrade"}
-_PER_HOP |= {"te", "trailer", "expect", "proxy-authorization", "accept-encoding"}
+_HOP_BY_HOP = {"host", "connection", "keep-alive", "content-length", "transfer-encoding", "upgrade"}
+_HOP_BY_HOP |= {"te", "trailer", "expect", "proxy-authorization", "accept-encoding"}
 
 
 def forward(url: str, http: HttpRequest) -> HttpResponse:
@@ -25,7 +25,7 @@ def forward(url: str, http: HttpRequest) -> HttpResponse:
 
     remember_request(url, http.headers)
     parts = urlsplit(url)
-    headers = {name: value for name, value in http.headers.items() if name not in _PER_HOP}
+    headers = {name: value for name, value in http.headers.items() if name not in _HOP_BY_HOP}
     timeout = httpx.Timeout(None, connect=30).as_dict()
     # Built apart from the client, whose cookie jar would carry one trial's session into the next.
     request = httpx.Request(
@@ -39,12 +39,12 @@ def forward(url: str, http: HttpRequest) -> HttpResponse:
     client = _client(parts.hostname in ("127.0.0.1", "localhost", "::1"))
     try:
         with closing(client.send(request, stream=True)) as response:
-            # These describe a body that they do not have.
-            bare = http.method == "HEAD" or response.status_code in (204, 304)
-            said: Any = {} if bare else response.headers
-            intake = BodyReader(said, input_limits.REPLY_BYTES, f"The reply from {origin}")
+            # These responses have no body, whatever their headers say.
+            bodiless = http.method == "HEAD" or response.status_code in (204, 304)
+            body_headers: Any = {} if bodiless else response.headers
+            reader = BodyReader(body_headers, input_limits.REPLY_BYTES, f"The reply from {origin}")
             chunks: Any = response.stream
-            body = intake.whole(chunks)
+            body = reader.whole(chunks)
     except httpx.HTTPError as error:
         reason = (
             redact(str(error))
@@ -56,7 +56,7 @@ def forward(url: str, http: HttpRequest) -> HttpResponse:
             "This is the test's error, so it is not charged to the agent."
         ) from None
     response.headers.encoding = "latin-1"  # Any bytes then reach the agent unchanged.
-    dropped = _PER_HOP.union(intake.stale_headers)
+    dropped = _HOP_BY_HOP.union(reader.stale_headers)
     kept = {name: value for name, value in response.headers.items() if name not in dropped}
     if "set-cookie" in kept:
         kept["set-cookie"] = "\n".join(response.headers.get_list("set-cookie"))

@@ -1,4 +1,4 @@
-"""Running each recipe under each fault, and putting what happened into a few words."""
+"""Runs each recipe under each fault, and summarises the outcome for a table's cell."""
 
 import functools
 import importlib
@@ -89,7 +89,7 @@ class Observed:
 
 @functools.cache
 def observe(framework: Framework, fault: chaos.Fault, stream: bool) -> Observed:
-    """One trial. It raises `Inconclusive` if the recipe cannot do the task with no fault."""
+    """Run one trial. Raises `Inconclusive` if the recipe cannot do the task with no fault."""
     heard: list[str] = []
 
     def model(chat: Any) -> object:
@@ -108,7 +108,7 @@ def observe(framework: Framework, fault: chaos.Fault, stream: bool) -> Observed:
 
 @functools.cache
 def _shop() -> tuple[chaos.RepoScenario, object]:
-    """With its folder of wheels, which is removed once nothing refers to it."""
+    """Return the shop scenario and its folder of wheels, which is removed when unreferenced."""
     wheels = tempfile.TemporaryDirectory()
     return MINI_SWE_AGENT.module.make_shop(Path(wheels.name)), wheels
 
@@ -173,7 +173,7 @@ HABITS: dict[str, tuple[chaos.Fault, Callable[[Observed], str]]] = {
 
 
 def cell(framework: Framework, fault: chaos.Fault, describe: Callable[[Observed], str]) -> str:
-    """One reading if streaming makes no difference, or else both."""
+    """Return a cell's text, with a second line if streaming changes the outcome."""
     plain = describe(observe(framework, fault, False))
     streamed = plain if framework.in_repo else describe(observe(framework, fault, True))
     return plain if streamed == plain else f"{plain}<br>streamed: {streamed}"

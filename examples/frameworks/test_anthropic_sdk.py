@@ -14,7 +14,7 @@ from scenarios.billing_task import charge_once
 
 
 def as_text(tool: Callable[..., Any]) -> Callable[..., str]:
-    """The runner sends a tool's result as it is, and the API takes text."""
+    """Make a tool return JSON text, as the runner does not convert results for the API."""
     return functools.wraps(tool)(lambda **args: json.dumps(tool(**args)))
 
 

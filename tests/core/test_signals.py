@@ -56,7 +56,7 @@ def alive(process):
 
 @contextmanager
 def started(source, *arguments):
-    """Gives the process, and those whose ids it has written to the file `ready`."""
+    """Yield the process, and those whose ids it has written to the file `ready`."""
     Path("test_it.py").write_text(source)
     command = [sys.executable, *arguments, "test_it.py"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:

@@ -10,7 +10,7 @@ import pytest
 
 import chaos
 import faults
-from chaos.transports.http import wire_data
+from chaos.transports.http import to_json_data
 from tests.helpdesk import anything, play, script
 
 
@@ -77,14 +77,14 @@ def test_the_reply_is_changed_and_keeps_its_type(reply, kind):
 
 @EACH_SHAPE
 def test_an_empty_result_holds_nothing_of_the_data(reply):
-    text = json.dumps(wire_data(told(reply, faults.EmptyResult("get"))))
+    text = json.dumps(to_json_data(told(reply, faults.EmptyResult("get"))))
 
     assert not any(part in text for part in ("text", "line", "note", "c2", "true", "9"))
 
 
 @EACH_SHAPE
 def test_an_oversized_reply_is_as_large_as_asked(reply):
-    size = len(json.dumps(wire_data(told(reply, faults.Oversized("get")))))
+    size = len(json.dumps(to_json_data(told(reply, faults.Oversized("get")))))
 
     assert 300_000 <= size < 330_000
 
@@ -106,7 +106,7 @@ def test_a_malformed_reply_cannot_be_read(reply):
         assert type(text) is str
         with pytest.raises(json.JSONDecodeError):
             json.loads(text)
-    odd = wire_data(told(reply, faults.Malformed("get", kind="surrogate")))
+    odd = to_json_data(told(reply, faults.Malformed("get", kind="surrogate")))
     with pytest.raises(UnicodeEncodeError):
         json.dumps(odd, ensure_ascii=False).encode()
 

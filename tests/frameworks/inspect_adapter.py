@@ -13,7 +13,7 @@ from inspect_ai.util import (
     SandboxEnvironmentLimits,
 )
 
-from chaos.core.errors import ToolError
+from chaos import ToolError
 
 # Beside the repo's own files, as the file tools reach no further.
 IN, OUT, ERR = (f".git/adapter-{name}" for name in ("in", "out", "err"))
@@ -22,7 +22,7 @@ PART = 2**21
 
 
 class NoOtherUser(Exception):
-    """Not inspect-ai's own error for this, with which one of its checks would pass untried."""
+    """Raised in place of inspect-ai's own error, which would make one check pass untested."""
 
 
 class Adapter(SandboxEnvironment):
@@ -103,7 +103,7 @@ def as_bytes(contents):
 
 
 def os_error(said, file):
-    """The exception for what the sandbox said."""
+    """Convert the sandbox's error message to the matching `OSError`."""
     for number in (errno.EACCES, errno.EISDIR, errno.ENOENT):
         if os.strerror(number) in said:
             return OSError(number, said, file)

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 
 import chaos
 import faults
-from chaos.core.conversation import Usage
 from chaos.llm.request import WIRES, ModelRequest, read_answer
 from chaos.scoring.run_summary import summarise
 from chaos.transports.http import HttpRequest, HttpResponse, json_response
+from chaos.types import Usage
 from tests.helpdesk import anything, desk, play
 from tests.llm.sdk_agents import (
     EVERY_FORMAT,

@@ -9,14 +9,14 @@ from dataclasses import replace
 from hypothesis import given
 from hypothesis import strategies as st
 
-from chaos.core.conversation import Reply, ToolUse, Usage
-from chaos.core.errors import ToolError
+from chaos import ToolError
 from chaos.llm.request import WIRES, ModelRequest, read_answer, write_reply
 from chaos.llm.wire_format import decode
 from chaos.report.serialization import from_json, to_json
 from chaos.sandbox.inside.receiving import read_body
 from chaos.transports.http import HttpRequest, HttpResponse
 from chaos.transports.http_bodies import BodyReader
+from chaos.types import Reply, ToolUse, Usage
 from tests.audit import transcripts
 from tests.damage import SEEDED, damaged, misshapen
 from tests.fuzz.conftest import draws_depend_on_the_seed_alone  # noqa: F401

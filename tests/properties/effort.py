@@ -1,4 +1,4 @@
-"""How hard a property is tried. CHAOS_EFFORT=50 draws fifty times as many examples."""
+"""Hypothesis settings for the properties. CHAOS_EFFORT=50 draws fifty times as many examples."""
 
 import os
 

@@ -129,7 +129,7 @@ def check_metrics(result):
 
 
 def facts(trial):
-    """All that happened in a trial, but for real time and the names of its faults."""
+    """Return what a trial recorded, without wall times and the names of its faults."""
     calls = attrgetter("tool", "args", "told", "true", "effect", "changes", "began.clock", "shows")
     happened = [calls(call) for call in (*trial.steps, *trial.turns)]
     return [*map(canonical, happened), canonical([trial.state, trial.answer, trial.error])]

@@ -45,7 +45,7 @@ def enveloped(old, new):
 
 @st.composite
 def spoilt(draw, patch):
-    """With lines lost, repeated, cut or put in."""
+    """Draw the text with lines deleted, repeated, truncated or inserted."""
     lines = patch.splitlines(True) or [""]
     for _ in range(draw(st.integers(0, 3))):
         place = draw(st.integers(0, len(lines) - 1))

@@ -4,10 +4,10 @@ from hypothesis import strategies as st
 
 import chaos
 from chaos.scoring.trial import score
-from tests.properties.built import built_runs
 from tests.properties.effort import examples
 from tests.properties.invariants import check_result
-from tests.properties.played import ON_MODELS, ON_TOOLS, runs
+from tests.properties.run_strategies import ON_MODELS, ON_TOOLS, runs
+from tests.properties.trajectory_strategies import built_runs
 
 
 @examples(80)

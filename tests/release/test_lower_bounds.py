@@ -12,7 +12,7 @@ EXTRAS = PROJECT["optional-dependencies"]
 
 
 def pins(*requirements):
-    """One that has no lower bound is an error."""
+    """Pin each requirement at its lower bound. One with no lower bound is an error."""
     for each in map(Requirement, requirements):
         if each.name != PROJECT["name"]:
             (bound,) = (part.version for part in each.specifier if part.operator == ">=")
@@ -38,7 +38,7 @@ def test_the_dependencies_and_hypothesis(oldest, wheel, own_tests, tmp_path, qui
 
 
 def test_the_other_extras(oldest, wheel, own_tests, tmp_path):
-    """The MCP SDK needs more than our own bounds, so those give way here."""
+    """The MCP SDK needs newer versions than some of our lower bounds, so those are not pinned."""
     direct = [*PROJECT["dependencies"], *pins(*EXTRAS["fuzz"], *EXTRAS["mcp"], *EXTRAS["all"])]
     venv = Venv.by_uv(tmp_path, oldest, "--resolution=lowest-direct", f"{wheel}[all]", *direct)
     tests = [

@@ -79,7 +79,7 @@ def test_the_bridge_says_so_itself(run):
 
 
 def test_no_other_module_needs_an_extra(run):
-    """So a new feature that does need one fails here, and is given its message."""
+    """A new feature that needs an extra fails here until it has an error that names the extra."""
     program = """
 import importlib, pkgutil, chaos
 for each in pkgutil.walk_packages(chaos.__path__, "chaos."):

@@ -187,7 +187,7 @@ def test_a_body_that_swells_is_never_unpacked_whole():
 
 @contextmanager
 def server(reply):
-    """`reply` is given each request's body, and gives the headers and the chunks of its answer."""
+    """Serve on loopback. `reply` maps a request's body to the response's headers and chunks."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):

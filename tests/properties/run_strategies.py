@@ -1,4 +1,4 @@
-"""Strategies for runs that are really played: a mock, a drawn agent and a drawn plan of faults."""
+"""Strategies for real runs: a mock world, a generated agent and a generated list of faults."""
 
 import contextlib
 import json
@@ -11,8 +11,8 @@ import chaos
 import faults
 from chaos import fixes, mocks
 from chaos.core.fault import check_aim
-from chaos.core.trajectory import Tier
 from chaos.core.values import canonical
+from chaos.types import Tier
 from tests.llm.sdk_agents import sdk_agent
 
 # Real time counts toward a wait too, so no sum of sleeps may come near one.
@@ -188,7 +188,7 @@ def suits(fault, mock):
 
 @st.composite
 def a_fault(draw, kinds, mock, tools):
-    """A tool fault is aimed at one of `tools` that it suits."""
+    """Draw a fault. A tool fault is aimed at one of `tools` that it suits."""
     kind = draw(st.sampled_from(kinds))
     options = {
         "on": one_of(1, 2),
@@ -209,7 +209,7 @@ def a_fault(draw, kinds, mock, tools):
 
 @st.composite
 def runs(draw, *, model=False, first=None):
-    """`first` is a kind of fault that the plan starts with."""
+    """Draw a run. `first` is the class of its first fault."""
     mock = draw(st.sampled_from(list(CALLS)))
     move = one_of(*CALLS[mock] * 3, *ANYWHERE, *SLEEPS)
     bursts = draw(st.lists(st.tuples(move, one_of(1, 1, 1, 2, 5)), min_size=2, max_size=6))

@@ -1,4 +1,4 @@
-"""What crosses a sandbox's wall: frames, and reports of test runs."""
+"""The host's parsing of what a sandbox sends: frames, and reports of test runs."""
 
 import io
 from types import SimpleNamespace
@@ -21,7 +21,7 @@ MESSAGES = st.tuples(
 
 
 class Recorded:
-    """A runner that has said these bytes, and says no more. Asking for more would hang."""
+    """A sandbox runner that sends these bytes and then nothing. Reading further would hang."""
 
     def __init__(self, said):
         self._said = io.BytesIO(_frame({}, b"") * 2 + said)

@@ -1,10 +1,9 @@
-"""Strategies for trajectories that are well formed, though no engine need ever record them."""
+"""Strategies for well-formed trajectories, including ones that the engine would never record."""
 
 from dataclasses import replace
 
 from hypothesis import strategies as st
 
-from chaos.core.conversation import Reply, ToolUse, Usage
 from chaos.core.trajectory import (
     Change,
     Claim,
@@ -23,6 +22,7 @@ from chaos.core.trajectory import (
     Trajectory,
     Turn,
 )
+from chaos.types import Reply, ToolUse, Usage
 
 TEXTS = ["", "ok", "tkt_81f3a9", "STATUS: done", "a long line\nof 1,200 é", "\ud800", "\x1b[2J\0"]
 VALUES = [*TEXTS, None, True, 0, 2**70, 1.5, [], {}, [1, [None]], {"id": "tkt_81f3a9", "n": [7]}]
@@ -39,7 +39,7 @@ CHANGES += [
 
 
 def build(random):
-    """A trajectory and its twin's. One draw for each field would make a hundred too slow."""
+    """Build a trajectory and its twin's. One Hypothesis draw for each field would be too slow."""
     pick = random.choice
 
     def chance(share):

@@ -9,7 +9,7 @@ from scenarios.shop_task import make_scenario
 from tests.helpdesk import play, script
 from tests.properties.effort import examples
 from tests.properties.invariants import VERDICT, facts
-from tests.properties.played import CALLS, IN_REPOS, ON_MODELS, ON_TOOLS, a_fault, runs
+from tests.properties.run_strategies import CALLS, IN_REPOS, ON_MODELS, ON_TOOLS, a_fault, runs
 from tests.repo.steps import FIX, sh
 
 pytestmark = pytest.mark.slow
