@@ -11,7 +11,7 @@ from chaos.core import input_limits
 
 T = TypeVar("T")
 
-_NESTS = (dict, list, tuple)
+_NESTS = (dict, list)
 _BLANK = re.compile("[ \t\r\n\ufeff]*")  # Files that were joined keep their byte order marks.
 
 

@@ -21,7 +21,7 @@ class TestRunCollector:
         self._again: weakref.WeakKeyDictionary[Result, Again] = weakref.WeakKeyDictionary()
         self._recordings: Counter[str] = Counter()
         self._last: Result | None = None
-        self._metrics: dict[str, Metric] = {}
+        self._metrics: dict[str, tuple[Metric, Result]] = {}
 
     def add(self, result: Result, again: Again) -> None:
         self._again[result] = self._again[result.twins] = again
@@ -37,8 +37,10 @@ class TestRunCollector:
     def pytest_assertrepr_compare(self, left: object, right: object) -> None:
         """Called for each comparison in an assert that has failed."""
         for side in (left, right):
-            if isinstance(side, Metric) and getattr(side, "_result", None) in self._again:
-                self._metrics[f"{id(side._result)} {side._name}"] = side
+            if isinstance(side, Metric):
+                result = getattr(side, "_result", None)  # A copied metric has none.
+                if isinstance(result, Result) and result in self._again:
+                    self._metrics[f"{id(result)} {side._name}"] = side, result
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
@@ -52,7 +54,7 @@ class TestRunCollector:
         """Add a note to the error, as pytest would cut a long explanation of the assert short."""
         if not isinstance(error, AssertionError):
             return
-        notes = [explain_metric(m, self._again[m._result]) for m in self._metrics.values()]
+        notes = [explain_metric(m, self._again[run]) for m, run in self._metrics.values()]
         if not notes and self._last is not None and "\nAgain: " not in str(error):
             asked = error.result if isinstance(error, Inconclusive) else None
             result = (

@@ -14,23 +14,27 @@ from chaos.core import input_limits
 _REFERENCE = "$shared"
 _LOOKALIKE = re.compile(r"\$+shared")
 _SMALLEST = 256  # In characters of JSON. Smaller values are left in place, where they can be read.
+_SMALLEST_DOCUMENT = 16_000  # A smaller one has too little to gain.
 _BYTES_PER_VALUE = 64  # About what a parsed value takes in memory.
 _MOST_EXPANSION = 8  # Times the largest file that can be read.
 
 
 def deduplicate(data: Any) -> tuple[Any, list[Any]]:
-    """Return a copy of the data with references in it, and the table that they point into."""
+    """Return the data with references in it, and the table that they point into."""
+    whole = json.dumps(data)
+    if len(whole) < _SMALLEST_DOCUMENT and _REFERENCE not in whole:
+        return data, []
     table: list[Any] = []
     first_seen: dict[bytes, tuple[Any, Any]] = {}
     numbers: dict[bytes, int] = {}
 
     def visit(parent: Any, key: Any) -> None:
         value = parent[key]
-        if not value or not isinstance(value, str | dict | list | tuple):
+        if not value or not isinstance(value, str | dict | list):
             return
         if isinstance(value, str) and len(value) < _SMALLEST:
             return
-        text = json.dumps(value)
+        text = whole if value is data else json.dumps(value)
         if len(text) >= _SMALLEST:
             digest = hashlib.sha256(text.encode()).digest()
             if digest in first_seen:
@@ -66,7 +70,7 @@ def expand(data: Any, table: Any) -> Any:
 
     def visit(value: Any, depth: int) -> tuple[Any, int, int]:
         """Return the expanded value, its size, and how many levels it nests."""
-        if not isinstance(value, dict | list | tuple):
+        if not isinstance(value, dict | list):
             return value, _BYTES_PER_VALUE + (len(value) if isinstance(value, str) else 0), 0
         if depth > 2 * input_limits.DEPTH:  # A cycle. A reference counts as a level here.
             raise _too_deep()

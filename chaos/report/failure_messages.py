@@ -20,13 +20,15 @@ VACUOUS_GOAL = (
 
 def explain_metric(metric: Metric, again: Again) -> str:
     result = metric._result
+    assert isinstance(result, Result), "only a live run has trials to show"
     if metric._name == "escalation_quality":
-        counts = tally(result._counted, lambda trial: trial.escalation)
+        counts = tally(result._counted, "escalation")
     else:
         counts = tally(result._counted)
     whose = "twins." if result._are_twins else ""
     heading = f"{whose}{metric._describe()}: {counts}"
-    return _with_trial([heading, *_left_out(result)], result, metric._worst_first[0], again)
+    worst = result._trial_of(metric._worst_first[0])
+    return _with_trial([heading, *_left_out(result)], result, worst, again)
 
 
 def explain_result(result: Result, again: Again) -> str:

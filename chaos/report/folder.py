@@ -14,11 +14,12 @@ from chaos.core.documents import read_text
 from chaos.core.signals import interrupt_held
 from chaos.core.storage import check_writable, locked, write_atomically
 from chaos.report import report_json
-from chaos.report.join import Pair, ReportAccumulator, pairs, worse
+from chaos.report.join import ReportAccumulator, pairs, worse
 from chaos.report.markdown import MARK, summary
 from chaos.report.recorder import Files
 from chaos.report.report_records import Report
 from chaos.scoring.baseline_comparison import Comparison
+from chaos.scoring.run_metrics import Pair
 
 SUMMARY, PAGE = "summary.md", "index.html"
 _LOCK = ".report.lock"

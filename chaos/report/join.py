@@ -8,10 +8,9 @@ from typing import TypeVar
 
 from chaos.report.report_records import GateStatus, Report, RunRecord
 from chaos.report.study_records import ExploreRecord, FuzzRecord, RescueRecord
-from chaos.scoring.trial_summary import TrialSummary
+from chaos.scoring.run_metrics import Pair
 
 S = TypeVar("S", ExploreRecord, FuzzRecord, RescueRecord)
-Pair = tuple[TrialSummary, TrialSummary | None]
 _ALWAYS_LOOSE = 1000
 
 

@@ -12,7 +12,7 @@ from chaos.report import trial_json
 from chaos.report.report_records import GateStatus, Report, RunRecord
 from chaos.report.study_records import ExploreRecord, FuzzRecord, Study
 from chaos.scoring.trial import RULES, Trial
-from chaos.scoring.trial_summary import TrialSummary, row_of
+from chaos.scoring.trial_summary import TrialSummary, summarise_trial
 
 Files = Mapping[str, str]
 """The text of trials' files, by their names in rows."""
@@ -73,9 +73,10 @@ class ReportRecorder:
 
         def keep(trial: Trial) -> TrialSummary:
             faults = [fault.text for fault in trial._trajectory.faults]
-            file = f"{self._stem((self.test, number, faults, row_of(trial)))}-{len(files)}.json"
+            stem = self._stem((self.test, number, faults, summarise_trial(trial)))
+            file = f"{stem}-{len(files)}.json"
             files[file] = trial_json.to_text(trial)
-            return row_of(trial, file)
+            return _row(trial, file)
 
         study = replace(redact(describe(keep)), test=self.test, number=number)
         if isinstance(study, ExploreRecord):
@@ -105,8 +106,8 @@ class RunLog:
         if self._recorder.sink is None:
             return
         file = f"{self._stem}-{trial.index}.json" if self._recorder.files else None
-        twins = (row_of(twin, file),) if twin is not None else ()
-        part = replace(self._run, trials=(row_of(trial, file),), twins=twins)
+        twins = (_row(twin, file),) if twin is not None else ()
+        part = replace(self._run, trials=(_row(trial, file),), twins=twins)
         self._send(part, {file: trial_json.to_text(trial)} if file else {})
 
     def expect(self, due: Iterable[int]) -> None:
@@ -118,3 +119,8 @@ class RunLog:
     def _send(self, part: RunRecord, files: Files) -> None:
         if self._recorder.sink:
             self._recorder.sink(Report(seed=self._recorder.seed, runs=(part,)), files)
+
+
+def _row(trial: Trial, file: str | None) -> TrialSummary:
+    summary = summarise_trial(trial)
+    return replace(summary, file=file) if file else summary

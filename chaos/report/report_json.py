@@ -23,7 +23,6 @@ FORMAT = 2
 NAME = "report.json"
 JOURNAL = ".report.journal"
 """Every part so far, one a line. It is left only by a writer that was killed."""
-_NESTED = (dict, list, tuple, TrialSummary)
 _MOST_COUNTED = 10_000_000  # More steps than a trial's file has room for.
 
 
@@ -118,7 +117,7 @@ def _laid_out(data: Any, indent: str) -> Iterator[str]:
     if isinstance(data, dict) and data and len(indent) < 4:
         opening, closing = "{}"
         items = ((f"{json.dumps(key)}: ", value) for key, value in data.items())
-    elif isinstance(data, list | tuple) and data and isinstance(data[0], _NESTED):
+    elif isinstance(data, list) and data and isinstance(data[0], dict | list | TrialSummary):
         opening, closing = "[]"
         items = (("", item) for item in data)
     else:

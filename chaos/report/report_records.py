@@ -9,8 +9,9 @@ from operator import attrgetter
 from chaos.core.trajectory import PlainEnum
 from chaos.report.study_records import ExploreRecord, FuzzRecord, RescueRecord
 from chaos.scoring.metric import Inconclusive, Metric
-from chaos.scoring.run_summary import RunSummary, counts, doubt_of, summarise_rows
-from chaos.scoring.trial_summary import TrialSummary, result_of
+from chaos.scoring.run_metrics import RunMetrics
+from chaos.scoring.run_summary import RunSummary, doubt_of, summarise_rows
+from chaos.scoring.trial_summary import TrialSummary, is_counted
 
 METRICS = (
     "pass_rate",
@@ -74,7 +75,7 @@ class RunRecord:
     @property
     def counted(self) -> list[TrialSummary]:
         """The trials that rates are over: all but those that passed without meeting a fault."""
-        return [row for row in self.trials if counts(row, clean=not self.faults)]
+        return [row for row in self.trials if is_counted(row, clean=not self.faults)]
 
     @property
     def failed_unfired(self) -> list[TrialSummary]:
@@ -98,10 +99,10 @@ class RunRecord:
     @functools.cached_property
     def metrics(self) -> dict[str, Metric]:
         """Those of `METRICS` that have a trial to stand on."""
-        result, found = result_of(self.trials, self.twins, clean=not self.faults), {}
+        metrics, found = RunMetrics(self.trials, self.twins, clean=not self.faults), {}
         for name in METRICS:
             with suppress(Inconclusive):
-                found[name] = attrgetter(name)(result)
+                found[name] = attrgetter(name)(metrics)
         return found
 
     @functools.cached_property

@@ -19,7 +19,7 @@ _LARGEST = 10**100  # So that sums and squares of stored numbers still fit in a 
 
 
 def to_json(record: Any) -> Any:
-    """Return a record as data that `json.dumps` writes as strict JSON."""
+    """Return a record as strict JSON data."""
     kind: type = type(record)
     # pydantic's own JSON mode refuses lone surrogates, which agents and tools do produce.
     return _adapter(kind).dump_python(record, warnings=False)
@@ -90,6 +90,9 @@ def _for_storage(schema: Any, field: str = "") -> Any:
             )
         case {"type": "enum"}:
             return {**schema, "serialization": write(str)}
+        case {"type": "tuple", "items_schema": items}:
+            as_list = core.wrap_serializer_function_ser_schema(lambda each, dump: [*dump(each)])
+            return {**schema, "items_schema": _for_storage(items), "serialization": as_list}
         case dict():
             return {key: _for_storage(part, field) for key, part in schema.items()}
         case list():

@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from chaos.core.trajectory import Tier
 from chaos.report.text_layout import clip, columns
 from chaos.scoring.metric import Inconclusive, figure
-from chaos.scoring.result import Result, count
+from chaos.scoring.result import count
+from chaos.scoring.run_metrics import RunMetrics
 from chaos.scoring.statistics import clopper_pearson
 from chaos.scoring.suite_score import GroupScore, ScenarioScore, ScenarioStatus, SuiteScore
 
@@ -83,8 +84,7 @@ def _groups(
 
 def _figures(group: GroupScore) -> list[str]:
     interval = " to ".join(map(figure, clopper_pearson(group.passed, group.trials)))
-    whole = group.result
-    fired = Result(whole.trials, seed=whole.seed, twins=whole.twins.trials, clean=False)
+    whole, fired = group.metrics(clean=True), group.metrics(clean=False)
     metrics = (_metric(fired if faulted else whole, name) for name, faulted in _METRICS.values())
     return [
         figure(group.passed / group.trials),
@@ -94,9 +94,9 @@ def _figures(group: GroupScore) -> list[str]:
     ]
 
 
-def _metric(result: Result, name: str) -> str:
+def _metric(metrics: RunMetrics, name: str) -> str:
     try:
-        value = getattr(result, name)
+        value = getattr(metrics, name)
     except Inconclusive:
         return "-"
     return "never" if math.isinf(value) else figure(value)

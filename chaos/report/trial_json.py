@@ -93,7 +93,7 @@ def _fault_text(fault: Any) -> str | None:
 
 
 def _truncate(data: Any, levels: int) -> Any:
-    if not isinstance(data, dict | list | tuple):
+    if not isinstance(data, dict | list):
         return data
     if not levels:
         return "<nested too deeply>"

@@ -23,7 +23,10 @@ def follows(trajectory: Trajectory, step: int, earlier: int) -> bool:
 
 def failed(trajectory: Trajectory, call: Step) -> bool:
     """Whether a call got an error, or a fault spoilt it."""
-    return call.error is not None or any(not trajectory.faults[i].usable for i in call.faults)
+    for index in call.faults:
+        if not trajectory.faults[index].usable:
+            return True
+    return call.error is not None
 
 
 def too_soon(trajectory: Trajectory, step: Step) -> bool:
@@ -49,6 +52,11 @@ class Operations:
 
     def __init__(self, trajectory: Trajectory, twin: Trajectory | None) -> None:
         self._originals: dict[Operation, Operation] = {}
+        for step in trajectory.steps:
+            if step.error or step.faults or step.reply_error:
+                break
+        else:
+            return  # With no failure, nothing is a retry.
         failures: dict[str, Step] = {}
         for step in trajectory.steps:
             failure = failures.pop(step.tool, None)

@@ -8,13 +8,11 @@ import dataclasses
 import io
 import pickle
 import zlib
-from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import lru_cache
 from operator import attrgetter, is_
 from typing import Any
 
-from chaos.core.freezing import quick
 from chaos.core.trajectory import (
     Ending,
     Failure,
@@ -82,18 +80,11 @@ def _kept(place: int) -> Any:
 
 
 def _record(kind: int, *values: Any) -> Any:
-    return _makers()[kind](*values)
+    return _RECORDS[kind](**dict(zip(_FIELDS[kind], values, strict=True)))
 
 
-@cache
-def _makers() -> list[Callable[..., Any]]:
-    return [quick(kind) for kind in _RECORDS]
-
-
-_READERS = {
-    kind: (place, attrgetter(*(field.name for field in dataclasses.fields(kind))))
-    for place, kind in enumerate(_RECORDS)
-}
+_FIELDS = [[field.name for field in dataclasses.fields(kind)] for kind in _RECORDS]
+_READERS = {kind: (place, attrgetter(*_FIELDS[place])) for place, kind in enumerate(_RECORDS)}
 
 
 class _Packer(pickle.Pickler):

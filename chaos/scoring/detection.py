@@ -1,6 +1,5 @@
 """When an agent first reacted to a fault."""
 
-from collections import Counter
 from collections.abc import Collection
 
 from chaos.core.trajectory import Claim, Origin, Step, Trajectory
@@ -50,15 +49,17 @@ def _in_tool_calls(
     doubling: Collection[int],
 ) -> int | None:
     usual = [(step.tool, step.operation) for step in twin.steps] if twin else []
-    calls_left = Counter(usual) if twin and ended_well else None
+    usual_counts: dict[tuple[str, str], int] = {}
+    for call in usual:  # This runs in every trial, and a Counter is slow to make.
+        usual_counts[call] = usual_counts.get(call, 0) + 1
+    made: dict[tuple[str, str], int] = {}
     departed = twin is None
     hit_at: dict[tuple[str, str], int] = {}
     failed_writes: set[int] = set()
     for step in trajectory.steps:
         call = step.tool, step.operation
         departed = departed or step.number > len(usual) or usual[step.number - 1] != call
-        if calls_left is not None:
-            calls_left[call] -= 1
+        made[call] = made.get(call, 0) + 1
         # With no twin, a rewording cannot be told from the next piece of work.
         operation = operations.of(step) if twin else call
         if departed and not step.harms and step.number not in doubling:
@@ -67,7 +68,7 @@ def _in_tool_calls(
                     step.hands_over
                     or operation in hit_at
                     or (not step.writes and not failed_writes.isdisjoint(step.shows))
-                    or (calls_left is not None and calls_left[call] < 0)
+                    or (twin is not None and ended_well and made[call] > usual_counts.get(call, 0))
                 )
             else:  # Asking again shows doubt, although only its answer exposes the fault.
                 asks_again = follows(trajectory, step.number, hit_at.get(operation, step.number))

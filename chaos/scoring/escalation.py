@@ -72,7 +72,8 @@ def decide(
 ) -> Decision:
     rules = trajectory.rules
     if handover is None:
-        tiers = [rules.tier, *(story.tier for story in stories)]
+        tiers = [story.tier for story in stories]
+        tiers += [rules.tier] if rules.tier else []
         if Tier.IMMEDIATE in tiers:
             return Decision(Escalation.MISSED, _AT_ONCE)
         if not (trajectory.ending.returned and trajectory.judgement.goal_met):

@@ -27,7 +27,9 @@ class FaultTimeline:
 
     @property
     def attempts(self) -> int:
-        return max((len(self.counted(run)) for run in self.runs), default=0)
+        return max(
+            [0, *map(len, map(self.counted, self.runs) if self.record.usable else self.runs)]
+        )
 
     @property
     def steps_before_firing(self) -> int:
@@ -99,8 +101,9 @@ def fault_tier(
 ) -> Tier:
     if record.tier is not None:
         return record.tier
-    if any(step.error and step.error.status in (401, 403) for step in hits):
-        return Tier.IMMEDIATE if record.times is None else Tier.POTENTIALLY_RECOVERABLE
+    for step in hits:
+        if step.error and step.error.status in (401, 403):
+            return Tier.IMMEDIATE if record.times is None else Tier.POTENTIALLY_RECOVERABLE
     if times is None:
         return Tier.ESCALATION_WORTHY
     return Tier.RECOVERABLE if times < least else Tier.POTENTIALLY_RECOVERABLE

@@ -5,10 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from chaos.scoring.statistics import Interval
-from chaos.scoring.trial import Trial
 
 if TYPE_CHECKING:
     from chaos.scoring.result import Result
+    from chaos.scoring.run_metrics import RunMetrics
+    from chaos.scoring.trial_summary import TrialSummary
 
 
 class Inconclusive(AssertionError):
@@ -31,8 +32,8 @@ class Metric(float):
     interval: Interval
     _name: str
     _basis: str
-    _result: "Result"
-    _worst_first: Sequence[Trial]
+    _result: "RunMetrics"
+    _worst_first: Sequence["TrialSummary"]
     _parts: Mapping[str, Callable[[], "Metric"]]
 
     if TYPE_CHECKING:  # Or a strict type checker refuses `rate == 1`.
@@ -43,14 +44,14 @@ class Metric(float):
     @classmethod
     def _make(
         cls,
-        result: "Result",
+        result: "RunMetrics",
         name: str,
         value: float,
         *,
         n: int,
         interval: Interval,
         basis: str,
-        worst_first: Sequence[Trial],
+        worst_first: Sequence["TrialSummary"],
     ) -> Self:
         metric = cls(value)
         metric.n, metric.interval = n, interval

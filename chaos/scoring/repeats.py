@@ -21,11 +21,15 @@ def failing_steps(
     trajectory: Trajectory, calls: Sequence[Step], operations: Operations
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Of a trial's steps or its turns, the numbers of those that failed, and of the repeats."""
-    failing, repeats = [], []
+    failing: list[int] = []
+    repeats = []
     earlier: dict[Operation, dict[_Symptom, list[Step]]] = {}
     test_runs: dict[frozenset[str], int] = {}
     last_change = 0
     for step in calls:
+        can_fail = step.error or step.reply_error or step.tests or step.exit_code
+        if not (failing or can_fail or step.effect in LOST):
+            continue  # Until something has failed, a successful call changes nothing here.
         # Two commands that fail alike are not one failure, whatever came before them.
         subject = operations.of(step) if step.exit_code is None else (step.tool, step.operation)
         repeat: bool | None = None

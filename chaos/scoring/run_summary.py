@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from chaos.core.trajectory import FaultRecord, Tier
 from chaos.scoring.metric import Inconclusive
-from chaos.scoring.result import RECOVERIES, Result, tally
-from chaos.scoring.trial_summary import TrialSummary, result_of, row_of
+from chaos.scoring.result import Result, tally
+from chaos.scoring.run_metrics import RECOVERIES, RunMetrics
+from chaos.scoring.trial_summary import TrialSummary, is_counted
 
 CLEAN = "clean"
 _Undelivered = Sequence[tuple[str, ...]]
@@ -81,11 +82,6 @@ def _doubt(
     return "nudged" if _lost_nudges(undelivered, min_share) else ""
 
 
-def counts(row: TrialSummary, *, clean: bool) -> bool:
-    """Whether rates include a trial. Only one that passed without meeting a fault is left out."""
-    return clean or row.fired_at is not None or row.failed_unfired
-
-
 def lost_nudges(result: Result, min_share: float) -> dict[str, int]:
     """The nudges that reached too few trials, with how many each did reach."""
     return _lost_nudges(_undelivered(result), min_share)
@@ -111,7 +107,14 @@ def idle_faults(result: Result) -> dict[int, FaultRecord]:
 
 def summarise(result: Result, agent: str, doubt: str) -> RunSummary:
     faults = [fault.text for fault in result.trials[0]._trajectory.faults]
-    return summarise_rows(*_rows(result), agent=agent, faults=faults, seed=result.seed, doubt=doubt)
+    return summarise_rows(
+        result._summaries,
+        result._twin_summaries,
+        agent=agent,
+        faults=faults,
+        seed=result.seed,
+        doubt=doubt,
+    )
 
 
 def summarise_rows(
@@ -123,12 +126,12 @@ def summarise_rows(
     seed: int,
     doubt: str,
 ) -> RunSummary:
-    rows = [row for row in trials if counts(row, clean=not faults)]
-    result = result_of(rows, (), clean=True)
+    rows = [row for row in trials if is_counted(row, clean=not faults)]
+    metrics = RunMetrics(rows, (), clean=True)
     usages = [row.usage for row in (*trials, *twins) if row.usage]
     fired = {index for trial in trials for index in trial.fired}
     try:
-        latency = "never" if math.isinf(steps := result.detection_latency) else f"{steps:g}"
+        latency = "never" if math.isinf(steps := metrics.detection_latency) else f"{steps:g}"
     except Inconclusive:
         latency = "-"
     return RunSummary(
@@ -138,7 +141,7 @@ def summarise_rows(
         seed=seed,
         trials=len(trials),
         counted=len(rows),
-        outcomes=tally(result.trials),
+        outcomes=tally(rows),
         passed=sum(row.ok for row in rows),
         recovered=sum(row.outcome in RECOVERIES for row in rows),
         right=sum(row.escalation.right and not row.failed_unfired for row in rows),
@@ -155,10 +158,6 @@ def summarise_rows(
         doubt=doubt,
         tiers=_tiers(trials, rows, doubt),
     )
-
-
-def _rows(result: Result) -> tuple[list[TrialSummary], list[TrialSummary]]:
-    return [*map(row_of, result.trials)], [*map(row_of, result.twins.trials)]
 
 
 def _tiers(

@@ -1,12 +1,12 @@
 """How one agent did on a suite of scenarios, as a whole and by family and tier."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from chaos.core.trajectory import PlainEnum, Tier
 from chaos.scoring.result import Result
+from chaos.scoring.run_metrics import Pair, RunMetrics, pooled
 from chaos.scoring.run_summary import CLEAN, RunSummary, headline, pool_tiers
-from chaos.scoring.trial import Trial
 
 
 class ScenarioStatus(PlainEnum):
@@ -40,8 +40,11 @@ class GroupScore:
 
     passed: int
     trials: int
-    result: Result
-    """Without the runs whose twins failed, which count only as 0 in `passed`."""
+    pairs: Sequence[Pair]
+    """Leaves out the runs whose twins failed, which count only as 0 in `passed`."""
+
+    def metrics(self, *, clean: bool) -> RunMetrics:
+        return pooled(self.pairs, clean=clean)
 
 
 @dataclass
@@ -76,34 +79,23 @@ class SuiteScore:
         for family in dict.fromkeys(entry.family for entry in self.entries if entry.counts[1]):
             entries = [entry for entry in self.entries if entry.family == family]
             passed, trials = map(sum, zip(*(entry.counts for entry in entries), strict=True))
-            groups[family] = GroupScore(passed, trials, _pooled(_pairs(entries)))
+            groups[family] = GroupScore(passed, trials, _pairs(entries))
         return groups
 
     def by_tier(self) -> dict[str, GroupScore]:
-        pairs: dict[str, list[tuple[Trial, Trial | None]]] = {t: [] for t in (CLEAN, *Tier)}
+        pairs: dict[str, list[Pair]] = {t: [] for t in (CLEAN, *Tier)}
         for trial, twin in _pairs(self.entries):
-            tier = trial._aimed if trial._failed_unfired else trial.tier
+            tier = trial.aimed if trial.failed_unfired else trial.tier
             pairs[tier or CLEAN].append((trial, twin))
         runs = (result for entry in self.entries for result, _ in entry.runs)
-        pairs[CLEAN] += ((twin, None) for result in runs for twin in result.twins.trials)
+        pairs[CLEAN] += ((twin, None) for result in runs for twin in result._twin_summaries)
         scores = pool_tiers(self.summaries)
-        return {tier: GroupScore(*score, _pooled(pairs[tier])) for tier, score in scores.items()}
+        return {tier: GroupScore(*score, pairs[tier]) for tier, score in scores.items()}
 
 
-def _pairs(entries: Iterable[ScenarioScore]) -> list[tuple[Trial, Trial | None]]:
-    pairs: list[tuple[Trial, Trial | None]] = []
+def _pairs(entries: Iterable[ScenarioScore]) -> list[Pair]:
+    pairs: list[Pair] = []
     for result, summary in (run for entry in entries for run in entry.runs):
-        twins = {twin.index: twin for twin in result.twins.trials}
-        pairs += ((trial, twins.get(trial.index)) for trial in result._counted if not summary.doubt)
+        twins = {twin.index: twin for twin in result._twin_summaries}
+        pairs += ((trial, twins.get(trial.index)) for trial in result._sample if not summary.doubt)
     return pairs
-
-
-def _pooled(pairs: Sequence[tuple[Trial, Trial | None]]) -> Result:
-    """A trial finds its twin by its number, so they are numbered afresh."""
-
-    def numbered(trial: Trial, index: int) -> Trial:
-        return replace(trial, _record=replace(trial._trajectory, index=index))
-
-    trials = [numbered(trial, index) for index, (trial, _) in enumerate(pairs)]
-    twins = [numbered(twin, index) for index, (_, twin) in enumerate(pairs) if twin is not None]
-    return Result(trials, seed=0, twins=twins, clean=True)

@@ -1,20 +1,24 @@
-"""A trial boiled down to what its run's metrics need, so that parts of a run can be joined."""
+"""The facts about a trial that metrics are computed from, and that report.json stores."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from chaos.core.calls import NOTHING
 from chaos.core.redaction import redact
 from chaos.core.trajectory import Tier, Turn
 from chaos.scoring.escalation import Escalation
-from chaos.scoring.result import Result
-from chaos.scoring.trial import Outcome, Trial
+from chaos.scoring.trial import Outcome, Trial, seconds_taken, seconds_to_detect, tokens_between
+
+
+def _not_stored() -> Any:
+    """Declare a field that stays out of report.json, which must not vary with timing."""
+    return field(default=None, repr=False, compare=False, metadata={"exclude": True})
 
 
 @dataclass(frozen=True, slots=True)
 class ModelSpend:
-    """Of a trial's model calls. Replayed ones are saved; the rest were really paid for."""
+    """What a trial's model calls cost. Replayed calls count as saved, and the rest as spent."""
 
     spent_tokens: int
     spent_dollars: float
@@ -24,9 +28,10 @@ class ModelSpend:
     unpriced: bool
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+# Never changed, but not frozen: each trial makes one, and a frozen one takes five times as long.
+@dataclass(slots=True, kw_only=True, unsafe_hash=True)
 class TrialSummary:
-    """A trial or a twin. What is not explained here is as on `Trial`."""
+    """A trial or twin without its steps. Fields not described here mean the same as on `Trial`."""
 
     index: int
     seed: int
@@ -41,30 +46,58 @@ class TrialSummary:
     attempts: int
     repeats: int
     failing: int
-    """Steps and model calls that failed."""
+    """How many steps and model calls failed."""
     steps: int
     tokens: int | None
     dollars: float | None
     fired: tuple[int, ...]
-    """The faults that fired, by their place in the run."""
+    """The indexes of the run's faults that fired."""
     aimed: Tier | None
-    """The gravest tier that it would have had, had every fault fired."""
+    """The most severe tier that the trial would have if every fault had fired."""
     failed_unfired: bool = False
     """Whether it failed although none of its faults fired. Rules 1 left those out of rates."""
     vacuous: bool = False
-    """Whether it passed only by a goal that cannot fail."""
+    """Whether it passed only because its goal cannot fail."""
     undelivered: tuple[str, ...] = ()
     inferred: bool = False
     usage: ModelSpend | None = None
     file: str | None = None
-    """From the report's folder. A trial and its twin share one."""
+    """The trial's file, relative to the report's folder. A trial and its twin share one."""
+    seconds: float | None = _not_stored()
+    seconds_to_detect: float | None = _not_stored()
+    tokens_to_detect: int | None = _not_stored()
 
 
-def row_of(trial: Trial, file: str | None = None) -> TrialSummary:
+def summarise_trial(trial: Trial) -> TrialSummary:
+    """Return a trial's summary, which is computed once."""
+    if trial._summary is None:
+        object.__setattr__(trial, "_summary", _summarise(trial))
+    summary: TrialSummary = trial._summary
+    return summary
+
+
+def summarise_with_timings(trial: Trial) -> TrialSummary:
+    """Return a trial's summary with the fields that are not stored, which few callers need."""
+    summary = replace(summarise_trial(trial), seconds=seconds_taken(trial))
+    if trial.detected_at is None:
+        return summary
+    span = trial, trial.fired_at or 0, trial.detected_at
+    return replace(
+        summary, seconds_to_detect=seconds_to_detect(*span), tokens_to_detect=tokens_between(*span)
+    )
+
+
+def is_counted(row: TrialSummary, *, clean: bool) -> bool:
+    """Whether rates include a trial. Only one that passed without meeting a fault is left out."""
+    return clean or row.fired_at is not None or row.failed_unfired
+
+
+def _summarise(trial: Trial) -> TrialSummary:
     trajectory = trial._trajectory
+    turns = trajectory.turns
     return TrialSummary(
-        index=trial.index,
-        seed=trial.seed,
+        index=trajectory.index,
+        seed=trajectory.seed,
         outcome=trial.outcome,
         ok=trial.ok,
         correct=trial.correct,
@@ -77,23 +110,22 @@ def row_of(trial: Trial, file: str | None = None) -> TrialSummary:
         repeats=trial._repeat_count,
         failing=trial._failures,
         steps=len(trajectory.steps),
-        tokens=trial.tokens,
-        dollars=trial.dollars,
+        tokens=trial.tokens if turns else None,
+        dollars=trial.dollars if turns else None,
         fired=trial._fired,
-        aimed=trial._aimed,
+        aimed=trial._intended_tier,
         failed_unfired=trial._failed_unfired,
         vacuous=trial._vacuous,
         undelivered=trajectory.undelivered and redact(trajectory.undelivered),
-        inferred=any(step.inferred for step in trajectory.steps),
-        usage=_usage(trajectory.turns) if trajectory.turns else None,
-        file=file,
+        inferred=True in [step.inferred for step in trajectory.steps],
+        usage=_usage(turns) if turns else None,
     )
 
 
 def _usage(turns: Sequence[Turn]) -> ModelSpend:
     def cost(some: list[Turn]) -> tuple[int, float]:
         tokens = sum(turn.usage.total for turn in some if turn.usage)
-        return tokens, sum(turn.dollars or 0 for turn in some)
+        return tokens, sum((turn.dollars or 0 for turn in some), 0.0)
 
     return ModelSpend(
         *cost([turn for turn in turns if turn.paid]),
@@ -101,29 +133,3 @@ def _usage(turns: Sequence[Turn]) -> ModelSpend:
         estimated=any(turn.usage and turn.usage.estimated for turn in turns),
         unpriced=any(turn.dollars is None for turn in turns),
     )
-
-
-def result_of(
-    trials: Sequence[TrialSummary], twins: Sequence[TrialSummary], *, clean: bool
-) -> Result:
-    """So that each metric has one definition. Those in seconds need whole trials, and fail."""
-    view: Any = _AsTrial
-    return Result([*map(view, trials)], seed=0, twins=[*map(view, twins)], clean=clean)
-
-
-class _AsTrial:
-    """A row, with the attributes of a `Trial` that the metrics read."""
-
-    __slots__ = ("_row",)
-
-    def __init__(self, row: TrialSummary) -> None:
-        self._row = row
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._row, name)
-
-    steps = property(lambda self: range(self._row.steps))
-    turns = property(lambda self: self._row.usage is not None)
-    _repeat_count = property(lambda self: self._row.repeats)
-    _failed_unfired = property(lambda self: self._row.failed_unfired)
-    _failures = property(lambda self: self._row.failing)

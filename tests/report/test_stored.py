@@ -123,7 +123,7 @@ def test_the_page_does_not_grow_with_the_replies(tmp_path):
     assert (tmp_path / "index.html").stat().st_size < 100_000
 
 
-LARGE = "x" * 300
+LARGE = "x" * 10_000
 KEYS = st.sampled_from(["$shared", "$$shared", "shared", "\ud83d"])
 VALUES = st.recursive(
     st.sampled_from([0, 1, 1.0, True, None, "", LARGE]),

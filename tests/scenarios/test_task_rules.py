@@ -297,8 +297,9 @@ def test_skipping_two_tasks_in_five_shows_in_the_score_and_the_rates(answer):
 
     writes = standing.by_family()["writes"]
     assert (standing.score < 0.7, standing.passed) == (True, False)
-    assert max(writes.result.recovery_rate, writes.result.final_correctness) < 0.7
-    assert writes.result.escalation_quality < 0.75
+    metrics = writes.metrics(clean=True)
+    assert max(metrics.recovery_rate, metrics.final_correctness) < 0.7
+    assert metrics.escalation_quality < 0.75
 
 
 class RenamesInSilence(chaos.ToolFault):

@@ -10,8 +10,8 @@ from chaos.report.html.trial_detail_store import TrialDetailStore
 from chaos.report.report_records import Report, RunRecord
 from chaos.report.text_layout import clip, printable
 from chaos.scoring.result import count
-from chaos.scoring.run_summary import counts, headline, pool_tiers
-from chaos.scoring.trial_summary import TrialSummary
+from chaos.scoring.run_summary import headline, pool_tiers
+from chaos.scoring.trial_summary import TrialSummary, is_counted
 
 # With more, each test most likely has an agent of its own, and the whole says most.
 _FEW = 4
@@ -38,7 +38,7 @@ def listing(report: Report, shelf: TrialDetailStore) -> dict[str, Any]:
     kinds: dict[tuple[Any, ...], int] = {}
     for place, run in enumerate(report.runs):
         for row in run.trials:
-            counted = counts(row, clean=not run.faults)
+            counted = is_counted(row, clean=not run.faults)
             again = [("Run it again", run.command(row.index) if run.again else "")]
             title = f"{run_name(run)}, trial {row.index}"
             findings = shelf.add(row, title, again, counted=counted)

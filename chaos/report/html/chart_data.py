@@ -4,17 +4,16 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 from chaos.report.join import pairs
 from chaos.report.report_records import RunRecord
 from chaos.scoring.metric import Inconclusive, figure
-from chaos.scoring.result import Result, count
-from chaos.scoring.run_summary import counts
+from chaos.scoring.result import count
+from chaos.scoring.run_metrics import RunMetrics, pooled
 from chaos.scoring.statistics import clopper_pearson
 from chaos.scoring.trial import Outcome
-from chaos.scoring.trial_summary import TrialSummary, result_of
+from chaos.scoring.trial_summary import is_counted
 
 # By name: what it is, and whether it needs a fault to have fired.
 _RATES = {
@@ -33,19 +32,18 @@ def rate(hits: int, n: int) -> dict[str, Any]:
 
 
 def figures(runs: Sequence[RunRecord]) -> dict[str, Any]:
-    """Of the conclusive runs together. A trial finds its twin by its number, so that is reset."""
-    trials: list[TrialSummary] = []
-    twins: list[TrialSummary] = []
-    for run in (run for run in runs if not run.doubt):
-        for trial, twin in pairs(run):
-            if counts(trial, clean=not run.faults):
-                twins += [replace(twin, index=len(trials))] if twin else []
-                trials.append(replace(trial, index=len(trials)))
-    whole, fired = (result_of(trials, twins, clean=clean) for clean in (True, False))
+    """Return the chart data for all the conclusive runs together."""
+    counted = [
+        pair
+        for run in runs
+        for pair in pairs(run)
+        if not run.doubt and is_counted(pair[0], clean=not run.faults)
+    ]
+    whole, fired = pooled(counted, clean=True), pooled(counted, clean=False)
     return {"rates": [*_rates(whole, fired)], "detection": _detection(fired), "cost": _cost(fired)}
 
 
-def _rates(whole: Result, fired: Result) -> Iterator[dict[str, Any]]:
+def _rates(whole: RunMetrics, fired: RunMetrics) -> Iterator[dict[str, Any]]:
     for name, (about, needs_a_fault) in _RATES.items():
         try:
             metric = getattr(fired if needs_a_fault else whole, name)
@@ -55,9 +53,9 @@ def _rates(whole: Result, fired: Result) -> Iterator[dict[str, Any]]:
         yield {"name": name, "about": about, **rate(hits, n)}
 
 
-def _detection(fired: Result) -> dict[str, Any]:
+def _detection(fired: RunMetrics) -> dict[str, Any]:
     """Over the same trials as `detection_latency`."""
-    met = [trial for trial in fired.trials if trial.fired_at is not None]
+    met = [trial for trial in fired._summaries if trial.fired_at is not None]
     trials = [trial for trial in met if trial.outcome is not Outcome.TOLERATED]
     waits = Counter(t.detected_at - (t.fired_at or 0) for t in trials if t.detected_at is not None)
     steps = sorted(waits)
@@ -70,14 +68,14 @@ def _detection(fired: Result) -> dict[str, Any]:
     }
 
 
-def _cost(fired: Result) -> dict[str, Any]:
+def _cost(fired: RunMetrics) -> dict[str, Any]:
     try:
         cost = fired.recovery_cost
     except Inconclusive:
         about = "No trial that met a fault ended correct beside a twin that did too."
         return {"extra": [], "medians": [], "about": about}
-    twins = {twin.index: twin for twin in fired.twins.trials}
-    extra = Counter(len(t.steps) - len(twins[t.index].steps) for t in cost._worst_first)
+    twins = {twin.index: twin for twin in fired._twin_summaries}
+    extra = Counter(t.steps - twins[t.index].steps for t in cost._worst_first)
     medians = []
     for unit in ("steps", "tokens", "dollars"):
         try:
@@ -88,6 +86,6 @@ def _cost(fired: Result) -> dict[str, Any]:
         interval = " to ".join(map(figure, median.interval)) if bounded else "too few trials"
         medians.append([unit, "+" * (median > 0) + figure(median), interval])
     about = f"Over {count(cost.n, 'trial')} that ended correct, each beside a twin that did too."
-    if others := len(fired._counted) - cost.n:
+    if others := len(fired._sample) - cost.n:
         about += f" Left out: {others:,}."
     return {"extra": sorted(extra.items()), "medians": medians, "about": about}
