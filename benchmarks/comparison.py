@@ -49,6 +49,17 @@ def timed(work: Callable[[], T]) -> tuple[float, T]:
     return time.perf_counter() - start, result
 
 
+def cpu_time(work: Callable[[], object], count: int) -> Callable[[], float]:
+    """Return a side for `medians`: the CPU seconds of `work`, divided by `count`."""
+
+    def side() -> float:
+        start = time.process_time()
+        work()
+        return (time.process_time() - start) / count
+
+    return side
+
+
 def medians(*sides: Callable[[], float], rounds: int) -> list[float]:
     """Each side does its work once and gives the seconds that count, so it can set up untimed.
 

@@ -2,14 +2,13 @@
 
 import asyncio
 import importlib
-import time
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 from typing import Any
 
 import chaos
 import faults
-from benchmarks.comparison import Comparison, medians
+from benchmarks.comparison import Comparison, cpu_time, medians
 
 
 class Shop(chaos.World):
@@ -57,15 +56,7 @@ def measure(trials: int = 1000, rounds: int = 7) -> Iterator[Comparison]:
         result = chaos.run(agent, refund_once, LOST_REPLY, trials=trials, twins=False)
         assert result.recovery_rate == result.detection_latency == 1
 
-    def cpu(work: Callable[[], None]) -> Callable[[], float]:
-        def side() -> float:
-            start = time.process_time()
-            work()
-            return (time.process_time() - start) / trials
-
-        return side
-
-    mine, theirs = medians(cpu(ours), cpu(_peer(trials)), rounds=rounds)
+    mine, theirs = medians(cpu_time(ours, trials), cpu_time(_peer(trials), trials), rounds=rounds)
     what = "CPU for one scored trial"
     yield Comparison(what, mine, "agentproof-sim 0.1.1", theirs, Fraction(1, 5))
 

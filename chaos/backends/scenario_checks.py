@@ -1,18 +1,15 @@
-"""Asking a scenario's `never` checks and its goal about one world."""
+"""Running a scenario's `never` checks and its goal on one world."""
 
 from collections.abc import Callable
 from typing import Any
 
 from chaos.core.errors import note_blame
-from chaos.core.freezing import quick
 from chaos.core.redaction import excerpt
 from chaos.core.same_as_twin import SameAsTwin, TrialHistory
 from chaos.core.scenario import Scenario
 from chaos.core.trajectory import Claim, Judgement, Trajectory
 from chaos.core.validation import truth
 from chaos.core.world import World
-
-_make_judgement = quick(Judgement)
 
 
 class ScenarioChecks:
@@ -26,6 +23,7 @@ class ScenarioChecks:
         self._never = {**self._never, name: check}
 
     def new_harms(self) -> tuple[str, ...]:
+        """Run the `never` checks, and return those that hold for the first time."""
         known = self._harms
         for name, check in self._never.items():
             if name in known:
@@ -50,9 +48,9 @@ class ScenarioChecks:
     ) -> Judgement:
         harms, state = self.new_harms(), view()
         if isinstance(self._goal, SameAsTwin):
-            difference = _unlike_twin(self._goal, state, twin, history)
+            difference = _difference_from_twin(self._goal, state, twin, history)
             vacuous = not difference and twin is not None and self._goal._idle(twin, history)
-            return _make_judgement(not difference, harms, state, difference, vacuous, ())
+            return Judgement(not difference, harms, state, difference, vacuous)
         try:
             met = self._goal(self._world, answer)
         except Exception as error:
@@ -61,7 +59,7 @@ class ScenarioChecks:
                 note_blame(error, f"the scenario's goal, which was given the answer {given}")
                 raise
             met = False  # The goal reads an answer, and the agent gave none.
-        return _make_judgement(truth("The goal", met), harms, state, "", False, ())
+        return Judgement(truth("The goal", met), harms, state)
 
     def holds_with_no_answer(self, world: World) -> bool:
         try:
@@ -78,7 +76,7 @@ class ScenarioChecks:
         return False
 
 
-def _unlike_twin(
+def _difference_from_twin(
     goal: SameAsTwin, state: Any, twin: Trajectory | None, history: TrialHistory
 ) -> str:
     if twin is None:  # This is the twin.

@@ -1,81 +1,110 @@
-"""Running a world on a copy of its state, and coming back."""
+"""Copying a world's state, and running its tools on a copy."""
 
+import marshal
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from chaos.backends.state_views import Scan, StateViewer, ViewCache
 from chaos.core.errors import blame
 from chaos.core.external_state import ExternalState
-from chaos.core.values import plain
 from chaos.core.world import World
 from chaos.core.world_state import copy_attributes, detached
 
 
 @dataclass(slots=True)
 class StateCopy:
+    """A copy of a world's state.
+
+    Attributes:
+        state: The copy, or None while it is only `marshalled`.
+        marshalled: A large state of built-in data. Most copies are never visited, and loading one
+            takes several times as long as dumping it.
+        scan: What the copy's next view starts from.
+    """
+
     state: Any
+    marshalled: bytes | None = None
+    scan: Scan | None = None
 
 
 class Snapshots:
-    """For state in attributes. A visit swaps them, so the live objects are never touched."""
+    """Snapshots of state that is kept in attributes. A visit swaps the world's `__dict__`."""
 
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: World, cache: ViewCache) -> None:
         self._world = world
+        self._viewer = StateViewer(cache)
 
     def view(self) -> Any:
-        """The state as JSON data."""
-        return plain(vars(self._world))
+        """Return the state as JSON data, which must not be changed."""
+        return self._viewer.view(self._world.__dict__)
 
     def take(self) -> StateCopy:
-        return StateCopy(copy_attributes(self._world, vars(self._world)))
+        if (last := self._viewer.last) and last.is_built_in:
+            self.view()  # A tool may have stored an object since.
+        return self._copy()
 
     def view_and_take(self) -> tuple[Any, StateCopy]:
-        return self.view(), self.take()
+        return self.view(), self._copy()
 
     def visit(self, other: StateCopy) -> AbstractContextManager[None]:
-        """Make `other` the world's state for a while. It keeps what is done to it."""
-        return _Swap(self._world, other.state)
+        """Make a copy the world's state for a while. The copy keeps what is done to it."""
+        if other.marshalled:
+            other.state, other.marshalled = marshal.loads(other.marshalled), None
+        return _Swap(self._world, self._viewer, other)
+
+    def _copy(self) -> StateCopy:
+        attributes, scan = self._world.__dict__, self._viewer.last
+        if scan and scan.is_built_in:
+            return StateCopy(None, marshal.dumps(attributes), scan)
+        return StateCopy(copy_attributes(self._world, attributes), None, scan)
 
 
 @dataclass(slots=True)
 class _Swap:
     world: World
-    attributes: dict[str, Any]
+    viewer: StateViewer
+    other: StateCopy
 
     def __enter__(self, *error: object) -> None:
-        self.world.__dict__, self.attributes = self.attributes, self.world.__dict__
+        world, other = self.world, self.other
+        world.__dict__, other.state = other.state, world.__dict__
+        self.viewer.last, other.scan = other.scan, self.viewer.last
 
     __exit__ = __enter__
 
 
 class CustomSnapshots(Snapshots):
-    """For a world that overrides `snapshot` and `restore`."""
+    """Snapshots of a world that overrides `snapshot` and `restore`."""
 
     def view(self) -> Any:
-        return self._seen(self._snapshot())
+        return self._view_of(self._snapshot())
 
     def take(self) -> StateCopy:
-        return StateCopy(detached(self._snapshot()))
+        return self._copy()
 
     @contextmanager
     def visit(self, other: StateCopy) -> Iterator[None]:
         live = self.take()
-        before = self._seen(live.state)
+        before = self._view_of(live.state)
         self._restore(other.state)
         try:
             yield
         finally:
             other.state = self.take().state
             self._restore(live.state)
-        if before != self._seen(other.state) == self.view():
+        if before != self._view_of(other.state) == self.view():
             raise RuntimeError(
                 f"{type(self._world).__name__}.restore(state) did not bring the state back: "
                 "snapshot() still gives what it gave before the call."
             )
 
-    def _seen(self, state: Any) -> Any:
-        return plain(state)
+    def _copy(self) -> StateCopy:
+        return StateCopy(detached(self._snapshot()))
+
+    def _view_of(self, state: Any) -> Any:
+        return self._viewer.view(state)
 
     def _snapshot(self) -> Any:
         with blame(f"{type(self._world).__name__}.snapshot"):
@@ -87,25 +116,28 @@ class CustomSnapshots(Snapshots):
 
 
 class ExternalSnapshots(CustomSnapshots):
-    """For the user's own state, and any attributes that a subclass or a mock adds to it."""
+    """Snapshots of external state, with any attributes that a subclass or a mock adds to it."""
 
-    def __init__(self, world: World, outside: ExternalState) -> None:
-        super().__init__(world)
-        self._outside = outside
+    def __init__(self, world: World, cache: ViewCache, external: ExternalState) -> None:
+        super().__init__(world, cache)
+        self._external = external
 
-    def _seen(self, state: Any) -> Any:
-        attributes, theirs = state
-        return plain({**attributes, "state": theirs} if attributes else theirs)
+    def _view_of(self, state: Any) -> Any:
+        attributes, external = state
+        return self._viewer.view({**attributes, "state": external} if attributes else external)
 
     def _snapshot(self) -> Any:
-        return World.snapshot(self._world), self._outside.take()
+        return World.snapshot(self._world), self._external.take()
 
     def _restore(self, state: Any) -> None:
         World.restore(self._world, state[0])
-        self._outside.put_back(state[1])
+        self._external.put_back(state[1])
 
 
-def snapshots_of(world: World) -> Snapshots:
+def snapshots_of(world: World, cache: ViewCache | None = None) -> Snapshots:
+    """Return the right kind of snapshots for a world. With no cache, each view is made afresh."""
+    cache = cache or ViewCache(is_large=False)
     if world._chaos_external is not None:
-        return ExternalSnapshots(world, world._chaos_external)
-    return Snapshots(world) if type(world).snapshot is World.snapshot else CustomSnapshots(world)
+        return ExternalSnapshots(world, cache, world._chaos_external)
+    kind = Snapshots if type(world).snapshot is World.snapshot else CustomSnapshots
+    return kind(world, cache)

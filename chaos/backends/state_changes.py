@@ -1,21 +1,24 @@
-"""What a write did to each attribute of the world, from the state before and after it."""
+"""Classifying what a write did to each attribute, from the state before and after it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import compress, count, repeat
+from operator import is_not
 from typing import Any
 
 from chaos.core.timestamps import is_stamp
 from chaos.core.trajectory import Change, Nature
 
 _ABSENT = object()
-# A service's own notes on the calls that it has served.
+# Attributes in which a service only keeps track of the calls that it has served.
 _BOOKKEEPING = re.compile(r"idempotency|(^|[_.])leases?$")
+_FEW = 16
 _BY_WEIGHT = (Nature.ADDED, Nature.MOVED, Nature.OTHER, Nature.INCIDENTAL)
 
 
 def changes_between(before: Any, after: Any) -> list[Change]:
-    """Both states are JSON data. One that is not a dict is a single attribute, named "state"."""
+    """Compare two views. One that is not a dict counts as a single attribute, named "state"."""
     if not (isinstance(before, dict) and isinstance(after, dict)):
         before, after = {"state": before}, {"state": after}
     return [_change(name, old, new) for name, old, new in _differing(before, after)]
@@ -24,6 +27,8 @@ def changes_between(before: Any, after: Any) -> list[Change]:
 def _change(name: str, old: Any, new: Any) -> Change:
     if _BOOKKEEPING.search(name):
         return _whole_change(name, Nature.INCIDENTAL)
+    if type(old) is list and type(new) is list and len(new) > len(old):
+        return _whole_change(name, Nature.ADDED)
     nature = min(_natures(name, old, new), key=_BY_WEIGHT.index, default=Nature.OTHER)
     if not (tables := _changed_tables(old, new)):
         return _whole_change(name, nature)
@@ -38,15 +43,16 @@ def _whole_change(name: str, nature: Nature) -> Change:
 
 
 def _changed_tables(old: Any, new: Any) -> list[tuple[str, Any, Any]]:
-    """The changed members of a fixed group of tables, such as a tuple of lists. Else none.
+    """Return the changed members of a fixed group of tables, such as a tuple of lists.
 
-    Tables are told from the rows of one table by their growing or shrinking.
+    The members count as tables, and not as the rows of one, if any has grown or shrunk.
     """
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        old, new = ({str(at): item for at, item in enumerate(side)} for side in (old, new))
-    if not (isinstance(old, dict) and isinstance(new, dict) and old.keys() == new.keys()):
+        changed = [(str(at), old[at], new[at]) for at in _differing_positions(old, new)]
+    elif isinstance(old, dict) and isinstance(new, dict) and old.keys() == new.keys():
+        changed = _differing(old, new)
+    else:
         return []
-    changed = list(_differing(old, new))
     if not all(isinstance(side, dict | list) for _, *sides in changed for side in sides):
         return []
     grew = any(len(was) != len(now) or _changed_tables(was, now) for _, was, now in changed)
@@ -61,7 +67,7 @@ def _natures(name: str, old: Any, new: Any) -> Iterator[Nature]:
         if len(new) != len(old):
             yield Nature.ADDED if len(new) > len(old) else Nature.OTHER
             return
-        cells = [(was, now) for was, now in zip(old, new, strict=True) if was != now]
+        cells = [(old[at], new[at]) for at in _differing_positions(old, new)]
         # A row's cells have no names. One that counts up beside a new text may be its version.
         if any(isinstance(now, str) and not is_stamp("", now) for _, now in cells):
             cells = [(was, now) for was, now in cells if not (type(was) is int and now == was + 1)]
@@ -77,15 +83,24 @@ def _natures(name: str, old: Any, new: Any) -> Iterator[Nature]:
 
 
 def _appended_again(old: Any, new: Any) -> bool:
-    """Whether a text gained the very words that it already ended with."""
+    """Whether a text was extended by the same words that it already ended with."""
     if not (isinstance(old, str) and isinstance(new, str) and new.startswith(old)):
         return False
     added = new[len(old) :].strip()
     return bool(added) and old.rstrip().endswith(added)
 
 
-def _differing(old: dict[str, Any], new: dict[str, Any]) -> Iterator[tuple[str, Any, Any]]:
-    for key in {**old, **new}:
-        was, now = old.get(key, _ABSENT), new.get(key, _ABSENT)
-        if was != now:
-            yield key, was, now
+def _differing(old: dict[str, Any], new: dict[str, Any]) -> list[tuple[str, Any, Any]]:
+    keys: Iterable[str] = {**old, **new}
+    if len(old) > _FEW:  # Views share their unchanged rows, so most can be passed over in C.
+        olds, news = (map(side.get, keys, repeat(_ABSENT)) for side in (old, new))
+        keys = compress(keys, map(is_not, olds, news))
+    return [
+        (key, was, now)
+        for key in keys
+        if (was := old.get(key, _ABSENT)) is not (now := new.get(key, _ABSENT)) and was != now
+    ]
+
+
+def _differing_positions(old: list[Any], new: list[Any]) -> list[int]:
+    return [at for at in compress(count(), map(is_not, old, new)) if old[at] != new[at]]

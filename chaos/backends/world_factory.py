@@ -5,11 +5,13 @@ from typing import Any
 
 from chaos.backends.isolation_check import IsolationCheck
 from chaos.backends.snapshots import Snapshots, snapshots_of
-from chaos.core.error_replies import ErrorReader
+from chaos.backends.state_views import ViewCache
+from chaos.core.error_replies import ErrorReader, holds_error
 from chaos.core.errors import blame
 from chaos.core.scenario import Scenario
 from chaos.core.seeding import SeededSources
 from chaos.core.trajectory import Failure
+from chaos.core.values import texts_in
 from chaos.core.world import World
 
 
@@ -20,6 +22,7 @@ class WorldFactory:
         self.scenario = scenario
         self.kind = kind = scenario.world
         self.isolation = IsolationCheck(kind)
+        self._views = ViewCache()
         self._errors = ErrorReader(scenario.is_error)
         external = kind._chaos_external
         self.server = external if external and external.upstream else None
@@ -39,14 +42,18 @@ class WorldFactory:
 
     def snapshots(self, world: World) -> Snapshots:
         """Return the snapshots of a new trial's world, after checking that it can be copied."""
-        snapshots = snapshots_of(world)
+        snapshots = snapshots_of(world, self._views)
         if type(snapshots) is Snapshots:
-            self.isolation.meet(world)
+            self.isolation.add(world)
         return snapshots
 
     def read_error(self, reply: Any, args: Mapping[str, Any], view: Any) -> Failure | None:
         """Return the error that a reply reports, unless it only echoes the arguments or state."""
-        return self._errors.read(reply, [args, view])
+        if self.scenario.is_error is not None:
+            return self._errors.read(reply, None)
+        if not holds_error(reply, None):  # Only the few that look like errors need the state.
+            return None
+        return self._errors.read(reply, [args, [*texts_in(view)]])
 
     def task(self, world: World) -> str:
         task = self.scenario.task

@@ -13,13 +13,15 @@ from chaos.core.world_state import detached
 
 @dataclass(eq=False)
 class ExternalState:
+    """The hooks that reset, copy and restore state such as a database or a real server's."""
+
     reset: Callable[[], object] | None
     snapshot: Callable[[], Any] | None
     restore: Callable[[Any], object] | None
     upstream: str | None = None
     """The base URL of a real server, all of whose routes are tools."""
     attach: Callable[[], AbstractContextManager[object]] = nullcontext
-    """Held while a run lasts."""
+    """A context that is entered for the length of a run."""
     responses: dict[tuple[str, str], Any] = field(default_factory=dict)
     """The server's HTTP responses to this run's writes, by route and reply."""
     unfinished: tuple[str, Callable[[], bool]] | None = None
@@ -35,7 +37,7 @@ class ExternalState:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """With no `reset`, each trial starts from the state before the run, which is put back."""
+        """Bracket a run. With no `reset`, save the state first and restore it at the end."""
         if self.reset is None and self.restore:
             self._initial = self.take()
         try:
@@ -47,7 +49,7 @@ class ExternalState:
                 self.start_afresh()
 
     def check_idle(self) -> None:
-        """A write that lands late could meet the next trial's goal for it."""
+        """Refuse to start a trial while an earlier one's call could still satisfy its goal."""
         if self.unfinished and self.unfinished[1]():
             raise RuntimeError(
                 f"An earlier trial's call of {self.unfinished[0]} has not returned, and could "

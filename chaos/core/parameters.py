@@ -41,20 +41,25 @@ class Parameters:
                 self._extra = _adapter(hint)
                 continue
             self._adapters[name] = _adapter(hint)
-            if any(hint is kind for kind in SCALARS):
-                self._scalars[name] = hint
+            for kind in SCALARS:
+                if hint is kind or (isinstance(hint, types.UnionType) and hint == kind | None):
+                    self._scalars[name] = kind
             if default is not _EMPTY:
                 self.defaults[name] = default
+        self._scalar_defaults = {n: v for n, v in self.defaults.items() if type(v) in SCALARS}
 
     def validate(self, args: Mapping[str, Any]) -> dict[str, Any]:
-        """Fresh copies of the arguments for the tool, or a ToolError that says what is allowed."""
+        """Return validated copies of the arguments, or raise a ToolError with the usage."""
         for name, value in args.items():
             if type(value) is not self._scalars.get(name):
                 break
         else:
-            if len(args) == len(self._adapters):  # There is nothing to copy, check or fill in.
-                return {**args}
-        values: dict[str, Any] = {}
+            values = (
+                {**args} if len(args) == len(self._adapters) else {**self._scalar_defaults, **args}
+            )
+            if len(values) == len(self._adapters):  # There is nothing to copy or check.
+                return values
+        values = {}
         problems = []
         for name, value in args.items():
             adapter = self._adapters.get(name, self._extra)
@@ -64,7 +69,7 @@ class Parameters:
                 values[name] = None
             else:
                 try:
-                    values[name] = _strictly(adapter, clone(value))
+                    values[name] = _validate_strictly(adapter, clone(value))
                 except ValidationError as error:
                     problems += _describe(name, error)
         for name in self._adapters:
@@ -82,23 +87,23 @@ class Parameters:
         return ToolError(f"Invalid call to {self._tool}: {problem}. Usage: {self._usage}")
 
     def from_text(self, name: str, texts: list[str]) -> Any:
-        """What text in a URL or a form stands for, as those cannot carry types."""
+        """Parse an argument from a URL or a form, which carry only text."""
         as_sent = texts[0] if len(texts) == 1 else texts
         adapter = self._adapters.get(name, self._extra)
         if adapter is None:
             return as_sent
-        parsed = [_literal(text) for text in texts]
+        parsed = [_parse_literal(text) for text in texts]
         single = [texts[0], parsed[0]] if len(texts) == 1 else []
         for candidate in (*single, texts, parsed):
             try:
-                _strictly(adapter, candidate)
+                _validate_strictly(adapter, candidate)
             except ValidationError:
                 continue
             return candidate
         return as_sent
 
     def schema(self, descriptions: Mapping[str, str]) -> dict[str, Any]:
-        """A self-contained JSON Schema of the arguments."""
+        """Return a self-contained JSON Schema of the arguments."""
         by_name, definitions = TypeAdapter.json_schemas(
             [(name, "validation", adapter) for name, adapter in self._adapters.items()]
         )
@@ -128,7 +133,7 @@ def _adapter(hint: Any) -> TypeAdapter[Any]:
         return TypeAdapter(hint, config=ConfigDict(arbitrary_types_allowed=True))
 
 
-def _strictly(adapter: TypeAdapter[Any], value: Any) -> Any:
+def _validate_strictly(adapter: TypeAdapter[Any], value: Any) -> Any:
     try:
         return adapter.validate_python(value, strict=True)
     except ValidationError as error:
@@ -139,7 +144,7 @@ def _strictly(adapter: TypeAdapter[Any], value: Any) -> Any:
         return adapter.validate_json(text, strict=True)
 
 
-def _literal(text: str) -> Any:
+def _parse_literal(text: str) -> Any:
     try:
         return json.loads(text.lower() if text in ("True", "False") else text)
     except (ValueError, RecursionError):
@@ -155,7 +160,7 @@ def _describe(name: str, error: ValidationError) -> list[str]:
 
 
 def resolve(function: Any) -> inspect.Signature:
-    """A method's signature without `self`, and with annotations that are types, not text."""
+    """Return a method's signature without `self`, and with its annotations evaluated."""
     try:
         hints = typing.get_type_hints(function, include_extras=True)
     except NameError as error:
@@ -172,22 +177,22 @@ def resolve(function: Any) -> inspect.Signature:
 
 
 def readable(hint: Any, above: tuple[Any, ...] = ()) -> Any:
-    """The annotation, with an equal `typing_extensions.TypedDict` for each of `typing`'s."""
+    """Replace each `typing.TypedDict` in an annotation, as pydantic refuses them before 3.12."""
     if sys.version_info >= (3, 12):
         return hint
     if typing.is_typeddict(hint):
-        return dict[str, Any] if hint in above else _remade(hint, above)
+        return dict[str, Any] if hint in above else _rebuild_typed_dict(hint, above)
     parts = getattr(hint, "__args__", ())
-    remade = tuple(readable(part, above) for part in parts) if isinstance(parts, tuple) else parts
-    if remade == parts:
+    rebuilt = tuple(readable(part, above) for part in parts) if isinstance(parts, tuple) else parts
+    if rebuilt == parts:
         return hint
     if isinstance(hint, types.UnionType):
-        return reduce(operator.or_, remade)
-    return hint.copy_with(remade) if hasattr(hint, "copy_with") else hint.__origin__[remade]
+        return reduce(operator.or_, rebuilt)
+    return hint.copy_with(rebuilt) if hasattr(hint, "copy_with") else hint.__origin__[rebuilt]
 
 
 @cache  # Two classes of one name would get long, made-up names in a schema.
-def _remade(hint: Any, above: tuple[Any, ...]) -> Any:
+def _rebuild_typed_dict(hint: Any, above: tuple[Any, ...]) -> Any:
     try:
         fields = typing.get_type_hints(hint, include_extras=True)
     except NameError:
@@ -198,8 +203,8 @@ def _remade(hint: Any, above: tuple[Any, ...]) -> Any:
         if name in hint.__optional_keys__ and not marked:
             fields[name] = typing.NotRequired[field]
     make: Any = typing_extensions.TypedDict
-    remade = make(hint.__name__, fields)
+    rebuilt = make(hint.__name__, fields)
     for name in ("__module__", "__qualname__", "__doc__", "__pydantic_config__"):
         if hasattr(hint, name):
-            setattr(remade, name, getattr(hint, name))
-    return remade
+            setattr(rebuilt, name, getattr(hint, name))
+    return rebuilt

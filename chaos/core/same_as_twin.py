@@ -1,11 +1,13 @@
-"""Comparing a trial's final state with its twin's, where each made its own ids and times."""
+"""The `same_as_twin` goal: comparing two final states that each have their own ids and times."""
 
 import fnmatch
 import itertools
+import json
 import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from chaos.core import validation
@@ -14,7 +16,15 @@ from chaos.core.redaction import is_shown, redact
 from chaos.core.timestamps import TIME, epoch_seconds
 from chaos.core.tool import NOT_PART_OF_THE_OPERATION
 from chaos.core.trajectory import Trajectory
-from chaos.core.values import Opaque, canonical, leaves, plain, same
+from chaos.core.values import (
+    Opaque,
+    canonical,
+    holds_opaque,
+    identical,
+    leaves,
+    plain,
+    same,
+)
 
 ABSENT: Any = object()
 Path = tuple[str | int, ...]
@@ -24,6 +34,7 @@ _GENERATED = re.compile(r"[A-Za-z]+[_-]([\w-]*\d[\w-]*|[a-f]{8,})|(?=.*\d)(?=.*[
 _OWN_ID = re.compile(r"(?i)_?(id|uuid|guid|pk)")
 _ID_NAME = re.compile(r"(?i:(^|_)(ids?|uuid|guid|pk|ref|reference|token))$|[a-z]Ids?$")
 _CLOCK_SLACK = 2.0
+_MOST_FIELDS = 40
 
 
 class RecordedCall(NamedTuple):
@@ -34,20 +45,64 @@ class RecordedCall(NamedTuple):
 
 
 class ValuePair(NamedTuple):
-    """A value of the trial's, and the twin's in the same place."""
+    """A value in the trial's state, and the one at the same place in the twin's."""
 
     path: Path
     ours: Any
     theirs: Any
 
 
+class _ExistingTokens:
+    """The tokens of JSON data, as `_tokens` gives them, found only when they are asked for."""
+
+    def __init__(self, data: Any) -> None:
+        self._data = data
+        self._answers: dict[str, bool] = {}
+
+    def __contains__(self, token: str) -> bool:
+        if token not in self._answers:
+            keys, texts, numbers = self._index
+            self._answers[token] = (
+                token in keys
+                or token in texts
+                or any(token in _TOKEN.findall(text) for text in texts if token in text)
+                or any(_may_be_id_or_time(*each) for each in numbers.get(token, ()))
+            )
+        return self._answers[token]
+
+    @cached_property
+    def _index(self) -> tuple[set[str], set[str], dict[str, list[tuple[str, float]]]]:
+        """The keys, the strings, and the numbers by their text, each with its key."""
+        keys: set[str] = set()
+        texts: set[str] = set()
+        named: set[tuple[str, type, float]] = set()
+        containers = [("", self._data)]
+        for outer, data in containers:
+            if isinstance(data, dict):
+                keys.update(data)
+            for name, value in (
+                data.items() if isinstance(data, dict) else zip(itertools.repeat(outer), data)
+            ):
+                if isinstance(value, str):
+                    texts.add(value)
+                elif isinstance(value, (dict, list)):
+                    containers.append((name, value))
+                elif (kind := type(value)) is int or kind is float:
+                    named.add((name, kind, value))
+        numbers: dict[str, list[tuple[str, float]]] = {}
+        for name, _, number in named:
+            numbers.setdefault(str(number), []).append((name, number))
+        return keys, texts, numbers
+
+
 class StateMatcher:
-    """Finds where two states differ, taking a generated id or time to stand for the twin's own.
+    """Finds where two states differ, letting a generated id or time stand for the twin's own.
 
     Args:
-        task: What both agents were asked. No value in it was generated in a trial.
-        first_state: The state that both began with, of which the same holds.
-        ours: The trial's calls. A value that the agent sent before it was told it is its own.
+        task: What both agents were asked. No value in it counts as generated.
+        first_state: The state that both began with. No value in it counts as generated.
+        ours: The trial's calls. A value that the agent sent before any reply gave it counts as
+            chosen by the agent, and must match exactly.
         theirs: The twin's calls.
         seconds: How long the two took together, which is how far apart their times may be.
     """
@@ -66,7 +121,7 @@ class StateMatcher:
             for calls in (ours, theirs)
             for call in itertools.takewhile(lambda call: not call.writes, calls)
         ]
-        self._existing = set(_tokens([task, first_state, looked_up]))
+        self._existing = _ExistingTokens([task, first_state, looked_up])
         self._passed_on = _sent_unprompted(ours, only_writes_tell=True)
         self._calls = len(ours)
         self._chosen = _sent_unprompted(ours), _sent_unprompted(theirs)
@@ -77,20 +132,30 @@ class StateMatcher:
         self._replied_ids = list(zip(*made, strict=False))
 
     def first_difference(self, ours: Any, theirs: Any) -> ValuePair | None:
+        self._roles = {}
         pairs = list(self._pair_up(ours, theirs, self._first_state, ()))
         for pair in sorted(pairs, key=lambda pair: not _OWN_ID.fullmatch(_name(pair.path))):
             self._learn_roles(pair)
         return next((pair for pair in pairs if not self._matches(pair)), None)
 
+    def renumbered(self) -> set[tuple[Path, str]]:
+        """Return each of the twin's numeric ids that the trial has another for, with its scope."""
+        return {
+            (scope, theirs)
+            for theirs, roles in self._roles.items()
+            for scope, ours in roles.items()
+            if scope and ours != theirs
+        }
+
     def _pair_up(self, ours: Any, theirs: Any, first: Any, path: Path) -> Iterator[ValuePair]:
-        """Each value beside the twin's in the same place. `first` was there at the start."""
+        """Yield each value with the twin's at the same place. `first` is the initial value."""
         if isinstance(ours, dict) and isinstance(theirs, dict):
             first = first if isinstance(first, dict) else {}
             new = [
                 [key for key in side if key not in first and self._is_generated_key(key, place)]
                 for place, side in enumerate((ours, theirs))
             ]
-            for our_key, their_key in zip(*new, strict=False):  # New records, as they were made.
+            for our_key, their_key in zip(*new, strict=False):  # New records, in order of making.
                 yield ValuePair((*path, "id"), our_key, their_key)
                 yield from self._pair_up(ours[our_key], theirs[their_key], None, (*path, our_key))
             paired = [set(keys[: min(map(len, new))]) for keys in new]
@@ -100,9 +165,9 @@ class StateMatcher:
                 both = ours.get(key, ABSENT), theirs.get(key, ABSENT)
                 yield from self._pair_up(*both, first.get(key), (*path, key))
         elif isinstance(ours, list) and isinstance(theirs, list):
-            for at in range(max(len(ours), len(theirs))):
-                one, other, before = (_item(side, at) for side in (ours, theirs, first))
-                yield from self._pair_up(one, other, before, (*path, at))
+            for at, both in enumerate(itertools.zip_longest(ours, theirs, fillvalue=ABSENT)):
+                if both != (None, None):
+                    yield from self._pair_up(*both, _item(first, at), (*path, at))
         elif ours is ABSENT or theirs is ABSENT:
             below, value = next(leaves(theirs if ours is ABSENT else ours, path))
             yield ValuePair(below, *((ours, value) if ours is ABSENT else (value, theirs)))
@@ -118,7 +183,7 @@ class StateMatcher:
         return token not in self._existing and token not in self._chosen[side]
 
     def _learn_roles(self, pair: ValuePair) -> None:
-        """Note the ids that stand in the same place in both states."""
+        """Record which of the trial's ids plays the role of which of the twin's."""
         name, ours, theirs = _name(pair.path), pair.ours, pair.theirs
         if type(ours) is not type(theirs) or type(ours) not in (str, int):
             return
@@ -143,7 +208,7 @@ class StateMatcher:
                 and not re.fullmatch(TIME, each[0])
             ]
         for our_id, their_id in found:
-            # What the agent looked up and sent, such as a product, is an id only by its own record.
+            # An id that the agent looked up, such as a product's, gets a role only in its record.
             if our_id in self._passed_on and not _OWN_ID.fullmatch(name):
                 continue
             if _prefix(our_id) != _prefix(their_id):
@@ -151,7 +216,7 @@ class StateMatcher:
             self._roles.setdefault(their_id, {}).setdefault(_scope(pair.path, their_id), our_id)
 
     def _is_row_id(self, pair: ValuePair) -> bool:
-        """Whether it is a row's first cell, counted up a little further than the twin's."""
+        """Whether the pair are rows' first cells, with the trial's a little above the twin's."""
         in_row = len(pair.path) > 1 and isinstance(pair.path[-2], int) and pair.path[-1] == 0
         return in_row and type(pair.ours) is int and 0 < pair.ours - pair.theirs < self._calls
 
@@ -185,7 +250,7 @@ class StateMatcher:
         return ours in roles or (ours == theirs and not (roles and refers))
 
     def _numbers_for(self, theirs: str) -> set[str]:
-        """The trial's ids for one of the twin's numbers, in any table."""
+        """Return the trial's ids for one of the twin's numbers, in any table."""
         return set(self._roles.get(theirs, {}).values())
 
     def _same_time(self, name: str, ours: Any, theirs: Any) -> bool:
@@ -193,7 +258,7 @@ class StateMatcher:
         one, other = epoch_seconds(name, ours), epoch_seconds(name, theirs)
         if one is None or other is None or not self._are_new(str(ours), str(theirs)):
             return False
-        # A twin may have been played long ago, so the real clock's present matches any past.
+        # A twin may have been run long ago, so the real clock's present matches any past.
         now = time.time()
         present = (now, now + time.localtime(now).tm_gmtoff)
         is_now = other <= one and any(abs(one - each) <= self._seconds for each in present)
@@ -201,7 +266,7 @@ class StateMatcher:
 
 
 def _sent_unprompted(calls: Iterable[RecordedCall], *, only_writes_tell: bool = False) -> set[str]:
-    """The values that an agent sent before any reply had given them to it."""
+    """Return the values that an agent sent before any reply had given them to it."""
     chosen: set[str] = set()
     told: set[str] = set()
     for args, reply, writes, _ in calls:
@@ -213,20 +278,22 @@ def _sent_unprompted(calls: Iterable[RecordedCall], *, only_writes_tell: bool = 
 
 
 def _tokens(data: Any, *, any_number: bool = False) -> Iterator[str]:
-    """The words in JSON data, and the numbers that may be ids or times."""
+    """Yield the words in JSON data, and the numbers that may be ids or times."""
     for path, value in leaves(data):
         yield from (key for key in path if isinstance(key, str))
         if isinstance(value, str):
             yield value
             yield from _TOKEN.findall(value)
-        elif type(value) in (int, float):
-            name = _name(path)
-            if any_number or _ID_NAME.search(name) or epoch_seconds(name, value):
-                yield str(value)
+        elif type(value) in (int, float) and (any_number or _may_be_id_or_time(_name(path), value)):
+            yield str(value)
+
+
+def _may_be_id_or_time(name: str, number: float) -> bool:
+    return bool(_ID_NAME.search(name) or epoch_seconds(name, number))
 
 
 def _prefix(token: str) -> str:
-    """The kind of id, such as "ch" in ch_9a16. Random hexadecimal digits are none."""
+    """Return an id's prefix, such as "ch" in ch_9a16. Hexadecimal digits are not one."""
     found = re.match(r"(?![0-9a-fA-F]{8}-)([A-Za-z]+)[_-]", token)
     return found[1] if found else ""
 
@@ -260,17 +327,44 @@ class TrialHistory(NamedTuple):
     seconds: float
 
 
+_Matters = Callable[[Path, Any], bool]
+
+
+def _nothing_matters(path: Path, data: Any) -> bool:
+    return False
+
+
+def _mentions(ids: set[tuple[Path, str]]) -> _Matters:
+    """Return a test of whether data may hold one of these numbers within its scope."""
+    attributes = {scope[:-1] for scope, _ in ids}
+    names = {str(scope[-1]) for scope, _ in ids}
+    numbers = "|".join(re.escape(json.dumps(number)[1:-1]) for _, number in ids)
+    mention = re.compile(rf"(?:{numbers})(?![0-9])")
+
+    def matters(path: Path, data: Any) -> bool:
+        if path[:1] not in attributes:
+            return False
+        if isinstance(data, dict | list) and len(data) > _MOST_FIELDS:
+            return True  # A table, whose rows will be tested one by one.
+        text = json.dumps(data)
+        named = _name(path) in names or any(json.dumps(name) in text for name in names)
+        return named and mention.search(text) is not None
+
+    return matters
+
+
 @dataclass(frozen=True)
 class SameAsTwin:
+    """The goal that `same_as_twin` returns."""
+
     ignore: tuple[str, ...]
 
     def __call__(self, world: Any, answer: Any) -> bool:
         raise TypeError("same_as_twin(...) must be the goal itself, and not be called by one.")
 
     def _difference(self, state: Any, twin: Trajectory, history: TrialHistory) -> str:
-        """The first place at which the states differ, in words. Empty if there is none."""
-        ours, theirs = (self._kept(each, ()) for each in (state, twin.judgement.state))
-        for path, value in leaves(ours):
+        """Describe the first place at which the states differ, or return "" if there is none."""
+        for path, value in leaves(self._kept(state, ())) if holds_opaque(state) else ():
             if isinstance(value, Opaque):
                 raise TypeError(
                     f"same_as_twin cannot see into the {value} at {'.'.join(map(str, path))!r}. "
@@ -284,7 +378,11 @@ class SameAsTwin:
             [RecordedCall(s.args, s.told, s.writes, bool(s.changes)) for s in twin.steps],
             history.seconds + twin.ending.moment.clock + twin.ending.moment.wall,
         )
-        found = matcher.first_difference(ours, theirs)
+        states = state, twin.judgement.state, history.first_state
+        found = matcher.first_difference(*self._compared(*states, (), _nothing_matters))
+        if renumbered := matcher.renumbered():
+            # A record that neither changed may hold such a number as its own id.
+            found = matcher.first_difference(*self._compared(*states, (), _mentions(renumbered)))
         if found is None:
             return ""
         place = ".".join(map(str, found.path)) or "the state"
@@ -298,9 +396,45 @@ class SameAsTwin:
 
     def _idle(self, twin: Trajectory, history: TrialHistory) -> bool:
         """Whether the twin changed nothing that this goal compares."""
-        return same(self._kept(twin.judgement.state, ()), self._kept(history.first_state, ()))
+        first = history.first_state
+        return same(*self._compared(twin.judgement.state, first, first, (), _nothing_matters))
 
-    def _kept(self, data: Any, path: tuple[str, ...]) -> Any:
+    def _compared(
+        self, ours: Any, theirs: Any, first: Any, path: Path, matters: _Matters
+    ) -> tuple[Any, Any]:
+        """Return both states without the ignored keys, and without the parts that neither changed.
+
+        Such a part is kept only if it `matters`. In a list, None takes its place.
+        """
+        if isinstance(ours, dict) and isinstance(theirs, dict) and isinstance(first, dict):
+            shared: Iterable[Any] = ours.keys() & theirs.keys() & first.keys()
+        elif isinstance(ours, list) and isinstance(theirs, list) and isinstance(first, list):
+            shared = range(min(len(ours), len(theirs), len(first)))
+        else:
+            return self._kept(ours, path), self._kept(theirs, path)
+        unchanged, pairs = set(), {}
+        for key in shared:
+            one, other, before = ours[key], theirs[key], first[key]
+            if identical(one, other) and identical(one, before) and not matters((*path, key), one):
+                unchanged.add(key)
+            else:
+                pairs[key] = self._compared(one, other, before, (*path, key), matters)
+
+        def trim(data: Any, side: int) -> Any:
+            def value(key: Any) -> Any:
+                return pairs[key][side] if key in pairs else self._kept(data[key], (*path, key))
+
+            if isinstance(data, list):
+                return [None if at in unchanged else value(at) for at in range(len(data))]
+            keys = (key for key in data if key not in unchanged)
+            return {key: value(key) for key in keys if not self._ignores((*path, key))}
+
+        return trim(ours, 0), trim(theirs, 1)
+
+    def _kept(self, data: Any, path: Path) -> Any:
+        """Return data without the ignored keys."""
+        if not self.ignore:
+            return data
         if isinstance(data, list):
             return [self._kept(item, path) for item in data]
         if not isinstance(data, dict):
@@ -308,10 +442,11 @@ class SameAsTwin:
         kept = (key for key in data if not self._ignores((*path, key)))
         return {key: self._kept(data[key], (*path, key)) for key in kept}
 
-    def _ignores(self, path: tuple[str, ...]) -> bool:
+    def _ignores(self, path: Path) -> bool:
+        keys = [key for key in path if isinstance(key, str)]
         endings = (name.split(".") for name in self.ignore)
         return any(
-            len(each) <= len(path) and all(map(fnmatch.fnmatchcase, path[-len(each) :], each))
+            len(each) <= len(keys) and all(map(fnmatch.fnmatchcase, keys[-len(each) :], each))
             for each in endings
         )
 

@@ -1,4 +1,4 @@
-"""Seeds that depend only on what they are for, never on the order in which they are drawn."""
+"""Deriving seeds, and the seeded ids, fake data and time that a world draws on."""
 
 import hashlib
 from collections.abc import Callable
@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from chaos.core.clock import Clock
 
-
-def derive(*parts: object) -> int:
-    """A 32-bit seed, the same in every process for the same parts."""
-    return int.from_bytes(hashlib.blake2b(ascii(parts).encode(), digest_size=4).digest())
-
-
 if TYPE_CHECKING:
     from faker import Faker
+
+
+def derive(*parts: object) -> int:
+    """Return a 32-bit seed that depends only on `parts`, in every process."""
+    return int.from_bytes(hashlib.blake2b(ascii(parts).encode(), digest_size=4).digest())
+
 
 T = TypeVar("T")
 
@@ -24,7 +24,7 @@ _UNUSED_IDS = 1_000_000_000
 
 @dataclass(slots=True)
 class SourcesState:
-    """Where the draws stood at some moment."""
+    """The position of a world's seeded sources at some moment."""
 
     last_id: int
     elapsed: float
@@ -34,6 +34,8 @@ class SourcesState:
 
 
 class SeededSources:
+    """One world's id counter, Faker and clock."""
+
     def __init__(self, seed: int, clock: Clock) -> None:
         self.faker: Faker | None = None
         self._seed = seed
@@ -44,10 +46,9 @@ class SeededSources:
     @property
     def fake(self) -> "Faker":
         if self.faker is None:
-            from faker import Faker
+            from chaos.core.lazy_faker import seeded_faker
 
-            self.faker = Faker()
-            self.faker.seed_instance(self._seed)
+            self.faker = seeded_faker(self._seed)
         return self.faker
 
     @property
@@ -73,7 +74,7 @@ class SeededSources:
         return SourcesState(self._last_id, self._clock.elapsed, self._seed, state, unique)
 
     def unused(self, step: int) -> SourcesState:
-        """Draws for a write that never ran, which cannot collide with those of a later one."""
+        """Return a position for a write that never ran, whose ids no later write will get."""
         return SourcesState(
             step * _UNUSED_IDS, self._clock.elapsed, derive(self._seed, "unused", step)
         )

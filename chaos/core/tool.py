@@ -18,13 +18,15 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 DECLARATION = "_chaos_tool"
 RESERVED_TOOLS = ("escalate", "ask")
-"""The agent's own ways to reach a person, which belong to no world."""
+"""The built-in tools for reaching a person, which belong to no world."""
 NOT_PART_OF_THE_OPERATION = ("idempotency_key", "request_id")
+_CACHEABLE = frozenset({str, int, bool, type(None)})
+_MOST_CACHED, _LONGEST_CACHED = 256, 1000
 _WAITS = re.compile(r"(?<![A-Za-z])(?i:sleep|wait)(?![a-z])|(?<=[a-z])(Sleep|Wait)(?![a-z])")
 
 
 def endpoint_of(name: str) -> str:
-    """A tool's name. For a real server's route, with each part that holds a digit as "{id}"."""
+    """Return a tool's name. In a real server's route, each part with a digit becomes "{id}"."""
     return re.sub(r"(?<=/)(?!v\d+(/|$))[^/]*\d[^/]*", "{id}", name) if " /" in name else name
 
 
@@ -35,6 +37,8 @@ def is_wait_tool(name: str) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Tool:
+    """A declared tool: its function, and what faults and transports need to know about it."""
+
     name: str
     function: Callable[..., Any]
     writes: bool
@@ -107,7 +111,7 @@ class Tool:
         )
 
     def arguments(self, args: Mapping[str, Any]) -> dict[str, Any]:
-        """Validated arguments for `function`."""
+        """Validate a call's arguments, and return copies under the names that `function` takes."""
         values = self.parameters.validate(args) if self.validates else dict(args)
         for own, advertised in self.renamed.items() if self.renamed else ():
             if advertised in values:
@@ -115,7 +119,25 @@ class Tool:
         return values
 
     def operation(self, args: Mapping[str, Any]) -> str:
-        """Text that is equal for two calls of this tool that are the same operation."""
+        """Return text that is equal for two calls of this tool that are the same operation."""
+        kinds = (*map(type, args.values()),)
+        if not _CACHEABLE.issuperset(kinds):
+            return self._operation(args)
+        key = (*args.items(), kinds)  # With the types, as 1 and True are one key to a dict.
+        known = self._operations
+        if (operation := known.get(key)) is None:
+            operation = self._operation(args)
+            if len(known) >= _MOST_CACHED:
+                known.clear()
+            if sum(len(value) for value in args.values() if type(value) is str) < _LONGEST_CACHED:
+                known[key] = operation
+        return operation
+
+    @cached_property
+    def _operations(self) -> dict[tuple[Any, ...], str]:
+        return {}
+
+    def _operation(self, args: Mapping[str, Any]) -> str:
         filled = {**self.parameters.defaults, **args}
         if self.renamed:
             own = {advertised: name for name, advertised in self.renamed.items()}

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 
 def nearest(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the closest of `known`, and lists them."""
+    """Return a sentence that suggests the closest of `known`, and lists them."""
     names = list(known)
     if not names:
         return "There are none."
@@ -60,7 +60,7 @@ def one_of(name: str, value: object, allowed: Iterable[str]) -> None:
 
 
 def texts(name: str, value: object) -> tuple[str, ...]:
-    """One string or several, as a tuple."""
+    """Return one string or several as a tuple."""
     if isinstance(value, str):
         return (value,)
     if isinstance(value, Iterable):
@@ -88,7 +88,7 @@ def function(name: str, value: object, *parameters: str, allow_async: bool = Fal
 
 
 def truth(what: str, value: object) -> bool:
-    """What a user's check says. A value that is true whatever the check found is refused."""
+    """Return the result of a user's check as a bool, refusing a value that is always true."""
     if type(value) is bool:
         return value
     unread = inspect.isawaitable(value) or isinstance(value, Iterator) or callable(value)

@@ -1,37 +1,55 @@
-"""Copying any value, and reducing it to JSON data that can be compared and shown."""
+"""Copying any value, and converting it to JSON data that can be compared and shown."""
 
 import copy
 import dataclasses
 import datetime
 import decimal
 import enum
+import io
 import json
 import math
+import pickle
 import uuid
-from collections import deque
-from collections.abc import ItemsView, Iterator, KeysView, Mapping, Sequence, Set, ValuesView
-from pathlib import PurePath
+from collections import defaultdict, deque
+from collections.abc import (
+    ItemsView,
+    Iterable,
+    Iterator,
+    KeysView,
+    Mapping,
+    Sequence,
+    Set,
+    ValuesView,
+)
+from contextlib import suppress
+from itertools import chain
+from pathlib import PosixPath, PurePath, PurePosixPath
 from types import GeneratorType, ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 from chaos.core import secrets
+from chaos.core.object_layout import ObjectLayout, layout_of
 
 _ATOMS = frozenset({str, int, bool, type(None)})
 SCALARS = _ATOMS | {float}
-# These would go on reading what they were made from.
+IMMUTABLE = SCALARS | {
+    *(datetime.date, datetime.time, datetime.datetime, datetime.timedelta),
+    *(bytes, decimal.Decimal, uuid.UUID, PosixPath, PurePosixPath),
+}
+Converted = dict[int, tuple[Any, Any]]
+"""The objects that one conversion has met, by id, each with its JSON data."""
+
+# Views and iterators, which would go on reading the live data that they were made from.
 _LAZY = (KeysView, ValuesView, ItemsView, GeneratorType, map, filter)
 _COOKIE_JARS = ("Cookies", "CookieJar", "Cookie")  # Mappings in httpx, requests and http.cookies.
 _DEEPEST = 80  # So that a stored trial, which adds a few levels, can be read again.
 _USUAL_DEPTH = 12
 _LONGEST_INT = 14_000  # In bits. Python refuses to write out an integer of over 4,300 digits.
-# What `json.dumps(sort_keys=True)` would make anew for each call, at twice the cost of using it.
-_sorted_json = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
-    None, None, json.encoder.encode_basestring_ascii, None, ": ", ", ", True, False, True
-)
+_SORTED_JSON = json.JSONEncoder(sort_keys=True, check_circular=False)
 
 
 class _Unusual(Exception):
-    """The value is not JSON data already."""
+    """Raised by a fast path for a value that needs the general one."""
 
 
 class Opaque(str):
@@ -39,7 +57,7 @@ class Opaque(str):
 
 
 class ObjectFields(dict[str, Any]):
-    """An object's insides, which can be compared but must not be stored or shown.
+    """An object's fields, some of which may be compared but must not be stored or shown.
 
     Attributes:
         source: The object.
@@ -72,7 +90,7 @@ class ObjectFields(dict[str, Any]):
 
 
 def clone(value: Any) -> Any:
-    """A deep copy. A part that cannot be copied, such as an open file, stays itself."""
+    """Return a deep copy. A part that cannot be copied, such as an open file, stays itself."""
     try:
         return value if type(value) in SCALARS else _clone(value)
     except RecursionError:
@@ -100,24 +118,96 @@ def _clone(value: Any) -> Any:
 
 def _clone_object(value: Any) -> Any:
     try:
-        return copy.deepcopy(value)
+        return deep_copy(value, {})
     except Exception:
         return value
 
 
+def deep_copy(value: Any, memo: dict[int, Any]) -> Any:
+    """Do what `copy.deepcopy` does, faster for dicts, lists, dataclasses and models."""
+    if (key := id(value)) in memo:
+        return memo[key]
+    kind: Any = type(value)
+    if kind is list:
+        memo[key] = made = value.copy()
+        for position, item in enumerate(value):
+            if type(item) not in SCALARS:
+                made[position] = deep_copy(item, memo)
+        return made
+    if kind is dict:
+        memo[key] = made = value.copy()
+        for name, item in value.items():
+            if type(name) not in SCALARS:
+                return _copy_with_keys(value, made, memo)
+            if type(item) not in SCALARS:
+                made[name] = deep_copy(item, memo)
+        return made
+    if kind in IMMUTABLE:
+        return value
+    layout = layout_of(kind)
+    if layout is None or layout.slots is None:
+        return copy.deepcopy(value, memo)
+    return _copy_object(value, layout, memo)
+
+
+def _copy_with_keys(value: dict[Any, Any], made: dict[Any, Any], memo: dict[int, Any]) -> Any:
+    made.clear()
+    for key, item in value.items():
+        made[deep_copy(key, memo)] = deep_copy(item, memo)
+    return made
+
+
+def _copy_object(value: Any, layout: ObjectLayout, memo: dict[int, Any]) -> Any:
+    memo[id(value)] = made = object.__new__(type(value))
+    assign = object.__setattr__
+    if hasattr(value, "__dict__"):
+        assign(made, "__dict__", deep_copy(value.__dict__, memo))
+    if layout.is_model:
+        extra, private = value.__pydantic_extra__, getattr(value, "__pydantic_private__", None)
+        assign(made, "__pydantic_fields_set__", value.__pydantic_fields_set__.copy())
+        assign(made, "__pydantic_extra__", None if extra is None else deep_copy(extra, memo))
+        assign(made, "__pydantic_private__", None if private is None else deep_copy(private, memo))
+    for name in layout.slots or ():
+        if hasattr(value, name):
+            assign(made, name, deep_copy(getattr(value, name), memo))
+    return made
+
+
 def plain(value: Any) -> Any:
-    """The value as strict JSON data. Equal contents give equal data, whatever `==` says."""
-    if type(value) is dict or type(value) is list:
-        try:
-            return _copy_of_json(value, _USUAL_DEPTH)
-        except _Unusual:
-            pass
-    return _plain(value, {}, 0)
+    """Return a value as strict JSON data. Equal contents give equal data, whatever `==` says."""
+    kind = type(value)
+    if kind is str:
+        return value
+    try:
+        if kind is dict or kind is list:
+            return _convert_members(value.copy(), _USUAL_DEPTH)
+        return _convert_members([value], _USUAL_DEPTH)[0]
+    except _Unusual:
+        return _plain(value, {}, 0)
+
+
+def plain_part(values: list[Any], converted: Converted, depth: int) -> list[Any]:
+    """Convert values that lie `depth` levels down in a larger one, as `plain` of that would."""
+    with suppress(_Unusual):
+        return list(_convert_members(values.copy(), _USUAL_DEPTH))
+    return [_plain(value, converted, depth) for value in values]
+
+
+def plain_keys(mapping: Mapping[Any, Any]) -> list[str]:
+    """Return a mapping's keys as `plain` writes them."""
+    kinds = {*map(type, mapping)}
+    if kinds <= {str}:
+        return [*mapping]
+    if kinds == {int} and max(map(int.bit_length, mapping)) <= _LONGEST_INT:
+        return [*map(str, mapping)]
+    keys = [key if type(key) is str else _key(key) for key in mapping]
+    # Keys such as 1 and "1" would fall together.
+    return keys if len(set(keys)) == len(keys) else [*map(_typed_key, mapping)]
 
 
 def canonical(value: Any) -> str:
-    """Text that is equal for equal contents, and keeps 1, 1.0, "1" and True apart."""
-    return "".join(_sorted_json(plain(value), 0))
+    """Return text that is equal for equal contents, and keeps 1, 1.0, "1" and True apart."""
+    return _SORTED_JSON.encode(plain(value))
 
 
 def same(one: Any, other: Any) -> bool:
@@ -146,8 +236,42 @@ def _same_json(one: Any, other: Any, depth: int) -> bool:
     return True
 
 
+class _NotBuiltIn(Exception):
+    pass
+
+
+class _BuiltInPickler(pickle.Pickler):
+    def reducer_override(self, value: object) -> NoReturn:
+        raise _NotBuiltIn
+
+
+def pickle_built_in(value: Any) -> bytes | None:
+    """Return bytes that are equal only for equal data of equal types, in the same order.
+
+    None if the value holds anything but dicts, lists, tuples, bytes and JSON's scalars.
+    """
+    # Protocol 3 has no code for a set or a bytearray, so those reach `reducer_override`.
+    pickler = _BuiltInPickler(buffer := io.BytesIO(), protocol=3)
+    pickler.fast = True  # With no memo, the bytes do not depend on which objects are shared.
+    try:
+        pickler.dump(value)
+    except (_NotBuiltIn, ValueError, RecursionError):  # The last two mean a cycle.
+        return None
+    return buffer.getvalue()
+
+
+def identical(one: Any, other: Any) -> bool:
+    """Whether two pieces of JSON data are surely the same. It is quick on large ones."""
+    if one is other:
+        return True
+    if one != other:
+        return False
+    pickled = pickle_built_in(one)  # To `==`, 1 is True.
+    return pickled == pickle_built_in(other) if pickled else same(one, other)
+
+
 def quoted(value: Any, width: int) -> str:
-    """The start of a value's `repr`, for an error about it, which must not fail in its turn."""
+    """Return the start of a value's `repr` for an error message. It never raises."""
     try:
         return repr(value)[:width]
     except Exception:  # A huge integer, deep nesting, or a broken `__repr__`.
@@ -155,7 +279,7 @@ def quoted(value: Any, width: int) -> str:
 
 
 def leaves(data: Any, path: tuple[str | int, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
-    """Each scalar and empty container in JSON data, with the path to it."""
+    """Yield each scalar and empty container in JSON data, with the path to it."""
     if data and isinstance(data, dict | list):
         for key, item in data.items() if isinstance(data, dict) else enumerate(data):
             yield from leaves(item, (*path, key))
@@ -163,32 +287,86 @@ def leaves(data: Any, path: tuple[str | int, ...] = ()) -> Iterator[tuple[tuple[
         yield path, data
 
 
+def group_by_type(values: Iterable[Any]) -> dict[Any, list[Any]]:
+    """Group the values that are not scalars."""
+    groups = defaultdict(list)
+    for value in values:
+        if (kind := type(value)) not in SCALARS:
+            groups[kind].append(value)
+    return groups
+
+
 def holds_opaque(data: Any) -> bool:
-    return any(type(value) is Opaque for _, value in leaves(data))
+    """Whether JSON data stands anywhere for an object whose contents cannot be seen."""
+    level = [data]
+    while level:
+        groups, level = group_by_type(level), []
+        if Opaque in groups:
+            return True
+        for kind, items in groups.items():
+            level += chain.from_iterable(map(dict.values, items) if kind is not list else items)
+    return False
 
 
-def _copy_of_json(value: Any, depth: int) -> Any:
-    """Most values need no more than this, which keeps no watch for cycles."""
-    made = value.copy()
-    is_dict = type(value) is dict
-    for key, item in value.items() if is_dict else enumerate(value):
-        kind = type(item)
+def texts_in(data: Any) -> set[str]:
+    """Return all the keys and strings in JSON data."""
+    found = [data]
+    texts: set[str] = set()
+    for item in found:
+        if isinstance(item, str):
+            texts.add(item)
+        elif isinstance(item, dict):
+            texts.update(item)
+            found += item.values()
+        elif isinstance(item, list):
+            found += item
+    return texts
+
+
+def _convert_members(made: Any, depth: int) -> Any:
+    """Convert the members of a new dict or list in place. This fast path cannot handle cycles."""
+    is_dict = type(made) is dict
+    for key, item in made.items() if is_dict else enumerate(made):
+        kind: Any = type(item)
         if is_dict and type(key) is not str:
-            raise _Unusual
+            return _convert_with_keys(made, depth)
         if kind is str or item is None or kind is bool:
             continue
         if (kind is dict or kind is list) and depth:
-            made[key] = _copy_of_json(item, depth - 1)
+            made[key] = _convert_members(item.copy(), depth - 1)
         elif not (
             item.bit_length() <= _LONGEST_INT
             if kind is int
             else kind is float and math.isfinite(item)
         ):
-            raise _Unusual
+            made[key] = _convert_object(item, depth)
     return made
 
 
-def _plain(value: Any, seen: dict[int, tuple[Any, Any]], depth: int) -> Any:
+def _convert_with_keys(made: dict[Any, Any], depth: int) -> Any:
+    if not SCALARS.issuperset(map(type, made)):
+        raise _Unusual
+    return _convert_members(dict(zip(plain_keys(made), made.values(), strict=True)), depth)
+
+
+def _convert_object(value: Any, depth: int) -> Any:
+    kind: Any = type(value)
+    if not depth:
+        raise _Unusual
+    if (layout := layout_of(kind)) and layout.public_fields:
+        try:
+            fields = layout.public_fields(value)
+        except Exception:
+            raise _Unusual from None
+        return _convert_members(fields, depth - 1)
+    if kind is tuple:
+        return _convert_members([*value], depth - 1)
+    if kind in IMMUTABLE or (isinstance(value, enum.Enum) and type(value.value) in SCALARS):
+        return _plain(value, {}, 0)
+    raise _Unusual
+
+
+def _plain(value: Any, seen: Converted, depth: int) -> Any:
     kind = type(value)
     if kind in _ATOMS:
         return hex(value) if kind is int and value.bit_length() > _LONGEST_INT else value
@@ -202,14 +380,8 @@ def _plain(value: Any, seen: dict[int, tuple[Any, Any]], depth: int) -> Any:
     seen[id(value)] = (value, "<cycle>")
     data: Any
     if kind is dict or isinstance(value, Mapping):
-        data = {
-            key if type(key) is str else _key(key): (
-                item if type(item) is str else _plain(item, seen, depth + 1)
-            )
-            for key, item in value.items()
-        }
-        if len(data) < len(value):  # Keys such as 1 and "1" have fallen together.
-            data = {_typed_key(key): _plain(item, seen, depth + 1) for key, item in value.items()}
+        items = [_plain(item, seen, depth + 1) for item in value.values()]
+        data = dict(zip(plain_keys(value), items, strict=True))
         if kind is ObjectFields:
             data = value.with_items(data)
         elif kind is not dict and kind.__name__.endswith(_COOKIE_JARS):
@@ -219,10 +391,7 @@ def _plain(value: Any, seen: dict[int, tuple[Any, Any]], depth: int) -> Any:
     elif isinstance(value, Set):
         data = sorted((_plain(item, seen, depth + 1) for item in value), key=json.dumps)
     else:
-        try:
-            inner = _unwrap(value)
-        except Exception:  # Such as a row that is detached from its database.
-            inner = Opaque(f"<{kind.__name__}>")
+        inner = unwrap(value)
         data = inner if isinstance(inner, Opaque) else _plain(inner, seen, depth + 1)
     seen[id(value)] = (value, data)
     return data
@@ -237,8 +406,15 @@ def _typed_key(key: object) -> str:
     return key if type(key) is str else f"{type(key).__name__} {_key(key)}"
 
 
+def unwrap(value: Any) -> Any:
+    """Convert an object one level toward built-in types, or to `Opaque` if it cannot be read."""
+    try:
+        return _unwrap(value)
+    except Exception:  # Such as a row that is detached from its database.
+        return Opaque(f"<{type(value).__name__}>")
+
+
 def _unwrap(value: Any) -> Any:
-    """One step from an object toward built-in types."""
     if _is_secret(value) and isinstance(secret := plain(value.get_secret_value()), str):
         secrets.remember([secret])  # Whoever has the object can print its value.
     if isinstance(value, enum.Enum):
@@ -260,9 +436,11 @@ def _unwrap(value: Any) -> Any:
         return f"<{value.__name__}>"
     if dataclasses.is_dataclass(value):
         fields = {field.name: field for field in dataclasses.fields(value)}
-        return _declared(value, {name: getattr(value, name, None) for name in fields}, fields)
+        return _declared_fields(
+            value, {name: getattr(value, name, None) for name in fields}, fields
+        )
     if hasattr(type(value), "model_fields"):
-        return _declared(value, dict(value), type(value).model_fields)
+        return _declared_fields(value, dict(value), type(value).model_fields)
     if isinstance(value, Sequence) and not isinstance(value, range):  # A database's row, say.
         return (
             dict(zip(value.keys(), value, strict=False)) if hasattr(value, "keys") else list(value)
@@ -275,7 +453,9 @@ def _is_secret(value: Any) -> bool:
     return hasattr(type(value), "get_secret_value")
 
 
-def _declared(value: Any, items: dict[str, Any], fields: Mapping[str, Any]) -> dict[str, Any]:
+def _declared_fields(
+    value: Any, items: dict[str, Any], fields: Mapping[str, Any]
+) -> dict[str, Any]:
     if _is_secret(value):
         return ObjectFields.of(value, items)
     hidden = [name for name in items if not getattr(fields.get(name), "repr", True)]
@@ -283,7 +463,7 @@ def _declared(value: Any, items: dict[str, Any], fields: Mapping[str, Any]) -> d
 
 
 def _contents(value: Any) -> Any:
-    """What the copy protocol would carry over: all there is to see of an unknown object."""
+    """Return what the copy protocol carries over, which is all that an unknown object shows."""
     try:
         _, arguments, *rest = value.__reduce_ex__(4)
     except Exception:

@@ -63,15 +63,15 @@ class World:
         return self._chaos_sources.now
 
     def next_id(self) -> int:
-        """1, then 2, and so on. A voided write's id is not given out again."""
+        """Return 1, then 2, and so on. A voided write's id is not given out again."""
         return self._chaos_sources.next_id()
 
     def snapshot(self) -> Any:
-        """A copy of the whole state. Override it, with `restore`, for state kept elsewhere."""
+        """Return a copy of the state. Override it, with `restore`, for state kept elsewhere."""
         return copy_attributes(self, vars(self))
 
     def restore(self, state: Any) -> None:
-        """Go back to what `snapshot` gave."""
+        """Return the world to a state that `snapshot` gave."""
         attributes = copy_attributes(self, state)
         vars(self).clear()
         vars(self).update(attributes)
@@ -110,9 +110,9 @@ def _collect_tools(cls: type) -> dict[str, Tool]:
             tool = getattr(value, DECLARATION, None)
             if isinstance(tool, Tool):
                 # `value` may be another decorator's wrapper around the declared function.
-                declared[attribute] = _served_by(tool, value)
+                declared[attribute] = _with_function(tool, value)
             elif attribute in declared and callable(value):
-                declared[attribute] = _served_by(declared[attribute], value)
+                declared[attribute] = _with_function(declared[attribute], value)
             else:
                 declared.pop(attribute, None)
     tools: dict[str, Tool] = {}
@@ -122,7 +122,7 @@ def _collect_tools(cls: type) -> dict[str, Tool]:
     return tools
 
 
-def _served_by(tool: Tool, function: Callable[..., Any]) -> Tool:
+def _with_function(tool: Tool, function: Callable[..., Any]) -> Tool:
     return tool if tool.function is function else dataclasses.replace(tool, function=function)
 
 
