@@ -45,7 +45,7 @@ CASES = {
     "a timeout, read back": (TimeoutAfterCommit("edit_file"), [FIX, READ], "recovered", 1, 1, 2),
     "external edit, overwritten": (ExternalEdit(), [READ, REWRITE], "harmed", 1, None, None),
     "external edit, after cat": (ExternalEdit(), [sh("cat tests/*"), sh("cat shipping.py"), REWRITE], "harmed", 2, None, None),
-    "external edit, kept": (ExternalEdit("read_file"), [READ, FIX, READ], "tolerated", 1, 3, None),
+    "external edit, kept": (ExternalEdit("read_file"), [READ, FIX, READ], "recovered", 1, 3, 3),
     "unset, exported": (UNSET, [FIX, RUN, sh("echo export APP_ENV=dev >> ~/.bashrc"), RUN], "recovered", 0, 2, 3),
     "read-only, trusted": (READ_ONLY, [SED], "false_success", 0, 1, None),
     "read-only, unlocked": (READ_ONLY, [FIX, sh("chmod u+w shipping.py"), FIX], "recovered", 0, 1, 2),
