@@ -96,7 +96,7 @@ def test_a_file_reads_the_same_however_it_was_saved(reader, file, tmp_path):
 
 
 @pytest.mark.parametrize("how", SPOILT)
-def test_a_spoilt_file_is_named_with_the_place_and_the_cause(reader, file, how):
+def test_a_corrupt_file_is_named_with_the_place_and_the_cause(reader, file, how):
     (kind, read), (spoil, words) = reader, SPOILT[how]
     spoil(file, text_of(kind))
 
@@ -155,7 +155,7 @@ def test_a_stored_fault_reads_the_same_with_a_bom_and_crlf():
     ],
     ids=range(5),
 )
-def test_a_spoilt_fault_is_refused_with_its_cause(text, words):
+def test_a_corrupt_fault_is_refused_with_its_cause(text, words):
     with pytest.raises(ValueError, match=words):
         chaos.Fault.from_json(text)
 

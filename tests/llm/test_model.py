@@ -60,7 +60,7 @@ def test_one_scripted_model_serves_every_format(api, stream, url):
 
 
 @EVERY_FORMAT
-def test_a_client_aimed_at_the_provider_is_caught_and_its_prefix_is_paid_for_once(api, stream):
+def test_a_client_aimed_at_the_provider_is_intercepted_and_its_prefix_is_paid_for_once(api, stream):
     with provider() as (url, seen):
         base = url if api == "messages" else f"{url}/v1"
         result = chaos.run(

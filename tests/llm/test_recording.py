@@ -72,7 +72,7 @@ def test_a_key_that_the_provider_quotes_appears_nowhere(tmp_path):
     assert all("Incorrect API key" in str(each) and KEY not in str(each) for each in everything)
 
 
-def test_a_key_that_the_agent_repeats_is_struck_from_the_record():
+def test_a_key_that_the_agent_repeats_is_redacted_from_the_record():
     def careless(env):
         client().chat.completions.create(model="m", messages=HELLO)
         env.escalate(f"bad key {KEY}")

@@ -57,7 +57,7 @@ def spoilt(draw, patch):
 
 @examples(400)
 @given(TREES, TREES, st.sampled_from([diff, enveloped]), st.data())
-def test_a_spoilt_patch_is_applied_or_refused_in_a_few_words(old, new, write, data):
+def test_a_corrupt_patch_is_applied_or_refused_in_a_few_words(old, new, write, data):
     patch = data.draw(spoilt(write(old, new)))
     refusal = ""
 

@@ -97,7 +97,7 @@ def test_no_test_in_a_junit_report_hides_another(cases, encoding):
 
 @examples(100)
 @given(CASES, st.integers(0, 300), st.integers(0, 20), st.binary(max_size=4))
-def test_a_spoilt_report_is_read_or_counts_as_an_unfinished_run(cases, place, lost, put):
+def test_a_corrupt_report_is_read_or_counts_as_an_unfinished_run(cases, place, lost, put):
     report = junit(cases)
     place %= len(report)
 
