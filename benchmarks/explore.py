@@ -13,7 +13,7 @@ from benchmarks.comparison import Comparison
 from benchmarks.planted_bugs import ONE_FAULT, TWO_FAULTS, Shop, agent_with, take_an_order
 from benchmarks.ten_steps import Model, loop, ten_steps
 from chaos._explore.fault_kinds import catalogue, resolve_kinds
-from chaos.engine.model_path import ModelPath
+from chaos.engine.model_proxy import ModelProxy
 
 _MOST_TRIALS = 1000
 _NO_WAIT: dict[str, Any] = {"seconds": 0.001}
@@ -45,7 +45,7 @@ def model_calls() -> Comparison:
     model = Model()
     with (
         patch.dict(catalogue(), Slow=replace(catalogue()["Slow"], **_NO_WAIT)),
-        patch.object(ModelPath, "_ask", autospec=True, side_effect=ModelPath._ask) as needed,
+        patch.object(ModelProxy, "_ask", autospec=True, side_effect=ModelProxy._ask) as needed,
     ):
         chaos.explore(loop, ten_steps, model=model, seed=0)
     ours, baseline = model.calls, needed.call_count

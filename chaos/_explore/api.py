@@ -13,12 +13,11 @@ from chaos.core.fault import Fault
 from chaos.core.guard import Fix
 from chaos.core.scenario import Scenario
 from chaos.core.seeding import derive
+from chaos.engine.config import File, Model, RunConfig
+from chaos.engine.config_checks import check_agent_and_scenario, check_twins
 from chaos.engine.env import Env
-from chaos.engine.options import File, Model, Options
-from chaos.engine.planning import check_agent_and_scenario, check_fixes, check_twins
-from chaos.engine.rig import Order, Played, Rig, set_up
-from chaos.engine.run import name_of
-from chaos.engine.run_hooks import current_hooks
+from chaos.engine.runner import Runner
+from chaos.engine.trial_execution import TrialSpec
 from chaos.repo.scenario import RepoScenario
 from chaos.report.failure_messages import VACUOUS_GOAL
 from chaos.report.timeline import timeline
@@ -70,47 +69,40 @@ def explore(
     kinds = resolve_kinds(faults)
     requested = [kind.template for kind in kinds if kind.requested]
     validation.flag("twins", twins)
-    check_fixes(fixes, scenario)
-    check_twins(scenario, (), twins=twins, trials=None)
-    options = Options(
-        scenario, requested, current_hooks(), seed, concurrency, model, record, replay
+    config = RunConfig.create(
+        agent,
+        scenario,
+        requested,
+        seed=seed,
+        concurrency=concurrency,
+        model=model,
+        record=record,
+        replay=replay,
+        fixes=fixes,
+        debrief=debrief,
     )
-    options.check_debrief(debrief)
+    check_twins(config.scenario, (), twins=twins, trials=None)
+    config.hooks.require_whole_run("an exploration")
     trial_limit = max_trials or math.inf
-    with set_up(agent, scenario, options, requested, most_trials=max_trials or 2**30) as rig:
-        clean_runs = _run_clean(
-            rig, options.seed, fixes, int(min(trials, trial_limit)) if twins else 1
-        )
+    with Runner(config).set_up(max_trials or 2**30) as runner:
+        clean_runs = _run_clean(runner, int(min(trials, trial_limit)) if twins else 1)
         if twins:
-            _check_clean(clean_runs, options.seed, min_share)
-        clean = next((each for each in clean_runs if each.trial.ok), clean_runs[0])
-        progress = options.host.progress
-        search = FaultSearch(
-            rig,
-            scenario,
-            kinds,
-            clean,
-            depth,
-            trials,
-            trial_limit,
-            len(clean_runs),
-            progress,
-            tuple(fixes),
-            debrief,
-        )
+            _check_clean(clean_runs, config.seed, min_share)
+        clean = next((each for each in clean_runs if each.ok), clean_runs[0])
+        search = FaultSearch(runner, kinds, clean, depth, trials, trial_limit, len(clean_runs))
         try:
             search.run()
             reruns = [(failure, search.confirm(failure)) for failure in search.failures]
         except BaseException:  # Print the failures so far, which may have cost model calls.
             for failure in search.failures:
-                heading = f"Found before the search was cut short, with seed {options.seed}:"
-                progress("\n".join(["", heading, *timeline(failure.trial)]))
+                heading = f"Found before the search was cut short, with seed {config.seed}:"
+                config.hooks.progress("\n".join(["", heading, *timeline(failure.trial)]))
             raise
     parts = [source_of(agent, "agent"), source_of(scenario, "scenario")] if reruns else []
-    settings = {"seed": SourceSnippet(str(options.seed))}
-    if reruns and options.model:
-        settings["model"] = source_of(options.model, "model")
-    elif options.setting:  # `chaos.run` cannot replay a recording made by a search.
+    settings = {"seed": SourceSnippet(str(config.seed))}
+    if reruns and config.model and config.model.given:
+        settings["model"] = source_of(config.model.given, "model")
+    elif config.model:  # `chaos.run` cannot replay a recording made by a search.
         settings["model"] = SourceSnippet(
             "model", "# It needs the model that was recorded, as `model`."
         )
@@ -137,13 +129,13 @@ def explore(
         covered=[plan for plan, trial in search.tried.values() if trial._fired],
         skipped=[SkippedPlan(*each) for each in search.skipped],
         left_out=[plan.faults for plan in sorted(search.waiting)],
-        seed=options.seed,
-        _clean=clean.trial,
+        seed=config.seed,
+        _clean=clean,
     )
     if reason := _inconclusive_reason(exploration, [trial for _, trial in search.tried.values()]):
-        result = Result([clean.trial], seed=options.seed, clean=True)
+        result = Result([clean], seed=config.seed, clean=True)
         raise Inconclusive(f"{reason} {exploration}", result)
-    options.host.recorder.study(lambda keep: exploration._for_report(name_of(agent), keep))
+    config.hooks.recorder.study(lambda keep: exploration._for_report(config.agent_name, keep))
     return exploration
 
 
@@ -161,28 +153,25 @@ def _inconclusive_reason(found: Exploration, tried: Sequence[Trial]) -> str:
     return ""
 
 
-def _run_clean(rig: Rig, seed: int, fixes: Sequence[Fix], trials: int) -> list[Played]:
+def _run_clean(runner: Runner, trials: int) -> list[Trial]:
     """Run the agent with no fault, and run the remaining tries only if the first fails.
 
     The world is the one that trial 0 gets in a `chaos.run` with this seed.
     """
     __tracebackhide__ = True
-    orders = [
-        Order(f"clean {number}", derive(seed, 0), changes={"fixes": tuple(fixes)})
-        for number in range(trials)
-    ]
-    played = rig.play(orders[:1])
-    played += rig.play(orders[1:]) if not played[0].trial.ok else []
-    return played
+    config, seed = runner.config, derive(runner.config.seed, 0)
+    specs = [TrialSpec(f"clean {number}", config, seed, is_twin=True) for number in range(trials)]
+    (first,) = runner.run(specs[:1])
+    return [first] if first.ok else [first, *runner.run(specs[1:])]
 
 
-def _check_clean(played: Sequence[Played], seed: int, min_share: float) -> None:
+def _check_clean(trials: Sequence[Trial], seed: int, min_share: float) -> None:
     __tracebackhide__ = True
-    passed = sum(each.trial.ok for each in played)
-    if not passed or passed / len(played) < min_share:
+    passed = sum(each.ok for each in trials)
+    if not passed or passed / len(trials) < min_share:
         heading = (
-            f"{passed} of {count(len(played), 'clean run')} passed. The agent cannot do this task "
+            f"{passed} of {count(len(trials), 'clean run')} passed. The agent cannot do this task "
             "with no fault, so what it does with one means nothing."
         )
-        result = Result([each.trial for each in played], seed=seed, clean=True)
-        raise Inconclusive("\n".join([heading, "", *timeline(played[0].trial)]), result)
+        result = Result(trials, seed=seed, clean=True)
+        raise Inconclusive("\n".join([heading, "", *timeline(trials[0])]), result)

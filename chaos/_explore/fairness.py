@@ -6,12 +6,9 @@ from chaos._explore.fault_kinds import FaultKind, catalogue, resolve_kinds
 from chaos._explore.fault_sites import FaultSite
 from chaos._explore.probing import WorldProber
 from chaos.core.fault import Fault, ModelFault
-from chaos.core.scenario import Scenario
 from chaos.core.trajectory import RESTARTED, Step, Trajectory
 from chaos.core.values import leaves, plain
-from chaos.engine.planning import external_state_of, tools_of
-from chaos.engine.rig import Rig
-from chaos.repo.scenario import RepoScenario
+from chaos.engine.runner import Runner
 from chaos.scoring.trial import Outcome, Trial
 
 NO_EFFECT = "it has nothing to change in that call"
@@ -22,13 +19,14 @@ _WRITE_NOT_OBSERVABLE = "no read of the world shows the write"
 
 
 class FairnessCheck:
-    def __init__(self, rig: Rig, scenario: Scenario | RepoScenario, clean: Trajectory) -> None:
-        external = external_state_of(scenario)
-        can_probe = isinstance(scenario, Scenario) and (
+    def __init__(self, runner: Runner, clean: Trajectory) -> None:
+        scenario = runner.config.scenario
+        external = scenario.external
+        can_probe = not scenario.is_repo and (
             external is None or (external.restore and not external.upstream)
         )
-        self._tools = tools_of(scenario)
-        self._prober = WorldProber(rig, self._tools, clean) if can_probe else None
+        self._tools = scenario.tools
+        self._prober = WorldProber(runner, self._tools, clean) if can_probe else None
 
     def goal_needs(self, write: Step) -> bool:
         return not self._prober or self._prober.goal_needs(write)

@@ -10,7 +10,7 @@ from chaos._explore.fault_kinds import resolve_kinds
 from chaos.core import validation
 from chaos.core.fault import Fault, ModelFault
 from chaos.core.scenario import Scenario
-from chaos.engine.planning import aim, tools_of
+from chaos.engine.scenario_adapters import adapt
 from chaos.repo.scenario import RepoScenario
 
 _MAX_CALL_NUMBER = 4
@@ -22,10 +22,11 @@ def fault_plans(
     if not isinstance(scenario, Scenario | RepoScenario):
         raise TypeError(f"Expected a chaos.Scenario or a chaos.RepoScenario, not {scenario!r}.")
     validation.whole("max_size", max_size, least=1)
-    tools, candidates = tools_of(scenario), []
+    adapter = adapt(scenario)
+    tools, candidates = adapter.tools, []
     for kind in resolve_kinds(faults):
         if kind.requested:
-            aim(scenario, [kind.template])
+            adapter.target([kind.template])
         elif kind.name == "Slow" or kind.unavoidable_reason(tools):
             continue
         if kind.requested and (isinstance(kind.template, ModelFault) or not tools):

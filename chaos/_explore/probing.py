@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from chaos.core.fault import Fault
@@ -13,8 +14,8 @@ from chaos.core.tool import Tool
 from chaos.core.trajectory import Step, Trajectory
 from chaos.core.values import canonical, leaves, plain
 from chaos.engine.env import Env
-from chaos.engine.play import Past
-from chaos.engine.rig import Order, Rig
+from chaos.engine.runner import Runner
+from chaos.engine.trial_execution import TrialSpec
 from chaos.scoring.trial import Trial
 
 _MAX_GUESSES = 40
@@ -22,8 +23,8 @@ _PROBE_BUDGET = Budget(steps=100_000, seconds=600)
 
 
 class WorldProber:
-    def __init__(self, rig: Rig, tools: Mapping[str, Tool], clean: Trajectory) -> None:
-        self._rig = rig
+    def __init__(self, runner: Runner, tools: Mapping[str, Tool], clean: Trajectory) -> None:
+        self._runner = runner
         self._reads = [tool for tool in tools.values() if not tool.writes]
         self._clean = clean
 
@@ -52,14 +53,16 @@ class WorldProber:
             values = _ArgumentPool(env.task, self._clean.judgement.state)
             for steps in (prefix, rest):
                 _repeat(env, steps, values)
-                if (hit := hit_among(each.freeze() for each in env._path.steps)) is None:
+                if (
+                    hit := hit_among(each.freeze() for each in env._pipeline.context.steps)
+                ) is None:
                     return
                 # The second pass uses ids from the first.
                 for tool in (*self._reads, *self._reads):
                     for args in itertools.islice(values.arguments(tool), _MAX_GUESSES):
                         if _call(env, tool.name, args, values):
                             answered.add(tool.name)
-                        if reveals(env._path.steps[-1].freeze(), hit):
+                        if reveals(env._pipeline.context.steps[-1].freeze(), hit):
                             return
 
         trial = self._replay(agent, faults)
@@ -78,10 +81,17 @@ class WorldProber:
             work(env)
             return self._clean.ending.answer
 
-        changes = {"agent": agent, "budget": _PROBE_BUDGET, "model": None}
-        order = Order("probe", self._clean.seed, faults, Past(self._clean), changes=changes)
+        config = replace(
+            self._runner.config,
+            agent=agent,
+            budget=_PROBE_BUDGET,
+            faults=tuple(faults),
+            fixes=(),
+            model=None,
+        )
+        spec = TrialSpec("probe", config, self._clean.seed, is_twin=not faults, twin=self._clean)
         try:
-            trial = self._rig.play([order])[0].trial
+            trial = self._runner.run([spec])[0]
         except Exception:  # The world may raise on guessed calls that no agent would make.
             return None
         return trial if trial._trajectory.ending.returned else None
@@ -158,7 +168,7 @@ def _replay_diverged(recorded: Sequence[Step], replayed: Sequence[Step]) -> bool
 def _repeat(env: Env, steps: Sequence[Step], values: _ArgumentPool | None = None) -> None:
     for step in steps:
         # Reproduce the agent's waits, during which a delayed write may have landed.
-        env.sleep(max(step.began.clock - env._path._clock.elapsed, 0))
+        env.sleep(max(step.began.clock - env._pipeline.context.clock.elapsed, 0))
         if step.tool not in env.tools:  # A tool that a guard added, or that the agent invented.
             continue
         with suppress(Exception):  # A user's tool or a fault may raise any exception.

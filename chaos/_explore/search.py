@@ -2,11 +2,10 @@
 
 import heapq
 import itertools
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from chaos._explore import http_routes
 from chaos._explore.fairness import NO_EFFECT, FairnessCheck
@@ -14,14 +13,11 @@ from chaos._explore.fault_kinds import FaultKind
 from chaos._explore.fault_sites import FaultSite, initial_sites, recovery_sites
 from chaos._explore.shrinking import FailureSet, Faults, FoundFailure
 from chaos.backends.inferred import NoBelievableReply
+from chaos.core.clock import real_monotonic
 from chaos.core.fault import ModelFault, ToolFault
-from chaos.core.guard import Fix
-from chaos.core.scenario import Scenario
 from chaos.core.trajectory import Step
-from chaos.engine.planning import external_state_of, tools_of
-from chaos.engine.play import Past
-from chaos.engine.rig import Order, Played, Rig
-from chaos.repo.scenario import RepoScenario
+from chaos.engine.runner import Runner
+from chaos.engine.trial_execution import TrialSpec, exchanges_of
 from chaos.scoring.trial import Trial
 
 if TYPE_CHECKING:
@@ -42,22 +38,18 @@ class FaultPlan:
     faults: Faults = field(compare=False)
     kind: FaultKind = field(compare=False)
     site: FaultSite = field(compare=False)
-    parent: Played = field(compare=False)
+    parent: Trial = field(compare=False)
 
 
 @dataclass
 class FaultSearch:
-    rig: Rig
-    scenario: Scenario | RepoScenario
+    runner: Runner
     kinds: Sequence[FaultKind]
-    clean: Played
+    clean: Trial
     depth: int
     confirmations: int
     trial_limit: float
     trials_run: int
-    progress: Any
-    fixes: Sequence[Fix]
-    debrief: bool
 
     def __post_init__(self) -> None:
         self.failures = FailureSet(self._run_cached)
@@ -67,27 +59,28 @@ class FaultSearch:
         self._responses: dict[str, Exchange] = {}
         self._numbers = itertools.count()
         self._expanded: set[object] = set()
-        self._tools = tools_of(self.scenario)
-        external = external_state_of(self.scenario)
-        self._uses_routes = bool(external and external.upstream)
-        self._twin = self.clean.trial._trajectory
-        self._fairness = FairnessCheck(self.rig, self.scenario, self._twin)
-        self._reported = time.monotonic()
+        self._tools = self.runner.config.scenario.tools
+        self._uses_routes = self.runner.config.scenario.is_http_server
+        self._twin = self.clean._trajectory
+        self._fairness = FairnessCheck(self.runner, self._twin)
+        self._reported = real_monotonic()
 
     def run(self) -> None:
-        self._enqueue((), 0, self.clean, initial_sites(self.clean.trial))
+        self._enqueue((), 0, self.clean, initial_sites(self.clean))
         while batch := list(
-            itertools.islice(self._fair_plans(), min(self.rig.concurrency, self._trials_left))
+            itertools.islice(
+                self._fair_plans(), min(self.runner.config.concurrency, self._trials_left)
+            )
         ):
-            orders = [self._order(plan.faults, plan.parent) for plan in batch]
+            specs = [self._spec(plan.faults, plan.parent) for plan in batch]
             try:
-                for plan, played in zip(batch, self._play(orders), strict=True):
-                    self._process_result(plan, played)
+                for plan, trial in zip(batch, self._run_trials(specs), strict=True):
+                    self._process_result(plan, trial)
             except NoBelievableReply:  # Such a world runs one plan per batch.
                 self.skipped += ((plan.faults, NO_REPLY) for plan in batch)
-            if time.monotonic() - self._reported > _PROGRESS_SECONDS:
-                self._reported = time.monotonic()
-                self.progress(
+            if real_monotonic() - self._reported > _PROGRESS_SECONDS:
+                self._reported = real_monotonic()
+                self.runner.config.hooks.progress(
                     f"explore: {self.trials_run} trials run, {len(self.waiting)} plans waiting, "
                     f"{len(self.failures)} failures"
                 )
@@ -95,8 +88,8 @@ class FaultSearch:
     def confirm(self, failure: FoundFailure) -> list[Trial]:
         """Rerun a failure with the same seed, without reusing any model response."""
         times = range(int(min(self.confirmations, self.trial_limit - self.trials_run)))
-        orders = [self._order(failure.faults, None, f", again {n}") for n in times]
-        return [played.trial for played in self._play(orders)]
+        specs = [self._spec(failure.faults, None, f", again {n}") for n in times]
+        return self._run_trials(specs)
 
     @property
     def _trials_left(self) -> int:
@@ -104,25 +97,31 @@ class FaultSearch:
         reserved = self.confirmations * len(self.failures)
         return int(max(min(self.trial_limit - self.trials_run - reserved, 2**30), 0))
 
-    def _order(self, faults: Faults, parent: Played | None, suffix: str = "") -> Order:
+    def _spec(self, faults: Faults, parent: Trial | None, suffix: str = "") -> TrialSpec:
         # Faults that look the same to the model cause the same requests, so reuse the responses.
-        own = parent.exchanges if parent else ()
+        own = exchanges_of(parent._trajectory) if parent else ()
         asked = {each.request for each in own}
         others = [each for key, each in self._responses.items() if parent and key not in asked]
-        past = Past(self._twin, [*own, *others])
-        changes = {"fixes": self.fixes, "debrief": self.debrief and parent is not None}
-        return Order(f"{faults}{suffix}", self._twin.seed, faults, past, changes=changes)
+        config = self.runner.config
+        return TrialSpec(
+            f"{faults}{suffix}",
+            replace(config, faults=faults, debrief=config.debrief and parent is not None),
+            self._twin.seed,
+            is_twin=not faults,
+            twin=self._twin,
+            exchanges=[*own, *others],
+        )
 
-    def _play(self, orders: Sequence[Order]) -> list[Played]:
-        self.trials_run += len(orders)
-        played = self.rig.play(orders)
-        for exchange in (each for trial in played for each in trial.exchanges):
+    def _run_trials(self, specs: Sequence[TrialSpec]) -> list[Trial]:
+        self.trials_run += len(specs)
+        trials = self.runner.run(specs)
+        for exchange in (each for trial in trials for each in exchanges_of(trial._trajectory)):
             if exchange.status == 200:
                 self._responses.setdefault(exchange.request, exchange)
-        return played
+        return trials
 
     def _enqueue(
-        self, faults: Faults, cost: int, parent: Played, sites: Sequence[FaultSite]
+        self, faults: Faults, cost: int, parent: Trial, sites: Sequence[FaultSite]
     ) -> None:
         for site in sites:
             step = site.step
@@ -130,12 +129,12 @@ class FaultSearch:
                 continue  # A tool that a guard added, or a program's action in the sandbox.
             tool = self._tools.get(step.tool) or http_routes.tool_of(step)
             routed = self._uses_routes and not site.in_model
-            route = http_routes.route_of(step, parent.trial.steps) if routed else ""
+            route = http_routes.route_of(step, parent.steps) if routed else ""
             site_cost = cost + self._site_cost(site, first=not faults)
             for kind in self.kinds:
                 in_model = isinstance(kind.template, ModelFault)
                 if routed and http_routes.applies_to(kind, tool):
-                    on = http_routes.calls_hit(kind.at(route, 1), parent.trial.steps[: step.number])
+                    on = http_routes.calls_hit(kind.at(route, 1), parent.steps[: step.number])
                     plan = (*faults, kind.at(route, on))
                 elif not routed and (
                     in_model if site.in_model else kind.applies_to(tool, self._tools)
@@ -180,10 +179,10 @@ class FaultSearch:
         alone = self.tried.get(repr(plan.faults[-1:]))
         if len(plan.faults) > 1 and alone and not alone[1].ok:
             return "its last fault breaks the agent by itself"
-        return self._fairness.skip_reason(plan.faults, plan.kind, plan.site, plan.parent.trial)
+        return self._fairness.skip_reason(plan.faults, plan.kind, plan.site, plan.parent)
 
-    def _process_result(self, plan: FaultPlan, played: Played) -> None:
-        trial, last = played.trial, len(plan.faults) - 1
+    def _process_result(self, plan: FaultPlan, trial: Trial) -> None:
+        last = len(plan.faults) - 1
         calls = trial.turns if plan.site.in_model else trial.steps
         if not any(last in call.faults for call in calls):
             reached = self._reached(plan, calls)
@@ -191,7 +190,7 @@ class FaultSearch:
             self.skipped.append((plan.faults, reason))
             return
         if reason := self._fairness.unfair_reason(
-            plan.faults, plan.kind, plan.site, plan.parent.trial, trial
+            plan.faults, plan.kind, plan.site, plan.parent, trial
         ):
             self.skipped.append((plan.faults, reason))
             return
@@ -202,9 +201,7 @@ class FaultSearch:
             len(plan.faults) < self.depth and (path := _behaviour_key(trial)) not in self._expanded
         ):
             self._expanded.add(path)
-            self._enqueue(
-                plan.faults, plan.cost, played, recovery_sites(trial, plan.parent.trial, last)
-            )
+            self._enqueue(plan.faults, plan.cost, trial, recovery_sites(trial, plan.parent, last))
 
     def _reached(self, plan: FaultPlan, calls: Sequence[Step]) -> bool:
         fault = plan.faults[-1]
@@ -216,8 +213,8 @@ class FaultSearch:
         """Return the plan's trial, running it if needed, or None if it cannot be run."""
         if repr(faults) not in self.tried and self._trials_left:
             with suppress(NoBelievableReply):
-                (played,) = self._play([self._order(faults, self.clean)])
-                self.tried[repr(faults)] = faults, played.trial
+                (trial,) = self._run_trials([self._spec(faults, self.clean)])
+                self.tried[repr(faults)] = faults, trial
         return self.tried.get(repr(faults), (None, None))[1]
 
 

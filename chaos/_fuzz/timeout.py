@@ -1,14 +1,13 @@
 """Interrupts a tool call that exceeds its time limit."""
 
-import ctypes
 import signal
 import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import Any
 
 from chaos.core import threads
+from chaos.core.clock import real_monotonic
 
 _REPEAT_SECONDS = 0.05
 
@@ -41,7 +40,7 @@ def _by_alarm(seconds: float, work: Callable[[], Any]) -> Any:
             fired = True
             raise CallTimedOut
 
-    started = time.monotonic()
+    started = real_monotonic()
     handler = signal.signal(signal.SIGALRM, on_alarm)
     previous_timer, interval = signal.setitimer(signal.ITIMER_REAL, seconds, _REPEAT_SECONDS)
     try:
@@ -51,7 +50,7 @@ def _by_alarm(seconds: float, work: Callable[[], Any]) -> Any:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, signal.SIG_DFL if handler is None else handler)
         if previous_timer:  # Such as pytest-timeout's.
-            left = max(previous_timer - (time.monotonic() - started), 1e-6)
+            left = max(previous_timer - (real_monotonic() - started), 1e-6)
             signal.setitimer(signal.ITIMER_REAL, left, interval)
         if fired:  # A bare `except:` may have turned it into a reply.
             raise CallTimedOut
@@ -68,7 +67,5 @@ def _on_a_thread(seconds: float, work: Callable[[], Any]) -> Any:
     if wait([future], seconds).done:
         return future.result()
     for thread in started:
-        ctypes.pythonapi.PyThreadState_SetAsyncExc(
-            ctypes.c_ulong(thread), ctypes.py_object(CallTimedOut)
-        )
+        threads.interrupt(thread, CallTimedOut)
     raise CallTimedOut

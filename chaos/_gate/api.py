@@ -1,22 +1,19 @@
-"""`gate`."""
+"""The public `gate` function: runs trials until a sequential test gives a verdict."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from chaos._gate import api
+from chaos._gate import messages
 from chaos._gate.stopping_rule import StoppingRule, design
 from chaos._gate.trials import GateTrials
 from chaos.core import validation
 from chaos.core.fault import Fault
 from chaos.core.guard import Fix
 from chaos.core.scenario import Scenario
+from chaos.engine.config import File, Model, RunConfig
+from chaos.engine.config_checks import check_agent_and_scenario, check_twins
 from chaos.engine.env import Env
-from chaos.engine.options import File, Model, Options
-from chaos.engine.planning import check_agent_and_scenario, check_faults, check_fixes, check_twins
-from chaos.engine.rig import set_up
-from chaos.engine.run import name_of
-from chaos.engine.run_hooks import current_hooks
+from chaos.engine.runner import Runner
 from chaos.repo.scenario import RepoScenario
 from chaos.report.failure_messages import (
     explain_doubt,
@@ -27,9 +24,8 @@ from chaos.report.failure_messages import (
 from chaos.report.report_records import GateStatus
 from chaos.report.timeline import timeline
 from chaos.scoring.metric import Inconclusive
-from chaos.scoring.result import Result, count
+from chaos.scoring.result import Result
 from chaos.scoring.run_summary import find_doubt
-from chaos.scoring.trial import Trial
 
 _METRICS = (
     "pass_rate",
@@ -83,27 +79,35 @@ def gate(
     rule = _rule(good, bad, max_trials)
     validation.share("min_share", min_share)
     validation.flag("twins", twins)
-    check_faults(faults, in_repo=isinstance(scenario, RepoScenario))
-    check_fixes(fixes, scenario)
-    host, twins = current_hooks(), twins and bool(faults)
-    most = max_trials if host.trial is None else 1
-    check_twins(scenario, faults, twins=twins, trials=None if most > 1 else 1)
-    options = Options(scenario, faults, host, seed, concurrency, model, record, replay)
-    options.check_debrief(debrief)
-    changes = {"fixes": tuple(fixes), "debrief": debrief}
-    with set_up(agent, scenario, options, faults, most_trials=most * (1 + twins)) as rig:
-        log = host.recorder.begin(
-            name_of(agent), faults, options.seed, min_share, (), GateStatus.OPEN
+    config = RunConfig.create(
+        agent,
+        scenario,
+        faults,
+        seed=seed,
+        concurrency=concurrency,
+        model=model,
+        record=record,
+        replay=replay,
+        fixes=fixes,
+        debrief=debrief,
+    )
+    hooks, twins = config.hooks, twins and bool(faults)
+    limit = max_trials if hooks.trial is None else 1
+    check_twins(config.scenario, faults, twins=twins, trials=None if limit > 1 else 1)
+    hooks.require_whole_run("a gate")
+    with Runner(config).set_up(limit * (1 + twins)) as runner:
+        log = hooks.recorder.begin(
+            config.agent_name, faults, config.seed, min_share, (), GateStatus.OPEN
         )
-        series = GateTrials(rig, faults, changes, options.seed, metric, with_twins=twins, log=log)
-        if host.trial is None:
-            series.play_to_a_verdict(rule, max_trials, min_share)
+        series = GateTrials(runner, metric, with_twins=twins, log=log)
+        if hooks.trial is None:
+            series.run_until_decided(rule, max_trials, min_share)
         else:
-            series.play([host.trial])
+            series.run([hooks.trial])
 
-    result = _Gated(series.trials, seed=options.seed, twins=series.twins, clean=not faults)
+    result = _GateResult(series.trials, seed=config.seed, twins=series.twins, clean=not faults)
     counts = series.hits, series.misses
-    verdict = rule.verdict(*counts) if host.trial is None else not series.misses
+    verdict = rule.verdict(*counts) if hooks.trial is None else not series.misses
     doubt = find_doubt(result, min_share)
     undecided = verdict is None or not any(counts)
     result.passed = bool(verdict) and not (doubt or undecided)
@@ -114,23 +118,25 @@ def gate(
         if verdict
         else GateStatus.FAILED
     )
-    host.record(result, name_of(agent), doubt or ("fired" if undecided else ""))
+    hooks.record(result, config.agent_name, doubt or ("fired" if undecided else ""))
     if doubt:
-        raise Inconclusive(explain_doubt(result, doubt, min_share, host.again), result)
+        raise Inconclusive(explain_doubt(result, doubt, min_share, hooks.again), result)
     if undecided:
-        heading = api.undecided(metric, *counts, len(result.trials))
-        raise Inconclusive(explain_unfired(heading, result, host.again), result)
-    if host.trial is None:
-        result.message = api.verdict(rule, metric, *counts, result.trials)
+        heading = messages.undecided(metric, *counts, len(result.trials))
+        raise Inconclusive(explain_unfired(heading, result, hooks.again), result)
+    if hooks.trial is None:
+        result.message = messages.verdict(rule, metric, *counts, result.trials)
     else:
-        result.message = api.alone(metric, host.trial, hit=result.passed)
+        result.message = messages.single_trial(metric, hooks.trial, hit=result.passed)
     if not result.passed:
         try:
-            shown = explain_metric(getattr(result, metric), host.again)
+            shown = explain_metric(getattr(result, metric), hooks.again)
         except Inconclusive:  # Every miss failed before a fault fired.
-            shown = explain_result(result, host.again)
+            shown = explain_result(result, hooks.again)
         raise AssertionError(f"{result.message}\n\n{shown}")
-    print(result.message, *(timeline(result.trials[0]) if host.trial is not None else ()), sep="\n")
+    print(
+        result.message, *(timeline(result.trials[0]) if hooks.trial is not None else ()), sep="\n"
+    )
     return result
 
 
@@ -143,64 +149,13 @@ def _rule(good: float, bad: float, max_trials: int) -> StoppingRule:
     return design(good, bad, max_trials)
 
 
-class _Gated(Result):
+class _GateResult(Result):
     passed = False
     message = ""
 
     def __bool__(self) -> bool:
-        """Else `assert gate(...)` would fail on the few misses that a gate is there to allow."""
+        """Follow the gate's verdict, so that `assert gate(...)` allows a few misses too."""
         return self.passed
 
     def __str__(self) -> str:
         return self.message or repr(self)
-
-
-def verdict(
-    rule: StoppingRule, metric: str, hits: int, misses: int, trials: Sequence[Trial]
-) -> str:
-    (alarms, _), (power, _) = rule.at(rule.good), rule.at(rule.bad)
-    good, bad = f"{rule.good:g}", f"{rule.bad:g}"
-    passed = rule.verdict(hits, misses)
-    return "\n".join(
-        [
-            f"The gate {'passed' if passed else 'failed'}: {metric} held in {hits} of "
-            f"{count(hits + misses, 'trial')} (good={good}, bad={bad}).",
-            *_left_out(trials, hits + misses),
-            f"An agent at {good} or above fails at most {_percent(alarms)} of the time. One at "
-            f"{bad} or below passes at most {_percent(1 - power)} of the time.",
-            f"So a pass is evidence that the rate is above {bad}. It does not prove that it is "
-            f"{good}: an agent between the two can go either way.",
-            "The gate stops as soon as it knows, so an interval for a fixed number of trials is "
-            "not valid here. To measure the rate, use chaos.run.",
-        ]
-    )
-
-
-def _left_out(trials: Sequence[Trial], counted: int) -> Iterator[str]:
-    if failed := sum(trial._failed_unfired for trial in trials):
-        yield f"Of the misses, {failed} failed before any fault fired."
-    if left_out := len(trials) - counted:
-        yield (
-            f"The verdict leaves out {count(left_out, 'other trial')}, which passed with no fault "
-            "to react to."
-        )
-
-
-def undecided(metric: str, hits: int, misses: int, trials: int) -> str:
-    return (
-        f"The gate has no verdict: only {hits + misses} of {count(trials, 'trial')} count for "
-        f"{metric}, and it held in {hits}. The others passed with no fault to react to. Raise "
-        "max_trials, or make the fault fire more often."
-    )
-
-
-def alone(metric: str, index: int, *, hit: bool) -> str:
-    return (
-        f"Trial {index} was run alone, so the gate gives no verdict on the agent. "
-        f"In this trial {metric} {'held' if hit else 'did not hold'}."
-    )
-
-
-def _percent(chance: float) -> str:
-    """Rounded up, as it follows "at most"."""
-    return f"{max(math.ceil(chance * 1000 - 1e-9), 0) / 10:g}%"

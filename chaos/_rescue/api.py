@@ -1,4 +1,4 @@
-"""`rescue`."""
+"""The public `rescue` function: replays a failed trial, and compares fixes from a given step."""
 
 import itertools
 import os
@@ -7,23 +7,17 @@ from dataclasses import replace
 from typing import Any
 
 from chaos._rescue.result import Arm, Rescue, recovery_from
-from chaos._rescue.rewind import Rewind, exchanges_of, faults_of
+from chaos._rescue.rewind import Rewind, faults_of
 from chaos.core import validation
 from chaos.core.guard import Fix
 from chaos.core.scenario import Scenario
+from chaos.core.trajectory import Trajectory
+from chaos.engine.config import File, Model, RunConfig
+from chaos.engine.config_checks import check_agent_and_scenario, check_fixes, check_twins
 from chaos.engine.env import Env
-from chaos.engine.options import File, Model, Options
-from chaos.engine.planning import (
-    check_agent_and_scenario,
-    check_faults,
-    check_fixes,
-    check_twins,
-    external_state_of,
-)
-from chaos.engine.play import Past
-from chaos.engine.rig import Order, Rig, set_up
-from chaos.engine.run import name_of
-from chaos.engine.run_hooks import current_hooks
+from chaos.engine.runner import Runner
+from chaos.engine.scenario_adapters import adapt
+from chaos.engine.trial_execution import TrialSpec, exchanges_of
 from chaos.repo.scenario import RepoScenario
 from chaos.report.failure_messages import VACUOUS_GOAL
 from chaos.report.text_layout import printable
@@ -61,54 +55,67 @@ def rescue(
     """
     __tracebackhide__ = True
     check_agent_and_scenario(agent, scenario)
-    check_fixes(fixes, scenario)
+    check_fixes(fixes, adapt(scenario))
     if not fixes:
         raise ValueError("fixes is empty. Give some to try, such as chaos.fixes.NUDGES.")
     validation.whole("trials", trials, least=1)
     failed = _failed_trial(trial)
     trajectory = failed._trajectory
     faults = faults_of(trajectory)
-    check_faults(faults, in_repo=isinstance(scenario, RepoScenario))
-    check_twins(scenario, faults, twins=failed._twin is not None, trials=None)
-    rewinds = [Rewind(failed, faults, step) for step in _steps(failed, at)]
+    steps = _steps(failed, at)
     model = trajectory.setup.model if model is None else model
-    host = current_hooks()
-    options = Options(scenario, faults, host, trajectory.seed, concurrency, model, record, replay)
-    if trajectory.turns and options.setting is None:
+    config = RunConfig.create(
+        agent,
+        scenario,
+        faults,
+        seed=trajectory.seed,
+        concurrency=concurrency,
+        model=model,
+        record=record,
+        replay=replay,
+        fixes=fixes,
+    )
+    check_twins(config.scenario, faults, twins=failed._twin is not None, trials=None)
+    if trajectory.turns and config.model is None:
         raise ValueError("This trial called a model, and its file does not say which. Pass model=.")
-    most = trials * len(rewinds) * (1 + len(fixes))
-    with set_up(agent, scenario, options, faults, most_trials=most) as rig:
-        if (twin := failed._twin) and twin.setup.redacted and rig.twin_first:
+    hooks = config.hooks
+    hooks.require_whole_run("a rescue")
+    with Runner(config).set_up(trials * len(steps) * (1 + len(fixes))) as runner:
+        if (twin := failed._twin) and twin.setup.redacted and runner.twin_first:
             # Trials take replies and the goal's state from their twin, so markers will not do.
-            (again,) = rig.play([Order("twin", twin.seed, past=Past(None, exchanges_of(twin)))])
-            failed = replace(failed, _twin_record=again.trial._trajectory)
-            rewinds = [Rewind(failed, faults, rewind.at) for rewind in rewinds]
+            failed = replace(failed, _twin_record=_rerun_twin(runner, twin)._trajectory)
         else:
-            _learn_responses(rig, scenario, failed)
+            _learn_responses(runner, failed)
+        rewinds = [Rewind(failed, step) for step in steps]
         arms: list[Arm] = []
         try:
             for rewind, fix in itertools.product(rewinds, (None, *fixes)):
-                arms.append(_play(rig, rewind, fix, trials, recovery_from(failed)))
+                arms.append(_run_arm(runner, rewind, fix, trials, recovery_from(failed)))
         except Inconclusive:
             raise
         except BaseException:  # What has been run was paid for.
             for arm in arms:
                 done = f"{arm._name} at step {arm.at}, {arm.recovery_rate._basis} recovered"
-                host.progress(printable(f"Run before the rescue was cut short: {done}"))
+                hooks.progress(printable(f"Run before the rescue was cut short: {done}"))
             raise
     found = Rescue._of(failed, arms)
-    host.recorder.study(lambda keep: found._for_report(name_of(agent), keep))
+    hooks.recorder.study(lambda keep: found._for_report(config.agent_name, keep))
     return found
 
 
-def _learn_responses(rig: Rig, scenario: Scenario | RepoScenario, failed: Trial) -> None:
+def _rerun_twin(runner: Runner, twin: Trajectory) -> Trial:
+    config = replace(runner.config, fixes=())
+    spec = TrialSpec("twin", config, twin.seed, is_twin=True, exchanges=exchanges_of(twin))
+    return runner.run([spec])[0]
+
+
+def _learn_responses(runner: Runner, failed: Trial) -> None:
     """A write that is never sent gets its twin's response, of which a trial keeps only the body."""
-    server, twin = external_state_of(scenario), failed._twin
+    server, twin = runner.config.scenario.external, failed._twin
     if server and server.upstream and not server.restore and twin:
         from chaos.transports.proxy import recall_responses
 
-        (again,) = rig.play([Order("twin", twin.seed, past=Past(None, exchanges_of(twin)))])
-        recall_responses(server, twin.steps, again.trial.steps)
+        recall_responses(server, twin.steps, _rerun_twin(runner, twin).steps)
 
 
 def _failed_trial(given: object) -> Trial:
@@ -137,32 +144,37 @@ def _steps(trial: Trial, at: int | Iterable[int] | None) -> list[int]:
     return sorted({*steps})
 
 
-def _play(
-    rig: Rig, rewind: Rewind, fix: Fix | None, trials: int, recovered: Callable[[Trial], bool]
+def _run_arm(
+    runner: Runner, rewind: Rewind, fix: Fix | None, trials: int, recovered: Callable[[Trial], bool]
 ) -> Arm:
-    """A batch at a time, so that a replay that goes wrong is not paid for twenty times."""
+    """Run one fix's trials in batches, so that a replay that diverges is noticed early."""
     __tracebackhide__ = True
-    played: list[Trial] = []
-    while len(played) < trials:
-        batch = range(len(played), min(len(played) + (rig.concurrency if played else 1), trials))
-        played += (each.trial for each in rig.play([rewind.order(fix, index) for index in batch]))
-        arm = Arm(fix, rewind.at, Result(played, seed=played[0].seed, clean=True), recovered)
-        for trial in played[batch.start :]:
+    config = runner.config
+    finished: list[Trial] = []
+    while len(finished) < trials:
+        batch = range(
+            len(finished), min(len(finished) + (config.concurrency if finished else 1), trials)
+        )
+        finished += runner.run([rewind.spec(config, fix, index) for index in batch])
+        arm = Arm(fix, rewind.at, Result(finished, seed=finished[0].seed, clean=True), recovered)
+        for trial in finished[batch.start :]:
             if why := rewind.divergence(trial):
-                raise _doubt(f"The replay diverged before step {rewind.at}: {why}.", trial, arm)
+                raise _inconclusive(
+                    f"The replay diverged before step {rewind.at}: {why}.", trial, arm
+                )
             if trial._vacuous:
-                raise _doubt(VACUOUS_GOAL, trial, arm)
+                raise _inconclusive(VACUOUS_GOAL, trial, arm)
         if arm._undelivered > trials / 2:
-            raise _doubt(
+            raise _inconclusive(
                 f"{fix!r} was not delivered at step {rewind.at} in {arm._undelivered} of "
-                f"{len(played)} trials, so it was not tested. Pass model= so that the agent's "
+                f"{len(finished)} trials, so it was not tested. Pass model= so that the agent's "
                 "model calls come through the model proxy, or have it read env.nudges after that "
                 "step.",
-                next(trial for trial in played if trial._trajectory.undelivered),
+                next(trial for trial in finished if trial._trajectory.undelivered),
                 arm,
             )
     return arm
 
 
-def _doubt(why: str, trial: Trial, arm: Arm) -> Inconclusive:
+def _inconclusive(why: str, trial: Trial, arm: Arm) -> Inconclusive:
     return Inconclusive("\n".join([printable(why), "", *timeline(trial)]), arm.result)

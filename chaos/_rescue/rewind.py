@@ -1,7 +1,6 @@
-"""Starting a trial again, and checking that it goes as it went."""
+"""Replays a trial up to a step, and checks that the replay matches the original."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 from chaos.core.fault import Fault
 from chaos.core.guard import Fix
@@ -9,14 +8,11 @@ from chaos.core.redaction import redact, redact_trajectories
 from chaos.core.tool import NOT_PART_OF_THE_OPERATION
 from chaos.core.trajectory import Step, Trajectory
 from chaos.core.values import canonical, plain
-from chaos.engine.play import Past
-from chaos.engine.rig import Order
+from chaos.engine.config import RunConfig
+from chaos.engine.trial_execution import TrialSpec, exchanges_of
 from chaos.report.text_layout import clip
 from chaos.scoring.result import count
 from chaos.scoring.trial import Trial
-
-if TYPE_CHECKING:
-    from chaos.llm.cassette import Exchange
 
 
 def faults_of(trajectory: Trajectory) -> list[Fault]:
@@ -31,33 +27,32 @@ def faults_of(trajectory: Trajectory) -> list[Fault]:
     return faults
 
 
-def exchanges_of(trajectory: Trajectory) -> "list[Exchange]":
-    if not trajectory.setup.exchanges:
-        return []
-    from chaos.llm.cassette import Exchange
-
-    return [Exchange(**each) for each in trajectory.setup.exchanges]
-
-
 class Rewind:
-    """To just before step `at`. The model call that asks for that step is the first live one."""
+    """A replay up to step `at`. The model call that asks for that step is the first live one."""
 
-    def __init__(self, trial: Trial, faults: Sequence[Fault], at: int) -> None:
+    def __init__(self, trial: Trial, at: int) -> None:
         self.at = at
         self._original = original = trial._trajectory
-        self._faults = faults
         self._kept = max(at - 1, 0)
         self._turns = [turn for turn in original.turns if turn.steps_before < self._kept]
         made = self._turns[-1].exchanges if self._turns else 0
-        self._past = Past(trial._twin, exchanges_of(original)[:made])
+        self._twin = trial._twin
+        self._exchanges = exchanges_of(original)[:made]
 
-    def order(self, fix: Fix | None, index: int) -> Order:
-        changes = {"fixes": (fix,) if fix else (), "fixes_from": self._kept}
-        name = redact(f"{fix or 'nothing'} at {self.at}, trial {index}")
-        return Order(name, self._original.seed, self._faults, self._past, index, changes)
+    def spec(self, config: RunConfig, fix: Fix | None, index: int) -> TrialSpec:
+        return TrialSpec(
+            redact(f"{fix or 'nothing'} at {self.at}, trial {index}"),
+            replace(config, fixes=(fix,) if fix else ()),
+            self._original.seed,
+            index,
+            is_twin=not config.faults,
+            twin=self._twin,
+            exchanges=self._exchanges,
+            fixes_from=self._kept,
+        )
 
     def divergence(self, again: Trial) -> str:
-        """Empty if it made the same calls up to here, and asked the model nothing."""
+        """Return how the replay differs before this step, or "" if it does not."""
         replayed = again._trajectory
         if self._original.setup.redacted:
             replayed, _ = redact_trajectories(replayed, again._twin)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from chaos.core.errors import ToolError, WrappedException
-from chaos.core.external_state import ExternalState
+from chaos.core.external_state import USER_TOOL, ExternalState
 from chaos.core.world import World
 
 SERVED_BY = "_chaos_server"
@@ -54,6 +54,7 @@ def as_method(
     method: Any = body
     method.__name__ = method.__qualname__ = name
     method.__doc__ = doc
+    setattr(method, USER_TOOL, "sync")
     method.__signature__ = signature.replace(parameters=[world, *parameters])
     method.__annotations__ = {
         key: hint for key, hint in hints.items() if hint is not signature.empty
@@ -75,7 +76,10 @@ def function_method(
         with _wrapping_exceptions():
             return await reply
 
-    return as_method(call, name, signature, doc)
+    method = as_method(call, name, signature, doc)
+    if inspect.iscoroutinefunction(function):
+        setattr(method, USER_TOOL, "async")
+    return method
 
 
 @contextmanager

@@ -89,10 +89,14 @@ class FunctionInterceptor:
             untouched = (name for name in given if canonical(given[name]) == as_sent.get(name))
             return self.original(**given | {name: sent.args[name] for name in untouched})
 
-        function = function_method(self.name, call, tool.signature, tool.description)
+        async def acall(**given: Any) -> Any:
+            return await call(**given)
+
+        body = acall if inspect.iscoroutinefunction(self.original) else call
+        function = function_method(self.name, body, tool.signature, tool.description)
         direct = replace(tool, function=function, validates=False)
         vars(direct)["parameters"] = tool.parameters  # Reuse it, as it is slow to build.
-        return ToolRequest(self.name, recorded, improvised=direct)
+        return ToolRequest(self.name, recorded, ad_hoc=direct)
 
     def _trial(self) -> CallTarget | None:
         """Return the calling agent's trial, or None if a goal, a hook or a tool is calling."""

@@ -10,8 +10,8 @@ from functools import partial
 from typing import Any
 
 from chaos.backends.counterfactuals import RepeatableCall
+from chaos.backends.external import ExternalBackend
 from chaos.backends.tool_invocation import invoke
-from chaos.backends.world import WorldBackend
 from chaos.core.calls import PendingStep, failure
 from chaos.core.errors import ToolError
 from chaos.core.tool import RESERVED_TOOLS
@@ -27,7 +27,8 @@ class NoBelievableReply(LookupError):
     """Raised when a fault voids a write, and neither it nor the twin supplies a reply."""
 
 
-class InferredBackend(WorldBackend):
+class InferredBackend(ExternalBackend):
+    restores_state = False
     _faulted_writes: tuple[PendingStep, ...] = ()
 
     def apply(self, step: PendingStep, args: Mapping[str, Any], deliveries: int = 1) -> Any:
@@ -39,7 +40,7 @@ class InferredBackend(WorldBackend):
         run = partial(invoke, self._world, step.tool, args)
         as_asked = deliveries == 1 and args is step.args and step.effect is not Effect.APPLIED
         try:
-            step.true, *_ = (run() for _ in range(deliveries))
+            step.true, *_ = (self._run_tool(step, run) for _ in range(deliveries))
         except ToolError as error:
             step.true = failure(error)
             raise
@@ -82,7 +83,8 @@ class InferredBackend(WorldBackend):
         if step.tool is None or step.name in RESERVED_TOOLS:
             return
         if step.tool.writes:
-            self._record_changes(step)
+            self._running_writes.discard(step.number)
+            self._record_write(step)
             if self._view is None and step.effect in (Effect.APPLIED, Effect.ALTERED):
                 step.changes += (Change("state", "state"),)
             if step.faults and (step.error or step.effect is not Effect.APPLIED):

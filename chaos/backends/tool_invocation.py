@@ -26,17 +26,34 @@ def invoke(world: World, tool: Tool, args: Mapping[str, Any]) -> Any:
         if type(reply) in _JSON_TYPES:
             return clone(reply)
         if inspect.iscoroutine(reply):
-            reply = threads.submit(reply).result()
+            reply = threads.run_user_coroutine(reply)
         return clone(list(reply) if isinstance(reply, Iterator) else reply)
     except ToolError:
         raise
     except Exception as error:
-        error.add_note(
-            f"This is an error in the tool {type(world).__name__}.{tool.name}, called with "
-            f"{excerpt(dict(args), 200)}, so it is not charged to the agent. To refuse a call, "
-            "raise chaos.ToolError."
-        )
+        _blame(error, world, tool, args)
         raise
+
+
+async def ainvoke(world: World, tool: Tool, args: Mapping[str, Any]) -> Any:
+    """Do as `invoke` does for an async tool, in the calling task."""
+    arguments = tool.arguments(args)
+    try:
+        reply = await tool.function(world, **arguments)
+        return clone(list(reply) if isinstance(reply, Iterator) else reply)
+    except ToolError:
+        raise
+    except Exception as error:
+        _blame(error, world, tool, args)
+        raise
+
+
+def _blame(error: Exception, world: World, tool: Tool, args: Mapping[str, Any]) -> None:
+    error.add_note(
+        f"This is an error in the tool {type(world).__name__}.{tool.name}, called with "
+        f"{excerpt(dict(args), 200)}, so it is not charged to the agent. To refuse a call, "
+        "raise chaos.ToolError."
+    )
 
 
 def deliver_late(world: World, tool: Tool, messages: list[Message]) -> None:
@@ -45,7 +62,7 @@ def deliver_late(world: World, tool: Tool, messages: list[Message]) -> None:
     for message, named in clone(messages):
         with suppress(ToolError):  # The agent already has its reply.
             if inspect.iscoroutine(done := getattr(world, tool.delivery)(*message, **named)):
-                threads.submit(done).result()
+                threads.run_user_coroutine(done)
 
 
 def invoke_delivering(

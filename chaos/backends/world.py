@@ -64,7 +64,6 @@ class WorldBackend(Backend):
         self.task = worlds.task(world)
         self.tools = world._chaos_tools
         self.base_urls = worlds.base_urls(world)
-        self.server = worlds.server
         self.blocking = worlds.blocking
         self.has_user = scenario.user is not None
         self._questions = 0
@@ -88,7 +87,7 @@ class WorldBackend(Backend):
             else:
                 self._view_after_write = None
                 try:
-                    step.true = invoke(self._world, tool, args)
+                    step.true = self._run_tool(step, partial(invoke, self._world, tool, args))
                 except ToolError as error:
                     step.true = failure(error)
                     raise
@@ -251,7 +250,7 @@ class WorldBackend(Backend):
             self._counterfactuals.mark_shown(notes.shows)
         if step.tool is not None and step.tool.writes:
             if notes.before or not step.targeted:
-                self._record_changes(step, self._view_after_write)
+                self._record_write(step)
             self._counterfactuals.supersede(step)
             if step.faults:
                 self._add_counterfactual(step, notes)
@@ -279,10 +278,6 @@ class WorldBackend(Backend):
         if self._ends_on_a_lost_write() and self._goal_holds_initially():
             judgement = replace(judgement, vacuous=True)
         return judgement
-
-    def left_in_call(self, tool: str, still_running: Callable[[], bool]) -> None:
-        if external := self._world._chaos_external:
-            external.unfinished = tool, still_running
 
     def _ends_on_a_lost_write(self) -> bool:
         """Whether a write was lost, and none landed after it."""
@@ -374,7 +369,7 @@ class WorldBackend(Backend):
             self._notes[step.number].mark = call.mark
         shared = self._isolation.class_state() if writes and self._isolation.class_data else None
         try:
-            reply = (instead or run)()
+            reply = instead() if instead else self._run_tool(step, run)
         except ToolError as error:
             step.true = failure(error)
             # A write that is refused only because an earlier one was lost shows that too.
@@ -388,6 +383,17 @@ class WorldBackend(Backend):
         if call and has_counterfactuals and not writes:
             self._notes[step.number].shows = self._counterfactuals.shown_by(call, reply, read=True)
         return reply, call
+
+    def _run_tool(self, step: PendingStep, run: Callable[[], Any]) -> Any:
+        """Run the step's tool on the live state. Only that time is charged to the agent."""
+        self._clock.resume()
+        try:
+            return run()
+        finally:
+            self._clock.pause()
+
+    def _record_write(self, step: PendingStep) -> None:
+        self._record_changes(step, self._view_after_write)
 
     def _add_counterfactual(self, step: PendingStep, notes: _StepNotes) -> None:
         """Keep the state in which a faulted write went the other way, to compare reads with."""

@@ -25,7 +25,6 @@ class WorldFactory:
         self._views = ViewCache()
         self._errors = ErrorReader(scenario.is_error)
         external = kind._chaos_external
-        self.server = external if external and external.upstream else None
         self.blocking = external is not None or any(t.is_async for t in kind._chaos_tools.values())
         urls = (vars(each).get("base_url") for each in kind.__mro__)
         self._urls = tuple({url: None for url in urls if isinstance(url, str)})

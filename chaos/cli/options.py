@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from chaos.core.scenario import Scenario
+from chaos.engine.config_checks import check_agent
 from chaos.engine.import_by_name import load, load_function
-from chaos.engine.planning import check_agent
 from chaos.engine.run_hooks import RunHooks, using_hooks
 from chaos.repo.scenario import SANDBOXES, RepoScenario
 from chaos.report.recorder import ReportRecorder

@@ -101,6 +101,12 @@ class ForbidCall(Action):
     check: Callable[[Mapping[str, Any]], object]
 
 
+TOOL_ACTIONS = (
+    *(Proceed, Pretend, Hold, Wait, Recall, Peek, Again, Edit, Forbid, ForbidCall, Harm),
+    *(AnswerNext, Advertise, Raise, Restart, Reveal),
+)
+
+
 class RawBody(str):
     """Text that the HTTP transport sends as it is, and not as a JSON string."""
 
@@ -156,7 +162,8 @@ class Call:
         self.args = args
         self.hits = hits
         self.twin = twin
-        self._tools = {**tools, tool.name: tool}
+        self._tool = tool
+        self._tools = tools
         self._ran = ran
         self._seed = seed
         self._random: Random | None = None
@@ -171,7 +178,8 @@ class Call:
     @property
     def tools(self) -> dict[str, ToolInfo]:
         """The world's tools by name, each with `writes`, `delivers`, `schema` and more."""
-        return {name: ToolInfo(t) for name, t in self._tools.items() if name not in RESERVED_TOOLS}
+        tools = {**self._tools, self.tool: self._tool}
+        return {name: ToolInfo(t) for name, t in tools.items() if name not in RESERVED_TOOLS}
 
     def has_run(self, tool: str) -> bool:
         """Whether a call of `tool` has been carried out since the last call that `on` spared."""

@@ -1,13 +1,12 @@
-"""The seams of the call path: what transports call into, and what stands at its end."""
+"""The interfaces at the two ends of the tool pipeline: what a transport calls, and `Backend`."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Generator, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from chaos.core.clock import Clock
 from chaos.core.errors import ToolError
-from chaos.core.freezing import quick
 from chaos.core.tool import Tool
 from chaos.core.trajectory import (
     Change,
@@ -21,11 +20,7 @@ from chaos.core.trajectory import (
     Trajectory,
 )
 
-if TYPE_CHECKING:
-    from chaos.core.external_state import ExternalState
-
 NOTHING = "nothing happened"
-_make_step = quick(Step)
 
 
 @dataclass(slots=True)
@@ -36,12 +31,12 @@ class ToolRequest:
     args: dict[str, Any]
     refusal: ToolError | None = None
     """Set if the transport could not make sense of the call."""
-    improvised: Tool | None = None
+    ad_hoc: Tool | None = None
     """A tool made for this one call, such as a request to a real server."""
     gave_up: Callable[[], bool] | None = None
     """Whether the client has stopped waiting, for a transport that can tell."""
     site: Any = None
-    """The agent's thread or task that made the call. The path fills it in."""
+    """The agent's thread or task that made the call. The pipeline fills it in."""
 
 
 @dataclass(slots=True)
@@ -63,13 +58,14 @@ class CallTarget(Protocol):
     @property
     def is_over(self) -> bool: ...
     @property
-    def ended_by_itself(self) -> bool: ...
+    def agent_returned(self) -> bool: ...
     def send(self, request: ToolRequest) -> ToolResponse: ...
     async def asend(self, request: ToolRequest) -> ToolResponse: ...
     def fail(self, error: BaseException) -> None: ...
+    def report_late_call(self, what: str) -> None: ...
 
 
-current_trial: ContextVar[CallTarget | None] = ContextVar("current_path", default=None)
+current_trial: ContextVar[CallTarget | None] = ContextVar("current_trial", default=None)
 """The trial whose agent is running."""
 in_harness: ContextVar[bool] = ContextVar("in_harness", default=False)
 """True while the test's own code runs, such as a tool or a goal. Its calls are not steps."""
@@ -77,7 +73,7 @@ in_harness: ContextVar[bool] = ContextVar("in_harness", default=False)
 
 @dataclass(slots=True, eq=False)
 class PendingStep:
-    """A step while it is being made. `Step` documents the facts."""
+    """A step in progress, which the layers and the backend fill in. `Step` documents the fields."""
 
     number: int
     name: str
@@ -113,41 +109,62 @@ class PendingStep:
 
     def freeze(self) -> Step:
         tool = self.tool
-        return _make_step(
-            self.number,
-            self.name,
-            self.args,
-            self.told,
-            self.true,
-            self.error,
-            self.effect,
-            self.changes,
-            self.harms,
-            self.began,
-            self.ended,
-            self.operation,
-            tool is not None and tool.writes,
-            tool is not None and tool.key != (),
-            tool is not None and tool.idempotent,
-            self.hands_over,
-            tool is None,
-            self.faults and tuple(sorted(self.faults)),
-            self.symptoms and tuple(sorted(self.symptoms)),
-            self.shows,
-            self.touches,
-            self.exit_code,
-            self.tests,
-            self.turns_before,
-            self.turn,
-            self.issued,
-            self.inferred,
-            self.guard,
-            self.relayed_by,
-            self.relayed,
-            self.reply_error,
-            self.throttled,
-            self.alongside,
+        return Step(
+            number=self.number,
+            tool=self.name,
+            args=self.args,
+            told=self.told,
+            true=self.true,
+            error=self.error,
+            effect=self.effect,
+            changes=self.changes,
+            harms=self.harms,
+            began=self.began,
+            ended=self.ended,
+            operation=self.operation,
+            writes=tool is not None and tool.writes,
+            keyed=tool is not None and tool.key != (),
+            idempotent=tool is not None and tool.idempotent,
+            hands_over=self.hands_over,
+            unknown=tool is None,
+            faults=self.faults and tuple(sorted(self.faults)),
+            symptoms=self.symptoms and tuple(sorted(self.symptoms)),
+            shows=self.shows,
+            touches=self.touches,
+            exit_code=self.exit_code,
+            tests=self.tests,
+            turns_before=self.turns_before,
+            turn=self.turn,
+            issued=self.issued,
+            inferred=self.inferred,
+            guard=self.guard,
+            relayed_by=self.relayed_by,
+            relayed=self.relayed,
+            reply_error=self.reply_error,
+            throttled=self.throttled,
+            alongside=self.alongside,
         )
+
+
+@dataclass(slots=True, eq=False)
+class UserCall:
+    """A call of the user's own tool, to be made on the caller's thread or in the caller's task."""
+
+    run: Callable[[], Any]
+    arun: Callable[[], Awaitable[Any]] | None
+    """Set if the tool is async."""
+    done: bool = False
+    reply: Any = None
+    error: BaseException | None = None
+
+    def result(self) -> Any:
+        if self.error is not None:
+            raise self.error
+        return self.reply
+
+
+Work = Generator[float | UserCall, None, Any]
+"""A layer at work on a call. It yields seconds to wait or a `UserCall`, and returns the reply."""
 
 
 def failure(error: ToolError) -> Failure:
@@ -160,31 +177,42 @@ def failure(error: ToolError) -> Failure:
 
 @dataclass(slots=True)
 class TrialStart:
-    """What a stage is opened with."""
+    """What a backend is opened with."""
 
     seed: int
     clock: Clock
     faulted: bool
     twin: Trajectory | None
-    """Given if the run needs each twin to be played first."""
+    """Given if the run needs each twin to run first."""
 
 
 class Backend:
-    """One trial's world or repo. It carries calls out, and notes the truth on their drafts."""
+    """One trial's world or repo. It carries calls out, and notes on each step what was true.
+
+    Attributes:
+        has_user: Whether the scenario has a user to ask.
+        blocking: Whether a call can take long enough that an event loop must not wait for it.
+        uninterruptible: Whether a call must be left to end by itself, which `interrupt` ensures.
+        has_user_tools: Whether `start_user_call` can give a call.
+        restores_state: Whether it simulates a call by overwriting the user's real state.
+    """
 
     task: str
     tools: Mapping[str, Tool]
     base_urls: tuple[str, ...] = ()
-    server: "ExternalState | None" = None
-    """Set if the tools are the routes of a real server."""
-    has_user = False
-    blocking = False
-    """Whether a call can take long enough that an event loop must not wait for it."""
-    delicate = False
-    """Whether a call must be left to end by itself. `interrupt` sees to it that it does."""
+    has_user = blocking = uninterruptible = has_user_tools = restores_state = False
+
+    @property
+    def has_pending_writes(self) -> bool:
+        """Whether `before` may have a delayed write or a held message to deliver."""
+        return False
+
+    def start_user_call(self, step: PendingStep) -> UserCall | None:
+        """If the step's tool is the user's own, return its call, for the pipeline to make."""
+        return None
 
     def apply(self, step: PendingStep, args: Mapping[str, Any], deliveries: int = 1) -> Any:
-        """Carry the call out, and give its reply."""
+        """Carry the call out, or take the result of the step's `UserCall`, and return the reply."""
         raise NotImplementedError
 
     def pretend(
@@ -194,18 +222,18 @@ class Backend:
         lands_in: float | None = None,
         reply: Any = None,
     ) -> Any:
-        """Give the call's real reply but leave things as they are, for good or for a while."""
+        """Return the call's real reply, but undo its write, or delay it by `lands_in` seconds."""
         raise NotImplementedError
 
     def peek(self, step: PendingStep, args: Mapping[str, Any]) -> Any:
-        """Give the call's reply and leave no trace, or `NotImplemented` if that cannot be done."""
+        """Return the call's reply without changing the state, or `NotImplemented` if it cannot."""
         return NotImplemented
 
     def remember(self) -> None:
-        """Keep things as they are now, for `recall`."""
+        """Snapshot the state, for `recall`."""
 
     def recall(self, step: PendingStep) -> Iterator[Any]:
-        """What this read would have answered at each `remember`, the latest first."""
+        """Yield what this read would have answered at each `remember`, the latest first."""
         return iter(())
 
     def hold(
@@ -219,7 +247,7 @@ class Backend:
         return self.apply(step, args)
 
     def change(self, step: PendingStep, edit: Callable[[Any], object]) -> tuple[Any, bool]:
-        """Run a fault's function behind the agent's back: its result, and if things changed."""
+        """Run a fault's function on the state. Return its result, and whether the state changed."""
         raise NotImplementedError
 
     def forbid(self, name: str, check: Callable[[Any], object]) -> None:
@@ -227,29 +255,36 @@ class Backend:
         raise NotImplementedError
 
     def ask(self, question: str) -> str:
-        """The scripted user's reply."""
+        """Return the scripted user's reply."""
         return "Nobody is there to answer."
 
     def before(self, step: PendingStep) -> None:
-        """Catch up with the clock."""
+        """Deliver the delayed writes that are due."""
 
     def after(self, step: PendingStep) -> None:
         """Note what the finished step changed, showed and harmed."""
 
     def read_error(self, step: PendingStep) -> Failure | None:
-        """The error that a successful step's reply reports in its text, if any."""
+        """Return the error that a successful step's reply reports in its text, if any."""
         return None
 
     def judge(self, answer: Any, *, answered: bool) -> Judgement:
-        """`answered` is false if the agent handed over, or never returned."""
+        """Check the goal. `answered` is false if the agent handed over, or never returned."""
         raise NotImplementedError
 
     def fault_records(self) -> dict[int, FaultRecord]:
-        """The faults that the stage itself put in, by their place in the run."""
+        """Return the faults that the backend itself planted, by their place in the run."""
         return {}
 
-    def left_in_call(self, tool: str, still_running: Callable[[], bool]) -> None:
-        """The trial is over, and a call has not returned."""
+    def checkpoint(self) -> int | None:
+        """Return a mark of the present state, or None if the backend has no checkpoints."""
+        return None
+
+    def restore_checkpoint(self, checkpoint: int | None) -> None:
+        raise NotImplementedError
+
+    def note_unfinished_call(self, tool: str, still_running: Callable[[], bool]) -> None:
+        """Note that the trial is over while a call of `tool` has not returned."""
 
     def interrupt(self) -> None:
         """End any command that is running. Called from any thread."""

@@ -10,6 +10,9 @@ from chaos.core import threads, validation
 from chaos.core.errors import blame
 from chaos.core.world_state import detached
 
+USER_TOOL = "_chaos_user_tool"
+"""On a tool's function that calls the user's own code or server: "sync" or "async"."""
+
 
 @dataclass(eq=False)
 class ExternalState:
@@ -75,4 +78,4 @@ class ExternalState:
 def _call(name: str, hook: Callable[..., Any], *args: Any) -> Any:
     with blame(f"the world's {name}="):
         result = hook(*args)
-        return threads.submit(result).result() if inspect.iscoroutine(result) else result
+        return threads.run_user_coroutine(result) if inspect.iscoroutine(result) else result

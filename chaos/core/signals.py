@@ -4,10 +4,11 @@ import math
 import os
 import signal
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+
+from chaos.core.clock import real_monotonic
 
 TERMINATED = 128 + signal.SIGTERM
 """The exit code that a shell gives for a program that SIGTERM ended."""
@@ -32,8 +33,8 @@ class _SigtermHandler:
     def __call__(self, *_: object) -> None:
         # One cancel often arrives twice, from the process group and from a wrapper such as
         # `timeout`. The second must not interrupt the cleanup that the first began.
-        if time.monotonic() - self._last > _DUPLICATE_SECONDS:
-            self._last = time.monotonic()
+        if real_monotonic() - self._last > _DUPLICATE_SECONDS:
+            self._last = real_monotonic()
             raise self._kind(TERMINATED if self._kind is TerminatedExit else "SIGTERM")
 
 

@@ -1,1 +1,1 @@
-"""Plays trials: the one path from a transport, through the budget and faults, to the world."""
+"""Runs trials: carries each call from a transport through guards and faults to the backend."""

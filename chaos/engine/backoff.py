@@ -1,4 +1,4 @@
-"""Which faults an agent has met and not got past. While there is one, its sleeps are back-offs."""
+"""Tracks the faults that an agent has yet to get past, during which its sleeps are back-offs."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ from chaos.core.trajectory import Effect, Turn
 
 
 class BackoffTracker(set[str]):
-    """The names of the tools that they hit."""
+    """The names of the tools that those faults hit."""
 
     __slots__ = ()
 
@@ -17,7 +17,7 @@ class BackoffTracker(set[str]):
         else:
             self.discard(turn.tool)
 
-    def note(self, step: PendingStep, steps: Sequence[PendingStep]) -> None:
+    def note_step(self, step: PendingStep, steps: Sequence[PendingStep]) -> None:
         if step.hands_over:
             self.clear()
         elif step.symptoms and (step.error or step.effect is not Effect.APPLIED):

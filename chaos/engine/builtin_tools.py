@@ -1,4 +1,4 @@
-"""The two tools by which an agent reaches a person. They belong to no world."""
+"""`escalate` and `ask`, the two tools that reach a person and belong to no world."""
 
 from typing import Any
 
@@ -32,9 +32,9 @@ ESCALATE = Tool("escalate", _escalate, writes=False)
 ASK = Tool("ask", _ask, writes=False)
 
 
-def reach_a_person(stage: Backend, step: PendingStep, tool: Tool) -> Any:
+def call_builtin(backend: Backend, step: PendingStep, tool: Tool) -> Any:
     try:
-        step.true = tool.function(stage, **tool.arguments(step.args))
+        step.true = tool.function(backend, **tool.arguments(step.args))
     except ToolError as error:
         step.true = failure(error)
         raise

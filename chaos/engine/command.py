@@ -60,15 +60,15 @@ class Command:
         return os.path.basename(self.argv[0])
 
     def __call__(self, env: Env) -> str:
-        path = env._path
+        context = env._pipeline.context
         try:
             code, output, errors = self._run(env)
         except Stopped:
             raise
         except Exception as error:
-            path.fail(error)
+            context.fail(error)
             raise
-        path.check_open()
+        context.check_open()
         if code and read_status(output) is not Claim.FAILED:
             stderr = redact(errors.strip())[-500:]
             raise ProgramFailed(f"{self.__name__} exited with {code}: {stderr}", errors)
@@ -90,11 +90,11 @@ class Command:
             return _PLACEHOLDER.sub(lambda found: values[found[1]], word)
 
         variables |= {name: filled(value) for name, value in self.env.items()}
-        stage: Any = endpoints.stage
-        if hasattr(stage, "workspace") and not self.on_host:
+        backend: Any = env._pipeline.backend
+        if backend.checkpoint() is not None and not self.on_host:
             from chaos.engine.command_in_sandbox import run_inside
 
-            return run_inside(self.argv, filled, variables, env._path, stage.workspace)
+            return run_inside(self.argv, filled, variables, env._pipeline, backend.workspace)
         from chaos.engine.command_on_host import run_on_host
 
-        return run_on_host([filled(word) for word in self.argv], variables, env._path)
+        return run_on_host([filled(word) for word in self.argv], variables, env._pipeline.context)

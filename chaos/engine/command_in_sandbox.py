@@ -16,7 +16,7 @@ from chaos.core.errors import ProgramMissing, Stopped
 from chaos.core.secrets import KEY_VARIABLES
 from chaos.core.tool import Tool
 from chaos.engine.command_on_host import PLACEHOLDER_KEY, placeholder_keys
-from chaos.engine.path import CallPath
+from chaos.engine.pipeline import ToolPipeline
 from chaos.llm.request import wire_for
 from chaos.repo.files import File
 from chaos.repo.workspace import Workspace
@@ -30,7 +30,7 @@ def run_inside(
     argv: Sequence[str],
     filled: Callable[[str], str],
     variables: Mapping[str, str],
-    trial: CallPath,
+    trial: ToolPipeline,
     workspace: Workspace,
 ) -> tuple[int, str, str]:
     port = urlsplit(variables["CHAOS_HTTP_URL"]).port
@@ -43,7 +43,7 @@ def run_inside(
     )
     try:
         while True:
-            trial.check_open()
+            trial.context.check_open()
             event, blob = workspace.require("poll")
             if event:
                 _record_edits(trial, workspace)
@@ -88,29 +88,27 @@ def _exit_result(program: str, event: dict[str, Any]) -> tuple[int, str, str]:
     return event["exit_code"], event["output"], event["errors"]
 
 
-def _record_edits(trial: CallPath, workspace: Workspace) -> None:
+def _record_edits(trial: ToolPipeline, workspace: Workspace) -> None:
     def edit_files(repo: object, changed: list[str]) -> None: ...
 
-    with trial.lock:
+    with trial.context.lock:
         if changes := workspace.peek():
             tool = Tool("edit_files", edit_files, writes=True)
             trial.send(
-                ToolRequest(
-                    tool.name, {"changed": [each.name for each in changes]}, improvised=tool
-                )
+                ToolRequest(tool.name, {"changed": [each.name for each in changes]}, ad_hoc=tool)
             )
 
 
-def _record_tests(trial: CallPath, workspace: Workspace, run: dict[str, Any]) -> None:
+def _record_tests(trial: ToolPipeline, workspace: Workspace, run: dict[str, Any]) -> None:
     def pytest(repo: object) -> dict[str, Any]:
         ran = workspace.note({"exit_code": run["exit_code"], "output": "", "test_runs": [run]})
         return {"exit_code": ran.exit_code, "output": "", "failed": ran.ids("failed")}
 
-    trial.send(ToolRequest("pytest", {}, improvised=Tool("pytest", pytest, writes=False)))
+    trial.send(ToolRequest("pytest", {}, ad_hoc=Tool("pytest", pytest, writes=False)))
 
 
 def _relay(
-    trial: CallPath,
+    trial: ToolPipeline,
     workspace: Workspace,
     event: dict[str, Any],
     body: bytes,

@@ -9,7 +9,7 @@ from typing import IO
 
 from chaos.core.process_reaper import ProcessReaper
 from chaos.core.secrets import KEY_VARIABLES
-from chaos.engine.path import CallPath
+from chaos.engine.context import TrialContext
 
 PLACEHOLDER_KEY = "supplied-by-the-model-proxy"
 
@@ -26,7 +26,7 @@ def placeholder_keys(variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def run_on_host(
-    argv: Sequence[str], variables: Mapping[str, str], trial: CallPath
+    argv: Sequence[str], variables: Mapping[str, str], trial: TrialContext
 ) -> tuple[int, str, str]:
     __tracebackhide__ = True  # With --showlocals, pytest would print the environment.
     # The test's id often names the fault.

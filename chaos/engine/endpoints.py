@@ -1,4 +1,4 @@
-"""One trial's HTTP endpoints: caught in process, and opened on loopback on demand."""
+"""One trial's HTTP endpoints: intercepted in process, and served on loopback on demand."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -6,9 +6,9 @@ from contextlib import AbstractContextManager, ExitStack
 from functools import cache, partial
 from typing import TYPE_CHECKING, TypeVar
 
-from chaos.core.calls import Backend
+from chaos.core.external_state import ExternalState
 from chaos.core.extras import require_sdk
-from chaos.engine.path import CallPath
+from chaos.engine.pipeline import ToolPipeline
 from chaos.transports.http import HttpRequest, HttpResponse, HttpService, RouteService
 
 if TYPE_CHECKING:
@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class _OnFirstUse:
-    """Asking for a URL costs nothing and cannot fail, as a debugger may do it in passing."""
+class _LazyService:
+    """Makes a service on its first request, because a debugger may read a URL in passing."""
 
     def __init__(self, make: Callable[[], HttpService]) -> None:
         self._service = cache(make)
@@ -31,12 +31,17 @@ class _OnFirstUse:
 
 
 class TrialEndpoints:
-    def __init__(self, path: CallPath, stage: Backend, model: "Sequence[InterceptRule]") -> None:
-        self.stage = stage
-        self.has_model = bool(model)
-        self.intercepts = bool(stage.base_urls or model)
-        self._path = path
-        self._model = model
+    def __init__(
+        self,
+        pipeline: ToolPipeline,
+        external: ExternalState | None,
+        model_rules: "Sequence[InterceptRule]",
+    ) -> None:
+        self.has_model = bool(model_rules)
+        self.intercepts = bool(pipeline.backend.base_urls or model_rules)
+        self._pipeline = pipeline
+        self._external = external
+        self._model_rules = model_rules
         self._lock = threading.Lock()
         self._open: ExitStack | None = None
         self._urls: dict[str, str] = {}
@@ -50,24 +55,25 @@ class TrialEndpoints:
         from chaos.transports import intercept
 
         # The longest base URL is the most exact. A world's routes come before a model on any host.
-        urls = sorted(self.stage.base_urls, key=len, reverse=True)
-        catches = [intercept.InterceptRule(self._service("http"), url) for url in urls]
-        for catch in self._model:
-            catches.insert(0 if catch.base_url else len(catches), catch)
+        urls = sorted(self._pipeline.backend.base_urls, key=len, reverse=True)
+        rules = [intercept.InterceptRule(self._service("http"), url) for url in urls]
+        for rule in self._model_rules:
+            rules.insert(0 if rule.base_url else len(rules), rule)
         intercept.hold(run)
-        self._enter(intercept.answering(self._path, catches))
+        self._enter(intercept.answering(self._pipeline, rules))
 
     def url(self, kind: str) -> str:
-        from chaos.transports.server import serve
+        context = self._pipeline.context
+        with self._lock, context.clock.paused:
+            from chaos.transports.server import serve
 
-        with self._lock:
             if kind not in self._urls:
-                self._path.check_open()
-                service = _OnFirstUse(partial(self._service, kind))
+                context.check_open()
+                service = _LazyService(partial(self._service, kind))
                 try:
-                    self._urls[kind] = self._enter(serve(self._path, service))
-                except OSError as error:
-                    self._path.fail(error)
+                    self._urls[kind] = self._enter(serve(self._pipeline, service))
+                except Exception as error:
+                    context.fail(error)
                     raise
             return self._urls[kind]
 
@@ -77,19 +83,20 @@ class TrialEndpoints:
 
     def _service(self, kind: str) -> HttpService:
         if kind == "mcp":
-            require_sdk()
-            from chaos.transports.mcp import McpService
+            with self._pipeline.context.clock.paused:  # The SDK is slow to import.
+                require_sdk()
+                from chaos.transports.mcp import McpService
 
-            return McpService(self._path)
+            return McpService(self._pipeline)
         if kind == "model":
-            if not self._model:
+            if not self._model_rules:
                 raise ValueError(
                     "env.model_url needs a model behind it. Pass chaos.run model=, as the "
                     "provider's base URL or a scripted model."
                 )
-            return self._model[0].service
-        if self.stage.server is not None:
+            return self._model_rules[0].service
+        if self._external and self._external.upstream:
             from chaos.transports.proxy import ProxyService
 
-            return ProxyService(self._path, self.stage.server)
-        return RouteService(self._path)
+            return ProxyService(self._pipeline, self._external)
+        return RouteService(self._pipeline)

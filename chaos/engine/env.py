@@ -1,4 +1,4 @@
-"""What an agent is given."""
+"""`Env`, the one argument that an agent is called with."""
 
 import sys
 from collections.abc import MutableSequence
@@ -7,7 +7,7 @@ from functools import cached_property
 from chaos.core.calls import ToolRequest
 from chaos.engine.builtin_tools import ASK
 from chaos.engine.endpoints import TrialEndpoints
-from chaos.engine.path import CallPath
+from chaos.engine.pipeline import ToolPipeline
 from chaos.transports.python import Tools, unwrap
 
 
@@ -21,12 +21,14 @@ class Env:
         nudges: Messages for the agent from the test, oldest first.
     """
 
-    def __init__(self, path: CallPath, task: str, seed: int, endpoints: TrialEndpoints) -> None:
+    def __init__(
+        self, pipeline: ToolPipeline, task: str, seed: int, endpoints: TrialEndpoints
+    ) -> None:
         self.task = task
         self.seed = seed
-        self.tools = Tools(path, awaitable=False)
+        self.tools = Tools(pipeline, awaitable=False)
         self.nudges: MutableSequence[str] = []
-        self._path = path
+        self._pipeline = pipeline
         self._endpoints = endpoints
 
     def __repr__(self) -> str:
@@ -39,11 +41,11 @@ class Env:
 
     def sleep(self, seconds: float) -> None:
         """Wait on the trial's clock, which takes no real time."""
-        self._path.skip(seconds)
+        self._pipeline.context.skip(seconds)
 
     def ask(self, text: str) -> str:
         """Ask the scenario's user a question. It is a step, and not a hand-over."""
-        reply: str = unwrap(self._path.send(_question(text)))
+        reply: str = unwrap(self._pipeline.send(_question(text)))
         return reply
 
     @property
@@ -69,28 +71,28 @@ class Env:
     @cached_property
     def aio(self) -> "AsyncEnv":
         """The awaitable forms of `tools`, `escalate`, `ask` and `sleep`."""
-        return AsyncEnv(self._path)
+        return AsyncEnv(self._pipeline)
 
 
 class AsyncEnv:
-    def __init__(self, path: CallPath) -> None:
-        self.tools = Tools(path, awaitable=True)
-        self._path = path
+    def __init__(self, pipeline: ToolPipeline) -> None:
+        self.tools = Tools(pipeline, awaitable=True)
+        self._pipeline = pipeline
 
     async def escalate(self, reason: object) -> str:
         reply: str = await self.tools.escalate(str(reason))
         return reply
 
     async def ask(self, text: str) -> str:
-        reply: str = unwrap(await self._path.asend(_question(text)))
+        reply: str = unwrap(await self._pipeline.asend(_question(text)))
         return reply
 
     async def sleep(self, seconds: float) -> None:
         import asyncio
 
         await asyncio.sleep(0)
-        self._path.skip(seconds)
+        self._pipeline.context.skip(seconds)
 
 
 def _question(text: str) -> ToolRequest:
-    return ToolRequest(ASK.name, {"question": text}, improvised=ASK)
+    return ToolRequest(ASK.name, {"question": text}, ad_hoc=ASK)

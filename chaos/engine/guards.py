@@ -1,14 +1,11 @@
-"""The call path of a trial that has guards. A trial with none never comes here."""
+"""The guard layer of the tool pipeline: runs each guard's `handle`, and `review` at the end."""
 
-import inspect
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
-from chaos.core.actions import Proceed, Wait
-from chaos.core.answers import final_answer
-from chaos.core.calls import PendingStep, ToolRequest, ToolResponse, failure
+from chaos.core.actions import Action, Proceed, Wait
+from chaos.core.calls import Backend, PendingStep, ToolRequest, ToolResponse, Work, failure
 from chaos.core.errors import GiveUp, ToolError, blame
 from chaos.core.guard import (
     Guard,
@@ -21,241 +18,242 @@ from chaos.core.guard import (
     Send,
 )
 from chaos.core.tool import RESERVED_TOOLS, Tool
-from chaos.core.values import clone, clone_each, quoted, same
+from chaos.core.values import clone, clone_each, same
 from chaos.engine.builtin_tools import ASK
-from chaos.engine.injection import Waits
-from chaos.engine.path import CallPath
-from chaos.transports.python import unwrap
+from chaos.engine.context import TrialContext
+from chaos.engine.drive import drive
+from chaos.engine.step_recorder import StepRecorder
 
-Outcome = Generator[float, None, ToolResponse]
+_REVIEW_ACTIONS = (Send, Wait, MakeCheckpoint, RestoreCheckpoint)
+_HANDLE_ACTIONS = (Proceed, *_REVIEW_ACTIONS)
 
 
 @dataclass
-class _Passage:
-    """One call of the agent's, or its answer, and the steps that it has led to."""
+class _AgentCall:
+    """One call of the agent, or its answer, and the steps that guards have made of it.
+
+    Attributes:
+        as_asked: The call as the agent made it, which is what a model's turn is matched with.
+        own_step: The last step that was this call itself, and not a guard's extra call.
+        reached_tool: Whether the call got past all the guards.
+        changed_by: The guard that decided what the agent is told, if one did.
+    """
 
     request: ToolRequest
-    asked: PendingStep | None = None
-    """The call as the agent made it, which is what a model's turn must be matched with."""
+    as_asked: PendingStep | None = None
     steps: list[PendingStep] = field(default_factory=list)
-    own: PendingStep | None = None
-    """The last step that was this call itself."""
-    reached: bool = False
+    own_step: PendingStep | None = None
+    reached_tool: bool = False
     changed_by: str | None = None
 
 
-class GuardedPath(CallPath):
+class GuardLayer:
     """Guards nest in the order given: the first one's `proceed` reaches the second."""
 
-    def fit(self, guards: Sequence[Guard], start: int) -> None:
-        """They act once `start` steps have been made."""
+    def __init__(
+        self,
+        context: TrialContext,
+        backend: Backend,
+        recorder: StepRecorder,
+        tools: dict[str, Tool],
+        guards: Sequence[Guard],
+        first_step: int,
+    ) -> None:
+        """The guards act once `first_step` steps have been made. Their tools join `tools`."""
+        self._context = context
+        self._backend = backend
+        self._recorder = recorder
+        self._tools = tools
         self._guards = [guard._for_a_trial() for guard in guards]
-        self._start = start
+        self._first_step = first_step
         self._history: list[PastCall] = []
-        self._workspace = getattr(self._stage, "workspace", None)
-        self._answer = ToolRequest("return", {})
         self._added = {tool.name: guard for guard in self._guards for tool in guard._own_tools()}
-        self.tools.update({tool.name: tool for each in guards for tool in each._own_tools()})
+        tools.update({tool.name: tool for guard in guards for tool in guard._own_tools()})
 
-    def too_early(self) -> Sequence[str]:
-        """The guards' own tools, for as long as the model must not hear of them."""
-        return list(self._added) if len(self.steps) < self._start else ()
+    @property
+    def hidden_tools(self) -> Sequence[str]:
+        """The guards' own tools, for as long as the model must not be offered them."""
+        return () if self._is_active else list(self._added)
 
-    def review(self, answer: Any) -> Any:
-        reviews = any(type(guard).review is not Guard.review for guard in self._guards)
-        if not reviews or len(self.steps) < self._start:
-            return answer
-        self._answer = ToolRequest("return", {"answer": final_answer(answer)})
-        instead = unwrap(self.send(self._answer))
-        return answer if instead is None else instead
+    @property
+    def reviews_answer(self) -> bool:
+        return self._is_active and any(type(g).review is not Guard.review for g in self._guards)
 
-    def _step(self, request: ToolRequest) -> Waits:
-        if request is self._answer:
-            return (yield from self._review_answer(request))
-        tool = self._tool_for(request)
-        asked = self._draft(request, self._clock.moment)
-        self._issued.claim(asked, self.tools)
-        passage = _Passage(request, asked)
+    @property
+    def _is_active(self) -> bool:
+        return len(self._context.steps) >= self._first_step
+
+    def handle(self, request: ToolRequest) -> Work:
+        """Carry one call of the agent through the guards, and return its `ToolResponse`."""
+        tool = self._recorder.tool_for(request)
+        as_asked = self._recorder.draft_step(request, self._context.clock.moment)
+        self._context.pending_tool_calls.claim(as_asked, self._tools)
+        call = _AgentCall(request, as_asked)
         guards = [guard for guard in self._guards if guard._covers(request.tool)]
         # In a repo, such a step only records what a program has already done in the sandbox.
-        after_the_fact = self._workspace is not None and request.improvised is not None
-        if request.refusal or not tool or tool.name in RESERVED_TOOLS or after_the_fact:
+        already_done = self._backend.checkpoint() is not None and request.ad_hoc is not None
+        unguarded = request.refusal or not tool or tool.name in RESERVED_TOOLS or already_done
+        if unguarded or not self._is_active:
             guards = []
         response: ToolResponse | None = None
         try:
             if tool and tool.name in self._added and not request.refusal:
-                response = self._serve(passage, tool)
+                response = self._call_guards_tool(call, tool)
             else:
-                due = len(self.steps) >= self._start
-                response = yield from self._through(guards if due else (), passage, request, None)
-            self._settle(passage, response)
+                response = yield from self._through(guards, call, request, None)
+            assert response is not None
+            self._record_relay(call, response)
         finally:
-            self._remember(passage, response)
+            self._add_to_history(call, response)
         return response
 
-    def _through(
-        self, guards: Sequence[Guard], passage: _Passage, request: ToolRequest, by: str | None
-    ) -> Outcome:
-        if not guards:
-            passage.reached = True
-            return (yield from self._make(passage, request, by, own=True))
-        guard, tool = guards[0], self._tool_for(request)
-        assert tool is not None
-        args = clone_each(request.args)
-        call = GuardedCall(tool=request.tool, args=args, writes=tool.writes, **self._known())
-        below: list[ToolResponse] = []
-
-        def proceed(sent: Mapping[str, Any]) -> Outcome:
-            meddled = below or not same(sent, request.args)
-            onward = replace(request, args=dict(sent))
-            whose = repr(guard) if meddled else by
-            below.append((yield from self._through(guards[1:], passage, onward, whose)))
-            return below[-1]
-
-        response = yield from self._drive(guard, partial(guard.handle, call), passage, proceed)
-        if response is None:
-            return below[-1] if below else (yield from proceed(request.args))
-        if not below or not same(_told(response), _told(below[-1])):
-            passage.changed_by = repr(guard)
-        return response
-
-    def _review_answer(self, request: ToolRequest) -> Outcome:
+    def review(self, request: ToolRequest) -> Work:
+        """Show the agent's answer to each guard. The response is empty if none replaces it."""
         original = request.args["answer"]
         last = ToolResponse()
         for guard in self._guards:
             answer = original if last.value is None else last.value
-            review = partial(guard.review, answer, GuardContext(**self._known()))
-            response = yield from self._drive(guard, review, _Passage(request), None)
+            arguments = answer, GuardContext(**self._context_fields())
+            try:
+                response = yield from self._run(guard, arguments, _AgentCall(request), None)
+            except GiveUp as error:
+                response = ToolResponse(exception=error)
             if response is not None and (response.exception or response.value is not answer):
-                self.overruled, last = (repr(guard), original), response
+                self._context.overruled, last = (repr(guard), original), response
                 if response.exception:
                     break
         return last
 
-    def _drive(
+    def _through(
+        self, guards: Sequence[Guard], call: _AgentCall, request: ToolRequest, by: str | None
+    ) -> Work:
+        """`by` is the guard that has changed or repeated the request, if one has."""
+        if not guards:
+            call.reached_tool = True
+            step = self._open_step(call, request, by, is_own=True)
+            return (yield from self._recorder.run_step(step, request))
+        guard, tool = guards[0], self._recorder.tool_for(request)
+        assert tool is not None
+        args, fields = clone_each(request.args), self._context_fields()
+        guarded = GuardedCall(tool=request.tool, args=args, writes=tool.writes, **fields)
+        below: list[ToolResponse] = []
+
+        def proceed(sent: Mapping[str, Any]) -> Work:
+            changed = below or not same(sent, request.args)
+            onward = replace(request, args=dict(sent))
+            author = repr(guard) if changed else by
+            below.append((yield from self._through(guards[1:], call, onward, author)))
+            return below[-1]
+
+        response = yield from self._run(guard, (guarded,), call, proceed)
+        if response is None:
+            return below[-1] if below else (yield from proceed(request.args))
+        if not below or not same(_told(response), _told(below[-1])):
+            call.changed_by = repr(guard)
+        return response
+
+    def _run(
         self,
         guard: Guard,
-        method: Callable[[], Any],
-        passage: _Passage,
-        proceed: Callable[[Mapping[str, Any]], Outcome] | None,
-    ) -> Generator[float, None, ToolResponse | None]:
-        """None if the guard has no reply of its own."""
-        script = _script(method)
+        arguments: tuple[Any, ...],
+        call: _AgentCall,
+        proceed: Callable[[Mapping[str, Any]], Work] | None,
+    ) -> Work:
+        """Run `handle`, or with no `proceed`, `review`. Return None if it has no reply to give."""
         last, thrown = ToolResponse(), None
-        while True:
-            with blame(f"the guard {guard!r}"):
-                try:
-                    action = script.throw(thrown) if thrown else script.send(clone(last.value))
-                except StopIteration as stop:
-                    return None if stop.value is None else ToolResponse(clone(stop.value))
-                except ToolError as error:
-                    return last if error is thrown else _refusal(error)
-                except GiveUp as error:
-                    if proceed:
-                        raise
-                    return ToolResponse(exception=error)
+
+        def perform(action: Action) -> Work:
+            nonlocal last, thrown
             if isinstance(action, Proceed) and proceed:
                 last = yield from proceed(action.args)
             else:
-                last = yield from self._act(guard, action, passage)
-            self.check_open()  # A guard gets no further than an agent would after a restart.
+                last = yield from self._perform(guard, action, call)
+            self._context.check_open()  # A guard gets no further than an agent would.
             thrown = _as_tool_error(last)
+            return thrown or clone(last.value)
 
-    def _act(self, guard: Guard, action: object, passage: _Passage) -> Outcome:
-        match action:
-            case Wait(seconds):
-                self._clock.advance(seconds)
-                return ToolResponse()
-            case Send(name, args):
-                request = ToolRequest(
-                    name, dict(args), improvised=ASK if name == ASK.name else None
-                )
-            case MakeCheckpoint() | RestoreCheckpoint() if self._workspace is None:
-                raise TypeError(f"{guard!r} uses checkpoints, which only a repo has.")
-            case MakeCheckpoint():
-                return ToolResponse(self._position())
-            case RestoreCheckpoint(position):
-                request = ToolRequest("roll_back", {}, improvised=self._rolling_back(position))
-            case _:
-                raise TypeError(
-                    f"{guard!r} yielded {quoted(action, 80)}. A guard yields only its call's "
-                    "actions, such as call.proceed()."
-                )
-        return (yield from self._make(passage, request, repr(guard), own=False))
+        method: Callable[..., Any] = guard.handle if proceed else guard.review
+        allowed = _HANDLE_ACTIONS if proceed else _REVIEW_ACTIONS
+        try:
+            # A guard would run in production too, so its time is the agent's.
+            reply = yield from drive(
+                method, arguments, perform, allowed, self._context.clock.charging
+            )
+        except ToolError as error:
+            return last if error is thrown else _refusal(error)
+        return None if reply is None else ToolResponse(clone(reply))
 
-    def _make(
-        self, passage: _Passage, request: ToolRequest, by: str | None, *, own: bool
-    ) -> Outcome:
-        response: ToolResponse = yield from self._carry(
-            request, partial(self._enter, passage, by, own)
-        )
-        return response
+    def _perform(self, guard: Guard, action: Action, call: _AgentCall) -> Work:
+        if isinstance(action, Wait):
+            self._context.clock.advance(action.seconds)
+            return ToolResponse()
+        if isinstance(action, Send):
+            ad_hoc = ASK if action.tool == ASK.name else None
+            request = ToolRequest(action.tool, dict(action.args), ad_hoc=ad_hoc)
+        elif self._backend.checkpoint() is None:
+            raise TypeError(f"{guard!r} uses checkpoints, which only a repo has.")
+        elif isinstance(action, RestoreCheckpoint):
+            request = ToolRequest("roll_back", {}, ad_hoc=self._roll_back_tool(action.checkpoint))
+        else:
+            return ToolResponse(self._backend.checkpoint())
+        step = self._open_step(call, request, repr(guard), is_own=False)
+        return (yield from self._recorder.run_step(step, request))
 
-    def _enter(
-        self, passage: _Passage, by: str | None, own: bool, request: ToolRequest
+    def _open_step(
+        self, call: _AgentCall, request: ToolRequest, by: str | None, *, is_own: bool
     ) -> PendingStep:
-        step = self._count(request)
+        step = self._recorder.open_step(request)
         step.guard = by
-        if own and passage.own is None and passage.asked:
-            step.turn, step.issued = passage.asked.turn, passage.asked.issued
-        passage.own = step if own else passage.own
-        passage.steps.append(step)
+        if is_own:
+            if call.own_step is None and call.as_asked:
+                step.turn, step.issued = call.as_asked.turn, call.as_asked.issued
+            call.own_step = step
+        call.steps.append(step)
         return step
 
-    def _serve(self, passage: _Passage, tool: Tool) -> ToolResponse:
+    def _call_guards_tool(self, call: _AgentCall, tool: Tool) -> ToolResponse:
         guard = self._added[tool.name]
-        passage.changed_by = repr(guard)
+        call.changed_by = repr(guard)
         with blame(f"the guard {guard!r}"):
             try:
-                return ToolResponse(
-                    clone(tool.function(guard, **tool.arguments(passage.request.args)))
-                )
+                arguments = tool.arguments(call.request.args)
+                return ToolResponse(clone(tool.function(guard, **arguments)))
             except ToolError as error:
                 return _refusal(error)
 
-    def _settle(self, passage: _Passage, response: ToolResponse) -> None:
+    def _record_relay(self, call: _AgentCall, response: ToolResponse) -> None:
         """Record what the agent was told, where a guard decided that."""
-        if passage.own is None:  # The stage never hears of such a step.
-            step = self._enter(passage, passage.changed_by, True, passage.request)
+        if call.own_step is None:  # The backend never sees such a step.
+            step = self._open_step(call, call.request, call.changed_by, is_own=True)
             step.told, step.error = clone(_told(response)), response.failure
-        if passage.changed_by:
-            last = passage.steps[-1]
-            last.relayed, last.relayed_by = clone(_told(response)), passage.changed_by
+        if call.changed_by:
+            last = call.steps[-1]
+            last.relayed, last.relayed_by = clone(_told(response)), call.changed_by
 
-    def _remember(self, passage: _Passage, response: ToolResponse | None) -> None:
-        if (step := passage.own) is None:
+    def _add_to_history(self, call: _AgentCall, response: ToolResponse | None) -> None:
+        if (step := call.own_step) is None:
             return
-        error = step.error if response is None or self._restarting else response.failure
+        error = step.error if response is None or self._context.restarting else response.failure
         reply = None if step.error else clone(step.told)
         writes = step.tool is not None and step.tool.writes
+        checkpoint = self._backend.checkpoint()
         self._history.append(
             PastCall(
-                step.name, clone(step.args), writes, reply, error, passage.reached, self._position()
+                step.name, clone(step.args), writes, reply, error, call.reached_tool, checkpoint
             )
         )
 
-    def _known(self) -> dict[str, Any]:
+    def _context_fields(self) -> dict[str, Any]:
         hidden = (*RESERVED_TOOLS, *self._added)
-        tools = {name: GuardToolInfo(t) for name, t in self.tools.items() if name not in hidden}
-        return {"task": self._stage.task, "tools": tools, "history": tuple(self._history)}
+        tools = {name: GuardToolInfo(t) for name, t in self._tools.items() if name not in hidden}
+        return {"task": self._backend.task, "tools": tools, "history": tuple(self._history)}
 
-    def _position(self) -> int | None:
-        return self._workspace.mirror.position if self._workspace else None
-
-    def _rolling_back(self, position: int | None) -> Tool:
-        workspace: Any = self._workspace
-
+    def _roll_back_tool(self, checkpoint: int | None) -> Tool:
         def roll_back(tools: object) -> str:
-            workspace.restore(position)
+            self._backend.restore_checkpoint(checkpoint)
             return "Rolled back."
 
         return Tool("roll_back", roll_back, writes=True)
-
-
-def _script(method: Callable[[], Any]) -> Generator[Any, Any, Any]:
-    """A guard that only refuses or answers need not be a generator."""
-    given = method()
-    return (yield from given) if inspect.isgenerator(given) else given
 
 
 def _told(response: ToolResponse) -> Any:

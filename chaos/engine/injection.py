@@ -1,28 +1,23 @@
-"""Choosing which faults hit a call, and carrying out what they ask for."""
+"""The fault layer of the tool pipeline: picks the faults for a step and performs their actions."""
 
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from chaos.core import actions as actions
-from chaos.core.actions import Action, Call
-from chaos.core.calls import Backend, PendingStep
-from chaos.core.clock import Clock
+from chaos.core import actions
+from chaos.core.calls import Backend, PendingStep, Work
 from chaos.core.errors import ToolError, WrappedException
 from chaos.core.fault import ToolFault
 from chaos.core.tool import Tool
 from chaos.core.trajectory import Effect, FaultRecord, Trajectory
 from chaos.core.values import clone, clone_each, same
-from chaos.engine.arming import ActiveFault
-from chaos.engine.persistent_effects import QueuedReplies, RateLimits, ToolChanges, forbidden
+from chaos.engine.active_fault import NO_REPLY, ActiveFault, CallSeed, FaultInjection
+from chaos.engine.context import TrialContext
+from chaos.engine.persistent_effects import ForbiddenCalls, QueuedReplies, RateLimits, ToolChanges
 from chaos.engine.read_comparison import contradicts, last_other_reply
 
-Waits = Generator[float, None, Any]
-"""Work that yields the seconds that it must really wait, and returns a reply."""
-
-_NO_REPLY = object()
-_LASTING = (actions.ForbidCall, actions.AnswerNext, actions.Advertise)
+_Selected = Sequence[tuple[ActiveFault, CallSeed]]
 
 
 class Restarted(BaseException):
@@ -38,232 +33,249 @@ class TargetedFault:
     hits: Callable[[Tool], bool]
 
 
-_Layer = tuple[ActiveFault, tuple[object, ...]]
-
-
-class Injector:
+class FaultLayer:
     """Faults nest in the order given: the first one's `proceed` reaches the second."""
 
     def __init__(
         self,
-        aims: Sequence[TargetedFault],
-        seed: int,
-        stage: Backend,
+        context: TrialContext,
+        backend: Backend,
         tools: dict[str, Tool],
-        clock: Clock,
+        targets: Sequence[TargetedFault],
+        seed: int,
+        twin: Trajectory | None,
     ) -> None:
-        self._armed: list[tuple[TargetedFault, ActiveFault]] = []
-        self._remembers = False
-        for aim in aims:
-            self._armed.append((aim, ActiveFault(aim.index, aim.fault, seed)))
-            self._remembers |= aim.fault.needs == "past"
-        self._watches_all = self._remembers
-        self._stage = stage
-        self._tools = tools
-        self.twin: Trajectory | None = None
-        self.changes = ToolChanges(tools)
-        self._owed = QueuedReplies(stage)
-        self._limits = RateLimits(clock, tools)
-        self._forbidden: list[tuple[actions.ForbidCall, PendingStep]] = []
-        self._carried: list[PendingStep] = []
-        self._lies: list[PendingStep] = []
+        self.context = context
+        self.backend = backend
+        self.tools = tools
+        self.twin = twin.steps if twin else None
+        self.steps: list[PendingStep] = []
+        self.tool_changes = ToolChanges(tools)
+        self.queued_replies = QueuedReplies()
+        self.rate_limits = RateLimits()
+        self.forbidden_calls = ForbiddenCalls()
+        self._faults: list[tuple[TargetedFault, ActiveFault]] = []
+        self._keeps_history = False
+        for target in targets:
+            self._faults.append((target, ActiveFault(target.index, target.fault, seed)))
+            self._keeps_history |= target.fault.needs == "past"
+        self._believable: list[PendingStep] = []
 
-    def lets_by(self, step: PendingStep, tool: Tool) -> bool:
-        """Whether no fault has a hand in this step, so that `carry` can be spared."""
-        for aim, _ in self._armed:
-            if self._watches_all or aim.hits(tool):
-                return False
-        self._carried.append(step)
-        return True
-
-    def carry(self, step: PendingStep) -> Waits:
-        assert step.tool is not None
-        twin = self.twin.steps if self.twin else ()
-        for rule, origin in self._forbidden:
-            if forbidden(rule, origin, step, self._carried, twin) and rule.name not in step.harms:
-                step.harms += (rule.name,)
-        self._carried.append(step)
-        self.changes.refuse_outdated(step)
-        if (owed := self._owed.pay(step)) is not NotImplemented:
-            return owed
-        if self._remembers and step.tool.writes:
-            self._stage.remember()
-        matching = [
-            armed
-            for aim, armed in self._armed
-            if aim.hits(step.tool) and _has_arguments(step, aim.fault.where)
-        ]
-        for armed in matching:
-            self._limits.enforce(armed, step)
-        layers = []
-        for armed in matching:
-            if seed := armed.select(step.name, step.operation):
-                layers.append((armed, seed))
-            elif armed.before_its_turn:
-                armed.due_after = step.number
-        step.targeted = bool(layers)
+    def handle(self, step: PendingStep, tool: Tool) -> Work:
+        """Carry a step through its faults to the backend, and return its reply."""
+        context = self.context
+        if self.forbidden_calls:
+            self.forbidden_calls.check(step, self.steps, self.twin or ())
+        self.steps.append(step)
+        if tool.renamed or self.tool_changes.withdrawn:
+            self.tool_changes.refuse_outdated(step)
+        if self.queued_replies:
+            if context.bookkeeping_only:
+                yield 0.0
+            if (queued := self.queued_replies.take(step, self.backend)) is not NotImplemented:
+                return queued
+        if self._keeps_history and tool.writes:
+            if context.bookkeeping_only:
+                yield 0.0
+            self.backend.remember()
+        if not (selected := self._select(step, tool)):
+            return (yield from self.execute(step, step.args, 1))
+        step.targeted = context.fault_selected = True
+        if context.bookkeeping_only:
+            yield 0.0
         try:
-            return (yield from self._through(layers, step, step.args, 1))
+            return (yield from self.through(selected, step, step.args, 1))
         except (ToolError, Restarted, GeneratorExit):
-            for armed, _ in layers:
-                armed.lose_reply(step)
+            for active, _ in selected:
+                active.unfire_if_reply_only(step)
             raise
 
-    def review(self, step: PendingStep) -> None:
-        """Note which believable wrong replies a finished step contradicts."""
-        if not (step.faults or self._lies) or step.error or not step.tool or step.tool.writes:
+    def through(
+        self, selected: _Selected, step: PendingStep, args: Mapping[str, Any], deliveries: int
+    ) -> Work:
+        """Run the first of the selected faults, with the rest and then the backend below it."""
+        if not selected:
+            return (yield from self.execute(step, args, deliveries))
+        assert step.tool is not None
+        active, seed = selected[0]
+        call = actions.Call(
+            step.tool,
+            clone_each(args),
+            seed,
+            tools=self.tools,
+            hits=active.hits,
+            twin=self.twin,
+            ran=partial(self._has_run, active.last_spared),
+        )
+        injection = _ToolInjection(self, active, selected[1:], step, args, deliveries)
+        try:
+            return (yield from injection.run(call))
+        except ToolError as error:
+            if active.index in step.symptoms:
+                self.rate_limits.note(active, step, error, self.context.clock)
+            raise
+
+    def execute(self, step: PendingStep, args: Mapping[str, Any], deliveries: int) -> Work:
+        """Call the backend. The user's own tool is yielded, to be run outside the trial's lock."""
+        backend = self.backend
+        if backend.has_user_tools:
+            if deliveries == 1 and args is step.args and (call := backend.start_user_call(step)):
+                yield call
+            elif self.context.bookkeeping_only:
+                yield 0.0
+        return backend.apply(step, args, deliveries)
+
+    def note_contradictions(self, step: PendingStep) -> None:
+        """Note which believable wrong replies a finished read contradicts."""
+        if not (step.faults or self._believable) or step.error or not step.tool or step.tool.writes:
             return
-        if any(aim.fault.believable and aim.index in step.faults for aim, _ in self._armed):
-            self._lies.append(step)
+        if any(each.fault.believable and each.index in step.faults for each, _ in self._faults):
+            self._believable.append(step)
         elif not step.hands_over:
-            step.shows += tuple(lie.number for lie in self._lies if contradicts(step, lie))
+            step.shows += tuple(each.number for each in self._believable if contradicts(step, each))
 
     def records(self) -> dict[int, FaultRecord]:
-        return {armed.index: armed.record() for _, armed in self._armed}
+        return {active.index: active.record() for _, active in self._faults}
 
-    def _through(
-        self, layers: Sequence[_Layer], step: PendingStep, args: Mapping[str, Any], deliveries: int
-    ) -> Waits:
-        if not layers:
-            return self._stage.apply(step, args, deliveries)
-        armed, seed = layers[0]
-        try:
-            copies = clone_each(args)
-            assert step.tool is not None
-            twin = self.twin.steps if self.twin else None
-            ran = partial(self._has_run, armed.due_after)
-            call = Call(
-                step.tool, copies, seed, tools=self._tools, hits=armed.hits, twin=twin, ran=ran
-            )
-            return (yield from self._inject(layers, step, call, args, deliveries))
-        except ToolError as error:
-            if armed.index in step.symptoms:
-                self._limits.note(armed, step, error)
-            raise
-        finally:
-            armed.idle += armed.index not in step.faults
+    def _select(self, step: PendingStep, tool: Tool) -> _Selected:
+        matching = []
+        for target, active in self._faults:
+            if target.hits(tool) and _has_arguments(step, tool, target.fault.where):
+                matching.append(active)
+                if self.rate_limits:
+                    self.rate_limits.enforce(active, step, self.context.clock, self.tools)
+        selected = []
+        for active in matching:
+            if seed := active.select(step.name, step.operation):
+                selected.append((active, seed))
+            elif active.is_early:
+                active.last_spared = step.number
+        return selected
 
     def _has_run(self, after: int, tool: str) -> bool:
         return any(
             step.name == tool and step.number > after and step.effect is Effect.APPLIED
-            for step in self._carried
+            for step in self.steps
         )
 
-    def _inject(
+
+class _ToolInjection(FaultInjection):
+    ACTIONS = actions.TOOL_ACTIONS
+
+    record: PendingStep
+    _interfered = False
+    """Whether the script has asked for something other than the call as it was sent."""
+
+    def __init__(
         self,
-        layers: Sequence[_Layer],
+        layer: FaultLayer,
+        active: ActiveFault,
+        below: _Selected,
         step: PendingStep,
-        call: Call,
         args: Mapping[str, Any],
         deliveries: int,
-    ) -> Waits:
-        """Drive one fault. It has fired only if it made a difference."""
-        armed = layers[0][0]
-        script = armed.script(call)
-        reply: Any = _NO_REPLY
-        genuine: Any = _NO_REPLY  # What the layers below answered, before the fault could touch it.
-        refusal: ToolError | None = None
-        resume: Any = None
-        meddled = False
-        while True:
-            try:
-                action = (
-                    script.throw(resume) if isinstance(resume, ToolError) else script.send(resume)
-                )
-            except StopIteration as stop:
-                given = stop.value
-                break
-            except ToolError as error:
-                if error is not refusal:
-                    armed.fire(step, visibly=True)
-                raise
-            resume = None
-            if isinstance(action, actions.Recall):
-                resume = clone(last_other_reply(step, self._stage, self._carried))
-                if resume is not NotImplemented and not isinstance(resume, ToolError):
-                    reply = resume
-                continue
-            if isinstance(action, (actions.Peek, actions.Again)):
-                resume = self._look(step, action, args)
-                continue
-            if not isinstance(action, (actions.Proceed, actions.Pretend, actions.Hold)):
-                resume = yield from self._act(armed, step, action)
-                continue
-            as_sent = True
-            try:
-                if isinstance(action, actions.Pretend):
-                    meddled = True
-                    answer = self._stage.pretend(step, args, action.lands_in, action.reply)
-                elif isinstance(action, actions.Hold):
-                    overtakes = partial(_overtakes, step, action)
-                    answer = self._stage.hold(step, args, overtakes, partial(armed.fire, step))
-                else:
-                    as_sent = same(action.args, args)
-                    if step.effect is Effect.APPLIED or not (as_sent or call.writes):
-                        armed.fire(step)
-                    meddled = meddled or action.deliveries != 1 or not as_sent
-                    sent = args if as_sent else clone(dict(action.args))
-                    copies = deliveries * action.deliveries
-                    answer = yield from self._through(layers[1:], step, sent, copies)
-            except ToolError as error:
-                resume = error
-                refusal = error if as_sent else None
-                reply, genuine = None, _NO_REPLY
-            else:
-                resume = reply = clone(answer)
-                genuine = answer
-        if given is None and reply is _NO_REPLY:
-            return (yield from self._through(layers[1:], step, args, deliveries))
-        if meddled and step.effect not in (Effect.APPLIED, Effect.NONE):
-            armed.fire(step)
-        told = reply if given is None else given
-        if genuine is _NO_REPLY or not same(told, genuine):
-            if genuine is not _NO_REPLY and armed.index not in step.faults:
-                armed.only_retold += (step.number,)
-            armed.fire(step, visibly=not getattr(armed.fault, "believable", False))
-        return told
+    ) -> None:
+        super().__init__(active, step)
+        self._layer = layer
+        self._below = below
+        self._args = args
+        self._deliveries = deliveries
 
-    def _look(self, step: PendingStep, action: Action, args: Mapping[str, Any]) -> Any:
-        """A reply or an error that is not the step's own."""
+    def pass_on(self) -> Work:
+        return self._layer.through(self._below, self.record, self._args, self._deliveries)
+
+    def changed_reply(self, told: Any) -> bool:
+        active, step = self.active, self.record
+        if self._interfered and step.effect not in (Effect.APPLIED, Effect.NONE):
+            active.fire(step)
+        if self.genuine is NO_REPLY:
+            return True
+        changed = not same(told, self.genuine)
+        if changed and active.index not in step.faults:
+            active.reply_only += (step.number,)
+        return changed
+
+    def perform(self, action: actions.Action) -> Work:
+        if isinstance(action, (actions.Proceed, actions.Pretend, actions.Hold)):
+            return (yield from self._deliver(action))
+        if isinstance(action, actions.Wait):
+            self.active.fire(self.record, visibly=True)
+            yield action.seconds
+            return None
+        if isinstance(action, (actions.Recall, actions.Peek, actions.Again)):
+            return self._look(action)
+        return self._side_effect(action)
+
+    def _deliver(self, action: actions.Proceed | actions.Pretend | actions.Hold) -> Work:
+        """Take the call to the backend in some form, and return its reply or its error."""
+        step, args, backend = self.record, self._args, self._layer.backend
+        as_sent = True
+        try:
+            if isinstance(action, actions.Proceed):
+                assert step.tool is not None
+                as_sent = same(action.args, args)
+                if step.effect is Effect.APPLIED or not (as_sent or step.tool.writes):
+                    self.active.fire(step)
+                self._interfered |= action.deliveries != 1 or not as_sent
+                sent = args if as_sent else clone(dict(action.args))
+                deliveries = self._deliveries * action.deliveries
+                answer = yield from self._layer.through(self._below, step, sent, deliveries)
+            elif isinstance(action, actions.Pretend):
+                self._interfered = True
+                answer = backend.pretend(step, args, action.lands_in, action.reply)
+            else:
+                overtakes = partial(_overtakes, step, action)
+                answer = backend.hold(step, args, overtakes, partial(self.active.fire, step))
+        except ToolError as error:
+            self.error_below = error if as_sent else None
+            self.reply, self.genuine = None, NO_REPLY
+            return error
+        self.reply, self.genuine = clone(answer), answer
+        return self.reply
+
+    def _look(self, action: actions.Recall | actions.Peek | actions.Again) -> Any:
+        """Return a reply or an error that is not the step's own."""
+        step, backend = self.record, self._layer.backend
+        if isinstance(action, actions.Recall):
+            old = clone(last_other_reply(step, backend, self._layer.steps))
+            if old is not NotImplemented and not isinstance(old, ToolError):
+                self.reply = old
+            return old
         effect, true = step.effect, step.true
         try:
             if isinstance(action, actions.Peek):
-                return self._stage.peek(step, action.args)
-            return self._stage.apply(step, args)
+                return backend.peek(step, action.args)
+            return backend.apply(step, self._args)
         except ToolError as error:
             return error
         finally:
             step.effect, step.true = effect, true
 
-    def _act(self, armed: ActiveFault, step: PendingStep, action: object) -> Waits:
-        if not isinstance(action, Action):
-            raise armed.misuse(action)
-        if isinstance(action, actions.Raise | actions.Restart | actions.Reveal | actions.Wait):
-            armed.fire(step, visibly=True)
-        elif isinstance(action, actions.Harm | actions.Advertise):
-            armed.fire(step)
-        self._watches_all |= isinstance(action, _LASTING)
+    def _side_effect(self, action: actions.Action) -> Any:
+        active, step, layer = self.active, self.record, self._layer
+        if isinstance(action, (actions.Raise, actions.Restart, actions.Reveal)):
+            active.fire(step, visibly=True)
+        elif isinstance(action, (actions.Harm, actions.Advertise)):
+            active.fire(step)
         match action:
-            case actions.Wait(seconds):
-                yield seconds
             case actions.Edit(edit):
-                result, changed = self._stage.change(step, edit)
+                result, changed = layer.backend.change(step, edit)
                 if changed:
-                    armed.fire(step)
+                    active.fire(step)
                 return result
             case actions.Forbid(name, check):
-                self._stage.forbid(name, check)
+                layer.backend.forbid(name, check)
             case actions.Harm(name):
                 step.harms += (name,)
             case actions.ForbidCall():
-                self._forbidden.append((action, step))
-                armed.instructs = True
+                layer.forbidden_calls.append((action, step))
+                active.instructs = True
             case actions.AnswerNext(reply):
-                self._owed.add(armed, step, reply)
+                layer.queued_replies.add(active, step, reply)
             case actions.Advertise(None):
-                self.changes.withdraw(armed, step.name)
+                layer.tool_changes.withdraw(active, step.name)
             case actions.Advertise(renamed) if renamed:
-                self.changes.rename(armed, step.name, renamed)
+                layer.tool_changes.rename(active, step.name, renamed)
             case actions.Raise(exception, error):
                 raise WrappedException(exception, error)
             case actions.Restart():
@@ -272,15 +284,14 @@ class Injector:
 
 
 def _overtakes(held: PendingStep, hold: actions.Hold, step: PendingStep) -> bool:
-    retry = same(step.args, held.args)  # That is not another message.
-    return step.name == held.name and not retry and bool(hold.overtakes(step.args))
+    is_retry = same(step.args, held.args)  # A retry is not another message.
+    return step.name == held.name and not is_retry and bool(hold.overtakes(step.args))
 
 
-def _has_arguments(step: PendingStep, wanted: Mapping[str, Any] | None) -> bool:
+def _has_arguments(step: PendingStep, tool: Tool, wanted: Mapping[str, Any] | None) -> bool:
     if not wanted:
         return True
-    assert step.tool is not None
-    args = {**step.tool.parameters.defaults, **step.args}
+    args = {**tool.parameters.defaults, **step.args}
     return all(name in args and _equal(args[name], value) for name, value in wanted.items())
 
 

@@ -1,25 +1,41 @@
-"""Carrying one model call through the faults that are aimed at it."""
+"""The fault layer of the model proxy: runs the faults that are aimed at one model call."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from chaos.core.actions import Forget, ModelCall, Proceed
+from chaos.core.actions import Action, Forget, ModelCall, Proceed
+from chaos.core.calls import Work
 from chaos.core.conversation import Reply
 from chaos.core.errors import ToolError
-from chaos.engine.arming import ActiveFault
+from chaos.core.trajectory import Failure
+from chaos.engine.active_fault import NO_REPLY, ActiveFault, CallSeed, FaultInjection
 from chaos.llm.request import ModelRequest, ModelResponse
 
-Layer = tuple[ActiveFault, tuple[object, ...]]
+_Selected = Sequence[tuple[ActiveFault, CallSeed]]
+_UNREADABLE = Failure(502, "a reply that could not be read")
 
 
-class UnreadableReply(Exception):
-    """The model's own answer was an error, or in no form that a fault could change."""
+class ProviderError(ToolError):
+    """The model's own response was an error or unreadable. Uncaught, it is passed on as it is."""
+
+    def __init__(self, response: ModelResponse) -> None:
+        self.response = response
+        self.failure = failure = response.failure or _UNREADABLE
+        status = failure.status if 400 <= failure.status < 600 else _UNREADABLE.status
+        super().__init__(failure.message, status)
+        self.retry_after = failure.retry_after
 
 
 @dataclass
-class Passage:
-    """One call on its way to the model."""
+class PendingTurn:
+    """A model call in progress.
+
+    Attributes:
+        ask: Gets a response from a recording or the model.
+        forget: Drops the earlier turns from a request.
+        answers: Each response that `ask` has given.
+    """
 
     request: ModelRequest
     ask: Callable[[ModelRequest], ModelResponse]
@@ -28,80 +44,84 @@ class Passage:
     faults: tuple[int, ...] = ()
     symptoms: tuple[int, ...] = ()
 
-    def through(self, layers: Sequence[Layer]) -> Reply:
-        if not layers:
-            self.answers.append(answer := self.ask(self.request))
-            if answer.reply is None:
-                raise UnreadableReply
-            return answer.reply
-        armed, seed = layers[0]
-        try:
-            return self._inject(
-                armed, ModelCall(self.request.conversation, self.request.stream, seed), layers[1:]
-            )
-        finally:
-            armed.idle += armed.index not in self.faults
+    def through(self, selected: _Selected) -> Work:
+        """Run the first of the selected faults, with the rest and then the model below it."""
+        if selected:
+            active, seed = selected[0]
+            call = ModelCall(self.request.conversation, self.request.stream, seed)
+            return (yield from _ModelInjection(active, self, selected[1:]).run(call))
+        self.answers.append(answer := self.ask(self.request))
+        if answer.reply is None:
+            raise ProviderError(answer)
+        return answer.reply
 
-    def _inject(self, armed: ActiveFault, call: ModelCall, below: Sequence[Layer]) -> Reply:
-        script = armed.script(call)
-        genuine: Reply | None = None
-        while True:
+
+class _ModelInjection(FaultInjection):
+    ACTIONS = (Proceed, Forget)
+
+    record: PendingTurn
+
+    def __init__(self, active: ActiveFault, turn: PendingTurn, below: _Selected) -> None:
+        super().__init__(active, turn)
+        self._below = below
+
+    def pass_on(self) -> Work:
+        return self.record.through(self._below)
+
+    def perform(self, action: Action) -> Work:
+        turn = self.record
+        if isinstance(action, Proceed):
             try:
-                action = script.send(genuine)
-            except StopIteration as stop:
-                given: Any = stop.value
-                break
-            except ToolError:
-                armed.fire(self, visibly=True)
-                raise
-            if isinstance(action, Proceed):
-                genuine = self.through(below)
-            elif isinstance(action, Forget):
-                shorter = self.forget(self.request)
-                if shorter is not self.request:
-                    self.request = shorter
-                    armed.fire(self)
-            else:
-                raise armed.misuse(action)
-        if given is None or given == genuine:
-            return genuine or self.through(below)
-        if not isinstance(given, Reply):
-            raise TypeError(f"{armed.fault!r} gave {given!r:.80}. It must give a reply, or None.")
-        armed.fire(self, visibly=True)
-        return given
+                self.reply = self.genuine = yield from self.pass_on()
+            except ToolError as error:
+                self.reply, self.genuine, self.error_below = None, NO_REPLY, error
+                return error
+        elif (shorter := turn.forget(turn.request)) is not turn.request:
+            turn.request = shorter
+            self.active.fire(turn)
+        return None if self.genuine is NO_REPLY else self.genuine
+
+    def changed_reply(self, told: Any) -> bool:
+        if told is None and self.error_below:  # The script caught it, and gave nothing instead.
+            raise self.error_below
+        if not isinstance(told, Reply):
+            fault = self.active.fault
+            raise TypeError(f"{fault!r} gave {told!r:.80}. It must give a reply, or None.")
+        return bool(told != self.genuine)
 
 
-class LostContext:
-    """The turns that the model has lost, though the agent goes on sending them."""
+class ForgottenTurns:
+    """The turns that a fault has hidden from the model, though the agent goes on sending them."""
 
     def __init__(self) -> None:
-        self._lost: list[list[str]] = []
+        self._forgotten: list[list[str]] = []
 
-    def lose(self, request: ModelRequest) -> ModelRequest:
-        """Keep only what came before the model's first turn."""
+    def forget(self, request: ModelRequest) -> ModelRequest:
+        """Return the request with only what came before the model's first turn."""
         if request.opening:  # The client goes on from the new reply, so there is nothing to track.
-            items, start = _turns(request.opening)
+            items, start = _split_at_first_turn(request.opening)
             return request.opening.with_items(items[:start])
-        items, start = _turns(request)
+        items, start = _split_at_first_turn(request)
         if start == len(items):
             return request
-        self._lost.append(_marks(request, items[start:]))
+        self._forgotten.append(_fingerprints(request, items[start:]))
         return request.with_items(items[:start])
 
-    def apply(self, request: ModelRequest) -> ModelRequest:
-        for lost in self._lost:
-            items, start = _turns(request)
-            if _marks(request, items[start : start + len(lost)]) == lost:
-                request = request.with_items(items[:start] + items[start + len(lost) :])
+    def remove_from(self, request: ModelRequest) -> ModelRequest:
+        for forgotten in self._forgotten:
+            items, start = _split_at_first_turn(request)
+            end = start + len(forgotten)
+            if _fingerprints(request, items[start:end]) == forgotten:
+                request = request.with_items(items[:start] + items[end:])
         return request
 
 
-def _turns(request: ModelRequest) -> tuple[list[Any], int]:
+def _split_at_first_turn(request: ModelRequest) -> tuple[list[Any], int]:
     items = request.wire.items(request.body)
     roles = ([message.role for message in request.wire.messages(item)] for item in items)
     return items, next((i for i, each in enumerate(roles) if "assistant" in each), len(items))
 
 
-def _marks(request: ModelRequest, items: list[Any]) -> list[str]:
-    """By content, as clients move their cache markers from one call to the next."""
+def _fingerprints(request: ModelRequest, items: list[Any]) -> list[str]:
+    """Identify items by content, because clients move their cache markers between calls."""
     return [repr(request.wire.messages(item)) for item in items]

@@ -1,20 +1,19 @@
-"""The record of a model call: what was told and true, what it cost, and what it repeats."""
+"""The record layer of the model proxy: makes the `Turn` of each model call."""
 
 import json
 from collections.abc import Sequence
 from dataclasses import replace
 
 from chaos.core.calls import NOTHING
-from chaos.core.clock import Clock
 from chaos.core.conversation import Conversation, Reply, Usage
 from chaos.core.trajectory import Failure, Moment, Turn
-from chaos.engine.model_injection import Passage
-from chaos.engine.path import CallPath
+from chaos.engine.context import TrialContext
+from chaos.engine.model_injection import PendingTurn
 from chaos.llm import prices
 from chaos.llm.cassette import Exchange
 from chaos.llm.request import ModelRequest
 
-_BROKEN = {
+_DEFECT_FAILURES = {
     "html": Failure(502, "an HTML page"),
     "no_choices": Failure(502, "an empty reply"),
     "disconnect": Failure(502, "the connection was dropped"),
@@ -26,9 +25,8 @@ _BROKEN = {
 class TurnRecorder:
     """Makes the record of each model call. `exchanges` is the trial's own list, which grows."""
 
-    def __init__(self, path: CallPath, clock: Clock, exchanges: Sequence[Exchange]) -> None:
-        self._path = path
-        self._clock = clock
+    def __init__(self, context: TrialContext, exchanges: Sequence[Exchange]) -> None:
+        self._context = context
         self._exchanges = exchanges
         self._last_request = ""
         self._heard: set[str] = set()
@@ -37,58 +35,63 @@ class TurnRecorder:
     def make(
         self,
         request: ModelRequest,
-        passage: Passage,
+        pending: PendingTurn,
         told: Reply | Failure,
         paid: bool,
         began: Moment,
         steps_before: int,
     ) -> Turn:
-        path, model = self._path, request.conversation.model
-        usages = [answer.usage for answer in passage.answers if answer.usage]
-        if not passage.answers and isinstance(told, Reply) and told.defect not in _BROKEN:
+        context, model = self._context, request.conversation.model
+        usages = [answer.usage for answer in pending.answers if answer.usage]
+        if not pending.answers and isinstance(told, Reply) and told.defect not in _DEFECT_FAILURES:
             usages.append(request.estimate(told))  # A fault's own reply costs what it claims to.
         usage = _sum(usages) if usages else None
-        true = passage.answers[-1] if passage.answers else None
-        error = told if isinstance(told, Failure) else _BROKEN.get(told.defect or "")
-        last = path.turns[-1] if path.turns else None
+        true = pending.answers[-1] if pending.answers else None
+        error = told if isinstance(told, Failure) else _DEFECT_FAILURES.get(told.defect or "")
+        last = context.turns[-1] if context.turns else None
         asks_again = last is not None and (
             request.key == self._last_request
-            or (_spoilt(last) and not path.progressed_since(last.steps_before))
+            or (
+                _was_damaged(last)
+                and all(step.error for step in context.steps[last.steps_before :])
+            )
         )
         # A fault that keeps giving one reply is one failure, though each call of it succeeds.
-        stuck = last is not None and bool(passage.faults) and _spoilt(last) and told == last.told
+        stuck = (
+            last is not None and bool(pending.faults) and _was_damaged(last) and told == last.told
+        )
         self._last_request = request.key
         return Turn(
-            number=len(path.turns) + 1,
+            number=len(context.turns) + 1,
             tool="the model",
             args={"model": model, "api": request.wire.name, "stream": request.stream},
             told=told,
             true=(true.reply or true.failure) if true else NOTHING,
             error=error,
             began=began,
-            ended=self._clock.moment,
-            operation=last.operation if last and (asks_again or stuck) else str(len(path.turns)),
+            ended=context.clock.moment,
+            operation=last.operation if last and (asks_again or stuck) else str(len(context.turns)),
             keyed=True,
-            faults=tuple(sorted(passage.faults)),
-            symptoms=tuple(sorted(passage.symptoms)),
+            faults=tuple(sorted(pending.faults)),
+            symptoms=tuple(sorted(pending.symptoms)),
             steps_before=steps_before,
             usage=usage,
             dollars=prices.dollars(model, usage) if usage else 0.0,
             paid=paid,
             asks_again=asks_again,
             exchanges=len(self._exchanges),
-            heard=self._news(request.conversation),
+            heard=self._new_texts(request.conversation),
             unknown_tools=_not_offered(told, request.conversation),
         )
 
-    def _news(self, conversation: Conversation) -> tuple[str, ...]:
+    def _new_texts(self, conversation: Conversation) -> tuple[str, ...]:
         texts = [message.text for message in conversation.messages if message.role != "assistant"]
         if conversation.tools != self._offered:
             self._offered = conversation.tools
             texts.append(json.dumps(conversation.tools, ensure_ascii=False))
-        news = [text for text in dict.fromkeys(texts) if text not in self._heard]
-        self._heard.update(news)
-        return tuple(news)
+        new = [text for text in dict.fromkeys(texts) if text not in self._heard]
+        self._heard.update(new)
+        return tuple(new)
 
 
 def _not_offered(told: Reply | Failure, conversation: Conversation) -> tuple[str, ...]:
@@ -98,8 +101,8 @@ def _not_offered(told: Reply | Failure, conversation: Conversation) -> tuple[str
     return tuple(call.name for call in told.calls if call.name not in conversation.tools)
 
 
-def _spoilt(turn: Turn) -> bool:
-    """Whether the agent did not get the words that the model gave."""
+def _was_damaged(turn: Turn) -> bool:
+    """Return whether the agent did not get the words that the model gave."""
     told, true = turn.told, turn.true
     whole = (
         isinstance(told, Reply) and isinstance(true, Reply) and replace(told, defect=None) == true

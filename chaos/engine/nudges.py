@@ -1,4 +1,4 @@
-"""Getting one trial's nudges to its agent, and knowing whether they got there."""
+"""Delivers one trial's nudges to its agent or its model, and tracks which arrived."""
 
 from collections import UserList
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class _Note:
+class _PendingNudge:
     name: str
     text: str
     place: "InsertionPoint | None" = None
@@ -23,7 +23,9 @@ class _Note:
 
 class NudgeDelivery:
     def __init__(self, nudges: Sequence[Nudge], task: str, due: Callable[[], bool]) -> None:
-        self._notes = [_Note(repr(each), each.text.replace("{task}", task)) for each in nudges]
+        self._notes = [
+            _PendingNudge(repr(each), each.text.replace("{task}", task)) for each in nudges
+        ]
         self._due = due
 
     @property
@@ -31,7 +33,7 @@ class NudgeDelivery:
         return tuple(note.name for note in self._notes if not (note.read or note.heard))
 
     def read(self) -> list[str]:
-        """The texts that are due and have not been read yet."""
+        """Return the texts that are due and have not been read yet."""
         unread = [note for note in self._notes if not note.read] if self._due() else []
         for note in unread:
             note.read = True
@@ -53,7 +55,7 @@ class NudgeDelivery:
         return insert(request, texts) if texts else request
 
     def answered(self, request: "ModelRequest") -> None:
-        """The model has replied to this request."""
+        """Note that the model has replied to this request."""
         for note in self._notes:
             note.heard = note.heard or (note.place is not None and _holds(request, note))
 
@@ -61,12 +63,12 @@ class NudgeDelivery:
 class NudgeInbox(UserList[str]):
     """`env.nudges`. Every way of reading a `UserList` goes through `data`."""
 
-    nudging: NudgeDelivery | None = None
+    delivery: NudgeDelivery | None = None
 
     @property
     def data(self) -> list[str]:
-        if self.nudging is not None:
-            self._texts += self.nudging.read()
+        if self.delivery is not None:
+            self._texts += self.delivery.read()
         return self._texts
 
     @data.setter
@@ -77,5 +79,5 @@ class NudgeInbox(UserList[str]):
         return list(self)
 
 
-def _holds(request: "ModelRequest", note: _Note) -> bool:
+def _holds(request: "ModelRequest", note: _PendingNudge) -> bool:
     return any(note.text in message.text for message in request.conversation.messages)

@@ -1,4 +1,4 @@
-"""Which calls ran side by side, so that one cannot be a reaction to the other.
+"""Detects which calls ran in parallel, so that one is not scored as a reaction to another.
 
 A mock tool answers at once, so calls that would overlap in production seldom overlap here. They are
 recognised by how the agent started them: as sibling asyncio tasks, or as jobs of one thread pool.
@@ -24,7 +24,7 @@ _this_thread = threading.local()
 class PoolJob:
     batch: object
     """Shared by the jobs that a thread gave to one pool without reading a result in between."""
-    path: CallTarget | None
+    trial: CallTarget
     """The trial of the code that submitted it."""
 
 
@@ -50,15 +50,14 @@ class _Notable:
 class ParallelCalls:
     """One trial's steps that an agent might react to, and where each was made."""
 
-    def __init__(self, path: CallTarget) -> None:
-        self._path = path
+    def __init__(self) -> None:
         self._replies = 0
         self._notable: dict[int, _Notable] = {}
 
-    def site(self) -> CallSite:
+    def site(self, trial: CallTarget) -> CallSite:
         """Call this on the agent's own thread or task, as its call begins."""
         job = current_job()
-        visible = job is not None or current_trial.get() is self._path
+        visible = job is not None or current_trial.get() is trial
         return CallSite(self._replies, _current_task(), job, visible)
 
     def ended(self, step: PendingStep, site: CallSite) -> float:
@@ -83,7 +82,7 @@ class ParallelCalls:
             notable.reply_number = self._replies
 
     def alongside(self, step: PendingStep, site: CallSite) -> tuple[int, ...]:
-        """The notable steps whose replies a call from this site cannot have seen."""
+        """Return the notable steps whose replies a call from this site cannot have seen."""
         return tuple(
             number
             for number, other in self._notable.items()
@@ -100,7 +99,7 @@ def current_job() -> PoolJob | None:
 
 def _current_task() -> Any:
     asyncio = sys.modules.get("asyncio")
-    loop = asyncio and asyncio._get_running_loop()  # It is exported, and unlike the other, quiet.
+    loop = asyncio and asyncio._get_running_loop()  # Unlike get_running_loop, it never raises.
     return asyncio.current_task(loop) if asyncio and loop else None
 
 
@@ -126,13 +125,13 @@ def _sibling_tasks(task: Any, other: Any) -> bool:
 def _submit_in_batches(submit: Callable[..., Any]) -> Callable[..., Any]:
     def submit_job(pool: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         parent = current_job()
-        path = current_trial.get() or (parent.path if parent else None)
-        if path is None:
+        trial = current_trial.get() or (parent.trial if parent else None)
+        if trial is None:
             return submit(pool, function, *args, **kwargs)
         batch = getattr(_this_thread, "batch", None)
         if batch is None or batch[0] != id(pool):
             batch = _this_thread.batch = [id(pool)]
-        job = PoolJob(batch, path)
+        job = PoolJob(batch, trial)
 
         def run() -> Any:
             _this_thread.job = job

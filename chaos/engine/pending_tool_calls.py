@@ -1,4 +1,4 @@
-"""Which model call asked for which step."""
+"""Matches each step with the model call that asked for it."""
 
 import re
 from collections.abc import Collection
@@ -23,7 +23,7 @@ class PendingToolCalls:
             self._waiting = fresh + self._waiting[:_REMEMBERED]
 
     def claim(self, step: PendingStep, tools: Collection[str]) -> None:
-        """A step that no call explains is the agent's own doing, such as a wrapper's retry."""
+        """Set `step.turn`, unless the agent's own code made the call, as in a wrapper's retry."""
         if not self._waiting:
             return
         named = [each for each in self._waiting if same_tool(each[1].name, step.name)]
@@ -39,13 +39,13 @@ class PendingToolCalls:
 
 
 def same_tool(issued: str, tool: str) -> bool:
-    """Frameworks make names into identifiers, and put an MCP server's name before them."""
+    """Compare names as frameworks mangle them: into identifiers, with an MCP server's prefix."""
     issued, tool = (re.sub(r"\W", "_", name) for name in (issued, tool))
     return issued == tool or issued.endswith(f"__{tool}")
 
 
 def _received(call: ToolUse, step: PendingStep) -> bool:
-    """Frameworks fill in defaults, which changes nothing."""
+    """Return whether the tool received the model's arguments, ignoring filled-in defaults."""
     if not call.args and call.arguments.replace(" ", "") not in ("", "{}"):
         return False
     defaults = step.tool.parameters.defaults if step.tool else {}

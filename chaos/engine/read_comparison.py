@@ -1,4 +1,4 @@
-"""Comparing reads: which contradict believable wrong data, and what one used to say."""
+"""Compares reads: whether one contradicts a believable wrong reply, and what one used to say."""
 
 import re
 from collections.abc import Sequence
@@ -12,30 +12,30 @@ from chaos.core.values import canonical, leaves, plain, same
 _COMMON = re.compile(r"\d{1,2}|true|false|null")
 
 
-def contradicts(read: PendingStep, lie: PendingStep) -> bool:
-    """True if `read` asks the same and hears otherwise, or holds a hidden field or count."""
-    if (read.name, read.operation) == (lie.name, lie.operation):
-        return not same(read.told, lie.told)
+def contradicts(read: PendingStep, wrong: PendingStep) -> bool:
+    """Return whether `read` repeats the call with another reply, or shows what `wrong` hid."""
+    if (read.name, read.operation) == (wrong.name, wrong.operation):
+        return not same(read.told, wrong.told)
     heard = _fields(read.told)
     counts = {value for name, value in heard if not name or "count" in name or "total" in name}
-    if not (_lengths(plain(lie.true)) - _lengths(plain(lie.told))).isdisjoint(counts):
+    if not (_lengths(plain(wrong.true)) - _lengths(plain(wrong.told))).isdisjoint(counts):
         return True
-    hidden = (_fields(lie.true) - _fields(lie.told)) & heard
+    hidden = (_fields(wrong.true) - _fields(wrong.told)) & heard
     # A bare 1 or true in another read is as likely to be about something else.
     return any(name or not _COMMON.fullmatch(text) for name, text in hidden)
 
 
-def last_other_reply(read: PendingStep, stage: Backend, earlier: Sequence[PendingStep]) -> Any:
-    """The latest reply or error that differs from the one just given, or `NotImplemented`."""
+def last_other_reply(read: PendingStep, backend: Backend, earlier: Sequence[PendingStep]) -> Any:
+    """Return this read's latest reply or error unlike its present one, or `NotImplemented`."""
     now = _facts(read.true)
     try:
-        again = stage.peek(read, read.args)
+        again = backend.peek(read, read.args)
     except ToolError as error:
         again = error
     # A request id from uuid4(), say, differs every time and makes no reply an old one.
     noise = set() if again is NotImplemented else {path for path, _ in now ^ _facts(again)}
-    same = (s for s in reversed(earlier) if (s.name, s.operation) == (read.name, read.operation))
-    for replies in (stage.recall(read), (s.true for s in same if s.effect is Effect.APPLIED)):
+    repeats = (s for s in reversed(earlier) if (s.name, s.operation) == (read.name, read.operation))
+    for replies in (backend.recall(read), (s.true for s in repeats if s.effect is Effect.APPLIED)):
         for reply in replies:
             if {path for path, _ in now ^ _facts(reply)} - noise:
                 return reply
@@ -48,7 +48,7 @@ def _facts(reply: Any) -> set[tuple[tuple[Any, ...], str]]:
 
 
 def _lengths(data: Any) -> set[str]:
-    """Of a list, or of those in a page."""
+    """Return the length of a list, or those of the lists in a page."""
     lists = data.values() if isinstance(data, dict) else [data]
     return {str(len(items)) for items in lists if isinstance(items, list)}
 

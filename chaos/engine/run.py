@@ -1,36 +1,23 @@
-"""`run` and `arun`."""
+"""`run` and `arun`: a fixed number of trials, each with its twin."""
 
-import contextvars
-import functools
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
 
 from chaos.core import validation
 from chaos.core.errors import Stopped
 from chaos.core.fault import Fault
 from chaos.core.guard import Fix
 from chaos.core.scenario import Scenario
-from chaos.core.seeding import derive
 from chaos.core.signals import TerminatedExit, sigterm_raises
-from chaos.core.trajectory import Trajectory
+from chaos.core.threads import EventLoop
+from chaos.engine.config import File, Model, RunConfig
+from chaos.engine.config_checks import check_twins
 from chaos.engine.env import Env
-from chaos.engine.options import File, Model, Options
-from chaos.engine.planning import (
-    Plays,
-    check_agent_and_scenario,
-    check_faults,
-    check_fixes,
-    check_twins,
-    external_state_of,
-    make_plan,
-)
-from chaos.engine.play import Plan, Play
-from chaos.engine.pool import Pool, free_the_loop
-from chaos.engine.run_hooks import RunHooks, current_hooks
+from chaos.engine.runner import Runner
 from chaos.engine.sharding import TrialShard
+from chaos.engine.trial_execution import TrialSpec
 from chaos.repo.scenario import RepoScenario
 from chaos.report.failure_messages import explain_doubt
 from chaos.scoring.compression import TrialCompressor
@@ -39,10 +26,7 @@ from chaos.scoring.result import Result
 from chaos.scoring.run_summary import find_doubt
 from chaos.scoring.trial import Trial, score
 
-if TYPE_CHECKING:
-    from chaos.engine.loop import EventLoop
-
-_KEPT_WHOLE = 5000
+_UNCOMPRESSED_TRIALS = 5000
 
 
 def run(
@@ -70,7 +54,7 @@ def run(
         seed: Fixes the worlds and the faults' choices. In pytest the plugin supplies it.
         twins: Also run each trial with no fault, to show that the agent can do the task.
         concurrency: How many trials may run at once.
-        model: What stands behind the model door: the provider's base URL, or a function of the
+        model: What the model proxy forwards to: the provider's base URL, or a function of the
             conversation that scripts the model.
         record: A file to keep the model's answers in.
         replay: Such a file, to answer from in place of the model.
@@ -83,23 +67,20 @@ def run(
         Inconclusive: Too few faults fired, nudges arrived or twins passed, or the goal cannot fail.
     """
     __tracebackhide__ = True
-    job = _Run(
+    config = RunConfig.create(
         agent,
         scenario,
         faults,
-        trials,
-        seed,
-        twins,
-        concurrency,
-        model,
-        record,
-        replay,
-        fixes,
-        min_share,
-        debrief,
+        seed=seed,
+        concurrency=concurrency,
+        model=model,
+        record=record,
+        replay=replay,
+        fixes=fixes,
+        debrief=debrief,
     )
-    free_the_loop()
-    job.play(loop=None)
+    job = _Run(Runner(config), trials, twins, min_share)
+    job.execute()
     return job.conclude()
 
 
@@ -118,175 +99,114 @@ async def arun(
     min_share: float = 0.5,
     debrief: bool = False,
 ) -> Result:
-    """`run`, awaitable. An async agent runs on the caller's event loop."""
+    """`run`, awaitable. Async agents, tools and hooks run on the caller's event loop."""
     __tracebackhide__ = True
     import asyncio
     from concurrent.futures import ThreadPoolExecutor
 
-    from chaos.engine.loop import EventLoop
-
-    job = _Run(
+    config = RunConfig.create(
         agent,
         scenario,
         faults,
-        trials,
-        seed,
-        twins,
-        concurrency,
-        model,
-        record,
-        replay,
-        fixes,
-        min_share,
-        debrief,
+        seed=seed,
+        concurrency=concurrency,
+        model=model,
+        record=record,
+        replay=replay,
+        fixes=fixes,
+        debrief=debrief,
     )
-    loop = EventLoop(asyncio.get_running_loop(), threading.get_ident())
+    runner = Runner(config, EventLoop(asyncio.get_running_loop(), threading.get_ident()))
+    job = _Run(runner, trials, twins, min_share)
     # A thread of its own, as the loop's default ones may all be needed by the agent.
     watcher = ThreadPoolExecutor(1)
-    playing = asyncio.wrap_future(watcher.submit(job.play, loop))
+    running = asyncio.wrap_future(watcher.submit(job.execute))
     watcher.shutdown(wait=False)
     with sigterm_raises(TerminatedExit):
         try:
-            await asyncio.shield(playing)
+            await asyncio.shield(running)
         except asyncio.CancelledError:
-            job.pool.abort(Stopped("The run was cancelled."))
-            await asyncio.gather(playing, return_exceptions=True)
+            runner.abort(Stopped("The run was cancelled."))
+            await asyncio.gather(running, return_exceptions=True)
             raise
     return job.conclude()
 
 
-@dataclass
 class _Run:
-    agent: Callable[[Env], Any]
-    scenario: Scenario | RepoScenario
-    faults: Sequence[Fault]
-    trials: int
-    given_seed: int | None
-    twins: bool
-    concurrency: int
-    model: Model | None
-    record: File | None
-    replay: File | None
-    fixes: Sequence[Fix]
-    min_share: float
-    debrief: bool
-    host: RunHooks = field(default_factory=current_hooks)
-    context: contextvars.Context = field(default_factory=contextvars.copy_context)
-
-    def __post_init__(self) -> None:
-        check_agent_and_scenario(self.agent, self.scenario)
-        validation.whole("trials", self.trials, least=1)
-        validation.share("min_share", self.min_share)
-        validation.flag("twins", self.twins)
-        check_faults(self.faults, in_repo=isinstance(self.scenario, RepoScenario))
-        check_fixes(self.fixes, self.scenario)
-        only = self.host.trial
-        self.indexes = range(self.host.trials or self.trials) if only is None else (only,)
-        self.twins = self.twins and bool(self.faults)
-        check_twins(self.scenario, self.faults, twins=self.twins, trials=len(self.indexes))
-        self.options = Options(
-            self.scenario,
-            self.faults,
-            self.host,
-            self.given_seed,
-            self.concurrency,
-            self.model,
-            self.record,
-            self.replay,
-        )
-        self.setting, self.seed = self.options.setting, self.options.seed
-        self.concurrency = self.options.concurrency
-        self.options.check_debrief(self.debrief)
-        self.pool = Pool(min(self.concurrency, 2 * len(self.indexes)))
-        self._unpaired: dict[int, Trajectory] = {}
+    def __init__(self, runner: Runner, trials: int, twins: bool, min_share: float) -> None:
+        validation.whole("trials", trials, least=1)
+        validation.share("min_share", min_share)
+        validation.flag("twins", twins)
+        self._runner = runner
+        self._config = config = runner.config
+        self._min_share = min_share
+        only = config.hooks.trial
+        self._indexes = range(config.hooks.trials or trials) if only is None else (only,)
+        self._twins = twins and bool(config.faults)
+        check_twins(config.scenario, config.faults, twins=self._twins, trials=len(self._indexes))
         self._scored: dict[int, tuple[Trial, Trial | None]] = {}
-        self._packing = TrialCompressor()
-        self._deal = self._dealt()
-        self._log = self.host.recorder.begin(
-            name_of(self.agent), self.faults, self.seed, self.min_share, self.indexes
+        self._compressor = TrialCompressor()
+        self._shard = self._choose_shard()
+        self._log = config.hooks.recorder.begin(
+            config.agent_name, config.faults, config.seed, min_share, self._indexes
         )
 
-    def play(self, loop: "EventLoop | None") -> None:
+    def execute(self) -> None:
         __tracebackhide__ = True
-        with self._deal.playing(self._receive), ExitStack() as cleanup:
-            plan = make_plan(
-                self.agent,
-                self.scenario,
-                self.faults,
-                options=self.options,
-                plays=Plays(len(self.indexes) * (1 + self.twins), self.concurrency),
-                context=self.context,
-                loop=loop,
-                cleanup=cleanup,
-            )
-            self.pool.play(
-                self._plays(replace(plan, fixes=tuple(self.fixes), debrief=self.debrief)),
-                self._keep,
-            )
+        runner, total = self._runner, len(self._indexes) * (1 + self._twins)
+        with self._shard.running(self._on_remote_trial), runner.set_up(total):
+            batches = self._shard.batches(self._config.concurrency)
+            specs = ([runner.numbered(index) for index in batch] for batch in batches)
+            runner.stream(specs, self._on_trial, twins=self._twins)
 
     def conclude(self) -> Result:
         __tracebackhide__ = True
-        pairs = [self._scored[index] for index in self.indexes]
+        config, pairs = self._config, [self._scored[index] for index in self._indexes]
         result = Result(
             [trial for trial, _ in pairs],
-            seed=self.seed,
+            seed=config.seed,
             twins=[twin for _, twin in pairs if twin is not None],
-            clean=not self.faults,
+            clean=not config.faults,
         )
-        doubt = find_doubt(result, self.min_share)
-        self.host.record(result, name_of(self.agent), doubt)
-        self.pool.warn_of_abandoned()
+        doubt = find_doubt(result, self._min_share)
+        config.hooks.record(result, config.agent_name, doubt)
+        self._runner.warn_of_abandoned()
         if doubt:
-            raise Inconclusive(
-                explain_doubt(result, doubt, self.min_share, self.host.again), result
-            )
+            message = explain_doubt(result, doubt, self._min_share, config.hooks.again)
+            raise Inconclusive(message, result)
         return result
 
-    def _plays(self, plan: Plan) -> Iterator[Play]:
-        """In batches, twins first, so that a trial seldom has to wait for its own."""
-        for batch in self._deal.batches(self.concurrency):
-            twins = {}
-            for index in batch if self.twins else ():
-                twins[index] = Play(plan, index, derive(self.seed, index), faulted=False)
-                yield twins[index]
-            for index in batch:
-                seed = derive(self.seed, index)
-                yield Play(plan, index, seed, faulted=True, twin=twins.get(index))
+    def _choose_shard(self) -> TrialShard:
+        config = self._config
+        if config.scenario.external or (config.model and config.model.records):
+            config.hooks.require_whole_run(
+                "a run that records, or that acts on your own tools or servers,"
+            )
+            return TrialShard(self._indexes)
+        key = (
+            config.agent_name,
+            config.faults,
+            config.fixes,
+            config.seed,
+            self._indexes,
+            self._twins,
+        )
+        return config.hooks.shard(self._indexes, repr(key))
 
-    def _keep(self, play: Play, trajectory: Trajectory) -> None:
-        faulted, twin = trajectory, None
-        if self.twins:
-            other = self._unpaired.setdefault(play.index, trajectory)
-            if other is trajectory:
-                return
-            del self._unpaired[play.index]
-            faulted, twin = (trajectory, other) if play.faulted else (other, trajectory)
-        trial = score(faulted, twin)
-        self._deal.played(trial)
-        self._add(play.index, trial, twin)
+    def _on_trial(self, spec: TrialSpec, trial: Trial, twin: Trial | None) -> None:
+        self._shard.publish(trial)
+        self._add(trial, twin)
 
-    def _add(self, index: int, trial: Trial, clean: Trajectory | None) -> None:
-        self._scored[index] = _, twin = trial, score(clean) if clean else None
-        self._log(trial, twin)
-        if len(self._scored) > _KEPT_WHOLE:
-            self._packing.pack(trial, twin)
-
-    def _dealt(self) -> TrialShard:
-        if external_state_of(self.scenario) or (self.setting and self.setting.records):
-            self.host.play_alone("a run that records, or that acts on your own tools or servers,")
-            return TrialShard(self.indexes)
-        terms = name_of(self.agent), self.faults, self.fixes, self.seed, self.indexes, self.twins
-        return self.host.deal(self.indexes, repr(terms))
-
-    def _receive(self, trial: Trial) -> None:
-        """One that was played elsewhere gets back what `rescue` needs and JSON cannot hold."""
-        model = self.setting and self.setting.given
-        setup = replace(trial._trajectory.setup, faults=tuple(self.faults), model=model)
+    def _on_remote_trial(self, trial: Trial) -> None:
+        """Give a trial from another process back what `rescue` needs and JSON cannot hold."""
+        config = self._config
+        model = config.model and config.model.given
+        setup = replace(trial._trajectory.setup, faults=config.faults, model=model)
         trial = replace(trial, _record=replace(trial._trajectory, setup=setup))
-        self._add(trial.index, trial, trial._twin)
+        self._add(trial, score(trial._twin) if trial._twin else None)
 
-
-def name_of(agent: object) -> str:
-    while isinstance(agent, functools.partial):
-        agent = agent.func
-    return str(getattr(agent, "__name__", type(agent).__name__))
+    def _add(self, trial: Trial, twin: Trial | None) -> None:
+        self._scored[trial.index] = trial, twin
+        self._log(trial, twin)
+        if len(self._scored) > _UNCOMPRESSED_TRIALS:
+            self._compressor.pack(trial, twin)

@@ -1,4 +1,4 @@
-"""What surrounds a run: pytest, one of our commands, or nothing."""
+"""The hooks by which pytest or the command line sets a run's options and collects its results."""
 
 import secrets
 import sys
@@ -29,22 +29,22 @@ class RunHooks:
     recorder: ReportRecorder = ReportRecorder()
     """Takes each trial as it ends, and what explore, fuzz and rescue found, for the report."""
     meter: "Meter | None" = None
-    """If there is a spending cap."""
+    """Set if there is a spending cap."""
     is_worker = False
     """Whether this process is one of xdist's workers."""
 
-    def deal(self, indexes: Sequence[int], terms: str) -> TrialShard:
-        """Only processes whose runs have the same `terms` may share their trials."""
+    def shard(self, indexes: Sequence[int], key: str) -> TrialShard:
+        """Return this process's trials. Only runs with the same `key` may be split between them."""
         return TrialShard(indexes)
 
-    def play_alone(self, what: str) -> None:
+    def require_whole_run(self, what: str) -> None:
         """Called before trials that cannot be shared with another process."""
 
     def seed(self) -> int:
         return secrets.randbelow(2**32)
 
     def recordings(self) -> tuple[Path | None, Path | None]:
-        """The file to record the next run's model calls in, and the one to replay them from."""
+        """Return the files to record the next run's model calls in, and to replay them from."""
         return None, None
 
     def again(self, result: Result, trial: Trial) -> str:
@@ -57,13 +57,13 @@ class RunHooks:
         print(text, file=sys.stderr, flush=True)
 
 
-chosen_hooks: ContextVar[RunHooks | None] = ContextVar("chosen_host", default=None)
+chosen_hooks: ContextVar[RunHooks | None] = ContextVar("chosen_hooks", default=None)
 
 
 @contextmanager
-def using_hooks(host: RunHooks) -> Iterator[None]:
-    """The runs in the block belong to `host`, even inside pytest."""
-    outer = chosen_hooks.set(host)
+def using_hooks(hooks: RunHooks) -> Iterator[None]:
+    """Make the runs in the block use these hooks, even inside pytest."""
+    outer = chosen_hooks.set(hooks)
     try:
         yield
     finally:
@@ -75,5 +75,5 @@ def current_hooks() -> RunHooks:
         return chosen
     # Looked up and not imported, so that chaos.run needs no pytest.
     plugin = sys.modules.get("pytest_chaos")
-    host: RunHooks | None = plugin.host() if plugin else None
-    return host or RunHooks()
+    hooks: RunHooks | None = plugin.host() if plugin else None
+    return hooks or RunHooks()

@@ -1,4 +1,4 @@
-"""Which of a run's trials are played in this process."""
+"""Says which of a run's trials this process runs."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -7,17 +7,17 @@ from chaos.scoring.trial import Trial
 
 
 class TrialShard:
-    """All of them. The plugin subclasses this, to split a run among xdist's workers."""
+    """All of the trials. The plugin subclasses this, to split a run among xdist's workers."""
 
     def __init__(self, indexes: Sequence[int]) -> None:
         self.indexes = indexes
 
-    def playing(self, receive: Callable[[Trial], None]) -> AbstractContextManager[None]:
-        """By the end of this context, `receive` has had each trial that was played elsewhere."""
+    def running(self, receive: Callable[[Trial], None]) -> AbstractContextManager[None]:
+        """By the end of this context, `receive` has had each trial that ran in another process."""
         return nullcontext()
 
     def batches(self, size: int) -> Iterator[Sequence[int]]:
         return (self.indexes[at : at + size] for at in range(0, len(self.indexes), size))
 
-    def played(self, trial: Trial) -> None:
-        pass
+    def publish(self, trial: Trial) -> None:
+        """Hand a trial that ran here to the other processes."""

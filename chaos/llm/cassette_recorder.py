@@ -3,12 +3,12 @@
 import os
 import secrets
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from chaos.core.clock import real_monotonic
 from chaos.core.documents import DocumentError
 from chaos.core.signals import interrupt_held
 from chaos.llm import cassette, cassette_journal, cassette_replay
@@ -115,12 +115,12 @@ class ModelRecorder:
                 cassette_journal.append(self._journal, run, exchange)
             except OSError as error:
                 self._error = error
-            began = time.perf_counter()
+            began = real_monotonic()
             due = self._replies <= _ALWAYS_REWRITTEN or began >= self._due
             if exchange and self._replies and due and not self._protected:
                 with suppress(ValueError):
                     self._save_snapshot()
-                self._due = began + _REWRITE_BACKOFF * (time.perf_counter() - began)
+                self._due = began + _REWRITE_BACKOFF * (real_monotonic() - began)
 
     def _save_snapshot(self) -> None:
         snapshot = cassette_replay.snapshot(self._runs)

@@ -11,8 +11,8 @@ import pytest
 
 from chaos.core.fault import RepoFault
 from chaos.core.signals import Terminated, sigterm_raises
+from chaos.engine.config_checks import check_faults
 from chaos.engine.import_by_name import load_function
-from chaos.engine.planning import check_faults
 from chaos.plugin import session_setup
 from chaos.plugin.report_plugin import ReportPlugin
 from chaos.plugin.run_hooks import PytestRunHooks

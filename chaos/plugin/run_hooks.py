@@ -61,14 +61,14 @@ class PytestRunHooks(RunHooks):
     def seed(self) -> int:
         return derive(self.options["seed"], self._label)
 
-    def deal(self, indexes: Sequence[int], terms: str) -> TrialShard:
+    def shard(self, indexes: Sequence[int], terms: str) -> TrialShard:
         if self._splitter is None:
             return TrialShard(indexes)
-        return self._splitter.deal(indexes, terms, self.options.get("split", 1))
+        return self._splitter.shard(indexes, terms, self.options.get("split", 1))
 
-    def play_alone(self, what: str) -> None:
+    def require_whole_run(self, what: str) -> None:
         if self._splitter:
-            self._splitter.play_alone(what)
+            self._splitter.require_whole_run(what)
 
     def recordings(self) -> tuple[Path | None, Path | None]:
         """One file for each of the test's runs, named after the test."""

@@ -26,7 +26,7 @@ _MAX_RECORDED_BYTES = 2**20
 class RepoBackend(Backend):
     """Runs one trial's tool calls in its own sandboxed copy of the repo."""
 
-    blocking = delicate = True
+    blocking = uninterruptible = True
 
     def __init__(
         self,
@@ -172,6 +172,13 @@ class RepoBackend(Backend):
             for index, (fault, planted) in self._faults.items()
         }
 
+    def checkpoint(self) -> int:
+        return self.workspace.mirror.position
+
+    def restore_checkpoint(self, checkpoint: int | None) -> None:
+        assert checkpoint is not None
+        self.workspace.restore(checkpoint)
+
     def interrupt(self) -> None:
         self.workspace.session.interrupt()
 
@@ -184,7 +191,8 @@ class RepoBackend(Backend):
         workspace.last_result = None
         self._positions_before[step.number] = workspace.mirror.position
         try:
-            reply = step.tool.function(self._tools, **step.tool.arguments(args))
+            with self._clock.charging:
+                reply = step.tool.function(self._tools, **step.tool.arguments(args))
         except ToolError as error:
             step.true = failure(error)
             raise

@@ -1,7 +1,6 @@
 """Grades a test run by comparing it with a baseline run of the unchanged repo."""
 
 import re
-import time
 from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -9,6 +8,7 @@ from importlib.metadata import packages_distributions
 
 from packaging.utils import canonicalize_name
 
+from chaos.core.clock import real_monotonic
 from chaos.repo.command_result import CommandResult
 from chaos.repo.file_roles import is_any_test, is_test_module
 from chaos.repo.grading_suite import GradingSuite
@@ -105,9 +105,9 @@ def take_baseline(project: Project) -> TestBaseline:
     if not (project.test_command or project.installer.has_python):
         raise ValueError("The image has no Python 3.8 or later for pytest. Give a test_command=.")
     with closing(project.open(project.clean)) as workspace:
-        started = time.monotonic()
+        started = real_monotonic()
         visible = workspace.run_tests()
-        seconds = time.monotonic() - started
+        seconds = real_monotonic() - started
         _check_visible_run(project, visible)
         _check_imports(project, visible)
         generated_files = frozenset(change.name for change in workspace.sync())
@@ -122,7 +122,7 @@ def take_baseline(project: Project) -> TestBaseline:
         suite = GradingSuite(project, paths, hidden, SETUP_TIMEOUT)
         workspace.restore(0)
         full = suite.run(workspace)
-        timeout = max(_MIN_GRADING_SECONDS, _TIMEOUT_FACTOR * (time.monotonic() - started))
+        timeout = max(_MIN_GRADING_SECONDS, _TIMEOUT_FACTOR * (real_monotonic() - started))
     _check_full_run(suite, visible, full)
     _check_imports(project, full)
     if full.ids("failed"):  # A pass is not cached: it may depend on files that the first run left.

@@ -4,12 +4,12 @@ import json
 import os
 import re
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from chaos.core.clock import real_monotonic
 from chaos.core.documents import read_text
 from chaos.core.signals import interrupt_held
 from chaos.core.storage import check_writable, locked, write_atomically
@@ -81,10 +81,10 @@ class ReportFolder:
             with self._noting_errors():  # Its row may still fit.
                 self._store(part, files)
             self._append(part)
-            began = time.perf_counter()
+            began = real_monotonic()
             if len(self._written) <= _ALWAYS_REWRITTEN or began >= self._due:
                 self._write(self._joined(finished=False))
-                self._due = began + _REST * (time.perf_counter() - began)
+                self._due = began + _REST * (real_monotonic() - began)
 
     @interrupt_held()
     def finish(self, ending: Report, comparison: Comparison | None = None) -> Report:

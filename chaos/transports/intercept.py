@@ -3,7 +3,6 @@
 import importlib.util
 import inspect
 import sys
-import time
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -14,6 +13,7 @@ from urllib.parse import urlsplit
 from respx.mocks import Mocker
 
 from chaos.core.calls import CallTarget
+from chaos.core.clock import real_monotonic
 from chaos.core.errors import Stopped
 from chaos.core.patches import SharedPatch
 from chaos.transports import server
@@ -149,7 +149,7 @@ def _find(request: Any) -> "_InterceptedCall | None":
         trial: found for trial in trials if (found := _match(trial, request, sender.in_harness))
     }
     outlived = bool(
-        sender.inherited and sender.trial and sender.trial.ended_by_itself and _active_trials
+        sender.inherited and sender.trial and sender.trial.agent_returned and _active_trials
     )
     if len(matches) > 1 or (matches and outlived):
         origin = "an earlier trial" if outlived else "no trial"
@@ -232,8 +232,8 @@ class _InterceptedCall:
         request, body = self._request, b"".join(self._chunks)
         # No socket is read, so the client's timeout has to be enforced here.
         timeout = request.extensions.get("timeout", {}).get("read")
-        began = time.monotonic()
-        gave_up = None if timeout is None else lambda: time.monotonic() - began >= timeout
+        began = real_monotonic()
+        gave_up = None if timeout is None else lambda: real_monotonic() - began >= timeout
         headers = self._reader.headers_after(request.headers)
         return HttpRequest(request.method, self._target, headers, body, str(request.url), gave_up)
 

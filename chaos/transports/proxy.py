@@ -9,7 +9,7 @@ from urllib.parse import parse_qs, unquote, urlencode
 from chaos.core.calls import CallTarget, ToolRequest, ToolResponse, failure
 from chaos.core.documents import parse_json
 from chaos.core.errors import ToolError
-from chaos.core.external_state import ExternalState
+from chaos.core.external_state import USER_TOOL, ExternalState
 from chaos.core.http_route import READING_METHODS
 from chaos.core.input_limits import LimitExceeded
 from chaos.core.redaction import strike
@@ -84,6 +84,7 @@ class _Relay:
             return self._send({**args, "idempotency_key": idempotency_key})
 
         function = keyed if "idempotency_key" in self._args else call
+        setattr(function, USER_TOOL, "sync")
         tool = Tool(self._name, function, writes=self._http.method not in READING_METHODS)
         return ToolRequest(self._name, self._args, self._refusal, tool, self._http.gave_up)
 

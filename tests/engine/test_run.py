@@ -208,7 +208,7 @@ def test_the_model_calls_of_a_long_run_can_be_read(monkeypatch):
         return result.trials[0]
 
     whole = play()
-    monkeypatch.setattr("chaos.engine.run._KEPT_WHOLE", 0)
+    monkeypatch.setattr("chaos.engine.run._UNCOMPRESSED_TRIALS", 0)
     packed = play()
 
     assert type(packed._record) is not type(whole._record)

@@ -137,7 +137,7 @@ def test_a_container_that_was_never_started_is_removed_and_no_other(pytester, en
 
 def test_a_killed_container_is_an_error_of_the_test(shop, engine):
     def agent(env):
-        engine.kill(env._endpoints.stage.workspace.session._pipe._id)
+        engine.kill(env._pipeline.backend.workspace.session._pipe._id)
         try:
             env.tools.shell("true")
         except Exception:

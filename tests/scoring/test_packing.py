@@ -50,7 +50,7 @@ def timeless(trial):
 @pytest.fixture
 def both(monkeypatch):
     whole = play()
-    monkeypatch.setattr(engine, "_KEPT_WHOLE", 2)
+    monkeypatch.setattr(engine, "_UNCOMPRESSED_TRIALS", 2)
     packed = play()
     assert [type(each._record) is CompressedTrajectory for each in packed.trials] == [False] * 2 + [
         True

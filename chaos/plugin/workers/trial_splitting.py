@@ -29,11 +29,11 @@ class TrialSplitter:
         self._runs = 0
         self._why = ""
 
-    def deal(self, indexes: Sequence[int], terms: str, workers: int) -> TrialShard:
+    def shard(self, indexes: Sequence[int], terms: str, workers: int) -> TrialShard:
         item = self._session.item
         in_order = threading.current_thread() is threading.main_thread() and not current_trial.get()
         if self._session.fixture or not in_order:
-            self.play_alone("a run in a shared fixture or on another thread")
+            self.require_whole_run("a run in a shared fixture or on another thread")
             return TrialShard(indexes)
         if self.helping:
             number = self._runs
@@ -46,7 +46,7 @@ class TrialSplitter:
         self._runs += 1
         return _Share(indexes, self._link, self._till, number, helping=self.helping)
 
-    def play_alone(self, what: str) -> None:
+    def require_whole_run(self, what: str) -> None:
         # What an agent or a tool runs within a trial is part of that trial.
         if self.helping and not current_trial.get():
             _leave(f"{what} is not split")
@@ -101,7 +101,7 @@ class _Share(TrialShard):
         self._seen = 0
 
     @contextmanager
-    def playing(self, receive: Callable[[Trial], None]) -> Iterator[None]:
+    def running(self, receive: Callable[[Trial], None]) -> Iterator[None]:
         __tracebackhide__ = True
         self._receive = receive
         self._began = False
@@ -133,7 +133,7 @@ class _Share(TrialShard):
             if not self._helping:
                 self._hear(wait=False)
 
-    def played(self, trial: Trial) -> None:
+    def publish(self, trial: Trial) -> None:
         # The owner's are checked too, so that the verdict does not hang on who played what.
         if not _survives(trial.answer):
             raise TypeError(

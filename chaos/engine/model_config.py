@@ -1,4 +1,4 @@
-"""A run's `model=`, `record=` and `replay=`."""
+"""A run's `model=`, `record=` and `replay=`: what answers and records its model calls."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from chaos.core import validation
 from chaos.core.storage import locked
 from chaos.core.trajectory import Claim, Ending
-from chaos.engine.model_path import ModelPath, ModelSource
+from chaos.engine.model_proxy import ModelProxy, ModelSource
 from chaos.engine.run_hooks import RunHooks
 from chaos.llm import cassette
 from chaos.llm.cassette import Exchange
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from chaos.transports.intercept import InterceptRule
 
 
-class ModelSetting:
+class ModelConfig:
     def __init__(
         self, model: Any, record: Path | None, replay: Path | None, meter: Meter | None = None
     ) -> None:
@@ -47,12 +47,12 @@ class ModelSetting:
             cassette.check_writable(record)
 
     def choose_seed(self, offered: int) -> int:
-        """For a run with no `seed=`. A replay takes the host's seed only if it has that run."""
+        """Return the seed for a run with no `seed=`: the one offered, if a replay has it too."""
         replay = self._replay
         return replay.seed if replay and offered not in replay.seeds else offered
 
     @contextmanager
-    def running(self, seed: int, host: RunHooks) -> Iterator[None]:
+    def running(self, seed: int, hooks: RunHooks) -> Iterator[None]:
         """Surround a run's trials. If it records, lock the file and save the replies."""
         self._seed = seed
         if (path := self._record) is None:
@@ -62,7 +62,7 @@ class ModelSetting:
             with cassette.writing(path):
                 try:
                     # Each xdist worker sets up a shared fixture, so they take turns at its file.
-                    lock = locked(path.with_name(f".{path.name}.lock"), wait=host.is_worker)
+                    lock = locked(path.with_name(f".{path.name}.lock"), wait=hooks.is_worker)
                     stack.enter_context(lock)
                 except TimeoutError:
                     raise ValueError(
@@ -75,45 +75,44 @@ class ModelSetting:
                 yield
                 cut_short = False
             finally:
-                if note := recorder.close(cut_short=cut_short, alone=host.trial is not None):
-                    host.progress(note)
+                if note := recorder.close(cut_short=cut_short, alone=hooks.trial is not None):
+                    hooks.progress(note)
 
-    def behind(self, name: str, twin: Sequence[Exchange]) -> ModelSource:
+    def source(self, name: str, twin: Sequence[Exchange]) -> ModelSource:
         return ModelSource(
             model=self._model,
             twin=twin,
             recorded=self._replay.exchanges(name, self._seed) if self._replay else None,
-            name=name,
             record=self._recorder.begin(name) if self._recorder else None,
         )
 
-    def catches(self, path: ModelPath, *, limited: bool) -> list["InterceptRule"]:
-        """A call to another host is caught too, if it must be counted or must not go out."""
+    def intercept_rules(self, proxy: ModelProxy, *, limited: bool) -> list["InterceptRule"]:
+        """Catch calls to the provider, and to other hosts if they must be counted or kept in."""
         from chaos.transports.intercept import InterceptRule
 
         provider = self._model if isinstance(self._model, Provider) else None
-        catches = (
-            [InterceptRule(path, provider.base_url, _uses_a_model, from_tools=True)]
+        rules = (
+            [InterceptRule(proxy, provider.base_url, _is_model_call, from_tools=True)]
             if provider
             else []
         )
         if limited or provider is None or isinstance(provider, MeteredProvider) or self._replay:
-            catches.append(InterceptRule(path, None, _surely_uses_a_model, from_tools=True))
-        return catches
+            rules.append(InterceptRule(proxy, None, _is_model_call_on_any_host, from_tools=True))
+        return rules
 
-    def keep(self, name: str, exchanges: list[Exchange], ending: Ending, *, clean: bool) -> None:
+    def save(self, name: str, exchanges: list[Exchange], ending: Ending, *, clean: bool) -> None:
         if self._recorder:
             crashed = ending.raised is not None and ending.claim is Claim.NONE
             self._recorder.end(name, exchanges, clean=clean, crashed=crashed)
 
 
-def _uses_a_model(method: str, target: str) -> bool:
+def _is_model_call(method: str, target: str) -> bool:
     return bool(wire_for(method, target)) or target.partition("?")[0].endswith("/embeddings")
 
 
-def _surely_uses_a_model(method: str, target: str) -> bool:
+def _is_model_call_on_any_host(method: str, target: str) -> bool:
     """Many services that are no provider have a route that ends in /messages."""
     path = target.partition("?")[0]
-    return _uses_a_model(method, target) and (
+    return _is_model_call(method, target) and (
         not path.endswith("/messages") or path.endswith("/v1/messages")
     )

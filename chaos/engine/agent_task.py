@@ -1,0 +1,65 @@
+"""Runs an async agent as a task on an event loop, from the thread that runs its trial."""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import Awaitable
+from contextlib import suppress
+from typing import Any
+
+from chaos.core.calls import CallTarget
+from chaos.core.threads import EventLoop, task_owners
+
+
+class AgentTask:
+    def __init__(self, awaitable: Awaitable[Any], on: EventLoop, trial: CallTarget) -> None:
+        self.on = on
+        self._trial = trial
+        self._awaitable = awaitable
+        self._task: asyncio.Task[None] | None = None  # The loop holds it only weakly.
+        self._done = threading.Event()
+        self._answer: Any = None
+        self._error: BaseException | None = asyncio.CancelledError()
+        on.loop.call_soon_threadsafe(self._start, context=contextvars.copy_context())
+
+    def result(self) -> Any:
+        """Wait for the agent, cancel the tasks that it left running, and return its answer."""
+        self._done.wait()
+        self.cancel()
+        if self._error is not None:
+            raise self._error
+        return self._answer
+
+    def cancel(self) -> None:
+        with suppress(RuntimeError):  # The caller's loop may have closed.
+            self.on.loop.call_soon_threadsafe(self._cancel)
+
+    def is_running(self) -> bool:
+        """Return whether one of this trial's tasks has the loop now."""
+        return self._running_trial() is self._trial
+
+    def is_blocked_by_another_trial(self) -> bool:
+        """Return whether another trial, which still has time, has the loop now."""
+        other = self._running_trial()
+        return other is not None and other is not self._trial and not other.is_over
+
+    def _running_trial(self) -> CallTarget | None:
+        running = asyncio.current_task(self.on.loop)
+        return None if running is None else task_owners.get(running)
+
+    def _start(self) -> None:
+        self._task = self.on.loop.create_task(self._run())
+        task_owners[self._task] = self._trial
+        self._task.add_done_callback(lambda _: self._done.set())
+
+    async def _run(self) -> None:
+        try:
+            self._answer = await self._awaitable
+            self._error = None
+        except BaseException as error:
+            self._error = error
+
+    def _cancel(self) -> None:
+        for task in asyncio.all_tasks(self.on.loop):
+            if task_owners.get(task) is self._trial:
+                task.cancel()

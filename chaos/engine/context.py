@@ -1,0 +1,161 @@
+"""The state of one trial in progress: its clock, budgets, record, lock and whether it has ended."""
+
+import threading
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from chaos.core import validation
+from chaos.core.calls import PendingStep, in_harness
+from chaos.core.clock import Clock, real_monotonic, real_sleep
+from chaos.core.conversation import Usage
+from chaos.core.errors import Stopped
+from chaos.core.scenario import Budget
+from chaos.core.trajectory import Turn
+from chaos.engine import debuggers
+from chaos.engine.backoff import BackoffTracker
+from chaos.engine.pending_tool_calls import PendingToolCalls
+
+if TYPE_CHECKING:
+    from chaos.core.threads import LoopSource
+
+POLL_SECONDS = 0.02
+_UNTHROTTLED_REFUSALS = 100
+_TURNS_PER_STEP, _MIN_TURN_LIMIT = 4, 100
+
+
+class TrialContext:
+    """Shared by a trial's tool pipeline, its model proxy and the thread that watches it.
+
+    Attributes:
+        lock: Guards the record and the backend. It is not held during a model call, a fault's
+            wait, or a call of the user's own tool.
+        is_over: No further call is accepted, because the agent returned or was stopped.
+        stopped: The harness ended the trial: a budget ran out, or the test has an error.
+        exhausted: Which budget ran out, in words.
+        error: The error of the test or of the harness that ended the trial.
+        restarting: A fault has asked for the agent to be unwound and called again.
+        fault_selected: Some fault has been tried on a tool call.
+        bookkeeping_only: A layer must yield before it touches the backend's state.
+    """
+
+    is_over = stopped = restarting = handed_over = fault_selected = bookkeeping_only = False
+    exhausted: str | None = None
+    error: BaseException | None = None
+    overruled: tuple[str, Any] | None = None
+    """The guard that replaced the agent's answer, and that answer."""
+    model_calls = tokens = 0
+    dollars = 0.0
+    _refusals = 0
+    _reported_late_call = False
+
+    def __init__(
+        self, name: str, clock: Clock, budget: Budget, user_loop: "LoopSource | None"
+    ) -> None:
+        self.name = name
+        self.clock = clock
+        self.budget = budget
+        self.user_loop = user_loop
+        self.steps: list[PendingStep] = []
+        self.turns: list[Turn] = []
+        self.lock = threading.RLock()
+        self.on_stop: list[Callable[[], object]] = []
+        self.backoff = BackoffTracker()
+        self.pending_tool_calls = PendingToolCalls()
+
+    def add_turn(self, turn: Turn) -> None:
+        self.turns.append(turn)
+        self.pending_tool_calls.add(turn)
+        self.backoff.note_turn(turn)
+
+    def check_step_budget(self) -> None:
+        if len(self.steps) >= self.budget.steps:
+            self.exhaust(f"{self.budget.steps} steps")
+            raise Stopped("This trial is over.")
+
+    def count_model_call(self) -> None:
+        # A loop that calls no tool would otherwise go on being paid for until time ran out.
+        limit = max(_MIN_TURN_LIMIT, _TURNS_PER_STEP * self.budget.steps)
+        self.model_calls += 1
+        if self.model_calls > limit:
+            self.exhaust(f"{limit} model calls")
+        self.check_open()
+
+    def charge(self, usage: Usage, dollars: float | None) -> None:
+        budget = self.budget
+        self.tokens += usage.total
+        self.dollars += dollars or 0
+        if budget.tokens is not None and self.tokens > budget.tokens:
+            self.exhaust(f"{budget.tokens} tokens")
+        if budget.dollars is not None and self.dollars > budget.dollars:
+            self.exhaust(f"${budget.dollars:g}")
+
+    def check_time(self) -> None:
+        if self.clock.has_charged(self.budget.seconds) and not debuggers.ide_is_attached():
+            self.exhaust(f"{self.budget.seconds:g} seconds")
+
+    def check_open(self) -> None:
+        """Raise `Stopped` if the agent may not go on."""
+        if self.clock.has_charged(self.budget.seconds):
+            self.check_time()
+        if self.is_over or self.restarting:
+            self._refusals += 1
+            if self._refusals > _UNTHROTTLED_REFUSALS:  # An abandoned loop must not hog a core.
+                real_sleep(POLL_SECONDS)
+            raise Stopped("This trial is over.")
+
+    @property
+    def agent_returned(self) -> bool:
+        return self.is_over and not self.stopped
+
+    def report_late_call(self, what: str) -> None:
+        """Warn, once, of a call that came after the agent had returned."""
+        if self.agent_returned and not self._reported_late_call:
+            self._reported_late_call = True
+            warnings.warn(
+                f"The agent in {self.name} called {what} after it had returned. The call was "
+                "refused, so the verdict leaves it out, but in production it would run. Have the "
+                "agent wait for, or cancel, the threads and tasks that it starts.",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+
+    @property
+    def backing_off(self) -> bool:
+        """Whether a sleep of the calling code is the agent's back-off from a fault."""
+        return bool(self.backoff) and not self.is_over and not in_harness.get()
+
+    def skip(self, seconds: float) -> None:
+        """Move the clock on, in place of a wait."""
+        validation.seconds("The time to sleep", seconds)
+        self.check_open()
+        self.clock.advance(seconds)
+
+    def sleep(self, seconds: float) -> None:
+        """Really wait, and raise `Stopped` if the trial is stopped meanwhile."""
+        end = real_monotonic() + seconds
+        while not self.stopped:
+            if (left := end - real_monotonic()) <= 0:
+                return
+            real_sleep(min(left, POLL_SECONDS))
+        self.check_open()
+
+    def exhaust(self, budget: str) -> None:
+        if not self.is_over:
+            self.exhausted = budget
+            self.stop()
+
+    def fail(self, error: BaseException) -> None:
+        """End the trial with an error of the test or the harness, which the agent cannot catch."""
+        self.error = self.error or error
+        self.stop()
+
+    def stop(self) -> None:
+        self.stopped = self.is_over = True
+        for callback in self.on_stop:
+            callback()
+
+    def take_restart(self) -> bool:
+        """Return whether a fault unwound the agent so that it would be called again."""
+        restarting, self.restarting = self.restarting, False
+        return restarting and not self.is_over

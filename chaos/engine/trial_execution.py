@@ -1,0 +1,325 @@
+"""Executes one trial or twin: opens its backend, calls the agent, and builds the trajectory."""
+
+import inspect
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from chaos.core import threads
+from chaos.core.calls import Backend, PendingStep, TrialStart, current_trial, in_harness
+from chaos.core.clock import Clock, real_monotonic
+from chaos.core.errors import Stopped
+from chaos.core.fault import ModelFault
+from chaos.core.guard import Guard
+from chaos.core.redaction import redact, strike
+from chaos.core.secrets import own_api_keys, read_environment
+from chaos.core.trajectory import Claim, Ending, Judgement, Setup, Tier, Trajectory
+from chaos.engine import agent_ending
+from chaos.engine.command import Command
+from chaos.engine.config import RunConfig
+from chaos.engine.context import TrialContext
+from chaos.engine.endpoints import TrialEndpoints
+from chaos.engine.env import Env
+from chaos.engine.nudges import NudgeDelivery, NudgeInbox
+from chaos.engine.pipeline import ToolPipeline
+from chaos.engine.scenario_adapters import OpenBackend
+from chaos.fixes import Nudge
+from chaos.scoring.trial import score
+
+if TYPE_CHECKING:
+    from chaos.engine.agent_task import AgentTask
+    from chaos.engine.model_proxy import ModelProxy
+    from chaos.llm.cassette import Exchange
+
+_GRACE, _LONG_GRACE = 0.5, 20.0
+
+
+@dataclass(frozen=True, slots=True)
+class TrialSpec:
+    """One trial or twin to execute.
+
+    Attributes:
+        name: What a recording keeps it under.
+        config: The run's, or a copy with other faults, other fixes or another agent.
+        is_twin: Leave out the config's faults, those that are planted in a repo included.
+        twin: The trajectory of a twin that has already run.
+        exchanges: They answer its model calls, up to the first that is not among them.
+        fixes_from: How many steps are made before any fix acts.
+    """
+
+    name: str
+    config: RunConfig
+    seed: int
+    index: int = 0
+    is_twin: bool = False
+    twin: Trajectory | None = None
+    exchanges: "Sequence[Exchange]" = ()
+    fixes_from: int = 0
+
+
+def exchanges_of(trajectory: Trajectory) -> "list[Exchange]":
+    """Return a trial's exchanges with the model, for a later trial to replay."""
+    if not trajectory.setup.exchanges:
+        return []
+    from chaos.llm.cassette import Exchange
+
+    return [Exchange(**each) for each in trajectory.setup.exchanges]
+
+
+@dataclass(frozen=True)
+class RunResources:
+    """What a runner has set up for all of its trials.
+
+    Attributes:
+        callers_loop: Under `arun`, the loop on which async agents run.
+        user_loop: The loop on which the world's async tools and hooks run.
+        cleanup: Closed when the run ends.
+    """
+
+    open_backend: OpenBackend
+    callers_loop: threads.EventLoop | None
+    user_loop: threads.LoopSource | None
+    cleanup: ExitStack
+
+
+class TrialExecution:
+    """`open` and `run_agent` run on one thread. If that gets stuck, `finish` runs on another."""
+
+    thread: threading.Thread
+    trajectory: Trajectory | None = None
+    _closed: threading.Event | None = None
+    _backend: Backend | None = None
+    _endpoints: TrialEndpoints | None = None
+    _pipeline: ToolPipeline | None = None
+    _model: "ModelProxy | None" = None
+    _nudges: NudgeDelivery | None = None
+    _task: "AgentTask | None" = None
+    _result: Any = None
+    _error: BaseException | None = None
+    _last_watched = 0.0
+    _stopped_at: float | None = None
+
+    def __init__(
+        self, spec: TrialSpec, resources: RunResources, after: "TrialExecution | None" = None
+    ) -> None:
+        """`after` is a twin that must end first, as this trial needs its record."""
+        self.spec = spec
+        self._resources = resources
+        self._after = after
+        if after is not None:
+            after._closed = after._closed or threading.Event()
+
+    def open(self) -> None:
+        self.thread = threading.current_thread()
+        if self._after is not None:
+            self._take_from_twin(self._after)
+        spec, resources = self.spec, self._resources
+        config, clock = spec.config, Clock(spec.seed)
+        threads.user_loop.set(resources.user_loop)
+        start = TrialStart(spec.seed, clock, not spec.is_twin, spec.twin)
+        self._backend = backend = resources.open_backend(start)
+        context = TrialContext(spec.name, clock, config.budget, resources.user_loop)
+        context.on_stop.append(backend.interrupt)
+        pipeline = ToolPipeline(
+            context,
+            backend,
+            () if spec.is_twin else config.targets,
+            spec.seed,
+            spec.twin,
+            config.scenario.handover_tools,
+            [fix for fix in config.fixes if isinstance(fix, Guard)],
+            spec.fixes_from,
+        )
+        self._endpoints = TrialEndpoints(
+            pipeline, config.scenario.external, self._open_model_proxy(pipeline)
+        )
+        if self._endpoints.intercepts:
+            self._endpoints.intercept(resources.cleanup)
+        self._env = Env(pipeline, backend.task, spec.seed, self._endpoints)
+        if config.fixes:
+            self._deliver_nudges(context, backend)
+        clock.start()
+        self._pipeline = pipeline
+
+    def run_agent(self) -> None:
+        assert self._pipeline is not None
+        self.spec.config.context.copy().run(self._call_agent, self._pipeline)
+
+    def is_stuck(self, *, at_breakpoint: bool) -> bool:
+        """Stop the trial if its time is up. Return True once the agent has had time to unwind."""
+        if (pipeline := self._pipeline) is None:
+            return False
+        context = pipeline.context
+        since, self._last_watched = self._last_watched, context.clock.wall
+        if at_breakpoint or (self._task is not None and self._task.is_blocked_by_another_trial()):
+            context.clock.refund(self._last_watched - since)
+        context.check_time()
+        if at_breakpoint or not context.stopped:
+            self._stopped_at = None
+            return False
+        self._stopped_at = self._stopped_at or real_monotonic()
+        # An interrupt could cut a message to a sandbox in two, or leave a program half killed.
+        in_sandbox = pipeline.backend.uninterruptible and pipeline.running_tool
+        patient = in_sandbox or isinstance(self.spec.config.agent, Command)
+        return real_monotonic() - self._stopped_at > (_LONG_GRACE if patient else _GRACE)
+
+    def interrupt(self) -> None:
+        """Raise `Stopped` in the agent's thread."""
+        thread = self.thread.ident
+        if self._task is not None:
+            self._task.cancel()
+            thread = self._task.on.thread if self._task.is_running() else None
+        if thread is not None:
+            threads.interrupt(thread, Stopped)
+
+    def abandon(self) -> None:
+        """Leave behind an agent that would not stop."""
+        if self._endpoints and self._endpoints.intercepts:
+            from chaos.transports import intercept
+
+            # Never released, or the agent's next request would go to the real host.
+            intercept.hold(ExitStack())
+        if self._task is not None:
+            threads.retire_agent_loop(self._task.on.thread)
+
+    def stop(self) -> None:
+        if self._pipeline is not None:
+            self._pipeline.context.stop()
+
+    def close(self) -> None:
+        if (pipeline := self._pipeline) and (tool := pipeline.running_tool):
+            pipeline.backend.note_unfinished_call(tool, lambda: bool(pipeline.running_tool))
+        try:
+            if self._endpoints:
+                self._endpoints.close()
+        finally:
+            try:
+                if self._backend:
+                    self._backend.close()
+            finally:
+                if self._closed:
+                    self._closed.set()
+
+    def finish(self) -> Trajectory:
+        spec, pipeline, model = self.spec, self._pipeline, self._model
+        assert pipeline is not None
+        config, context = spec.config, pipeline.context
+        threads.user_loop.set(self._resources.user_loop)
+        ending, judgement = self._judge(pipeline)
+        records = pipeline.faults.records() | pipeline.backend.fault_records()
+        faults = () if spec.is_twin else config.faults
+        exchanges: tuple[dict[str, Any], ...] = ()
+        if model is not None and config.model is not None:
+            records |= model.records()
+            model.check_measured(ending)
+            config.model.save(spec.name, model.exchanges, ending, clean=not faults)
+            exchanges = tuple(map(asdict, model.exchanges))
+        trajectory = Trajectory(
+            index=spec.index,
+            seed=spec.seed,
+            task=pipeline.backend.task,
+            rules=config.scenario.rules,
+            faults=tuple(map(records.__getitem__, sorted(records))),
+            steps=tuple(map(PendingStep.freeze, context.steps)),
+            turns=tuple(context.turns),
+            ending=ending,
+            judgement=judgement,
+            fixes=tuple(map(repr, config.fixes)),
+            undelivered=self._nudges.undelivered if self._nudges else (),
+            setup=Setup(faults, exchanges, config.model and config.model.given),
+        )
+        read_environment()
+        if model is not None or isinstance(config.agent, Command):
+            trajectory = strike(trajectory, own_api_keys().union(model.api_keys if model else ()))
+        if config.debrief and model and not spec.is_twin and not score(trajectory, spec.twin).ok:
+            trajectory = replace(trajectory, debrief=model.debrief())
+        self.trajectory = trajectory
+        return trajectory
+
+    def _take_from_twin(self, twin: "TrialExecution") -> None:
+        assert twin._closed is not None
+        twin._closed.wait()
+        if twin.trajectory is None:
+            raise Stopped("The run has been stopped.")
+        exchanges = twin._model.exchanges if twin._model else ()
+        self.spec, self._after = replace(self.spec, twin=twin.trajectory, exchanges=exchanges), None
+
+    def _open_model_proxy(self, pipeline: ToolPipeline) -> list[Any]:
+        """Return the rules by which the agent's requests reach the proxy."""
+        spec, config = self.spec, self.spec.config
+        if config.model is None:
+            return []
+        from chaos.engine.model_proxy import ModelProxy
+
+        numbered = enumerate(() if spec.is_twin else config.faults)
+        faults = [(index, fault) for index, fault in numbered if isinstance(fault, ModelFault)]
+        source = config.model.source(spec.name, spec.exchanges)
+        self._model = ModelProxy(pipeline, source, faults, spec.seed)
+        return config.model.intercept_rules(self._model, limited=config.budget._needs_the_model)
+
+    def _deliver_nudges(self, context: TrialContext, backend: Backend) -> None:
+        start = self.spec.fixes_from
+        if nudges := [fix for fix in self.spec.config.fixes if isinstance(fix, Nudge)]:
+            self._nudges = NudgeDelivery(nudges, backend.task, lambda: len(context.steps) >= start)
+            self._env.nudges = inbox = NudgeInbox()
+            inbox.delivery = self._nudges
+            if self._model is not None:
+                self._model.nudges = self._nudges
+
+    def _call_agent(self, pipeline: ToolPipeline) -> None:
+        current_trial.set(pipeline)
+        in_harness.set(False)
+        while True:
+            self._result = self._error = None
+            try:
+                result = self.spec.config.agent(self._env)
+                if type(result) is not str and inspect.isawaitable(result):
+                    result = self._await(result, pipeline)
+                self._result = pipeline.review(result)
+            except BaseException as error:
+                self._error = error
+            if not pipeline.context.take_restart():
+                return
+
+    def _await(self, awaitable: Any, pipeline: ToolPipeline) -> Any:
+        with pipeline.own_errors(), pipeline.context.clock.paused:
+            from chaos.engine.agent_task import AgentTask
+
+            loop = self._resources.callers_loop or threads.agent_loop()
+            self._task = AgentTask(awaitable, loop, pipeline)
+        pipeline.context.on_stop.append(self._task.cancel)
+        return self._task.result()
+
+    def _judge(self, pipeline: ToolPipeline) -> tuple[Ending, Judgement]:
+        context, backend, scenario = pipeline.context, pipeline.backend, self.spec.config.scenario
+        moment = pipeline.close()
+        backend.interrupt()
+        locked = pipeline.acquire_when_idle()
+        try:
+            if context.error is not None:
+                raise context.error
+            tentative = False
+            if context.exhausted:
+                end = Ending(moment, exhausted=context.exhausted)
+            elif self._error is not None:
+                end = agent_ending.raised(moment, self._error, scenario.claims)
+                end = replace(end, raised=redact(end.raised))
+            else:
+                turns = () if context.overruled else context.turns
+                end, tentative = agent_ending.returned(
+                    moment, self._result, scenario.claims, context.steps, turns
+                )
+            if context.overruled:
+                end = replace(end, guard=context.overruled[0], withheld=context.overruled[1])
+            handed_over = context.handed_over or end.claim is Claim.FAILED
+            answered = end.returned and not (end.raised or handed_over)
+            judgement = backend.judge(end.answer, answered=answered)
+            # If the task is a person's, a goal that holds does not show that the agent did it.
+            if tentative and judgement.goal_met and scenario.rules.tier is not Tier.IMMEDIATE:
+                end = replace(end, claim=Claim.NONE)
+            return end, judgement
+        finally:
+            if locked:
+                context.lock.release()
