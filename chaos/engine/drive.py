@@ -17,7 +17,7 @@ _NO_SCOPE = nullcontext()
 
 
 def drive(
-    method: Callable[..., Any],
+    method: Any,
     arguments: tuple[Any, ...],
     perform: Callable[[Any], Work],
     allowed: tuple[type[Action], ...],
@@ -47,8 +47,8 @@ def drive(
             raise
         if not isinstance(action, allowed):
             raise TypeError(
-                f"{method.__qualname__} yielded {quoted(action, 80)}. It must yield one of its "
-                "call's actions, such as call.proceed()."
+                f"{type(method.__self__).__name__}.{method.__name__} yielded {quoted(action, 80)}. "
+                "It must yield one of the call's actions, such as call.proceed()."
             )
         result = yield from perform(action)
 
@@ -63,7 +63,7 @@ def run_to_end(work: Work) -> Any:
 
 
 def _as_generator(
-    method: Callable[..., Any], arguments: tuple[Any, ...]
+    method: Any, arguments: tuple[Any, ...]
 ) -> Generator[Any, Any, Any]:
     """A script need not be a generator, and an action that it returns counts as yielded."""
     result = method(*arguments)

@@ -196,7 +196,7 @@ def test_a_bug_in_a_guard_is_not_charged_to_the_agent():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: [YieldsText()], "yields only its call's actions"),
+        (lambda: [YieldsText()], "must yield one of the call's actions"),
         (lambda: [Async()], "must not be async"),
         (lambda: [fixes.Guard()], "must define handle"),
         (lambda: [fixes.ReadBack("chrage")], "Did you mean 'charge'"),
