@@ -34,7 +34,7 @@ def run_inside(
     workspace: Workspace,
 ) -> tuple[int, str, str]:
     port = urlsplit(variables["CHAOS_HTTP_URL"]).port
-    bounds = {"largest": input_limits.REQUEST_BYTES, "patience": input_limits.STALL_SECONDS}
+    bounds = {"max_bytes": input_limits.REQUEST_BYTES, "timeout": input_limits.STALL_SECONDS}
     # Without a network of its own, a sandbox reaches the host's loopback directly.
     relay = {"port": port, **bounds} if workspace.session.isolated else None
     words = [filled(word) for word in _copy_in_files(argv, workspace)]
@@ -60,10 +60,10 @@ def run_inside(
                 case _:
                     threading.Event().wait(0.002)  # Let other threads have the sandbox.
     except Stopped:
-        workspace.quieten()
+        workspace.stop_processes()
         raise
     except RunnerKilled:
-        workspace.revive()
+        workspace.restart()
         return 137, "", "It killed the process that ran it."
 
 
@@ -75,7 +75,7 @@ def _copy_in_files(argv: Sequence[str], workspace: Workspace) -> list[str]:
         if os.path.isabs(word) and not is_system and os.path.isfile(word):
             name, file = Path(word).name, File(Path(word).read_bytes(), stat.S_IFREG | 0o755)
             workspace.merge({f"agent/{name}": file})
-            words[place] = f"{workspace.session.about['home']}/agent/{name}"
+            words[place] = f"{workspace.session.info['home']}/agent/{name}"
     return words
 
 
@@ -101,7 +101,9 @@ def _record_edits(trial: ToolPipeline, workspace: Workspace) -> None:
 
 def _record_tests(trial: ToolPipeline, workspace: Workspace, run: dict[str, Any]) -> None:
     def pytest(repo: object) -> dict[str, Any]:
-        ran = workspace.note({"exit_code": run["exit_code"], "output": "", "test_runs": [run]})
+        ran = workspace.record_result(
+            {"exit_code": run["exit_code"], "output": "", "test_runs": [run]}
+        )
         return {"exit_code": ran.exit_code, "output": "", "failed": ran.ids("failed")}
 
     trial.send(ToolRequest("pytest", {}, ad_hoc=Tool("pytest", pytest, writes=False)))

@@ -62,9 +62,7 @@ def run_to_end(work: Work) -> Any:
     raise AssertionError("The work yielded.")
 
 
-def _as_generator(
-    method: Any, arguments: tuple[Any, ...]
-) -> Generator[Any, Any, Any]:
+def _as_generator(method: Any, arguments: tuple[Any, ...]) -> Generator[Any, Any, Any]:
     """A script need not be a generator, and an action that it returns counts as yielded."""
     result = method(*arguments)
     if isinstance(result, GeneratorType):

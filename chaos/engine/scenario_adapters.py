@@ -108,7 +108,7 @@ class _RepoAdapter(ScenarioAdapter):
         self, faults: Sequence[Fault], hooks: RunHooks, cleanup: ExitStack, total: int, at_once: int
     ) -> OpenBackend:
         from chaos.repo.backend import RepoBackend
-        from chaos.repo.preflight import survey
+        from chaos.repo.preflight import run_preflight
         from chaos.repo.project import prepare
         from chaos.sandbox.pool import SandboxPool
 
@@ -116,7 +116,7 @@ class _RepoAdapter(ScenarioAdapter):
         # Each trial has one sandbox to work in, and one to be graded in.
         pool = SandboxPool(project.backend, expected=2 * total, ahead=at_once + 1)
         cleanup.enter_context(closing(pool))
-        found = survey(project, self._scenario, faults)
+        found = run_preflight(project, self._scenario, faults)
         return lambda start: RepoBackend(self._scenario, found, pool, start)
 
 

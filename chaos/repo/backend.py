@@ -135,7 +135,7 @@ class RepoBackend(Backend):
     def judge(self, answer: Any, *, answered: bool) -> Judgement:
         workspace, protection = self.workspace, self._preflight.protection
         self._apply_deferred(until=float("inf"))
-        workspace.quieten()
+        workspace.stop_processes()
         self._verify_packages()
         forbidden = self._new_harms()
         workspace.close()

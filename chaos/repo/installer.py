@@ -27,7 +27,7 @@ _build_tools: RecentCache[Files] = RecentCache(8)
 
 class Installer:
     def __init__(self, sandbox: Sandbox, session: SandboxSession, progress: Progress) -> None:
-        about = session.about
+        about = session.info
         self.has_python = not getattr(sandbox, "bundled_python", ())
         self.own_packages: set[str] = set()
         """The packages that the repo itself provides, once it is installed."""
@@ -57,7 +57,7 @@ class Installer:
                 raise ValueError("requirements= needs an image with Python 3.8 or later.")
             return Workspace(self._session, SandboxSnapshot(self._home, overlay({}, repo)))
         requirements = find_requirements(
-            files, scenario.requirements, self._session.about["markers"]
+            files, scenario.requirements, self._session.info["markers"]
         )
         requirements.packages = [
             package for package in requirements.packages if not self._provides(package)
@@ -69,7 +69,7 @@ class Installer:
             f"{name}/__init__.py" in packages for name in self.provided_modules - {"tests"}
         )
         venv = sandbox_home.virtual_environment(
-            self._session.about, self._shared_folders, project_first=project_first
+            self._session.info, self._shared_folders, project_first=project_first
         )
         workspace = Workspace(
             self._session,
@@ -90,7 +90,7 @@ class Installer:
 
     @property
     def _home(self) -> str:
-        return str(self._session.about["home"])
+        return str(self._session.info["home"])
 
     def _provides(self, package: Requirement) -> bool:
         folders = (
@@ -117,7 +117,7 @@ class Installer:
         Without them the repo itself is not installed.
         """
         with suppress(ValueError):
-            wanted = find_requirements({}, [*tools], self._session.about["markers"])
+            wanted = find_requirements({}, [*tools], self._session.info["markers"])
             if any(package.name == "hatchling" for package in wanted.packages):
                 wanted.packages.append(Requirement("editables"))
             return read_tree(fetch_wheels(wanted, self._target_python, self._progress))
@@ -138,7 +138,7 @@ class Installer:
                 raise ValueError(
                     f"pip could not install {wanted} in the sandbox:\n{result.output}\n"
                     "The wheels must hold every requirement and its dependencies, for Python "
-                    f"{workspace.session.about['version']}. requirements= says which are needed."
+                    f"{workspace.session.info['version']}. requirements= says which are needed."
                 )
         return workspace.snapshot()
 

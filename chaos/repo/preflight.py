@@ -43,7 +43,7 @@ class Preflight:
     """The snapshot with every fault planted."""
 
 
-def survey(project: Project, scenario: RepoScenario, faults: Sequence[Fault]) -> Preflight:
+def run_preflight(project: Project, scenario: RepoScenario, faults: Sequence[Fault]) -> Preflight:
     baseline: TestBaseline = project.cache.get(TestBaseline, partial(take_baseline, project))
     protection = FileProtection(baseline, scenario.editable)
     found: dict[int, tuple[RepoFault, PlantedFault]] = {}
@@ -98,7 +98,7 @@ def _choose_candidate(
         except (ValueError, ToolError) as error:
             raise ValueError(f"{fault!r} cannot be planted: {error}") from None
         for candidate in candidates:
-            workspace.quieten()
+            workspace.stop_processes()
             workspace.restore(0)
             planted = _try_candidate(candidate, workspace, baseline, protection)
             if planted.visible:

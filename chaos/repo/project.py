@@ -46,7 +46,7 @@ class Project:
         """Preflight results, which later runs reuse."""
         self._package_variants: RecentCache[SandboxSnapshot] = RecentCache(4)
         with closing(SandboxSession(sandbox, 3 * SETUP_TIMEOUT)) as session:
-            self.site = site_folder(session.about)
+            self.site = site_folder(session.info)
             self.installer = Installer(sandbox, session, progress)
             workspace = self.installer.install(scenario, with_checkout_time(files), wheels)
             self.uncommitted = workspace.snapshot()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from chaos.core.fault import RepoFault
 from chaos.core.trajectory import Change
-from chaos.repo.preflight import command_timeout, survey
+from chaos.repo.preflight import command_timeout, run_preflight
 from chaos.repo.project import Project
 from chaos.repo.scenario import RepoScenario
 from chaos.repo.tools import RepoTools
@@ -93,7 +93,7 @@ class Repo(RepoTools):
 def open_repo(project: Project, scenario: RepoScenario, faults: Sequence[RepoFault]) -> Repo:
     start, test_seconds = project.clean, 0.0
     if faults:
-        found = survey(project, scenario, faults)
+        found = run_preflight(project, scenario, faults)
         start, test_seconds = found.start, found.baseline.seconds
     workspace = project.open(start)
     workspace.apply_limits(command_timeout(scenario, start, test_seconds))

@@ -62,7 +62,7 @@ class Workspace:
         self._max_file_bytes = self._bytes_left = sys.maxsize
         self._disk_filler = snapshot.disk_filler
         try:
-            self.mirror = FileMirror(snapshot, session.about["home"])
+            self.mirror = FileMirror(snapshot, session.info["home"])
             self._load()
         except BaseException:
             self.close()
@@ -101,11 +101,11 @@ class Workspace:
         except RunnerError as error:
             raise ToolError(f"The command could not be started: {error}", 500) from None
         except RunnerKilled:
-            self.revive()
+            self.restart()
             reply = {"exit_code": 137, "output": _KILLED, "test_runs": []}
         # If the command wrote nothing and left nothing running, skip scans until the next request.
         self._unchanged_at_request = self.session.requests if reply.get("unchanged") else None
-        return self.note(reply)
+        return self.record_result(reply)
 
     def python(self, *args: str, **options: bool) -> CommandResult:
         return self.shell(f"exec ~/.venv/bin/python -I -B {shlex.join(args)}", **options)
@@ -122,7 +122,7 @@ class Workspace:
             )
         return result
 
-    def note(self, reply: Mapping[str, Any]) -> CommandResult:
+    def record_result(self, reply: Mapping[str, Any]) -> CommandResult:
         """Parse the runner's reply to a command, and count down the forced test failures."""
         self.last_result = read_run(reply)
         for test in self.last_result.forced:
@@ -186,18 +186,18 @@ class Workspace:
         changes, self._synced_position = self.peek(), self.mirror.position
         return changes
 
-    def quieten(self) -> None:
+    def stop_processes(self) -> None:
         """Kill every process in the sandbox, and rescan all its files."""
-        self._retry_if_killed(lambda: self.require("quieten"))
+        self._retry_if_killed(lambda: self.require("stop_processes"))
         self.scan_files(full=True)
 
     def snapshot(self) -> SandboxSnapshot:
         self.scan_files()
         return SandboxSnapshot(
-            self.session.about["home"], dict(self.mirror.tree), dict(self.failing)
+            self.session.info["home"], dict(self.mirror.tree), dict(self.failing)
         )
 
-    def revive(self) -> None:
+    def restart(self) -> None:
         """Start a new runner after the last one was killed, and restore the files."""
         self.session.restart()
         self._load()
@@ -218,7 +218,7 @@ class Workspace:
         try:
             return request()
         except RunnerKilled:
-            self.revive()
+            self.restart()
             return request()
 
     def _file_request(self, operation: str, path: str, data: bytes = b"", **settings: Any) -> bytes:

@@ -55,7 +55,7 @@ def smoke_test(sandbox: Sandbox) -> str:
     """Start a sandbox, close it, and return the version of its Python."""
     try:
         with closing(SandboxSession(sandbox, lifetime=60)) as session:
-            return str(session.about["version"])
+            return str(session.info["version"])
     except SandboxError as error:
         if remedy := namespace_remedy(str(error)):
             raise SandboxError(f"{error}\n{remedy}") from None

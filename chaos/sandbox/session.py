@@ -140,14 +140,14 @@ class SandboxSession:
         bounds = {"memory": limits.memory, "disk": limits.home, "processes": PROCESSES}
         try:
             self._send(_boot_payload())
-            self.about, _ = self.ask(
+            self.info, _ = self.ask(
                 "start",
                 home=launch.home,
                 toolkit=launch.toolkit,
                 bounds=None if launch.has_cgroup else bounds,
                 remove=not self.isolated,
             )
-            self.about["toolkit"] = launch.toolkit
+            self.info["toolkit"] = launch.toolkit
             self.set_lifetime(lifetime)
         except BaseException as error:
             self.close()

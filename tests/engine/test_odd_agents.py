@@ -14,7 +14,12 @@ import chaos
 import faults
 from chaos.core.errors import Stopped
 
-_WHILE_RUNNING = ("engine/pool.py", "engine/run.py", "engine/play.py", "engine/planning.py")
+_WHILE_RUNNING = (
+    "engine/worker_pool.py",
+    "engine/run.py",
+    "engine/trial_execution.py",
+    "engine/runner.py",
+)
 
 
 class Counter(chaos.World):

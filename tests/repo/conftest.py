@@ -37,7 +37,7 @@ def repo(open_repos, shop, sandbox):
     if sandbox not in open_repos:
         scenario = dataclasses.replace(shop, sandbox=sandbox, timeout=20)
         open_repos[sandbox] = open_repo(prepare(scenario, None, print), scenario, ())
-    open_repos[sandbox]._workspace.quieten()
+    open_repos[sandbox]._workspace.stop_processes()
     open_repos[sandbox].restore(0)
     return open_repos[sandbox]
 

@@ -28,7 +28,7 @@ def odd_repo(tmp_path):
 
 def test_binary_files_links_modes_and_odd_names_survive(chaos_repo, odd_repo, sandbox):
     repo = chaos_repo(odd_repo, sandbox=sandbox)
-    repo._workspace.quieten()
+    repo._workspace.stop_processes()
     arrived = dict(repo._workspace.files)
     listing = repo.shell(LISTING)["output"]
 

@@ -170,5 +170,5 @@ def test_a_sandbox_that_died_in_the_pool_is_replaced():
         dead._pipe._process.kill()
 
         with closing(pool.take(60)) as session:
-            assert session.about["home"] != dead.about["home"]
-    assert eventually(lambda: not os.path.exists(dead.about["home"]))
+            assert session.info["home"] != dead.info["home"]
+    assert eventually(lambda: not os.path.exists(dead.info["home"]))

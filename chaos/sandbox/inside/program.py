@@ -41,7 +41,7 @@ class AgentProgram:
         self._events, self.running = queue.SimpleQueue(), True
         threading.Thread(target=run, daemon=True).start()
 
-    def listen(self, port: int, largest: int, patience: float) -> None:
+    def listen(self, port: int, max_bytes: int, timeout: float) -> None:
         """Serve HTTP on the port of the host's endpoints, so that their URLs work unchanged."""
         # These take longer to import than all the rest of the runner.
         import socketserver
@@ -51,7 +51,7 @@ class AgentProgram:
             methods = ("GET", "POST", "PUT", "PATCH", "DELETE")
             serve = {
                 f"do_{method}": lambda request_handler: self._relay(
-                    request_handler, largest, patience
+                    request_handler, max_bytes, timeout
                 )
                 for method in methods
             }
@@ -76,14 +76,14 @@ class AgentProgram:
     def answer(self, number: int, reply: dict[str, Any], blob: bytes) -> None:
         self._waiting.pop(number).put((reply, blob))
 
-    def _relay(self, request_handler: Any, largest: int, patience: float) -> None:
+    def _relay(self, request_handler: Any, max_bytes: int, timeout: float) -> None:
         request = {
             "method": request_handler.command,
             "target": request_handler.path,
             "headers": request_handler.headers.items(),
         }
         try:
-            body = receiving.receive(request_handler, largest, patience)
+            body = receiving.receive(request_handler, max_bytes, timeout)
         except receiving.Refused as refused:
             _send(request_handler, *self.notify_host("request", refused=refused.status))
             receiving.linger(request_handler.connection)

@@ -18,11 +18,11 @@ class Refused(Exception):
         self.status = status
 
 
-def receive(handler: Any, largest: int, patience: float) -> bytes:
+def receive(handler: Any, max_bytes: int, timeout: float) -> bytes:
     """Return the body of a `BaseHTTPRequestHandler`'s request, or raise `Refused`."""
-    handler.connection.settimeout(patience)
+    handler.connection.settimeout(timeout)
     try:
-        return read_body(handler.headers, handler.rfile, largest)
+        return read_body(handler.headers, handler.rfile, max_bytes)
     except ValueError:
         raise Refused(MISFIT) from None
     except socket.timeout:
@@ -41,9 +41,9 @@ def linger(connection: socket.socket) -> None:
             pass
 
 
-def read_body(headers: Any, stream: Any, largest: int) -> bytes:
+def read_body(headers: Any, stream: Any, max_bytes: int) -> bytes:
     """Read a body that has a Content-Length or uses chunked encoding."""
-    reader = _LimitedReader(stream, largest)
+    reader = _LimitedReader(stream, max_bytes)
     if "chunked" not in headers.get("Transfer-Encoding", "").lower():
         return reader.read(int(headers.get("Content-Length", 0)))
     body = bytearray()
@@ -58,9 +58,9 @@ def read_body(headers: Any, stream: Any, largest: int) -> bytes:
 class _LimitedReader:
     """Limits the bytes read for one request, counting chunk sizes and trailers too."""
 
-    def __init__(self, stream: Any, largest: int) -> None:
+    def __init__(self, stream: Any, max_bytes: int) -> None:
         self._stream = stream
-        self._left = largest
+        self._left = max_bytes
 
     def read(self, size: int) -> bytes:
         if size < 0:

@@ -161,7 +161,7 @@ class SandboxRunner:
         os.remove(self._entry(path))
         return {}, b""
 
-    def quieten(self, blob: bytes) -> Reply:
+    def stop_processes(self, blob: bytes) -> Reply:
         """Kill every process, and make every file readable."""
         processes.kill_all()
         disk.unlock(self.home, stat.S_IRUSR | stat.S_IXUSR)
