@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from operator import is_
 from typing import Any
 
+from chaos.backends.state_views import gc_paused
 from chaos.core.values import plain
 from chaos.core.world import World
 from chaos.core.world_state import check_copyable, is_mutable_data, reachable_objects
@@ -31,7 +32,7 @@ class IsolationCheck:
         """Take note of a world that has just been set up."""
         if self._worlds > 2:
             return
-        with self._lock:
+        with self._lock, gc_paused():
             self._worlds += 1
             if self._worlds > 2:
                 return

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from chaos.backends.state_views import Scan, StateViewer, ViewCache
+from chaos.backends.state_views import Scan, StateViewer, ViewCache, gc_paused
 from chaos.core.errors import blame
 from chaos.core.external_state import ExternalState
 from chaos.core.world import World
@@ -51,14 +51,18 @@ class Snapshots:
     def visit(self, other: StateCopy) -> AbstractContextManager[None]:
         """Make a copy the world's state for a while. The copy keeps what is done to it."""
         if other.marshalled:
-            other.state, other.marshalled = marshal.loads(other.marshalled), None
+            with gc_paused():
+                other.state, other.marshalled = marshal.loads(other.marshalled), None
         return _Swap(self._world, self._viewer, other)
 
     def _copy(self) -> StateCopy:
         attributes, scan = self._world.__dict__, self._viewer.last
         if scan and scan.is_built_in:
             return StateCopy(None, marshal.dumps(attributes), scan)
-        return StateCopy(copy_attributes(self._world, attributes), None, scan)
+        if scan is None:
+            return StateCopy(copy_attributes(self._world, attributes))
+        with gc_paused():
+            return StateCopy(copy_attributes(self._world, attributes), None, scan)
 
 
 @dataclass(slots=True)

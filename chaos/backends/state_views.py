@@ -11,8 +11,10 @@ rows' views beside evidence of what they were made from:
 `==` is never asked, as it takes 1 for True and calls the user's own `__eq__`.
 """
 
+import gc
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum
 from itertools import chain
@@ -41,6 +43,19 @@ _CHUNKS = 32
 _MOST_ROWS_TO_WEIGH = 200
 _DEEPEST_SPLIT = 8
 _DEEPEST_WATCH = 30
+
+
+@contextmanager
+def gc_paused() -> Iterator[None]:
+    """Hold off the cycle collector while a large structure is built, none of which is garbage."""
+    if not gc.isenabled():  # Whoever disabled it, perhaps another thread, will enable it again.
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 class _Unwatchable(Exception):
@@ -305,7 +320,8 @@ class StateViewer:
             cache.is_large = _is_large(state)
         if not cache.is_large or (members := _members(state)) is None:
             return plain(state)
-        scan = _Scanner().scan(state, members, self.last or cache.initial, 0)
+        with gc_paused():
+            scan = _Scanner().scan(state, members, self.last or cache.initial, 0)
         if self.last is None:
             cache.initial = scan
         self.last = scan

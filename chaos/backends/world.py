@@ -70,8 +70,9 @@ class WorldBackend(Backend):
         self._checks = ScenarioChecks(scenario, world)
         self._counterfactuals = Counterfactuals(self._snapshots, self._sources)
         self._first_view = self._view = self._snapshots.view()
-        # The view that `apply` made after its write, for as long as no other tool has run.
+        # These two save work within a step. They are dropped whenever the state may change.
         self._view_after_write: Any = None
+        self._unvisited: StateCopy | None = None
         self._steps: list[PendingStep] = []
         self._notes: defaultdict[int, _StepNotes] = defaultdict(_StepNotes)
         self._deferred: list[tuple[float, PendingStep, RepeatableCall]] = []
@@ -85,7 +86,7 @@ class WorldBackend(Backend):
             if self._counterfactuals.by_step:
                 step.true, _ = self._perform(step, partial(invoke, self._world, tool, args))
             else:
-                self._view_after_write = None
+                self._view_after_write = self._unvisited = None
                 try:
                     step.true = self._run_tool(step, partial(invoke, self._world, tool, args))
                 except ToolError as error:
@@ -99,7 +100,7 @@ class WorldBackend(Backend):
                 step.effect, step.true = Effect.DROPPED, "never delivered"
             return reply
         if step.targeted and tool.writes and self._notes[step.number].before is None:
-            self._notes[step.number].before = self._snapshots.take()
+            self._notes[step.number].before = self._take()
         sent: list[Message] = []
         altered = tool.writes and (deliveries > 1 or args is not step.args)
         unaltered = self._view_after_dry_run(step) if altered else None
@@ -159,7 +160,7 @@ class WorldBackend(Backend):
         return reply
 
     def peek(self, step: PendingStep, args: Mapping[str, Any]) -> Any:
-        with self._snapshots.visit(self._snapshots.take()):
+        with self._snapshots.visit(self._take()):
             reply = self._dry_run(step, args)
         if isinstance(reply, ToolError):
             raise reply
@@ -232,6 +233,7 @@ class WorldBackend(Backend):
 
     def before(self, step: PendingStep) -> None:
         self._steps.append(step)
+        self._unvisited = None
         if self._deferred:
             self._apply_deferred(until=self._clock.waited)
         held, tool = self._held, step.tool
@@ -332,6 +334,14 @@ class WorldBackend(Backend):
             self._counterfactuals.repeat(call)
             self._record_changes(held.step)
 
+    def _take(self) -> StateCopy:
+        """Copy the state. A fault may try several calls in a row, which can share one dump."""
+        copy = self._unvisited or self._snapshots.take()
+        if copy.marshalled:
+            self._unvisited = copy
+            return replace(copy)
+        return copy
+
     def _dry_run(self, step: PendingStep, args: Mapping[str, Any]) -> Any:
         """Return a call's reply or `ToolError`, using up no id. Use it while visiting a copy."""
         assert step.tool is not None
@@ -343,7 +353,7 @@ class WorldBackend(Backend):
 
     def _view_after_dry_run(self, step: PendingStep) -> Any:
         """Return the state that the call would leave if no fault altered it."""
-        with self._snapshots.visit(self._snapshots.take()):
+        with self._snapshots.visit(self._take()):
             self._dry_run(step, step.args)
             return self._snapshots.view()
 
@@ -360,7 +370,7 @@ class WorldBackend(Backend):
         self, step: PendingStep, run: Callable[[], Any], instead: Callable[[], Any] | None = None
     ) -> tuple[Any, RepeatableCall | None]:
         """Run a tool, and note which faulted writes its reply reveals."""
-        self._view_after_write = None
+        self._view_after_write = self._unvisited = None
         writes = step.tool is not None and step.tool.writes
         has_counterfactuals = bool(self._counterfactuals.by_step)
         repeatable = step.targeted or has_counterfactuals
@@ -425,6 +435,6 @@ class WorldBackend(Backend):
     def _record_changes(self, step: PendingStep, view: Any = None) -> None:
         """Add to a step the changes and harms since the last record. `view` is the state now."""
         before, after = self._view, self._snapshots.view() if view is None else view
-        self._view, self._view_after_write = after, None
+        self._view, self._view_after_write, self._unvisited = after, None, None
         step.changes += tuple(changes_between(before, after))
         step.harms += self._checks.new_harms()
