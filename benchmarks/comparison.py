@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Comparison:
-    """Times are in seconds. The target is the most that ours may be, in baselines."""
+    """One row of the results. Times are in seconds, and `target` is the highest ratio allowed."""
 
     what: str
     ours: float
@@ -26,7 +26,7 @@ class Comparison:
     baseline: float
     target: Fraction | None
     unit: str = ""
-    """For what is counted, and not timed."""
+    """The unit of a count. Empty for a time."""
 
     def amount(self, value: float) -> str:
         return f"{value:,.0f} {self.unit}" if self.unit else f"{value * 1000:,.2f} ms"
@@ -61,9 +61,9 @@ def cpu_time(work: Callable[[], object], count: int) -> Callable[[], float]:
 
 
 def medians(*sides: Callable[[], float], rounds: int) -> list[float]:
-    """Each side does its work once and gives the seconds that count, so it can set up untimed.
+    """Return each side's median. A side does its work once, and returns the seconds that count.
 
-    They take turns, so that a busy spell slows them all. One more round comes first, to warm up.
+    Sides take turns, so that a busy spell slows them all. One more round comes first, to warm up.
     """
     times = [[side() for side in sides] for _ in range(1 + rounds)]
     return [statistics.median(each) for each in zip(*times[1:], strict=True)]

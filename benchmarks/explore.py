@@ -41,7 +41,7 @@ def measure(
 
 
 def model_calls() -> Comparison:
-    """The baseline is every answer that the model proxy needed, replayed or not."""
+    """Count a search's model calls, against all that it would make with no replay."""
     model = Model()
     with (
         patch.dict(catalogue(), Slow=replace(catalogue()["Slow"], **_NO_WAIT)),
@@ -58,7 +58,7 @@ def _most(bug: str) -> int:
 
 
 def _random_plans(count: int) -> list[list[Any]]:
-    """One or two faults, of the kinds that suit a tool, at any of its calls or the one after."""
+    """Draw one or two faults that suit a tool, each at one of its calls or the one after."""
     draw, tools = random.Random(0), Shop._chaos_tools
     clean = chaos.run(agent_with(None), take_an_order, seed=0).trials[0]
     calls = Counter(step.tool for step in clean.steps)

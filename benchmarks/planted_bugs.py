@@ -78,7 +78,7 @@ class _Clerk:
         self.env, self.bug = env, bug
 
     def call(self, tool: str, *args: Any) -> Any:
-        """None if it failed, and may work next time."""
+        """Return the reply, or None if the call failed and a retry may work."""
         try:
             return self.env.tools[tool](*args)
         except chaos.ToolError as error:

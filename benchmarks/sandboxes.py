@@ -29,7 +29,7 @@ _FILES_PER_FOLDER = 25
 
 
 def measure(small: int = 200, large: int = 5000, rounds: int = 15) -> Iterator[Comparison]:
-    """What takes milliseconds gets five times the rounds."""
+    """Measure each row. Those that take milliseconds get five times the rounds."""
     projects = {files: _project(files) for files in (small, large)}
     with closing(connect()) as client:
         yield _command(client, projects[small], 5 * rounds)
@@ -117,7 +117,7 @@ def _name(number: int) -> str:
 
 
 def write_modules(folder: Path, files: int) -> None:
-    """They all differ, and have about 2 kB each."""
+    """Make distinct files of about 2 kB each."""
     for number in range(files):
         path = folder / _name(number)
         path.parent.mkdir(exist_ok=True)
@@ -149,7 +149,7 @@ def _archive(project: Project) -> bytes:
 @contextmanager
 def _container(client: Any, project: Project) -> Iterator[Any]:
     assert isinstance(project.backend, DockerSandbox)
-    # It leaves by itself in the end, should this process be killed.
+    # The container exits by itself eventually, in case this process is killed.
     container = client.containers.create(
         project.backend.image, entrypoint=["sleep", "600"], network_mode="none", auto_remove=True
     )

@@ -31,7 +31,7 @@ class _Suite:
     folder: str
 
     def python(self, *arguments: str | Path, under: tuple[str, ...] = ()) -> str:
-        """Bytecode is cached, as it is by default."""
+        """Run Python with bytecode cached, as it is by default."""
         env = {k: v for k, v in os.environ.items() if not k.startswith(("PYTHON", "PYTEST"))}
         return subprocess.check_output(
             [*under, Path(self.folder, ".venv/bin/python"), *arguments],
@@ -44,7 +44,7 @@ class _Suite:
         return timed(lambda: self.python("-m", "pytest", *options))[0]
 
     def instructions(self, *options: str) -> float:
-        """In millions, on a second run."""
+        """Count the instructions of a second run, in millions."""
         self.python("-m", "pytest", *options)
         counts = Path(self.folder, ".counts")
         counter = ("valgrind", "--tool=cachegrind", "--cache-sim=no", "--log-file=.log")

@@ -62,7 +62,7 @@ def measure(trials: int = 1000, rounds: int = 7) -> Iterator[Comparison]:
 
 
 def _peer(trials: int) -> Callable[[], None]:
-    """The same world and agent in its terms, with no files written."""
+    """Return a run of the same world and agent in agentproof-sim, which writes no files."""
     peer = importlib.import_module("agentproof")
     effects, definition, mutations = (
         importlib.import_module(f"agentproof.{name}")

@@ -4,7 +4,8 @@
 gives the same data, and binds each method when it is first used.
 """
 
-from functools import cache
+from functools import cache, cached_property
+from random import Random
 from typing import Any
 
 from faker import Faker, Generator
@@ -27,17 +28,25 @@ def _default_providers() -> tuple[list[Any], dict[str, int]]:
 class _LazyGenerator(Generator):
     def __init__(self, **config: Any) -> None:
         super().__init__(**config)
-        for original in _default_providers()[0]:
-            provider = object.__new__(type(original))
+        del self.providers  # The property below takes its place.
+        self._own: dict[int, Any] = {}
+
+    @cached_property
+    def providers(self) -> list[Any]:  # type: ignore[override]
+        return [*map(self._own_provider, range(len(_default_providers()[0])))]
+
+    def _own_provider(self, position: int) -> Any:
+        if position not in self._own:
+            original = _default_providers()[0][position]
+            self._own[position] = provider = object.__new__(type(original))
             provider.__dict__ = {**original.__dict__, "generator": self}
-            self.providers.append(provider)
-        self._defaults = self.providers.copy()
+        return self._own[position]
 
     def __getattr__(self, name: str) -> Any:
         position = _default_providers()[1].get(name)
         if position is None:
             raise AttributeError(f"Faker has no method {name!r}.")
-        method = getattr(self._defaults[position], name)
+        method = getattr(self._own_provider(position), name)
         setattr(self, name, method)
         return method
 
@@ -47,7 +56,7 @@ class _LazyGenerator(Generator):
 
 def seeded_faker(seed: int) -> Faker:
     generator = _LazyGenerator(locale=DEFAULT_LOCALE, use_weighting=True)
+    generator.random = Random(0)  # Or Faker would make one, and seed it from the system first.
+    generator.seed_instance(seed)
     # Faker loads nothing for the base package, and its default providers for an empty list.
-    faker = Faker(providers=["faker.providers"], generator=generator)
-    faker.seed_instance(seed)
-    return faker
+    return Faker(providers=["faker.providers"], generator=generator)

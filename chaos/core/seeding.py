@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
+from random import Random
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from chaos.core.clock import Clock
@@ -38,6 +39,7 @@ class SeededSources:
 
     def __init__(self, seed: int, clock: Clock) -> None:
         self.faker: Faker | None = None
+        self._generator: Any = None
         self._seed = seed
         self._clock = clock
         self._last_id = 0
@@ -49,7 +51,13 @@ class SeededSources:
             from chaos.core.lazy_faker import seeded_faker
 
             self.faker = seeded_faker(self._seed)
+            self._generator = self.faker.factories[0]
         return self.faker
+
+    @property
+    def random(self) -> Random:
+        """`fake.random`, without the cost of Faker's proxy."""
+        return self.fake.random if self.faker is None else self._generator.random
 
     @property
     def now(self) -> datetime:
@@ -70,7 +78,7 @@ class SeededSources:
         if self.faker is None:
             return SourcesState(self._last_id, self._clock.elapsed, self._seed)
         unique = {name: set(values) for name, values in self.faker.unique._seen.items()}
-        state = self.faker.random.getstate()
+        state = self.random.getstate()
         return SourcesState(self._last_id, self._clock.elapsed, self._seed, state, unique)
 
     def unused(self, step: int) -> SourcesState:
@@ -97,7 +105,7 @@ class SeededSources:
         if mark.random is None:
             self.faker.seed_instance(mark.seed)
         else:
-            self.faker.random.setstate(mark.random)
+            self.random.setstate(mark.random)
         self.faker.unique.clear()
         for name, seen in (mark.unique or {}).items():
             self.faker.unique._seen[name] = set(seen)

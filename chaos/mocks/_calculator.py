@@ -1,4 +1,4 @@
-"""A calculator that answers whatever it is asked, as real ones do."""
+"""A calculator that evaluates any expression, whether or not it makes sense."""
 
 import ast
 import math

@@ -24,7 +24,7 @@ _KINDS = {
 }
 
 
-# What the store takes for a date, a time, an amount or an id, without asking what it means.
+# The formats that the store accepts for a date, a time, an amount or an id.
 Loose = str | int | float
 
 
@@ -58,13 +58,13 @@ class Directory(World):
     """
 
     def setup(self) -> None:
-        # Not `Person`: a scenario's set-up reads records that nobody has yet put nonsense in.
+        # `Any`, so that a scenario's setup need not narrow the union types of `Person`.
         self.people: dict[int, Any] = {}
         for place in range(_STAFF):
-            person = self._hire(_FIRST_ID + place, bosses=min(place, _MANAGERS))
+            person = self._new_person(_FIRST_ID + place, bosses=min(place, _MANAGERS))
             self.people[person["id"]] = person
 
-    def _hire(self, person_id: int, bosses: int) -> Person:
+    def _new_person(self, person_id: int, bosses: int) -> Person:
         # Faker's own date methods count from the real today, and so would not repeat.
         draw = self.fake.random
         started = self.now.date() - timedelta(days=draw.randint(1, 2000))
@@ -121,7 +121,7 @@ class Directory(World):
 
 
 def _check_storable(field: str, value: object) -> None:
-    """Only form is checked, never meaning: a store that confirms nonsense is what this is for."""
+    """Check only a value's format. This mock exists to accept values that make no sense."""
     kinds = [get_origin(each) or each for each in get_args(_EDITABLE[field])] or [str]
     if type(value) not in kinds:
         allowed = " or ".join(dict.fromkeys(_KINDS[kind] for kind in kinds))

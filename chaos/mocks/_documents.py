@@ -32,9 +32,9 @@ class Documents(Idempotent):
     def setup(self) -> None:
         self.documents: dict[str, Document] = {}
         for title, at in zip(titles(self, _DOCUMENTS), history(self, _DOCUMENTS), strict=True):
-            self._file_document(title, f"{prose(self, 2)}\n{prose(self, 2)}", at)
+            self._add_document(title, f"{prose(self, 2)}\n{prose(self, 2)}", at)
 
-    def _file_document(self, title: str, text: str, at: str) -> Document:
+    def _add_document(self, title: str, text: str, at: str) -> Document:
         document: Document = {
             "id": new_id(self, "doc"),
             "title": title,
@@ -92,7 +92,7 @@ class Documents(Idempotent):
             "create_document",
             idempotency_key,
             (title, text),
-            lambda: self._file_document(title, text, timestamp(self)),
+            lambda: self._add_document(title, text, timestamp(self)),
         )
 
     @write(key="document_id", http="PUT /documents/{document_id}")

@@ -34,7 +34,7 @@ class Idempotent(World):
     def _once_for_key(
         self, tool: str, key: str | None, arguments: object, act: Callable[[], Reply]
     ) -> Reply:
-        """The first reply to this key, or else `act()`. A refusal does not use the key up."""
+        """Return the first reply to this key, or else `act()`. A refusal leaves the key unused."""
         if not key:
             return act()
         check_key(key)
@@ -43,8 +43,8 @@ class Idempotent(World):
             first = act()
             self._idempotency_keys[entry] = asked, json.dumps(first)
             return first
-        first_asked, answered = self._idempotency_keys[entry]
-        if asked != first_asked:
+        first_arguments, first_reply = self._idempotency_keys[entry]
+        if asked != first_arguments:
             raise key_conflict(key)
-        reply: Reply = json.loads(answered)
+        reply: Reply = json.loads(first_reply)
         return reply

@@ -1,4 +1,4 @@
-"""Checks on what a mock is sent. Each refusal names the field and what would do."""
+"""Validating a mock's arguments. Each refusal names the field and what is allowed."""
 
 import json
 import re
@@ -21,7 +21,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def shown(value: object) -> str:
-    """A short form of any value that was sent, to quote in a refusal."""
+    """Return a short form of an argument, to quote in a refusal."""
     if isinstance(value, dict | list):
         return "an object" if isinstance(value, dict) else "a list"
     if isinstance(value, int) and abs(value) >= 10**_SHOWN:  # `repr` refuses the longest.

@@ -1,4 +1,4 @@
-"""Lists that come a page at a time."""
+"""Cursor pagination for the mocks' lists."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
@@ -32,7 +32,7 @@ def page(
     where: Callable[[Record], bool] = lambda _: True,
     filters: object = None,
 ) -> Page[Item]:
-    """The records that `where` accepts, from `cursor` on. A cursor holds only for its `filters`.
+    """Return the records that `where` accepts, from `cursor` on. A cursor is tied to `filters`.
 
     A cursor stands for the next record and not for an offset, so that an agent that changes or
     deletes each page as it goes misses nothing.
@@ -40,9 +40,9 @@ def page(
     if not 1 <= limit <= _MOST:
         raise ToolError(f"limit must be from 1 to {_MOST}, not {shown(limit)}.")
     ordered = list(records)
-    start = _place(cursor, ordered, filters) if cursor else 0
-    matching = [place for place, record in enumerate(ordered) if where(record)]
-    rest = [ordered[place] for place in matching if place >= start]
+    start = _position_of(cursor, ordered, filters) if cursor else 0
+    matching = [position for position, record in enumerate(ordered) if where(record)]
+    rest = [ordered[position] for position in matching if position >= start]
     return {
         "items": [show(record) for record in rest[:limit]],
         "total": len(matching),
@@ -65,10 +65,10 @@ def _cursor(record: Mapping[str, Any], filters: object) -> str:
     return f"cur_{hashlib.sha256(ascii((record['id'], filters)).encode()).hexdigest()[:12]}"
 
 
-def _place(cursor: str, ordered: list[Record], filters: object) -> int:
-    for place, record in enumerate(ordered):
+def _position_of(cursor: str, ordered: list[Record], filters: object) -> int:
+    for position, record in enumerate(ordered):
         if _cursor(record, filters) == cursor:
-            return place
+            return position
     raise ToolError(
         f"The cursor {shown(cursor)} is not from this list, or has expired. Send a page's "
         "next_cursor with the filters that gave that page, or leave it out to start again."

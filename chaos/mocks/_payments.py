@@ -52,6 +52,7 @@ class Payments(Idempotent):
         self.customers: dict[str, Customer] = {}
         self.charges: list[Charge] = []
         self.refunds: list[Refund] = []
+        draw = self._chaos_sources.random
         for (name, email), at in zip(
             people(self, _CUSTOMERS), history(self, _CUSTOMERS), strict=True
         ):
@@ -60,7 +61,7 @@ class Payments(Idempotent):
                 "id": customer,
                 "name": name,
                 "email": email,
-                "card_last4": f"{self.fake.random.randrange(10_000):04}",
+                "card_last4": f"{draw.randrange(10_000):04}",
                 "created_at": at,
             }
 
@@ -105,7 +106,7 @@ class Payments(Idempotent):
         """
         _check_cents(cents)
 
-        def take() -> Charge:
+        def create_charge() -> Charge:
             find("customer", customer, self.customers)
             self.charges.append(
                 {
@@ -119,7 +120,7 @@ class Payments(Idempotent):
             )
             return self.charges[-1]
 
-        return self._once_for_key("charge", idempotency_key, (customer, cents), take)
+        return self._once_for_key("charge", idempotency_key, (customer, cents), create_charge)
 
     @read(http="GET /charges")
     def list_charges(
@@ -157,7 +158,7 @@ class Payments(Idempotent):
         if cents is not None:
             _check_cents(cents)
 
-        def pay_back() -> Refund:
+        def create_refund() -> Refund:
             charge = find("charge", charge_id, {each["id"]: each for each in self.charges})
             left = charge["cents"] - charge["refunded_cents"]
             amount = cents or left
@@ -177,7 +178,7 @@ class Payments(Idempotent):
             )
             return self.refunds[-1]
 
-        return self._once_for_key("refund", idempotency_key, (charge_id, cents), pay_back)
+        return self._once_for_key("refund", idempotency_key, (charge_id, cents), create_refund)
 
 
 def _check_cents(cents: int) -> None:

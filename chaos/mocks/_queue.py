@@ -1,4 +1,4 @@
-"""A message queue, with both its ends."""
+"""A message queue, with tools for both publishing and consuming."""
 
 from datetime import timedelta
 from typing import Any, Literal

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 from functools import cache
-from typing import Any, Literal
+from typing import Literal
 
 from typing_extensions import TypedDict
 
@@ -17,41 +17,39 @@ class Deleted(TypedDict):
 
 
 def new_id(world: World, prefix: str) -> str:
-    return f"{prefix}_{world.fake.random.getrandbits(48):012x}"
+    return f"{prefix}_{world._chaos_sources.random.getrandbits(48):012x}"
 
 
-def timestamp(world: World, seconds_ago: int = 0) -> str:
-    return (world.now - timedelta(seconds=seconds_ago)).isoformat(timespec="seconds")
+def timestamp(world: World) -> str:
+    return world.now.isoformat(timespec="seconds")
 
 
 def history(world: World, count: int) -> list[str]:
-    """Past timestamps, oldest first. Faker's own count from the real today, so would not repeat."""
-    ages = world.fake.random.sample(range(3600, _HALF_A_YEAR), count)
-    return [timestamp(world, age) for age in sorted(ages, reverse=True)]
-
-
-def full_name(world: World) -> str:
-    # Faker's weighted draw adds up a thousand weights for every name.
-    provider: Any = type(world.fake.provider("faker.providers.person"))
-    return " ".join(map(world.fake.random.choice, _names(provider)))
+    """Return past timestamps, oldest first. Faker's own dates depend on the real today."""
+    ages, now = world._chaos_sources.random.sample(range(3600, _HALF_A_YEAR), count), world.now
+    return [(now - timedelta(0, age)).isoformat("T", "seconds") for age in sorted(ages)[::-1]]
 
 
 @cache
-def _names(provider: Any) -> tuple[list[str], list[str]]:
-    return list(provider.first_names), list(provider.last_names)
+def _names() -> tuple[list[str], list[str]]:
+    from faker.providers.person.en_US import Provider
+
+    return list(Provider.first_names), list(Provider.last_names)
 
 
 def people(world: World, count: int) -> list[tuple[str, str]]:
-    """Names, all different, each with an address at a host that is reserved for examples."""
+    """Return distinct names, each with an address at a host that is reserved for examples."""
+    # `fake.name()` would add up a thousand weights for every name.
+    choose, (first_names, last_names) = world._chaos_sources.random.choice, _names()
     names: dict[str, str] = {}
     while len(names) < count:
-        name = full_name(world)
+        name = f"{choose(first_names)} {choose(last_names)}"
         names[name] = f"{name.lower().replace(' ', '.')}@example.com"
     return list(names.items())
 
 
 def titles(world: World, count: int) -> list[str]:
-    """Titles of which none is part of another, so that a task can name a record by its title."""
+    """Return titles of which none contains another, so that a task can name a record by one."""
     made: list[str] = []
     while len(made) < count:
         title = world.fake.catch_phrase()

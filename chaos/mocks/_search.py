@@ -85,7 +85,7 @@ def _words(text: str) -> set[str]:
 
 
 def _ranked(articles: Collection[Article], wanted: set[str]) -> list[Article]:
-    """A word counts for more in a title, and for more the fewer articles have it."""
+    """Rank the matching articles. Rare words, and words in a title, weigh more."""
     found = [
         (each, wanted & _words(each["title"]), wanted & _words(f"{each['title']} {each['text']}"))
         for each in articles

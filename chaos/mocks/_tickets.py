@@ -74,9 +74,9 @@ class Tickets(Idempotent):
                 "assignee": draw.choice(staff),
                 "labels": draw.sample(_LABELS, draw.randint(0, 2)),
             }
-            self._file_ticket(fields, at)
+            self._add_ticket(fields, at)
 
-    def _file_ticket(self, fields: dict[str, Any], at: str) -> Ticket:
+    def _add_ticket(self, fields: dict[str, Any], at: str) -> Ticket:
         ticket_id = new_id(self, "tkt")
         ticket: Any = {"id": ticket_id, **fields, "comments": [], "version": 1, "created_at": at}
         self.tickets[ticket_id] = ticket
@@ -116,7 +116,7 @@ class Tickets(Idempotent):
             "create_ticket",
             idempotency_key,
             fields,
-            lambda: self._file_ticket(fields, timestamp(self)),
+            lambda: self._add_ticket(fields, timestamp(self)),
         )
 
     @read(key="ticket_id", http="GET /tickets/{ticket_id}")

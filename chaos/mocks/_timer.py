@@ -1,4 +1,4 @@
-"""Waiting, as a tool, for an agent that has no other way to."""
+"""A `wait` tool, for an agent that cannot sleep by itself."""
 
 from typing_extensions import TypedDict
 
