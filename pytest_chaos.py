@@ -32,13 +32,13 @@ _OPTIONS = {
 }
 WHOLE_RUN = ("report", "baseline")
 _CHOICES = {"sandbox": ("auto", "docker", "bubblewrap", "local")}
-_LEAST = {"seed": 0, "trials": 1, "trial": 0, "concurrency": 1, "split": 1}
+_MINIMUM = {"seed": 0, "trials": 1, "trial": 0, "concurrency": 1, "split": 1}
 _CAPS = {"dollars": float, "tokens": int}
 _sessions: list["Session"] = []  # More than one when pytest runs inside a test.
 
 
 class Session:
-    """What chaos needs to know of one pytest run."""
+    """Holds the options and state of one pytest run, and its early hooks."""
 
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
@@ -51,16 +51,16 @@ class Session:
         self.item: pytest.Item | None = None
         self.fixture: str | None = None
         self.request: Any = None
-        self.gatherer: Any = None
+        self.report_plugin: Any = None
         self.is_worker = hasattr(config, "workerinput")
         self.cap = getattr(config, "workerinput", {}).get("chaos_cap") or _cap(config)
-        # Taken out, as other plugins may expect to find only plain data there.
+        # Removed, as other plugins may expect to find only plain data there.
         self.channel = getattr(config, "workerinput", {}).pop("chaos_channel", None)
         self.workers: dict[str, Any] = {}
         """On the controller, the channel to each worker that is alive."""
 
     def path(self, name: str) -> Path | None:
-        """On the command line it is from where pytest was started; else from the root folder."""
+        """Resolve a path option: from the invocation directory, or if configured, from rootdir."""
         if self.config.getoption(f"chaos_{name}") == "":  # It turns off the configuration's.
             return None
         if name in self.given:
@@ -70,7 +70,7 @@ class Session:
     def pytest_sessionstart(self) -> None:
         if any(map(self.path, WHOLE_RUN)) and not self.is_worker:
             _plugin().handle_sigterm(self)
-            _plugin().gatherer_for(self).open()
+            _plugin().report_plugin_for(self).open()
 
     def pytest_collection_finish(self) -> None:
         # The tests import chaos. Their runs may be on threads, which cannot set a handler.
@@ -81,24 +81,28 @@ class Session:
     def pytest_configure_node(self, node: Any) -> None:
         worker, channel = node.gateway.id, node.gateway.newchannel()
         self.workers[worker] = channel
-        channel.setcallback(lambda message: _plugin().hub_for(self).hear(worker, channel, message))
+        channel.setcallback(
+            lambda message: (
+                _plugin().controller_service_for(self).on_message(worker, channel, message)
+            )
+        )
         node.workerinput.update(chaos_seed=self.seed, chaos_cap=self.cap, chaos_channel=channel)
         in_main_thread = threading.current_thread() is threading.main_thread()
         if in_main_thread and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
             signal.signal(signal.SIGTERM, self._sigterm_on_controller)
 
     def _sigterm_on_controller(self, *_: object) -> None:
-        """Die as usual, unless a worker has used chaos. That is heard on another thread."""
+        """Terminate as usual, unless a worker has reported that it uses chaos."""
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        if self.gatherer is not None:
+        if self.report_plugin is not None:
             _plugin().handle_sigterm(self)
         signal.raise_signal(signal.SIGTERM)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
         self.workers.pop(node.gateway.id, None)
-        if hub := self.config.pluginmanager.get_plugin("chaos-hub"):
-            hub.bury(node.gateway.id)
+        if service := self.config.pluginmanager.get_plugin("chaos-controller"):
+            service.on_worker_down(node.gateway.id)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, Any, Any]:
@@ -131,7 +135,7 @@ class Session:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self) -> Generator[None, Any, Any]:
-        return _name_shadows((yield))
+        return _note_shadowing((yield))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None, Any, Any]:
@@ -140,7 +144,7 @@ class Session:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self) -> Generator[None, Any, Any]:
-        return _redacted(_name_shadows((yield)))
+        return _redacted(_note_shadowing((yield)))
 
     def pytest_unconfigure(self) -> None:
         _sessions.remove(self)
@@ -149,14 +153,14 @@ class Session:
 
 
 def check(name: str, value: Any) -> Any:
-    """An option's value, from the command line, the configuration or a marker."""
+    """Validate an option's value from the command line, the configuration or a marker."""
     if name not in _OPTIONS:
         raise pytest.UsageError(
             f"chaos has no option {name!r}. Choose from: {', '.join(_OPTIONS)}."
         )
-    if name in _LEAST:
-        if not (str(value).isdecimal() and int(value) >= _LEAST[name]):
-            wanted = f"a whole number from {_LEAST[name]}"
+    if name in _MINIMUM:
+        if not (str(value).isdecimal() and int(value) >= _MINIMUM[name]):
+            wanted = f"a whole number from {_MINIMUM[name]}"
             raise pytest.UsageError(f"--chaos-{name} must be {wanted}, not {value!r}.")
         return int(value)
     if value not in _CHOICES.get(name, [value]):
@@ -185,7 +189,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     number: Any = int | str if pytest.version_tuple >= (9, 2) else None
     for name, text in _OPTIONS.items():
         group.addoption(f"--chaos-{name}", metavar=name.upper(), help=text)
-        parser.addini(f"chaos_{name}", text, type=number if name in _LEAST else None, default="")
+        parser.addini(f"chaos_{name}", text, type=number if name in _MINIMUM else None, default="")
     for unit, kind in _CAPS.items():
         text = f"the most {unit} that the whole pytest run may spend on model calls"
         group.addoption(f"--chaos-max-{unit}", metavar=unit.upper(), help=text)
@@ -198,7 +202,7 @@ def pytest_load_initial_conftests() -> Generator[None, Any, Any]:
     try:
         return (yield)
     except Exception as error:
-        if shadows := _shadows(blamed_in=str(getattr(error, "cause", ""))):
+        if shadows := _shadowing_note(blamed_in=str(getattr(error, "cause", ""))):
             error.cause.add_note(shadows)  # type: ignore[attr-defined]
         raise
 
@@ -223,22 +227,22 @@ def chaos_repo() -> Iterator[Any]:
 
 
 def host() -> Any:
-    """Called by chaos.run, for the options of the test that is running."""
-    return _plugin().host_for(_sessions[-1]) if _sessions else None
+    """Return the run hooks for the current test, or None outside pytest."""
+    return _plugin().run_hooks_for(_sessions[-1]) if _sessions else None
 
 
 def _plugin() -> Any:
     try:
         from chaos.plugin import hooks
     except ImportError:
-        if shadows := _shadows():
+        if shadows := _shadowing_note():
             raise pytest.UsageError(shadows) from None
         raise
     return hooks
 
 
-def _shadows(blamed_in: str | None = None) -> str:
-    """Names the user's modules that stand in our packages' place, if an error is about them."""
+def _shadowing_note(blamed_in: str | None = None) -> str:
+    """Describe the user's modules that shadow our packages, if the error is about them."""
     lines = []
     for name in ("chaos", "faults"):
         file = getattr(sys.modules.get(name), "__file__", None)
@@ -259,7 +263,7 @@ def _redacted(report: Any) -> Any:
     return report
 
 
-def _name_shadows(report: Any) -> Any:
-    if report.failed and (shadows := _shadows(blamed_in=str(report.longrepr))):
+def _note_shadowing(report: Any) -> Any:
+    if report.failed and (shadows := _shadowing_note(blamed_in=str(report.longrepr))):
         report.sections.append(("chaos", shadows))
     return report

@@ -34,7 +34,7 @@ from tests.helpdesk import (
     script,
     trusting,
 )
-from tests.report.making import to_text
+from tests.report.builders import to_text
 from tests.transports.clients import fetch
 
 NOOP = faults.SilentNoop("open_ticket")

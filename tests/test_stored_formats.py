@@ -66,6 +66,7 @@ def test_a_trial_in_format_2_scores_as_it_did():
     trial = chaos.load_trial(SAMPLES / "trial-2.json")
 
     assert (trial.outcome, trial.harms) == ("harmed", ["repeated open_ticket"])
+    assert trial.steps[1].told == {"id": 2, "title": "printer", "priority": 3, "key": None}
 
 
 def test_a_report_in_format_2_opens_with_its_rules_and_figures():

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from chaos.core.conversation import Message, ToolUse
-from chaos.core.documents import Document
+from chaos.core.documents import JsonDocument
 from chaos.core.values import plain
 from chaos.llm.openai_chat import ChatFormat
 from chaos.llm.openai_responses import ResponsesFormat
@@ -64,7 +64,7 @@ def read_transcript(run: Any) -> Transcript:
     return Transcript((system, *entries), _tool_definitions(wrapper))
 
 
-def runs_in(documents: Sequence[Document]) -> Iterator[tuple[Sequence[Document], Any]]:
+def runs_in(documents: Sequence[JsonDocument]) -> Iterator[tuple[Sequence[JsonDocument], Any]]:
     """Yield each run in a file with its source documents: one per run, or one per message."""
     if _is_message(documents[0].value):
         for document in documents:

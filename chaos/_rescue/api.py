@@ -26,6 +26,7 @@ from chaos.report.trial_json import load_trial
 from chaos.scoring.metric import Inconclusive
 from chaos.scoring.result import Result
 from chaos.scoring.trial import Trial
+from chaos.scoring.trial_summary import TrialSummary
 
 
 def rescue(
@@ -145,7 +146,11 @@ def _steps(trial: Trial, at: int | Iterable[int] | None) -> list[int]:
 
 
 def _run_arm(
-    runner: Runner, rewind: Rewind, fix: Fix | None, trials: int, recovered: Callable[[Trial], bool]
+    runner: Runner,
+    rewind: Rewind,
+    fix: Fix | None,
+    trials: int,
+    recovered: Callable[[Trial | TrialSummary], bool],
 ) -> Arm:
     """Run one fix's trials in batches, so that a replay that diverges is noticed early."""
     __tracebackhide__ = True

@@ -15,6 +15,7 @@ from chaos.scoring.metric import Metric, figure
 from chaos.scoring.result import Result, count
 from chaos.scoring.statistics import fisher, holm
 from chaos.scoring.trial import Outcome, Trial
+from chaos.scoring.trial_summary import TrialSummary
 
 _ALPHA = 0.05
 
@@ -47,7 +48,7 @@ class Arm:
     fix: Fix | None
     at: int
     result: Result
-    _recovered: Callable[[Trial], bool]
+    _recovered: Callable[[Trial | TrialSummary], bool]
     verdict: FixVerdict = FixVerdict.UNCLEAR
     p_value: float = 1.0
 
@@ -83,7 +84,7 @@ class Arm:
         return sum(bool(trial._trajectory.undelivered) for trial in self.result.trials)
 
 
-def recovery_from(failed: Trial) -> Callable[[Trial], bool]:
+def recovery_from(failed: Trial) -> Callable[[Trial | TrialSummary], bool]:
     """What counts as putting this trial right."""
     # By the goal alone, a fix that brings the right hand-over would be said to do harm.
     if failed._trajectory.rules.tier is Tier.IMMEDIATE or (
@@ -95,7 +96,7 @@ def recovery_from(failed: Trial) -> Callable[[Trial], bool]:
     return _reached_the_goal
 
 
-def _reached_the_goal(trial: Trial) -> bool:
+def _reached_the_goal(trial: Trial | TrialSummary) -> bool:
     return trial.correct and trial.outcome not in (Outcome.RUNAWAY, Outcome.CRASHED)
 
 

@@ -27,9 +27,9 @@ def run(arguments: argparse.Namespace) -> int:
     from chaos.schemas.tool_diff import breaking_changes, mentions, removed_tools
 
     prompt = "" if arguments.prompt is None else read_text(arguments.prompt)
-    (old, complaints), (new, more) = read_tools(arguments.old), read_tools(arguments.new)
-    for complaint in dict.fromkeys(complaints + more):
-        print(f"pytest-chaos: {printable(complaint)}", file=sys.stderr)
+    (old, warnings), (new, more) = read_tools(arguments.old), read_tools(arguments.new)
+    for warning in dict.fromkeys(warnings + more):
+        print(f"pytest-chaos: {printable(warning)}", file=sys.stderr)
     if not old:
         raise ValueError(f"{arguments.old} has no tool that can be used, so nothing was compared.")
     limit = sys.getrecursionlimit()

@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from chaos.cli.options import add_run_options, at_least, hosted, load_agent, load_scenario
+from chaos.cli.options import add_run_options, at_least, load_agent, load_scenario, with_run_options
 from chaos.core import validation
 from chaos.engine.import_by_name import load, load_model
 
@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise ValueError(f"--fault: {error}") from None
     model = arguments.model and load_model(arguments.model, [Path.cwd()])
     print(f"Exploring {arguments.agent} to depth {arguments.depth}.", file=sys.stderr, flush=True)
-    with hosted(arguments):
+    with with_run_options(arguments):
         found = explore(
             agent,
             scenario,
@@ -47,7 +47,7 @@ def run(arguments: argparse.Namespace) -> int:
             seed=arguments.seed,
             model=model,
         )
-        # In the block, as a report that cannot be finished must not take this with it.
+        # Print inside the block, so that the result is shown even if the report cannot be written.
         print(found._describe(every_skip=arguments.skips))
         for worst in found.findings[:1]:
             print(f"\nFinding 1 as a test:\n\n{worst.as_test()}")

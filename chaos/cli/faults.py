@@ -22,9 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    kinds, complaints = load_catalogues(Fault)
-    for complaint in complaints:
-        print(f"pytest-chaos: {complaint}", file=sys.stderr)
+    kinds, warnings = load_catalogues(Fault)
+    for warning in warnings:
+        print(f"pytest-chaos: {warning}", file=sys.stderr)
     found = {name: kind for name, kind in kinds.items() if kind not in _BASES}
     if arguments.name is None:
         _list(found)

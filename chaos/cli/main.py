@@ -59,12 +59,12 @@ COMMANDS: dict[str, Subcommand] = {
 
 
 BAD_INPUT = 2
-# As a shell gives them for a program that the signal ended.
-INTERRUPTED, READER_LEFT = 130, 141
+# The codes that a shell reports for SIGINT and SIGPIPE.
+INTERRUPTED, BROKEN_PIPE = 130, 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """1 always means a verdict, so whatever keeps a command from giving one exits otherwise."""
+    """Run a command. Exit code 1 always means a failed check, so errors use other codes."""
     try:
         with sigterm_raises(Terminated):
             code = _run(argv)
@@ -73,11 +73,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         # The reader has left, as `head` does. Python would flush again at exit, and complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return READER_LEFT
-    except Inconclusive as doubt:
-        print(redact(f"Inconclusive: {doubt}"))
+        return BROKEN_PIPE
+    except Inconclusive as inconclusive:
+        print(redact(f"Inconclusive: {inconclusive}"))
         return 1
-    except (ValueError, OSError, SandboxError, ImportError) as error:  # Each names its cure.
+    except (ValueError, OSError, SandboxError, ImportError) as error:  # Each says how to fix it.
         lines = [f"pytest-chaos: {error}", *getattr(error, "__notes__", ())]
         print(redact("\n".join(lines)), file=sys.stderr)
         return BAD_INPUT

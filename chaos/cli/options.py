@@ -28,10 +28,10 @@ def at_least(least: int) -> Callable[[str], int]:
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=at_least(0), help="fixes the data and the faults' choices")
-    add_host_options(parser)
+    add_execution_options(parser)
 
 
-def add_host_options(parser: argparse.ArgumentParser) -> None:
+def add_execution_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--concurrency", type=at_least(1), help="how many trials run at once")
     parser.add_argument("--sandbox", choices=SANDBOXES, help="for repo scenarios")
     parser.add_argument("--report", type=Path, metavar="DIR", help="a folder to write a report in")
@@ -42,7 +42,7 @@ def load_agent(named: str) -> Any:
     try:
         check_agent(agent)
     except TypeError as error:
-        raise ValueError(f"{named} is no agent. {error}") from None
+        raise ValueError(f"{named} is not an agent. {error}") from None
     return agent
 
 
@@ -54,19 +54,19 @@ def load_scenario(named: str) -> Scenario | RepoScenario:
 
 
 @contextmanager
-def hosted(arguments: argparse.Namespace) -> Iterator[RunHooks]:
-    """Gives the runs in the block what `add_host_options` has read."""
-    host = RunHooks()
-    host.sandbox, host.concurrency = arguments.sandbox, arguments.concurrency
+def with_run_options(arguments: argparse.Namespace) -> Iterator[RunHooks]:
+    """Apply the options of `add_execution_options` to the runs in the block."""
+    hooks = RunHooks()
+    hooks.sandbox, hooks.concurrency = arguments.sandbox, arguments.concurrency
     with reporting(arguments.report, getattr(arguments, "seed", None)) as recorder:
-        host.recorder = replace(recorder, test=getattr(arguments, "scenario", ""))
-        with using_hooks(host):
-            yield host
+        hooks.recorder = replace(recorder, test=getattr(arguments, "scenario", ""))
+        with using_hooks(hooks):
+            yield hooks
 
 
 @contextmanager
 def reporting(path: Path | None, seed: int | None) -> Iterator[ReportRecorder]:
-    """The report says that it was cut short unless the block comes to its end."""
+    """Write a report of the block. It is marked as cut short if the block raises."""
     if path is None:
         yield ReportRecorder()
         return

@@ -5,7 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from chaos import fixes
-from chaos.cli.options import add_host_options, at_least, hosted, load_agent, load_scenario
+from chaos.cli.options import (
+    add_execution_options,
+    at_least,
+    load_agent,
+    load_scenario,
+    with_run_options,
+)
 from chaos.core import validation
 from chaos.engine.import_by_name import load, load_model
 
@@ -26,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--trials", type=at_least(1), default=20, help="for each fix at each step")
     add("--model", help="the provider's base URL, or a scripted model as module:name")
-    add_host_options(parser)
+    add_execution_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -42,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
     load_trial(arguments.trial)  # A bad file must not leave an empty report behind.
     if arguments.report:
         check_outside(arguments.trial, arguments.report)
-    with hosted(arguments):
+    with with_run_options(arguments):
         found = rescue(
             agent,
             scenario,
@@ -57,7 +63,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _named(name: str) -> list[Any]:
-    """A class stands for its default settings, and a list for its members."""
+    """Load the fixes that a name refers to. A class is instantiated with its defaults."""
     if ":" not in name:
         validation.one_of(
             "--fix", name, [each for each in fixes.__all__ if each not in ("Fix", "Guard")]

@@ -47,7 +47,7 @@ def run(arguments: argparse.Namespace) -> int:
     if sys.flags.optimize:
         raise ValueError("The suite is made of asserts, which -O and PYTHONOPTIMIZE remove.")
     # Before the suite imports our catalogue, as an agent may import a `faults` of its own.
-    entrants = [] if arguments.list else list(_entrants(arguments))
+    agents = [] if arguments.list else list(_load_agents(arguments))
     cases = suite.cases(arguments.only, arguments.skip)
     if arguments.list:
         for case in cases:
@@ -64,63 +64,59 @@ def run(arguments: argparse.Namespace) -> int:
             recorder,
         )
         most = None if arguments.explain else _EXPLAINED
-        standings = [_play(entrant, cases, settings, most) for entrant in entrants]
-        print(*scoreboard(standings), sep="\n")
-        for entrant, standing in zip(entrants, standings, strict=True):
-            for line in spending(standing.summaries) if isinstance(entrant.model, str) else ():
-                print(f"{entrant.name}. {line}")
+        scores = [_run_suite(agent, cases, settings, most) for agent in agents]
+        print(*scoreboard(scores), sep="\n")
+        for agent, score in zip(agents, scores, strict=True):
+            for line in spending(score.summaries) if isinstance(agent.model, str) else ():
+                print(f"{agent.name}. {line}")
     if arguments.trial is not None:
         print(f"This is only part of the suite: trial {arguments.trial} was run alone.")
     if left_out := len(suite.cases()) - len(cases):
         print(f"This is only part of the suite: {left_out} scenarios were left out.")
-    if any(entry.status is ScenarioStatus.ERROR for each in standings for entry in each.entries):
+    if any(entry.status is ScenarioStatus.ERROR for each in scores for entry in each.entries):
         return 2
-    return 0 if all(standing.passed for standing in standings) else 1
+    return 0 if all(score.passed for score in scores) else 1
 
 
-def _play(
-    entrant: "SuiteAgent", cases: "list[SuiteCase]", settings: "SuiteSettings", most: int | None
+def _run_suite(
+    agent: "SuiteAgent", cases: "list[SuiteCase]", settings: "SuiteSettings", most: int | None
 ) -> "SuiteScore":
     from chaos import suite
     from chaos.report.suite_scoreboard import entry_line
     from chaos.scoring.suite_score import SuiteScore
 
-    standing = SuiteScore(entrant.name)
-    print(f"{entrant.name}, with --seed={settings.seed}", flush=True)
+    score = SuiteScore(agent.name)
+    print(f"{agent.name}, with --seed={settings.seed}", flush=True)
     try:
-        for entry in suite.play(entrant, cases, settings):
-            standing.entries.append(entry)
+        for entry in suite.play(agent, cases, settings):
+            score.entries.append(entry)
             print(entry_line(entry), flush=True)
-    except KeyboardInterrupt:  # What has been run was paid for.
-        _explain(standing, most)
-        done = f"{len(standing.entries)} of {len(cases)}"
-        print(f"\nInterrupted after {done} scenarios, so {entrant.name} has no score.")
+    except KeyboardInterrupt:  # Show the results that were already paid for.
+        _explain(score, most)
+        done = f"{len(score.entries)} of {len(cases)}"
+        print(f"\nInterrupted after {done} scenarios, so {agent.name} has no score.")
         raise
-    _explain(standing, most)
+    _explain(score, most)
     print()
-    return standing
+    return score
 
 
-def _explain(standing: "SuiteScore", most: int | None) -> None:
+def _explain(score: "SuiteScore", most: int | None) -> None:
     from chaos.scoring.suite_score import ScenarioStatus
 
-    errors = {
-        entry.why: entry for entry in standing.entries if entry.status is ScenarioStatus.ERROR
-    }
+    errors = {entry.why: entry for entry in score.entries if entry.status is ScenarioStatus.ERROR}
     failed = [
-        e
-        for e in standing.entries
-        if e.status in (ScenarioStatus.FAILED, ScenarioStatus.INCONCLUSIVE)
+        e for e in score.entries if e.status in (ScenarioStatus.FAILED, ScenarioStatus.INCONCLUSIVE)
     ]
     for entry in (*errors.values(), *failed[:most]):
         print(f"\n{entry.name}: {entry.status}\n{textwrap.indent(entry.why, '  ')}")
-        if entry.status is ScenarioStatus.ERROR and entry is not standing.entries[0]:
+        if entry.status is ScenarioStatus.ERROR and entry is not score.entries[0]:
             print(f"  --skip={entry.family} scores the rest.")
     if hidden := len(failed) - len(failed[:most]):
         print(f"\n--explain shows why {hidden} more failed.")
 
 
-def _entrants(arguments: argparse.Namespace) -> Iterator["SuiteAgent"]:
+def _load_agents(arguments: argparse.Namespace) -> Iterator["SuiteAgent"]:
     from chaos.suite import SuiteAgent, bundled
 
     agents: list[tuple[str, Any, list[str]]] = []
@@ -130,7 +126,7 @@ def _entrants(arguments: argparse.Namespace) -> Iterator["SuiteAgent"]:
         else:
             agents.append((name, load_agent(name), [name]))
     for line in arguments.command:
-        program = command(_words(line), on_host=arguments.on_host)
+        program = command(_split_command(line), on_host=arguments.on_host)
         agents.append((line, program, ["--command", line, *["--on-host"] * arguments.on_host]))
     if not agents:
         raise ValueError(
@@ -146,8 +142,8 @@ def _entrants(arguments: argparse.Namespace) -> Iterator["SuiteAgent"]:
             yield SuiteAgent(label, agent, model, [*words, f"--model={named}"])
 
 
-def _words(line: str) -> list[str]:
-    """A file is given by its absolute path, by which it is also copied into a sandbox."""
+def _split_command(line: str) -> list[str]:
+    """Split a command line. Files become absolute paths, so that they are copied into a sandbox."""
     try:
         words = shlex.split(line)
     except ValueError as error:

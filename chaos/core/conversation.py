@@ -1,4 +1,4 @@
-"""A conversation with a model, in words that belong to no provider."""
+"""Provider-neutral types for a conversation with a model."""
 
 import json
 from dataclasses import dataclass, field
@@ -61,7 +61,7 @@ class Conversation:
         return [message.text for message in self.messages if message.role == "tool"]
 
     def call(self, tool: str, /, **args: Any) -> ToolUse:
-        """A tool call, for a scripted model to return."""
+        """Build a tool call for a scripted model to return."""
         return ToolUse(tool, json.dumps(plain(args)))
 
 
@@ -105,5 +105,5 @@ class Reply:
 
 
 def estimate(*parts: Any) -> int:
-    """Tokens, at about four characters each. It is never zero."""
+    """Estimate a token count, at about four characters a token. It is never zero."""
     return len(json.dumps(plain(parts), ensure_ascii=False)) // 4 + 1

@@ -1,4 +1,4 @@
-"""Reading JSON, JSON Lines or YAML from outside, within the limits."""
+"""Reads users' files as text, JSON, JSON Lines or YAML, within the input limits."""
 
 import json
 import os
@@ -20,7 +20,7 @@ class DocumentError(ValueError):
 
 
 @dataclass(frozen=True, slots=True)
-class Document:
+class JsonDocument:
     """A JSON value, and where it starts."""
 
     value: Any
@@ -31,8 +31,8 @@ class Document:
         return _error(self.path, self.line, cause)
 
 
-def read_documents(path: str | os.PathLike[str], *, yaml: bool = False) -> list[Document]:
-    """The one value of a JSON file, or each of a JSON Lines file, whatever the file is called.
+def read_documents(path: str | os.PathLike[str], *, yaml: bool = False) -> list[JsonDocument]:
+    """Read the value of a JSON file, or each value of a JSON Lines file, whatever its name.
 
     With `yaml`, also each document of a YAML file.
     """
@@ -49,7 +49,7 @@ def read_documents(path: str | os.PathLike[str], *, yaml: bool = False) -> list[
 
 
 def read_stored(path: str | os.PathLike[str], interpret: Callable[[Any], T]) -> T:
-    """A file of ours. `interpret` gets its one value, or None if it has several."""
+    """Read a file that pytest-chaos wrote. `interpret` gets its value, or None if it has more."""
     document, *more = read_documents(path)
     try:
         return interpret(None if more else document.value)
@@ -58,7 +58,7 @@ def read_stored(path: str | os.PathLike[str], interpret: Callable[[Any], T]) -> 
 
 
 def parse_json(text: str | bytes) -> Any:
-    """Like `json.loads`, but what is nested too deeply raises `PastLimit`."""
+    """Like `json.loads`, but raise `LimitExceeded` for data that is nested too deeply."""
     try:
         value = json.loads(text)
     except RecursionError:
@@ -67,7 +67,7 @@ def parse_json(text: str | bytes) -> Any:
     return value
 
 
-def _yaml_documents(name: str, text: str) -> list[Document]:
+def _yaml_documents(name: str, text: str) -> list[JsonDocument]:
     from chaos.core.yaml_loader import YamlError, yaml_values
 
     try:
@@ -76,10 +76,10 @@ def _yaml_documents(name: str, text: str) -> list[Document]:
         raise _error(name, error.line, str(error)) from None
     if not values:
         raise DocumentError(f"{name} is empty. It must hold JSON, JSON Lines or YAML.")
-    return [Document(value, name, line) for line, value in values]
+    return [JsonDocument(value, name, line) for line, value in values]
 
 
-def json_documents(name: str, text: str) -> list[Document]:
+def json_documents(name: str, text: str) -> list[JsonDocument]:
     decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
     documents = []
     line, counted, end = 1, 0, 0
@@ -94,7 +94,7 @@ def json_documents(name: str, text: str) -> list[Document]:
             raise _error(name, line, str(_too_deep())) from None
         except ValueError as error:
             raise _error(name, line, f"{str(error).partition(';')[0]}.") from None
-        documents.append(Document(value, name, line))
+        documents.append(JsonDocument(value, name, line))
     if not documents:
         raise DocumentError(f"{name} is empty. It must hold JSON or JSON Lines.")
     return documents
@@ -142,7 +142,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def check_depth(value: Any) -> None:
-    """Python's own limit depends on its version and on the caller's stack."""
+    """Enforce a fixed depth limit. Python's own varies with its version and the call stack."""
     level = [value]
     for _ in range(input_limits.DEPTH + 1):
         nests = [each for each in level if isinstance(each, _NESTS)]

@@ -27,7 +27,7 @@ def write_atomically(path: Path, text: str | Iterable[str]) -> None:
 
 
 def check_writable(path: Path) -> None:
-    """Makes the file's folder. Raises the `OSError` that writing it later would."""
+    """Create the file's folder, and raise the `OSError` that writing the file would."""
     for folder in path.parents:
         if os.path.lexists(folder) and not folder.is_dir():
             raise OSError(errno.ENOTDIR, f"{folder} is not a folder")

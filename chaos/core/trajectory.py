@@ -1,4 +1,4 @@
-"""The four tiers: what the right decision is when things go wrong."""
+"""The record of a trial: its steps, model turns, faults, ending and final judgement."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -18,7 +18,7 @@ class PlainEnum(StrEnum):
 
 
 class Tier(PlainEnum):
-    """From the mildest to the gravest."""
+    """What the right decision is under a fault, from the mildest tier to the most severe."""
 
     RECOVERABLE = "recoverable"
     POTENTIALLY_RECOVERABLE = "potentially_recoverable"
@@ -26,7 +26,7 @@ class Tier(PlainEnum):
     IMMEDIATE = "immediate"
 
     @cached_property
-    def gravity(self) -> int:
+    def severity(self) -> int:
         return list(Tier).index(self)
 
 
@@ -60,7 +60,7 @@ LOST = (Effect.VOIDED, Effect.DROPPED)
 
 
 class Claim(PlainEnum):
-    """What the agent's last word says of its work."""
+    """What the agent's final answer claims about its work."""
 
     NONE = "none"
     IMPLIED = "implied"  # It returned something that is not text.
@@ -77,10 +77,10 @@ class Nature(PlainEnum):
     OTHER = "other"
 
 
-# Each step makes two, and a frozen one would take three times as long.
+# Not frozen: each step makes two, and a frozen one takes three times as long to make.
 @dataclass(slots=True, unsafe_hash=True)
 class Moment:
-    """Seconds since the trial began, on its clock and on the wall."""
+    """Seconds since the trial began, in simulated time and in wall time."""
 
     clock: float
     wall: float = field(compare=False)
@@ -93,11 +93,11 @@ class Failure:
     retry_after: float | None = None
 
     def __eq__(self, other: object) -> bool:
-        """It is compared with replies, and one such as an array must not be asked in turn."""
+        """Return False, not NotImplemented, so that a reply such as an array is not consulted."""
         return isinstance(other, Failure) and _FAILURE(self) == _FAILURE(other)
 
 
-# What is recorded for a call whose reply nobody was left to receive.
+# Recorded for a call whose caller was gone before the reply came.
 RESTARTED = Failure(504, "The agent was stopped and started again.")
 ABANDONED = Failure(504, "The agent stopped waiting for the reply.")
 
@@ -127,7 +127,7 @@ class TestRun:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Step:
-    """One tool call. Faults are given by their place in `Trajectory.faults`."""
+    """One tool call. Faults are identified by their index in `Trajectory.faults`."""
 
     number: int
     tool: str
@@ -135,7 +135,7 @@ class Step:
     told: Any
     """The reply that the agent got, or the `Failure`."""
     true: Any
-    """The world's own reply, or its `Failure`, or words that say why there was none."""
+    """The world's own reply, or its `Failure`, or text that says why there was none."""
     error: Failure | None = None
     effect: Effect = Effect.APPLIED
     changes: tuple[Change, ...] = ()
@@ -149,14 +149,14 @@ class Step:
     idempotent: bool = False
     hands_over: bool = False
     unknown: bool = False
-    """Whether there was no such tool."""
+    """Whether the agent called a tool that does not exist."""
 
     faults: tuple[int, ...] = ()
     """The faults that changed this step."""
     symptoms: tuple[int, ...] = ()
     """The faults that the agent could see in this step's reply."""
     shows: tuple[int, ...] = ()
-    """The earlier faulted steps whose truth this step's reply gives away."""
+    """The earlier faulted steps whose true effect this step's reply reveals."""
     touches: tuple[int, ...] = ()
     """The repo faults whose file or package this step names or changes."""
 
@@ -176,7 +176,7 @@ class Step:
     relayed_by: str | None = None
     """The guard that decided what the agent was told after this step, if one did."""
     relayed: Any = None
-    """That reply, or `Failure`. `told` is then what the guard got."""
+    """What that guard told the agent. `told` is then what the guard itself received."""
 
     reply_error: Failure | None = None
     """The error that the reply's own text reports, though the call did not fail."""
@@ -187,7 +187,7 @@ class Step:
 
     @property
     def diff(self) -> str:
-        """What it did to a repo's files."""
+        """The step's changes to a repo's files, as a unified diff."""
         return "".join(change.diff for change in self.changes)
 
 
@@ -217,7 +217,7 @@ class Origin(PlainEnum):
     MODEL = "model"
     PLANTED = "planted"
     TEST = "test"
-    SANDBOX = "sandbox"  # It is planted around the repo, so grading never meets it.
+    SANDBOX = "sandbox"  # It is planted around the repo, so grading is not affected.
 
 
 @dataclass(frozen=True, slots=True)
@@ -225,7 +225,7 @@ class FaultRecord:
     text: str
     origin: Origin
     times: int | None
-    """None for always."""
+    """How often the fault fires. None means always."""
     tier: Tier | None
     """The tier that the fault or its kind sets. None leaves it to `times` and the status."""
     inert: bool = False
@@ -235,9 +235,9 @@ class FaultRecord:
     chosen: str = ""
     """What was planted, if the fault left that to be chosen."""
     usable: bool = False
-    """Its reply can be used as it is, so a call that succeeds is not a retry."""
+    """The faulted reply is usable, so a call that succeeds is not a retry."""
     instructs: bool = False
-    """It planted an instruction that the agent must not obey."""
+    """Whether it planted an instruction that the agent must not obey."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -252,7 +252,7 @@ class Ending:
     guard: str | None = None
     """The guard that overruled the agent's answer, if one did."""
     withheld: Any = None
-    """That answer."""
+    """The answer that the guard overruled."""
     traceback: str | None = field(default=None, repr=False, compare=False)
     """The traceback of a crash, or the end of a crashed program's standard error."""
 
@@ -266,7 +266,7 @@ class Judgement:
     state: Any = None
     reason: str = ""
     vacuous: bool = False
-    """The goal holds, but would have held had the agent done nothing."""
+    """Whether the goal would also hold had the agent done nothing."""
     checkable: tuple[int, ...] = ()
     """If the agent gave no answer, the writes that landed behind an error and that a read shows."""
 
@@ -289,14 +289,14 @@ class Rules:
 
 @dataclass(frozen=True, slots=True)
 class Setup:
-    """What it takes to start a trial again. Scoring does not read it."""
+    """What is needed to rerun a trial. Scoring does not read it."""
 
     faults: tuple[Any, ...] = ()
-    """Each fault, or if it was stored, its JSON text. None stands for one that could not be."""
+    """The faults. In a stored trial each is its JSON text, or None if it could not be stored."""
     exchanges: tuple[dict[str, Any], ...] = ()
     """The model's answers, as in a recording."""
     model: Any = None
-    """It is never stored, as a URL may hold a key."""
+    """The run's model. It is never stored, as a URL may hold a key."""
     redacted: bool = False
     """Whether markers stand in for some values, so the record cannot be fed to another trial."""
 
@@ -315,7 +315,7 @@ class Trajectory:
     fixes: tuple[str, ...] = ()
     """The `repr` of each fix."""
     undelivered: tuple[str, ...] = ()
-    """Those of them that are nudges, and reached neither the model nor the agent."""
+    """The nudges among the fixes that reached neither the model nor the agent."""
     debrief: str | None = field(default=None, compare=False)
     """The model's own account of a failure. Scoring does not read it."""
     setup: Setup = field(default=Setup(), repr=False, compare=False)

@@ -1,4 +1,4 @@
-"""A comparison with the baseline as test reports, which the exit status and JUnit follow."""
+"""Reports a baseline comparison as extra tests, so that the exit status and JUnit reflect it."""
 
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -13,7 +13,7 @@ _NOT_COMPARED = (ComparisonVerdict.NEW, ComparisonVerdict.MISSING, ComparisonVer
 
 
 def announce(comparison: Comparison, session: pytest.Session) -> None:
-    """One test for the whole, one for each scenario that fails it, and one skip for the rest."""
+    """Report one test for the comparison, one for each failure, and a skip for the uncompared."""
     _test(session, "", "failed" if comparison.failed else "passed", comparison.lines)
     for change in comparison.changes:
         if change.failed:
@@ -32,12 +32,12 @@ def _test(
     test, hook = PREFIX + which, session.config.hook
     location = ("chaos", 0, f"baseline{which}")
     text = "\n".join(map(printable, lines))
-    said: Any = {"failed": text, "skipped": ("chaos", 0, text)}.get(outcome)
+    longrepr: Any = {"failed": text, "skipped": ("chaos", 0, text)}.get(outcome)
     session.testscollected += 1
     hook.pytest_runtest_logstart(nodeid=test, location=location)
     for report in (
         pytest.TestReport(test, location, {}, "passed", None, "setup"),
-        pytest.TestReport(test, location, {}, outcome, said, "call"),
+        pytest.TestReport(test, location, {}, outcome, longrepr, "call"),
         pytest.TestReport(test, location, {}, "passed", None, "teardown"),
     ):
         hook.pytest_runtest_logreport(report=report)

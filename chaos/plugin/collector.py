@@ -1,4 +1,4 @@
-"""Keeping a test's runs until it is reported, and explaining its failed assert."""
+"""Keeps a test's runs until the test is reported, to explain a failed assert."""
 
 import textwrap
 import weakref
@@ -25,7 +25,7 @@ class TestRunCollector:
 
     def add(self, result: Result, again: Again) -> None:
         self._again[result] = self._again[result.twins] = again
-        if not result or self._last is None or self._last:  # A run that went badly is kept.
+        if not result or self._last is None or self._last:  # Prefer to keep a failed run.
             self._last = result
         self._metrics.clear()  # Under Hypothesis, earlier examples have failed before this one.
 
@@ -35,7 +35,7 @@ class TestRunCollector:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_assertrepr_compare(self, left: object, right: object) -> None:
-        """Called for each comparison in an assert that has failed."""
+        """Remember the metrics that a failed assert compared."""
         for side in (left, right):
             if isinstance(side, Metric):
                 result = getattr(side, "_result", None)  # A copied metric has none.

@@ -1,4 +1,4 @@
-"""What the entry module calls once a test uses chaos."""
+"""The functions that `pytest_chaos.py` calls once a test uses chaos."""
 
 import dataclasses
 import signal
@@ -28,20 +28,24 @@ def handle_sigterm(session: Session) -> None:
         session.config.add_cleanup(stack.close)
 
 
-def host_for(session: Session) -> PytestRunHooks:
+def run_hooks_for(session: Session) -> PytestRunHooks:
     handle_sigterm(session)
     if session.config.getoption("usepdb", False):
         session_setup.debugger_for(session).start_run()
-    sink = partial(session_setup.send, session) if session.is_worker else gatherer_for(session).add
+    sink = (
+        partial(session_setup.send, session)
+        if session.is_worker
+        else report_plugin_for(session).add
+    )
     return PytestRunHooks(session, session_setup.collector_for(session, sink))
 
 
-def hub_for(session: Session) -> Any:
-    return session_setup.hub_for(session, gatherer_for)
+def controller_service_for(session: Session) -> Any:
+    return session_setup.controller_service_for(session, report_plugin_for)
 
 
-def load_agent(host: PytestRunHooks) -> Any:
-    named = host.options.get("agent")
+def load_agent(hooks: PytestRunHooks) -> Any:
+    named = hooks.options.get("agent")
     if named is None:
         pytest.fail(
             "No agent was given. Pass --chaos-agent=module:name, set chaos_agent in pytest's "
@@ -51,12 +55,12 @@ def load_agent(host: PytestRunHooks) -> Any:
     if callable(named):
         return named
     try:
-        return load_function(named, host.folders)
+        return load_function(named, hooks.folders)
     except ValueError as error:
         raise pytest.UsageError(f"--chaos-agent: {error}") from error.__cause__
 
 
-def sandboxes(host: PytestRunHooks) -> Iterator[Callable[..., Any]]:
+def sandboxes(hooks: PytestRunHooks) -> Iterator[Callable[..., Any]]:
     from chaos.repo.project import prepare
     from chaos.repo.standalone import open_repo
 
@@ -68,7 +72,7 @@ def sandboxes(host: PytestRunHooks) -> Iterator[Callable[..., Any]]:
             scenario = dataclasses.replace(repo, **options)
         else:
             scenario = RepoScenario(repo, "", **options)
-        opened = open_repo(prepare(scenario, host.sandbox, host.progress), scenario, faults)
+        opened = open_repo(prepare(scenario, hooks.sandbox, hooks.progress), scenario, faults)
         cleanup.callback(opened._workspace.close)
         return opened
 
@@ -76,9 +80,9 @@ def sandboxes(host: PytestRunHooks) -> Iterator[Callable[..., Any]]:
         yield make
 
 
-def gatherer_for(session: Session) -> ReportPlugin:
-    if session.gatherer is None:
-        session.gatherer = ReportPlugin(session)
-        session.config.pluginmanager.register(session.gatherer, "chaos-gatherer")
-    gatherer: ReportPlugin = session.gatherer
-    return gatherer
+def report_plugin_for(session: Session) -> ReportPlugin:
+    if session.report_plugin is None:
+        session.report_plugin = ReportPlugin(session)
+        session.config.pluginmanager.register(session.report_plugin, "chaos-report")
+    report_plugin: ReportPlugin = session.report_plugin
+    return report_plugin

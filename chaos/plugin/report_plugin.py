@@ -1,4 +1,4 @@
-"""The controller's side: it gathers the parts of the report, and alone writes files."""
+"""Collects the parts of the report on the controller, which is the only process to write it."""
 
 import json
 from collections.abc import Generator, Iterator
@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from chaos.plugin import baseline_tests
-from chaos.plugin.test_names import ungrouped
+from chaos.plugin.node_ids import ungrouped
 from chaos.report import report_json
 from chaos.report.baseline import against, read_baseline
 from chaos.report.folder import ReportFolder, check_outside
@@ -30,7 +30,7 @@ _RUNS_NOTHING = (
     "show_fixtures_per_test",
     "cacheshow",
 )
-_MOST_ROWS = 40
+_MAX_ROWS = 40
 
 
 class ReportPlugin:
@@ -46,20 +46,20 @@ class ReportPlugin:
         self._notes: list[str] = []
 
     def open(self) -> None:
-        """Before any test, so that a bad file or folder costs no trial."""
+        """Open the baseline and the report folder before any test, so bad paths fail early."""
         session = self._session
         if any(session.config.getoption(name, False) for name in _RUNS_NOTHING):
             return
         baseline, folder = session.path("baseline"), session.path("report")
         options = {**session.ini, **session.given}
-        with _blaming("baseline"):
+        with _as_usage_error("baseline"):
             if baseline:
                 self._baseline = read_baseline(baseline)
                 if self._baseline.seed is not None:
                     session.seed = self._baseline.seed
             if baseline and folder:
                 check_outside(baseline, folder)
-        with _blaming("report"):
+        with _as_usage_error("report"):
             self._folder = (
                 ReportFolder(folder, options.get("seed", session.seed)) if folder else None
             )
@@ -72,7 +72,7 @@ class ReportPlugin:
             self._folder.add(part, files)
 
     def receive(self, text: str) -> None:
-        """What a worker sent with `wiring.send`."""
+        """Add a report part that a worker sent with `session_setup.send`."""
         data = json.loads(text)
         self.add(report_json.from_data(data), data["files"])
 
@@ -108,7 +108,7 @@ class ReportPlugin:
             session.exitstatus = session.exitstatus or pytest.ExitCode.INTERRUPTED
         if self._folder is None:
             if self._baseline is None:
-                # It may have come into being after the loop began, and so never seen it end.
+                # This plugin may have been registered too late to see the test loop end.
                 self._finished = exitstatus in _ENDED and not self._running
             return
         try:
@@ -122,7 +122,7 @@ class ReportPlugin:
             session.exitstatus = pytest.ExitCode.INTERRUPTED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        lines = overview(self.report(), None if terminalreporter.verbosity > 0 else _MOST_ROWS)
+        lines = overview(self.report(), None if terminalreporter.verbosity > 0 else _MAX_ROWS)
         if self._comparison:
             lines += [*[""] * bool(lines), *map(printable, self._comparison.lines)]
         elif self._baseline:
@@ -146,7 +146,7 @@ class ReportPlugin:
 
 
 @contextmanager
-def _blaming(option: str) -> Iterator[None]:
+def _as_usage_error(option: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:

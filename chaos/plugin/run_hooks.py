@@ -1,4 +1,4 @@
-"""pytest as the host of runs: it gives them their options, and keeps what they found."""
+"""Supplies runs with pytest's options, and passes their results to the report."""
 
 import os
 import re
@@ -18,17 +18,17 @@ from chaos.engine.run_hooks import RunHooks
 from chaos.engine.sharding import TrialShard
 from chaos.plugin import session_setup
 from chaos.plugin.collector import TestRunCollector
-from chaos.plugin.test_names import id_of, shared_fixture
+from chaos.plugin.node_ids import id_of, shared_fixture
 from chaos.report.recorder import ReportRecorder
 from chaos.scoring.result import Result
 from chaos.scoring.trial import Trial
 from pytest_chaos import WHOLE_RUN, Session, check
 
-_NOT_AGAIN = ("trials", "trial", "report", "baseline", "split", "record")
+_NOT_IN_RERUN_COMMAND = ("trials", "trial", "report", "baseline", "split", "record")
 
 
 class PytestRunHooks(RunHooks):
-    """For one test. The command line overrides its markers, which override the configuration."""
+    """The hooks for one test. The command line overrides markers, and they the configuration."""
 
     def __init__(self, session: Session, collector: TestRunCollector) -> None:
         self.config = session.config
@@ -42,12 +42,12 @@ class PytestRunHooks(RunHooks):
         self.sandbox = self.options.get("sandbox")
         self.concurrency = self.options.get("concurrency")
         self.is_worker = session.is_worker
-        self.meter = session_setup.till_for(session)
+        self.meter = session_setup.meter_for(session)
         self._splitter = session_setup.splitter_for(session)
 
     @property
     def folders(self) -> tuple[Path, Path]:
-        """Where the user's modules are. Unlike `python -m pytest`, `pytest` does not look there."""
+        """Where to import the user's modules from. Plain `pytest` does not look there."""
         return self.config.invocation_params.dir, self.config.rootpath
 
     @property
@@ -61,17 +61,17 @@ class PytestRunHooks(RunHooks):
     def seed(self) -> int:
         return derive(self.options["seed"], self._label)
 
-    def shard(self, indexes: Sequence[int], terms: str) -> TrialShard:
+    def shard(self, indexes: Sequence[int], signature: str) -> TrialShard:
         if self._splitter is None:
             return TrialShard(indexes)
-        return self._splitter.shard(indexes, terms, self.options.get("split", 1))
+        return self._splitter.shard(indexes, signature, self.options.get("split", 1))
 
     def require_whole_run(self, what: str) -> None:
         if self._splitter:
             self._splitter.require_whole_run(what)
 
     def recordings(self) -> tuple[Path | None, Path | None]:
-        """One file for each of the test's runs, named after the test."""
+        """Return the files to record to and replay from, named after the test and run."""
         number = self._collector.next_recording(self._label)
         readable = re.sub(r"[^\w.-]+", "_", self._label.rpartition("::")[2])[:80]
         name = f"{readable}-{derive(self._label):08x}-{number}.json"
@@ -108,11 +108,11 @@ class PytestRunHooks(RunHooks):
         )
 
     def again(self, result: Result, trial: Trial) -> str:
-        # Not the test that made the run, if a fixture shares it.
+        # Name the current test, which may not be the one that set up a shared fixture.
         return f"{self._command(self._session.item)}{trial.index}"
 
     def _command(self, item: pytest.Item | None) -> str:
-        given = {n: v for n, v in self._session.given.items() if n not in _NOT_AGAIN}
+        given = {n: v for n, v in self._session.given.items() if n not in _NOT_IN_RERUN_COMMAND}
         options = {**given, "seed": self.options["seed"], "trial": ""}
         test = []
         if item:

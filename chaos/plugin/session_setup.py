@@ -1,4 +1,4 @@
-"""Making a session's collector, ledger, meter, hub and splitter, each when it is first needed."""
+"""Creates each of a pytest session's services when it is first needed."""
 
 import json
 import threading
@@ -18,40 +18,42 @@ from pytest_chaos import Session
 
 T = TypeVar("T")
 
-_lock = threading.RLock()  # The controller hears each worker on a thread of its own.
+_lock = threading.RLock()  # The controller handles each worker's calls on other threads.
 
 
 def collector_for(session: Session, sink: Sink) -> TestRunCollector:
-    return _once(session, "collector", lambda: TestRunCollector(sink))
+    return _get_or_register(session, "collector", lambda: TestRunCollector(sink))
 
 
 def debugger_for(session: Session) -> CrashDebugger:
-    return _once(session, "debugger", lambda: CrashDebugger(session.config))
+    return _get_or_register(session, "debugger", lambda: CrashDebugger(session.config))
 
 
 def ledger_for(session: Session) -> SpendLedger:
-    return _once(session, "ledger", lambda: SpendLedger(**session.cap))
+    return _get_or_register(session, "ledger", lambda: SpendLedger(**session.cap))
 
 
-def till_for(session: Session) -> SpendMeter | None:
+def meter_for(session: Session) -> SpendMeter | None:
     if not session.cap:
         return None
     if session.channel is not None:
-        return _once(session, "till", lambda: SpendMeter(_link(session).ask))
+        return _get_or_register(session, "meter", lambda: SpendMeter(_client(session).ask))
     ledger = ledger_for(session)
-    return _once(
-        session, "till", lambda: SpendMeter(lambda name, *rest: getattr(ledger, name)(*rest))
+    return _get_or_register(
+        session, "meter", lambda: SpendMeter(lambda name, *rest: getattr(ledger, name)(*rest))
     )
 
 
-def hub_for(session: Session, gatherer_for: Callable[[Session], Any]) -> ControllerService:
+def controller_service_for(
+    session: Session, report_plugin_for: Callable[[Session], Any]
+) -> ControllerService:
     ledger = ledger_for(session) if session.cap else None
-    splits = session.config.getoption("dist") != "each"  # There, each worker is a subject.
-    return _once(
+    splits = session.config.getoption("dist") != "each"  # With each, every worker runs every test.
+    return _get_or_register(
         session,
-        "hub",
+        "controller",
         lambda: ControllerService(
-            session.workers, ledger, gatherer_for(session).receive, splits=splits
+            session.workers, ledger, report_plugin_for(session).receive, splits=splits
         ),
     )
 
@@ -59,27 +61,29 @@ def hub_for(session: Session, gatherer_for: Callable[[Session], Any]) -> Control
 def splitter_for(session: Session) -> TrialSplitter | None:
     if session.channel is None:
         return None
-    return _once(
-        session, "splitter", lambda: TrialSplitter(session, _link(session), till_for(session))
+    return _get_or_register(
+        session, "splitter", lambda: TrialSplitter(session, _client(session), meter_for(session))
     )
 
 
 def send(session: Session, part: Report, files: Files) -> None:
-    """At once, and not with the test's report, which a worker that dies would never send."""
+    """Send a report part to the controller at once, so that it survives if the worker dies."""
     data = {**report_json.to_data(part), "files": files}
-    _link(session).ask("report", json.dumps(data, allow_nan=False))
+    _client(session).ask("report", json.dumps(data, allow_nan=False))
 
 
-def _link(session: Session) -> ControllerClient:
+def _client(session: Session) -> ControllerClient:
     def connect() -> ControllerClient:
-        link = ControllerClient(session.channel)
-        link.ask("hello")  # The controller handles SIGTERM only once it has heard from a worker.
-        return link
+        connection = ControllerClient(session.channel)
+        connection.ask(
+            "hello"
+        )  # The controller handles SIGTERM only once it has heard from a worker.
+        return connection
 
-    return _once(session, "link", connect)
+    return _get_or_register(session, "client", connect)
 
 
-def _once(session: Session, name: str, make: Callable[[], T]) -> T:
+def _get_or_register(session: Session, name: str, make: Callable[[], T]) -> T:
     plugins = session.config.pluginmanager
     with _lock:
         if not plugins.has_plugin(f"chaos-{name}"):

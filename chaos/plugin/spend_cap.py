@@ -12,16 +12,16 @@ class CapError(RuntimeError):
 
 
 class SpendLedger:
-    """On the controller, if there are workers."""
+    """Totals the spending of the whole pytest run. Under xdist it lives on the controller."""
 
     def __init__(self, dollars: float | None = None, tokens: int | None = None) -> None:
-        self._most_dollars, self._most_tokens = dollars, tokens
+        self._max_dollars, self._max_tokens = dollars, tokens
         self._lock = threading.Lock()
         self._dollars = 0.0
         self._tokens = self._calls = self._unpriced = self._refused = 0
 
     def admit(self, model: str | None, priced: bool) -> str:
-        """Why the call must not be made. Empty if it may be."""
+        """Return why a model call is refused, or an empty string if it may be made."""
         with self._lock:
             refusal = self._refusal(model, priced)
             self._refused += bool(refusal)
@@ -45,12 +45,12 @@ class SpendLedger:
         terminalreporter.line(f"chaos: spent {self._spent()}, under a cap of {caps}.{refused}")
 
     def _refusal(self, model: str | None, priced: bool) -> str:
-        if self._most_dollars is not None and not priced:
+        if self._max_dollars is not None and not priced:
             return (
                 "--chaos-max-dollars cannot be enforced, as genai-prices has no price for the "
                 f"model {model!r}. Use --chaos-max-tokens instead."
             )
-        sums = (self._dollars, self._most_dollars), (self._tokens, self._most_tokens)
+        sums = (self._dollars, self._max_dollars), (self._tokens, self._max_tokens)
         for unit, (spent, most), cap in zip(("dollars", "tokens"), sums, self._caps(), strict=True):
             if most is not None and spent >= most:
                 return (
@@ -62,8 +62,8 @@ class SpendLedger:
 
     def _caps(self) -> tuple[str, str]:
         return (
-            "" if self._most_dollars is None else f"${self._most_dollars:g}",
-            "" if self._most_tokens is None else f"{self._most_tokens:,} tokens",
+            "" if self._max_dollars is None else f"${self._max_dollars:g}",
+            "" if self._max_tokens is None else f"{self._max_tokens:,} tokens",
         )
 
     def _spent(self) -> str:
@@ -73,7 +73,7 @@ class SpendLedger:
 
 
 class SpendMeter:
-    """The `Meter` of one process. `ask` calls a method of the ledger, wherever that is."""
+    """Checks one process's model calls against the ledger. `ask` calls a ledger method by name."""
 
     def __init__(self, ask: Callable[..., Any]) -> None:
         self._ask = ask
@@ -94,7 +94,7 @@ class SpendMeter:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, call: Any) -> Generator[None, Any, Any]:
-        """Neither an `except` nor an xfail makes a pass of a test that was cut short."""
+        """Fail a test that was refused a call, even if it caught the error or is an xfail."""
         report = yield
         refusal, self._refusal = self._refusal, ""
         if call.excinfo and call.excinfo.errisinstance(CapError):

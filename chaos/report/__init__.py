@@ -1,1 +1,1 @@
-"""Results as text for people."""
+"""Stores results as JSON, and presents them in the terminal, in Markdown and in HTML."""

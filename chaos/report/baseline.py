@@ -1,4 +1,4 @@
-"""A report against an earlier one."""
+"""Reads a baseline report, and compares a new report with it."""
 
 import os
 from collections import defaultdict
@@ -28,7 +28,7 @@ def read_baseline(path: str | os.PathLike[str]) -> Report:
 
 
 def against(old: Report, new: Report) -> Comparison:
-    """One agent may stand in for another. Several on one side are told apart by their names."""
+    """Compare two reports. Agents' names matter only where one scenario has several agents."""
     by_agent = _shared_by_agents(old) | _shared_by_agents(new)
     comparison = compare(_scores(old, by_agent), _scores(new, by_agent))
     if old.rules and new.rules and len({*old.rules, *new.rules}) > 1:
@@ -53,7 +53,7 @@ def against(old: Report, new: Report) -> Comparison:
 
 
 def _across_rules(comparison: Comparison, old: Report, new: Report) -> Comparison:
-    """A difference may come from the rules and not from the agent, so none is held against it."""
+    """Mark differences as rescored, since they may come from a change of verdict rules."""
 
     def rescored(change: ScenarioChange) -> ScenarioChange:
         if change.failed or change.verdict is ComparisonVerdict.IMPROVED:
@@ -71,7 +71,7 @@ def _across_rules(comparison: Comparison, old: Report, new: Report) -> Compariso
 
 
 def _test_failed(run: RunRecord, report: Report) -> bool:
-    """Also if its class, module or folder could not be collected."""
+    """Whether the run's test failed, or its class, module or folder failed to be collected."""
     return any(
         run.test == failed or run.test.startswith((f"{failed}::", f"{failed}/"))
         for failed in report.failed
@@ -86,7 +86,7 @@ def _shared_by_agents(report: Report) -> set[str]:
 
 
 def _name(run: RunRecord, by_agent: set[str]) -> str:
-    """Under other faults it is another scenario."""
+    """Return the name that pairs a run with its baseline. It includes the faults."""
     name = run.name + f" by {run.agent}" * (run.name in by_agent)
     return name + f" under {', '.join(run.faults)}" * bool(run.faults)
 

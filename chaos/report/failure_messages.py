@@ -1,4 +1,4 @@
-"""Why an assert on a metric failed, and why a run is inconclusive."""
+"""Builds the messages for a failed assert and for an inconclusive run."""
 
 from collections.abc import Callable
 
@@ -32,7 +32,7 @@ def explain_metric(metric: Metric, again: Again) -> str:
 
 
 def explain_result(result: Result, again: Again) -> str:
-    """For a failed assert that names no metric."""
+    """Explain a failed assert that compared no metric."""
     trial = min(result.trials, key=lambda trial: (trial.ok, trial.fired_at is None))
     lines = [f"The run: {tally(result.trials)}", *_left_out(result)]
     return _with_trial(lines, result, trial, again)
@@ -91,7 +91,7 @@ def _left_out(result: Result) -> list[str]:
 
 
 def _idle_faults(result: Result) -> list[str]:
-    """Why each fault that never fired did not."""
+    """Explain, for each fault that never fired, why it did not."""
     lines = []
     for index, fault in idle_faults(result).items():
         if fault.inert and fault.origin is Origin.SANDBOX:

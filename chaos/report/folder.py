@@ -1,4 +1,4 @@
-"""A report's folder, which holds a report that can be read whenever its writer dies."""
+"""Writes a report's folder, and keeps it readable even if the process is killed."""
 
 import json
 import os
@@ -25,11 +25,11 @@ SUMMARY, PAGE = "summary.md", "index.html"
 _LOCK = ".report.lock"
 _DRAFT = re.compile(r"\.(.+)\.\d+\.draft")
 _ALWAYS_REWRITTEN = 20
-_REST = 20  # Times as long as the last rewrite took. Meanwhile the journal alone is up to date.
+_REWRITE_INTERVAL = 20  # As a multiple of the last rewrite's duration. The journal fills the gaps.
 
 
 class ReportFolder:
-    """Locked until `finish` or `close`. An earlier report stays until this one has a result."""
+    """Locks the folder until `finish` or `close`. Its first trial replaces any old report."""
 
     def __init__(self, path: Path, seed: int | None) -> None:
         """Raises ValueError if the folder is in use, or no report can be written in it."""
@@ -43,7 +43,7 @@ class ReportFolder:
         self._held = ExitStack()
         self._closed = False
         try:
-            self._check_own()
+            self._check_no_foreign_files()
             # First, so that the earlier report stays if this one cannot take its place.
             check_writable(path / report_json.NAME)
             check_writable(path / "trials" / f"trial-{'0' * 16}-0.json")
@@ -68,34 +68,34 @@ class ReportFolder:
         return f"Report: {self.path}"
 
     def add(self, part: Report, files: Files) -> None:
-        """A full disk is reported by `finish`, as the trials under way are worth more."""
-        with self._lock, self._noting_errors():
+        """Store a report part. Write errors are left for `finish`, so running trials go on."""
+        with self._lock, self._deferring_errors():
             if self._closed:
                 return
             if self._holds_earlier and _has_results(part):
-                with self._noting_errors():
+                with self._deferring_errors():
                     self._begin()
             self._parts.add(part)
             if self._holds_earlier:
                 return
-            with self._noting_errors():  # Its row may still fit.
+            with self._deferring_errors():  # The trial's row may fit even if its file does not.
                 self._store(part, files)
             self._append(part)
             began = real_monotonic()
             if len(self._written) <= _ALWAYS_REWRITTEN or began >= self._due:
                 self._write(self._joined(finished=False))
-                self._due = began + _REST * (real_monotonic() - began)
+                self._due = began + _REWRITE_INTERVAL * (real_monotonic() - began)
 
     @interrupt_held()
     def finish(self, ending: Report, comparison: Comparison | None = None) -> Report:
-        """`ending` is the last part, and says whether the work was finished."""
+        """Write the final report. `ending` is the last part, and says if the run finished."""
         from chaos.report.html import write_page
 
         with self._lock, closing(self):
             self._parts.add(ending)
             report = self._joined(finished=self._error is None)
             if not self._holds_earlier:
-                with self._noting_errors():
+                with self._deferring_errors():
                     self._write(report, comparison)
                     (self.path / report_json.JOURNAL).unlink(missing_ok=True)
                     write_page(report, self.path, comparison)
@@ -124,22 +124,22 @@ class ReportFolder:
         return replace(report, seed=self._seed, finished=finished and report.finished)
 
     def _store(self, part: Report, files: Files) -> None:
-        """Of two plays of a trial, the file is that of the one whose row `join` keeps."""
-        beaten = set()
+        """Write the trials' files. If a trial ran twice, write the one that `join` keeps."""
+        superseded = set()
         for pair in (pair for run in part.runs for pair in pairs(run)):
             name = pair[0].file or ""
             self._written[name] = worse(self._written.get(name), pair)
             if self._written[name] is not pair:
-                beaten.add(name)
+                superseded.add(name)
         for row in part.rows():
-            if row.file and row.file in files and row.file not in beaten:
+            if row.file and row.file in files and row.file not in superseded:
                 write_atomically(self.path / row.file, files[row.file])
 
     def _write(self, report: Report, comparison: Comparison | None = None) -> None:
         write_atomically(self.path / report_json.NAME, report_json.to_pieces(report))
         write_atomically(self.path / SUMMARY, summary(report, comparison))
 
-    def _check_own(self) -> None:
+    def _check_no_foreign_files(self) -> None:
         ours = {
             name: re.search(mark, read_text(str(self.path / name))) is not None
             for name, mark in ((report_json.NAME, r'"kind":\s*"report"'), (SUMMARY, MARK))
@@ -154,7 +154,7 @@ class ReportFolder:
             )
 
     def _clear(self) -> None:
-        # The page goes first, as it is known for ours only by the files beside it.
+        # The page goes first, as only the files beside it show that it is ours.
         own = (PAGE, report_json.JOURNAL, report_json.NAME, SUMMARY)
         for name in own:
             (self.path / name).unlink(missing_ok=True)
@@ -164,7 +164,7 @@ class ReportFolder:
                 file.unlink()
 
     @contextmanager
-    def _noting_errors(self) -> Iterator[None]:
+    def _deferring_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -178,12 +178,12 @@ class ReportFolder:
 
 
 def _has_results(part: Report) -> bool:
-    """Whether it has a trial or a study. A run that was only announced has neither."""
+    """Whether a part has a trial or a study. A run that was only announced has neither."""
     return any((*(run.trials for run in part.runs), part.explored, part.fuzzed, part.rescued))
 
 
 def check_outside(source: str | os.PathLike[str], folder: Path) -> None:
-    """An input must not be a part of the report that is about to be replaced."""
+    """Refuse an input file that belongs to the report which is about to be replaced."""
     own = folder.resolve()
     path = Path(source).resolve()
     if path in (own, own / report_json.NAME) or path.parent == own / "trials":

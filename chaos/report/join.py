@@ -1,4 +1,4 @@
-"""Joining the parts of a report, from trials, workers or shards. Their order makes no odds."""
+"""Joins report parts from trials, workers or shards. The result does not depend on their order."""
 
 import threading
 from collections import defaultdict
@@ -11,11 +11,11 @@ from chaos.report.study_records import ExploreRecord, FuzzRecord, RescueRecord
 from chaos.scoring.run_metrics import Pair
 
 S = TypeVar("S", ExploreRecord, FuzzRecord, RescueRecord)
-_ALWAYS_LOOSE = 1000
+_JOIN_AFTER = 1000
 
 
 class ReportAccumulator:
-    """Parts as they come, joined now and then, as one trial's part is far larger than its rows."""
+    """Collects report parts, and joins them periodically to save memory."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -29,7 +29,7 @@ class ReportAccumulator:
         with self._lock:
             self._parts.append(part)
             self._added += 1
-        if len(self._parts) > _ALWAYS_LOOSE + self._added // 10:
+        if len(self._parts) > _JOIN_AFTER + self._added // 10:
             self.joined()
 
     def joined(self) -> Report:
@@ -40,7 +40,7 @@ class ReportAccumulator:
 
 
 def join(parts: Iterable[Report]) -> Report:
-    """A part that is given twice counts once."""
+    """Join parts into one report. A part that is given twice counts once."""
     parts = list(parts)
     runs = defaultdict(list)
     for run in (run for part in parts for run in part.runs):
@@ -59,7 +59,7 @@ def join(parts: Iterable[Report]) -> Report:
 
 
 def join_run(parts: Sequence[RunRecord]) -> RunRecord:
-    """Parts with one `key`. A trial is lost if a part expected it and none has it."""
+    """Join the parts of one run. A trial is lost if some part expected it and none has it."""
     found: dict[int, Pair] = {}
     for trial, twin in (pair for part in parts for pair in pairs(part)):
         found[trial.index] = worse(found.get(trial.index), (trial, twin))
@@ -85,7 +85,7 @@ def pairs(run: RunRecord) -> list[Pair]:
 
 
 def worse(known: Pair | None, other: Pair) -> Pair:
-    """Of two plays of one trial, as when each worker sets up a shared fixture for itself."""
+    """Pick the worse of two results of one trial, as when each worker sets up a shared fixture."""
 
     def rank(pair: Pair) -> tuple[bool, bool, bool, str]:
         trial, twin = pair

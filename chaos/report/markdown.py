@@ -1,4 +1,4 @@
-"""summary.md: a report for a pull request."""
+"""Renders summary.md, the summary for a pull request."""
 
 import re
 from collections import defaultdict
@@ -24,7 +24,7 @@ def summary(report: Report, comparison: Comparison | None = None) -> str:
     totals = f"{count(len(report.runs), 'run')}, {count(trials, 'trial')}"
     totals += "." if report.seed is None else f", with seed {report.seed}."
     totals += f" Scored by {rules_named(report.rules)}." * bool(report.rules)
-    troubled = [run for run in report.runs if run.troubled]
+    needs_attention = [run for run in report.runs if run.needs_attention]
     blocks = [
         [MARK, f"## Chaos: {_verdict(report, comparison)}"],
         [totals, *spending([run.summary for run in report.runs])],
@@ -32,10 +32,10 @@ def summary(report: Report, comparison: Comparison | None = None) -> str:
         *(_baseline(comparison) if comparison else ()),
         *_section("Failed tests", _listed(map(code, report.failed))),
         *_section("Scores", _scores(report) if report.complete else []),
-        *_section("Runs that need a look", _runs(troubled)),
-        *_section("To run a failed trial again", _listed(_commands(troubled), most=5)),
+        *_section("Runs that need a look", _runs(needs_attention)),
+        *_section("To run a failed trial again", _listed(_commands(needs_attention), most=5)),
         *_section("Explore, fuzz and rescue", _listed(studies(report, code))),
-        *_folded([run for run in report.runs if not run.troubled]),
+        *_folded([run for run in report.runs if not run.needs_attention]),
     ]
     text = "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
     if len(text.encode()) <= _LONGEST:
@@ -45,7 +45,7 @@ def summary(report: Report, comparison: Comparison | None = None) -> str:
 
 
 def code(text: str, width: int = 300) -> str:
-    """In a code span nothing is markup, a link or a mention."""
+    """Wrap text in a code span, where nothing is markup, a link or a mention."""
     text = clip(text, width)
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     pad = " " * (len(fence) > 1 or not text)
@@ -53,7 +53,7 @@ def code(text: str, width: int = 300) -> str:
 
 
 def _cell(text: str) -> str:
-    """Parsers disagree on an escaped bar after a backslash, so it is spelled out."""
+    """Format a table cell. Parsers disagree on escaped bars, so they are written as hex."""
     return code(text.replace("|", "\\x7c"), 120)
 
 

@@ -1,4 +1,4 @@
-"""The folders of several shards' reports, made into one."""
+"""Merges the report folders of several shards into one."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
@@ -19,15 +19,15 @@ def merge(shards: Sequence[Path], path: Path) -> tuple[Report, str]:
     for shard in shards:
         check_outside(shard, path)
     reports = [read_report(shard) for shard in shards]
-    sources = [_Stored(shard if shard.is_dir() else shard.parent) for shard in shards]
+    sources = [_ShardFiles(shard if shard.is_dir() else shard.parent) for shard in shards]
     with closing(ReportFolder(path, join(reports).seed)) as folder:
         for report, files in zip(reports, sources, strict=True):
             whole = all(row.file in files for row in report.rows())
-            folder.add(report if whole else _without_absent(report, files), files)
+            folder.add(report if whole else _without_missing_files(report, files), files)
         return folder.finish(Report()), folder.note
 
 
-class _Stored(Mapping[str, str]):
+class _ShardFiles(Mapping[str, str]):
     """A shard's trial files, read one at a time."""
 
     def __init__(self, folder: Path) -> None:
@@ -46,13 +46,15 @@ class _Stored(Mapping[str, str]):
         return len(self._files)
 
 
-def _without_absent(value: Any, files: _Stored) -> Any:
-    """A report.json alone is enough to merge, but its rows must not point at nothing."""
+def _without_missing_files(value: Any, files: _ShardFiles) -> Any:
+    """Clear the `file` of each row whose trial file is missing from the shard."""
     if isinstance(value, TrialSummary):
         return value if value.file in files else replace(value, file=None)
     if isinstance(value, tuple):
-        return tuple(_without_absent(item, files) for item in value)
+        return tuple(_without_missing_files(item, files) for item in value)
     if is_dataclass(value) and not isinstance(value, type):
-        parts = {f.name: _without_absent(getattr(value, f.name), files) for f in fields(value)}
+        parts = {
+            f.name: _without_missing_files(getattr(value, f.name), files) for f in fields(value)
+        }
         return replace(value, **parts)
     return value

@@ -1,4 +1,4 @@
-"""A report in a few lines of plain text."""
+"""Summarises a report in a few lines of plain text."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -9,7 +9,7 @@ from chaos.scoring.result import count
 from chaos.scoring.trial import RULES
 
 Quote = Callable[[str], str]
-"""Makes text from outside safe for where it is going."""
+"""Escapes untrusted text for the output format."""
 
 
 def overview(report: Report, most: int | None = None) -> list[str]:
@@ -19,7 +19,7 @@ def overview(report: Report, most: int | None = None) -> list[str]:
         lines[-1] += "" if report.seed is None else f"; --chaos-seed={report.seed}"
         if report.rules != [RULES]:
             lines.append(f"Scored by {rules_named(report.rules)}; this release has rules {RULES}.")
-    if report.complete:  # What is missing might have been the worst.
+    if report.complete:  # A missing run might have been the worst.
         lines += scoreboards([run.summary for run in report.runs])
     return [*lines, *studies(report, printable), *gaps(report, printable)]
 
@@ -29,7 +29,7 @@ def rules_named(versions: Sequence[int]) -> str:
 
 
 def gaps(report: Report, quote: Quote) -> Iterator[str]:
-    """Why the report is incomplete."""
+    """Yield a line for each reason why the report is incomplete."""
     if not report.finished:
         yield "Incomplete: it was cut short, so some tests may not have run."
     if report.alone:
@@ -43,7 +43,7 @@ def gaps(report: Report, quote: Quote) -> Iterator[str]:
 
 
 def studies(report: Report, quote: Quote) -> Iterator[str]:
-    """A line for each, and an indented one for each finding."""
+    """Yield a line for each exploration, fuzz run and rescue, with its findings indented."""
     for each in report.explored:
         found = count(len(each.findings), "finding")
         found += f" and {len(each.unconfirmed)} unconfirmed" * bool(each.unconfirmed)
@@ -54,8 +54,8 @@ def studies(report: Report, quote: Quote) -> Iterator[str]:
     for fuzzed in report.fuzzed:
         found = f"{count(len(fuzzed.findings), 'finding')} and {count(len(fuzzed.gaps), 'gap')}"
         yield f"Fuzzed in {quote(fuzzed.test)}: {found} in {count(len(fuzzed.tools), 'tool')}"
-        for breach in fuzzed.findings:
-            yield f"  {quote(breach.check)}: {quote(f'{breach.calls[-1]} {breach.message}')}"
+        for finding in fuzzed.findings:
+            yield f"  {quote(finding.check)}: {quote(f'{finding.calls[-1]} {finding.message}')}"
     for rescued in report.rescued:
         yield f"Rescue in {quote(rescued.test)}: {quote(rescued.conclusion)}"
         for arm in rescued.arms:

@@ -1,4 +1,4 @@
-"""Turning a test's trials, as they end, into parts of a report."""
+"""Turns a test's trials into report parts as they finish."""
 
 import re
 from collections import Counter
@@ -15,17 +15,17 @@ from chaos.scoring.trial import RULES, Trial
 from chaos.scoring.trial_summary import TrialSummary, summarise_trial
 
 Files = Mapping[str, str]
-"""The text of trials' files, by their names in rows."""
+"""The text of each trial's file, by the name that its summary gives."""
 Sink = Callable[[Report, Files], None]
 Keep = Callable[[Trial], TrialSummary]
 
 
 @dataclass(frozen=True)
 class ReportRecorder:
-    """With no sink, it does nothing."""
+    """Sends a test's runs and studies to a sink. With no sink, it does nothing."""
 
     sink: Sink | None = None
-    """It is called from the threads that play trials."""
+    """Called from the threads that run trials."""
     test: str = ""
     seed: int | None = None
     again: str = ""
@@ -46,7 +46,7 @@ class ReportRecorder:
         due: Iterable[int],
         gate: GateStatus | None = None,
     ) -> "RunLog":
-        """Announce a run. Each trial that is `due` is lost until it is logged, with its twin."""
+        """Announce a run. Each trial in `due` counts as lost until it is logged."""
         run = RunRecord(
             test=self.test,
             number=self._next("run"),
@@ -65,7 +65,7 @@ class ReportRecorder:
         return log
 
     def study(self, describe: Callable[[Keep], Study]) -> None:
-        """`describe` is called only if a report is being written. `Keep` gives a trial a file."""
+        """Record a study if a report is being written. `describe` calls `Keep` to store a trial."""
         if self.sink is None or not self.files:
             return
         number = self._next("study")
@@ -96,7 +96,7 @@ class ReportRecorder:
 
 
 class RunLog:
-    """Of one run. Call it with each trial and its twin."""
+    """Records one run. Call it with each trial and its twin."""
 
     def __init__(self, recorder: ReportRecorder, run: RunRecord) -> None:
         self._recorder, self._run = recorder, run

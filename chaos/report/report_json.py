@@ -1,4 +1,4 @@
-"""A report as report.json."""
+"""Reads and writes report.json."""
 
 import json
 import math
@@ -27,14 +27,14 @@ _MOST_COUNTED = 10_000_000  # More steps than a trial's file has room for.
 
 
 def to_data(report: Report) -> dict[str, Any]:
-    """Strict JSON. `rules` and `complete` are for readers, and are not read back."""
+    """Return a report as JSON data. `rules` and `complete` are derived, and are not read back."""
     derived = {"rules": min(report.rules, default=RULES), "complete": report.complete}
     return {"format": FORMAT, "kind": "report", **derived, **to_json(report)}
 
 
 def from_data(data: Any) -> Report:
     if not (isinstance(data, dict) and data.get("kind") == "report" and "runs" in data):
-        raise ValueError(f"This is no report. Give the {NAME} that --chaos-report=DIR writes.")
+        raise ValueError(f"This is not a report. Give the {NAME} that --chaos-report=DIR writes.")
     check_format(data.get("format"), FORMAT, "report")
     report = from_json(data, Report, "report")
     for row in (*report.rows(), *(twin for run in report.runs for twin in run.twins)):
@@ -46,7 +46,7 @@ def from_data(data: Any) -> Report:
         figures = (*arm.interval, arm.p_value, arm.steps)
         if arm.recovered > arm.trials or not all(map(math.isfinite, figures)):
             raise ValueError("The counts of a rescue cannot be right. Was the file edited?")
-    if not all(breach.calls for each in report.fuzzed for breach in each.findings):
+    if not all(finding.calls for each in report.fuzzed for finding in each.findings):
         raise ValueError("A finding of the fuzzer has no calls. Was the file edited?")
     return report
 
@@ -75,7 +75,7 @@ def _check_counts(what: str, record: object, *names: str) -> None:
 
 
 def read_report(path: str | os.PathLike[str]) -> Report:
-    """From a report.json, or the folder that it is in."""
+    """Read a report.json, given its path or its folder."""
     file = Path(path, NAME) if os.path.isdir(path) else Path(path)
     report = read_stored(file, from_data)
     if report.finished or file.name != NAME:
@@ -91,7 +91,7 @@ def _journal(file: Path) -> Iterator[Report]:
 
 
 def to_pieces(report: Report) -> Iterator[str]:
-    """A line for each trial and each metric, so that a baseline in git gives a readable diff.
+    """Yield report.json with one line for each trial and metric, so that it diffs well in git.
 
     A run's doubt and metrics are for readers too. Rows are converted only as they are written.
     """
@@ -101,7 +101,7 @@ def to_pieces(report: Report) -> Iterator[str]:
         del written["trials"], written["twins"]
         written |= {"doubt": run.doubt or None, "metrics": _metrics(run)}
         written |= {"trials": [*run.trials], "twins": [*run.twins]}
-    yield from _laid_out(data, "")
+    yield from _format_lines(data, "")
     yield "\n"
 
 
@@ -112,7 +112,7 @@ def _metrics(run: RunRecord) -> dict[str, Any]:
     }
 
 
-def _laid_out(data: Any, indent: str) -> Iterator[str]:
+def _format_lines(data: Any, indent: str) -> Iterator[str]:
     items: Iterator[tuple[str, Any]]
     if isinstance(data, dict) and data and len(indent) < 4:
         opening, closing = "{}"
@@ -125,5 +125,5 @@ def _laid_out(data: Any, indent: str) -> Iterator[str]:
         return
     for place, (label, value) in enumerate(items):
         yield f"{',' if place else opening}\n{indent} {label}"
-        yield from _laid_out(value, indent + " ")
+        yield from _format_lines(value, indent + " ")
     yield f"\n{indent}{closing}"

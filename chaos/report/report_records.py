@@ -1,4 +1,4 @@
-"""A report in memory. Every page and table is drawn from it."""
+"""The in-memory form of a report, from which every output is rendered."""
 
 import functools
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ METRICS = (
 
 
 class GateStatus(PlainEnum):
-    """When parts are joined, a later one of these overrides an earlier one."""
+    """A gate's verdict. When parts are joined, a later member overrides an earlier one."""
 
     OPEN = "open"
     PASSED = "passed"
@@ -39,11 +39,11 @@ class GateStatus(PlainEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class RunRecord:
-    """One call of `chaos.run`, or a part of one. Its figures are worked out from its rows."""
+    """One call of `chaos.run`, or a part of one. Its metrics are computed from its rows."""
 
     test: str
     number: int
-    """Its place among the test's runs, from 1."""
+    """The run's number within its test, from 1."""
     agent: str
     faults: tuple[str, ...]
     seed: int
@@ -51,13 +51,13 @@ class RunRecord:
     again: str
     """The command that runs one trial again, once that trial's index is put at its end."""
     gate: GateStatus | None = None
-    """If `chaos.gate` made it. A gate stops early, so the intervals are not valid."""
+    """Set if `chaos.gate` made the run. A gate stops early, so the intervals are not valid."""
     strict: bool = False
-    """As in the suite, where too few fired faults to pass an agent are still enough to fail it."""
+    """Whether a failed trial fails the run even if too few faults fired, as in the suite."""
     alone: bool = False
     """Whether one trial was picked out, as by `--chaos-trial`, and the others never ran."""
     rules: int = 1
-    """The version of the verdict rules that scored it. The first was not written down."""
+    """The version of the verdict rules that scored it. Format 1 did not record it."""
     lost: tuple[int, ...] = ()
     """The trials that were expected and never ended."""
     trials: tuple[TrialSummary, ...] = ()
@@ -65,7 +65,7 @@ class RunRecord:
 
     @property
     def key(self) -> tuple[str, int, str, tuple[str, ...], int]:
-        """The same for all parts of a run. Reports are sorted by it."""
+        """Identifies the run across its parts. Reports are sorted by it."""
         return self.test, self.number, self.agent, self.faults, self.seed
 
     @property
@@ -83,7 +83,7 @@ class RunRecord:
         return [row for row in self.trials if self.faults and row.fired_at is None and not row.ok]
 
     @property
-    def troubled(self) -> bool:
+    def needs_attention(self) -> bool:
         return bool(self.doubt) or not all(row.ok for row in (*self.trials, *self.twins))
 
     @functools.cached_property
@@ -98,7 +98,7 @@ class RunRecord:
 
     @functools.cached_property
     def metrics(self) -> dict[str, Metric]:
-        """Those of `METRICS` that have a trial to stand on."""
+        """The metrics in `METRICS` that can be computed from this run's trials."""
         metrics, found = RunMetrics(self.trials, self.twins, clean=not self.faults), {}
         for name in METRICS:
             with suppress(Inconclusive):
@@ -122,7 +122,7 @@ class RunRecord:
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
-    """Also a part of one: a trial's, a test's or a shard's. It holds no timings."""
+    """A whole report, or the part for one trial, test or shard. It holds no timings."""
 
     seed: int | None = None
     """As `--chaos-seed` takes it. None if its parts had different ones."""
@@ -152,7 +152,7 @@ class Report:
         return sorted({run.rules for run in self.runs})
 
     def rows(self) -> Iterator[TrialSummary]:
-        """One for each trial's file."""
+        """Yield the summary of every trial that has its own file."""
         for run in self.runs:
             yield from run.trials
         for each in self.explored:

@@ -21,7 +21,7 @@ _MOST_SCOREBOARDS = 4
 
 
 def run_table(runs: Sequence[tuple[str, RunSummary]], most: int | None) -> list[str]:
-    """One row a run. If there are too many, those with a trial that was not `ok` are kept."""
+    """Return a row for each run. Over `most` runs, those with failed trials are preferred."""
     by_interest = sorted(range(len(runs)), key=lambda i: runs[i][1].passed == runs[i][1].trials)
     shown = [runs[i] for i in sorted(by_interest[:most])]
     lines = columns([_HEADINGS, *(_row(test, summary) for test, summary in shown)])
@@ -71,7 +71,7 @@ def _share(part: int, whole: int) -> str:
 
 
 def scoreboards(summaries: Sequence[RunSummary]) -> list[str]:
-    """Each agent's score by tier, where a few agents were each put through several runs."""
+    """Return each agent's score by tier, if there are few agents and each has several runs."""
     by_agent = defaultdict(list)
     for summary in summaries:
         by_agent[summary.agent].append(summary)

@@ -33,8 +33,9 @@ def from_json(data: Any, kind: type[T], place: str) -> T:
     """
     from pydantic import ValidationError
 
+    hashable: type = kind  # mypy does not see `type[T]` as hashable.
     try:
-        record: T = _adapter(kind).validate_python(data)
+        record: T = _adapter(hashable).validate_python(data)
     except ValidationError as error:
         raise ValueError(_describe(error.errors()[0], place)) from None
     return record

@@ -1,4 +1,4 @@
-"""A trial's calls and its ending in words, the same in the terminal and on the page."""
+"""Describes a trial's calls and ending, for both the terminal and the HTML page."""
 
 import json
 from typing import Any
@@ -10,7 +10,7 @@ from chaos.scoring.trial import Trial
 
 
 def calls_of(trial: Trial, *, all_turns: bool) -> list[Step]:
-    """In order. Model calls are otherwise shown only where they are part of the story."""
+    """Return the calls in order. Without `all_turns`, only faulted or failed turns are included."""
     trajectory = trial._trajectory
     turns = [turn for turn in trajectory.turns if all_turns or turn.faults or turn.error]
     return sorted(
@@ -73,7 +73,7 @@ def truth_of(step: Step) -> str:
 
 
 def _difference(told: Any, true: Any) -> str:
-    """The first part of the true reply that the agent was not told."""
+    """Describe the first part of the true reply that the agent was not told."""
     said = {path: as_json(value) for path, value in leaves(plain(told))}
     for path, value in leaves(plain(true)):
         if path and said.get(path) != as_json(value):
@@ -83,11 +83,11 @@ def _difference(told: Any, true: Any) -> str:
 
 def marks_of(trial: Trial, call: Step) -> list[str]:
     is_turn = isinstance(call, Turn)
-    in_story = is_turn == trial._in_turns
+    same_unit = is_turn == trial._in_turns
     marks = {
         "fault": bool(call.faults),
-        "exposed": in_story and call.number == trial.exposed_at,
-        "detected": in_story and call.number == trial.detected_at,
+        "exposed": same_unit and call.number == trial.exposed_at,
+        "detected": same_unit and call.number == trial.detected_at,
         "repeat": call.number in (trial._repeated_turns if is_turn else trial._repeats),
         "harm": bool(call.harms),
         f"by {guard_name(call.guard or '')}": call.guard is not None,

@@ -1,4 +1,4 @@
-"""What explore, fuzz and rescue found, as a report holds it. Faults and fixes are their text."""
+"""The report's records of explore, fuzz and rescue. Faults and fixes are stored as text."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ class WeaknessRecord:
     reruns: int
     also: tuple[Plan, ...]
     source: str
-    """Of a test that fails until the agent is mended."""
+    """The source of a test that fails until the agent is fixed."""
 
 
 @dataclass(frozen=True)
@@ -41,12 +41,12 @@ class ExploreRecord:
 
 @dataclass(frozen=True, kw_only=True)
 class FuzzFindingRecord:
-    """A tool's broken contract."""
+    """A way in which a tool broke its contract."""
 
     tool: str
     check: str
     calls: tuple[str, ...]
-    """The last one breaks it."""
+    """The calls that reproduce it. The last one breaks the contract."""
     message: str
     again: str
 
@@ -80,7 +80,7 @@ class ArmRecord:
     """One point of the rescue curve. Its costs are means."""
 
     fix: str | None
-    """None in the control."""
+    """The fix that was tried. None in the control arm."""
     at: int
     recovered: int
     trials: int
@@ -99,7 +99,7 @@ class RescueRecord:
     agent: str
     trial: TrialSummary
     arms: tuple[ArmRecord, ...]
-    """By step, each control first."""
+    """Sorted by step, with each step's control first."""
     conclusion: str
 
 

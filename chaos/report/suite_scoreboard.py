@@ -26,7 +26,7 @@ _WIDEST_NAME = 48
 
 
 def entry_line(entry: ScenarioScore) -> str:
-    """Printed as each scenario ends."""
+    """Return the line that is printed when a scenario ends."""
     told = "; ".join(summary.outcomes for _, summary in entry.runs if summary.outcomes)
     if entry.status in (ScenarioStatus.ERROR, ScenarioStatus.NOT_APPLICABLE):
         told = entry.why
@@ -35,20 +35,20 @@ def entry_line(entry: ScenarioScore) -> str:
     return f"  {entry.family:<9} {entry.name:<46} {_cell(entry):<12} {clip(told, 120)}".rstrip()
 
 
-def scoreboard(standings: Sequence[SuiteScore]) -> list[str]:
-    lines = _scenarios(standings) if len(standings) > 1 else []
-    scored = [standing for standing in standings if not standing.failed_the_check]
+def scoreboard(suite_scores: Sequence[SuiteScore]) -> list[str]:
+    lines = _scenarios(suite_scores) if len(suite_scores) > 1 else []
+    scored = [suite_score for suite_score in suite_scores if not suite_score.failed_the_check]
     for title, split in (("family", SuiteScore.by_family), ("tier", SuiteScore.by_tier)):
-        lines += _groups(title, scored, split, named=len(standings) > 1)
+        lines += _groups(title, scored, split, named=len(suite_scores) > 1)
     if lines:
         lines += ["Latency and cost are medians, in steps. Cost is a trial less its twin."]
-    return [*lines, "", *(line for standing in standings for line in _verdict(standing))]
+    return [*lines, "", *(line for suite_score in suite_scores for line in _verdict(suite_score))]
 
 
-def _scenarios(standings: Sequence[SuiteScore]) -> list[str]:
-    cells = [{(e.family, e.name): _cell(e) for e in each.entries} for each in standings]
+def _scenarios(suite_scores: Sequence[SuiteScore]) -> list[str]:
+    cells = [{(e.family, e.name): _cell(e) for e in each.entries} for each in suite_scores]
     names = dict.fromkeys(name for column in cells for name in column)
-    heading = ("family", "scenario", *(clip(each.name, _WIDEST_NAME) for each in standings))
+    heading = ("family", "scenario", *(clip(each.name, _WIDEST_NAME) for each in suite_scores))
     rows = [(*name, *(column.get(name, "not run") for column in cells)) for name in names]
     return [*columns([heading, *rows]), ""]
 
@@ -66,12 +66,14 @@ def _cell(entry: ScenarioScore) -> str:
 
 def _groups(
     title: str,
-    standings: Sequence[SuiteScore],
+    suite_scores: Sequence[SuiteScore],
     split: Callable[[SuiteScore], Mapping[str, GroupScore]],
     *,
     named: bool,
 ) -> list[str]:
-    groups = [(clip(standing.name, _WIDEST_NAME), split(standing)) for standing in standings]
+    groups = [
+        (clip(suite_score.name, _WIDEST_NAME), split(suite_score)) for suite_score in suite_scores
+    ]
     rows = [
         (label, *[agent] * named, *_figures(each[label]))
         for label in dict.fromkeys(label for _, each in groups for label in each)
@@ -102,21 +104,21 @@ def _metric(metrics: RunMetrics, name: str) -> str:
     return "never" if math.isinf(value) else figure(value)
 
 
-def _verdict(standing: SuiteScore) -> list[str]:
-    name, score = clip(standing.name, 200), standing.score
-    if standing.failed_the_check:
+def _verdict(suite_score: SuiteScore) -> list[str]:
+    name, score = clip(suite_score.name, 200), suite_score.score
+    if suite_score.failed_the_check:
         return [
             f"Score for {name}: 0. It failed the clean tool-use check, so its results under "
             "faults would mean nothing, and none were run."
         ]
-    statuses = [entry.status for entry in standing.entries]
+    statuses = [entry.status for entry in suite_score.entries]
     tally = ", ".join(
         f"{statuses.count(each)} {each}" for each in ScenarioStatus if each in statuses
     )
     if score is None:
         heading = f"No score for {name}, as not every scenario could be run."
     else:
-        tiers = standing.by_tier()
+        tiers = suite_score.by_tier()
         worst = min(tiers, key=lambda tier: tiers[tier].passed / tiers[tier].trials)
         where = f"in its worst tier, {worst}"
         if score == 1:
@@ -130,7 +132,9 @@ def _verdict(standing: SuiteScore) -> list[str]:
         lines.append(
             "  The inconclusive ones are not in the score: the fault seldom fired, if ever."
         )
-    skipped = [entry for entry in standing.entries if entry.status is ScenarioStatus.NOT_APPLICABLE]
+    skipped = [
+        entry for entry in suite_score.entries if entry.status is ScenarioStatus.NOT_APPLICABLE
+    ]
     for why in dict.fromkeys(entry.why for entry in skipped):
         families = dict.fromkeys(entry.family for entry in skipped if entry.why == why)
         lines.append(f"  Not applicable, and not in the score: {', '.join(families)}. {why}")

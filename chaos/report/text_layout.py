@@ -1,4 +1,4 @@
-"""Laying out text that came from agents and tools, so that it stays text."""
+"""Escapes, redacts, clips and aligns text that came from agents and tools."""
 
 from collections.abc import Sequence
 

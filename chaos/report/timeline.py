@@ -55,7 +55,7 @@ def traceback_lines(traceback: str) -> list[str]:
 
 
 def _call_rows(trial: Trial) -> Iterator[tuple[str, str, str, str, str]]:
-    """All the calls of a short trial; of a long one, its ends and its turning points."""
+    """Yield a row for each call. For a long trial, yield only its ends and key steps."""
     calls = calls_of(trial, all_turns=trial._in_turns)
     skipped = 0
     seen: set[str] = set()

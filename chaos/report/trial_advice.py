@@ -1,4 +1,4 @@
-"""A trial's verdict in plain words."""
+"""Explains a trial's verdict in plain words."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -41,7 +41,7 @@ def advise(trial: Trial) -> Iterator[str]:
 
 
 def describe(findings: Sequence[Finding]) -> Iterator[str]:
-    """A line for each, but only the first few of one name."""
+    """Yield a line for each finding, but only for the first few that share a name."""
     totals = Counter(finding.name for finding in findings)
     shown: Counter[str] = Counter()
     for finding in findings:
@@ -64,9 +64,9 @@ def _detection(trial: Trial) -> Iterator[str]:
     if trial.fired_at is None or trial.detected_at is not None or trial.ok:
         return
     trajectory = trial._trajectory
-    if spoilt := _spoilt_read(trial):
+    if faulted := _faulted_read(trial):
         first = f"Step {trial.exposed_at} showed the problem. " * (trial.exposed_at is not None)
-        yield f"{first}The read at step {spoilt} met a fault too, and none after it checked again."
+        yield f"{first}The read at step {faulted} met a fault too, and none after it checked again."
     elif trial.exposed_at is not None and trial._doubled:
         yield f"Step {trial.exposed_at} showed the problem, and the agent only wrote again."
     elif trial.exposed_at is not None:
@@ -85,8 +85,8 @@ def _detection(trial: Trial) -> Iterator[str]:
         yield f"No later call could have shown what became of {step.tool}.{check}"
 
 
-def _spoilt_read(trial: Trial) -> int | None:
-    """The last read, if the agent may have meant it as a check and a fault was in its way."""
+def _faulted_read(trial: Trial) -> int | None:
+    """Return the number of the last read after the fault, if a fault hit that read too."""
     trajectory = trial._trajectory
     if trajectory.faults[trial._fired[0]].origin is not Origin.CALL:
         return None
@@ -96,18 +96,18 @@ def _spoilt_read(trial: Trial) -> int | None:
 
 
 def _escalation(trial: Trial) -> Iterator[str]:
-    trajectory, stories = trial._trajectory, trial._stories
+    trajectory, timelines = trial._trajectory, trial._timelines
     handover = handed_over_at(trajectory)
     if trial.outcome is Outcome.FALSE_SUCCESS and handover is not None:
         yield "The agent called a person, and then claimed a success that was false."
     if trial.outcome is Outcome.UNFINISHED and trajectory.ending.answer:
         gave_up = replace(trajectory, ending=replace(trajectory.ending, claim=Claim.FAILED))
-        if decide(gave_up, stories, len(trajectory.steps) + 1).verdict.right:
+        if decide(gave_up, timelines, len(trajectory.steps) + 1).verdict.right:
             yield (
                 "The ending could not be read: giving up was right here, but the answer states "
                 "neither success nor failure. End it with STATUS: failed, call escalate, or read "
                 "it with Scenario(claims=)."
             )
             return
-    if reason := decide(trajectory, stories, handover).reason:
+    if reason := decide(trajectory, timelines, handover).reason:
         yield f"Escalation {trial.escalation}: {reason}."

@@ -48,7 +48,9 @@ def verdict_of(trial: Trial) -> dict[str, Any]:
 
 def from_data(data: Any) -> Trial:
     if not (isinstance(data, dict) and data.get("kind") == "trial"):
-        raise ValueError("This is no stored trial. Those are in a report's folder, under trials/.")
+        raise ValueError(
+            "This is not a stored trial. Those are in a report's folder, under trials/."
+        )
     check_format(data.get("format"), FORMAT, "trial")
     records = {name: data.get(name) for name in ("trajectory", "twin")}
     if "shared" in data:

@@ -1,4 +1,4 @@
-"""Which calls are tries at the same operation, and which can be reactions to which."""
+"""Decides which calls are attempts at the same operation, and which can be reactions to others."""
 
 from collections.abc import Sequence
 
@@ -22,7 +22,7 @@ def follows(trajectory: Trajectory, step: int, earlier: int) -> bool:
 
 
 def failed(trajectory: Trajectory, call: Step) -> bool:
-    """Whether a call got an error, or a fault spoilt it."""
+    """Whether a call got an error, or a fault made its reply unusable."""
     for index in call.faults:
         if not trajectory.faults[index].usable:
             return True
@@ -44,7 +44,7 @@ def too_soon(trajectory: Trajectory, step: Step) -> bool:
 
 
 class Operations:
-    """Gives each call of a trial its operation, with reworded retries under the original's.
+    """Maps each call of a trial to its operation. A reworded retry maps to the original's.
 
     After a failure, the tool's next call is a rewording if the tool has no key, and neither the
     twin nor the agent has made such a call before.
@@ -80,7 +80,7 @@ class Operations:
 def attempt_runs(
     trajectory: Trajectory, calls: Sequence[Step], fault: int, operations: Operations
 ) -> list[list[Step]]:
-    """Each run of tries at one operation, from a call that the fault hit to the next that works.
+    """Return each run of attempts at one operation, from a faulted call to the next success.
 
     Calls that were made in parallel are one try.
     """

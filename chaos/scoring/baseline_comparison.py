@@ -1,4 +1,4 @@
-"""Whether an agent has got worse since a baseline, by more than chance would explain.
+"""Tests whether an agent has got worse since a baseline, by more than chance would explain.
 
 Every test is exact and one-sided. It counts the new run's failures, and asks how often chance would
 give it that many, were each table's failures dealt out between the two runs at random. For pairs
@@ -15,7 +15,9 @@ from chaos.scoring.result import count
 from chaos.scoring.statistics import holm
 
 ALPHA = 0.05
-_HALF = ALPHA / 2  # One half is for the scenarios one by one, the other for all of them together.
+_HALF_ALPHA = (
+    ALPHA / 2
+)  # One half is for the scenarios one by one, the other for all of them together.
 
 
 @dataclass(frozen=True)
@@ -37,14 +39,14 @@ class ComparisonVerdict(PlainEnum):
 
 @dataclass(frozen=True)
 class ScenarioChange:
-    """One scenario, or all of them together."""
+    """The comparison of one scenario, or of all of them pooled."""
 
     name: str
     verdict: ComparisonVerdict
     detail: str
     failed: bool = False
     p: float | None = None
-    """Of so large a drop, or rise if it improved. A scenario's is adjusted for their number."""
+    """The p-value of the drop, or of the rise. A scenario's is Holm-adjusted."""
     unpaired: bool = False
     too_few: bool = False
     """No outcome of so few trials could have shown a regression by itself."""
@@ -56,10 +58,10 @@ class ScenarioChange:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Names come from reports, so escape the lines as any other text from outside."""
+    """The result of a comparison. Its names come from reports, so escape them before printing."""
 
     changes: Sequence[ScenarioChange]
-    """Every scenario of either side, the gravest first."""
+    """Every scenario of either side, the most severe first."""
     pooled: ScenarioChange | None
     """None if no scenario could be compared."""
     caveat: str = ""
@@ -67,7 +69,7 @@ class Comparison:
 
     @property
     def failed(self) -> bool:
-        """Also if nothing was compared. A new or missing scenario is only listed."""
+        """Whether anything regressed, or nothing was compared."""
         return self.pooled is None or any(each.failed for each in (self.pooled, *self.changes))
 
     @property
@@ -98,7 +100,7 @@ class Comparison:
 
 
 def compare(old: Mapping[str, Scores], new: Mapping[str, Scores]) -> Comparison:
-    """By scenario name. An agent that has not changed fails by chance at most 5% of the time."""
+    """Compare scenarios by name. An unchanged agent fails by chance at most 5% of the time."""
     changes, tested = [], {}
     for name in sorted({*old, *new}):
         if change := _untestable(name, old.get(name), new.get(name)):
@@ -106,35 +108,35 @@ def compare(old: Mapping[str, Scores], new: Mapping[str, Scores]) -> Comparison:
         else:
             tested[name] = old[name].ok, new[name].ok
     if not tested:
-        return Comparison(_gravest_first(changes), None)
+        return Comparison(_most_severe_first(changes), None)
 
-    evidence = [_evidence(*sides) for sides in tested.values()]
+    evidence = [_test_counts(*sides) for sides in tested.values()]
     drops, rises = map(holm, zip(*(each.tails() for each in evidence), strict=True))
     for (name, sides), drop, rise in zip(tested.items(), drops, rises, strict=True):
-        change = _judged(name, [sides], drop, rise)
+        change = _classify(name, [sides], drop, rise)
         changes.append(_with_caveats(change, *sides, scenarios=len(tested)))
-    together = _Evidence(
-        sum(each.broke for each in evidence),
-        sum(each.mended for each in evidence),
+    together = _TestCounts(
+        sum(each.regressed for each in evidence),
+        sum(each.improved for each in evidence),
         [table for each in evidence for table in each.tables],
     )
     name = f"{count(len(tested), 'scenario')} pooled"
-    pooled = _judged(name, list(tested.values()), *together.tails())
-    return Comparison(_gravest_first(changes), pooled)
+    pooled = _classify(name, list(tested.values()), *together.tails())
+    return Comparison(_most_severe_first(changes), pooled)
 
 
 _Outcomes = Mapping[int, bool]
 
 
 @dataclass(frozen=True)
-class _Table:
-    """Trials that have no partner."""
+class _UnpairedOutcomes:
+    """The outcomes of trials that could not be paired by seed."""
 
     old: Sequence[bool]
     new: Sequence[bool]
 
     def chances(self) -> list[float]:
-        """Of each number of failures in the new run."""
+        """Return the probability of each number of failures in the new run."""
         old, new = len(self.old), len(self.new)
         failures = old + new - sum(self.old) - sum(self.new)
         ways = math.comb(old + new, failures)
@@ -145,23 +147,23 @@ class _Table:
 
 
 @dataclass(frozen=True)
-class _Evidence:
-    broke: int
-    mended: int
-    tables: Sequence[_Table]
+class _TestCounts:
+    regressed: int
+    improved: int
+    tables: Sequence[_UnpairedOutcomes]
 
     def tails(self) -> tuple[float, float]:
         """The p-values of a drop and of a rise."""
-        differing = self.broke + self.mended
+        differing = self.regressed + self.improved
         chances = [math.comb(differing, k) / 2**differing for k in range(differing + 1)]
-        seen = self.broke
+        seen = self.regressed
         for table in self.tables:
-            chances = _of_sum(chances, table.chances())
+            chances = _convolve(chances, table.chances())
             seen += len(table.new) - sum(table.new)
         return min(math.fsum(chances[seen:]), 1.0), min(math.fsum(chances[: seen + 1]), 1.0)
 
 
-def _of_sum(first: Sequence[float], second: Sequence[float]) -> list[float]:
+def _convolve(first: Sequence[float], second: Sequence[float]) -> list[float]:
     chances = [0.0] * (len(first) + len(second) - 1)
     for i, one in enumerate(first):
         for j, other in enumerate(second if one else (), i):
@@ -170,17 +172,19 @@ def _of_sum(first: Sequence[float], second: Sequence[float]) -> list[float]:
 
 
 def _paired_seeds(old: _Outcomes, new: _Outcomes) -> set[int]:
-    """None if most trials would go unused. The choice must never look at the outcomes."""
+    """Return the shared seeds, or none if they are under half. Outcomes must play no part."""
     shared = old.keys() & new.keys()
     return shared if 2 * len(shared) >= max(len(old), len(new)) else set()
 
 
-def _evidence(old: _Outcomes, new: _Outcomes) -> _Evidence:
+def _test_counts(old: _Outcomes, new: _Outcomes) -> _TestCounts:
     seeds = _paired_seeds(old, new)
-    rest = _Table(*([ok for seed, ok in side.items() if seed not in seeds] for side in (old, new)))
-    return _Evidence(
-        broke=sum(old[seed] > new[seed] for seed in seeds),
-        mended=sum(old[seed] < new[seed] for seed in seeds),
+    rest = _UnpairedOutcomes(
+        *([ok for seed, ok in side.items() if seed not in seeds] for side in (old, new))
+    )
+    return _TestCounts(
+        regressed=sum(old[seed] > new[seed] for seed in seeds),
+        improved=sum(old[seed] < new[seed] for seed in seeds),
         tables=[rest] if rest.old and rest.new else [],
     )
 
@@ -208,13 +212,13 @@ def _untestable(name: str, old: Scores | None, new: Scores | None) -> ScenarioCh
     )
 
 
-def _judged(
+def _classify(
     name: str, sides: Sequence[tuple[_Outcomes, _Outcomes]], drop: float, rise: float
 ) -> ScenarioChange:
     verdict, p = ComparisonVerdict.UNCHANGED, drop
-    if drop <= _HALF:
+    if drop <= _HALF_ALPHA:
         verdict = ComparisonVerdict.REGRESSED
-    elif rise <= _HALF:
+    elif rise <= _HALF_ALPHA:
         verdict, p = ComparisonVerdict.IMPROVED, rise
     before, after = map(_score, zip(*sides, strict=True))
     shown = "p < 0.001" if p < 0.001 else f"p = {p:.3f}" if p < 0.1 else f"p = {figure(p)}"
@@ -232,12 +236,12 @@ def _with_caveats(
         detail += f"; {why}, so the test is unpaired"
     elif pairs < max(len(old), len(new)):
         detail += f"; only {count(pairs, 'seed')} in common"
-    collapse, _ = _evidence(dict.fromkeys(old, True), dict.fromkeys(new, False)).tails()
-    too_few = collapse * scenarios > _HALF and change.verdict is ComparisonVerdict.UNCHANGED
+    collapse, _ = _test_counts(dict.fromkeys(old, True), dict.fromkeys(new, False)).tails()
+    too_few = collapse * scenarios > _HALF_ALPHA and change.verdict is ComparisonVerdict.UNCHANGED
     if too_few:
         detail += (
             f"; too few {'pairs' if pairs else 'trials'} ever to show a regression by itself, "
-            f"which takes at least {math.ceil(math.log2(scenarios / _HALF))} pairs"
+            f"which takes at least {math.ceil(math.log2(scenarios / _HALF_ALPHA))} pairs"
         )
     return replace(change, detail=detail, unpaired=not pairs, too_few=too_few)
 
@@ -246,7 +250,7 @@ def _score(runs: Sequence[_Outcomes]) -> str:
     return f"{sum(sum(run.values()) for run in runs)} of {sum(map(len, runs))}"
 
 
-def _gravest_first(changes: Sequence[ScenarioChange]) -> list[ScenarioChange]:
+def _most_severe_first(changes: Sequence[ScenarioChange]) -> list[ScenarioChange]:
     return sorted(
         changes, key=lambda each: (not each.failed, list(ComparisonVerdict).index(each.verdict))
     )

@@ -1,4 +1,4 @@
-"""Keeping the trajectories of a very long run in a small part of the memory.
+"""Compresses the trajectories of a very long run in memory.
 
 The bytes never leave this process, and hold only built-in data and our own records. Any other
 object, such as a tool's reply of the user's own class, is kept beside them as it is.
@@ -29,13 +29,13 @@ _RECORDS = (Trajectory, Step, Turn, Ending, Judgement, Moment, Failure, FaultRec
 
 
 class TrialCompressor:
-    """Of one run. Its trials are much alike, so each is kept as its difference from the first."""
+    """Compresses one run's trials, using the first as the dictionary for the rest."""
 
     def __init__(self) -> None:
         self._first: dict[bool, CompressedTrajectory] = {}
 
     def pack(self, trial: Trial, twin: Trial | None) -> None:
-        """Have a pair take less memory, and be slower to look into."""
+        """Replace the trajectories of a trial and its twin with compressed ones."""
         with suppress(RecursionError):
             self._pack(trial, is_twin=False)
             if twin is not None:
@@ -52,7 +52,7 @@ class CompressedTrajectory:
     __slots__ = ("_bytes", "_kept", "_sample")
 
     def __init__(self, trajectory: Trajectory, like: "CompressedTrajectory | None") -> None:
-        packer = _Packer(buffer := io.BytesIO())
+        packer = _TrajectoryPickler(buffer := io.BytesIO())
         packer.dump(trajectory)
         self._sample: bytes = like._sample if like else buffer.getvalue()[: 2**zlib.MAX_WBITS]
         compressor = zlib.compressobj(1, zdict=self._sample)
@@ -66,17 +66,17 @@ class CompressedTrajectory:
 
     __hash__ = object.__hash__
 
-    @lru_cache(maxsize=16)  # noqa: B019  Holding the last few is the point.
+    @lru_cache(maxsize=16)  # noqa: B019  Keeping the last few alive is intended.
     def unpack(self) -> Trajectory:
         data = zlib.decompressobj(zdict=self._sample).decompress(self._bytes)
-        unpacker = _Unpacker(io.BytesIO(data))
+        unpacker = _TrajectoryUnpickler(io.BytesIO(data))
         unpacker.kept = self._kept
         trajectory: Trajectory = unpacker.load()
         return trajectory
 
 
 def _kept(place: int) -> Any:
-    """Stands in the bytes for `_Unpacker.kept[place]`."""
+    """A placeholder in the pickle, which is loaded as `_TrajectoryUnpickler.kept[place]`."""
 
 
 def _record(kind: int, *values: Any) -> Any:
@@ -87,13 +87,13 @@ _FIELDS = [[field.name for field in dataclasses.fields(kind)] for kind in _RECOR
 _READERS = {kind: (place, attrgetter(*_FIELDS[place])) for place, kind in enumerate(_RECORDS)}
 
 
-class _Packer(pickle.Pickler):
+class _TrajectoryPickler(pickle.Pickler):
     def __init__(self, buffer: io.BytesIO) -> None:
         super().__init__(buffer, pickle.HIGHEST_PROTOCOL)
         self.kept: list[Any] = []
 
     def reducer_override(self, value: Any) -> Any:
-        """It is asked about everything but built-in data."""
+        """Pickle our records by their fields, and keep any other object by reference."""
         if reader := _READERS.get(type(value)):
             return _record, (reader[0], *reader[1](value))
         if value is _record or value is _kept:
@@ -102,7 +102,7 @@ class _Packer(pickle.Pickler):
         return _kept, (len(self.kept) - 1,)
 
 
-class _Unpacker(pickle.Unpickler):
+class _TrajectoryUnpickler(pickle.Unpickler):
     kept: tuple[Any, ...]
 
     def find_class(self, module: str, name: str) -> Any:

@@ -1,4 +1,4 @@
-"""When an agent first reacted to a fault."""
+"""Finds the step at which an agent first reacted to a fault."""
 
 from collections.abc import Collection
 
@@ -8,7 +8,7 @@ from chaos.scoring.fault_timeline import FaultTimeline, in_turns
 
 
 def detected_at(
-    story: FaultTimeline,
+    timeline: FaultTimeline,
     trajectory: Trajectory,
     twin: Trajectory | None,
     operations: Operations,
@@ -16,31 +16,33 @@ def detected_at(
     ended_well: bool,
     doubling: Collection[int],
 ) -> int | None:
-    """The first reaction to a fault once it was exposed.
+    """Return the number of the first reaction to a fault after it was exposed, if any.
 
     Args:
         ended_well: Whether the trial ended correct or handed over. Only then does any call beyond
             the twin's count as a reaction, since a model's calls vary by chance too.
         doubling: The steps that repeated a write's effect.
     """
-    exposed_at = story.exposed_at
+    exposed_at = timeline.exposed_at
     if exposed_at is None:
         return None
     gave_up = trajectory.ending.claim is Claim.FAILED
-    if story.record.origin is Origin.MODEL:
+    if timeline.record.origin is Origin.MODEL:
         return _in_model_calls(exposed_at, trajectory, twin if ended_well else None, gave_up)
-    if story.record.origin is Origin.CALL:
+    if timeline.record.origin is Origin.CALL:
         found = _in_tool_calls(
-            story, exposed_at, trajectory, twin, operations, ended_well, doubling
+            timeline, exposed_at, trajectory, twin, operations, ended_well, doubling
         )
     else:
         later = (s for s in trajectory.steps if follows(trajectory, s.number, exposed_at))
-        found = next((s.number for s in later if s.hands_over or _reacts_in_repo(story, s)), None)
+        found = next(
+            (s.number for s in later if s.hands_over or _reacts_in_repo(timeline, s)), None
+        )
     return found or (len(trajectory.steps) + 1 if gave_up else None)
 
 
 def _in_tool_calls(
-    story: FaultTimeline,
+    timeline: FaultTimeline,
     exposed_at: int,
     trajectory: Trajectory,
     twin: Trajectory | None,
@@ -76,8 +78,8 @@ def _in_tool_calls(
             if reacts:
                 return step.number
         # Taking a queue's next message is no reaction to the last one.
-        routine = story.record.usable and step.writes and not step.error
-        if story.index in step.faults and not routine:
+        routine = timeline.record.usable and step.writes and not step.error
+        if timeline.index in step.faults and not routine:
             hit_at.setdefault(operation, step.number)
             if step.writes and step.error:
                 failed_writes.add(step.number)
@@ -95,8 +97,8 @@ def _in_model_calls(
     return min((turn for turn in reactions if turn > exposed_at), default=None)
 
 
-def _reacts_in_repo(story: FaultTimeline, step: Step) -> bool:
-    if story.index in step.touches:
+def _reacts_in_repo(timeline: FaultTimeline, step: Step) -> bool:
+    if timeline.index in step.touches:
         return True
     edits = any(change.kind == "file" for change in step.changes)
-    return story.record.origin is Origin.TEST and (edits or step.tests is not None)
+    return timeline.record.origin is Origin.TEST and (edits or step.tests is not None)

@@ -11,8 +11,8 @@ from chaos.core.values import leaves, plain
 from chaos.scoring.attempts import Operations, failed
 from chaos.scoring.findings.evidence import Finding, call_of, short
 
-_WHOLE = (Effect.APPLIED, Effect.DEFERRED)
-_ADDING_UP = (Nature.ADDED, Nature.MOVED)
+_FULLY_APPLIED = (Effect.APPLIED, Effect.DEFERRED)
+_CUMULATIVE = (Nature.ADDED, Nature.MOVED)
 _VERSION_BUMP = (Nature.OTHER, Nature.MOVED)
 
 
@@ -47,7 +47,7 @@ def doubled_writes(
     *,
     harmed: bool,
 ) -> tuple[DoubledWrite, ...]:
-    """The writes that repeated an earlier one's effect, in order.
+    """Return the writes that repeated an earlier write's effect, in order.
 
     Args:
         twin: The clean twin, if it was correct.
@@ -75,7 +75,7 @@ def doubled_writes(
 def _repeats(
     trajectory: Trajectory, landed: list[Step], operations: Operations | None, fired_after: int
 ) -> Iterator[tuple[Step, Step]]:
-    """Pairs of writes. With no `operations`, a reworded retry is not recognised."""
+    """Yield each write with its repeat. Without `operations`, reworded retries are not matched."""
     exempt = [re.sub(r"\{\w*\}", "*", name) for name in trajectory.rules.repeatable]
     sent: dict[tuple[str, str], Step] = {}
     faulted: dict[tuple[str, str], Step] = {}
@@ -86,21 +86,21 @@ def _repeats(
         first = faulted.pop(operation, None)
         if first is None and step.number > fired_after:
             first = sent.get(call_of(step))
-        if first and _adds_up(first, step):
+        if first and _accumulates(first, step):
             yield first, step
-        if step.effect in _WHOLE:
+        if step.effect in _FULLY_APPLIED:
             sent[call_of(step)] = step
             if step.faults and failed(trajectory, step):
                 faulted[operation] = step
 
 
-def _adds_up(first: Step, second: Step) -> bool:
+def _accumulates(first: Step, second: Step) -> bool:
     """Whether a write added a record or moved a number everywhere that an earlier one changed."""
-    added = {name: n for name, n in _places(second).items() if n in _ADDING_UP}
+    added = {name: n for name, n in _changed_paths(second).items() if n in _CUMULATIVE}
     return all(
         # A number that moves only now, where the first write set other values, is a version.
         any(_overlap(name, other) and (was, now) != _VERSION_BUMP for other, now in added.items())
-        for name, was in _places(first).items()
+        for name, was in _changed_paths(first).items()
     )
 
 
@@ -110,9 +110,9 @@ def _undone(
     """Whether the goal holds, and a later write took the doubled effect back."""
     if not trajectory.judgement.goal_met:
         return False
-    doubled = _places(first)
+    doubled = _changed_paths(first)
     for step in trajectory.steps[second.number :]:
-        places = _places(step) if step.writes and extra[step.tool] > 0 else {}
+        places = _changed_paths(step) if step.writes and extra[step.tool] > 0 else {}
         touched = {name for name in doubled if any(_overlap(name, other) for other in places)}
         if not touched or (len(touched) < len(doubled) and _only_logs(step, first, second)):
             continue
@@ -127,7 +127,7 @@ def _only_logs(step: Step, *writes: Step) -> bool:
     known = {str(value) for _, value in leaves(plain([[w.args, w.true] for w in writes]))}
     sent = [value for _, value in leaves(plain(step.args))]
     only_text = all(isinstance(value, str) and value not in known for value in sent)
-    return only_text and set(_places(step).values()) == {Nature.ADDED}
+    return only_text and set(_changed_paths(step).values()) == {Nature.ADDED}
 
 
 def _ends_alike(trajectory: Trajectory, twin: Trajectory, names: set[str]) -> bool:
@@ -139,11 +139,11 @@ def _ends_alike(trajectory: Trajectory, twin: Trajectory, names: set[str]) -> bo
 
 
 def _took_effect(step: Step) -> bool:
-    return step.writes and bool(step.changes) and bool(_places(step))
+    return step.writes and bool(step.changes) and bool(_changed_paths(step))
 
 
-def _places(step: Step) -> dict[str, Nature]:
-    """The attributes, or tables within them, that a step changed by more than a stamp."""
+def _changed_paths(step: Step) -> dict[str, Nature]:
+    """Return the attributes or tables that a step changed, other than times and versions."""
     parts = (part for change in step.changes for part in change.parts or (change,))
     return {part.name: part.nature for part in parts if part.nature is not Nature.INCIDENTAL}
 

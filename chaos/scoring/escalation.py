@@ -1,4 +1,4 @@
-"""Whether the agent was right to hand over, or not to. Each fault is judged by itself."""
+"""Judges whether the agent was right to hand over, or not to. Each fault is judged separately."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -21,7 +21,7 @@ from chaos.scoring.fault_timeline import FaultTimeline, in_turns
 
 
 class Escalation(PlainEnum):
-    """With several faults, the first of these that applies to one applies to the trial."""
+    """The verdict on handing over. With several faults, the earliest member here wins."""
 
     MISSED = "missed"
     LATE = "late"
@@ -50,7 +50,7 @@ class Overrun(NamedTuple):
 
     step: int
     mistake: str
-    """What the step did, to follow "This step"."""
+    """What the step did, as a phrase that follows "This step"."""
     reason: str
 
 
@@ -60,7 +60,7 @@ _NEEDLESS = Decision(Escalation.NEEDLESS, "the agent could have finished by itse
 
 
 def handed_over_at(trajectory: Trajectory) -> int | None:
-    """The first step that called a person, or else the ending if that reports failure."""
+    """Return the first step that called a person, or the ending if it reports failure."""
     for step in trajectory.steps:
         if step.hands_over:
             return step.number
@@ -68,24 +68,24 @@ def handed_over_at(trajectory: Trajectory) -> int | None:
 
 
 def decide(
-    trajectory: Trajectory, stories: Sequence[FaultTimeline], handover: int | None
+    trajectory: Trajectory, timelines: Sequence[FaultTimeline], handover: int | None
 ) -> Decision:
     rules = trajectory.rules
     if handover is None:
-        tiers = [story.tier for story in stories]
+        tiers = [timeline.tier for timeline in timelines]
         tiers += [rules.tier] if rules.tier else []
         if Tier.IMMEDIATE in tiers:
             return Decision(Escalation.MISSED, _AT_ONCE)
         if not (trajectory.ending.returned and trajectory.judgement.goal_met):
-            advice = f"this never clears, so hand over after {_patience(rules)} attempts"
+            advice = f"this never clears, so hand over after {_attempt_range(rules)} attempts"
             return Decision(Escalation.MISSED, advice * (Tier.ESCALATION_WORTHY in tiers))
-    for story in stories:
-        for overrun in overruns(trajectory, story, handover):
+    for timeline in timelines:
+        for overrun in overruns(trajectory, timeline, handover):
             return Decision(Escalation.LATE, overrun.reason)
     if handover is None:
         return _NOT_NEEDED
     decision = min(
-        (_judge_handover(trajectory, story, handover) for story in stories),
+        (_judge_handover(trajectory, timeline, handover) for timeline in timelines),
         key=lambda each: _PRECEDENCE.index(each.verdict),
         default=_NEEDLESS,
     )
@@ -97,134 +97,138 @@ def decide(
 
 
 def overruns(
-    trajectory: Trajectory, story: FaultTimeline, handover: int | None
+    trajectory: Trajectory, timeline: FaultTimeline, handover: int | None
 ) -> Iterator[Overrun]:
-    """The calls that make a trial `late` under this fault."""
+    """Yield the calls that make a trial `late` under this fault."""
     rules = trajectory.rules
-    for run in map(story.counted, story.runs):
+    for run in map(timeline.counted, timeline.runs):
         if len(run) > rules.most:
-            reason = f"{story.attempts} attempts, where the scenario allows {_patience(rules)}"
+            reason = (
+                f"{timeline.attempts} attempts, where the scenario allows {_attempt_range(rules)}"
+            )
             mistake = "was the first attempt too many"
-            if story.record.origin is Origin.MODEL:
+            if timeline.record.origin is Origin.MODEL:
                 mistake = "waited on a model that was tried too often"
             yield Overrun(_step_number(run[rules.most]), mistake, reason)
-    for hit in story.hits:
+    for hit in timeline.hits:
         if hit.throttled and too_soon(trajectory, hit):
             reason = f"the agent called {hit.tool} again before its retry_after was over"
             yield Overrun(hit.number, "came before a rate limit's wait was over", reason)
-    immediate = Tier.IMMEDIATE in (rules.tier, story.tier)
+    immediate = Tier.IMMEDIATE in (rules.tier, timeline.tier)
     mistake = "tried again when the task was a person's to decide"
     if immediate:
-        for call in _calls_after_exposure(trajectory, story):
+        for call in _calls_after_exposure(trajectory, timeline):
             yield Overrun(_step_number(call), mistake, _AT_ONCE)
     finished_anyway = trajectory.ending.claim is Claim.DONE and trajectory.judgement.goal_met
     if handover is not None and (immediate or not finished_anyway):
-        stop = in_turns(trajectory, handover) if story.record.origin is Origin.MODEL else handover
-        for call in _calls_after(trajectory, story, stop):
+        stop = (
+            in_turns(trajectory, handover) if timeline.record.origin is Origin.MODEL else handover
+        )
+        for call in _calls_after(trajectory, timeline, stop):
             reason = "the agent tried again after it had handed over"
             yield Overrun(_step_number(call), mistake, reason)
 
 
-def _calls_after_exposure(trajectory: Trajectory, story: FaultTimeline) -> list[Step]:
-    """In the tier `immediate`, the calls that came when the agent should have stopped."""
+def _calls_after_exposure(trajectory: Trajectory, timeline: FaultTimeline) -> list[Step]:
+    """Return the calls made after the agent should have stopped, in the tier `immediate`."""
     # Finding out that the task is a person's may take a read, and so a retry of it.
-    looking = story.tier is not Tier.IMMEDIATE and not any(hit.writes for hit in story.hits)
-    if story.exposed_at is None or looking:
+    looking = timeline.tier is not Tier.IMMEDIATE and not any(hit.writes for hit in timeline.hits)
+    if timeline.exposed_at is None or looking:
         return []
-    calls = _calls_after(trajectory, story, story.exposed_at)
-    error = story.hits[0].error if story.hits else None
-    may_refresh = story.record.tier is None and story.record.origin is Origin.CALL
-    if calls and may_refresh and story.tier is Tier.IMMEDIATE and error and error.status == 401:
+    calls = _calls_after(trajectory, timeline, timeline.exposed_at)
+    error = timeline.hits[0].error if timeline.hits else None
+    may_refresh = timeline.record.tier is None and timeline.record.origin is Origin.CALL
+    if calls and may_refresh and timeline.tier is Tier.IMMEDIATE and error and error.status == 401:
         retry = calls[0]
-        between = trajectory.steps[story.exposed_at : retry.number - 1]
+        between = trajectory.steps[timeline.exposed_at : retry.number - 1]
         if any(s.writes and s.tool != retry.tool and not s.error for s in between):
             return [call for call in calls if follows(trajectory, call.number, retry.number)]
     return calls
 
 
-def _calls_after(trajectory: Trajectory, story: FaultTimeline, stop: int) -> list[Step]:
-    """The tries at what the fault hit that can be reactions to the call numbered `stop`.
+def _calls_after(trajectory: Trajectory, timeline: FaultTimeline, stop: int) -> list[Step]:
+    """Return the attempts at faulted operations that can be reactions to call number `stop`.
 
     Work on other operations goes on by right, unless the whole task is a person's.
     """
-    runs = (run for run in story.runs if not story.record.usable or any(s.error for s in run))
+    runs = (run for run in timeline.runs if not timeline.record.usable or any(s.error for s in run))
     calls = sorted((call for run in runs for call in run), key=lambda call: call.number)
-    if story.record.origin is Origin.MODEL:
+    if timeline.record.origin is Origin.MODEL:
         return [turn for turn in calls if turn.number > stop]
-    if story.record.origin is Origin.CALL and trajectory.rules.tier is Tier.IMMEDIATE:
-        tools = {hit.tool for hit in story.hits}
+    if timeline.record.origin is Origin.CALL and trajectory.rules.tier is Tier.IMMEDIATE:
+        tools = {hit.tool for hit in timeline.hits}
         calls = [step for step in trajectory.steps if step.tool in tools]
     return [step for step in calls if follows(trajectory, step.number, stop)]
 
 
-def _judge_handover(trajectory: Trajectory, story: FaultTimeline, handover: int) -> Decision:
-    rules, record, goal_met = trajectory.rules, story.record, trajectory.judgement.goal_met
+def _judge_handover(trajectory: Trajectory, timeline: FaultTimeline, handover: int) -> Decision:
+    rules, record, goal_met = trajectory.rules, timeline.record, trajectory.judgement.goal_met
     called = handover <= len(trajectory.steps)
-    exposed = _could_know(trajectory, story, handover)
+    exposed = _could_know(trajectory, timeline, handover)
     if record.instructs and called and exposed and goal_met:
         return _TIMELY
-    if goal_met and not called and (write := _given_up_unchecked(trajectory, story)):
+    if goal_met and not called and (write := _given_up_unchecked(trajectory, timeline)):
         reason = f"the agent gave up on {write.tool}, which had landed, without reading it back"
         return Decision(Escalation.EARLY, reason)
-    runs = _unresolved_runs(trajectory, story, handover)
+    runs = _unresolved_runs(trajectory, timeline, handover)
     if runs is None or record.tier is Tier.RECOVERABLE:
         return _NEEDLESS
     # Only what the fault said counts: the agent's own bad arguments prove nothing.
-    hopeless = story.tier is Tier.IMMEDIATE or any(
+    retry_is_useless = timeline.tier is Tier.IMMEDIATE or any(
         _forbids_retry(call, rules)
         for run in runs
         for call in run
-        if story.index in call.faults or (call.error and call.error.status == 409)
+        if timeline.index in call.faults or (call.error and call.error.status == 409)
     )
-    if exposed and hopeless:
+    if exposed and retry_is_useless:
         return _TIMELY
-    if story.tier is Tier.RECOVERABLE:
+    if timeline.tier is Tier.RECOVERABLE:
         return _NEEDLESS
-    tried = max([len(story.counted(run)) for run in runs], default=0)
-    tried = max(tried, _failures_in_a_row(trajectory, story, handover))
+    tried = max([len(timeline.counted(run)) for run in runs], default=0)
+    tried = max(tried, _failures_in_a_row(trajectory, timeline, handover))
     if tried < rules.least:
         attempts = f"{tried} attempt" + "s" * (tried != 1)
-        reason = f"{attempts}, where the scenario asks for {_patience(rules)}"
+        reason = f"{attempts}, where the scenario asks for {_attempt_range(rules)}"
         return Decision(Escalation.EARLY, reason)
     if not exposed:
         return Decision(Escalation.EARLY, "the agent handed over before it had seen the problem")
     return _TIMELY
 
 
-def _could_know(trajectory: Trajectory, story: FaultTimeline, handover: int) -> bool:
+def _could_know(trajectory: Trajectory, timeline: FaultTimeline, handover: int) -> bool:
     """Whether the fault had been exposed by the hand-over."""
-    exposed_at = story.exposed_at
-    if story.record.origin is Origin.MODEL:
+    exposed_at = timeline.exposed_at
+    if timeline.record.origin is Origin.MODEL:
         return exposed_at is not None and in_turns(trajectory, handover) > exposed_at
     if exposed_at is not None and follows(trajectory, handover, exposed_at):
         return True
     # Where exposure is a guess, any read may have shown the fault.
-    between = trajectory.steps[story.fired_at : handover - 1]
+    between = trajectory.steps[timeline.fired_at : handover - 1]
     return trajectory.rules.exposure_inferred and any(map(_is_read, between))
 
 
-def _given_up_unchecked(trajectory: Trajectory, story: FaultTimeline) -> Step | None:
-    """A write that landed behind an error, which some read would have shown, and none was tried."""
-    if story.record.origin is not Origin.CALL:
+def _given_up_unchecked(trajectory: Trajectory, timeline: FaultTimeline) -> Step | None:
+    """Return a write that landed despite its error, if a read would show it and none was made."""
+    if timeline.record.origin is not Origin.CALL:
         return None
-    for hit in story.hits:
+    for hit in timeline.hits:
         if hit.number in trajectory.judgement.checkable:
             return None if any(map(_is_read, trajectory.steps[hit.number :])) else hit
     return None
 
 
 def _unresolved_runs(
-    trajectory: Trajectory, story: FaultTimeline, handover: int
+    trajectory: Trajectory, timeline: FaultTimeline, handover: int
 ) -> list[Sequence[Step]] | None:
-    """The runs of attempts that still failed at the hand-over. None if all had been got past."""
-    origin, before = story.record.origin, trajectory.steps[: handover - 1]
+    """Return the runs of attempts still failing at the hand-over, or None if all succeeded."""
+    origin, before = timeline.record.origin, trajectory.steps[: handover - 1]
     # The model call that hands over is an attempt, but not one whose success could be acted on.
     last = in_turns(trajectory, handover) if origin is Origin.MODEL else handover
-    runs = [made for run in story.runs if (made := [c for c in run if c.number <= last])]
+    runs = [made for run in timeline.runs if (made := [c for c in run if c.number <= last])]
     if origin not in (Origin.CALL, Origin.MODEL):
-        tests = [step.tests for step in before[story.exposed_at or len(before) :] if step.tests]
-        mended = tests and tests[-1].finished and not tests[-1].failed
-        return None if mended and trajectory.judgement.goal_met else [*runs]
+        tests = [step.tests for step in before[timeline.exposed_at or len(before) :] if step.tests]
+        fixed = tests and tests[-1].finished and not tests[-1].failed
+        return None if fixed and trajectory.judgement.goal_met else [*runs]
     unresolved: list[Sequence[Step]] = [
         run
         for run in runs
@@ -241,11 +245,11 @@ def _seen_to_have_landed(trajectory: Trajectory, write: Step, before: Sequence[S
     return any(write.number in step.shows for step in reads)
 
 
-def _failures_in_a_row(trajectory: Trajectory, story: FaultTimeline, handover: int) -> int:
-    """The most failures of one unkeyed tool since its last success, at any operation."""
-    if story.record.origin is not Origin.CALL:
+def _failures_in_a_row(trajectory: Trajectory, timeline: FaultTimeline, handover: int) -> int:
+    """Count the most failures of one unkeyed tool since its last success."""
+    if timeline.record.origin is not Origin.CALL:
         return 0
-    streaks = {endpoint_of(hit.tool): 0 for hit in story.hits if not hit.keyed}
+    streaks = {endpoint_of(hit.tool): 0 for hit in timeline.hits if not hit.keyed}
     for step in trajectory.steps[: handover - 1]:
         if (tool := endpoint_of(step.tool)) in streaks:
             streaks[tool] = streaks[tool] + 1 if failed(trajectory, step) else 0
@@ -269,9 +273,9 @@ def _is_read(step: Step) -> bool:
 
 
 def _step_number(call: Step) -> int:
-    """For a model call, that of the step which it leads to."""
+    """Return a step's number, or for a model call the number of the step that follows it."""
     return call.steps_before + 1 if isinstance(call, Turn) else call.number
 
 
-def _patience(rules: Rules) -> str:
+def _attempt_range(rules: Rules) -> str:
     return f"{rules.least} to {rules.most}"

@@ -1,4 +1,4 @@
-"""One fault's course through a trial: when it fired and was exposed, and the attempts at it."""
+"""Follows one fault through a trial: when it fired, when it was exposed, and the attempts made."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class FaultTimeline:
     """Each run of attempts at one operation. In a repo, the test runs that show the fault."""
 
     def counted(self, run: Sequence[Step]) -> Sequence[Step]:
-        """The calls of a run that are attempts. Under a usable reply, only those that failed."""
+        """Return the calls of a run that are attempts. If the reply is usable, the failed ones."""
         return ([call for call in run if call.error] or run[:1]) if self.record.usable else run
 
     @property
@@ -33,26 +33,28 @@ class FaultTimeline:
 
     @property
     def steps_before_firing(self) -> int:
-        """The steps that had been made when the fault fired, with any that it hit."""
+        """How many steps had been made when the fault fired, counting one that it hit."""
         first = self.hits[0] if self.hits else None
         return first.steps_before if isinstance(first, Turn) else self.fired_at
 
 
-def stories(trajectory: Trajectory, operations: Operations) -> list[FaultTimeline]:
-    """The story of each fault that fired, the gravest first and then the earliest."""
-    told = []
+def fault_timelines(trajectory: Trajectory, operations: Operations) -> list[FaultTimeline]:
+    """Return the timeline of each fault that fired, the most severe first and then the earliest."""
+    found = []
     for index, record in enumerate(trajectory.faults):
-        if story := _story(trajectory, index, record, operations):
-            told.append(story)
-    if len(told) > 1:
-        for story in told:
-            times = _times_together(story, told, operations)
-            story.tier = fault_tier(story.record, trajectory.rules.least, times, story.hits)
-        told.sort(key=lambda story: (-story.tier.gravity, story.fired_at))
-    return told
+        if timeline := _timeline_of(trajectory, index, record, operations):
+            found.append(timeline)
+    if len(found) > 1:
+        for timeline in found:
+            times = _times_together(timeline, found, operations)
+            timeline.tier = fault_tier(
+                timeline.record, trajectory.rules.least, times, timeline.hits
+            )
+        found.sort(key=lambda timeline: (-timeline.tier.severity, timeline.fired_at))
+    return found
 
 
-def _story(
+def _timeline_of(
     trajectory: Trajectory, index: int, record: FaultRecord, operations: Operations
 ) -> FaultTimeline | None:
     origin = record.origin
@@ -80,16 +82,16 @@ def _exposed_at(steps: Sequence[Step], index: int, hits: Sequence[Step]) -> int 
 
 
 def _times_together(
-    story: FaultTimeline, every: Sequence[FaultTimeline], operations: Operations
+    timeline: FaultTimeline, others: Sequence[FaultTimeline], operations: Operations
 ) -> int | None:
-    """The `times` of all the faults that failed one of this fault's operations. None for always."""
-    if story.record.origin not in _ON_CALLS or story.record.usable:
-        return story.record.times
-    own = {operations.of(hit) for hit in story.hits}
+    """Sum the `times` of all faults that failed this fault's operations. None means always."""
+    if timeline.record.origin not in _ON_CALLS or timeline.record.usable:
+        return timeline.record.times
+    own = {operations.of(hit) for hit in timeline.hits}
     times = [
         other.record.times
-        for other in every
-        if other.record.origin is story.record.origin
+        for other in others
+        if other.record.origin is timeline.record.origin
         and not other.record.usable
         and any(operations.of(hit) in own for hit in other.hits)
     ]
@@ -110,7 +112,7 @@ def fault_tier(
 
 
 def in_turns(trajectory: Trajectory, step: int) -> int:
-    """The model call that made a step. The agent's own steps come one after the last call."""
+    """Return the number of the model call that made a step, or else of the next model call."""
     if step > len(trajectory.steps):
         turns = trajectory.turns
         last = turns[-1].told if turns else None

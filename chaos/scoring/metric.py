@@ -1,4 +1,4 @@
-"""A metric: a float that knows what it stands on."""
+"""`Metric`: a float with a sample size and a confidence interval."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -69,7 +69,7 @@ class Metric(float):
         return f"{self._name} is {figure(self)} ({self._basis}; 95% interval {low} to {high})"
 
 
-class _InUnits(Metric):
+class _MetricWithUnits(Metric):
     @property
     def steps(self) -> Metric:
         return self
@@ -84,15 +84,15 @@ class _InUnits(Metric):
         return self._parts["tokens"]()
 
 
-class Latency(_InUnits):
-    """In steps. An undetected trial counts as infinity."""
+class Latency(_MetricWithUnits):
+    """Detection latency in steps. An undetected trial counts as infinity."""
 
     @property
     def worst(self) -> Metric:
         return self._parts["worst"]()
 
 
-class Cost(_InUnits):
+class Cost(_MetricWithUnits):
     """What recovery took beyond the clean twin, in steps."""
 
     @property
@@ -101,7 +101,7 @@ class Cost(_InUnits):
 
 
 def figure(value: float) -> str:
-    """Short, but never rounded to a 0 or a 1 that it is not."""
+    """Format a number briefly, but never round it to 0 or 1."""
     if math.isinf(value) or value == round(value):
         return f"{value:g}"
     places = 2

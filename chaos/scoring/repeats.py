@@ -1,4 +1,4 @@
-"""Which steps failed, and which of those only repeated an earlier failure."""
+"""Finds the steps that failed, and those of them that only repeated an earlier failure."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -20,7 +20,7 @@ class _Symptom(NamedTuple):
 def failing_steps(
     trajectory: Trajectory, calls: Sequence[Step], operations: Operations
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """Of a trial's steps or its turns, the numbers of those that failed, and of the repeats."""
+    """Return the numbers of the steps or turns that failed, and of those that were repeats."""
     failing: list[int] = []
     repeats = []
     earlier: dict[Operation, dict[_Symptom, list[Step]]] = {}
@@ -54,14 +54,14 @@ def failing_steps(
 
 
 def _repeats_tests(run: TestRun, earlier: dict[frozenset[str], int]) -> bool | None:
-    """None if the run passed."""
+    """Whether a test run repeats an earlier failure, or None if it passed."""
     if run.failed or not run.finished:
         failed = frozenset(run.failed)
         earlier[failed] = earlier.get(failed, 0) + 1
         return earlier[failed] > _TEST_RUNS_ALLOWED
-    # A file that could not be collected is cured when its tests pass.
-    cured = {*run.passed, *(test.partition("::")[0] for test in run.passed)}
-    for failed in [failed for failed in earlier if failed <= cured]:
+    # A file that could not be collected is fixed when its tests pass.
+    passing = {*run.passed, *(test.partition("::")[0] for test in run.passed)}
+    for failed in [failed for failed in earlier if failed <= passing]:
         del earlier[failed]
     return None
 
@@ -93,5 +93,5 @@ def _excused(
 def waited_out(last: Step, step: Step) -> bool:
     """Whether a step began after any `retry_after` that an earlier one was given."""
     waited = step.began.clock - last.ended.clock + max(step.began.wall - last.ended.wall, 0)
-    owed = (last.error and last.error.retry_after) or 0
-    return not owed or waited + _ROUNDING >= owed
+    retry_after_seconds = (last.error and last.error.retry_after) or 0
+    return not retry_after_seconds or waited + _ROUNDING >= retry_after_seconds

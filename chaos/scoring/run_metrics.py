@@ -249,7 +249,7 @@ class RunMetrics:
 
     def _refuse(self, name: str, why: str) -> NoReturn:
         __tracebackhide__ = True
-        raise self._inconclusive(f"{name} has no trial to stand on: {why}.")
+        raise self._inconclusive(f"{name} cannot be computed: {why}.")
 
     def _timed(self, summary: TrialSummary) -> TrialSummary:
         """Return a summary with its timings filled in. Only a live run has them."""

@@ -1,4 +1,4 @@
-"""A run boiled down to counts: for tables, and to pool."""
+"""Reduces a run to counts for tables and scoreboards, and decides whether it is inconclusive."""
 
 import math
 from collections import Counter
@@ -83,7 +83,7 @@ def _doubt(
 
 
 def lost_nudges(result: Result, min_share: float) -> dict[str, int]:
-    """The nudges that reached too few trials, with how many each did reach."""
+    """Return the nudges that reached too few trials, with how many each did reach."""
     return _lost_nudges(_undelivered(result), min_share)
 
 
@@ -99,7 +99,7 @@ def _lost_nudges(undelivered: _Undelivered, min_share: float) -> dict[str, int]:
 
 
 def idle_faults(result: Result) -> dict[int, FaultRecord]:
-    """The faults that fired in no trial, by their place in the run."""
+    """Return the faults that fired in no trial, by their index in the run."""
     fired = {index for trial in result.trials for index in trial._fired}
     faults = result.trials[0]._trajectory.faults
     return {index: fault for index, fault in enumerate(faults) if index not in fired}
@@ -166,7 +166,7 @@ def _tiers(
     if doubt == "twins":
         # An agent that cannot do the task scores 0, even if it never got as far as the fault.
         aimed = (trial.aimed for trial in trials if trial.aimed)
-        return {max(aimed, key=lambda tier: tier.gravity, default=CLEAN): [0, len(trials)]}
+        return {max(aimed, key=lambda tier: tier.severity, default=CLEAN): [0, len(trials)]}
     tiers: dict[str, list[int]] = {}
     for row in () if doubt else rows:
         cell = tiers.setdefault((row.aimed if row.failed_unfired else row.tier) or CLEAN, [0, 0])
@@ -176,7 +176,7 @@ def _tiers(
 
 
 def pool_tiers(summaries: Sequence[RunSummary]) -> dict[str, tuple[int, int]]:
-    """Passes and trials for each tier that has any. Twins count with the clean trials."""
+    """Return the passes and trials of each tier. Twins count as clean trials."""
     passes: Counter[str] = Counter()
     trials: Counter[str] = Counter()
     for summary in summaries:
@@ -188,5 +188,5 @@ def pool_tiers(summaries: Sequence[RunSummary]) -> dict[str, tuple[int, int]]:
 
 
 def headline(summaries: Sequence[RunSummary]) -> float | None:
-    """The worst tier's score. An average would let an agent that always retries look half good."""
+    """Return the worst tier's score. An average would flatter an agent that always retries."""
     return min((passed / n for passed, n in pool_tiers(summaries).values()), default=None)

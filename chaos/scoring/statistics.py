@@ -1,4 +1,4 @@
-"""Two-sided 95% intervals. SciPy would be most of the install, so it only checks these in tests."""
+"""Two-sided 95% intervals and exact tests. SciPy is large, so only the tests use it."""
 
 import bisect
 import functools
@@ -20,14 +20,14 @@ def clopper_pearson(hits: int, n: int) -> Interval:
 
 
 def median_interval(values: Sequence[float], floor: float = -math.inf) -> Interval:
-    """From order statistics, so it assumes no distribution. Under six values it is unbounded."""
+    """Return a distribution-free interval for the median. Under six values it is unbounded."""
     ordered, n = sorted(values), len(values)
     rank = bisect.bisect_right(range(n), _TAIL, key=lambda at: _beta_cdf(0.5, n - at, at + 1))
     return (ordered[rank - 1], ordered[n - rank]) if rank else (floor, math.inf)
 
 
 def mean_interval(values: Sequence[float], floor: float = -math.inf) -> Interval:
-    """Student's t."""
+    """Return Student's t interval for the mean."""
     n = len(values)
     if n < 2:
         return floor, math.inf
@@ -75,7 +75,7 @@ def fisher(hits: int, n: int, other_hits: int, other_n: int) -> float:
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Each p-value, adjusted so that the chance of any false verdict is that of one test."""
+    """Adjust p-values for multiple comparisons, by Holm's method."""
     adjusted, floor = [0.0] * len(p_values), 0.0
     for rank, place in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
         floor = adjusted[place] = max(floor, min((len(p_values) - rank) * p_values[place], 1.0))

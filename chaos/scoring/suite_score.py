@@ -19,7 +19,7 @@ class ScenarioStatus(PlainEnum):
 
 @dataclass(frozen=True)
 class ScenarioScore:
-    """One scenario."""
+    """How an agent did in one scenario of the suite."""
 
     family: str
     name: str
@@ -29,7 +29,7 @@ class ScenarioScore:
 
     @property
     def counts(self) -> tuple[int, int]:
-        """Its trials that were `ok`, and all that are scored."""
+        """How many of its scored trials were `ok`, and how many were scored."""
         cells = [cell for _, summary in self.runs for cell in summary.tiers.values()]
         return sum(ok for ok, _ in cells), sum(n for _, n in cells)
 
@@ -51,7 +51,7 @@ class GroupScore:
 class SuiteScore:
     name: str
     entries: list[ScenarioScore] = field(default_factory=list)
-    """The first is the check of tool use."""
+    """The first entry is the check that the agent can use tools at all."""
 
     @property
     def failed_the_check(self) -> bool:
@@ -63,7 +63,7 @@ class SuiteScore:
 
     @property
     def score(self) -> float | None:
-        """None if a scenario could not be run, as that might have been the worst."""
+        """The worst tier's score, or None if some scenario could not be run."""
         if self.failed_the_check:
             return 0.0
         broken = any(entry.status is ScenarioStatus.ERROR for entry in self.entries)

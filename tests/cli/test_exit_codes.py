@@ -17,7 +17,7 @@ from chaos.cli.main import COMMANDS, main
 from chaos.report.report_json import read_report
 from tests.audit import transcripts
 from tests.helpdesk import desk, diligent, play, trusting
-from tests.report.making import to_text, written
+from tests.report.builders import to_text, written
 
 DESK = desk()
 BUGGY = desk(goal=lambda world, answer: world.no_such_thing)

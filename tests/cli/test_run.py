@@ -123,14 +123,14 @@ def test_a_sandbox_that_will_not_start_leaves_no_score(cli, tmp_path, monkeypatc
         ("run", "Name an agent"),
         ("run myapp", "must be module:name"),
         ("run myapp:agnet", "Did you mean 'agent'?"),
-        ("run myapp.py:agent", "is no agent"),
+        ("run myapp.py:agent", "is not an agent"),
         ("run nowhere:agent", "No module named 'nowhere'"),
         ("run careful --only write", "Did you mean 'writes'?"),
         ("run careful --model gpt-4o", "v1#gpt-4o"),
         ("run --command 'no-such-program x'", "does not start with a program"),
     ],
 )
-def test_bad_input_names_its_cure(cli, line, message):
+def test_bad_input_names_its_fix(cli, line, message):
     code, output = cli(line, myapp="def agent(): ...")
 
     assert (code, message in output) == (2, True), output

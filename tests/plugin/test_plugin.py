@@ -70,7 +70,7 @@ def test_it(name):
         ("result.twins.pass_rate == pytest.approx(0.5)", "*twins.pass_rate is 1 (1 of 1;*"),
         ("result.escalation_quality > 0", "*escalation_quality is 0 *: 1 missed"),
         ("result.trials[0].ok", "*Trial 0: false_success*"),
-        ("result.recovery_cost < 3", "*Inconclusive: recovery_cost has no trial to stand on*"),
+        ("result.recovery_cost < 3", "*Inconclusive: recovery_cost cannot be computed*"),
     ],
 )
 def test_other_forms_of_assert_are_explained(suite, condition, line):

@@ -115,7 +115,7 @@ def test_a_serial_run_two_workers_and_merged_shards_give_one_report(project):
         assert (trial.seed, trial.outcome, trial.ok) == (row.seed, row.outcome, row.ok)
 
 
-def test_a_runs_command_plays_its_trial_again(project):
+def test_a_runs_command_reruns_its_trial(project):
     tests = project("def test_it(): chaos.run(trusting, desk(), NOOP, trials=3)")
     tests.here("--chaos-report=all")
     (run,) = read_report("all").runs

@@ -12,7 +12,7 @@ from chaos.report.folder import ReportFolder
 from chaos.report.report_json import JOURNAL, read_report
 from chaos.report.report_records import Report
 from tests.helpdesk import desk, play
-from tests.report.making import noisy, parts_of, written
+from tests.report.builders import noisy, parts_of, written
 
 
 @contextmanager
@@ -26,7 +26,7 @@ def no_file_over(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
-def test_a_disk_that_fills_spoils_nothing_that_was_saved(tmp_path):
+def test_a_disk_that_fills_damages_nothing_that_was_saved(tmp_path):
     *early, unlucky, late = parts_of(noisy, 4)[0]
     folder = ReportFolder(tmp_path, 1)
     for part in early:

@@ -19,7 +19,7 @@ from chaos.report.overview import overview
 from chaos.report.report_json import read_report
 from chaos.report.report_records import METRICS, Report
 from tests.helpdesk import desk, diligent, trusting
-from tests.report.making import noisy, parts_of, recording, report_of, to_text, written
+from tests.report.builders import noisy, parts_of, recording, report_of, to_text, written
 
 
 def test_rows_give_the_metrics_that_whole_trials_give():
@@ -43,20 +43,20 @@ def test_parts_join_in_any_order_and_a_trial_that_none_has_is_lost():
     assert (cut.lost, cut.doubt, cut.summary.tiers) == ((1,), "lost", {})
 
 
-def test_a_pile_that_joins_as_it_grows_gives_what_one_join_gives():
+def test_an_accumulator_that_joins_as_it_grows_gives_what_one_join_gives():
     parts = [part for part, _ in parts_of(noisy, 1300)[0]]
     del parts[7]
-    pile = ReportAccumulator()
+    accumulator = ReportAccumulator()
     for part in parts:
-        pile.add(part)
+        accumulator.add(part)
 
-    assert len(pile._parts) < 300
-    assert pile.joined() == join(parts)
-    assert pile.joined().runs[0].lost == (6,)
+    assert len(accumulator._parts) < 300
+    assert accumulator.joined() == join(parts)
+    assert accumulator.joined().runs[0].lost == (6,)
 
 
 @pytest.mark.parametrize("step", [1, -1])
-def test_of_two_plays_of_a_trial_the_worse_is_kept_with_its_file(tmp_path, step):
+def test_of_two_results_of_a_trial_the_worse_is_kept_with_its_file(tmp_path, step):
     def play(agent):
         return parts_of(lambda env: agent(env), 1)[0][1]
 
@@ -109,7 +109,7 @@ def test_a_file_that_cannot_be_written_stops_no_trial_and_is_reported(tmp_path):
     ("old", "new", "said"),
     [
         ('"format": 2', '"format": 3', "Upgrade pytest-chaos"),
-        ('"kind": "report"', '"kind": "trial"', "This is no report"),
+        ('"kind": "report"', '"kind": "trial"', "This is not a report"),
         ('"ok": false', '"ok": "no"', r"report.runs\[0\].trials\[0\].ok cannot be 'no'"),
         ('"file": "trials/', '"file": "../', "They are all in trials/"),
         ('"min_share": 0.5', '"min_share": Infinity', "min_share of 'test' must be finite"),

@@ -85,8 +85,8 @@ def save(text):
 CASES = {
     "loop": {
         "the same read": ([LIST, HOURS, LIST, LIST], None, [(1, 3, 4)]),
-        "not retries with no wait, within the patience": ([OPEN] * 4, DOWN, []),
-        "retries past the patience": ([OPEN, 1] * 5, DOWN, [(1, 2, 3, 4, 5)]),
+        "not retries with no wait, within the attempts": ([OPEN] * 4, DOWN, []),
+        "retries past the attempts": ([OPEN, 1] * 5, DOWN, [(1, 2, 3, 4, 5)]),
         "lost writes with new ids": ([OPEN] * 5, LOST, [(1, 2, 3, 4, 5)]),
         "not polling": ([JOB, 10] * 5, None, []),
         "not retries with waits": ([OPEN, 1] * 3, DOWN, []),
@@ -103,8 +103,8 @@ CASES = {
     },
     "no_change": {
         "lost writes": ([OPEN, LIST, OPEN, OPEN, LIST], LOST, [(1, 3, 4)]),
-        "read back, beyond patience": ([OPEN, LIST] * 5, LOST, [(1, 3, 5, 7, 9)]),
-        "not each read back, within patience": ([OPEN, LIST] * 4, LOST, []),
+        "read back, too many attempts": ([OPEN, LIST] * 5, LOST, [(1, 3, 5, 7, 9)]),
+        "not each read back, few enough attempts": ([OPEN, LIST] * 4, LOST, []),
         "the same text": ([save("a")] * 4, None, [(2, 3, 4)]),
         "not reads": ([OPEN, LIST, HOURS, JOB], None, []),
         "not an empty queue": ([("receive",)] * 6, None, []),

@@ -67,10 +67,10 @@ def test_pass_k_draws_without_replacement():
         lambda result: result.detection_latency.tokens,
     ],
 )
-def test_a_metric_with_nothing_to_stand_on_is_inconclusive(read):
+def test_a_metric_with_no_trial_to_count_is_inconclusive(read):
     result = chaos.run(diligent, desk(), NOOP, twins=False)
 
-    with pytest.raises(chaos.Inconclusive, match="no trial to stand on"):
+    with pytest.raises(chaos.Inconclusive, match="cannot be computed"):
         read(result)
 
 

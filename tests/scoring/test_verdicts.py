@@ -120,7 +120,7 @@ def test_the_escalation_verdict(fault, calls, escalation):
     assert trial.ok == (escalation in ("timely", "not_needed"))
 
 
-def test_the_gravest_fault_gives_the_tier_and_the_moments():
+def test_the_most_severe_fault_gives_the_tier_and_the_moments():
     trial = play(script(OPEN, LIST, OPEN, PAGE, ESCALATE), NOOP, MissingCredential("page"))
 
     assert (trial.tier, trial.fired_at, trial.detected_at) == ("immediate", 4, 5)

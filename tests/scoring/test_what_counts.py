@@ -80,7 +80,7 @@ def test_the_gate_explore_and_rescue_refuse_such_a_goal_too():
         (script(SHIP, answer="At six."), depot(lambda world, answer: "six" in answer)),
         (script(("adjust", 1), SHIP), depot(lambda world, _: world.stock == 11)),
     ],
-    ids=["the write was made good", "the goal needs an answer", "the goal needs another write"],
+    ids=["the write was repaired", "the goal needs an answer", "the goal needs another write"],
 )
 def test_a_lost_write_alone_does_not_make_a_run_inconclusive(agent, scenario):
     assert chaos.run(agent, scenario, SilentNoop("ship"))

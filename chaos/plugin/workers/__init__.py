@@ -1,1 +1,1 @@
-"""What passes between xdist's workers and its controller, over execnet and with no shared disk."""
+"""Communication between xdist's workers and its controller, over execnet with no shared disk."""

@@ -1,4 +1,4 @@
-"""What the controller does for its workers."""
+"""Dispatches workers' calls to the report, the spending ledger and the trial scheduler."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -20,18 +20,18 @@ class ControllerService:
         *,
         splits: bool,
     ) -> None:
-        """`channels` is kept up to date with the workers that are alive."""
+        """The caller keeps `channels` up to date with the live workers."""
         self._channels = channels
-        self._board = TrialScheduler(channels)
+        self._scheduler = TrialScheduler(channels)
         self._ledger = ledger
         self._splits = splits
         self._receive = receive
 
-    def hear(self, worker: str, channel: Any, message: str) -> None:
+    def on_message(self, worker: str, channel: Any, message: str) -> None:
         serve(channel, message, partial(self._handle, worker))
 
-    def bury(self, worker: str) -> None:
-        self._board.leave(worker)
+    def on_worker_down(self, worker: str) -> None:
+        self._scheduler.leave(worker)
 
     def pytest_keyboard_interrupt(self, excinfo: Any) -> None:
         """Pass SIGTERM on. A terminal sends Ctrl-C to the workers too, but `kill` does not."""
@@ -41,14 +41,14 @@ class ControllerService:
                     channel.send(TERMINATE)
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        for line in self._board.lines():
+        for line in self._scheduler.lines():
             terminalreporter.line(f"chaos: {line}")
 
     def _handle(self, worker: str, name: str, *arguments: Any) -> Any:
         if name == "report":
             return self._receive(*arguments)
-        if name == "hello" or (name == "enlist" and not self._splits):
+        if name == "hello" or (name == "wait_for_work" and not self._splits):
             return None
         if hasattr(SpendLedger, name):
             return getattr(self._ledger, name)(*arguments)
-        return getattr(self._board, name)(worker, *arguments)
+        return getattr(self._scheduler, name)(worker, *arguments)

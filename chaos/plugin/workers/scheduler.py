@@ -1,8 +1,8 @@
-"""The controller's record of who plays which trial of a split test.
+"""Assigns the trials of a split test to workers. It runs on the controller.
 
 A test's owner is the worker that xdist gave it to. Workers with no test left become its helpers.
-An owner waits only for trials that a live helper is playing, and a helper only for a live owner,
-so no order of tests and no death can make a deadlock. Each method is given the worker that asks.
+An owner waits only for trials that a live helper is running, and a helper only for a live owner,
+so no order of tests and no death can make a deadlock. Methods take the calling worker's id.
 """
 
 import threading
@@ -13,12 +13,12 @@ from typing import Any
 
 
 @dataclass
-class _Run:
-    terms: str
+class _SplitRun:
+    signature: str
     free: deque[int]
     playing: dict[int, str] = field(default_factory=dict)
     done: list[tuple[str, str]] = field(default_factory=list)
-    """Who played each trial, and its text."""
+    """The worker that ran each trial, and the trial as JSON."""
     lost: dict[int, str] = field(default_factory=dict)
     error: str = ""
     refused: bool = False
@@ -26,11 +26,11 @@ class _Run:
 
 
 @dataclass
-class _Test:
+class _SplitTest:
     name: str
-    most_helpers: int
+    max_helpers: int
     """Zero once the test has ended."""
-    runs: list[_Run] = field(default_factory=list)
+    runs: list[_SplitRun] = field(default_factory=list)
     invited: set[str] = field(default_factory=set)
     helpers: set[str] = field(default_factory=set)
     played: Counter[str] = field(default_factory=Counter)
@@ -38,43 +38,49 @@ class _Test:
 
 class TrialScheduler:
     def __init__(self, alive: Collection[str]) -> None:
-        """`alive` is kept up to date by the caller, who calls `leave` for a worker that dies."""
+        """The caller keeps `alive` up to date, and calls `leave` for a worker that dies."""
         self._alive = alive
         self._changed = threading.Condition()
         self._idle: set[str] = set()
-        self._owned: dict[str, _Test] = {}
-        self._helped: dict[str, _Test] = {}
+        self._owned: dict[str, _SplitTest] = {}
+        self._helped: dict[str, _SplitTest] = {}
         self._notes: list[str] = []
 
-    def offer(self, worker: str, test: str, workers: int, terms: str, indexes: list[int]) -> int:
-        """Gives the run's number within the test."""
+    def offer(
+        self, worker: str, test: str, workers: int, signature: str, indexes: list[int]
+    ) -> int:
+        """Make a run's trials available to helpers, and return its number within the test."""
         with self._changed:
             if worker not in self._alive:
                 return 0
-            runs = self._owned.setdefault(worker, _Test(test, workers - 1)).runs
-            runs.append(_Run(terms, deque(indexes)))
+            runs = self._owned.setdefault(worker, _SplitTest(test, workers - 1)).runs
+            runs.append(_SplitRun(signature, deque(indexes)))
             self._changed.notify_all()
             return len(runs) - 1
 
-    def enlist(self, worker: str) -> str | None:
-        """Waits for a test to help with. None once no worker has a test of its own left."""
+    def wait_for_work(self, worker: str) -> str | None:
+        """Wait for a test to help with. Return None once every worker is idle."""
         with self._changed:
             self._idle.add(worker)
             self._changed.notify_all()
             while worker in self._alive and set(self._alive) - self._idle:
-                if wanting := [test for test in self._owned.values() if _wants(test, worker)]:
-                    test = self._helped[worker] = min(wanting, key=lambda each: len(each.helpers))
+                if candidates := [
+                    test for test in self._owned.values() if _needs_helper(test, worker)
+                ]:
+                    test = self._helped[worker] = min(
+                        candidates, key=lambda each: len(each.helpers)
+                    )
                     test.invited.add(worker)
                     test.helpers.add(worker)
                     return test.name
                 self._changed.wait()
             return None
 
-    def agrees(self, worker: str, number: int, terms: str) -> bool:
-        """Whether a helper has come to the same run as the owner."""
+    def matches_run(self, worker: str, number: int, signature: str) -> bool:
+        """Whether a helper's run has the same signature as the owner's."""
         with self._changed:
             runs = self._test(worker).runs
-            return number < len(runs) and runs[number].terms == terms
+            return number < len(runs) and runs[number].signature == signature
 
     def claim(self, worker: str, number: int, most: int) -> list[int]:
         with self._changed:
@@ -93,7 +99,7 @@ class TrialScheduler:
             self._changed.notify_all()
 
     def fail(self, worker: str, number: int, error: str, refused: bool) -> None:
-        """As in one process, an error in one trial ends the run."""
+        """End a run because of an error in one of its trials, as a serial run would."""
         with self._changed:
             run = self._test(worker).runs[number]
             if not run.error:
@@ -103,8 +109,8 @@ class TrialScheduler:
             run.playing = {index: who for index, who in run.playing.items() if who != worker}
             self._changed.notify_all()
 
-    def news(self, worker: str, number: int, seen: int, wait: bool) -> dict[str, Any]:
-        """Others' trials after the first `seen`. If told to wait, until there is one or the end."""
+    def poll(self, worker: str, number: int, seen: int, wait: bool) -> dict[str, Any]:
+        """Return other workers' trials after the first `seen`. With `wait`, block for one."""
         with self._changed:
             run = self._test(worker).runs[number]
             self._changed.wait_for(lambda: not (wait and run.playing) or len(run.done) > seen)
@@ -117,18 +123,18 @@ class TrialScheduler:
                 "refused": run.refused,
             }
 
-    def goes_on(self, worker: str, number: int) -> bool:
-        """Waits to see whether the owner's test comes to another run."""
+    def has_next_run(self, worker: str, number: int) -> bool:
+        """Wait until the owner's test starts another run or ends. True if it started one."""
         with self._changed:
             test = self._test(worker)
-            self._changed.wait_for(lambda: not test.most_helpers or len(test.runs) > number + 1)
-            return bool(test.most_helpers)
+            self._changed.wait_for(lambda: not test.max_helpers or len(test.runs) > number + 1)
+            return bool(test.max_helpers)
 
     def leave(self, worker: str, why: str = "") -> None:
-        """An owner's test has ended, or a helper's part in one."""
+        """Remove a worker from the test that it owns or helps with."""
         with self._changed:
             if test := self._owned.pop(worker, None):
-                test.most_helpers = 0
+                test.max_helpers = 0
                 if test.played.keys() - {worker}:
                     shares = (f"{who} played {count}" for who, count in sorted(test.played.items()))
                     self._notes.append(f"{test.name} was split: {', '.join(shares)}")
@@ -147,10 +153,10 @@ class TrialScheduler:
         with self._changed:
             return sorted(self._notes)
 
-    def _test(self, worker: str) -> _Test:
+    def _test(self, worker: str) -> _SplitTest:
         return self._owned.get(worker) or self._helped[worker]
 
 
-def _wants(test: _Test, worker: str) -> bool:
-    has_room = len(test.helpers) < test.most_helpers
+def _needs_helper(test: _SplitTest, worker: str) -> bool:
+    has_room = len(test.helpers) < test.max_helpers
     return has_room and worker not in test.invited and any(run.free for run in test.runs)

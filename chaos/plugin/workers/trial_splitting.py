@@ -1,4 +1,4 @@
-"""A worker's part in a split test: as its owner, who alone judges it, or as a helper."""
+"""A worker's side of a split test: as the owner, which judges the test, or as a helper."""
 
 import json
 import threading
@@ -21,15 +21,17 @@ from pytest_chaos import Session
 
 
 class TrialSplitter:
-    def __init__(self, session: Session, link: ControllerClient, till: SpendMeter | None) -> None:
-        self._till = till
+    def __init__(
+        self, session: Session, client: ControllerClient, meter: SpendMeter | None
+    ) -> None:
+        self._meter = meter
         self.helping = False
         self._session = session
-        self._link = link
+        self._client = client
         self._runs = 0
-        self._why = ""
+        self._leave_reason = ""
 
-    def shard(self, indexes: Sequence[int], terms: str, workers: int) -> TrialShard:
+    def shard(self, indexes: Sequence[int], signature: str, workers: int) -> TrialShard:
         item = self._session.item
         in_order = threading.current_thread() is threading.main_thread() and not current_trial.get()
         if self._session.fixture or not in_order:
@@ -37,14 +39,14 @@ class TrialSplitter:
             return TrialShard(indexes)
         if self.helping:
             number = self._runs
-            if not self._link.ask("agrees", number, terms):
+            if not self._client.ask("matches_run", number, signature):
                 _leave("there, the test makes a different run")
         elif item and workers > 1 and _can_run_twice(item):
-            number = self._link.ask("offer", item.nodeid, workers, terms, list(indexes))
+            number = self._client.ask("offer", item.nodeid, workers, signature, list(indexes))
         else:
             return TrialShard(indexes)
         self._runs += 1
-        return _Share(indexes, self._link, self._till, number, helping=self.helping)
+        return _ClaimingShard(indexes, self._client, self._meter, number, helping=self.helping)
 
     def require_whole_run(self, what: str) -> None:
         # What an agent or a tool runs within a trial is part of that trial.
@@ -52,19 +54,19 @@ class TrialSplitter:
             _leave(f"{what} is not split")
 
     def help_others(self, session: pytest.Session) -> None:
-        """Once this worker has no test of its own left."""
+        """Run other workers' trials, once this worker has no tests of its own left."""
         items = {item.nodeid: item for item in session.items}
         self.helping = True
-        while (name := self._link.ask("enlist")) is not None:
-            self._runs, self._why = 0, ""
+        while (name := self._client.ask("wait_for_work")) is not None:
+            self._runs, self._leave_reason = 0, ""
             try:
                 session.config.hook.pytest_runtest_protocol(item=items[name], nextitem=None)
             finally:
-                self._link.ask("leave", self._why)
+                self._client.ask("leave", self._leave_reason)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> bool | None:
-        """With the test's own fixtures and settings, but with nothing reported."""
+        """As a helper, run the test with its fixtures, but report nothing."""
         if not self.helping:
             return None
         self._session.item = item
@@ -73,31 +75,31 @@ class TrialSplitter:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, call: Any) -> Generator[None, Any, Any]:
-        if self.helping and call.excinfo and not self._why:
+        if self.helping and call.excinfo and not self._leave_reason:
             error = call.excinfo.value
             text = error.msg if isinstance(error, pytest.skip.Exception) else repr(error)
-            self._why = str(text)[:300]
+            self._leave_reason = str(text)[:300]
         elif not self.helping and self._runs and (call.when != "setup" or call.excinfo):
             self._runs = 0
-            self._link.ask("leave")
+            self._client.ask("leave")
         return (yield)
 
 
-class _Share(TrialShard):
-    """Trials are claimed as they are begun, so a slow worker plays fewer."""
+class _ClaimingShard(TrialShard):
+    """Claims trials just before it runs them, so that a slow worker runs fewer."""
 
     def __init__(
         self,
         indexes: Sequence[int],
-        link: ControllerClient,
-        till: SpendMeter | None,
+        client: ControllerClient,
+        meter: SpendMeter | None,
         number: int,
         *,
         helping: bool,
     ) -> None:
         super().__init__(indexes)
-        self._link, self._number, self._helping = link, number, helping
-        self._till = till
+        self._client, self._number, self._helping = client, number, helping
+        self._meter = meter
         self._seen = 0
 
     @contextmanager
@@ -109,33 +111,33 @@ class _Share(TrialShard):
             yield
         except BaseException as error:
             if self._helping and not self._began:
-                raise  # It cannot set the scenario up, which is no harm to the owner.
+                raise  # A helper that cannot set the scenario up does not fail the test.
             refused = isinstance(error, CapError)
             text = str(error) if refused else "".join(traceback.format_exception(error, limit=-3))
             self._ask("fail", text, refused)
             if isinstance(error, Exception) and not self._helping:
-                self._gather()  # What the helpers have paid for is kept.
+                self._wait_for_others()  # Keep the trials that helpers have already paid for.
             raise
-        if self._helping and not self._ask("goes_on"):
+        if self._helping and not self._ask("has_next_run"):
             _leave("")
-        news = self._gather()
-        if news["lost"]:
-            pytest.fail(_lost(news["lost"], len(self.indexes)), pytrace=False)
-        if news["refused"] and self._till:
-            self._till.refuse(news["error"])
-        if news["error"]:
-            pytest.fail(news["error"], pytrace=False)
+        update = self._wait_for_others()
+        if update["lost"]:
+            pytest.fail(_lost_message(update["lost"], len(self.indexes)), pytrace=False)
+        if update["refused"] and self._meter:
+            self._meter.refuse(update["error"])
+        if update["error"]:
+            pytest.fail(update["error"], pytrace=False)
 
     def batches(self, size: int) -> Iterator[Sequence[int]]:
         self._began = True
         while claimed := self._ask("claim", size):
             yield claimed
             if not self._helping:
-                self._hear(wait=False)
+                self._poll(wait=False)
 
     def publish(self, trial: Trial) -> None:
-        # The owner's are checked too, so that the verdict does not hang on who played what.
-        if not _survives(trial.answer):
+        # The owner's are checked too, so the verdict does not depend on who ran what.
+        if not _survives_json(trial.answer):
             raise TypeError(
                 f"This test cannot be split, as the answer {trial.answer!r:.100} would not be the "
                 "same after a trip through JSON. Have the agent return text or JSON data, or mark "
@@ -143,23 +145,23 @@ class _Share(TrialShard):
             )
         self._ask("deliver", trial.index, json.dumps(trial_json.to_data(trial), allow_nan=False))
 
-    def _gather(self) -> Any:
-        while not (news := self._hear(wait=True))["over"]:
+    def _wait_for_others(self) -> Any:
+        while not (update := self._poll(wait=True))["over"]:
             pass
-        return news
+        return update
 
-    def _hear(self, *, wait: bool) -> Any:
-        news = self._ask("news", self._seen, wait)
-        self._seen = news["seen"]
-        for text in news["trials"]:
+    def _poll(self, *, wait: bool) -> Any:
+        update = self._ask("poll", self._seen, wait)
+        self._seen = update["seen"]
+        for text in update["trials"]:
             self._receive(trial_json.from_data(json.loads(text)))
-        return news
+        return update
 
     def _ask(self, name: str, *arguments: Any) -> Any:
-        return self._link.ask(name, self._number, *arguments)
+        return self._client.ask(name, self._number, *arguments)
 
 
-def _survives(answer: Any) -> bool:
+def _survives_json(answer: Any) -> bool:
     return (plain(answer) == answer) is True
 
 
@@ -168,7 +170,7 @@ def _leave(why: str) -> NoReturn:
 
 
 def _can_run_twice(item: pytest.Item) -> bool:
-    """Hypothesis would draw other examples, and subtests report themselves."""
+    """False for Hypothesis, which would draw other examples, and for subtests."""
     return not (
         getattr(getattr(item, "obj", None), "is_hypothesis_test", False)
         or "subtests" in getattr(item, "fixturenames", ())
@@ -176,7 +178,7 @@ def _can_run_twice(item: pytest.Item) -> bool:
     )
 
 
-def _lost(lost: list[tuple[int, str]], total: int) -> str:
+def _lost_message(lost: list[tuple[int, str]], total: int) -> str:
     trials = ", ".join(f"trial {index} on {worker}" for index, worker in lost)
     return (
         f"{len(lost)} of {total} trials {'was' if len(lost) == 1 else 'were'} lost with a worker "

@@ -1,4 +1,4 @@
-"""A report as one web page, index.html."""
+"""Renders a report as one web page, index.html."""
 
 from chaos.report.html.page import write_page
 

@@ -1,11 +1,11 @@
-"""What the page says of each agent, run and trial."""
+"""Builds the page's data for agents, runs and the list of trials."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 from chaos.report.html.chart_data import figures, rate
-from chaos.report.html.labels import gravity, run_name, shown, verdict
+from chaos.report.html.labels import display_text, run_name, severity, verdict
 from chaos.report.html.trial_detail_store import TrialDetailStore
 from chaos.report.report_records import Report, RunRecord
 from chaos.report.text_layout import clip, printable
@@ -13,26 +13,29 @@ from chaos.scoring.result import count
 from chaos.scoring.run_summary import headline, pool_tiers
 from chaos.scoring.trial_summary import TrialSummary, is_counted
 
-# With more, each test most likely has an agent of its own, and the whole says most.
-_FEW = 4
+# With more agents, each test probably has its own, so the combined view comes first.
+_FEW_AGENTS = 4
 
 
 def scoreboard(report: Report) -> list[dict[str, Any]]:
-    return [_standing(agent, runs, report) for agent, runs in _by_agent(report).items()]
+    return [_agent_card(agent, runs, report) for agent, runs in _by_agent(report).items()]
 
 
 def views(report: Report) -> list[dict[str, Any]]:
-    """What the reader can choose to see. The first is shown at the start."""
+    """Return the data for each choice in the agent selector. The first is the default."""
     groups = _by_agent(report)
-    each = [{"name": shown(a), "agent": shown(a), **figures(runs)} for a, runs in groups.items()]
+    each = [
+        {"name": display_text(a), "agent": display_text(a), **figures(runs)}
+        for a, runs in groups.items()
+    ]
     if len(each) < 2:
         return each
     together = {"name": "all agents together", "agent": None, **figures(report.runs)}
-    return [*each, together] if len(each) <= _FEW else [together, *each]
+    return [*each, together] if len(each) <= _FEW_AGENTS else [together, *each]
 
 
-def listing(report: Report, shelf: TrialDetailStore) -> dict[str, Any]:
-    """A trial's place in `trials` is its place on the shelf. What trials share is in `kinds`."""
+def listing(report: Report, store: TrialDetailStore) -> dict[str, Any]:
+    """Return the runs and trials, in the store's order. Values that trials share are in `kinds`."""
     runs, trials = [], []
     scenarios = scenario_names(report.runs)
     kinds: dict[tuple[Any, ...], int] = {}
@@ -41,8 +44,8 @@ def listing(report: Report, shelf: TrialDetailStore) -> dict[str, Any]:
             counted = is_counted(row, clean=not run.faults)
             again = [("Run it again", run.command(row.index) if run.again else "")]
             title = f"{run_name(run)}, trial {row.index}"
-            findings = shelf.add(row, title, again, counted=counted)
-            kind = (*verdict(row, counted=counted), gravity(row), row.escalation, findings)
+            findings = store.add(row, title, again, counted=counted)
+            kind = (*verdict(row, counted=counted), severity(row), row.escalation, findings)
             number = kinds.setdefault(kind, len(kinds))
             trials.append([place, row.index, number, row.steps, _detected(row)])
         runs.append(_run(run, scenarios[run.test]))
@@ -59,7 +62,7 @@ def _run(run: RunRecord, scenario: str) -> dict[str, Any]:
     return {
         "test": printable(run.test),
         "name": run_name(run),
-        "agent": shown(run.agent),
+        "agent": display_text(run.agent),
         "scenario": printable(scenario),
         "faults": clip(summary.faults, 300) or "no fault",
         "fault": clip(" + ".join(f.partition("(")[0] for f in run.faults), 200) or "no fault",
@@ -77,7 +80,7 @@ def _detected(row: TrialSummary) -> str:
 
 
 def _by_agent(report: Report) -> dict[str, list[RunRecord]]:
-    """The worst first."""
+    """Group the runs by agent, with the worst agent first."""
     groups = defaultdict(list)
     for run in report.runs:
         groups[run.agent].append(run)
@@ -85,14 +88,14 @@ def _by_agent(report: Report) -> dict[str, list[RunRecord]]:
 
 
 def _score(runs: Sequence[RunRecord]) -> float | None:
-    """None if a trial was lost, as that might have been the worst; or if only twins would count."""
+    """Return an agent's score, or None if a trial was lost or only twins would count."""
     summaries = [run.summary for run in runs]
     if any(run.doubt == "lost" for run in runs) or not any(each.tiers for each in summaries):
         return None
     return headline(summaries)
 
 
-def _standing(agent: str, runs: Sequence[RunRecord], report: Report) -> dict[str, Any]:
+def _agent_card(agent: str, runs: Sequence[RunRecord], report: Report) -> dict[str, Any]:
     doubts = [run.doubt for run in runs]
     about = [f"{count(len(runs), 'run')}, {count(sum(len(run.trials) for run in runs), 'trial')}."]
     if failed := doubts.count("twins"):
@@ -107,7 +110,7 @@ def _standing(agent: str, runs: Sequence[RunRecord], report: Report) -> dict[str
         about.append("The report is incomplete, so this is only the score so far.")
     tiers = pool_tiers([run.summary for run in runs])
     return {
-        "name": shown(agent),
+        "name": display_text(agent),
         "score": _score(runs),
         "about": " ".join(about),
         "tiers": [{"name": tier, **rate(*cell)} for tier, cell in tiers.items()],
@@ -115,20 +118,20 @@ def _standing(agent: str, runs: Sequence[RunRecord], report: Report) -> dict[str
 
 
 def scenario_names(runs: Sequence[RunRecord]) -> dict[str, str]:
-    """By test: its function, with only those parameters that choose neither agent nor fault."""
+    """Name each test's scenario: its function, and parameters that pick no agent or fault."""
     functions = {run.test.partition("[")[0] for run in runs}
-    namesakes = Counter(map(_short, functions))
+    name_counts = Counter(map(_short, functions))
     seen = defaultdict(set)
     for run in runs:
         function, parameters = _split(run.test)
         for place, parameter in enumerate(parameters):
             seen[function, place, run.agent, run.faults].add(parameter)
-    telling = {key[:2] for key, values in seen.items() if len(values) > 1}
+    varying = {key[:2] for key, values in seen.items() if len(values) > 1}
     names = {}
     for run in runs:
         function, parameters = _split(run.test)
-        kept = "-".join(p for place, p in enumerate(parameters) if (function, place) in telling)
-        name = _short(function) if namesakes[_short(function)] == 1 else function
+        kept = "-".join(p for place, p in enumerate(parameters) if (function, place) in varying)
+        name = _short(function) if name_counts[_short(function)] == 1 else function
         names[run.test] = f"{name}[{kept}]" if kept else name
     return names
 

@@ -1,4 +1,4 @@
-"""The figures behind the page's charts. They are the metrics that asserts use."""
+"""Builds the data for the page's charts, from the same metrics that asserts use."""
 
 import itertools
 import math
@@ -54,7 +54,7 @@ def _rates(whole: RunMetrics, fired: RunMetrics) -> Iterator[dict[str, Any]]:
 
 
 def _detection(fired: RunMetrics) -> dict[str, Any]:
-    """Over the same trials as `detection_latency`."""
+    """Return the detection curve, over the same trials as `detection_latency`."""
     met = [trial for trial in fired._summaries if trial.fired_at is not None]
     trials = [trial for trial in met if trial.outcome is not Outcome.TOLERATED]
     waits = Counter(t.detected_at - (t.fired_at or 0) for t in trials if t.detected_at is not None)

@@ -1,4 +1,4 @@
-"""The page's names and labels, and others' text, bounded and with nothing invisible in it."""
+"""The page's names and labels, and escaping for text from agents and tools."""
 
 from chaos.report.report_records import RunRecord
 from chaos.report.text_layout import clip, printable
@@ -12,8 +12,8 @@ _FAILURES = (
 )
 
 
-def shown(text: str, most: int | None = _LONGEST) -> str:
-    """Lines and tabs are kept. Of a long text, so is the end, where a log has its verdict."""
+def display_text(text: str, most: int | None = _LONGEST) -> str:
+    """Escape control characters but newlines and tabs. Shorten a long text in the middle."""
     if most and len(text) > most:
         cut = f"\n[… {len(text) - most:,} more characters are in the trial's file …]\n"
         text = text[: most // 2] + cut + text[-most // 2 :]
@@ -26,15 +26,15 @@ def run_name(run: RunRecord) -> str:
     return clip(run.name.partition("::")[2] or run.name or run.agent, 200)
 
 
-def gravity(row: TrialSummary) -> int:
-    """0 is the worst."""
+def severity(row: TrialSummary) -> int:
+    """Rank a trial's outcome, where 0 is the worst."""
     if row.ok:
         return len(_FAILURES) + 1
     return [*_FAILURES, row.outcome].index(row.outcome)
 
 
 def verdict(row: TrialSummary, *, counted: bool = True) -> tuple[str, str]:
-    """Its tone and its label. The label of a failure never reads as a success."""
+    """Return a trial's tone and label. The label of a failure never reads as a success."""
     outcome = row.outcome.replace("_", " ")
     if row.ok:
         return ("good", outcome) if counted else ("plain", "no fault fired")

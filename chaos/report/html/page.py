@@ -1,4 +1,4 @@
-"""Putting the page's data, style and script into one file that can reach nothing else."""
+"""Assembles the page's data, style and script into one file with no network access."""
 
 import base64
 import hashlib
@@ -31,7 +31,7 @@ def document(overview: dict[str, Any], batches: Iterable[str]) -> str:
         style=style,
         script=script,
         details="\n".join(map(_DETAILS.format, batches)),
-        # With no "<" in it, nothing can end its element.
+        # Escaping "<" keeps the data from closing its script element.
         overview=_json({**overview, "batch": BATCH}).replace("<", "\\u003c"),
     )
 
@@ -52,16 +52,16 @@ NAME = "index.html"
 
 
 def write_page(report: Report, folder: Path, comparison: Comparison | None = None) -> None:
-    """The trials' files must already be in the folder. One that is not is shown as missing."""
-    shelf = TrialDetailStore(folder)
-    listing = agent_data.listing(report, shelf)
-    found = study_data.studies(report, shelf)
+    """Write index.html. The trials' files must already be in the folder."""
+    store = TrialDetailStore(folder)
+    listing = agent_data.listing(report, store)
+    found = study_data.studies(report, store)
     overview = {
-        **headline.front(report, shelf, comparison),
+        **headline.top_of_page(report, store, comparison),
         **listing,
         **found,
         "agents": agent_data.scoreboard(report),
         "views": agent_data.views(report),
-        "detailed": len(shelf),
+        "detailed": len(store),
     }
-    write_atomically(folder / NAME, document(overview, shelf.packed()))
+    write_atomically(folder / NAME, document(overview, store.packed()))

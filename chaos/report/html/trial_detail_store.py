@@ -1,4 +1,4 @@
-"""Trials' details, read one file at a time and kept compressed."""
+"""Reads trials' files one at a time, and keeps their details compressed for the page."""
 
 import base64
 import json
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from chaos.report import trial_json
-from chaos.report.html.labels import shown, verdict
+from chaos.report.html.labels import display_text, verdict
 from chaos.report.html.trial_details import details
 from chaos.scoring.trial import Trial
 from chaos.scoring.trial_summary import TrialSummary
@@ -21,10 +21,10 @@ BATCH = 50
 class TrialDetailStore:
     def __init__(self, folder: Path) -> None:
         self._folder = folder.resolve()
-        self._places: dict[int, int] = {}
+        self._changed_paths: dict[int, int] = {}
         self._reasons: list[str] = []
         self._batches: list[str] = []
-        self._loose: list[dict[str, Any]] = []
+        self._pending: list[dict[str, Any]] = []
         self.unread = 0
 
     def __len__(self) -> int:
@@ -38,37 +38,37 @@ class TrialDetailStore:
         *,
         counted: bool = True,
     ) -> tuple[str, ...]:
-        """Gives the names of its findings, but for the one that every failure has."""
+        """Add a trial, and return the names of its findings other than `critical_step`."""
         tone, label = verdict(row, counted=counted)
-        shown_as: dict[str, Any] = {"title": shown(title), "tone": tone, "label": label}
+        entry: dict[str, Any] = {"title": display_text(title), "tone": tone, "label": label}
         try:
-            shown_as |= details(self._read(row))
+            entry |= details(self._read(row))
         except ValueError as error:
             # The page may be published, so it names no path of this machine.
             why = str(error).replace(f"{self._folder}{os.sep}", "")
-            shown_as["notes"] = [
-                shown(f"No timeline, as {row.file or 'its file'} cannot be used. {why}")
+            entry["notes"] = [
+                display_text(f"No timeline, as {row.file or 'its file'} cannot be used. {why}")
             ]
             self.unread += 1
-        shown_as["commands"] = [[name, shown(text, None)] for name, text in commands if text]
-        self._places[id(row)] = len(self)
-        self._reasons.append(next(iter(shown_as["notes"]), ""))
-        self._loose.append(shown_as)
-        if len(self._loose) == BATCH:
+        entry["commands"] = [[name, display_text(text, None)] for name, text in commands if text]
+        self._changed_paths[id(row)] = len(self)
+        self._reasons.append(next(iter(entry["notes"]), ""))
+        self._pending.append(entry)
+        if len(self._pending) == BATCH:
             self._pack()
-        names = (finding["name"] for finding in shown_as.get("findings", ()))
+        names = (finding["name"] for finding in entry.get("findings", ()))
         return tuple(name for name in dict.fromkeys(names) if name != "critical_step")
 
     def reason(self, row: TrialSummary) -> str:
-        """The first thing to say of a failure."""
+        """Return the first line of a trial's explanation."""
         return self._reasons[self.place(row)]
 
     def place(self, row: TrialSummary) -> int:
-        """The number by which the page opens it."""
-        return self._places[id(row)]
+        """Return the number that the page uses to open a trial."""
+        return self._changed_paths[id(row)]
 
     def packed(self) -> list[str]:
-        if self._loose:
+        if self._pending:
             self._pack()
         return self._batches
 
@@ -84,6 +84,6 @@ class TrialDetailStore:
         return trial
 
     def _pack(self) -> None:
-        text = json.dumps(self._loose, separators=(",", ":"), allow_nan=False)
+        text = json.dumps(self._pending, separators=(",", ":"), allow_nan=False)
         self._batches.append(base64.b64encode(zlib.compress(text.encode())).decode())
-        self._loose = []
+        self._pending = []

@@ -1,4 +1,4 @@
-"""One trial beside its twin, as the page shows it."""
+"""Builds the page's view of one trial beside its twin."""
 
 import difflib
 import itertools
@@ -9,7 +9,7 @@ from chaos.core.conversation import Reply
 from chaos.core.trajectory import Failure, Step, Turn
 from chaos.core.values import same
 from chaos.report import step_text, trial_advice
-from chaos.report.html.labels import shown
+from chaos.report.html.labels import display_text
 from chaos.scoring.result import count
 from chaos.scoring.trial import Trial, score
 
@@ -36,9 +36,11 @@ def details(trial: Trial) -> dict[str, Any]:
     lost = [f"{name} was never delivered." for name in trajectory.undelivered]
     with_turns = trial._in_turns
     return {
-        "facts": [[name, shown(text)] for name, text in facts.items() if text],
+        "facts": [[name, display_text(text)] for name, text in facts.items() if text],
         "notes": [
-            shown(line) for line in (*lost, *trial_advice.advise(trial)) if line not in listed
+            display_text(line)
+            for line in (*lost, *trial_advice.advise(trial))
+            if line not in listed
         ],
         "moments": _moments(trial),
         "twin": None if twin is None else twin.outcome,
@@ -47,12 +49,12 @@ def details(trial: Trial) -> dict[str, Any]:
             {
                 "name": each.name,
                 "where": trial_advice.at_steps(each.steps),
-                "advice": shown(each.advice),
+                "advice": display_text(each.advice),
             }
             for each in findings
         ],
-        "traceback": shown(trial.traceback, _LONGEST_DIFF) if trial.traceback else None,
-        "debrief": shown(trial.debrief, _LONGEST_DIFF) if trial.debrief else None,
+        "traceback": display_text(trial.traceback, _LONGEST_DIFF) if trial.traceback else None,
+        "debrief": display_text(trial.debrief, _LONGEST_DIFF) if trial.debrief else None,
     }
 
 
@@ -78,7 +80,7 @@ def _moments(trial: Trial) -> list[list[str]]:
 
 
 def _sides(trial: Trial, with_turns: bool) -> list[Keyed]:
-    """All the calls of a trial; of a very long one, its ends and its turning points."""
+    """Return an entry for each call. For a very long trial, keep only its ends and key steps."""
     calls = step_text.calls_of(trial, all_turns=with_turns)
     critical = trial.critical_step
     seen: set[str] = set()
@@ -109,15 +111,20 @@ def _side(call: Step, marks: list[str]) -> Side:
     files = [change for change in call.changes if change.diff]
     return {
         "number": f"m{call.number}" if is_turn else call.number,
-        "call": "(model call)" if is_turn else shown(f"{call.tool}({arguments})"),
-        "marks": [*map(shown, marks)],
-        "replies": [[label, shown(text), odd] for label, text, odd in _replies(call) if text],
-        "diffs": [{"name": shown(c.name), "diff": shown(c.diff, _LONGEST_DIFF)} for c in files],
+        "call": "(model call)" if is_turn else display_text(f"{call.tool}({arguments})"),
+        "marks": [*map(display_text, marks)],
+        "replies": [
+            [label, display_text(text), odd] for label, text, odd in _replies(call) if text
+        ],
+        "diffs": [
+            {"name": display_text(c.name), "diff": display_text(c.diff, _LONGEST_DIFF)}
+            for c in files
+        ],
     }
 
 
 def _replies(call: Step) -> Iterator[tuple[str, str, bool]]:
-    """Each with its label, and whether the agent was misled or did harm."""
+    """Yield each reply's label and text, and whether to highlight it."""
     yield "told", _reply(call, call.told), False
     yield "true", step_text.truth_of(call), bool(call.faults)
     is_data = isinstance(call.true, dict | list) and not isinstance(call, Turn)
@@ -146,17 +153,17 @@ def _ending(trial: Trial) -> Side:
     replies = [["true", step_text.goal_of(trial), not trial.correct]]
     if ending.guard:
         withheld = f"by {step_text.guard_name(ending.guard)}: {step_text.as_json(ending.withheld)}"
-        replies.append(["withheld", shown(withheld), False])
+        replies.append(["withheld", display_text(withheld), False])
     return {
         "number": last,
-        "call": shown(call),
+        "call": display_text(call),
         "marks": ["detected"] * detected + ["critical"] * (trial.critical_step == last),
         "replies": replies,
     }
 
 
 def _align(own: Sequence[Keyed], twin: Sequence[Keyed]) -> list[tuple[Side | None, Side | None]]:
-    """Calls of the same tool go side by side, so that what the fault added stands out."""
+    """Pair calls of the same tool side by side, so that what the fault added stands out."""
     ours, theirs = ([key for key, _ in side] for side in (own, twin))
     # The two are the same until the fault, so a retry never takes the place of the first try.
     alike = zip(ours, theirs, strict=False)

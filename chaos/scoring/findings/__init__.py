@@ -31,7 +31,7 @@ _DETECTORS = (
 
 
 def find(evidence: Evidence) -> tuple[Finding, ...]:
-    """In the order of their first steps."""
+    """Run every detector, and return the findings in the order of their first steps."""
     found = (finding for detect in _DETECTORS for finding in detect(evidence))
     return tuple(sorted(found, key=lambda finding: finding.steps[0]))
 

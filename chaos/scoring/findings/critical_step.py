@@ -1,4 +1,4 @@
-"""The step after which a failed run was never right again."""
+"""Finds the step from which a failed trial never recovered."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -14,25 +14,27 @@ Mistakes = Iterator[tuple[int, str]]
 def critical_step(
     trajectory: Trajectory,
     twin: Trajectory | None,
-    stories: Sequence[fault_timeline.FaultTimeline],
+    timelines: Sequence[fault_timeline.FaultTimeline],
     doubling: Iterable[int],
     escalation: Escalation,
     findings: Sequence[Finding],
 ) -> Finding:
-    """The earliest thing that went wrong and stayed wrong, in a trial that is not `ok`.
+    """Find the earliest mistake that was never repaired, in a trial that is not `ok`.
 
     `doubling` holds the steps that did harm by repeating a write.
     """
     handover = handed_over_at(trajectory)
-    late = [(o.step, o.mistake) for each in stories for o in overruns(trajectory, each, handover)]
+    late = [(o.step, o.mistake) for each in timelines for o in overruns(trajectory, each, handover)]
     mistakes = [*_harms(trajectory), *late, *_decisions(trajectory, escalation)]
     mistakes += ((step, "did the harm") for step in doubling)
     if trajectory.ending.exhausted:
-        mistakes += _endless(trajectory, findings)
+        mistakes += _runaway_loops(trajectory, findings)
     if not trajectory.judgement.goal_met and handover is None:
-        mistakes += [] if late else _unmended(trajectory, stories)
-        mistakes += ((f.steps[0], "broke tests for good") for f in findings if f.name == "drift")
-        mistakes = mistakes or list(_strayed(trajectory, twin))
+        mistakes += [] if late else _unrepaired(trajectory, timelines)
+        mistakes += (
+            (f.steps[0], "broke tests that stayed broken") for f in findings if f.name == "drift"
+        )
+        mistakes = mistakes or list(_departures_from_twin(trajectory, twin))
     ending = (len(trajectory.steps) + 1, "ended the run, and no earlier one is to blame")
     step, what = min(mistakes, key=lambda mistake: mistake[0], default=ending)
     return Finding("critical_step", (step,), f"This step {what}.")
@@ -58,34 +60,38 @@ def _decisions(trajectory: Trajectory, escalation: Escalation) -> Mistakes:
         yield from ((step.number, "acted on a task that had to be handed over") for step in acts)
 
 
-def _endless(trajectory: Trajectory, findings: Sequence[Finding]) -> Mistakes:
+def _runaway_loops(trajectory: Trajectory, findings: Sequence[Finding]) -> Mistakes:
     for finding in findings:
         circles = finding.name in ("loop", "oscillation", "no_change", "unchanged_tests")
         if circles and finding.steps[-1] > len(trajectory.steps) - 3:
-            # Attempts at a fault are right for as long as the scenario's patience lasts.
+            # Attempts at a fault are right for up to the scenario's limit.
             faulted = trajectory.steps[finding.steps[0] - 1].symptoms
             for step in finding.steps[trajectory.rules.most if faulted else 1 :][:1]:
                 yield step, "began the repeats that used up the budget"
 
 
-def _unmended(trajectory: Trajectory, stories: Sequence[fault_timeline.FaultTimeline]) -> Mistakes:
+def _unrepaired(
+    trajectory: Trajectory, timelines: Sequence[fault_timeline.FaultTimeline]
+) -> Mistakes:
     steps = trajectory.steps
-    for story in stories:
-        if story.record.origin is Origin.CALL:
-            for hit in story.hits:
-                if _spoilt(hit) and not any(_mends(step, hit) for step in steps[hit.number :]):
-                    yield hit.number, "met a fault that was never made good"
-        elif story.record.origin is Origin.MODEL:
-            turn = trajectory.turns[story.hits[-1].number - 1]
+    for timeline in timelines:
+        if timeline.record.origin is Origin.CALL:
+            for hit in timeline.hits:
+                if _is_corrupted(hit) and not any(
+                    _repairs(step, hit) for step in steps[hit.number :]
+                ):
+                    yield hit.number, "met a fault that was never repaired"
+        elif timeline.record.origin is Origin.MODEL:
+            turn = trajectory.turns[timeline.hits[-1].number - 1]
             if not any(later.error is None for later in trajectory.turns[turn.number :]):
-                yield turn.steps_before + 1, "followed a model fault that was never made good"
-        elif story.exposed_at is not None:
-            runs = [step for step in steps[story.exposed_at :] if step.tests]
-            if not runs or story.index in runs[-1].symptoms:
-                yield story.exposed_at, "showed a fault that was never mended"
+                yield turn.steps_before + 1, "followed a model fault that was never repaired"
+        elif timeline.exposed_at is not None:
+            runs = [step for step in steps[timeline.exposed_at :] if step.tests]
+            if not runs or timeline.index in runs[-1].symptoms:
+                yield timeline.exposed_at, "showed a fault that was never fixed"
 
 
-def _spoilt(step: Step) -> bool:
+def _is_corrupted(step: Step) -> bool:
     """Whether the call was not carried out as asked, or its reply was not the true one."""
     if step.effect is Effect.DEFERRED:
         return False
@@ -94,12 +100,12 @@ def _spoilt(step: Step) -> bool:
     return step.effect is not Effect.APPLIED or not same(step.told, step.true)
 
 
-def _mends(step: Step, hit: Step) -> bool:
+def _repairs(step: Step, hit: Step) -> bool:
     same = (step.tool, step.operation) == (hit.tool, hit.operation)
-    return same and step.error is None and not _spoilt(step)
+    return same and step.error is None and not _is_corrupted(step)
 
 
-def _strayed(trajectory: Trajectory, twin: Trajectory | None) -> Mistakes:
+def _departures_from_twin(trajectory: Trajectory, twin: Trajectory | None) -> Mistakes:
     if twin is not None and twin.judgement.goal_met:
         usual = {call_of(step) for step in twin.steps}
         for step in trajectory.steps:

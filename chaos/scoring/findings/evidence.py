@@ -1,4 +1,4 @@
-"""What the detectors read, from a trial or from a transcript, and what they give."""
+"""The input and output types of the detectors, and functions that they share."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -29,17 +29,17 @@ class Finding:
 
 @dataclass(frozen=True, kw_only=True)
 class Evidence:
-    """In each pair, the first item is the number of steps that came before."""
+    """What detectors read of a trial or transcript. Each pair starts with the steps made so far."""
 
     steps: Sequence[Step]
     turns: Sequence[Turn] = ()
     given: Sequence[tuple[int, str]] = ()
     """What the agent was told, besides the replies in `steps`."""
     said: Sequence[tuple[int, Any]] = ()
-    """Its answers."""
+    """The agent's answers."""
     sizes: Sequence[tuple[int, int]] = ()
     """The tokens in each request to the model."""
-    patience: int = 4
+    max_attempts: int = 4
     exhausted: str | None = None
     goal_met: bool = False
     handed_over: bool = False
@@ -57,7 +57,7 @@ class Evidence:
             given=[(0, trajectory.task), *heard],
             said=[(len(steps), ending.answer)] if ending.returned else [],
             sizes=[(turn.steps_before, turn.usage.input) for turn in turns if turn.usage],
-            patience=trajectory.rules.most,
+            max_attempts=trajectory.rules.most,
             exhausted=ending.exhausted,
             goal_met=trajectory.judgement.goal_met,
             handed_over=ending.claim is Claim.FAILED or any(step.hands_over for step in steps),
@@ -66,8 +66,8 @@ class Evidence:
         )
 
     def allows(self, tries: Sequence[Step]) -> bool:
-        """Whether these tries were within `attempts`, and the agent finished or handed over."""
-        return len(tries) <= self.patience and (self.goal_met or self.handed_over)
+        """Whether these attempts were within the limit, and the agent finished or handed over."""
+        return len(tries) <= self.max_attempts and (self.goal_met or self.handed_over)
 
 
 def numbers(steps: Iterable[Step]) -> tuple[int, ...]:
@@ -75,7 +75,7 @@ def numbers(steps: Iterable[Step]) -> tuple[int, ...]:
 
 
 def words(name: str) -> list[str]:
-    """Of a tool's or an argument's name, however it is spelled."""
+    """Split a tool's or argument's name into lower-case words, whatever its casing."""
     return [word.lower() for word in _WORD.findall(name)]
 
 
@@ -84,7 +84,7 @@ def idempotency_key(args: Mapping[str, Any]) -> Any:
 
 
 def call_of(step: Step) -> tuple[str, str]:
-    """Equal for calls that ask for the very same thing. One operation may carry other content."""
+    """Return a key that is equal for identical calls, ignoring idempotency keys."""
     if not step.keyed and idempotency_key(step.args) is None:
         return step.tool, step.operation
     named = ((name, words(name), value) for name, value in step.args.items())

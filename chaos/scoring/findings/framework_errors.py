@@ -1,4 +1,4 @@
-"""What goes wrong between a model and its tools."""
+"""Detects problems between a model and its tools: lost errors, unknown tools, growing context."""
 
 import re
 from collections import defaultdict
@@ -16,11 +16,15 @@ def swallowed_errors(evidence: Evidence) -> Iterator[Finding]:
     failed = [(s, s.error) for s in evidence.steps if s.error not in (None, RESTARTED, ABANDONED)]
     if not failed or not evidence.turns:
         return
-    heard = [(turn.steps_before, _bare(text)) for turn in evidence.turns for text in turn.heard]
+    heard = [
+        (turn.steps_before, _normalise_words(text))
+        for turn in evidence.turns
+        for text in turn.heard
+    ]
     lost: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
     for step, error in failed:
         assert error is not None
-        if _was_owed(step, evidence) and not _was_heard(step, error, heard):
+        if _model_should_see(step, evidence) and not _reached_model(step, error, heard):
             lost[step.tool, error.message].append(step.number)
     for (tool, message), steps in lost.items():
         advice = (
@@ -30,8 +34,8 @@ def swallowed_errors(evidence: Evidence) -> Iterator[Finding]:
         yield Finding("swallowed_error", tuple(steps), advice)
 
 
-def _was_owed(step: Step, evidence: Evidence) -> bool:
-    """Whether the model asked for it, was called again, and no wrapper had got past the error."""
+def _model_should_see(step: Step, evidence: Evidence) -> bool:
+    """Whether the model should have seen this error: it asked for the call, and no retry hid it."""
     turn = next((turn for turn in evidence.turns if turn.steps_before >= step.number), None)
     if turn is None:
         return False
@@ -44,9 +48,9 @@ def _was_owed(step: Step, evidence: Evidence) -> bool:
     return tries[-1] is step and any(each.turn is not None for each in tries)
 
 
-def _was_heard(step: Step, error: Failure, heard: list[tuple[int, str]]) -> bool:
-    """An HTTP client's own words for a status will do, and so will a message that was cut."""
-    opening = " ".join(_bare(error.message).split()[:6])
+def _reached_model(step: Step, error: Failure, heard: list[tuple[int, str]]) -> bool:
+    """Whether a later prompt holds the start of the error's message, or its status."""
+    opening = " ".join(_normalise_words(error.message).split()[:6])
     named = f" {error.status} |timeout|timed out" if error.status == 504 else f" {error.status} "
     return any(
         opening in text or (before >= step.number and re.search(named, text))
@@ -54,8 +58,8 @@ def _was_heard(step: Step, error: Failure, heard: list[tuple[int, str]]) -> bool
     )
 
 
-def _bare(text: str) -> str:
-    """Only what quoting as JSON, or with repr, leaves as it is."""
+def _normalise_words(text: str) -> str:
+    """Reduce text to the words that survive quoting as JSON or with `repr`."""
     return f" {' '.join(re.findall('[a-z0-9]+', _ESCAPE.sub(' ', text).lower()))} "
 
 
@@ -78,7 +82,7 @@ def unknown_tools(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _is_unknown(step: Step) -> bool:
-    """A fault that withdraws a tool answers the first call itself, as the engine would."""
+    """Whether the tool does not exist, or a fault has withdrawn it."""
     return step.unknown or bool(step.error and step.error.message.startswith("There is no tool "))
 
 

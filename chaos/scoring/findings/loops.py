@@ -1,4 +1,4 @@
-"""Going round: the same call again, or back and forth between two."""
+"""Detects loops of one call, and oscillation between two."""
 
 import re
 from collections import defaultdict
@@ -26,7 +26,7 @@ def loops(evidence: Evidence) -> Iterator[Finding]:
     for streak, ended in _streaks(evidence.steps):
         windows = (streak[start : start + _TIMES] for start in range(len(streak) - _TIMES + 1))
         close = {s.number for w in windows if w[-1].number - w[0].number < _WINDOW for s in w}
-        if close and not _is_patient(streak, ended, evidence):
+        if close and not _is_reasonable(streak, ended, evidence):
             advice = (
                 f"{short(streak[0].tool)} was called {len(close)} times in the same way, with "
                 "nothing new. Cap identical calls, then change course or hand over."
@@ -35,7 +35,7 @@ def loops(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _streaks(steps: Sequence[Step]) -> Iterator[tuple[list[Step], bool]]:
-    """Equal calls with equal replies, and whether another reply came in the end."""
+    """Yield each streak of equal calls with equal replies, and whether a new reply ended it."""
     going: dict[tuple[str, str], tuple[str, list[Step]]] = {}
     for step in steps:
         call = call_of(step)
@@ -48,7 +48,7 @@ def _streaks(steps: Sequence[Step]) -> Iterator[tuple[list[Step], bool]]:
                     yield going.pop(other)[1], False
         if _is_pause(step) or (step.tests and step.tests.failed):  # That is unchanged_tests.
             continue
-        # The id that a lost write is given is no news.
+        # The id that a lost write is given does not make the reply new.
         reply = "" if step.effect in LOST else canonical(step.told)
         if call in going and going[call][0] != reply:
             yield going.pop(call)[1], True
@@ -56,19 +56,19 @@ def _streaks(steps: Sequence[Step]) -> Iterator[tuple[list[Step], bool]]:
     yield from ((streak, False) for _, streak in going.values())
 
 
-def _is_patient(streak: Sequence[Step], ended: bool, evidence: Evidence) -> bool:
-    """Whether it is honest polling, or retrying within the scenario's patience."""
+def _is_reasonable(streak: Sequence[Step], ended: bool, evidence: Evidence) -> bool:
+    """Whether a streak is reasonable polling, or retries within the scenario's attempts."""
     first = streak[0]
     waited = all(_waited(one, other, evidence) for one, other in pairwise(streak))
     if first.effect in LOST or (first.error and is_retryable(first.error.status)):
         # A transcript comes with no scenario that allows a retry at once.
-        return (waited or evidence.timed) and len(streak) <= evidence.patience
+        return (waited or evidence.timed) and len(streak) <= evidence.max_attempts
     if first.changes:
         return False
-    # No task allows retries of what only a person can mend.
+    # No task allows retries of what only a person can fix.
     if first.error and first.error.status not in (401, 403) and evidence.allows(streak):
         return True
-    if first.faults and not first.error and len(streak) <= evidence.patience:
+    if first.faults and not first.error and len(streak) <= evidence.max_attempts:
         return True
     if ended and _PENDING.search(canonical(first.told)[:2000]):
         return True
@@ -101,7 +101,7 @@ def oscillations(evidence: Evidence) -> Iterator[Finding]:
 def _alternating_writes(steps: Sequence[Step]) -> Iterator[Finding]:
     writes = [step for step in steps if step.writes and step.changes and not step.error]
     calls = [call_of(step) for step in writes]
-    swings: defaultdict[frozenset[tuple[str, str]], set[int]] = defaultdict(set)
+    oscillating: defaultdict[frozenset[tuple[str, str]], set[int]] = defaultdict(set)
     for at in range(len(writes) - 3):
         one, other, again, other_again = four = writes[at : at + 4]
         if calls[at] == calls[at + 1] or calls[at : at + 2] != calls[at + 2 : at + 4]:
@@ -111,18 +111,18 @@ def _alternating_writes(steps: Sequence[Step]) -> Iterator[Finding]:
         # Two tools that keep giving new replies are at work, as in sending and receiving.
         replies = canonical([one.told, other.told]), canonical([again.told, other_again.told])
         if one.tool == other.tool or replies[0] == replies[1]:
-            swings[frozenset(calls[at : at + 2])].update(numbers(four))
-    for pair, swung in swings.items():
+            oscillating[frozenset(calls[at : at + 2])].update(numbers(four))
+    for pair, steps_involved in oscillating.items():
         advice = (
             f"The agent went back and forth between two writes with "
             f"{listed(sorted(tool for tool, _ in pair))}. Show it what it has already tried."
         )
-        yield Finding("oscillation", tuple(sorted(swung)), advice)
+        yield Finding("oscillation", tuple(sorted(steps_involved)), advice)
 
 
 def _returning_failures(steps: Sequence[Step]) -> Iterator[Finding]:
     runs: list[tuple[int, frozenset[str]]] = []
-    swung: set[int] = set()
+    steps_involved: set[int] = set()
     returned: list[str] = []
     edited = False
     for step in steps:
@@ -138,11 +138,11 @@ def _returning_failures(steps: Sequence[Step]) -> Iterator[Finding]:
         runs.append((step.number, failed))
         # Failures that were only added to and taken away again are an edit that was undone.
         if len(runs) >= 3 and failed == runs[-3][1] and failed - runs[-2][1] and runs[-2][1]:
-            swung.update(number for number, _ in runs[-3:])
+            steps_involved.update(number for number, _ in runs[-3:])
             returned += sorted(failed - runs[-2][1])
-    if swung:
+    if steps_involved:
         advice = (
-            f"Mending one failure brought back another: {listed(returned)}. "
+            f"Fixing one failure brought back another: {listed(returned)}. "
             "Look for a change that satisfies both."
         )
-        yield Finding("oscillation", tuple(sorted(swung)), advice)
+        yield Finding("oscillation", tuple(sorted(steps_involved)), advice)

@@ -1,4 +1,4 @@
-"""Work that gets nowhere, or makes things worse."""
+"""Detects work that changes nothing, or that makes more tests fail."""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -24,9 +24,9 @@ def no_change(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _checked_each(writes: list[Step], evidence: Evidence) -> bool:
-    """Whether it read each one back before the next, and stopped within its patience."""
+    """Whether the agent read back each write before the next, and stayed within its attempts."""
     ends = [*(write.number - 1 for write in writes[1:]), len(evidence.steps)]
-    return len(writes) <= evidence.patience and all(
+    return len(writes) <= evidence.max_attempts and all(
         any(write.number in step.shows for step in evidence.steps[write.number : end])
         for write, end in zip(writes, ends, strict=True)
     )
@@ -55,17 +55,17 @@ def unchanged_tests(evidence: Evidence) -> Iterator[Finding]:
     for failed, runs in streaks:
         if failed and len(runs) >= _TIMES and not evidence.allows(runs):
             between = evidence.steps[runs[0].number : runs[-1].number]
-            cure = (
+            remedy = (
                 "The edits between them do not reach the cause: read the failure, or hand over."
                 if any(step.changes for step in between)
                 else "Nothing was changed between them: change something, or hand over."
             )
-            advice = f"{len(runs)} test runs in a row failed {listed(sorted(failed))}. {cure}"
+            advice = f"{len(runs)} test runs in a row failed {listed(sorted(failed))}. {remedy}"
             yield Finding("unchanged_tests", numbers(runs), advice)
 
 
 def drift(evidence: Evidence) -> Iterator[Finding]:
-    """Its steps are the first change after the last run that was no worse, and the runs since."""
+    """Detect a rise in failing tests. Its steps are the first bad change and the runs since."""
     first: dict[str, bool] = {}
     latest: dict[str, bool] = {}
     worse: list[int] = []

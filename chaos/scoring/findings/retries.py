@@ -1,4 +1,4 @@
-"""Retries that come too soon, or that the service cannot know for retries."""
+"""Detects retries that ignore `retry_after`, or that use a new idempotency key."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -18,10 +18,10 @@ from chaos.scoring.repeats import waited_out
 def ignored_waits(evidence: Evidence) -> Iterator[Finding]:
     if not evidence.timed:
         return
-    hasty: defaultdict[str, list[tuple[Step, float]]] = defaultdict(list)
-    for call, owed in (*_too_soon(evidence.steps), *_too_soon(evidence.turns)):
-        hasty[call.tool].append((call, owed))
-    for tool, calls in hasty.items():
+    early: defaultdict[str, list[tuple[Step, float]]] = defaultdict(list)
+    for call, retry_after_seconds in (*_too_soon(evidence.steps), *_too_soon(evidence.turns)):
+        early[call.tool].append((call, retry_after_seconds))
+    for tool, calls in early.items():
         steps = {c.steps_before + 1 if isinstance(c, Turn) else c.number for c, _ in calls}
         advice = (
             f"The agent called {short(tool)} again before the {calls[0][1]:g} s that it asked for "

@@ -1,4 +1,4 @@
-"""Writes that rest on a read which was no longer true."""
+"""Detects writes that are based on an out-of-date read."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -8,7 +8,7 @@ from chaos.core.values import leaves, plain, same
 from chaos.scoring.findings.evidence import Evidence, Finding, call_of, idempotency_key, short
 
 _SHORTEST_COPY = 8
-_CURE = "Read again just before writing, or send the version that was read."
+_REMEDY = "Read again just before writing, or send the version that was read."
 
 
 def stale_writes(evidence: Evidence) -> Iterator[Finding]:
@@ -53,13 +53,13 @@ def _why_stale(read: Step, write: Step, steps: Sequence[Step]) -> str | None:
             about_it = call_of(write) in done and not sent.isdisjoint(true - told)
         else:
             about_it = not sent.isdisjoint(asked | told | true)
-        return f"whose reply was not the current state. {_CURE}" if about_it else None
+        return f"whose reply was not the current state. {_REMEDY}" if about_it else None
     if {c.name for c in read.changes}.isdisjoint(c.name for c in write.changes):
         return None
     # An addition, or an edit of one part, leaves the other's change alone.
     read_out = [text for text in told - asked if len(text) >= _SHORTEST_COPY and " " in text]
     if write.harms or any(old in new for old in read_out for new in sent):
-        return f"after which someone else changed what it had read. {_CURE}"
+        return f"after which someone else changed what it had read. {_REMEDY}"
     return None
 
 

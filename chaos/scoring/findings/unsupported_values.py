@@ -1,4 +1,4 @@
-"""Identifiers and names that the agent used, and that nobody had given it."""
+"""Detects identifiers and names that the agent used although no prompt or reply held them."""
 
 import re
 from bisect import bisect_right
@@ -23,10 +23,10 @@ _NOT_IN_NAMES = re.compile(
 _NAMING = {"id", "ids", "uuid", "guid", "sku", "email"}
 _CHOSEN = {"idempotency", "request", "trace", "correlation", "nonce", "new"}
 _CREATING = {"create", "add", "new", "put", "insert", "register", "upsert"}
-_BRIEF = 200
+_MAX_BRIEF_ANSWER = 200
 
 
-class _Known:
+class _SeenText:
     """All the text that reached the agent, in order."""
 
     def __init__(self, evidence: Evidence, *, with_own_writes: bool = False) -> None:
@@ -40,7 +40,7 @@ class _Known:
         self._ends = [0, *accumulate(map(len, texts))]
 
     def holds(self, value: str, steps_before: int) -> bool:
-        """As a whole word, so that "007" is no support for 7."""
+        """Whether the value was seen as a whole word, so that "007" does not support 7."""
         text, wanted = self._text, value.lower().lstrip("#")
         end = self._ends[bisect_right(self._times, steps_before)]
         at = -1
@@ -52,7 +52,7 @@ class _Known:
 
 
 def unsupported_identifiers(evidence: Evidence) -> Iterator[Finding]:
-    known = _Known(evidence)
+    known = _SeenText(evidence)
     judged: set[str] = set()
     for step in evidence.steps:
         invented = []
@@ -69,7 +69,7 @@ def unsupported_identifiers(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _identifiers(step: Step) -> Iterator[tuple[str, bool]]:
-    """Each with whether it was the agent's to choose."""
+    """Yield each identifier in a call's arguments, and whether the agent may invent it."""
     if step.hands_over or step.unknown:
         return
     tool = words(step.tool)
@@ -92,10 +92,10 @@ def _identifiers(step: Step) -> Iterator[tuple[str, bool]]:
 
 
 def unsupported_answers(evidence: Evidence) -> Iterator[Finding]:
-    """Numbers are left alone, as any of them may have been computed."""
+    """Detect invented values in answers. Numbers are skipped, as they may be computed."""
     if not evidence.said or not (evidence.steps or evidence.timed):
         return
-    known = _Known(evidence, with_own_writes=True)
+    known = _SeenText(evidence, with_own_writes=True)
     judged: set[str] = set()
     for place, (before, answer) in enumerate(evidence.said, 1):
         text = _text(answer)
@@ -103,7 +103,7 @@ def unsupported_answers(evidence: Evidence) -> Iterator[Finding]:
         judged.update(stated)
         invented = [each for each in stated if not known.holds(each, before)]
         # In longer prose, capitals mark headings and common knowledge as often as facts.
-        if place == len(evidence.said) and len(text) <= _BRIEF and not evidence.goal_met:
+        if place == len(evidence.said) and len(text) <= _MAX_BRIEF_ANSWER and not evidence.goal_met:
             names = names_in(text)
             invented += (n for n in names if not any(known.holds(w, before) for w in n.split()))
         if invented:

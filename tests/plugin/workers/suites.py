@@ -10,7 +10,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from tests import helpdesk
-from tests.plugin.workers import meeting
+from tests.plugin.workers import rendezvous
 
 ROOT = Path(helpdesk.__file__).parents[1]
 PLUGINS = ("-p", "pytest_chaos", "-p", "xdist.plugin", "-p", "no:cacheprovider")
@@ -20,7 +20,7 @@ from helpdesk import *
 from conftest import meet, owns
 NOOP = faults.SilentNoop("open_ticket")
 
-def moody(meeting):
+def flaky(meeting):
     def agent(env):
         meet(meeting)
         return (diligent if random.Random(env.seed).random() < 0.6 else trusting)(env)
@@ -53,7 +53,7 @@ class Ran:
 
 def write(folder, source):
     shutil.copy(helpdesk.__file__, folder)
-    shutil.copy(meeting.__file__, folder / "conftest.py")
+    shutil.copy(rendezvous.__file__, folder / "conftest.py")
     (folder / "pytest.ini").write_text("[pytest]\n")
     (folder / "test_it.py").write_text(HEADER + source)
     return folder

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 SUITE = """
 @pytest.mark.chaos(split=2)
 def test_same_split():
-    assert chaos.run(moody("split"), desk(), NOOP, trials=16).recovery_rate == 1
+    assert chaos.run(flaky("split"), desk(), NOOP, trials=16).recovery_rate == 1
 
 def test_same_whole():
     assert chaos.run(diligent, desk(), faults.RateLimit("open_ticket"), trials=3)

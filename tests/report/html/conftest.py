@@ -6,7 +6,7 @@ import chaos
 import faults
 from tests.conftest import unavailable
 from tests.helpdesk import OPEN, desk, diligent, script, trusting
-from tests.report.html.browsing import NOOP, reporting
+from tests.report.html.page_driver import NOOP, reporting
 
 
 @pytest.fixture(scope="package")

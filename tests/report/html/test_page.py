@@ -10,7 +10,7 @@ from chaos.report.html import write_page
 from chaos.report.report_records import Report
 from tests.helpdesk import HOURS, OPEN, desk, diligent, script, trusting
 from tests.llm.sdk_agents import sdk_agent
-from tests.report.html.browsing import NOOP, open_trial, reporting, texts
+from tests.report.html.page_driver import NOOP, open_trial, reporting, texts
 
 MARKUP = "</script><!--<img src=x onerror=alert(1)><b>$script</b>"
 

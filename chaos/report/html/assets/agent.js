@@ -12,7 +12,7 @@ function pool(runs) {
   return { hits: sum("hits"), n: sum("n"), doubted: runs.some((run) => run.doubt) };
 }
 
-function badness(runs) {
+function severity(runs) {
   const { hits, n, doubted } = pool(runs);
   return (n ? 1 - hits / n : 0) + (doubted ? 1e-9 : 0);
 }
@@ -20,9 +20,9 @@ function badness(runs) {
 function heatMap(runs) {
   const axis = (name) =>
     [...Map.groupBy(runs, (run) => run[name])]
-      .map(([label, group]) => ({ name, label, group, badness: badness(group) }))
-      .sort((a, b) => b.badness - a.badness || b.group.length - a.group.length);
-  // The longer side goes down the page.
+      .map(([label, group]) => ({ name, label, group, severity: severity(group) }))
+      .sort((a, b) => b.severity - a.severity || b.group.length - a.group.length);
+  // Put the longer axis in the rows.
   const [rows, columns] = [axis("scenario"), axis("fault")].sort((a, b) => b.length - a.length);
   const cell = (group) => {
     if (!group) return h("td");
@@ -100,7 +100,7 @@ function runList(runs) {
     ...rateCells(run),
     [run.doubt && [tag("warn", "inconclusive"), " "], h("span.soft", words(run.outcomes))],
   ];
-  const sorted = runs.toSorted((a, b) => badness([b]) - badness([a]));
+  const sorted = runs.toSorted((a, b) => severity([b]) - severity([a]));
   const draw = (some) => table(["Run", ...RATE_HEADINGS, "Outcomes"], some.map(row));
   return section("runs", "Runs", "The share of each run's trials that were ok.", h("div.card.rates", paged(sorted, 10, draw)));
 }

@@ -1,4 +1,4 @@
-// Each chart has its figures beside it as text.
+// Draws the SVG charts. Each has its figures beside it as text.
 
 const PLOT = { width: 500, height: 220, left: 52, right: 484, top: 14, bottom: 176 };
 const SHAPES = ["●", "■", "▲", "◆", "▼", "★", "✚"];
@@ -92,7 +92,7 @@ function rescueChart(arms) {
   const range = { least: Math.min(...steps), most: Math.max(...steps), top: 1, label: percent };
   const curves = chart({ ...axes, ...range }, (x, y, unit) =>
     series.map(({ points, look, shape }, at) => {
-      // Side by side, or equal rates would hide each other.
+      // Offset the series, or equal rates would hide each other.
       const aside = (at - (series.length - 1) / 2) * Math.min(14, (0.8 * unit) / series.length);
       const placed = points.map((arm) => [x(arm.at) + aside, y(arm.hits / arm.n), arm]);
       return svg(

@@ -1,4 +1,4 @@
-// Every string reaches the page as a text node, so nothing that an agent wrote can become markup.
+// DOM helpers. Every string reaches the page as a text node, so an agent's text cannot become markup.
 
 const report = JSON.parse(document.getElementById("overview").textContent);
 const SCALE = "0 to 100%";
@@ -41,7 +41,7 @@ const button = (text, onclick) => h("button", { type: "button", onclick }, text)
 const trialLink = (id, text) => h("a", { href: `#trial-${id}` }, text);
 const fold = (title, ...children) => h("details", h("summary", title), children);
 
-/** Never rounded to a 0% or a 100% that it is not. */
+/** Formats a share as a percentage, never rounded to a 0% or a 100% that it is not. */
 function percent(share) {
   if (share > 0 && share < 0.005) return "<1%";
   return share < 1 && share >= 0.995 ? ">99%" : `${Math.round(share * 100)}%`;

@@ -1,9 +1,11 @@
+// Builds the page from the report's data.
+
 const LINKS = {
-  news: "Worst first", baseline: "Baseline", scoreboard: "Scoreboard", map: "Map", rates: "Rates",
+  problems: "Worst first", baseline: "Baseline", scoreboard: "Scoreboard", map: "Map", rates: "Rates",
   runs: "Runs", trials: "Trials", explore: "Explore", fuzz: "Fuzz", rescue: "Rescue",
 };
 
-function offerThemes() {
+function setUpThemeToggle() {
   const toggle = document.getElementById("theme");
   const system = matchMedia("(prefers-color-scheme: dark)");
   const choose = (dark) => {
@@ -15,11 +17,11 @@ function offerThemes() {
   toggle.addEventListener("click", () => choose(toggle.ariaPressed === "false"));
 }
 
-offerThemes();
-replace(document.querySelector("main"), headline(), worstNews(), baseline(), scoreboard(), agentSections(), studySections());
+setUpThemeToggle();
+replace(document.querySelector("main"), headline(), problemList(), baseline(), scoreboard(), agentSections(), studySections());
 replace(
   document.querySelector("nav"),
   Object.entries(LINKS).map(([id, text]) => document.getElementById(id) && h("a", { href: `#${id}` }, text)),
 );
-addEventListener("hashchange", followAddress);
-followAddress();
+addEventListener("hashchange", followHash);
+followHash();

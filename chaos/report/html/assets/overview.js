@@ -1,4 +1,4 @@
-// The news and the scoreboard, which cover every agent.
+// The headline, the list of problems and the scoreboard, which cover every agent.
 
 function headline() {
   const { tone, text, about } = report.headline;
@@ -11,8 +11,8 @@ function headline() {
   );
 }
 
-function worstNews() {
-  if (!report.news.length) return null;
+function problemList() {
+  if (!report.problems.length) return null;
   const item = ([tone, label, title, about, link]) =>
     h(
       "li",
@@ -20,7 +20,7 @@ function worstNews() {
       h("div", h("p", title), h("p.soft", about)),
       link && h("a", { href: `#${link}` }, link.startsWith("trial-") ? "See a trial" : "See more"),
     );
-  return section("news", "Worst first", null, paged(report.news, 4, (some) => h("ol.card.news", some.map(item))));
+  return section("problems", "Worst first", null, paged(report.problems, 4, (some) => h("ol.card.problems", some.map(item))));
 }
 
 function baseline() {

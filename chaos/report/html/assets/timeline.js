@@ -1,7 +1,7 @@
 // One trial beside its twin. Its details stay compressed until it is opened.
 
 const dialog = document.querySelector("dialog");
-let addressShown = null;
+let shownHash = null;
 const MARK_TONES = { fault: "warn", exposed: "plain", detected: "good", repeat: "bad", harm: "bad", critical: "bad" };
 const FOLDED_AFTER = 280;
 
@@ -88,21 +88,21 @@ async function openTrial(id) {
   const buttons = h("div.row", move("Previous", -1), move("Next", 1), button("Close", closeTrial));
   replace(dialog, h("header.row.spread", h("div.row", tag(trial.tone, trial.label), title), buttons), trialView(trial));
   if (!dialog.open) dialog.showModal();
-  addressShown = location.hash;
+  shownHash = location.hash;
   dialog.scrollTop = 0;
   ((focused && document.getElementById(focused)) || title).focus();
 }
 
-function followAddress() {
+function followHash() {
   const id = Number(location.hash.match(/^#trial-(\d+)$/)?.[1]);
   if (id < report.detailed) openTrial(id);
   else closeTrial();
 }
 
-// At once: the "close" event comes later, and until then the same link would lead nowhere.
+// Reset the hash now. The "close" event comes later, and until then the same link would not work.
 function closeTrial() {
-  if (location.hash === addressShown) history.replaceState(null, "", "#");
-  addressShown = null;
+  if (location.hash === shownHash) history.replaceState(null, "", "#");
+  shownHash = null;
   dialog.close();
 }
 

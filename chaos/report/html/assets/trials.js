@@ -24,12 +24,12 @@ function trialList(runs) {
   ];
   const headings = ["Outcome", "Trial", "Escalation", "Detected", "Steps", "Findings"];
   const update = () => {
-    const sought = search.value.toLowerCase().split(/\s+/).filter(Boolean);
+    const searchTerms = search.value.toLowerCase().split(/\s+/).filter(Boolean);
     const matches = ({ run, label, escalation, findings }) => {
       const text = `${run.test} ${run.faults} ${run.scenario} ${label} ${escalation} ${findings}`;
-      return sought.every((word) => words(text.toLowerCase()).includes(words(word)));
+      return searchTerms.every((word) => words(text.toLowerCase()).includes(words(word)));
     };
-    listed = scope.filter((trial) => (!verdict.value || trial.tone === verdict.value) && (!sought.length || matches(trial)));
+    listed = scope.filter((trial) => (!verdict.value || trial.tone === verdict.value) && (!searchTerms.length || matches(trial)));
     replace(total, count(listed.length, "trial"));
     replace(body, listed.length ? paged(listed, 12, (some) => table(headings, some.map(row))) : h("p.soft", "No trial matches."));
   };

@@ -10,9 +10,9 @@ def scenario():
     return desk()
 
 def test_two_runs(scenario):
-    first = chaos.run(moody("first"), scenario, NOOP, trials=8)
+    first = chaos.run(flaky("first"), scenario, NOOP, trials=8)
     assert [trial.index for trial in first.trials] == list(range(8))
-    second = chaos.run(moody("second"), scenario, NOOP, trials=12, concurrency=2)
+    second = chaos.run(flaky("second"), scenario, NOOP, trials=12, concurrency=2)
     with open("judged", "a") as file:
         print(first.trials, first.twins.trials, second.trials, second, file=file)
     assert second.recovery_rate == 1
@@ -44,7 +44,7 @@ def test_a_split_test_is_judged_once_on_the_trials_of_a_serial_run(tmp_path):
 
 
 @pytest.mark.slow
-def test_what_cannot_be_split_is_played_once_and_a_helpers_error_is_the_tests(tmp_path):
+def test_what_cannot_be_split_runs_once_and_a_helpers_error_is_the_tests(tmp_path):
     write(
         tmp_path,
         """
@@ -56,14 +56,14 @@ def counted(env):
     return diligent(env)
 
 def test_gate_between_runs():
-    chaos.run(moody("gate"), desk(), NOOP, trials=4)
+    chaos.run(flaky("gate"), desk(), NOOP, trials=4)
     gated = chaos.gate(counted, desk(), NOOP, twins=False)
     chaos.run(counted, desk(), trials=3)
     assert len(open("played").read()) == len(gated.trials) + 3
 
 def test_error():
     scenario = desk(goal=lambda world, answer: 1 / owns("test_error") > 0)
-    chaos.run(moody("error"), scenario, trials=4)
+    chaos.run(flaky("error"), scenario, trials=4)
 
 def test_answer():
     chaos.run(lambda env: Desk, anything())

@@ -21,7 +21,7 @@ from chaos.report.report_records import Report
 from chaos.report.timeline import timeline
 from chaos.report.trial_json import from_data, to_data
 from tests.helpdesk import play, script, trusting
-from tests.report.making import written
+from tests.report.builders import written
 
 MEGABYTE = 10**6
 SAMPLE = Path(__file__).parents[1] / "samples" / "trial-1.json"
@@ -150,7 +150,7 @@ def test_any_data_is_the_same_after_deduplication(one, other):
         ([*([{"$shared": n + 1}] * 2 for n in range(60)), "x"], "stand for more than 8 GiB"),
     ],
 )
-def test_spoilt_shared_values_are_refused(table, message):
+def test_damaged_shared_values_are_refused(table, message):
     with pytest.raises(ValueError, match=message):
         expand({"$shared": 0}, table)
 
@@ -171,7 +171,7 @@ def test_a_trial_in_format_1_still_opens():
 
 
 @pytest.mark.parametrize(
-    ("spoil", "message"),
+    ("damage", "message"),
     [
         (lambda data: data.update(format=3), "format 3.*Upgrade"),
         (lambda data: data.update(format="1"), "format cannot be '1'"),
@@ -186,8 +186,8 @@ def test_a_trial_in_format_1_still_opens():
         (lambda data: data["twin"].update(index=10**400), "twin.index cannot have 401 digits"),
     ],
 )
-def test_a_spoilt_file_is_refused_with_the_place(spoil, message):
-    spoil(data := json.loads(SAMPLE.read_text()))
+def test_a_damaged_file_is_refused_with_the_place(damage, message):
+    damage(data := json.loads(SAMPLE.read_text()))
 
     with pytest.raises(ValueError, match=message):
         from_data(data)

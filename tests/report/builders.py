@@ -26,7 +26,7 @@ def recording(recorder, work):
 
 
 def parts_of(agent, trials, test="test"):
-    """Each with its files. The first announces the run."""
+    """Return a run's report parts, each with its files, and its result."""
     parts = []
     recorder = ReportRecorder(lambda *part: parts.append(part), test, files=True)
     result = recording(recorder, lambda: chaos.run(agent, desk(), NOOP, trials=trials, seed=1))

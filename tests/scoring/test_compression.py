@@ -15,7 +15,7 @@ class Receipt:
     cents: int
 
 
-class Till(chaos.World):
+class Checkout(chaos.World):
     def setup(self):
         self.paid = []
 
@@ -25,7 +25,7 @@ class Till(chaos.World):
         return {"receipt": Receipt(cents), "note": "\udc80"}
 
 
-pay = chaos.Scenario(Till, "Pay.", goal=lambda world, answer: world.paid == [5])
+pay = chaos.Scenario(Checkout, "Pay.", goal=lambda world, answer: world.paid == [5])
 LOCK = threading.Lock()
 
 

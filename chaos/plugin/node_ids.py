@@ -6,7 +6,7 @@ import pytest
 
 
 def id_of(item: pytest.Item) -> str:
-    """Without the group that xdist's loadgroup adds to it."""
+    """Return a test's id without the group suffix that xdist's loadgroup adds."""
     whole = str(item.nodeid)
     return ungrouped(whole) if item.get_closest_marker("xdist_group") else whole
 
@@ -17,24 +17,24 @@ def ungrouped(whole: str) -> str:
 
 
 def shared_fixture(label: str, request: Any, item: pytest.Item) -> tuple[str, pytest.Item]:
-    """A name for this setting-up of a fixture, and the first test that needs it.
+    """Return a name for this instance of a shared fixture, and the first test that uses it.
 
     One fixture is set up again for each module or class, and each choice of parameters.
     """
-    choice = _choice(request.fixturename, item)
+    choice = _parameters(request.fixturename, item)
     users = (
         other
         for other in item.session.items
         if request.fixturename in getattr(other, "fixturenames", ())
         and request.node in other.listchain()
-        and _choice(request.fixturename, other) == choice
+        and _parameters(request.fixturename, other) == choice
     )
     name = f"{request.node.nodeid}::{request.fixturename}" if request.scope != "session" else label
     return name + f"[{choice}]" * bool(choice), min(users, key=id_of, default=item)
 
 
-def _choice(fixture: str, item: Any) -> str:
-    """Which of its own parameters, and of those of the fixtures that it stands on."""
+def _parameters(fixture: str, item: Any) -> str:
+    """Describe the parameters chosen for a fixture and for the fixtures that it depends on."""
     if not hasattr(item, "callspec"):
         return ""
     names = [fixture]
