@@ -175,7 +175,7 @@ def test_a_trial_in_format_1_still_opens():
     [
         (lambda data: data.update(format=3), "format 3.*Upgrade"),
         (lambda data: data.update(format="1"), "format cannot be '1'"),
-        (lambda data: data.update(kind="report"), "no stored trial"),
+        (lambda data: data.update(kind="report"), "not a stored trial"),
         (lambda data: data["trajectory"].pop("ending"), "trajectory is missing.*ending"),
         (
             lambda data: data["twin"]["steps"][1].update(effect="odd"),

@@ -246,7 +246,7 @@ def test_a_trial_whose_file_is_unusable_keeps_its_verdict(visit, mixed, tmp_path
     write_page(Report(runs=(dataclasses.replace(run, trials=rows),)), tmp_path)
     page = visit(tmp_path)
 
-    assert texts(page, ".notice") == ["No timeline for 4 trials, for want of a usable file."]
+    assert texts(page, ".notice") == ["No timeline for 4 trials, as there is no usable file."]
     assert "✕ false success" in open_trial(page)
 
 
