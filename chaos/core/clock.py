@@ -63,19 +63,21 @@ class Clock:
             self.elapsed = _ticked(self.elapsed)
         return Moment(self.elapsed, real_monotonic() - self._started)
 
+    # These two run several times in each call, so they take no lock. CPython switches threads
+    # only at a call or a loop, and there is none after the clock is read.
+
     def pause(self) -> None:
         """Stop charging real time to the agent, as the harness is at work. Pauses may overlap."""
-        with self._lock:
-            self._pauses += 1
-            if self._pauses == 1:
-                self._paused_at = real_monotonic()
+        now = real_monotonic()
+        self._pauses += 1
+        if self._pauses == 1:
+            self._paused_at = now
 
     def resume(self) -> None:
-        with self._lock:
-            self._pauses -= 1
-            if self._pauses == 0:
-                paused = real_monotonic() - self._paused_at
-                self._uncharged += paused if paused < _MAX_PAUSE else _MAX_PAUSE
+        paused = real_monotonic() - self._paused_at
+        self._pauses -= 1
+        if self._pauses == 0:
+            self._uncharged += paused if paused < _MAX_PAUSE else _MAX_PAUSE
 
     @property
     def paused(self) -> "_Scope":
@@ -89,17 +91,16 @@ class Clock:
 
     def refund(self, seconds: float) -> None:
         """Take back time that the agent could not use, such as at a breakpoint."""
-        with self._lock:
-            self._uncharged += seconds
+        self._uncharged += seconds
 
     def has_charged(self, seconds: float) -> bool:
         """Return whether the agent has been charged more than this."""
-        if real_monotonic() - self._started - self._uncharged <= seconds:
-            return False
-        with self._lock:
-            now = real_monotonic()
-            paused = min(now - self._paused_at, _MAX_PAUSE) if self._pauses > 0 else 0
-            return now - self._started - self._uncharged - paused > seconds
+        now = real_monotonic()
+        charged = now - self._started - self._uncharged
+        if self._pauses > 0:
+            paused = now - self._paused_at
+            charged -= paused if paused < _MAX_PAUSE else _MAX_PAUSE
+        return charged > seconds
 
     def instant(self, elapsed: float) -> datetime:
         return EPOCH + timedelta(seconds=self._offset + elapsed)

@@ -125,7 +125,8 @@ class TestRun:
     finished: bool = True
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+# Never changed, but not frozen: with this many fields, a frozen one takes four times as long.
+@dataclass(slots=True, kw_only=True)
 class Step:
     """One tool call. Faults are identified by their index in `Trajectory.faults`."""
 
@@ -191,7 +192,7 @@ class Step:
         return "".join(change.diff for change in self.changes)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Turn(Step):
     """One model call. Turns are numbered apart from steps, and `told` and `true` are replies."""
 

@@ -3,6 +3,7 @@
 import threading
 import warnings
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from chaos.core import validation
@@ -47,7 +48,7 @@ class TrialContext:
     model_calls = tokens = 0
     dollars = 0.0
     _refusals = 0
-    _reported_late_call = False
+    _late_calls: "_LateCallWarning | None" = None
 
     def __init__(
         self, name: str, clock: Clock, budget: Budget, user_loop: "LoopSource | None"
@@ -108,17 +109,10 @@ class TrialContext:
     def agent_returned(self) -> bool:
         return self.is_over and not self.stopped
 
-    def report_late_call(self, what: str) -> None:
-        """Warn, once, of a call that came after the agent had returned."""
-        if self.agent_returned and not self._reported_late_call:
-            self._reported_late_call = True
-            warnings.warn(
-                f"The agent in {self.name} called {what} after it had returned. The call was "
-                "refused, so the verdict leaves it out, but in production it would run. Have the "
-                "agent wait for, or cancel, the threads and tasks that it starts.",
-                RuntimeWarning,
-                stacklevel=1,
-            )
+    def late_call_reporter(self) -> Callable[[str], None]:
+        """Return a function to report late calls to, which does not keep the trial in memory."""
+        self._late_calls = self._late_calls or _LateCallWarning(self.name, due=self.agent_returned)
+        return self._late_calls
 
     @property
     def backing_off(self) -> bool:
@@ -159,3 +153,22 @@ class TrialContext:
         """Return whether a fault unwound the agent so that it would be called again."""
         restarting, self.restarting = self.restarting, False
         return restarting and not self.is_over
+
+
+@dataclass
+class _LateCallWarning:
+    """Warns of a trial's first late call. An agent that was stopped is expected to make some."""
+
+    trial: str
+    due: bool
+
+    def __call__(self, what: str) -> None:
+        due, self.due = self.due, False
+        if due:
+            warnings.warn(
+                f"The agent in {self.trial} called {what} after it had returned. The call was "
+                "refused, so the verdict leaves it out, but in production it would run. Have the "
+                "agent wait for, or cancel, the threads and tasks that it starts.",
+                RuntimeWarning,
+                stacklevel=1,
+            )

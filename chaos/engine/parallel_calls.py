@@ -17,7 +17,6 @@ from chaos.core.patches import SharedPatch, wrapped
 from chaos.core.trajectory import ABANDONED
 
 _LATENCY = 0.1
-_this_thread = threading.local()
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +25,14 @@ class PoolJob:
     """Shared by the jobs that a thread gave to one pool without reading a result in between."""
     trial: CallTarget
     """The trial of the code that submitted it."""
+
+
+class _ThreadState(threading.local):
+    job: PoolJob | None = None
+    batch: list[int] | None = None
+
+
+_this_thread = _ThreadState()
 
 
 @dataclass(slots=True)
@@ -56,9 +63,12 @@ class ParallelCalls:
 
     def site(self, trial: CallTarget) -> CallSite:
         """Call this on the agent's own thread or task, as its call begins."""
-        job = current_job()
+        job = _this_thread.job
         visible = job is not None or current_trial.get() is trial
-        return CallSite(self._replies, _current_task(), job, visible)
+        asyncio = sys.modules.get("asyncio")
+        loop = asyncio and asyncio._get_running_loop()  # Unlike get_running_loop, it never raises.
+        task = asyncio.current_task(loop) if asyncio and loop else None
+        return CallSite(self._replies, task, job, visible)
 
     def ended(self, step: PendingStep, site: CallSite) -> float:
         """Note a finished step. Returns how long to keep its reply back, in seconds.
@@ -83,6 +93,8 @@ class ParallelCalls:
 
     def alongside(self, step: PendingStep, site: CallSite) -> tuple[int, ...]:
         """Return the notable steps whose replies a call from this site cannot have seen."""
+        if not self._notable:
+            return ()
         return tuple(
             number
             for number, other in self._notable.items()
@@ -93,14 +105,7 @@ class ParallelCalls:
 
 
 def current_job() -> PoolJob | None:
-    job: PoolJob | None = getattr(_this_thread, "job", None)
-    return job
-
-
-def _current_task() -> Any:
-    asyncio = sys.modules.get("asyncio")
-    loop = asyncio and asyncio._get_running_loop()  # Unlike get_running_loop, it never raises.
-    return asyncio.current_task(loop) if asyncio and loop else None
+    return _this_thread.job
 
 
 def _tasks_beside(task: Any) -> set[Any]:
@@ -128,7 +133,7 @@ def _submit_in_batches(submit: Callable[..., Any]) -> Callable[..., Any]:
         trial = current_trial.get() or (parent.trial if parent else None)
         if trial is None:
             return submit(pool, function, *args, **kwargs)
-        batch = getattr(_this_thread, "batch", None)
+        batch = _this_thread.batch
         if batch is None or batch[0] != id(pool):
             batch = _this_thread.batch = [id(pool)]
         job = PoolJob(batch, trial)

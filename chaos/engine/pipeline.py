@@ -161,8 +161,8 @@ class ToolPipeline:
     def fail(self, error: BaseException) -> None:
         self.context.fail(error)
 
-    def report_late_call(self, what: str) -> None:
-        self.context.report_late_call(what)
+    def late_call_reporter(self) -> Callable[[str], None]:
+        return self.context.late_call_reporter()
 
     @property
     def running_tool(self) -> str | None:
@@ -194,7 +194,7 @@ class ToolPipeline:
                 raise Stopped(
                     "This tool was made for an earlier trial. Build the agent anew from each `env`."
                 )
-            self.context.report_late_call(request.tool)
+            self.late_call_reporter()(request.tool)
         request.site = self._recorder.parallel.site(self)
         return _OpenCall(request, self._entry)
 

@@ -119,7 +119,14 @@ def _function(
         return acall
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        return unwrap(send(trial, lambda: request_for(name, tool, args, kwargs)))
+        try:
+            response = trial.send(request_for(name, tool, args, kwargs))
+        except Exception as error:
+            abort_trial(trial, error)
+        try:
+            return unwrap(response)
+        finally:
+            del response  # Or an error's traceback would make a cycle that holds the whole trial.
 
     return call
 

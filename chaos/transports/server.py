@@ -6,6 +6,7 @@ import secrets
 import socket
 import socketserver
 import threading
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler
@@ -24,6 +25,8 @@ _TARGET = re.compile(r"/([^/?]*)(.*)")
 _lock = threading.Lock()
 _server: "_Server | None" = None
 _services: dict[str, tuple[CallTarget, HttpService]] = {}
+_closed: OrderedDict[str, Callable[[str], None]] = OrderedDict()
+_CLOSED_KEPT = 1000
 
 
 @contextmanager
@@ -41,6 +44,9 @@ def serve(trial: CallTarget, service: HttpService) -> Iterator[str]:
         yield f"http://127.0.0.1:{port}/{token}"
     finally:
         del _services[token]
+        _closed[token] = trial.late_call_reporter()
+        while len(_closed) > _CLOSED_KEPT:
+            _closed.popitem(last=False)
 
 
 def _reset_after_fork() -> None:
@@ -66,6 +72,8 @@ def dispatch(
 ) -> HttpResponse:
     """Pass a request to the service that its target names, and return the response."""
     if (found := _lookup(target)) is None:
+        if (parts := _TARGET.fullmatch(target)) and (report := _closed.get(parts[1])):
+            report(f"{method} {parts[2].partition('?')[0] or '/'}")
         return json_response(404, {"error": "Not found."})
     trial, service, rest = found
     try:
