@@ -100,7 +100,9 @@ class FaultInjection(ABC):
         active, record = self.active, self.record
         try:
             try:
-                given = yield from drive(active.fault.inject, (call,), self.perform, self.ACTIONS)
+                given = yield from drive(
+                    active.fault, "inject", (call,), self.perform, self.ACTIONS
+                )
             except ToolError as error:
                 if error is not self.error_below:
                     active.fire(record, visibly=True)

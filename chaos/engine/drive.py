@@ -17,13 +17,14 @@ _NO_SCOPE = nullcontext()
 
 
 def drive(
-    method: Any,
+    owner: object,
+    method: str,
     arguments: tuple[Any, ...],
     perform: Callable[[Any], Work],
     allowed: tuple[type[Action], ...],
     scope: AbstractContextManager[object] = _NO_SCOPE,
 ) -> Work:
-    """Run `method(*arguments)` as a script, and return what it returns.
+    """Run a method of a fault or a guard as a script, and return what it returns.
 
     Args:
         perform: Carries out one action. If it returns a `ToolError`, that is raised inside the
@@ -31,7 +32,7 @@ def drive(
         allowed: The actions that this kind of script may use.
         scope: Entered while the script's own code runs.
     """
-    script = _as_generator(method, arguments)
+    script = _as_generator(getattr(owner, method), arguments)
     result: Any = None
     while True:
         try:
@@ -43,11 +44,11 @@ def drive(
         except (ToolError, GiveUp):
             raise
         except Exception as error:
-            note_blame(error, _describe(method))
+            note_blame(error, f"the {'fault' if method == 'inject' else 'guard'} {owner!r}")
             raise
         if not isinstance(action, allowed):
             raise TypeError(
-                f"{type(method.__self__).__name__}.{method.__name__} yielded {quoted(action, 80)}. "
+                f"{type(owner).__name__}.{method} yielded {quoted(action, 80)}. "
                 "It must yield one of the call's actions, such as call.proceed()."
             )
         result = yield from perform(action)
@@ -68,7 +69,3 @@ def _as_generator(method: Any, arguments: tuple[Any, ...]) -> Generator[Any, Any
     if isinstance(result, GeneratorType):
         result = yield from result
     return (yield result) if isinstance(result, Action) else result
-
-
-def _describe(method: Any) -> str:
-    return f"the {'fault' if method.__name__ == 'inject' else 'guard'} {method.__self__!r}"

@@ -172,12 +172,12 @@ class GuardLayer:
             thrown = _as_tool_error(last)
             return thrown or clone(last.value)
 
-        method: Callable[..., Any] = guard.handle if proceed else guard.review
+        method = "handle" if proceed else "review"
         allowed = _HANDLE_ACTIONS if proceed else _REVIEW_ACTIONS
         try:
             # A guard would run in production too, so its time is the agent's.
             reply = yield from drive(
-                method, arguments, perform, allowed, self._context.clock.charging
+                guard, method, arguments, perform, allowed, self._context.clock.charging
             )
         except ToolError as error:
             return last if error is thrown else _refusal(error)
