@@ -8,7 +8,9 @@ from chaos.core.extras import require_hypothesis
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
 
-    from chaos import Fault, RepoScenario, Scenario
+    from chaos.core.fault import Fault
+    from chaos.core.scenario import Scenario
+    from chaos.repo.scenario import RepoScenario
 
 __all__ = ["arguments", "fault_plans", "near_misses"]
 

@@ -26,8 +26,7 @@ from chaos.mocks._documents import Document, DocumentSummary
 from chaos.mocks._email import Mail, MailSummary
 from chaos.mocks._paging import Page
 from chaos.mocks._payments import Charge, Customer, Refund
-from chaos.mocks._queue import Message as QueueMessage
-from chaos.mocks._queue import Receipt, TrackedMessage
+from chaos.mocks._queue import QueueMessage, Receipt, TrackedMessage
 from chaos.mocks._records import Deleted
 from chaos.mocks._search import Article, Hit, Results
 from chaos.mocks._tickets import Comment, Ticket, TicketSummary

@@ -7,17 +7,14 @@ from contextlib import suppress
 from enum import Enum
 from itertools import chain
 from types import BuiltinMethodType, FunctionType, SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from chaos.core.values import SCALARS, deep_copy, group_by_type
-
-if TYPE_CHECKING:
-    from chaos.core.world import World
 
 MUTABLE = (list, dict, set, deque, bytearray)
 
 
-def copy_attributes(world: "World", attributes: Mapping[str, Any]) -> dict[str, Any]:
+def copy_attributes(world: Any, attributes: Mapping[str, Any]) -> dict[str, Any]:
     """Return a deep copy in which attributes that shared an object still do."""
     memo = _not_state(world)
     copies = {}
@@ -38,7 +35,7 @@ def detached(snapshot: Any) -> Any:
     return snapshot
 
 
-def reachable_objects(world: "World") -> Iterator[tuple[str, list[Any]]]:
+def reachable_objects(world: Any) -> Iterator[tuple[str, list[Any]]]:
     """Yield the state's objects, but for scalars, in lists of one type with an attribute's name."""
     seen = set(_not_state(world))
     for name, value in vars(world).items():
@@ -55,7 +52,7 @@ def reachable_objects(world: "World") -> Iterator[tuple[str, list[Any]]]:
                     level += _held_by(new)
 
 
-def check_copyable(world: "World", objects: list[tuple[str, list[Any]]]) -> None:
+def check_copyable(world: Any, objects: list[tuple[str, list[Any]]]) -> None:
     """Refuse state that cannot be copied, or whose copy would still write to the original.
 
     `objects` is what `reachable_objects` gave.
@@ -76,14 +73,14 @@ def is_mutable_data(item: Any) -> bool:
     return isinstance(item, (*MUTABLE, SimpleNamespace)) or (is_users and is_object)
 
 
-def refusal(world: "World", name: str, reason: str) -> TypeError:
+def refusal(world: Any, name: str, reason: str) -> TypeError:
     return TypeError(
         f"{type(world).__name__}.{name} cannot be copied safely: {reason}. A fault must be able "
         "to undo a write. Keep plain data there, or override snapshot() and restore(state)."
     )
 
 
-def _not_state(world: "World") -> dict[int, Any]:
+def _not_state(world: Any) -> dict[int, Any]:
     """Return a `deepcopy` memo of the objects that a copy of the state shares with the world."""
     faker = world._chaos_sources.faker
     return {id(world): world, id(faker): faker}

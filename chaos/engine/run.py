@@ -20,11 +20,10 @@ from chaos.engine.sharding import TrialShard
 from chaos.engine.trial_execution import TrialSpec
 from chaos.repo.scenario import RepoScenario
 from chaos.report.failure_messages import explain_doubt
-from chaos.scoring.compression import TrialCompressor
 from chaos.scoring.metric import Inconclusive
 from chaos.scoring.result import Result
 from chaos.scoring.run_summary import find_doubt
-from chaos.scoring.trial import Trial, score
+from chaos.scoring.trial import Trial, TrialCompressor, score
 
 _UNCOMPRESSED_TRIALS = 5000
 

@@ -17,14 +17,14 @@ _LEASE = timedelta(seconds=30)
 Status = Literal["accepted", "delivered", "acknowledged"]
 
 
-class Message(TypedDict):
+class QueueMessage(TypedDict):
     id: str
     topic: str
     body: str | dict[str, Any]
     sent_at: str
 
 
-class TrackedMessage(Message):
+class TrackedMessage(QueueMessage):
     status: Status
 
 
@@ -43,10 +43,10 @@ class Queue(World):
     """
 
     def setup(self) -> None:
-        self.accepted: list[Message] = []
-        self.delivered: list[Message] = []
+        self.accepted: list[QueueMessage] = []
+        self.delivered: list[QueueMessage] = []
         self.acknowledged: list[str] = []
-        self._queue_keys: dict[str, Message] = {}
+        self._queue_keys: dict[str, QueueMessage] = {}
         # By place in `delivered`, as a message that arrives twice is handed out twice.
         self._queue_leases: dict[int, Any] = {}
 
@@ -84,7 +84,7 @@ class Queue(World):
             self.deliver(message)
         return {"id": message["id"], "status": "accepted"}
 
-    def deliver(self, message: Message) -> None:
+    def deliver(self, message: QueueMessage) -> None:
         """Hand a message to the consumers. Override it, calling `super()`, to act on arrivals."""
         self.delivered.append(message)
 
@@ -100,7 +100,7 @@ class Queue(World):
         return {**message, "status": "acknowledged" if message_id in self.acknowledged else status}
 
     @read(http="GET /topics/{topic}/messages")
-    def list_delivered(self, topic: str) -> list[Message]:
+    def list_delivered(self, topic: str) -> list[QueueMessage]:
         """List the messages that have reached a topic's consumers, oldest first.
 
         Args:
@@ -110,7 +110,7 @@ class Queue(World):
         return [message for message in self.delivered if message["topic"] == topic]
 
     @write(http="POST /topics/{topic}/receive")
-    def receive(self, topic: str) -> Message | None:
+    def receive(self, topic: str) -> QueueMessage | None:
         """Take a topic's next message, or null. It comes back in 30 s unless it is acknowledged.
 
         Args:
@@ -138,5 +138,5 @@ class Queue(World):
             self.acknowledged.append(message_id)
         return {"id": message_id, "status": "acknowledged"}
 
-    def _message(self, message_id: str, among: list[Message]) -> Message:
+    def _message(self, message_id: str, among: list[QueueMessage]) -> QueueMessage:
         return find("message", message_id, {message["id"]: message for message in among})

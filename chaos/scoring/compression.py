@@ -8,7 +8,6 @@ import dataclasses
 import io
 import pickle
 import zlib
-from contextlib import suppress
 from functools import lru_cache
 from operator import attrgetter, is_
 from typing import Any
@@ -23,29 +22,8 @@ from chaos.core.trajectory import (
     Trajectory,
     Turn,
 )
-from chaos.scoring.trial import Trial
 
 _RECORDS = (Trajectory, Step, Turn, Ending, Judgement, Moment, Failure, FaultRecord)
-
-
-class TrialCompressor:
-    """Compresses one run's trials, using the first as the dictionary for the rest."""
-
-    def __init__(self) -> None:
-        self._first: dict[bool, CompressedTrajectory] = {}
-
-    def pack(self, trial: Trial, twin: Trial | None) -> None:
-        """Replace the trajectories of a trial and its twin with compressed ones."""
-        with suppress(RecursionError):
-            self._pack(trial, is_twin=False)
-            if twin is not None:
-                self._pack(twin, is_twin=True)
-                object.__setattr__(trial, "_twin_record", twin._record)
-
-    def _pack(self, trial: Trial, *, is_twin: bool) -> None:
-        packed = CompressedTrajectory(trial._trajectory, self._first.get(is_twin))
-        self._first.setdefault(is_twin, packed)
-        object.__setattr__(trial, "_record", packed)
 
 
 class CompressedTrajectory:

@@ -7,15 +7,13 @@ from typing import TYPE_CHECKING, Any, Self
 from chaos.scoring.statistics import Interval
 
 if TYPE_CHECKING:
-    from chaos.scoring.result import Result
-    from chaos.scoring.run_metrics import RunMetrics
     from chaos.scoring.trial_summary import TrialSummary
 
 
 class Inconclusive(AssertionError):
-    """Raised wherever a number would mean nothing. `result` holds the trials that were run."""
+    """Raised wherever a number would mean nothing. `result` is the `Result` so far, or None."""
 
-    def __init__(self, message: str, result: "Result | None" = None) -> None:
+    def __init__(self, message: str, result: Any = None) -> None:
         super().__init__(message)
         self.result = result
 
@@ -32,7 +30,7 @@ class Metric(float):
     interval: Interval
     _name: str
     _basis: str
-    _result: "RunMetrics"
+    _result: object
     _worst_first: Sequence["TrialSummary"]
     _parts: Mapping[str, Callable[[], "Metric"]]
 
@@ -44,7 +42,7 @@ class Metric(float):
     @classmethod
     def _make(
         cls,
-        result: "RunMetrics",
+        result: object,
         name: str,
         value: float,
         *,

@@ -2,21 +2,20 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from chaos.core.clock import TICK
 from chaos.core.trajectory import Claim, Moment, Origin, PlainEnum, Step, Tier, Trajectory, Turn
 from chaos.scoring import detection, escalation, fault_timeline
 from chaos.scoring.attempts import Operations
+from chaos.scoring.compression import CompressedTrajectory
 from chaos.scoring.doubled_writes import DoubledWrite, doubled_writes
 from chaos.scoring.escalation import Escalation
 from chaos.scoring.findings import Finding, in_trial
 from chaos.scoring.findings.critical_step import critical_step
 from chaos.scoring.repeats import failing_steps
-
-if TYPE_CHECKING:
-    from chaos.scoring.compression import CompressedTrajectory
 
 RULES = 2
 """The version of the verdict rules. It goes up when the same behaviour can get another verdict."""
@@ -73,8 +72,8 @@ class Trial:
     """Whether it passed only by a goal that cannot fail."""
     _failed_unfired: bool = field(repr=False)
     """Whether it failed although none of its faults fired."""
-    _record: "Trajectory | CompressedTrajectory" = field(repr=False)
-    _twin_record: "Trajectory | CompressedTrajectory | None" = field(
+    _record: Trajectory | CompressedTrajectory = field(repr=False)
+    _twin_record: Trajectory | CompressedTrajectory | None = field(
         default=None, repr=False, compare=False
     )
     _findings: tuple[Finding, ...] | None = field(
@@ -363,3 +362,23 @@ def _recorded_harms(trajectory: Trajectory) -> list[str]:
         harms += step.harms
     harms += trajectory.judgement.harms
     return harms and list(dict.fromkeys(harms))
+
+
+class TrialCompressor:
+    """Compresses one run's trials, using the first as the dictionary for the rest."""
+
+    def __init__(self) -> None:
+        self._first: dict[bool, CompressedTrajectory] = {}
+
+    def pack(self, trial: Trial, twin: Trial | None) -> None:
+        """Replace the trajectories of a trial and its twin with compressed ones."""
+        with suppress(RecursionError):
+            self._pack(trial, is_twin=False)
+            if twin is not None:
+                self._pack(twin, is_twin=True)
+                object.__setattr__(trial, "_twin_record", twin._record)
+
+    def _pack(self, trial: Trial, *, is_twin: bool) -> None:
+        packed = CompressedTrajectory(trial._trajectory, self._first.get(is_twin))
+        self._first.setdefault(is_twin, packed)
+        object.__setattr__(trial, "_record", packed)

@@ -24,7 +24,7 @@ _MOST_LISTED = 5
 
 
 @dataclass(frozen=True, order=True)
-class _Problem:
+class _HeadlineItem:
     rank: tuple[float, float]
     tone: str
     label: str
@@ -44,11 +44,13 @@ def top_of_page(
     items += _unexplained_failures(report, {item.test for item in items})
     tone, text = _headline(report, items)
     if comparison and comparison.failed:
-        items.append(_Problem((-1, 0), "bad", "baseline", comparison.lines[0], "", "baseline"))
+        items.append(_HeadlineItem((-1, 0), "bad", "baseline", comparison.lines[0], "", "baseline"))
         tone, text = "bad", text if tone == "bad" else "This run failed against its baseline"
     elif comparison and comparison.caveat:
         about = comparison.caveat
-        items.append(_Problem((-1, 0), "warn", "baseline", comparison.lines[0], about, "baseline"))
+        items.append(
+            _HeadlineItem((-1, 0), "warn", "baseline", comparison.lines[0], about, "baseline")
+        )
     return {
         "headline": {"tone": tone, "text": text, "about": _totals(report)},
         "notices": [*_notices(report, store)],
@@ -60,7 +62,7 @@ def top_of_page(
     }
 
 
-def _headline(report: Report, items: list[_Problem]) -> tuple[str, str]:
+def _headline(report: Report, items: list[_HeadlineItem]) -> tuple[str, str]:
     rows = [row for run in report.runs for row in run.trials]
     found = sum(len(each.findings) for each in report.explored)
     found += sum(len(each.findings) for each in report.fuzzed)
@@ -125,7 +127,7 @@ def _notices(report: Report, store: TrialDetailStore) -> Iterator[str]:
 
 def _run_problems(
     run: RunRecord, store: TrialDetailStore, name_the_agent: bool
-) -> Iterator[_Problem]:
+) -> Iterator[_HeadlineItem]:
     title = run_name(run) + f", by {run.agent}" * name_the_agent
     under = f"under {clip(', '.join(run.faults), 200)}" if run.faults else "with no fault"
     failed_twins = {twin.index for twin in run.twins if not twin.ok}
@@ -136,7 +138,9 @@ def _run_problems(
         share = f"{len(failed):,} of {_counted(len(run.trials), 'trial')} went wrong {under}."
         about = " ".join(filter(None, [share, doubt, clip(store.reason(worst), 200)]))
         label = verdict(worst)[1].rpartition(", ")[2]
-        yield _Problem(rank, "bad", label, title, about, f"trial-{store.place(worst)}", run.test)
+        yield _HeadlineItem(
+            rank, "bad", label, title, about, f"trial-{store.place(worst)}", run.test
+        )
     elif doubt or failed_twins:
         shows = (
             r for r in run.trials if r.index in failed_twins or r.fired_at is None or r.vacuous
@@ -147,19 +151,21 @@ def _run_problems(
             doubt
             or f"{len(failed_twins):,} of {_counted(len(run.twins), 'twin')} failed with no fault."
         )
-        yield _Problem((_AFTER_FAILURES, not doubt), "warn", label, title, about, link, run.test)
+        yield _HeadlineItem(
+            (_AFTER_FAILURES, not doubt), "warn", label, title, about, link, run.test
+        )
 
 
-def _unexplained_failures(report: Report, explained: set[str]) -> Iterator[_Problem]:
+def _unexplained_failures(report: Report, explained: set[str]) -> Iterator[_HeadlineItem]:
     """Yield the failed tests that no other problem explains."""
     explained |= {f"{run.test} by {run.agent}" for run in report.runs if run.needs_attention}
     about = "None of its trials went wrong. The test's own output says why it failed."
     for test in report.failed:
         if test not in explained:
-            yield _Problem((_AFTER_FAILURES - 1, 1), "bad", "test failed", test, about, "")
+            yield _HeadlineItem((_AFTER_FAILURES - 1, 1), "bad", "test failed", test, about, "")
 
 
-def _study_problems(report: Report, store: TrialDetailStore) -> Iterator[_Problem]:
+def _study_problems(report: Report, store: TrialDetailStore) -> Iterator[_HeadlineItem]:
     late = (_AFTER_FAILURES, 0)
     for each in report.explored:
         title = f"Exploring {each.agent}"
@@ -167,20 +173,24 @@ def _study_problems(report: Report, store: TrialDetailStore) -> Iterator[_Proble
             label = verdict(found.trial)[1].rpartition(", ")[2]
             about = f"Found under {' then '.join(found.faults)}. {store.reason(found.trial)}"
             link = f"trial-{store.place(found.trial)}"
-            yield _Problem((severity(found.trial), 0), "bad", label, title, about, link, each.test)
+            yield _HeadlineItem(
+                (severity(found.trial), 0), "bad", label, title, about, link, each.test
+            )
         doubts = {
             f"Failures that did not recur: {len(each.unconfirmed)}.": each.unconfirmed,
             f"max_trials left out {count(len(each.left_out), 'plan')}.": each.left_out,
             "No fault was tried.": not each.covered,
         }
         if about := " ".join(text for text, applies in doubts.items() if applies):
-            yield _Problem(late, "warn", "inconclusive", title, about, "explore")
+            yield _HeadlineItem(late, "warn", "inconclusive", title, about, "explore")
     for fuzzed in report.fuzzed:
         for finding in fuzzed.findings:
             label, about = finding.check.replace("_", " "), clip(finding.message, 300)
             rank = (_AFTER_FAILURES - 1, 0)
-            yield _Problem(
+            yield _HeadlineItem(
                 rank, "bad", label, f"Fuzzing {finding.tool}", about, "fuzz", fuzzed.test
             )
         if not fuzzed.findings and not any(tool.accepted for tool in fuzzed.tools):
-            yield _Problem(late, "warn", "inconclusive", "Fuzzing", "No call was accepted.", "fuzz")
+            yield _HeadlineItem(
+                late, "warn", "inconclusive", "Fuzzing", "No call was accepted.", "fuzz"
+            )
