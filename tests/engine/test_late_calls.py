@@ -20,10 +20,13 @@ def run_and_keep(make_call, scenario=SUMS, **options):
 def test_a_late_python_call_warns_once_and_is_not_a_step():
     trial, calculate = run_and_keep(lambda env: env.tools.calculate)
 
-    with pytest.warns(RuntimeWarning, match="trial 0 called calculate after it had") as caught:
+    def call_three_times():
         for _ in range(3):
             with contextlib.suppress(BaseException):
                 calculate("1 + 1")
+
+    with pytest.warns(RuntimeWarning, match="trial 0 called calculate after it had") as caught:
+        call_three_times()
 
     assert (len(caught), trial.steps) == (1, [])
 
