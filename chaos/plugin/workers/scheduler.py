@@ -16,7 +16,7 @@ from typing import Any
 class _SplitRun:
     signature: str
     free: deque[int]
-    playing: dict[int, str] = field(default_factory=dict)
+    running: dict[int, str] = field(default_factory=dict)
     done: list[tuple[str, str]] = field(default_factory=list)
     """The worker that ran each trial, and the trial as JSON."""
     lost: dict[int, str] = field(default_factory=dict)
@@ -33,7 +33,7 @@ class _SplitTest:
     runs: list[_SplitRun] = field(default_factory=list)
     invited: set[str] = field(default_factory=set)
     helpers: set[str] = field(default_factory=set)
-    played: Counter[str] = field(default_factory=Counter)
+    completed: Counter[str] = field(default_factory=Counter)
 
 
 class TrialScheduler:
@@ -87,15 +87,15 @@ class TrialScheduler:
             run = self._test(worker).runs[number]
             count = min(most, len(run.free)) if worker in self._alive else 0
             claimed = [run.free.popleft() for _ in range(count)]
-            run.playing |= dict.fromkeys(claimed, worker)
+            run.running |= dict.fromkeys(claimed, worker)
             return claimed
 
     def deliver(self, worker: str, number: int, index: int, text: str) -> None:
         with self._changed:
             test = self._test(worker)
-            if test.runs[number].playing.pop(index, None):
+            if test.runs[number].running.pop(index, None):
                 test.runs[number].done.append((worker, text))
-                test.played[worker] += 1
+                test.completed[worker] += 1
             self._changed.notify_all()
 
     def fail(self, worker: str, number: int, error: str, refused: bool) -> None:
@@ -106,18 +106,18 @@ class TrialScheduler:
                 run.error = error if refused else f"A trial ended in an error on {worker}:\n{error}"
                 run.refused = refused
             run.free.clear()
-            run.playing = {index: who for index, who in run.playing.items() if who != worker}
+            run.running = {index: who for index, who in run.running.items() if who != worker}
             self._changed.notify_all()
 
     def poll(self, worker: str, number: int, seen: int, wait: bool) -> dict[str, Any]:
         """Return other workers' trials after the first `seen`. With `wait`, block for one."""
         with self._changed:
             run = self._test(worker).runs[number]
-            self._changed.wait_for(lambda: not (wait and run.playing) or len(run.done) > seen)
+            self._changed.wait_for(lambda: not (wait and run.running) or len(run.done) > seen)
             return {
                 "trials": [text for who, text in run.done[seen:] if who != worker],
                 "seen": len(run.done),
-                "over": not run.playing,
+                "over": not run.running,
                 "lost": sorted(run.lost.items()),
                 "error": run.error,
                 "refused": run.refused,
@@ -135,16 +135,16 @@ class TrialScheduler:
         with self._changed:
             if test := self._owned.pop(worker, None):
                 test.max_helpers = 0
-                if test.played.keys() - {worker}:
-                    shares = (f"{who} played {count}" for who, count in sorted(test.played.items()))
+                if test.completed.keys() - {worker}:
+                    shares = (f"{who} ran {count}" for who, count in sorted(test.completed.items()))
                     self._notes.append(f"{test.name} was split: {', '.join(shares)}")
                 for run in test.runs:
                     run.free.clear()
             if test := self._helped.pop(worker, None):
                 test.helpers.discard(worker)
                 for run in test.runs:
-                    for index in [index for index, who in run.playing.items() if who == worker]:
-                        run.lost[index] = run.playing.pop(index)
+                    for index in [index for index, who in run.running.items() if who == worker]:
+                        run.lost[index] = run.running.pop(index)
                 if why:
                     self._notes.append(f"{worker} stopped helping with {test.name}: {why}")
             self._changed.notify_all()

@@ -33,7 +33,7 @@ def test_a_split_test_is_judged_once_on_the_trials_of_a_serial_run(tmp_path):
 
     split = run(folder, "--chaos-split=2", "-k", "two_runs", "-n2", "--dist=loadfile")
 
-    shares = re.search(r"test_two_runs was split: gw0 played (\d+), gw1 played (\d+)", split.output)
+    shares = re.search(r"test_two_runs was split: gw0 ran (\d+), gw1 ran (\d+)", split.output)
     assert sum(map(int, shares.groups())) == 20
     assert (split.status, serial.status) == (1, 1)
     assert "1 failed in" in split.output
