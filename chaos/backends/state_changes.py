@@ -21,11 +21,13 @@ def changes_between(before: Any, after: Any) -> list[Change]:
     """Compare two views. One that is not a dict counts as a single attribute, named "state"."""
     if not (isinstance(before, dict) and isinstance(after, dict)):
         before, after = {"state": before}, {"state": after}
+    if before is after:
+        return []
     return [_change(name, old, new) for name, old, new in _differing(before, after)]
 
 
 def _change(name: str, old: Any, new: Any) -> Change:
-    if _BOOKKEEPING.search(name):
+    if _is_bookkeeping(name):
         return _whole_change(name, Nature.INCIDENTAL)
     if type(old) is list and type(new) is list and len(new) > len(old):
         return _whole_change(name, Nature.ADDED)
@@ -35,6 +37,11 @@ def _change(name: str, old: Any, new: Any) -> Change:
     changes = [_change(f"{name}.{key}", was, now) for key, was, now in tables]
     parts = tuple(part for change in changes for part in change.parts or (change,))
     return Change("state", name, nature=nature, parts=parts)
+
+
+@lru_cache(maxsize=1024)
+def _is_bookkeeping(name: str) -> bool:
+    return _BOOKKEEPING.search(name) is not None
 
 
 @lru_cache(maxsize=1024)

@@ -89,19 +89,20 @@ class SeededSources:
 
     def repeat(self, mark: SourcesState, run: Callable[[], T]) -> T:
         """Call `run` with the ids, data and time that followed `mark`, and use none up."""
-        present = self.mark()
-        self._move_to(mark)
-        self._pinned = mark.elapsed
+        last_id, seed = self._last_id, self._seed
+        present = None if self.faker is None else self.mark()
+        self._last_id, self._seed, self._pinned = mark.last_id, mark.seed, mark.elapsed
+        if present:
+            self._move_faker_to(mark)
         try:
             return run()
         finally:
-            self._pinned = None
-            self._move_to(present)
+            self._last_id, self._seed, self._pinned = last_id, seed, None
+            if self.faker is not None:  # `run` may have been the first to use it.
+                self._move_faker_to(present or SourcesState(last_id, mark.elapsed, seed))
 
-    def _move_to(self, mark: SourcesState) -> None:
-        self._last_id, self._seed = mark.last_id, mark.seed
-        if self.faker is None:
-            return
+    def _move_faker_to(self, mark: SourcesState) -> None:
+        assert self.faker is not None
         if mark.random is None:
             self.faker.seed_instance(mark.seed)
         else:
