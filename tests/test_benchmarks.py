@@ -30,6 +30,17 @@ def test_the_long_run_benchmark_runs_at_a_tiny_size():
     assert [10 < each.ours < 500 for each in find()["long_run"](trials=2)] == [True, True]
 
 
+def test_the_large_world_benchmark_runs_at_a_tiny_size():
+    rows = list(find()["large_world"](orders=20, trials=1, rounds=1))
+
+    assert {row.target for row in rows} == {4, 8}
+    assert all(row.ours > 0 for row in rows)
+
+
+def test_the_readme_benchmark_runs_at_a_tiny_size():
+    assert [row.ours > 0 for row in find()["readme_example"](trials=2, rounds=1)] == [True, True]
+
+
 def test_sides_take_turns_and_the_first_round_does_not_count():
     seconds = iter([900, 900, 1, 10, 2, 20, 9, 90]).__next__
 

@@ -24,7 +24,7 @@ class IsolationCheck:
         self.class_data = tuple(n for n in names if is_mutable_data(getattr(kind, n, None)))
         self._lock = threading.Lock()
         self._worlds = 0
-        # An attribute's name, mutable objects below it, and a shallow copy of each.
+        # An attribute's name, objects below it that may be shared, and a shallow copy of each.
         self._first_world: list[tuple[str, list[Any], list[Any]]] = []
         self._shared: list[tuple[str, Any, Any]] = []
 
@@ -34,10 +34,14 @@ class IsolationCheck:
             return
         with self._lock, gc_paused():
             self._worlds += 1
-            if self._worlds > 2:
+            if self._worlds > 2 or (self._worlds == 2 and not self._first_world):
                 return
-            groups = list(reachable_objects(world))
-            mutable = [(name, items) for name, items in groups if is_mutable_data(items[0])]
+            groups = reachable_objects(world)
+            mutable = [
+                (name, items)
+                for name, items, private in groups
+                if not private and is_mutable_data(items[0])
+            ]
             if self._worlds == 1:
                 check_copyable(world, groups)
                 self._first_world = [(n, items, _shallow_copies(items)) for n, items in mutable]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import compress, count, repeat
+from itertools import compress, count
 from operator import is_not
 from typing import Any
 
@@ -98,10 +98,12 @@ def _appended_again(old: Any, new: Any) -> bool:
 
 
 def _differing(old: dict[str, Any], new: dict[str, Any]) -> list[tuple[str, Any, Any]]:
-    keys: Iterable[str] = {**old, **new}
-    if len(old) > _FEW:  # Views share their unchanged rows, so most can be passed over in C.
-        olds, news = (map(side.get, keys, repeat(_ABSENT)) for side in (old, new))
-        keys = compress(keys, map(is_not, olds, news))
+    # Views share their unchanged rows, so in a table most can be passed over by identity.
+    keys: Iterable[str]
+    if len(old) > _FEW and [*old] == [*new]:
+        keys = compress(old, map(is_not, old.values(), new.values()))
+    else:
+        keys = {**old, **new}
     return [
         (key, was, now)
         for key in keys

@@ -12,11 +12,13 @@ rows' views beside evidence of what they were made from:
 """
 
 import gc
+import marshal
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum
+from functools import partial
 from itertools import chain
 from operator import attrgetter, is_
 from typing import Any
@@ -40,6 +42,7 @@ _LISTS = frozenset({list, tuple, deque})
 LARGE = 300
 """A container is split if it holds more values than this, at any depth."""
 _CHUNKS = 32
+_MOST_DUMPS = 4
 _MOST_ROWS_TO_WEIGH = 200
 _DEEPEST_SPLIT = 8
 _DEEPEST_WATCH = 30
@@ -118,7 +121,7 @@ class _References:
         return chain.from_iterable(map(attrgetter(name), items) for name in layout.attributes)
 
     def _values(self) -> Iterator[Any]:
-        values = [
+        values: list[Iterator[Any]] = [
             chain.from_iterable(map(dict.values, self._dicts)),
             chain.from_iterable(self._lists),
         ]
@@ -142,6 +145,9 @@ class _Chunk:
     views: list[Any]
     pickled: bytes | None = None
     references: _References | None = None
+    # Dumps of rows that gave `pickled`. Marshal is twice as quick, but equal data has many dumps,
+    # as they depend on reference counts. So a match proves equality and a mismatch proves nothing.
+    marshalled: deque[bytes] = field(default_factory=partial(deque, maxlen=_MOST_DUMPS))
 
     @property
     def is_built_in(self) -> bool:
@@ -255,7 +261,11 @@ class _Scanner:
     def _chunk(self, rows: list[Any], depth: int) -> _Chunk:
         if not self.met_a_cycle:
             if pickled := pickle_built_in(rows):
-                return _Chunk(plain_part(rows, {}, depth), pickled)
+                # Converting a copy leaves the reference counts, and so the dump, as they are.
+                dump = marshal.dumps(rows)
+                chunk = _Chunk(plain_part(marshal.loads(dump), {}, depth), pickled)
+                chunk.marshalled.append(dump)
+                return chunk
             try:
                 references = _References(rows)
             except (_Unwatchable, AttributeError) as reason:
@@ -268,8 +278,21 @@ class _Scanner:
 
 def _may_reuse(chunk: _Chunk, rows: list[Any]) -> bool:
     if chunk.pickled:
-        return pickle_built_in(rows) == chunk.pickled
+        return _equals_pickled(chunk, rows)
     return chunk.references is None or chunk.references.are_unchanged(rows)
+
+
+def _equals_pickled(chunk: _Chunk, rows: list[Any]) -> bool:
+    try:
+        dump = marshal.dumps(rows)
+    except ValueError:  # The rows now hold an object.
+        return False
+    if dump in chunk.marshalled.copy():  # Another thread may be adding one.
+        return True
+    if pickle_built_in(rows) != chunk.pickled:
+        return False
+    chunk.marshalled.appendleft(dump)
+    return True
 
 
 def _same_views(parts: list[Scan | _Chunk], others: list[Scan | _Chunk]) -> bool:

@@ -5,6 +5,7 @@ import itertools
 import json
 import re
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -35,6 +36,7 @@ _OWN_ID = re.compile(r"(?i)_?(id|uuid|guid|pk)")
 _ID_NAME = re.compile(r"(?i:(^|_)(ids?|uuid|guid|pk|ref|reference|token))$|[a-z]Ids?$")
 _CLOCK_SLACK = 2.0
 _MOST_FIELDS = 40
+_CONTAINERS = (dict, list)
 
 
 class RecordedCall(NamedTuple):
@@ -61,38 +63,49 @@ class _ExistingTokens:
 
     def __contains__(self, token: str) -> bool:
         if token not in self._answers:
-            keys, texts, numbers = self._index
             self._answers[token] = (
-                token in keys
-                or token in texts
-                or any(token in _TOKEN.findall(text) for text in texts if token in text)
-                or any(_may_be_id_or_time(*each) for each in numbers.get(token, ()))
+                token in self._by_key
+                or token in self._texts
+                or any(token in _TOKEN.findall(text) for text in self._texts if token in text)
+                or self._has_number(token)
             )
         return self._answers[token]
 
+    def mentions(self, key: str, token: str) -> bool:
+        """Whether a token is in any value under a key."""
+        values = (str(value) for value in self._by_key.get(key, ()))
+        return any(token in _TOKEN.findall(value) for value in values if token in value)
+
+    def _has_number(self, token: str) -> bool:
+        try:
+            number = json.loads(token)
+        except (ValueError, RecursionError):
+            return False
+        return type(number) in (int, float) and any(
+            _may_be_id_or_time(key, number) and token in map(str, values)
+            for key, values in self._by_key.items()
+            if number in values
+        )
+
     @cached_property
-    def _index(self) -> tuple[set[str], set[str], dict[str, list[tuple[str, float]]]]:
-        """The keys, the strings, and the numbers by their text, each with its key."""
-        keys: set[str] = set()
-        texts: set[str] = set()
-        named: set[tuple[str, type, float]] = set()
+    def _texts(self) -> set[str]:
+        values = set(itertools.chain.from_iterable(self._by_key.values()))
+        return {value for value in values if isinstance(value, str)}
+
+    @cached_property
+    def _by_key(self) -> dict[str, list[Any]]:
+        """Every key, with the scalars that have it as their nearest key."""
+        found: defaultdict[str, list[Any]] = defaultdict(list)
         containers = [("", self._data)]
         for outer, data in containers:
-            if isinstance(data, dict):
-                keys.update(data)
-            for name, value in (
-                data.items() if isinstance(data, dict) else zip(itertools.repeat(outer), data)
-            ):
-                if isinstance(value, str):
-                    texts.add(value)
-                elif isinstance(value, (dict, list)):
-                    containers.append((name, value))
-                elif (kind := type(value)) is int or kind is float:
-                    named.add((name, kind, value))
-        numbers: dict[str, list[tuple[str, float]]] = {}
-        for name, _, number in named:
-            numbers.setdefault(str(number), []).append((name, number))
-        return keys, texts, numbers
+            found.setdefault(outer, [])
+            pairs = zip(itertools.repeat(outer), data) if type(data) is list else data.items()
+            for pair in pairs:
+                if type(pair[1]) is str or not isinstance(pair[1], _CONTAINERS):
+                    found[pair[0]].append(pair[1])
+                else:
+                    containers.append(pair)
+        return dict(found)
 
 
 class StateMatcher:
@@ -139,12 +152,12 @@ class StateMatcher:
         return next((pair for pair in pairs if not self._matches(pair)), None)
 
     def renumbered(self) -> set[tuple[Path, str]]:
-        """Return each of the twin's numeric ids that the trial has another for, with its scope."""
+        """Return the twin's numeric ids that differ in the trial and that older data may hold."""
         return {
             (scope, theirs)
             for theirs, roles in self._roles.items()
             for scope, ours in roles.items()
-            if scope and ours != theirs
+            if scope and ours != theirs and self._existing.mentions(str(scope[-1]), theirs)
         }
 
     def _pair_up(self, ours: Any, theirs: Any, first: Any, path: Path) -> Iterator[ValuePair]:

@@ -57,7 +57,8 @@ class SeededSources:
     @property
     def random(self) -> Random:
         """`fake.random`, without the cost of Faker's proxy."""
-        return self.fake.random if self.faker is None else self._generator.random
+        random: Random = (self.fake if self.faker is None else self._generator).random
+        return random
 
     @property
     def now(self) -> datetime:

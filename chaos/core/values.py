@@ -7,6 +7,7 @@ import decimal
 import enum
 import io
 import json
+import marshal
 import math
 import pickle
 import uuid
@@ -248,10 +249,10 @@ class _BuiltInPickler(pickle.Pickler):
 def pickle_built_in(value: Any) -> bytes | None:
     """Return bytes that are equal only for equal data of equal types, in the same order.
 
-    None if the value holds anything but dicts, lists, tuples, bytes and JSON's scalars.
+    None if the value holds anything but dicts, lists, tuples and JSON's scalars.
     """
-    # Protocol 3 has no code for a set or a bytearray, so those reach `reducer_override`.
-    pickler = _BuiltInPickler(buffer := io.BytesIO(), protocol=3)
+    # Protocol 2 has no code for bytes, a bytearray or a set, so those reach `reducer_override`.
+    pickler = _BuiltInPickler(buffer := io.BytesIO(), protocol=2)
     pickler.fast = True  # With no memo, the bytes do not depend on which objects are shared.
     try:
         pickler.dump(value)
@@ -298,6 +299,9 @@ def group_by_type(values: Iterable[Any]) -> dict[Any, list[Any]]:
 
 def holds_opaque(data: Any) -> bool:
     """Whether JSON data stands anywhere for an object whose contents cannot be seen."""
+    with suppress(ValueError):
+        marshal.dumps(data)  # It refuses any subclass of str, and is much quicker than a search.
+        return False
     level = [data]
     while level:
         groups, level = group_by_type(level), []

@@ -5,11 +5,12 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
-from itertools import chain
+from itertools import chain, compress
 from types import BuiltinMethodType, FunctionType, SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
-from chaos.core.values import SCALARS, deep_copy, group_by_type
+from chaos.core.object_layout import layout_of
+from chaos.core.values import IMMUTABLE, SCALARS, deep_copy, group_by_type
 
 MUTABLE = (list, dict, set, deque, bytearray)
 
@@ -35,30 +36,59 @@ def detached(snapshot: Any) -> Any:
     return snapshot
 
 
-def reachable_objects(world: Any) -> Iterator[tuple[str, list[Any]]]:
-    """Yield the state's objects, but for scalars, in lists of one type with an attribute's name."""
-    seen = set(_not_state(world))
-    for name, value in vars(world).items():
-        level = [value]
+class ObjectGroup(NamedTuple):
+    """Objects of one type in a world's state.
+
+    Attributes:
+        attribute: The attribute that leads to them.
+        items: The objects.
+        private: Whether it is certain that only this world can reach them.
+    """
+
+    attribute: str
+    items: list[Any]
+    private: bool
+
+
+def reachable_objects(world: Any) -> list[ObjectGroup]:
+    """Return every object in the state, but for scalars.
+
+    An object is private if the only reference to it is from its parent, and that is private too.
+    Most are, and they need no check for having been seen before.
+    """
+    found, seen = [], set(_not_state(world))
+    parent: list[Any] = [[]]
+    only_its_parent = max(map(sys.getrefcount, parent.copy()))
+    for name in vars(world):
+        level, others = [vars(world)[name]], []
         while level:
             groups, level = group_by_type(level), []
             for items in groups.values():
-                by_id = dict(zip(map(id, items), items, strict=True))
-                for repeated in seen.intersection(by_id):
-                    del by_id[repeated]
-                if by_id:
-                    seen.update(by_id)
-                    yield name, (new := [*by_id.values()])
-                    level += _held_by(new)
+                counts = [*map(sys.getrefcount, items)]
+                if max(counts) > only_its_parent:
+                    others += compress(items, map(only_its_parent.__lt__, counts))
+                    items[:] = compress(items, map(only_its_parent.__ge__, counts))
+                if items:
+                    found.append(ObjectGroup(name, items, True))
+                    level += _held_by(items)
+        found += (ObjectGroup(name, items, False) for items in _walk(others, seen))
+    return found
 
 
-def check_copyable(world: Any, objects: list[tuple[str, list[Any]]]) -> None:
-    """Refuse state that cannot be copied, or whose copy would still write to the original.
+def _walk(level: list[Any], seen: set[int]) -> Iterator[list[Any]]:
+    while level:
+        groups, level = group_by_type(level), []
+        for items in groups.values():
+            if new := {id(item): item for item in items if id(item) not in seen}:
+                seen.update(new)
+                yield [*new.values()]
+                level += _held_by([*new.values()])
 
-    `objects` is what `reachable_objects` gave.
-    """
-    objects = [(name, items) for name, items in objects if type(items[0]) not in (dict, list)]
-    if objects:
+
+def check_copyable(world: Any, groups: list[ObjectGroup]) -> None:
+    """Refuse state that cannot be copied, or whose copy would still write to the original."""
+    objects = [(name, items) for name, items, _ in groups if type(items[0]) not in (dict, list)]
+    if not all(_copies_as_plain_data(items[0]) for _, items in objects):
         copy_attributes(world, vars(world))
     for name, items in objects:
         for item in filter(_captures_state, items if callable(items[0]) else ()):
@@ -93,8 +123,19 @@ def _held_by(items: list[Any]) -> Iterable[Any]:
     if isinstance(first, list | tuple | set | deque):
         return chain.from_iterable(items)
     if is_mutable_data(first) and hasattr(first, "__dict__"):
-        return chain.from_iterable(map(dict.values, map(vars, items)))
+        return chain.from_iterable(vars(item).values() for item in items)
     return ()
+
+
+def _copies_as_plain_data(item: Any) -> bool:
+    """Whether `_held_by` finds all that a copy of such an object would have to copy."""
+    kind: Any = type(item)
+    if kind in IMMUTABLE or kind in (tuple, set, deque):
+        return True
+    layout = layout_of(kind)
+    if layout is None or layout.slots != () or not is_mutable_data(item):
+        return False
+    return not (layout.is_model and (kind.__private_attributes__ or item.model_extra is not None))
 
 
 def _captures_state(item: Any) -> bool:

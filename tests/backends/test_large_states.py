@@ -98,7 +98,8 @@ def mutate(state, draw, news):
     everything = mutables(state)
     target = everything[draw(st.integers(0, len(everything) - 1))]
     aliased = draw(st.integers(0, 7)) == 7
-    new = everything[draw(st.integers(0, len(everything) - 1))] if aliased else draw(news)
+    others = everything[1:] or [None]
+    new = others[draw(st.integers(0, len(others) - 1))] if aliased else draw(news)
     how = draw(st.sampled_from(["set", "add", "remove", "move"]))
     if isinstance(target, OBJECTS):
         setattr(target, "extra" if how == "add" and type(target) is Model else "value", new)

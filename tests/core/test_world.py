@@ -1,3 +1,4 @@
+import dataclasses
 import datetime
 import enum
 import sqlite3
@@ -147,6 +148,11 @@ class Box(pydantic.BaseModel):
     width: int
 
 
+@dataclasses.dataclass
+class Bin:
+    items: list
+
+
 class Post(chaos.World):
     @chaos.read(name="quote-parcel")
     def quote(
@@ -207,7 +213,13 @@ def test_mapped_names_stay_distinct_and_lead_back():
 
 
 @pytest.mark.parametrize(
-    "make", [threading.Lock, lambda: {"add": [].append}, lambda: (n for n in "ab")]
+    "make",
+    [
+        threading.Lock,
+        lambda: {"add": [].append},
+        lambda: (n for n in "ab"),
+        lambda: [Bin([threading.Lock()])],
+    ],
 )
 def test_state_that_cannot_be_copied_is_refused_by_name(make):
     class Unsafe(Desk):
@@ -340,6 +352,23 @@ def test_data_that_setup_takes_from_a_module_is_refused_once_it_is_changed(concu
         chaos.run(
             script(("take",)), anything(Shallow), faults.ErrorReply("take"), concurrency=concurrency
         )
+
+
+@pytest.mark.parametrize("shared", [{"open": [0]}, Bin([0])], ids=["dict", "object"])
+def test_module_data_is_found_below_a_worlds_own(shared):
+    def counts(holder):
+        return holder["open"] if isinstance(holder, dict) else holder.items
+
+    class Nested(Desk):
+        def setup(self):
+            self.stock = [Bin([{"printer": shared}])]
+
+        @chaos.write
+        def take(self):
+            counts(self.stock[0].items[0]["printer"]).append(1)
+
+    with pytest.raises(TypeError, match=r"Nested\.stock holds data that every trial shares"):
+        chaos.run(script(("take",)), anything(Nested), trials=2)
 
 
 def test_a_voided_write_that_reaches_the_live_state_is_refused():
