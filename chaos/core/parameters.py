@@ -41,9 +41,9 @@ class Parameters:
                 self._extra = _adapter(hint)
                 continue
             self._adapters[name] = _adapter(hint)
-            optional = isinstance(hint, types.UnionType) and hint.__args__[1:] == (type(None),)
-            if any((hint.__args__[0] if optional else hint) is kind for kind in SCALARS):
-                self._scalars[name] = hint.__args__[0] if optional else hint
+            first, *rest = typing.get_args(hint) if isinstance(hint, types.UnionType) else [hint]
+            if rest in ([], [type(None)]) and any(first is kind for kind in SCALARS):
+                self._scalars[name] = first
             if default is not _EMPTY:
                 self.defaults[name] = default
         self._scalar_defaults = {n: v for n, v in self.defaults.items() if type(v) in SCALARS}

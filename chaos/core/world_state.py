@@ -60,7 +60,8 @@ def reachable_objects(world: Any) -> list[ObjectGroup]:
     parent: list[Any] = [[]]
     only_its_parent = max(map(sys.getrefcount, parent.copy()))
     for name in vars(world):
-        level, others = [vars(world)[name]], []
+        level = [vars(world)[name]]
+        others: list[Any] = []
         while level:
             groups, level = group_by_type(level), []
             for items in groups.values():
@@ -123,7 +124,7 @@ def _held_by(items: list[Any]) -> Iterable[Any]:
     if isinstance(first, list | tuple | set | deque):
         return chain.from_iterable(items)
     if is_mutable_data(first) and hasattr(first, "__dict__"):
-        return chain.from_iterable(vars(item).values() for item in items)
+        return map(vars, items)
     return ()
 
 
