@@ -50,7 +50,7 @@ _DEEPEST_WATCH = 30
 
 @contextmanager
 def gc_paused() -> Iterator[None]:
-    """Hold off the cycle collector while a large structure is built, none of which is garbage."""
+    """Hold off the cycle collector while a large structure is built: it would find no garbage."""
     if not gc.isenabled():  # Whoever disabled it, perhaps another thread, will enable it again.
         yield
         return

@@ -1,11 +1,12 @@
 """Creating a fresh world for each trial of a run."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 
 from chaos.backends.isolation_check import IsolationCheck
 from chaos.backends.snapshots import Snapshots, snapshots_of
-from chaos.backends.state_views import ViewCache
+from chaos.backends.state_views import ViewCache, gc_paused
 from chaos.core.error_replies import ErrorReader, holds_error
 from chaos.core.errors import blame
 from chaos.core.scenario import Scenario
@@ -13,6 +14,8 @@ from chaos.core.seeding import SeededSources
 from chaos.core.trajectory import Failure
 from chaos.core.values import texts_in
 from chaos.core.world import World
+
+_NO_CONTEXT = nullcontext()
 
 
 class WorldFactory:
@@ -32,7 +35,8 @@ class WorldFactory:
 
     def make(self, sources: SeededSources) -> World:
         kind = self.kind
-        with self._setting_up:
+        is_large = self._views.is_large and kind._chaos_external is None
+        with self._setting_up, gc_paused() if is_large else _NO_CONTEXT:
             world: World = kind.__new__(kind)
             world._chaos_sources = sources
             kind.__init__(world)
