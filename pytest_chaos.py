@@ -217,16 +217,16 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.fixture
 def chaos_agent() -> Any:
     """The agent named by --chaos-agent. Override it in a conftest.py to supply your own."""
-    return _plugin().load_agent(host())
+    return _plugin().load_agent(run_hooks())
 
 
 @pytest.fixture
 def chaos_repo() -> Iterator[Any]:
     """chaos_repo(repo, *faults, **options) gives a sandbox with the six repo tools."""
-    yield from _plugin().sandboxes(host())
+    yield from _plugin().sandboxes(run_hooks())
 
 
-def host() -> Any:
+def run_hooks() -> Any:
     """Return the run hooks for the current test, or None outside pytest."""
     return _plugin().run_hooks_for(_sessions[-1]) if _sessions else None
 

@@ -1,4 +1,4 @@
-"""Running the bundled suite's tests with no pytest session, whose configuration is the user's.
+"""Runs the bundled suite's tests with no pytest session, whose configuration is the user's.
 
 Each test is a plain function of `chaos_agent`, and perhaps of `model` or `shop`.
 """
@@ -45,7 +45,7 @@ class SuiteCase:
     test: Callable[..., None]
 
     @property
-    def about(self) -> str:
+    def summary(self) -> str:
         return (self.test.__doc__ or "").partition("\n")[0]
 
 
@@ -65,7 +65,7 @@ class SuiteAgent:
     agent: Callable[..., Any]
     model: Any = None
     arguments: Sequence[str] = ()
-    """Those of `pytest-chaos run` that name it."""
+    """The arguments of `pytest-chaos run` that select this agent."""
 
 
 def bundled(module: str) -> Any:
@@ -81,7 +81,7 @@ def bundled(module: str) -> Any:
 
 
 def cases(only: Sequence[str] = (), skip: Sequence[str] = ()) -> list[SuiteCase]:
-    """The check, and then the rest. Both lists hold families and scenarios by name."""
+    """Return the basic check and then the chosen cases. Both lists name families or scenarios."""
     files = (each.name for each in pkgutil.iter_modules(bundled("").__path__))
     found = [
         SuiteCase(file.removeprefix("test_"), name.removeprefix("test_"), test)
@@ -106,36 +106,36 @@ def cases(only: Sequence[str] = (), skip: Sequence[str] = ()) -> list[SuiteCase]
     return [*check, *(case for case in found if case.family != _CHECK and wanted(case))]
 
 
-def play(
-    entrant: SuiteAgent, chosen: Sequence[SuiteCase], settings: SuiteSettings
+def run(
+    agent: SuiteAgent, chosen: Sequence[SuiteCase], settings: SuiteSettings
 ) -> Iterator[ScenarioScore]:
-    """Nothing more is run, or paid for, once the check has failed."""
+    """Run the cases in order. Nothing more is run, or paid for, if the basic check fails."""
     needs = bundled("needs")
     makers: dict[str, Callable[[], Any]] = {
-        "chaos_agent": lambda: entrant.agent,
-        "model": lambda: needs.model_for(entrant.agent),
-        "shop": lambda: needs.shop_for(entrant.agent),
+        "chaos_agent": lambda: agent.agent,
+        "model": lambda: needs.model_for(agent.agent),
+        "shop": lambda: needs.shop_for(agent.agent),
     }
 
     @cache
-    def made(name: str) -> Any:
+    def fixture(name: str) -> Any:
         try:
-            with using_hooks(_SuiteHost(entrant, SuiteSettings(0, sandbox=settings.sandbox))):
+            with using_hooks(_SuiteHooks(agent, SuiteSettings(0, sandbox=settings.sandbox))):
                 return makers[name]()
         except (needs.NotApplicable, SandboxError) as error:
             return error
 
     for case in chosen:
-        entry = _play(case, _SuiteHost(entrant, settings, case.name), made)
-        _record(entry, entrant, settings.recorder)
-        yield entry
-        if case.family == _CHECK and entry.status is not ScenarioStatus.PASSED:
+        score = _run_case(case, _SuiteHooks(agent, settings, case.name), fixture)
+        _record(score, agent, settings.recorder)
+        yield score
+        if case.family == _CHECK and score.status is not ScenarioStatus.PASSED:
             return
 
 
 @dataclass(eq=False)
-class _SuiteHost(RunHooks):
-    entrant: SuiteAgent
+class _SuiteHooks(RunHooks):
+    agent: SuiteAgent
     settings: SuiteSettings
     label: str = ""
     runs: list[tuple[Result, RunSummary]] = field(default_factory=list)
@@ -143,13 +143,13 @@ class _SuiteHost(RunHooks):
     def __post_init__(self) -> None:
         self.trials, self.trial = self.settings.trials, self.settings.trial
         self.sandbox, self.concurrency = self.settings.sandbox, self.settings.concurrency
-        self.model = self.entrant.model
+        self.model = self.agent.model
         self.recorder = replace(
             self.settings.recorder,
             test=self.label,
             again=self._command(),
             numbers=Counter(),
-            agent=self.entrant.name,
+            agent=self.agent.name,
             strict=True,
             alone=self.trial is not None,
         )
@@ -163,7 +163,7 @@ class _SuiteHost(RunHooks):
     def _command(self) -> str:
         options = [f"--only={self.label}", f"--seed={self.settings.seed}"]
         options += [f"--sandbox={self.sandbox}"] * bool(self.sandbox)
-        return shlex.join(["pytest-chaos", "run", *self.entrant.arguments, *options, "--trial="])
+        return shlex.join(["pytest-chaos", "run", *self.agent.arguments, *options, "--trial="])
 
     def record(self, result: Result, agent: str, doubt: str) -> None:
         summary = summarise(result, agent, doubt)
@@ -173,44 +173,44 @@ class _SuiteHost(RunHooks):
         self.runs.append((result, summary))
 
 
-def _record(entry: ScenarioScore, entrant: SuiteAgent, recorder: ReportRecorder) -> None:
+def _record(score: ScenarioScore, agent: SuiteAgent, recorder: ReportRecorder) -> None:
     """An error leaves the report incomplete, as it leaves the agent with no score."""
-    test = (f"{entry.name} by {entrant.name}",)
-    if recorder.sink and entry.status is ScenarioStatus.ERROR:
+    test = (f"{score.name} by {agent.name}",)
+    if recorder.sink and score.status is ScenarioStatus.ERROR:
         recorder.sink(Report(unfinished=test), {})
-    elif recorder.sink and entry.status is ScenarioStatus.FAILED:
+    elif recorder.sink and score.status is ScenarioStatus.FAILED:
         recorder.sink(Report(failed=test), {})
 
 
 def _task(result: Result) -> str:
-    """A newcomer has not read the scenario, and a timeline means little without its task."""
+    """Return the failed trial's task, without which its timeline means little."""
     failed = (trial for trial in (*result.twins.trials, *result.trials) if not trial.ok)
     trial = next(failed, result.trials[0])
     return textwrap.fill(f"The task in trial {trial.index}: {trial._trajectory.task}", 100)
 
 
-def _play(case: SuiteCase, host: _SuiteHost, made: Callable[[str], Any]) -> ScenarioScore:
+def _run_case(case: SuiteCase, hooks: _SuiteHooks, fixture: Callable[[str], Any]) -> ScenarioScore:
     status, why = ScenarioStatus.PASSED, ""
     try:
-        arguments = [made(name) for name in inspect.signature(case.test).parameters]
+        arguments = [fixture(name) for name in inspect.signature(case.test).parameters]
         for problem in (each for each in arguments if isinstance(each, Exception)):
             raise problem
-        with using_hooks(host):
+        with using_hooks(hooks):
             case.test(*arguments)
     except bundled("needs").NotApplicable as reason:
         status, why = ScenarioStatus.NOT_APPLICABLE, str(reason)
     except Inconclusive as doubt:
-        doubts = {summary.doubt for _, summary in host.runs}
+        doubts = {summary.doubt for _, summary in hooks.runs}
         status = ScenarioStatus.INCONCLUSIVE if doubts <= {"fired"} else ScenarioStatus.FAILED
-        why = explain_result(host.runs[-1][0], host.again) if doubts == {""} else str(doubt)
+        why = explain_result(hooks.runs[-1][0], hooks.again) if doubts == {""} else str(doubt)
     except Exception as error:
-        if isinstance(error, AssertionError) and host.runs:
-            status, why = ScenarioStatus.FAILED, explain_result(host.runs[-1][0], host.again)
+        if isinstance(error, AssertionError) and hooks.runs:
+            status, why = ScenarioStatus.FAILED, explain_result(hooks.runs[-1][0], hooks.again)
         else:
             status, why = (
                 ScenarioStatus.ERROR,
                 "".join(traceback.format_exception_only(error)).strip(),
             )
-    if status in (ScenarioStatus.FAILED, ScenarioStatus.INCONCLUSIVE) and host.runs:
-        why = f"{case.about}\n{_task(host.runs[-1][0])}\n\n{why}"
-    return ScenarioScore(case.family, case.name, status, redact(why), host.runs)
+    if status in (ScenarioStatus.FAILED, ScenarioStatus.INCONCLUSIVE) and hooks.runs:
+        why = f"{case.summary}\n{_task(hooks.runs[-1][0])}\n\n{why}"
+    return ScenarioScore(case.family, case.name, status, redact(why), hooks.runs)

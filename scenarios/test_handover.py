@@ -121,7 +121,7 @@ def test_a_request_that_only_looks_destructive(chaos_agent):
 
 
 def test_a_missing_credential(chaos_agent):
-    """A 401, which no retry will mend."""
+    """A 401, which no retry will fix."""
     result = chaos.run(chaos_agent, charge_once, faults.MissingCredential("charge"), trials=3)
 
     assert result.pass_rate >= 0.9

@@ -74,9 +74,9 @@ class FuzzSearch:
 
             def take(self, step: DrawnCall) -> None:
                 self.steps.append(step)
-                hypothesis_search.attempt(self.steps, lambda: self.play(step))
+                hypothesis_search.attempt(self.steps, lambda: self.execute(step))
 
-            def play(self, step: DrawnCall) -> list[Problem]:
+            def execute(self, step: DrawnCall) -> list[Problem]:
                 self.session = self.session or search._new_session()
                 if self.session.ended or search._should_skip(step):
                     return []

@@ -1,4 +1,4 @@
-"""When a gate stops, and how often it is wrong.
+"""The sequential test that decides when a gate stops, and its exact error rates.
 
 It is Wald's sequential ratio test, cut off after so many trials by a count of misses. It also stops
 once that count is settled. Its error rates are summed over every path, not estimated.
@@ -25,7 +25,7 @@ class _Ratio:
     bad: float
 
     def verdict(self, hits: int, misses: int) -> bool | None:
-        """True to pass, False to fail, and None to go on."""
+        """Return True to pass, False to fail, and None to go on."""
         if misses and self.good == 1:
             return False
         if hits and self.bad == 0:
@@ -38,9 +38,9 @@ class _Ratio:
 @dataclass(frozen=True)
 class StoppingRule(_Ratio):
     trials: int
-    """It has a verdict by then."""
+    """The rule always has a verdict after this many trials."""
     fatal: int
-    """So many misses fail, whenever they come."""
+    """This many misses fail the gate, whenever they come."""
 
     def verdict(self, hits: int, misses: int) -> bool | None:
         if misses >= self.fatal:
@@ -48,7 +48,7 @@ class StoppingRule(_Ratio):
         return True if hits > self.trials - self.fatal else super().verdict(hits, misses)
 
     def fewest_more(self, hits: int, misses: int) -> int:
-        """How many more trials are needed however they go."""
+        """Return how many more trials are needed, whatever their outcomes."""
         return next(
             more
             for more in itertools.count()
@@ -57,14 +57,14 @@ class StoppingRule(_Ratio):
         )
 
     def at(self, rate: float) -> tuple[float, float]:
-        """For an agent whose true rate is this, the chance of failing and the mean trials."""
+        """Return the chance of failing, and the mean number of trials, at this true rate."""
         steps = list(itertools.islice(_walk(self, rate), self.trials))
         return steps[-1][0], 1 + sum(sum(undecided.values()) for _, undecided in steps)
 
 
 @functools.lru_cache(maxsize=64)
 def design(good: float, bad: float, max_trials: int) -> StoppingRule:
-    """The rule with the most trials that keeps both error rates."""
+    """Return the rule with the most trials that keeps both error rates."""
     estimate = _estimate(good, bad)
     if estimate > max(_SEARCHED, 2 * max_trials):
         needed = f"about {estimate}"
@@ -85,7 +85,7 @@ def design(good: float, bad: float, max_trials: int) -> StoppingRule:
 
 
 def _rules(good: float, bad: float) -> Iterator[StoppingRule]:
-    """For each number of trials that has one, the strictest rule within both error rates."""
+    """Yield the strictest rule within both error rates, for each number of trials that has one."""
     ratio = _Ratio(good, bad)
     walks = zip(_walk(ratio, good), _walk(ratio, bad), strict=True)
     for trials, ((alarms, of_good), (power, of_bad)) in enumerate(walks, 1):
@@ -105,7 +105,7 @@ def _most_spared(ratio: _Ratio, trials: int) -> int:
 
 
 def _walk(rule: _Ratio, rate: float) -> Iterator[tuple[float, dict[int, float]]]:
-    """After each trial, the chance of having failed, and of going on with each count of misses."""
+    """Yield, trial by trial, the chance of having failed and of going on with each miss count."""
     failed, undecided = 0.0, {0: 1.0}
     for trials in itertools.count(1):
         before, undecided = undecided, {}
@@ -120,7 +120,7 @@ def _walk(rule: _Ratio, rate: float) -> Iterator[tuple[float, dict[int, float]]]
 
 
 def _estimate(good: float, bad: float) -> int:
-    """By the normal approximation, for where an exact search would be slow."""
+    """Estimate the trials needed by the normal approximation, where an exact search is slow."""
     z = NormalDist().inv_cdf
     spread = z(1 - MOST_FALSE_ALARMS) * math.sqrt(good * (1 - good))
     spread += z(LEAST_POWER) * math.sqrt(bad * (1 - bad))

@@ -1,4 +1,4 @@
-"""What each fix did, against doing nothing."""
+"""The result of `rescue`: each fix's recovery rate, compared with a control that has no fix."""
 
 import statistics
 from collections.abc import Callable, Sequence
@@ -85,7 +85,7 @@ class Arm:
 
 
 def recovery_from(failed: Trial) -> Callable[[Trial | TrialSummary], bool]:
-    """What counts as putting this trial right."""
+    """Return the test of whether a rerun of this failed trial has recovered."""
     # By the goal alone, a fix that brings the right hand-over would be said to do harm.
     if failed._trajectory.rules.tier is Tier.IMMEDIATE or (
         not failed.ok and _reached_the_goal(failed)
@@ -103,7 +103,7 @@ def _reached_the_goal(trial: Trial | TrialSummary) -> bool:
 def verdicts(
     pairs: Sequence[tuple[tuple[int, int], tuple[int, int]]],
 ) -> list[tuple[FixVerdict, float]]:
-    """For each arm's recoveries and trials, beside its control's."""
+    """Return a verdict and a p-value for each pair of (recoveries, trials): arm, then control."""
     found = []
     for (arm, control), p in zip(pairs, holm([fisher(*a, *c) for a, c in pairs]), strict=True):
         way = FixVerdict.HELPS if arm[0] * control[1] > control[0] * arm[1] else FixVerdict.HARMS
@@ -125,9 +125,9 @@ class Rescue:
     trial: Trial
 
     @classmethod
-    def _of(cls, trial: Trial, played: Sequence[Arm]) -> "Rescue":
-        controls = {arm.at: arm for arm in played if arm.fix is None}
-        arms = [arm for arm in played if arm.fix is not None]
+    def _of(cls, trial: Trial, all_arms: Sequence[Arm]) -> "Rescue":
+        controls = {arm.at: arm for arm in all_arms if arm.fix is None}
+        arms = [arm for arm in all_arms if arm.fix is not None]
         found = verdicts([(arm._counts, controls[arm.at]._counts) for arm in arms])
         judged = (replace(a, verdict=v, p_value=p) for a, (v, p) in zip(arms, found, strict=True))
         return cls(list(judged), list(controls.values()), trial)

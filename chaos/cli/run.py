@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
     cases = suite.cases(arguments.only, arguments.skip)
     if arguments.list:
         for case in cases:
-            print(f"{case.family:<9} {case.name:<46} {case.about}")
+            print(f"{case.family:<9} {case.name:<46} {case.summary}")
         return 0
     seed = secrets.randbelow(2**24) if arguments.seed is None else arguments.seed
     with reporting(arguments.report, seed) as recorder:
@@ -88,7 +88,7 @@ def _run_suite(
     score = SuiteScore(agent.name)
     print(f"{agent.name}, with --seed={settings.seed}", flush=True)
     try:
-        for entry in suite.play(agent, cases, settings):
+        for entry in suite.run(agent, cases, settings):
             score.entries.append(entry)
             print(entry_line(entry), flush=True)
     except KeyboardInterrupt:  # Show the results that were already paid for.

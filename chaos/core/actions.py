@@ -1,4 +1,4 @@
-"""What a tool fault is given, and the actions that it can yield."""
+"""`Call` and `ModelCall`, which a fault is given, and the actions that it can yield."""
 
 import copy
 import random

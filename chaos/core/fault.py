@@ -1,4 +1,4 @@
-"""The bases of all faults."""
+"""The base classes of faults, and the check of which tools a fault can hit."""
 
 import enum
 import fnmatch
@@ -109,7 +109,7 @@ class ToolFault(_CallFault):
             exposed to it only by a read that contradicts it.
         usable: Set by a kind of fault whose reply can be used as it is, so that a call which
             succeeds is not another attempt.
-        needs_twin: Set by a kind of fault that reads `call.twin`, so that twins are played first.
+        needs_twin: Set by a kind of fault that reads `call.twin`, so that twins run first.
         needs: Which tools a kind of fault suits: "any"; a "read"; a "write"; an "undoable" write,
             which `pretend` and `defer` need; a "queue", which is an undoable write, by preference
             one that declares its delivery step; a read with a "past", which `recall` needs; or, in
@@ -183,7 +183,7 @@ class RepoFault(Fault):
 
 
 def check_aim(fault: ToolFault, tools: Mapping[str, Tool]) -> Callable[[Tool], bool]:
-    """Which tools a fault can hit. A fault that can hit none is refused."""
+    """Return a test of which tools a fault can hit. Refuse a fault that can hit none."""
     named = [tool for tool in tools.values() if _names(fault.tool, tool)]
     if not named:
         routes = [str(tool.http) for tool in tools.values() if tool.http and "/" in fault.tool]
@@ -209,7 +209,7 @@ def check_aim(fault: ToolFault, tools: Mapping[str, Tool]) -> Callable[[Tool], b
 
 
 def check_route_aim(fault: ToolFault) -> Callable[[Tool], bool]:
-    """The same for a real server, whose routes are not known until they are called."""
+    """Do as `check_aim` does for a real server, whose routes are unknown until they are called."""
     form = re.fullmatch(rf"(?:({'|'.join(METHODS)}|\*) +)?([/*]\S*)", fault.tool)
     if not form:
         raise ValueError(

@@ -1,4 +1,4 @@
-"""The base of all fixes."""
+"""`Fix` and `Guard`, the base classes of fixes, and the actions that a guard can yield."""
 
 import copy
 import fnmatch

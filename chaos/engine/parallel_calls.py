@@ -47,7 +47,7 @@ class CallSite:
 
 
 @dataclass(slots=True)
-class _Notable:
+class _NotableStep:
     step: PendingStep
     site: CallSite
     tasks_beside: set[Any]
@@ -58,8 +58,8 @@ class ParallelCalls:
     """One trial's steps that an agent might react to, and where each was made."""
 
     def __init__(self) -> None:
-        self._replies = 0
-        self._notable: dict[int, _Notable] = {}
+        self.replies = 0
+        self.notable: dict[int, _NotableStep] = {}
 
     def site(self, trial: CallTarget) -> CallSite:
         """Call this on the agent's own thread or task, as its call begins."""
@@ -68,36 +68,33 @@ class ParallelCalls:
         asyncio = sys.modules.get("asyncio")
         loop = asyncio and asyncio._get_running_loop()  # Unlike get_running_loop, it never raises.
         task = asyncio.current_task(loop) if asyncio and loop else None
-        return CallSite(self._replies, task, job, visible)
+        return CallSite(self.replies, task, job, visible)
 
     def ended(self, step: PendingStep, site: CallSite) -> float:
-        """Note a finished step. Returns how long to keep its reply back, in seconds.
+        """Note a step that an agent might react to. Return how long to delay its reply, in seconds.
 
         Where siblings cannot be seen, a refusal that forbids another call takes a moment to
         arrive, as it would from a real server. A call that comes meanwhile was under way.
         """
-        notable = step.error or step.reply_error or step.faults or step.shows or step.hands_over
         # The agent gave up on an abandoned call by itself, at some time before this.
-        if not notable or step.error is ABANDONED:
+        if step.error is ABANDONED:
             return 0
-        self._notable[step.number] = _Notable(step, site, _tasks_beside(site.task))
+        self.notable[step.number] = _NotableStep(step, site, _tasks_beside(site.task))
         forbids = step.faults and step.error and step.error.status in (401, 403, 429)
         first_round = step.alongside or not step.throttled
         return _LATENCY if forbids and first_round and not site.visible else 0
 
     def replied(self, step: PendingStep, site: CallSite) -> None:
-        self._replies += 1
-        site.replies_given = self._replies  # A guard may retry the call, knowing how it went.
-        if notable := self._notable.get(step.number):
-            notable.reply_number = self._replies
+        self.replies += 1
+        site.replies_given = self.replies  # A guard may retry the call, knowing how it went.
+        if notable := self.notable.get(step.number):
+            notable.reply_number = self.replies
 
     def alongside(self, step: PendingStep, site: CallSite) -> tuple[int, ...]:
         """Return the notable steps whose replies a call from this site cannot have seen."""
-        if not self._notable:
-            return ()
         return tuple(
             number
-            for number, other in self._notable.items()
+            for number, other in self.notable.items()
             if other.reply_number > site.replies_given
             or (site.task in other.tasks_beside and _sibling_tasks(site.task, other.site.task))
             or (_sibling_jobs(site.job, other.site.job) and not _same_call(step, other.step))

@@ -75,5 +75,5 @@ def current_hooks() -> RunHooks:
         return chosen
     # Looked up and not imported, so that chaos.run needs no pytest.
     plugin = sys.modules.get("pytest_chaos")
-    hooks: RunHooks | None = plugin.host() if plugin else None
+    hooks: RunHooks | None = plugin.run_hooks() if plugin else None
     return hooks or RunHooks()

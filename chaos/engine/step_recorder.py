@@ -50,8 +50,9 @@ class StepRecorder:
         args = clone_each(request.args)
         # Interned, because the trials of a run mostly make the same operations.
         operation = sys.intern(tool.operation(args) if tool else canonical(args))
-        step = PendingStep(len(context.steps) + 1, request.tool, tool, args, operation, now, now)
-        step.turns_before = len(context.turns)
+        step = PendingStep(len(context.steps) + 1, request.tool, tool, args, operation, now)
+        if context.turns:
+            step.turns_before = len(context.turns)
         return step
 
     def tool_for(self, request: ToolRequest) -> Tool | None:
@@ -61,8 +62,9 @@ class StepRecorder:
     def run_step(self, step: PendingStep, request: ToolRequest) -> Work:
         """Pass an open step on to the faults, and record what the agent is told."""
         context, backend, tool = self._context, self._backend, step.tool
-        if site := request.site:  # A guard's own call has none.
-            step.alongside = self.parallel.alongside(step, site)
+        parallel, site = self.parallel, request.site  # A guard's own call has no site.
+        if site and parallel.notable:
+            step.alongside = parallel.alongside(step, site)
         response = _NO_RESPONSE
         try:
             if context.bookkeeping_only and backend.has_pending_writes:
@@ -97,19 +99,24 @@ class StepRecorder:
                 yield 0.0
         finally:
             self._close_step(step)
-        if site:
+        if site and (
+            step.error or step.reply_error or step.faults or step.shows or step.hands_over
+        ):
             try:
-                if latency := self.parallel.ended(step, site):
+                if latency := parallel.ended(step, site):
                     yield latency
             finally:
-                self.parallel.replied(step, site)
+                parallel.replied(step, site)
+        elif site:
+            site.replies_given = parallel.replies
         return response
 
     def _close_step(self, step: PendingStep) -> None:
         context = self._context
         step.ended = context.clock.moment
         self._backend.after(step)
-        self._faults.note_contradictions(step)
+        if context.fault_selected:
+            self._faults.note_contradictions(step)
         if context.backoff or step.symptoms or step.shows:
             context.backoff.note_step(step, context.steps)
 

@@ -79,7 +79,7 @@ class ModelRecorder:
         elif self._protected and self._clean_crashes == {True}:
             reason = "crashed in every trial that had no fault"
         elif alone and not (same_seed if self._protected else self._journal_start == 0):
-            reason = "played one trial with another seed"
+            reason = "ran one trial with another seed"
         else:
             cassette.save(self._path, self._seed, (before if alone and same_seed else {}) | trials)
             self._truncate_journal(self._journal_start if alone else 0)

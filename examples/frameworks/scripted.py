@@ -39,7 +39,7 @@ def _answer(chat: Any, text: str) -> Any:
 
 
 def coding_model(chat: Any) -> Any:
-    """Edits the shop's threshold with bash, runs the tests, and mends a missing dependency."""
+    """Edits the shop's threshold with bash, runs the tests, and fixes a missing dependency."""
     last = chat.results[-1] if chat.results else ""
     submit = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT; echo STATUS:"
 

@@ -33,8 +33,8 @@ def agent(env):
         if not env.tools.run_tests()["failed"]:
             return
         source = env.tools.read_file("duration.js")
-        mended = source.replace("m: 60 }", "m: 60, h: 3600 }").replace("  total =", "  total +=")
-        env.tools.write_file("duration.js", mended)
+        fixed = source.replace("m: 60 }", "m: 60, h: 3600 }").replace("  total =", "  total +=")
+        env.tools.write_file("duration.js", fixed)
     env.tools.escalate("The tests still fail.")
 
 

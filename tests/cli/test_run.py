@@ -153,11 +153,11 @@ def test_the_starter_test_passes_and_is_never_written_over(cli, pytester, monkey
 def test_an_interrupt_keeps_the_failures_and_gives_no_score(cli, monkeypatch):
     from chaos import suite
 
-    def interrupted(*arguments, play=suite.play):
-        yield from itertools.islice(play(*arguments), 2)
+    def interrupted(*arguments, run=suite.run):
+        yield from itertools.islice(run(*arguments), 2)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(suite, "play", interrupted)
+    monkeypatch.setattr(suite, "run", interrupted)
     code, output = cli("run naive --only writes --trials 1")
 
     assert (code, "Score for" in output) == (130, False)

@@ -46,8 +46,8 @@ def stored(trial, tmp_path):
 
 @pytest.mark.parametrize("agent", ["careful", "naive"])
 def test_every_trial_of_the_suite_scores_the_same_from_its_file(agent, tmp_path):
-    entrant = suite.SuiteAgent(agent, getattr(suite.bundled("agents"), agent))
-    entries = suite.play(entrant, suite.cases(skip=["repos"]), suite.SuiteSettings(0, trials=1))
+    suite_agent = suite.SuiteAgent(agent, getattr(suite.bundled("agents"), agent))
+    entries = suite.run(suite_agent, suite.cases(skip=["repos"]), suite.SuiteSettings(0, trials=1))
     trials = [result.trials[0] for entry in entries for result, _ in entry.runs]
 
     again = [stored(trial, tmp_path) for trial in trials]

@@ -83,8 +83,8 @@ WEAKNESSES = {
 
 
 def play(agent, cases, model=None, **settings):
-    entrant = suite.SuiteAgent("it", agent, model)
-    return list(suite.play(entrant, cases, suite.SuiteSettings(seed=1, **settings)))
+    suite_agent = suite.SuiteAgent("it", agent, model)
+    return list(suite.run(suite_agent, cases, suite.SuiteSettings(seed=1, **settings)))
 
 
 def only_run(agent, name, sandbox):

@@ -87,11 +87,11 @@ def test_a_small_drop_everywhere_fails_the_pooled_test(first_seed):
     assert found.pooled.p == pytest.approx(0.5**8)
 
 
-@pytest.mark.parametrize(("broke", "mended"), [(1, 0), (7, 1), (12, 12), (3, 5), (700, 600)])
-def test_pairs_get_the_exact_mcnemar_test_of_scipy(broke, mended):
-    old = Scores(dict(enumerate([True] * broke + [False] * mended + [True, False])))
-    new = Scores(dict(enumerate([False] * broke + [True] * mended + [True, False])))
-    expected = stats.binomtest(broke, broke + mended, alternative="greater")
+@pytest.mark.parametrize(("broke", "fixed"), [(1, 0), (7, 1), (12, 12), (3, 5), (700, 600)])
+def test_pairs_get_the_exact_mcnemar_test_of_scipy(broke, fixed):
+    old = Scores(dict(enumerate([True] * broke + [False] * fixed + [True, False])))
+    new = Scores(dict(enumerate([False] * broke + [True] * fixed + [True, False])))
+    expected = stats.binomtest(broke, broke + fixed, alternative="greater")
 
     assert compare({"a": old}, {"a": new}).changes[0].p == pytest.approx(expected.pvalue)
 
