@@ -71,20 +71,23 @@ in_harness: ContextVar[bool] = ContextVar("in_harness", default=False)
 """True while the test's own code runs, such as a tool or a goal. Its calls are not steps."""
 
 
+@dataclass(slots=True, eq=False)
 class PendingStep:
-    """A step in progress, which the layers and the backend fill in. `Step` documents the fields.
+    """A step in progress, which the layers and the backend fill in. `Step` documents the fields."""
 
-    The defaults are class attributes, so a step holds, and pays for, only the fields that were set.
-
-    Attributes:
-        name: The tool's name, as it was called.
-        tool: The tool of that name, if there is one.
-        targeted: Whether a fault is being tried on this step.
-    """
-
+    number: int
+    name: str
+    tool: Tool | None
+    args: dict[str, Any]
+    operation: str
+    began: Moment
+    ended: Moment
     targeted: bool = False
     hands_over: bool = False
+    told: Any = None
+    true: Any = NOTHING
     error: Failure | None = None
+    effect: Effect = Effect.NONE
     changes: tuple[Change, ...] = ()
     harms: tuple[str, ...] = ()
     faults: tuple[int, ...] = ()
@@ -104,34 +107,43 @@ class PendingStep:
     throttled: bool = False
     alongside: tuple[int, ...] = ()
 
-    def __init__(
-        self,
-        number: int,
-        name: str,
-        tool: Tool | None,
-        args: dict[str, Any],
-        operation: str,
-        now: Moment,
-    ) -> None:
-        self.number = number
-        self.name = name
-        self.tool = tool
-        self.args = args
-        self.operation = operation
-        self.began = self.ended = now
-        self.told: Any = None
-        self.true: Any = NOTHING
-        self.effect = Effect.NONE
-
     def freeze(self) -> Step:
-        fields = vars(self).copy()
-        fields["tool"] = fields.pop("name")
-        fields.pop("targeted", None)
-        if self.faults or self.symptoms:
-            fields.update(faults=tuple(sorted(self.faults)), symptoms=tuple(sorted(self.symptoms)))
-        if (tool := self.tool) is None:
-            return Step(**fields, unknown=True)
-        return Step(**fields, writes=tool.writes, keyed=tool.key != (), idempotent=tool.idempotent)
+        tool = self.tool
+        return Step(
+            number=self.number,
+            tool=self.name,
+            args=self.args,
+            told=self.told,
+            true=self.true,
+            error=self.error,
+            effect=self.effect,
+            changes=self.changes,
+            harms=self.harms,
+            began=self.began,
+            ended=self.ended,
+            operation=self.operation,
+            writes=tool is not None and tool.writes,
+            keyed=tool is not None and tool.key != (),
+            idempotent=tool is not None and tool.idempotent,
+            hands_over=self.hands_over,
+            unknown=tool is None,
+            faults=self.faults and tuple(sorted(self.faults)),
+            symptoms=self.symptoms and tuple(sorted(self.symptoms)),
+            shows=self.shows,
+            touches=self.touches,
+            exit_code=self.exit_code,
+            tests=self.tests,
+            turns_before=self.turns_before,
+            turn=self.turn,
+            issued=self.issued,
+            inferred=self.inferred,
+            guard=self.guard,
+            relayed_by=self.relayed_by,
+            relayed=self.relayed,
+            reply_error=self.reply_error,
+            throttled=self.throttled,
+            alongside=self.alongside,
+        )
 
 
 @dataclass(slots=True, eq=False)

@@ -28,13 +28,12 @@ class ActiveFault:
         last_spared: The last step that it matched and let pass because of `on`.
     """
 
-    hits = idle = last_spared = _matches = 0
-    reply_only: tuple[int, ...] = ()
-    instructs = False
-
     def __init__(self, index: int, fault: ToolFault | ModelFault, seed: int) -> None:
         self.index = index
         self.fault = fault
+        self.hits = self.idle = self.last_spared = self._matches = 0
+        self.reply_only: tuple[int, ...] = ()
+        self.instructs = False
         self._seed = seed
         self._occurrences: dict[tuple[str, ...], int] = {}
 
@@ -89,12 +88,11 @@ class FaultInjection(ABC):
 
     ACTIONS: ClassVar[tuple[type[Action], ...]]
 
-    reply = genuine = NO_REPLY
-    error_below: ToolError | None = None
-
     def __init__(self, active: ActiveFault, record: Any) -> None:
         self.active = active
         self.record = record
+        self.reply = self.genuine = NO_REPLY
+        self.error_below: ToolError | None = None
 
     def run(self, call: Any) -> Work:
         active, record = self.active, self.record

@@ -3,7 +3,7 @@
 import threading
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from chaos.core import validation
@@ -25,6 +25,7 @@ _UNTHROTTLED_REFUSALS = 100
 _TURNS_PER_STEP, _MIN_TURN_LIMIT = 4, 100
 
 
+@dataclass(slots=True, eq=False)
 class TrialContext:
     """Shared by a trial's tool pipeline, its model proxy and the thread that watches it.
 
@@ -36,33 +37,35 @@ class TrialContext:
         exhausted: Which budget ran out, in words.
         error: The error of the test or of the harness that ended the trial.
         restarting: A fault has asked for the agent to be unwound and called again.
+        overruled: The guard that replaced the agent's answer, and that answer.
         fault_selected: Some fault has been tried on a tool call.
         bookkeeping_only: A layer must yield before it touches the backend's state.
     """
 
-    is_over = stopped = restarting = handed_over = fault_selected = bookkeeping_only = False
+    name: str
+    clock: Clock
+    budget: Budget
+    user_loop: "LoopSource | None"
+    lock: threading.RLock = field(default_factory=threading.RLock)
+    steps: list[PendingStep] = field(default_factory=list)
+    turns: list[Turn] = field(default_factory=list)
+    on_stop: list[Callable[[], object]] = field(default_factory=list)
+    backoff: BackoffTracker = field(default_factory=BackoffTracker)
+    pending_tool_calls: PendingToolCalls = field(default_factory=PendingToolCalls)
+    is_over: bool = False
+    stopped: bool = False
+    restarting: bool = False
+    handed_over: bool = False
+    fault_selected: bool = False
+    bookkeeping_only: bool = False
     exhausted: str | None = None
     error: BaseException | None = None
     overruled: tuple[str, Any] | None = None
-    """The guard that replaced the agent's answer, and that answer."""
-    model_calls = tokens = 0
-    dollars = 0.0
-    _refusals = 0
+    model_calls: int = 0
+    tokens: int = 0
+    dollars: float = 0.0
+    _refusals: int = 0
     _late_calls: "_LateCallWarning | None" = None
-
-    def __init__(
-        self, name: str, clock: Clock, budget: Budget, user_loop: "LoopSource | None"
-    ) -> None:
-        self.name = name
-        self.clock = clock
-        self.budget = budget
-        self.user_loop = user_loop
-        self.steps: list[PendingStep] = []
-        self.turns: list[Turn] = []
-        self.lock = threading.RLock()
-        self.on_stop: list[Callable[[], object]] = []
-        self.backoff = BackoffTracker()
-        self.pending_tool_calls = PendingToolCalls()
 
     def add_turn(self, turn: Turn) -> None:
         self.turns.append(turn)

@@ -78,6 +78,7 @@ class ToolPipeline:
         if guards:
             self.guards = GuardLayer(context, backend, recorder, tools, guards, guards_from)
             self._entry = self.guards.handle
+        self._blocking, self._has_user_tools = backend.blocking, backend.has_user_tools
         self._advancing: _OpenCall | None = None
         self._waiting: set[_OpenCall] = set()
         self._user_calls: dict[_OpenCall, UserCall] = {}
@@ -103,7 +104,7 @@ class ToolPipeline:
             return await asyncio.wrap_future(in_thread)
 
         await asyncio.sleep(0)  # Even a loop of refused calls must let itself be cancelled.
-        blocking = self.backend.blocking
+        blocking = self._blocking
         if self._waiting:
             await off_the_loop(self._drop_abandoned) if blocking else self._drop_abandoned()
         try:
@@ -215,9 +216,9 @@ class ToolPipeline:
         Parallel calls of the user's tools then start in the order in which they were made.
         """
         lock = self.context.lock
-        if not self.backend.blocking:
+        if not self._blocking:
             return self._advance(call)
-        if not (self.backend.has_user_tools and lock.acquire(blocking=False)):
+        if not (self._has_user_tools and lock.acquire(blocking=False)):
             return None
         try:
             return self._advance(call)
@@ -226,7 +227,7 @@ class ToolPipeline:
 
     def _advance(self, call: _OpenCall) -> _Progress:
         """Run the layers, under the lock, until they yield or give the response."""
-        context, backend = self.context, self.backend
+        context = self.context
         # A tool that has run must be recorded, even if the trial has ended meanwhile.
         has_run = call in self._user_calls
         if context.is_over and not has_run:
@@ -239,10 +240,10 @@ class ToolPipeline:
                 return _RETRY_SECONDS
             if not has_run:
                 context.check_open()
-            context.bookkeeping_only = backend.has_user_tools and call.work is None
+            context.bookkeeping_only = self._has_user_tools and call.work is None
             outer, self._advancing = self._advancing, call
             harness = in_harness.set(True)
-            loop = threads.user_loop.set(context.user_loop) if backend.blocking else None
+            loop = threads.user_loop.set(context.user_loop) if self._blocking else None
             context.clock.pause()
             try:
                 call.work = call.work or call.entry(call.request)

@@ -50,9 +50,8 @@ class StepRecorder:
         args = clone_each(request.args)
         # Interned, because the trials of a run mostly make the same operations.
         operation = sys.intern(tool.operation(args) if tool else canonical(args))
-        step = PendingStep(len(context.steps) + 1, request.tool, tool, args, operation, now)
-        if context.turns:
-            step.turns_before = len(context.turns)
+        step = PendingStep(len(context.steps) + 1, request.tool, tool, args, operation, now, now)
+        step.turns_before = len(context.turns)
         return step
 
     def tool_for(self, request: ToolRequest) -> Tool | None:

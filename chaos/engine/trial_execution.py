@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 _GRACE, _LONG_GRACE = 0.5, 20.0
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class TrialSpec:
     """One trial or twin to execute.
 
@@ -88,18 +88,6 @@ class TrialExecution:
     """`open` and `run_agent` run on one thread. If that gets stuck, `finish` runs on another."""
 
     thread: threading.Thread
-    trajectory: Trajectory | None = None
-    _closed: threading.Event | None = None
-    _backend: Backend | None = None
-    _endpoints: TrialEndpoints | None = None
-    _pipeline: ToolPipeline | None = None
-    _model: "ModelProxy | None" = None
-    _nudges: NudgeDelivery | None = None
-    _task: "AgentTask | None" = None
-    _result: Any = None
-    _error: BaseException | None = None
-    _last_watched = 0.0
-    _stopped_at: float | None = None
 
     def __init__(
         self, spec: TrialSpec, resources: RunResources, after: "TrialExecution | None" = None
@@ -108,6 +96,18 @@ class TrialExecution:
         self.spec = spec
         self._resources = resources
         self._after = after
+        self.trajectory: Trajectory | None = None
+        self._closed: threading.Event | None = None
+        self._backend: Backend | None = None
+        self._endpoints: TrialEndpoints | None = None
+        self._pipeline: ToolPipeline | None = None
+        self._model: ModelProxy | None = None
+        self._nudges: NudgeDelivery | None = None
+        self._task: AgentTask | None = None
+        self._result: Any = None
+        self._error: BaseException | None = None
+        self._last_watched = 0.0
+        self._stopped_at: float | None = None
         if after is not None:
             after._closed = after._closed or threading.Event()
 
