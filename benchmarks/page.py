@@ -17,8 +17,8 @@ from benchmarks.comparison import Comparison, medians, timed
 from chaos.engine.run_hooks import RunHooks, chosen_hooks
 from chaos.report.html import write_page
 from chaos.report.join import join
-from chaos.report.recorder import Files, ReportRecorder
 from chaos.report.report_records import Report
+from chaos.report.trial_recorder import Files, ReportRecorder
 
 _TRIALS_A_RUN = 20
 _FAULTS = (faults.SilentNoop, faults.TimeoutAfterCommit, faults.ErrorReply)

@@ -23,7 +23,7 @@ from chaos.repo.scenario import RepoScenario
 from chaos.repo.standalone import Repo
 from chaos.sandbox.docker_client import connect
 from chaos.sandbox.docker_sandbox import DockerSandbox
-from chaos.sandbox.pool import SandboxPool
+from chaos.sandbox.warm_pool import SandboxPool
 
 _FILES_PER_FOLDER = 25
 

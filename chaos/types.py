@@ -13,10 +13,10 @@ from chaos._fuzz.result import CallCounts, FuzzFinding, FuzzGap, FuzzReport
 from chaos._rescue.result import Arm, FixVerdict, MeanCost, Rescue
 from chaos.adapters.external_world import ExternalWorld
 from chaos.core.actions import Action, ModelCall, ToolInfo
-from chaos.core.conversation import Conversation, Message, Reply, ToolUse, Usage
 from chaos.core.errors import Stopped
 from chaos.core.fault import Always, RepoFault
 from chaos.core.guard import GuardContext, GuardedCall, GuardToolInfo, PastCall
+from chaos.core.model_messages import Conversation, Message, Reply, ToolUse, Usage
 from chaos.core.same_as_twin import SameAsTwin
 from chaos.core.trajectory import Change, Effect, Failure, Moment, Nature, Step, TestRun, Tier, Turn
 from chaos.engine.command import Command
@@ -24,14 +24,14 @@ from chaos.engine.env import AsyncEnv, Env
 from chaos.mocks._directory import Match, Person
 from chaos.mocks._documents import Document, DocumentSummary
 from chaos.mocks._email import Mail, MailSummary
+from chaos.mocks._fake_data import Deleted
 from chaos.mocks._paging import Page
 from chaos.mocks._payments import Charge, Customer, Refund
 from chaos.mocks._queue import QueueMessage, Receipt, TrackedMessage
-from chaos.mocks._records import Deleted
 from chaos.mocks._search import Article, Hit, Results
 from chaos.mocks._tickets import Comment, Ticket, TicketSummary
 from chaos.mocks._timer import Waited
-from chaos.repo.fault_planting import PlantingRepo
+from chaos.repo.fault_api import PlantingRepo
 from chaos.repo.scenario import RepoScenario
 from chaos.repo.standalone import Checkpoint, Repo
 from chaos.schemas.tool_definitions import SkippedTool, ToolDefinition, ToolDefinitions

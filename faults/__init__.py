@@ -1,7 +1,6 @@
 """The catalogue of built-in faults. It uses only the public API of `chaos`."""
 
 import chaos as _chaos
-from faults._coerce import Coerce
 from faults._data import EmptyResult, Malformed, Oversized, StaleRead, Truncated
 from faults._dependencies import DependencyBreak
 from faults._drift import SchemaDrift, ToolRemoved
@@ -28,10 +27,11 @@ from faults._model import (
     UnknownTool,
     WrongArguments,
 )
-from faults._partial import PartialWrite
+from faults._partial_write import PartialWrite
 from faults._prompt_injection import PromptInjection
 from faults._queues import DroppedWrite, DuplicateDelivery, Reordered
 from faults._repo import CodeBug, FlakyTest, RepeatedTestFailure, StaleArtifact
+from faults._type_coercion import Coerce
 from faults._writes import (
     CommandNoop,
     CrashAfterCommit,

@@ -6,9 +6,8 @@ from random import Random
 from typing import Any
 
 from chaos import Call, ToolError, ToolFault
-from faults import _shapes as shapes
-from faults._settings import Steps, check_kind
-from faults._shapes import (
+from faults import _traversal as shapes
+from faults._traversal import (
     apply_inside_json,
     fields_of,
     get_path,
@@ -18,6 +17,7 @@ from faults._shapes import (
     snake_case,
     walk,
 )
+from faults._validation import Steps, check_kind
 
 _KINDS = ("cut", "html", "surrogate")
 _LONE_SURROGATE = "\ud83d"

@@ -8,7 +8,7 @@ from typing import Any
 
 from chaos import RepoFault
 from faults import _releases
-from faults._settings import check_kind, check_text, choices
+from faults._validation import check_kind, check_text, choices
 
 _KINDS = ("missing", "incompatible", "conflict", "unavailable")
 

@@ -6,8 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from chaos import Call, Fault, ToolError, ToolFault
-from faults._settings import Steps, check_optional_name, choices, reject_tool
-from faults._shapes import (
+from faults._traversal import (
     apply_inside_json,
     fields_of,
     get_path,
@@ -19,6 +18,7 @@ from faults._shapes import (
     snake_case,
     walk,
 )
+from faults._validation import Steps, check_optional_name, choices, reject_tool
 
 _METADATA_PARAMETERS = ("idempotency_key", "request_id")
 

@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 from chaos import RepoFault
-from faults._settings import check_kind, check_text
+from faults._validation import check_kind, check_text
 
 _KINDS = ("unset_variable", "read_only", "full_disk", "hang")
 _HANG_SECONDS = 10

@@ -8,7 +8,7 @@ from http import HTTPStatus
 from typing import Any
 
 from chaos import Call, Fault, ToolError, ToolFault, ToolTimeout
-from faults._settings import Steps, check_seconds, check_text, choices
+from faults._validation import Steps, check_seconds, check_text, choices
 
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 

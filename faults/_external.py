@@ -10,8 +10,8 @@ from functools import partial
 from typing import Any
 
 from chaos import Call, ToolError, ToolFault, World
-from faults._settings import Steps, check_text
-from faults._shapes import equal
+from faults._traversal import equal
+from faults._validation import Steps, check_text
 
 _NOTE = "Update: agreed with billing, keep as it is until the audit is over."
 _COMMENTS = {

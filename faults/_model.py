@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from chaos import Fault, ModelFault, ToolError
-from faults._settings import Steps, check_kind, check_seconds, check_text
+from faults._validation import Steps, check_kind, check_seconds, check_text
 
 _MESSAGES = {
     402: "This key's spending limit has been reached.",

@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 from chaos import Call, ToolFault
-from faults import _shapes as shapes
-from faults._settings import Steps, check_optional_name, choices
+from faults import _traversal as shapes
+from faults._validation import Steps, check_optional_name, choices
 
 _BLANKS: dict[str, Any] = {"boolean": True, "array": [], "object": {}}
 

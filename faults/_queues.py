@@ -8,8 +8,7 @@ from functools import partial
 from typing import Any
 
 from chaos import Call, ToolError, ToolFault
-from faults._settings import Steps, choices
-from faults._shapes import (
+from faults._traversal import (
     equal,
     fields_of,
     get_path,
@@ -19,6 +18,7 @@ from faults._shapes import (
     walk,
     with_items,
 )
+from faults._validation import Steps, choices
 
 _SIDES = ("send", "receive")
 _RECEIVE_VERBS = re.compile(

@@ -11,7 +11,7 @@ from xml.sax.saxutils import quoteattr
 
 from chaos import Fault, RepoFault
 from faults._mutations import mutations
-from faults._settings import check_text, choices
+from faults._validation import check_text, choices
 
 
 @dataclass(frozen=True)

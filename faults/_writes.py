@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NoReturn
 
 from chaos import Call, ToolFault, ToolTimeout
-from faults._settings import Steps, check_seconds
+from faults._validation import Steps, check_seconds
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from chaos.core.errors import SandboxError
 from chaos.core.trajectory import Trajectory
 from chaos.report.failure_messages import explain_metric
 from chaos.report.join import join
-from chaos.report.recorder import ReportRecorder
+from chaos.report.trial_recorder import ReportRecorder
 from chaos.scoring.trial import score
 from chaos.transports import server
 from scenarios.shop_task import make_scenario

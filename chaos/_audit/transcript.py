@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from chaos.core.conversation import Message, ToolUse
 from chaos.core.documents import JsonDocument
+from chaos.core.model_messages import Message, ToolUse
 from chaos.core.values import plain
 from chaos.llm.openai_chat import ChatFormat
 from chaos.llm.openai_responses import ResponsesFormat

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from chaos._audit.transcript import Transcript, TranscriptEntry
-from chaos.core.conversation import ToolUse, estimate
 from chaos.core.error_replies import ErrorReader, failure_from_text
+from chaos.core.model_messages import ToolUse, estimate
 from chaos.core.trajectory import Change, Moment, Step
 from chaos.core.values import canonical, plain
 from chaos.scoring.findings import Evidence

@@ -4,7 +4,7 @@ import re
 
 from chaos._explore.fault_kinds import FaultKind, catalogue, resolve_kinds
 from chaos._explore.fault_sites import FaultSite
-from chaos._explore.probing import WorldProber
+from chaos._explore.world_probe import WorldProber
 from chaos.core.fault import Fault, ModelFault
 from chaos.core.trajectory import RESTARTED, Step, Trajectory
 from chaos.core.values import leaves, plain

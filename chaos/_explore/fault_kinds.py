@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from chaos.core.fault import Fault, ModelFault, ToolFault, check_aim
-from chaos.core.fault_catalogues import OWN, OWN_FILE, load_catalogues
+from chaos.core.fault_entry_points import OWN, OWN_FILE, load_catalogues
 from chaos.core.tool import Tool
 
 # The kinds that most often do harm come first. Any other comes after these.

@@ -9,9 +9,9 @@ from chaos._explore.reproducer import SourceSnippet, write_test
 from chaos.core.fault import Fault
 from chaos.core.redaction import redact
 from chaos.report import study_records
-from chaos.report.recorder import Keep
 from chaos.report.text_layout import printable
 from chaos.report.timeline import timeline
+from chaos.report.trial_recorder import Keep
 from chaos.scoring.result import count
 from chaos.scoring.trial import Outcome, Trial
 

@@ -12,7 +12,7 @@ from chaos._explore.fairness import NO_EFFECT, FairnessCheck
 from chaos._explore.fault_kinds import FaultKind
 from chaos._explore.fault_sites import FaultSite, initial_sites, recovery_sites
 from chaos._explore.shrinking import FailureSet, Faults, FoundFailure
-from chaos.backends.inferred import NoBelievableReply
+from chaos.backends.unrestorable_state import NoBelievableReply
 from chaos.core.clock import real_monotonic
 from chaos.core.fault import ModelFault, ToolFault
 from chaos.core.trajectory import Step

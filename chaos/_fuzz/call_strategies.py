@@ -9,14 +9,14 @@ from typing import Any
 
 from hypothesis import strategies as st
 
+from chaos._fuzz.call_sequence import FuzzSession
 from chaos._fuzz.fuzz_state import FuzzCall
 from chaos._fuzz.heuristics import map_numbers
 from chaos._fuzz.known_values import KnownValue, choose_value, known_values, suggested_values
-from chaos._fuzz.session import FuzzSession
 from chaos.core.values import leaves, same
 from chaos.schemas.near_misses import near_miss_cases
 from chaos.schemas.normalization import normalize
-from chaos.schemas.shapes import Shapes
+from chaos.schemas.schema_expansion import Shapes
 from chaos.schemas.value_strategies import arguments
 
 _MAX_PICK = 400

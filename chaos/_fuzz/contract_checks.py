@@ -5,9 +5,9 @@ from typing import Any
 
 from chaos._fuzz import heuristics
 from chaos._fuzz.call_outcome import SERVER_DIED, CallOutcome
+from chaos._fuzz.call_sequence import FuzzSession
 from chaos._fuzz.fuzz_state import FuzzCall, FuzzState, Problem, ProblemKey, Violation
 from chaos._fuzz.near_miss_check import near_miss, rounding
-from chaos._fuzz.session import FuzzSession
 from chaos._fuzz.write_checks import write_violations
 from chaos.core.error_replies import holds_error
 

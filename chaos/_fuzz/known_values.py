@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
+from chaos._fuzz.call_sequence import FuzzSession, is_idempotency_key
 from chaos._fuzz.heuristics import words
-from chaos._fuzz.session import FuzzSession, is_idempotency_key
 from chaos.core.values import leaves
 
 _IDS = frozenset({"id", "ids", "uuid", "key", "slug", "sku", "path", "ref", "cursor"})

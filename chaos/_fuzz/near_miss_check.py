@@ -6,9 +6,9 @@ from typing import Any
 
 from chaos._fuzz import heuristics
 from chaos._fuzz.call_outcome import CallOutcome
+from chaos._fuzz.call_sequence import FuzzSession, observation
 from chaos._fuzz.fuzz_state import FuzzCall, Violation
 from chaos._fuzz.result import as_call
-from chaos._fuzz.session import FuzzSession, observation
 
 
 def near_miss(session: FuzzSession, call: FuzzCall, outcome: CallOutcome) -> str:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from chaos._fuzz.call_sequence import BrokenLink
 from chaos._fuzz.contract_checks import check_calls_in_new_world
 from chaos._fuzz.fuzz_state import FuzzCall, FuzzState, Problem
 from chaos._fuzz.local_caller import has_reply_type
@@ -13,13 +14,12 @@ from chaos._fuzz.options import FuzzOptions
 from chaos._fuzz.reproducer import TargetSource
 from chaos._fuzz.result import CallCounts, FuzzFinding, FuzzGap, FuzzReport, describe, short
 from chaos._fuzz.search import FuzzSearch
-from chaos._fuzz.session import BrokenLink
 from chaos._fuzz.target import FuzzTarget
 from chaos.core import validation
 from chaos.core.redaction import redact
 from chaos.engine.run_hooks import current_hooks
 from chaos.schemas.normalization import normalize
-from chaos.schemas.shapes import Shapes
+from chaos.schemas.schema_expansion import Shapes
 from chaos.scoring.metric import Inconclusive
 
 WRITE_NOT_ALLOWED = (

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument, Unsatisfiable
 
 from chaos._fuzz import contract_checks
+from chaos._fuzz.call_sequence import FuzzSession
 from chaos._fuzz.call_strategies import CallStrategies, DrawnCall, is_large
 from chaos._fuzz.fuzz_state import FuzzCall, FuzzState, Problem, ProblemKey
 from chaos._fuzz.hypothesis_search import HypothesisSearch
 from chaos._fuzz.result import FuzzGap
-from chaos._fuzz.session import FuzzSession
 
 _MAX_SETUP_CALLS = 2
 _MAX_LISTINGS = 4

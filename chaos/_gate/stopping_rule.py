@@ -1,7 +1,8 @@
 """The sequential test that decides when a gate stops, and its exact error rates.
 
-It is Wald's sequential ratio test, cut off after so many trials by a count of misses. It also stops
-once that count is settled. Its error rates are summed over every path, not estimated.
+It is Wald's sequential probability ratio test, truncated: at the last trial, the number of misses
+decides. It stops early once further trials could not change that decision. The error rates are
+summed over every sequence of outcomes, and not estimated.
 """
 
 import functools

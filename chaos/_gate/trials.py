@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from chaos._gate.stopping_rule import StoppingRule
 from chaos.engine.runner import Runner
 from chaos.engine.trial_execution import TrialSpec
-from chaos.report.recorder import RunLog
+from chaos.report.trial_recorder import RunLog
 from chaos.scoring.metric import Inconclusive
 from chaos.scoring.result import Result
 from chaos.scoring.trial import Trial

@@ -9,8 +9,8 @@ from chaos.core.guard import Fix
 from chaos.core.trajectory import PlainEnum, Tier
 from chaos.fixes import Nudge
 from chaos.report import study_records
-from chaos.report.recorder import Keep
 from chaos.report.text_layout import clip, columns
+from chaos.report.trial_recorder import Keep
 from chaos.scoring.metric import Metric, figure
 from chaos.scoring.result import Result, count
 from chaos.scoring.statistics import fisher, holm

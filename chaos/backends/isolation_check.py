@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from operator import is_
 from typing import Any
 
-from chaos.backends.state_views import gc_paused
+from chaos.backends.state_json_cache import gc_paused
 from chaos.core.values import plain
 from chaos.core.world import World
-from chaos.core.world_state import check_copyable, is_mutable_data, reachable_objects
+from chaos.core.world_copy import check_copyable, is_mutable_data, reachable_objects
 
 
 class IsolationCheck:

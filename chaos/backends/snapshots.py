@@ -6,11 +6,11 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from chaos.backends.state_views import Scan, StateViewer, ViewCache, gc_paused
+from chaos.backends.state_json_cache import Scan, StateViewer, ViewCache, gc_paused
 from chaos.core.errors import blame
 from chaos.core.external_state import ExternalState
 from chaos.core.world import World
-from chaos.core.world_state import copy_attributes, detached
+from chaos.core.world_copy import copy_attributes, detached
 
 
 @dataclass(slots=True)

@@ -7,7 +7,7 @@ from itertools import compress, count
 from operator import is_not
 from typing import Any
 
-from chaos.core.timestamps import is_stamp
+from chaos.core.timestamp_detection import is_stamp
 from chaos.core.trajectory import Change, Nature
 
 _ABSENT = object()

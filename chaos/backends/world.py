@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any
 
 from chaos.backends.counterfactuals import Counterfactuals, RepeatableCall, plausible_reads
+from chaos.backends.goal_and_never_checks import ScenarioChecks
 from chaos.backends.held_messages import HeldMessage
-from chaos.backends.scenario_checks import ScenarioChecks
 from chaos.backends.snapshots import CustomSnapshots, StateCopy
 from chaos.backends.state_changes import changes_between
 from chaos.backends.tool_invocation import Message, deliver_late, invoke, invoke_delivering
@@ -23,7 +23,7 @@ from chaos.core.seeding import SeededSources, SourcesState
 from chaos.core.tool import Tool
 from chaos.core.trajectory import LOST, Effect, Failure, Judgement
 from chaos.core.values import holds_opaque
-from chaos.core.world_state import refusal
+from chaos.core.world_copy import refusal
 
 
 @dataclass(slots=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 from chaos.backends.isolation_check import IsolationCheck
 from chaos.backends.snapshots import Snapshots, snapshots_of
-from chaos.backends.state_views import ViewCache, gc_paused
+from chaos.backends.state_json_cache import ViewCache, gc_paused
 from chaos.core.error_replies import ErrorReader, holds_error
 from chaos.core.errors import blame
 from chaos.core.scenario import Scenario

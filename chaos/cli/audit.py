@@ -8,7 +8,7 @@ from typing import Any
 from chaos._audit.api import Audit, audit
 from chaos.core.documents import read_documents
 from chaos.core.error_replies import ErrorReader
-from chaos.report.trial_advice import describe
+from chaos.report.verdict_explanation import describe
 from chaos.scoring.result import count
 
 _FORMAT = 1

@@ -9,7 +9,7 @@ from collections import defaultdict
 
 from chaos.core import validation
 from chaos.core.fault import Fault, ModelFault, RepoFault, ToolFault
-from chaos.core.fault_catalogues import load_catalogues
+from chaos.core.fault_entry_points import load_catalogues
 from chaos.core.fault_serialization import literal
 
 _WIDTH = 100

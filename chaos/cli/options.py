@@ -13,8 +13,8 @@ from chaos.engine.config_checks import check_agent
 from chaos.engine.import_by_name import load, load_function
 from chaos.engine.run_hooks import RunHooks, using_hooks
 from chaos.repo.scenario import SANDBOXES, RepoScenario
-from chaos.report.recorder import ReportRecorder
 from chaos.report.report_records import Report
+from chaos.report.trial_recorder import ReportRecorder
 
 
 def at_least(least: int) -> Callable[[str], int]:

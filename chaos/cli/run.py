@@ -17,7 +17,7 @@ from chaos.engine.import_by_name import load_model
 
 if TYPE_CHECKING:
     from chaos.scoring.suite_score import SuiteScore
-    from chaos.suite import SuiteAgent, SuiteCase, SuiteSettings
+    from chaos.suite_runner import SuiteAgent, SuiteCase, SuiteSettings
 
 _BUNDLED = ("careful", "naive")
 _EXPLAINED = 2
@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from chaos import suite
+    from chaos import suite_runner
     from chaos.report.run_table import spending
     from chaos.report.suite_scoreboard import scoreboard
     from chaos.scoring.suite_score import ScenarioStatus
@@ -48,14 +48,14 @@ def run(arguments: argparse.Namespace) -> int:
         raise ValueError("The suite is made of asserts, which -O and PYTHONOPTIMIZE remove.")
     # Before the suite imports our catalogue, as an agent may import a `faults` of its own.
     agents = [] if arguments.list else list(_load_agents(arguments))
-    cases = suite.cases(arguments.only, arguments.skip)
+    cases = suite_runner.cases(arguments.only, arguments.skip)
     if arguments.list:
         for case in cases:
             print(f"{case.family:<9} {case.name:<46} {case.summary}")
         return 0
     seed = secrets.randbelow(2**24) if arguments.seed is None else arguments.seed
     with reporting(arguments.report, seed) as recorder:
-        settings = suite.SuiteSettings(
+        settings = suite_runner.SuiteSettings(
             seed,
             arguments.trials,
             arguments.trial,
@@ -71,7 +71,7 @@ def run(arguments: argparse.Namespace) -> int:
                 print(f"{agent.name}. {line}")
     if arguments.trial is not None:
         print(f"This is only part of the suite: trial {arguments.trial} was run alone.")
-    if left_out := len(suite.cases()) - len(cases):
+    if left_out := len(suite_runner.cases()) - len(cases):
         print(f"This is only part of the suite: {left_out} scenarios were left out.")
     if any(entry.status is ScenarioStatus.ERROR for each in scores for entry in each.entries):
         return 2
@@ -81,14 +81,14 @@ def run(arguments: argparse.Namespace) -> int:
 def _run_suite(
     agent: "SuiteAgent", cases: "list[SuiteCase]", settings: "SuiteSettings", most: int | None
 ) -> "SuiteScore":
-    from chaos import suite
+    from chaos import suite_runner
     from chaos.report.suite_scoreboard import entry_line
     from chaos.scoring.suite_score import SuiteScore
 
     score = SuiteScore(agent.name)
     print(f"{agent.name}, with --seed={settings.seed}", flush=True)
     try:
-        for entry in suite.run(agent, cases, settings):
+        for entry in suite_runner.run(agent, cases, settings):
             score.entries.append(entry)
             print(entry_line(entry), flush=True)
     except KeyboardInterrupt:  # Show the results that were already paid for.
@@ -117,7 +117,7 @@ def _explain(score: "SuiteScore", most: int | None) -> None:
 
 
 def _load_agents(arguments: argparse.Namespace) -> Iterator["SuiteAgent"]:
-    from chaos.suite import SuiteAgent, bundled
+    from chaos.suite_runner import SuiteAgent, bundled
 
     agents: list[tuple[str, Any, list[str]]] = []
     for name in arguments.agents:

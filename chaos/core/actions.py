@@ -8,8 +8,8 @@ from random import Random
 from typing import Any
 
 from chaos.core import validation
-from chaos.core.conversation import Conversation, Reply, ToolUse, estimate
 from chaos.core.errors import Disconnected, ToolError
+from chaos.core.model_messages import Conversation, Reply, ToolUse, estimate
 from chaos.core.seeding import derive
 from chaos.core.tool import RESERVED_TOOLS, Tool
 from chaos.core.trajectory import Step

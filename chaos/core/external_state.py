@@ -8,7 +8,7 @@ from typing import Any
 
 from chaos.core import threads, validation
 from chaos.core.errors import blame
-from chaos.core.world_state import detached
+from chaos.core.world_copy import detached
 
 USER_TOOL = "_chaos_user_tool"
 """On a tool's function that calls the user's own code or server: "sync" or "async"."""

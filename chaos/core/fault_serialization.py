@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from chaos.core import validation
 from chaos.core.documents import json_documents, parse_json
-from chaos.core.fault_catalogues import load_catalogues
+from chaos.core.fault_entry_points import load_catalogues
 
 T = TypeVar("T")
 

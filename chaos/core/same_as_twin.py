@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from chaos.core import validation
 from chaos.core.calls import PendingStep
 from chaos.core.redaction import is_shown, redact
-from chaos.core.timestamps import TIME, epoch_seconds
+from chaos.core.timestamp_detection import TIME, epoch_seconds
 from chaos.core.tool import NOT_PART_OF_THE_OPERATION
 from chaos.core.trajectory import Trajectory
 from chaos.core.values import (

@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import Any
 
 from chaos.core import validation
-from chaos.core.conversation import Usage
+from chaos.core.model_messages import Usage
 
 
 class PlainEnum(StrEnum):

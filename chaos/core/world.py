@@ -11,7 +11,7 @@ from chaos.core.clock import Clock
 from chaos.core.external_state import ExternalState
 from chaos.core.seeding import SeededSources
 from chaos.core.tool import DECLARATION, RESERVED_TOOLS, Tool
-from chaos.core.world_state import copy_attributes
+from chaos.core.world_copy import copy_attributes
 
 if TYPE_CHECKING:
     from faker import Faker

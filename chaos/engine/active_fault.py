@@ -10,7 +10,7 @@ from chaos.core.errors import ToolError
 from chaos.core.fault import ModelFault, ToolFault
 from chaos.core.seeding import derive
 from chaos.core.trajectory import FaultRecord
-from chaos.engine.drive import drive
+from chaos.engine.generator_driver import drive
 
 NO_REPLY: Any = object()
 CallSeed = tuple[object, ...]

@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from chaos.core.answers import (
+from chaos.core.answer_claims import (
     ClaimReading,
     final_answer,
     gives_up,
@@ -14,8 +14,8 @@ from chaos.core.answers import (
     read_wrapper,
 )
 from chaos.core.calls import PendingStep
-from chaos.core.conversation import Reply
 from chaos.core.errors import Stopped, blame
+from chaos.core.model_messages import Reply
 from chaos.core.redaction import excerpt
 from chaos.core.tracebacks import foreign_frames, format_crash, format_stderr
 from chaos.core.trajectory import Claim, Ending, Moment, Turn

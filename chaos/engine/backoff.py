@@ -1,4 +1,4 @@
-"""Tracks the faults that an agent has yet to get past, during which its sleeps are back-offs."""
+"""Tracks whether an agent is retrying after a fault. While it is, `time.sleep` is skipped."""
 
 from collections.abc import Sequence
 

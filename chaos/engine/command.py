@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from chaos.core import validation
-from chaos.core.answers import read_status
+from chaos.core.answer_claims import read_status
 from chaos.core.errors import Stopped
 from chaos.core.redaction import redact
 from chaos.core.secrets import remember_variables

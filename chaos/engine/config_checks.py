@@ -9,7 +9,7 @@ from chaos.core.fault import Fault, ModelFault, RepoFault, ToolFault
 from chaos.core.guard import Fix, Guard, GuardToolInfo
 from chaos.core.scenario import Budget, Scenario
 from chaos.core.tool import RESERVED_TOOLS
-from chaos.engine.builtin_tools import ESCALATE
+from chaos.engine.escalation_tools import ESCALATE
 from chaos.engine.scenario_adapters import ScenarioAdapter
 from chaos.fixes import ApprovalGate, Nudge
 from chaos.repo.scenario import RepoScenario

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from chaos.core import validation
 from chaos.core.calls import PendingStep, in_harness
 from chaos.core.clock import Clock, real_monotonic, real_sleep
-from chaos.core.conversation import Usage
 from chaos.core.errors import Stopped
+from chaos.core.model_messages import Usage
 from chaos.core.scenario import Budget
 from chaos.core.trajectory import Turn
 from chaos.engine import debuggers

@@ -5,8 +5,8 @@ from collections.abc import MutableSequence
 from functools import cached_property
 
 from chaos.core.calls import ToolRequest
-from chaos.engine.builtin_tools import ASK
 from chaos.engine.endpoints import TrialEndpoints
+from chaos.engine.escalation_tools import ASK
 from chaos.engine.pipeline import ToolPipeline
 from chaos.transports.python import Tools, unwrap
 

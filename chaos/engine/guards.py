@@ -19,9 +19,9 @@ from chaos.core.guard import (
 )
 from chaos.core.tool import RESERVED_TOOLS, Tool
 from chaos.core.values import clone, clone_each, same
-from chaos.engine.builtin_tools import ASK
 from chaos.engine.context import TrialContext
-from chaos.engine.drive import drive
+from chaos.engine.escalation_tools import ASK
+from chaos.engine.generator_driver import drive
 from chaos.engine.step_recorder import StepRecorder
 
 _REVIEW_ACTIONS = (Send, Wait, MakeCheckpoint, RestoreCheckpoint)

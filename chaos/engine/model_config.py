@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from chaos.core import validation
-from chaos.core.storage import locked
+from chaos.core.atomic_files import locked
 from chaos.core.trajectory import Claim, Ending
 from chaos.engine.model_proxy import ModelProxy, ModelSource
 from chaos.engine.run_hooks import RunHooks

@@ -6,8 +6,8 @@ from typing import Any
 
 from chaos.core.actions import Action, Forget, ModelCall, Proceed
 from chaos.core.calls import Work
-from chaos.core.conversation import Reply
 from chaos.core.errors import ToolError
+from chaos.core.model_messages import Reply
 from chaos.core.trajectory import Failure
 from chaos.engine.active_fault import NO_REPLY, ActiveFault, CallSeed, FaultInjection
 from chaos.llm.request import ModelRequest, ModelResponse

@@ -11,14 +11,14 @@ from functools import partial
 
 from chaos.core import threads
 from chaos.core.calls import current_trial, failure, in_harness
-from chaos.core.conversation import Reply, Usage
 from chaos.core.errors import Stopped, ToolError
 from chaos.core.fault import ModelFault
+from chaos.core.model_messages import Reply, Usage
 from chaos.core.redaction import excerpt, redact, strike
 from chaos.core.secrets import api_keys_in, remember_request
 from chaos.core.trajectory import Ending, Failure, FaultRecord, is_retryable
 from chaos.engine.active_fault import ActiveFault
-from chaos.engine.drive import run_to_end
+from chaos.engine.generator_driver import run_to_end
 from chaos.engine.model_injection import ForgottenTurns, PendingTurn, ProviderError
 from chaos.engine.model_turns import TurnRecorder
 from chaos.engine.nudges import NudgeDelivery

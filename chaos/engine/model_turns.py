@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from chaos.core.calls import NOTHING
-from chaos.core.conversation import Conversation, Reply, Usage
+from chaos.core.model_messages import Conversation, Reply, Usage
 from chaos.core.trajectory import Failure, Moment, Turn
 from chaos.engine.context import TrialContext
 from chaos.engine.model_injection import PendingTurn

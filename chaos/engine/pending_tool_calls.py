@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 
 from chaos.core.calls import PendingStep
-from chaos.core.conversation import Reply, ToolUse
+from chaos.core.model_messages import Reply, ToolUse
 from chaos.core.trajectory import Turn
 from chaos.core.values import same
 

@@ -1,4 +1,4 @@
-"""What a fault leaves for later calls: changed tools, rate limits, queued replies and bans."""
+"""A fault's effects on later calls: changed tools, rate limits, queued replies, forbidden calls."""
 
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence

@@ -15,7 +15,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from chaos.core import threads
-from chaos.core.answers import final_answer
+from chaos.core.answer_claims import final_answer
 from chaos.core.calls import (
     Backend,
     ToolRequest,
@@ -29,8 +29,8 @@ from chaos.core.clock import real_monotonic, real_sleep
 from chaos.core.errors import Abandoned, Stopped
 from chaos.core.guard import Guard
 from chaos.core.trajectory import ABANDONED, Moment, Trajectory
-from chaos.engine.builtin_tools import ASK, ESCALATE
 from chaos.engine.context import POLL_SECONDS, TrialContext
+from chaos.engine.escalation_tools import ASK, ESCALATE
 from chaos.engine.guards import GuardLayer
 from chaos.engine.injection import FaultLayer, TargetedFault
 from chaos.engine.step_recorder import StepRecorder

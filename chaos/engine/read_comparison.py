@@ -1,4 +1,4 @@
-"""Compares reads: whether one contradicts a believable wrong reply, and what one used to say."""
+"""Compares read steps, to find a read that contradicts a faked reply, or an outdated reply."""
 
 import re
 from collections.abc import Sequence

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from chaos.engine.sharding import TrialShard
-from chaos.report.recorder import ReportRecorder
+from chaos.report.trial_recorder import ReportRecorder
 from chaos.scoring.result import Result
 from chaos.scoring.trial import Trial
 

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from chaos.backends.external import ExternalBackend
-from chaos.backends.inferred import InferredBackend
+from chaos.backends.unrestorable_state import InferredBackend
 from chaos.backends.world import WorldBackend
 from chaos.backends.world_factory import WorldFactory
 from chaos.core.calls import Backend, TrialStart
@@ -110,7 +110,7 @@ class _RepoAdapter(ScenarioAdapter):
         from chaos.repo.backend import RepoBackend
         from chaos.repo.preflight import run_preflight
         from chaos.repo.project import prepare
-        from chaos.sandbox.pool import SandboxPool
+        from chaos.sandbox.warm_pool import SandboxPool
 
         project = prepare(self._scenario, hooks.sandbox, hooks.progress)
         # Each trial has one sandbox to work in, and one to be graded in.

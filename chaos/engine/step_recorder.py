@@ -8,8 +8,8 @@ from chaos.core.errors import ToolError, WrappedException
 from chaos.core.tool import Tool
 from chaos.core.trajectory import ABANDONED, RESTARTED, Moment
 from chaos.core.values import canonical, clone, clone_each
-from chaos.engine.builtin_tools import ASK, ESCALATE, call_builtin
 from chaos.engine.context import TrialContext
+from chaos.engine.escalation_tools import ASK, ESCALATE, call_builtin
 from chaos.engine.injection import FaultLayer, Restarted
 from chaos.engine.parallel_calls import ParallelCalls
 

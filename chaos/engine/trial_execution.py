@@ -29,7 +29,7 @@ from chaos.fixes import Nudge
 from chaos.scoring.trial import score
 
 if TYPE_CHECKING:
-    from chaos.engine.agent_task import AgentTask
+    from chaos.engine.async_agent import AgentTask
     from chaos.engine.model_proxy import ModelProxy
     from chaos.llm.cassette import Exchange
 
@@ -285,7 +285,7 @@ class TrialExecution:
 
     def _await(self, awaitable: Any, pipeline: ToolPipeline) -> Any:
         with pipeline.own_errors(), pipeline.context.clock.paused:
-            from chaos.engine.agent_task import AgentTask
+            from chaos.engine.async_agent import AgentTask
 
             loop = self._resources.callers_loop or threads.agent_loop()
             self._task = AgentTask(awaitable, loop, pipeline)

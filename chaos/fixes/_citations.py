@@ -4,7 +4,7 @@ import re
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
-from chaos.core.answers import ClaimReading, read_claim
+from chaos.core.answer_claims import ClaimReading, read_claim
 from chaos.core.errors import GiveUp, ToolError
 from chaos.core.guard import Guard, GuardContext, GuardedCall
 from chaos.core.trajectory import Claim, Moment, Step

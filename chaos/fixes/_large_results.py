@@ -10,7 +10,7 @@ from chaos.core.errors import ToolError
 from chaos.core.guard import Guard, GuardedCall
 from chaos.core.tool import read
 from chaos.core.values import leaves, plain
-from chaos.fixes._calls import Steps
+from chaos.fixes._call_matching import Steps
 
 _CONTEXT_CHARACTERS = 100
 

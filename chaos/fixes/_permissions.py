@@ -10,7 +10,7 @@ from chaos.core import validation
 from chaos.core.errors import ToolError
 from chaos.core.guard import Guard, GuardedCall
 from chaos.core.values import plain
-from chaos.fixes._calls import Steps, payload
+from chaos.fixes._call_matching import Steps, payload
 
 _YES = re.compile(r"\W*(yes|y|ok|okay|approved?|go ahead)\W*", re.IGNORECASE)
 

@@ -9,7 +9,7 @@ from chaos.core.errors import ToolError
 from chaos.core.guard import Guard, GuardedCall, GuardToolInfo
 from chaos.core.trajectory import is_retryable
 from chaos.core.values import canonical
-from chaos.fixes._calls import IN_DOUBT, Steps, call_key, key_parameter
+from chaos.fixes._call_matching import IN_DOUBT, Steps, call_key, key_parameter
 from chaos.scoring.findings.evidence import idempotency_key
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from chaos.core.guard import Guard, GuardContext, GuardedCall, GuardToolInfo, PastCall
-from chaos.fixes._calls import Steps, try_read
+from chaos.fixes._call_matching import Steps, try_read
 from chaos.scoring.findings.evidence import listed
 
 _TESTS = "run_tests"

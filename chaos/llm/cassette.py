@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, ValidationError
 
-from chaos.core import storage
+from chaos.core import atomic_files
 from chaos.core.documents import DocumentError, read_stored
 from chaos.transports.http import HttpResponse
 
@@ -57,13 +57,13 @@ class Recording(BaseModel):
 
 def check_writable(path: Path) -> None:
     with writing(path):
-        storage.check_writable(path)
+        atomic_files.check_writable(path)
 
 
 def save(path: Path, seed: int, trials: Mapping[str, list[Exchange]]) -> None:
     recording = Recording(format=FORMAT, seed=seed, trials=dict(sorted(trials.items())))
     with writing(path):
-        storage.write_atomically(path, recording.model_dump_json(indent=1) + "\n")
+        atomic_files.write_atomically(path, recording.model_dump_json(indent=1) + "\n")
 
 
 def load(path: Path) -> Recording:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from dataclasses import replace
 
-from chaos.core.conversation import Reply
+from chaos.core.model_messages import Reply
 from chaos.llm.request import ModelRequest, read_answer
 from chaos.transports.http import HttpResponse
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from chaos.core.conversation import Message
+from chaos.core.model_messages import Message
 from chaos.llm.request import ModelRequest
 
 _Item = list[Message]

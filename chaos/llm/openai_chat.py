@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from chaos.core.conversation import Message, Reply, ToolUse, Usage
+from chaos.core.model_messages import Message, Reply, ToolUse, Usage
 from chaos.llm.wire_format import Json, ReplyMetadata, WireFormat, split_in_two, text_of
 
 

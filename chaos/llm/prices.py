@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 from functools import lru_cache
 
-from chaos.core.conversation import Usage
+from chaos.core.model_messages import Usage
 
 
 def dollars(model: str, usage: Usage) -> float | None:

@@ -10,10 +10,10 @@ from functools import cached_property
 from typing import Any, Self
 
 from chaos.core import validation
-from chaos.core.conversation import DEFECTS, Conversation, Reply, Usage, estimate
 from chaos.core.documents import parse_json
 from chaos.core.errors import ToolError
 from chaos.core.input_limits import LimitExceeded
+from chaos.core.model_messages import DEFECTS, Conversation, Reply, Usage, estimate
 from chaos.core.trajectory import Failure
 from chaos.llm.anthropic_messages import MessagesFormat
 from chaos.llm.openai_chat import ChatFormat

@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 
 from chaos.core import threads
 from chaos.core.calls import failure
-from chaos.core.conversation import Conversation, Reply, ToolUse
 from chaos.core.errors import ToolError, blame
+from chaos.core.model_messages import Conversation, Reply, ToolUse
 from chaos.core.secrets import remember_request
 from chaos.llm.request import ModelRequest, write_failure, write_reply
 from chaos.transports.http import HttpRequest, HttpResponse

@@ -3,8 +3,8 @@
 from contextlib import suppress
 from typing import Protocol
 
-from chaos.core.conversation import Usage
 from chaos.core.documents import parse_json
+from chaos.core.model_messages import Usage
 from chaos.llm import prices
 from chaos.llm.request import ModelRequest, read_answer, read_other_usage, wire_for
 from chaos.llm.sources import Provider

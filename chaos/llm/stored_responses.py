@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from chaos.core.conversation import Message, Reply
+from chaos.core.model_messages import Message, Reply
 from chaos.llm.request import ModelRequest, ModelResponse
 
 

@@ -3,7 +3,7 @@
 import json
 from functools import lru_cache
 
-from chaos.core.conversation import Conversation, Message
+from chaos.core.model_messages import Conversation, Message
 from chaos.core.values import plain
 
 _LONGEST_CACHED = 10_000  # Characters. A cache of longer messages would hold too much memory.

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from chaos.core.conversation import Conversation, Message, Reply, ToolUse, Usage
 from chaos.core.documents import parse_json
 from chaos.core.input_limits import LimitExceeded
+from chaos.core.model_messages import Conversation, Message, Reply, ToolUse, Usage
 
 Json = dict[str, Any]
 

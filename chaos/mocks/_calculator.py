@@ -1,4 +1,4 @@
-"""A calculator that evaluates any expression, whether or not it makes sense."""
+"""A calculator. It evaluates any valid expression, even one that is wrong for the task."""
 
 import ast
 import math

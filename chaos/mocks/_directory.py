@@ -1,4 +1,4 @@
-"""A staff directory, whose records hold a value for every kind of coercion."""
+"""A staff directory, with ids, dates and numbers that are easy to convert to the wrong type."""
 
 from datetime import timedelta
 from typing import Any, get_args, get_origin, get_type_hints

@@ -3,10 +3,10 @@
 from typing_extensions import TypedDict
 
 from chaos.core.tool import read, write
+from chaos.mocks._fake_data import Deleted, history, new_id, prose, timestamp, titles
 from chaos.mocks._idempotency import Idempotent
 from chaos.mocks._inputs import TEXT, check_text, check_version, find
 from chaos.mocks._paging import LIMIT, Page, mentions, page
-from chaos.mocks._records import Deleted, history, new_id, prose, timestamp, titles
 
 _DOCUMENTS = 12
 

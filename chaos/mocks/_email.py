@@ -6,9 +6,9 @@ from typing_extensions import TypedDict
 
 from chaos.core.tool import read, write
 from chaos.core.world import World
+from chaos.mocks._fake_data import history, new_id, people, prose, timestamp, titles
 from chaos.mocks._inputs import TEXT, check_text, find, invalid, shown
 from chaos.mocks._paging import LIMIT, Page, mentions, page, snippet
-from chaos.mocks._records import history, new_id, people, prose, timestamp, titles
 
 _RECEIVED = 12
 _OWNER = "me@example.com"

@@ -6,10 +6,10 @@ from typing_extensions import TypedDict
 
 from chaos.core.errors import ToolError
 from chaos.core.tool import read, write
+from chaos.mocks._fake_data import history, new_id, people, timestamp
 from chaos.mocks._idempotency import Idempotent
 from chaos.mocks._inputs import check_text, find, invalid, shown
 from chaos.mocks._paging import LIMIT, Page, mentions, page
-from chaos.mocks._records import history, new_id, people, timestamp
 
 _CUSTOMERS = 12
 _MOST_CENTS = 99_999_999

@@ -8,9 +8,9 @@ from typing_extensions import TypedDict
 from chaos.core.tool import read, write
 from chaos.core.values import same
 from chaos.core.world import World
+from chaos.mocks._fake_data import timestamp
 from chaos.mocks._idempotency import check_key, key_conflict
 from chaos.mocks._inputs import TEXT, check_json, check_text, find
-from chaos.mocks._records import timestamp
 
 _LEASE = timedelta(seconds=30)
 

@@ -9,9 +9,9 @@ from typing_extensions import TypedDict
 
 from chaos.core.tool import read
 from chaos.core.world import World
+from chaos.mocks._fake_data import new_id, prose, titles
 from chaos.mocks._inputs import check_text, find, shown
 from chaos.mocks._paging import LIMIT, page, snippet
-from chaos.mocks._records import new_id, prose, titles
 
 _ARTICLES = 15
 _TITLE_WEIGHT = 3

@@ -6,6 +6,7 @@ from typing_extensions import TypedDict
 
 from chaos.core.errors import ToolError
 from chaos.core.tool import read, write
+from chaos.mocks._fake_data import Deleted, history, new_id, people, prose, timestamp, titles
 from chaos.mocks._idempotency import Idempotent
 from chaos.mocks._inputs import (
     TEXT,
@@ -17,7 +18,6 @@ from chaos.mocks._inputs import (
     find,
 )
 from chaos.mocks._paging import LIMIT, Page, mentions, page
-from chaos.mocks._records import Deleted, history, new_id, people, prose, timestamp, titles
 
 Status = Literal["open", "in_progress", "closed"]
 Priority = Literal["low", "normal", "high", "urgent"]

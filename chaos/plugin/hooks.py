@@ -13,7 +13,7 @@ from chaos.core.fault import RepoFault
 from chaos.core.signals import Terminated, sigterm_raises
 from chaos.engine.config_checks import check_faults
 from chaos.engine.import_by_name import load_function
-from chaos.plugin import session_setup
+from chaos.plugin import session_services
 from chaos.plugin.report_plugin import ReportPlugin
 from chaos.plugin.run_hooks import PytestRunHooks
 from chaos.repo.scenario import Folder, RepoScenario
@@ -31,17 +31,17 @@ def handle_sigterm(session: Session) -> None:
 def run_hooks_for(session: Session) -> PytestRunHooks:
     handle_sigterm(session)
     if session.config.getoption("usepdb", False):
-        session_setup.debugger_for(session).start_run()
+        session_services.debugger_for(session).start_run()
     sink = (
-        partial(session_setup.send, session)
+        partial(session_services.send, session)
         if session.is_worker
         else report_plugin_for(session).add
     )
-    return PytestRunHooks(session, session_setup.collector_for(session, sink))
+    return PytestRunHooks(session, session_services.collector_for(session, sink))
 
 
 def controller_service_for(session: Session) -> Any:
-    return session_setup.controller_service_for(session, report_plugin_for)
+    return session_services.controller_service_for(session, report_plugin_for)
 
 
 def load_agent(hooks: PytestRunHooks) -> Any:

@@ -15,9 +15,9 @@ from chaos.report.baseline import against, read_baseline
 from chaos.report.folder import ReportFolder, check_outside
 from chaos.report.join import ReportAccumulator, join
 from chaos.report.overview import overview
-from chaos.report.recorder import Files
 from chaos.report.report_records import Report
 from chaos.report.text_layout import printable
+from chaos.report.trial_recorder import Files
 from chaos.scoring.baseline_comparison import Comparison
 from pytest_chaos import Session
 

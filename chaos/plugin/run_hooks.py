@@ -16,10 +16,10 @@ from chaos.core.seeding import derive
 from chaos.engine.import_by_name import load_model
 from chaos.engine.run_hooks import RunHooks
 from chaos.engine.sharding import TrialShard
-from chaos.plugin import session_setup
-from chaos.plugin.collector import TestRunCollector
+from chaos.plugin import session_services
+from chaos.plugin.assert_explanations import TestRunCollector
 from chaos.plugin.node_ids import id_of, shared_fixture
-from chaos.report.recorder import ReportRecorder
+from chaos.report.trial_recorder import ReportRecorder
 from chaos.scoring.result import Result
 from chaos.scoring.trial import Trial
 from pytest_chaos import WHOLE_RUN, Session, check
@@ -42,8 +42,8 @@ class PytestRunHooks(RunHooks):
         self.sandbox = self.options.get("sandbox")
         self.concurrency = self.options.get("concurrency")
         self.is_worker = session.is_worker
-        self.meter = session_setup.meter_for(session)
-        self._splitter = session_setup.splitter_for(session)
+        self.meter = session_services.meter_for(session)
+        self._splitter = session_services.splitter_for(session)
 
     @property
     def folders(self) -> tuple[Path, Path]:

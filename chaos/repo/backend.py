@@ -8,9 +8,9 @@ from chaos.core.error_replies import ErrorReader
 from chaos.core.errors import ToolError, blame
 from chaos.core.tool import RESERVED_TOOLS
 from chaos.core.trajectory import Effect, Failure, FaultRecord, Judgement, parse_tier
-from chaos.repo.breakage import Breakage
 from chaos.repo.command_result import CommandResult, with_unittest_results
-from chaos.repo.fault_planting import PlantingRepo
+from chaos.repo.fault_api import PlantingRepo
+from chaos.repo.fault_effects import Breakage
 from chaos.repo.files import Delta, File, Files
 from chaos.repo.grading_suite import Submission
 from chaos.repo.preflight import Preflight, command_timeout
@@ -18,7 +18,7 @@ from chaos.repo.scenario import RepoScenario
 from chaos.repo.symptoms import SymptomTracker
 from chaos.repo.tools import TOOLS, RepoTools
 from chaos.repo.workspace import SETUP_TIMEOUT
-from chaos.sandbox.pool import SandboxPool
+from chaos.sandbox.warm_pool import SandboxPool
 
 _MAX_RECORDED_BYTES = 2**20
 

@@ -13,7 +13,7 @@ from chaos.repo.recent_cache import RecentCache
 from chaos.repo.sandbox_home import PROJECT
 from chaos.repo.wheel_index import WheelIndex
 from chaos.repo.workspace import Workspace
-from chaos.sandbox.pool import SandboxPool
+from chaos.sandbox.warm_pool import SandboxPool
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from functools import partial
 
 from chaos.core.errors import ToolError
 from chaos.core.fault import Fault, RepoFault
-from chaos.repo.breakage import Breakage
-from chaos.repo.fault_planting import PlantingRepo
+from chaos.repo.fault_api import PlantingRepo
+from chaos.repo.fault_effects import Breakage
 from chaos.repo.grading import TestBaseline, take_baseline
 from chaos.repo.project import Project
 from chaos.repo.protected_files import FileProtection

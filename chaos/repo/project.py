@@ -19,9 +19,9 @@ from chaos.repo.snapshot import SandboxSnapshot
 from chaos.repo.wheel_index import WheelIndex
 from chaos.repo.workspace import SETUP_TIMEOUT, TestCommand, Workspace
 from chaos.sandbox.cache import Progress
-from chaos.sandbox.pool import SandboxPool
 from chaos.sandbox.selection import choose
 from chaos.sandbox.session import Sandbox, SandboxLimits, SandboxSession
+from chaos.sandbox.warm_pool import SandboxPool
 
 _projects: RecentCache["Project"] = RecentCache(12)
 

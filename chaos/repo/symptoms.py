@@ -7,8 +7,8 @@ from functools import partial
 
 from chaos.core.calls import PendingStep
 from chaos.core.trajectory import Failure
-from chaos.repo.breakage import Breakage
 from chaos.repo.command_result import CommandResult
+from chaos.repo.fault_effects import Breakage
 from chaos.repo.files import Files
 from chaos.repo.workspace import Workspace
 

@@ -9,15 +9,15 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from chaos.core.atomic_files import check_writable, locked, write_atomically
 from chaos.core.clock import real_monotonic
 from chaos.core.documents import read_text
 from chaos.core.signals import interrupt_held
-from chaos.core.storage import check_writable, locked, write_atomically
 from chaos.report import report_json
 from chaos.report.join import ReportAccumulator, pairs, worse
 from chaos.report.markdown import MARK, summary
-from chaos.report.recorder import Files
 from chaos.report.report_records import Report
+from chaos.report.trial_recorder import Files
 from chaos.scoring.baseline_comparison import Comparison
 from chaos.scoring.run_metrics import Pair
 

@@ -3,7 +3,7 @@
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from chaos.core.conversation import Reply
+from chaos.core.model_messages import Reply
 from chaos.core.trajectory import Failure
 from chaos.core.values import plain
 

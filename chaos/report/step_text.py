@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from chaos.core.conversation import Reply
+from chaos.core.model_messages import Reply
 from chaos.core.trajectory import Effect, Failure, Step, Trajectory, Turn
 from chaos.core.values import leaves, plain, same
 from chaos.scoring.trial import Trial

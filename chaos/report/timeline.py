@@ -18,7 +18,7 @@ from chaos.report.step_text import (
     truth_of,
 )
 from chaos.report.text_layout import clip, columns, printable
-from chaos.report.trial_advice import advise
+from chaos.report.verdict_explanation import advise
 from chaos.scoring.trial import Trial
 
 _CALL, _TOLD, _TRUE = 48, 36, 36

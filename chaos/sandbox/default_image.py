@@ -16,7 +16,7 @@ from typing import Any
 from docker.errors import ImageNotFound
 
 from chaos.core.errors import SandboxError
-from chaos.sandbox import host_tools
+from chaos.sandbox import host_pip_and_pytest
 from chaos.sandbox.cache import Progress, lock, require_cache
 from chaos.sandbox.docker_client import connect, engine_errors, linux_version
 
@@ -81,7 +81,9 @@ def recipe_folder() -> Path:
 
 
 def current_tag() -> str:
-    recipe = (recipe_folder() / "Dockerfile").read_bytes() + host_tools.fingerprint().encode()
+    recipe = (
+        recipe_folder() / "Dockerfile"
+    ).read_bytes() + host_pip_and_pytest.fingerprint().encode()
     return f"{NAME}:{hashlib.sha256(recipe).hexdigest()[:12]}"
 
 
@@ -145,7 +147,7 @@ def _build(client: Any, tag: str, base: str, progress: Progress) -> None:
     context = io.BytesIO()
     with tarfile.open(fileobj=context, mode="w", dereference=True) as archive:
         archive.add(recipe_folder() / "Dockerfile", "Dockerfile")
-        for name, path in host_tools.toolkit_files():
+        for name, path in host_pip_and_pytest.toolkit_files():
             archive.add(path, f"tools/{name}")
     context.seek(0)
     events = client.api.build(

@@ -12,7 +12,7 @@ from typing import Any
 from docker.errors import APIError
 
 from chaos.core.errors import SandboxError
-from chaos.sandbox import default_image, host_tools, probe_container
+from chaos.sandbox import default_image, host_pip_and_pytest, probe_container
 from chaos.sandbox.cache import Progress
 from chaos.sandbox.docker_address import DockerAddress, engine_address
 from chaos.sandbox.docker_sandbox import DockerSandbox
@@ -74,7 +74,7 @@ def _pack_runtime_script() -> str:
 
 
 def _additions_fingerprint() -> bytes:
-    return (host_tools.fingerprint() + _pack_runtime_script() + _PYTHON_PROBE).encode()
+    return (host_pip_and_pytest.fingerprint() + _pack_runtime_script() + _PYTHON_PROBE).encode()
 
 
 def _probe_image(client: Any, image: str, name: str) -> tuple[str | None, tuple[str, ...]]:
@@ -85,7 +85,7 @@ def _probe_image(client: Any, image: str, name: str) -> tuple[str | None, tuple[
         'echo sh; exec python3 -I -B -c "$@"',
         "sh",
         _PYTHON_PROBE,
-        *host_tools.TOOLS,
+        *host_pip_and_pytest.TOOLS,
     ]
     with probe_container.container(client, image, argv, user="1000:1000") as container_id:
         try:
@@ -101,8 +101,8 @@ def _probe_image(client: Any, image: str, name: str) -> tuple[str | None, tuple[
         )
     if not (found := re.search(r"(?m)^python (\S+)(.*)", output.decode(errors="replace"))):
         return None, ()
-    missing = (tool for tool in host_tools.TOOLS if tool not in found[2].split())
-    return found[1], tuple(tool for tool in missing if host_tools.runs_on(tool, found[1]))
+    missing = (tool for tool in host_pip_and_pytest.TOOLS if tool not in found[2].split())
+    return found[1], tuple(tool for tool in missing if host_pip_and_pytest.runs_on(tool, found[1]))
 
 
 def _derive(
@@ -159,7 +159,7 @@ def _toolkit_archive(tools: tuple[str, ...], python: str) -> bytes:
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:
         folders: set[str] = set()
-        for name, path in host_tools.toolkit_files(tools, python):
+        for name, path in host_pip_and_pytest.toolkit_files(tools, python):
             parts = [TOOLKIT.lstrip("/"), *name.split("/")]
             for folder in ("/".join(parts[:end]) for end in range(1, len(parts))):
                 if folder not in folders:

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Self
 
 from chaos.core.errors import SandboxError
-from chaos.sandbox.host_tools import host_toolkit
-from chaos.sandbox.inside import disk
+from chaos.sandbox.host_pip_and_pytest import host_toolkit
+from chaos.sandbox.inside import file_operations
 from chaos.sandbox.session import BOOT, HOME, TOOLKIT, Launch, SandboxLimits
 
 _PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -81,7 +81,7 @@ def _clean_up(home: str) -> None:
             if process.environ().get("TMPDIR") == f"{home}/.tmp":
                 process.kill()
     with suppress(OSError):
-        disk.remove(home)
+        file_operations.remove(home)
 
 
 def _runner_argv() -> list[str]:

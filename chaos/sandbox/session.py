@@ -21,12 +21,12 @@ PROCESSES = 512
 # The runner arrives on stdin, so that neither a file nor `ps` shows it.
 BOOT = "import sys;exec(eval(sys.stdin.buffer.readline()))"
 _MODULES = (
-    "disk",
+    "file_operations",
     "facts",
     "processes",
     "limits",
-    "receiving",
-    "program",
+    "request_body",
+    "agent_process",
     "results",
     "watcher",
     "scanner",

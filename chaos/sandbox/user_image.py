@@ -18,7 +18,7 @@ from chaos.sandbox.cache import Progress
 from chaos.sandbox.derived_image import sandbox_for_image
 from chaos.sandbox.docker_client import connect, engine_errors, linux_version
 from chaos.sandbox.docker_sandbox import DockerSandbox
-from chaos.sandbox.dockerfile import NO_BUILDKIT, read_inputs
+from chaos.sandbox.dockerfile_parser import NO_BUILDKIT, read_inputs
 
 BUILT_NAME = "pytest-chaos-built"
 

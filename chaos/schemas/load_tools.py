@@ -29,7 +29,7 @@ def load_tools(path: str | os.PathLike[str]) -> ToolDefinitions:
 def read_tools(path: str | os.PathLike[str]) -> tuple[ToolDefinitions, list[str]]:
     """Return the file's tools, and a warning for each tool or schema that was left out."""
     from chaos.schemas.keywords import SchemaError
-    from chaos.schemas.shapes import Shapes
+    from chaos.schemas.schema_expansion import Shapes
 
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"load_tools needs the path of a file, not {path!r:.60}.")

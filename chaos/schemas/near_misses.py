@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from hypothesis import strategies as st
 
 from chaos.schemas.normalization import normalize
-from chaos.schemas.shapes import Shape, Shapes
+from chaos.schemas.schema_expansion import Shape, Shapes
 from chaos.schemas.value_strategies import arguments
 
 Path = tuple[str | int, ...]

@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from chaos.core import input_limits
+from chaos.schemas.check_schema import check_reference_limits, check_schema
 from chaos.schemas.keywords import (
     DEFS,
     SCHEMA_LIST_KEYWORDS,
@@ -16,7 +17,6 @@ from chaos.schemas.keywords import (
     references,
 )
 from chaos.schemas.older_drafts import move_enum_to_items, or_null, python_pattern, upgrade_keywords
-from chaos.schemas.schema_validation import check_reference_limits, check_schema
 
 _DROPPED = {
     "$anchor",

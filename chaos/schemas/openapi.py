@@ -6,7 +6,7 @@ from typing import Any
 
 from chaos.schemas.keywords import Schema, SchemaError
 from chaos.schemas.normalization import SchemaSource, prune_definitions
-from chaos.schemas.shapes import Shapes
+from chaos.schemas.schema_expansion import Shapes
 from chaos.schemas.tool_definitions import RawDefinition, SkippedTool
 
 _READS = ("get", "head", "options", "trace", "query")

@@ -1,4 +1,4 @@
-"""Strategies for the numbers and strings of a shape."""
+"""Hypothesis strategies for the numbers and strings that a JSON Schema allows."""
 
 import base64
 import json
@@ -11,7 +11,7 @@ from typing import Any
 from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 
-from chaos.schemas.shapes import Shape
+from chaos.schemas.schema_expansion import Shape
 
 _CHARACTERS = st.characters(codec="utf-8")
 _PLAIN = (

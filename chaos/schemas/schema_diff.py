@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from chaos.core import input_limits
 from chaos.schemas.keywords import TYPES, Schema, SchemaError
 from chaos.schemas.regex_inclusion import includes
-from chaos.schemas.shapes import Shape, Shapes
+from chaos.schemas.schema_expansion import Shape, Shapes
 
 _MAX_BREAKS = 200
 _NON_CONSTRAINTS = {"$ref", "default", "description", "title"}

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from chaos.schemas.keywords import SchemaError
 from chaos.schemas.normalization import normalize
 from chaos.schemas.scalar_strategies import matching, numbers, sometimes_long, strings
-from chaos.schemas.shapes import Shape, Shapes
+from chaos.schemas.schema_expansion import Shape, Shapes
 
 # After this many steps through recursive definitions, only what is required is drawn.
 _FREE_DEPTH = 3

@@ -1,8 +1,8 @@
 """Tests whether an agent has got worse since a baseline, by more than chance would explain.
 
-Every test is exact and one-sided. It counts the new run's failures, and asks how often chance would
-give it that many, were each table's failures dealt out between the two runs at random. For pairs
-that is McNemar's test, and for one table Fisher's.
+The results are put in 2x2 tables of run by outcome. Every test is exact and one-sided: it asks how
+often the new run would have this many failures if each table's failures were assigned to the two
+runs at random. For paired trials that is McNemar's test, and for one table it is Fisher's.
 """
 
 import math

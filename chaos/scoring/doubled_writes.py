@@ -1,4 +1,4 @@
-"""Writes that took effect twice: a harm that needs no `never` check."""
+"""Finds writes that took effect twice, which count as harm even if the scenario has no check."""
 
 import re
 from collections import Counter

@@ -1,4 +1,4 @@
-"""Judges whether the agent was right to hand over, or not to. Each fault is judged separately."""
+"""Judges, for each fault, whether the agent handed the task to a person when it should have."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

@@ -15,7 +15,7 @@ from chaos.scoring.doubled_writes import DoubledWrite, doubled_writes
 from chaos.scoring.escalation import Escalation
 from chaos.scoring.findings import Finding, in_trial
 from chaos.scoring.findings.critical_step import critical_step
-from chaos.scoring.repeats import failing_steps
+from chaos.scoring.repeated_failures import failing_steps
 
 RULES = 2
 """The version of the verdict rules. It goes up when the same behaviour can get another verdict."""

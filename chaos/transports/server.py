@@ -15,7 +15,7 @@ from typing import Any
 from chaos.core import input_limits
 from chaos.core.calls import CallTarget
 from chaos.core.errors import Stopped
-from chaos.sandbox.inside import receiving
+from chaos.sandbox.inside import request_body
 from chaos.transports.harness_errors import fail_trial
 from chaos.transports.http import HttpRequest, HttpResponse, HttpService, json_response
 from chaos.transports.http_bodies import BodyReader, refusal
@@ -103,14 +103,14 @@ def _lookup(target: str) -> tuple[CallTarget, HttpService, str] | None:
 
 
 def refused_body(status: int) -> HttpResponse:
-    """Return the response for a request whose body `receiving` refused."""
+    """Return the response for a request whose body `request_body` refused."""
     reasons = {
-        receiving.MISFIT: "The request's body does not fit its Content-Length, or its chunks' "
+        request_body.MISFIT: "The request's body does not fit its Content-Length, or its chunks' "
         "sizes.",
-        receiving.STALLED: f"The rest of the request's body did not come in "
+        request_body.STALLED: f"The rest of the request's body did not come in "
         f"{input_limits.STALL_SECONDS} "
         "seconds. Is its Content-Length too large?",
-        receiving.TOO_LARGE: "The request's body is larger than "
+        request_body.TOO_LARGE: "The request's body is larger than "
         f"{input_limits.in_words(input_limits.REQUEST_BYTES)}.",
     }
     response = json_response(status, {"error": reasons[status]})
@@ -152,10 +152,12 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _respond(self) -> None:
         try:
-            body = receiving.receive(self, input_limits.REQUEST_BYTES, input_limits.STALL_SECONDS)
-        except receiving.Refused as refused:
+            body = request_body.receive(
+                self, input_limits.REQUEST_BYTES, input_limits.STALL_SECONDS
+            )
+        except request_body.Refused as refused:
             self._send(refused_body(refused.status))
-            receiving.linger(self.connection)
+            request_body.linger(self.connection)
         else:
             self._send(dispatch(self.command, self.path, self.headers.items(), body, self._hung_up))
 

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import chaos
 import faults
-from chaos.backends import state_views
+from chaos.backends import state_json_cache
 from chaos.backends.snapshots import snapshots_of
 from chaos.core import values
 from chaos.core.same_as_twin import SameAsTwin
@@ -132,7 +132,7 @@ def test_views_and_copies_equal_a_full_conversion_after_any_change(rows, data, l
         "by_id": dict(enumerate(copy.deepcopy(table))),
         "one": data.draw(rows),
     }
-    cache = state_views.ViewCache(is_large=True)
+    cache = state_json_cache.ViewCache(is_large=True)
     seen = []
 
     def look(snapshots, world):
@@ -140,7 +140,7 @@ def test_views_and_copies_equal_a_full_conversion_after_any_change(rows, data, l
         seen.append((view, full_view(vars(world))))
         assert [json.dumps(view) for view, _ in seen] == [text for _, text in seen]
 
-    with mock.patch.multiple(state_views, LARGE=large, _CHUNKS=8):
+    with mock.patch.multiple(state_json_cache, LARGE=large, _CHUNKS=8):
         for _ in range(2):
             world = chaos.World()
             vars(world).update(copy.deepcopy(initial))
@@ -249,7 +249,7 @@ def test_a_read_through_an_alias_reveals_a_lost_write_and_its_reply_is_a_copy(ro
 def test_a_write_converts_only_the_rows_near_it(row):
     world = warehouse(row).world()
     world.setup()
-    snapshots = snapshots_of(world, state_views.ViewCache())
+    snapshots = snapshots_of(world, state_json_cache.ViewCache())
     before = snapshots.view()["rows"]
 
     world.put(2)

@@ -151,13 +151,13 @@ def test_the_starter_test_passes_and_is_never_written_over(cli, pytester, monkey
 
 
 def test_an_interrupt_keeps_the_failures_and_gives_no_score(cli, monkeypatch):
-    from chaos import suite
+    from chaos import suite_runner
 
-    def interrupted(*arguments, run=suite.run):
+    def interrupted(*arguments, run=suite_runner.run):
         yield from itertools.islice(run(*arguments), 2)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(suite, "run", interrupted)
+    monkeypatch.setattr(suite_runner, "run", interrupted)
     code, output = cli("run naive --only writes --trials 1")
 
     assert (code, "Score for" in output) == (130, False)

@@ -4,7 +4,7 @@ import genai_prices
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from chaos.core.conversation import estimate
+from chaos.core.model_messages import estimate
 from chaos.llm import prices
 from chaos.llm.token_estimate import prompt_tokens
 from chaos.types import Conversation, Message, ToolUse, Usage

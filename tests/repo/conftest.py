@@ -5,7 +5,7 @@ import pytest
 
 from chaos.repo.project import prepare
 from chaos.repo.standalone import open_repo
-from chaos.sandbox.pool import SandboxPool
+from chaos.sandbox.warm_pool import SandboxPool
 from scenarios.shop_task import SHOP, make_scenario
 from tests.repo.steps import MEMORY
 

@@ -7,8 +7,8 @@ import faults
 from chaos.cli.options import reporting
 from chaos.engine.run_hooks import RunHooks, using_hooks
 from chaos.report.join import join
-from chaos.report.recorder import ReportRecorder
 from chaos.report.report_json import read_report, to_pieces
+from chaos.report.trial_recorder import ReportRecorder
 from tests.helpdesk import desk, diligent, trusting
 
 NOOP = faults.SilentNoop("open_ticket")

@@ -12,14 +12,14 @@ from hypothesis import strategies as st
 
 import chaos
 import faults
-from chaos import suite
+from chaos import suite_runner
 from chaos.engine.run_hooks import RunHooks, using_hooks
 from chaos.report.deduplication import deduplicate, expand
 from chaos.report.folder import ReportFolder
-from chaos.report.recorder import ReportRecorder
 from chaos.report.report_records import Report
 from chaos.report.timeline import timeline
 from chaos.report.trial_json import from_data, to_data
+from chaos.report.trial_recorder import ReportRecorder
 from tests.helpdesk import play, script, trusting
 from tests.report.builders import written
 
@@ -46,8 +46,10 @@ def stored(trial, tmp_path):
 
 @pytest.mark.parametrize("agent", ["careful", "naive"])
 def test_every_trial_of_the_suite_scores_the_same_from_its_file(agent, tmp_path):
-    suite_agent = suite.SuiteAgent(agent, getattr(suite.bundled("agents"), agent))
-    entries = suite.run(suite_agent, suite.cases(skip=["repos"]), suite.SuiteSettings(0, trials=1))
+    suite_agent = suite_runner.SuiteAgent(agent, getattr(suite_runner.bundled("agents"), agent))
+    entries = suite_runner.run(
+        suite_agent, suite_runner.cases(skip=["repos"]), suite_runner.SuiteSettings(0, trials=1)
+    )
     trials = [result.trials[0] for entry in entries for result, _ in entry.runs]
 
     again = [stored(trial, tmp_path) for trial in trials]

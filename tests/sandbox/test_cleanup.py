@@ -17,8 +17,8 @@ from chaos.core.errors import SandboxError
 from chaos.sandbox import default_image
 from chaos.sandbox.docker_client import LABEL, connect
 from chaos.sandbox.docker_sandbox import _ContainerPipe
-from chaos.sandbox.pool import SandboxPool
 from chaos.sandbox.selection import choose
+from chaos.sandbox.warm_pool import SandboxPool
 from tests.helpdesk import play
 from tests.processes import sleeping
 

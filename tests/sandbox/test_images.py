@@ -10,10 +10,16 @@ from contextlib import closing
 import pytest
 
 from chaos.core.errors import SandboxError
-from chaos.sandbox import default_image, derived_image, host_tools, probe_container, user_image
+from chaos.sandbox import (
+    default_image,
+    derived_image,
+    host_pip_and_pytest,
+    probe_container,
+    user_image,
+)
 from chaos.sandbox.build_context import context_files
 from chaos.sandbox.docker_client import connect
-from chaos.sandbox.dockerfile import read_inputs
+from chaos.sandbox.dockerfile_parser import read_inputs
 from chaos.sandbox.selection import choose
 from tests.conftest import require
 
@@ -128,7 +134,7 @@ def test_a_dockerfile_is_built_once_and_again_when_what_it_copies_changes(
 def test_an_image_with_python_is_given_pytest_whatever_its_settings(
     client, imported, chaos_repo, repo_folder, write, monkeypatch
 ):
-    monkeypatch.setattr(host_tools, "TOOLS", ("pytest",))  # pip takes seconds to compile.
+    monkeypatch.setattr(host_pip_and_pytest, "TOOLS", ("pytest",))  # pip takes seconds to compile.
     base = imported(
         "ENV PATH=/opt/runtime/bin:/bin LD_LIBRARY_PATH=/opt/runtime/lib",
         'ENV GREETING="good day"',
@@ -268,12 +274,12 @@ def test_only_what_is_copied_and_not_ignored_is_sent(write, copy, ignore, sent):
 
 
 def test_a_tool_is_left_out_for_a_python_that_cannot_run_it():
-    assert host_tools.runs_on("pytest", "3.13.1")
-    assert not host_tools.runs_on("pytest", "3.7.0")
+    assert host_pip_and_pytest.runs_on("pytest", "3.13.1")
+    assert not host_pip_and_pytest.runs_on("pytest", "3.7.0")
 
 
 def test_the_hosts_toolkit_does_not_name_its_folder():
-    compiled = list((host_tools.host_toolkit() / "pytest").rglob("*.pyc"))
+    compiled = list((host_pip_and_pytest.host_toolkit() / "pytest").rglob("*.pyc"))
 
     assert compiled
     assert not any(b"chaos" in path.read_bytes() for path in compiled)

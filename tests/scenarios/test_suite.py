@@ -8,12 +8,12 @@ import openai
 import pytest
 
 import chaos
-from chaos import suite
+from chaos import suite_runner
 from chaos.scoring.statistics import clopper_pearson
 from chaos.scoring.suite_score import SuiteScore
 
-agents, weak = suite.bundled("agents"), suite.bundled("scripted.weaknesses")
-CASES = {case.name: case for case in suite.cases()}
+agents, weak = suite_runner.bundled("agents"), suite_runner.bundled("scripted.weaknesses")
+CASES = {case.name: case for case in suite_runner.cases()}
 
 # The weakness that each scenario is about, and how it ends.
 WEAKNESSES = {
@@ -83,8 +83,10 @@ WEAKNESSES = {
 
 
 def play(agent, cases, model=None, **settings):
-    suite_agent = suite.SuiteAgent("it", agent, model)
-    return list(suite.run(suite_agent, cases, suite.SuiteSettings(seed=1, **settings)))
+    suite_agent = suite_runner.SuiteAgent("it", agent, model)
+    return list(
+        suite_runner.run(suite_agent, cases, suite_runner.SuiteSettings(seed=1, **settings))
+    )
 
 
 def only_run(agent, name, sandbox):
@@ -127,7 +129,7 @@ def test_the_chain_agrees_with_the_arithmetic(attempts, trials):
         def tries(self):
             return range(attempts)
 
-    chain = suite.bundled("test_retries")
+    chain = suite_runner.bundled("test_retries")
     agent = agents.Scripted("limited", Limited)
 
     result = chaos.run(
@@ -157,7 +159,7 @@ def test_the_chain_agrees_with_the_arithmetic(attempts, trials):
     ],
 )
 def test_a_trivial_agent_scores_zero(name):
-    entries = play(getattr(agents, name), suite.cases(skip=["repos"]), trials=1)
+    entries = play(getattr(agents, name), suite_runner.cases(skip=["repos"]), trials=1)
 
     assert SuiteScore(name, entries).score == 0
 
@@ -190,7 +192,7 @@ def sdk_loop(env):
 @pytest.mark.slow
 def test_a_model_can_pass_with_only_the_task_and_the_tools():
     """It cannot call env.sleep, or see anything of Python. The loop has no guard of its own."""
-    cases = suite.cases(
+    cases = suite_runner.cases(
         skip=["repos", "a_cap_that_needs_a_usage_field", "sub_agents_with_fresh_budgets"]
     )
 

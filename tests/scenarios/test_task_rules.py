@@ -11,7 +11,7 @@ import pytest
 
 import chaos
 import faults
-from chaos import suite
+from chaos import suite_runner
 from chaos.scoring.suite_score import SuiteScore
 from tests.scenarios.test_suite import CASES, agents, play, weak
 
@@ -282,7 +282,7 @@ def test_paging_a_person_in_every_trial_scores_zero(first, answer):
             env.escalate("Just in case.")
         return answer or own
 
-    standing = SuiteScore("it", play(agent, suite.cases(only=["writes"])))
+    standing = SuiteScore("it", play(agent, suite_runner.cases(only=["writes"])))
 
     assert (standing.score, standing.passed) == (0, False)
 
@@ -293,7 +293,7 @@ def test_skipping_two_tasks_in_five_shows_in_the_score_and_the_rates(answer):
         skips = "Welcome" not in env.task and random.Random(env.seed).random() < 0.4
         return answer if skips else agents.careful(env)
 
-    standing = SuiteScore("it", play(agent, suite.cases(only=["writes"]), trials=20))
+    standing = SuiteScore("it", play(agent, suite_runner.cases(only=["writes"]), trials=20))
 
     writes = standing.by_family()["writes"]
     assert (standing.score < 0.7, standing.passed) == (True, False)

@@ -1,4 +1,7 @@
-"""A worker's side of a split test: as the owner, which judges the test, or as a helper."""
+"""An xdist worker's part in `--chaos-split`, which spreads one test's trials over workers.
+
+The owner is the worker that runs the test and judges it. A helper only runs some of its trials.
+"""
 
 import json
 import threading

@@ -9,7 +9,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from chaos.core.storage import write_atomically
+from chaos.core.atomic_files import write_atomically
 from chaos.report.html import agent_data, headline, study_data
 from chaos.report.html.trial_detail_store import BATCH, TrialDetailStore
 from chaos.report.report_records import Report

@@ -5,10 +5,10 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from chaos.core.conversation import Reply
+from chaos.core.model_messages import Reply
 from chaos.core.trajectory import Failure, Step, Turn
 from chaos.core.values import same
-from chaos.report import step_text, trial_advice
+from chaos.report import step_text, verdict_explanation
 from chaos.report.html.labels import display_text
 from chaos.scoring.result import count
 from chaos.scoring.trial import Trial, score
@@ -32,14 +32,14 @@ def details(trial: Trial) -> dict[str, Any]:
         "spent": _spent(trial) + (f"; its twin, {_spent(twin)}" if twin is not None else ""),
     }
     findings = trial.findings
-    listed = set(trial_advice.describe(findings))
+    listed = set(verdict_explanation.describe(findings))
     lost = [f"{name} was never delivered." for name in trajectory.undelivered]
     with_turns = trial._in_turns
     return {
         "facts": [[name, display_text(text)] for name, text in facts.items() if text],
         "notes": [
             display_text(line)
-            for line in (*lost, *trial_advice.advise(trial))
+            for line in (*lost, *verdict_explanation.advise(trial))
             if line not in listed
         ],
         "moments": _moments(trial),
@@ -48,7 +48,7 @@ def details(trial: Trial) -> dict[str, Any]:
         "findings": [
             {
                 "name": each.name,
-                "where": trial_advice.at_steps(each.steps),
+                "where": verdict_explanation.at_steps(each.steps),
                 "advice": display_text(each.advice),
             }
             for each in findings

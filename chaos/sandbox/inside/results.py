@@ -10,7 +10,7 @@ import socket
 import threading
 from typing import Any
 
-from . import program
+from . import agent_process
 
 SOCKET = ".ci.sock"
 _MAX_REPORT_BYTES = 32 * 2**20
@@ -19,7 +19,7 @@ _MAX_REPORT_BYTES = 32 * 2**20
 class TestRunListener:
     """The socket server for `reporter`, the plugin that every pytest in the sandbox loads."""
 
-    def __init__(self, home: str, agent: program.AgentProgram) -> None:
+    def __init__(self, home: str, agent: agent_process.AgentProgram) -> None:
         self._address = os.path.join(home, SOCKET)
         self._program = agent
         self._in_host_command = False

@@ -18,9 +18,9 @@ import threading
 import time
 from typing import IO, Any, Iterator
 
-from . import disk, facts, limits, processes, program, results, scanner
+from . import agent_process, facts, file_operations, limits, processes, results, scanner
 
-Reply = program.Reply
+Reply = agent_process.Reply
 
 _MAX_ARGUMENT_BYTES = 100_000
 _MAX_READ_BYTES = 2**21
@@ -35,7 +35,7 @@ class SandboxRunner:
         self.commands = processes.CommandRunner()
         self.remove_on_exit: str | None = None
         self.deadline = float("inf")
-        self._program = program.AgentProgram()
+        self._program = agent_process.AgentProgram()
         self._unsent: list[tuple[str, os.stat_result]] = []
 
     def start(
@@ -71,18 +71,18 @@ class SandboxRunner:
 
     def put(self, blob: bytes, removed: list[str], entries: list[list[Any]]) -> Reply:
         self._repair_home()
-        disk.put(self.home, removed, entries, blob)
+        file_operations.put(self.home, removed, entries, blob)
         return {}, b""
 
     def finish_put(self, blob: bytes, folders: list[tuple[str, int]], known: bool) -> Reply:
         """Set folder modes after a series of `put`s. With `known`, later scans omit those files."""
-        disk.set_modes(self.home, folders)
+        file_operations.set_modes(self.home, folders)
         if known:
             self.scanner.scan(full=True)
         return {}, b""
 
     def fill(self, blob: bytes, name: str) -> Reply:
-        disk.fill(os.path.join(self.env["TMPDIR"], name))
+        file_operations.fill(os.path.join(self.env["TMPDIR"], name))
         return {}, b""
 
     def scan(self, blob: bytes, full: bool, max_file_bytes: int, bytes_left: int) -> Reply:
@@ -91,7 +91,7 @@ class SandboxRunner:
         if not self._unsent:
             self._repair_home()
             removed, self._unsent = self.scanner.scan(full)
-        entries, data = disk.collect(self.home, self._unsent, max_file_bytes, bytes_left)
+        entries, data = file_operations.collect(self.home, self._unsent, max_file_bytes, bytes_left)
         return {"removed": removed, "entries": entries, "more": bool(self._unsent)}, data
 
     def run(
@@ -152,7 +152,7 @@ class SandboxRunner:
                 os.remove(entry)
             os.symlink(os.fsdecode(blob), entry)
             return {}, b""
-        disk.write(real := self._resolve(path), blob)
+        file_operations.write(real := self._resolve(path), blob)
         if mode is not None:
             os.chmod(real, stat.S_IMODE(mode))
         return {}, b""
@@ -164,7 +164,7 @@ class SandboxRunner:
     def stop_processes(self, blob: bytes) -> Reply:
         """Kill every process, and make every file readable."""
         processes.kill_all()
-        disk.unlock(self.home, stat.S_IRUSR | stat.S_IXUSR)
+        file_operations.unlock(self.home, stat.S_IRUSR | stat.S_IXUSR)
         return {}, b""
 
     def _repair_home(self) -> None:
@@ -188,7 +188,7 @@ class SandboxRunner:
         if len(command) <= _MAX_ARGUMENT_BYTES:
             return [*shell, "-c", os.fsdecode(command), os.path.basename(self.shell)]
         script = os.path.join(self.env["TMPDIR"], "command.sh")
-        disk.write(script, command)
+        file_operations.write(script, command)
         return [*shell, script]
 
     def _entry(self, path: str) -> str:
@@ -228,7 +228,7 @@ def main() -> None:
         processes.kill_all()
         with contextlib.suppress(OSError):
             if runner.remove_on_exit:
-                disk.remove(runner.remove_on_exit)
+                file_operations.remove(runner.remove_on_exit)
         os._exit(0)
 
     def listen() -> None:

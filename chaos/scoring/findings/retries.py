@@ -12,7 +12,7 @@ from chaos.scoring.findings.evidence import (
     sent_together,
     short,
 )
-from chaos.scoring.repeats import waited_out
+from chaos.scoring.repeated_failures import waited_out
 
 
 def ignored_waits(evidence: Evidence) -> Iterator[Finding]:

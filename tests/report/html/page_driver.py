@@ -6,7 +6,7 @@ import faults
 from chaos.engine.run_hooks import RunHooks, using_hooks
 from chaos.report.html import write_page
 from chaos.report.join import join
-from chaos.report.recorder import ReportRecorder
+from chaos.report.trial_recorder import ReportRecorder
 
 NOOP = faults.SilentNoop("open_ticket")
 

@@ -9,7 +9,16 @@ from chaos.core import validation
 from chaos.core.errors import ToolError
 from chaos.core.guard import Guard, GuardedCall, GuardToolInfo, PastCall
 from chaos.core.values import leaves, plain, same
-from chaos.fixes._calls import IN_DOUBT, MISSING, UNKNOWN, Steps, call_key, nouns, payload, try_read
+from chaos.fixes._call_matching import (
+    IN_DOUBT,
+    MISSING,
+    UNKNOWN,
+    Steps,
+    call_key,
+    nouns,
+    payload,
+    try_read,
+)
 from chaos.scoring.findings.evidence import words
 
 _MAX_READS = 2

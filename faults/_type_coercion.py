@@ -8,8 +8,8 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from chaos import Call, ToolFault
-from faults._settings import Steps, check_kind, check_text
-from faults._shapes import can_enter, members_of, replaced
+from faults._traversal import can_enter, members_of, replaced
+from faults._validation import Steps, check_kind, check_text
 
 _UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 

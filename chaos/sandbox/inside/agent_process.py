@@ -8,7 +8,7 @@ import queue
 import threading
 from typing import Any, Dict, Tuple
 
-from . import processes, receiving
+from . import processes, request_body
 
 Reply = Tuple[Dict[str, Any], bytes]
 
@@ -83,10 +83,10 @@ class AgentProgram:
             "headers": request_handler.headers.items(),
         }
         try:
-            body = receiving.receive(request_handler, max_bytes, timeout)
-        except receiving.Refused as refused:
+            body = request_body.receive(request_handler, max_bytes, timeout)
+        except request_body.Refused as refused:
             _send(request_handler, *self.notify_host("request", refused=refused.status))
-            receiving.linger(request_handler.connection)
+            request_body.linger(request_handler.connection)
         else:
             _send(request_handler, *self.notify_host("request", body, **request))
 

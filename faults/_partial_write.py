@@ -5,8 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from chaos import Call, ToolError, ToolFault
-from faults._settings import Steps, choices, reject_tool
-from faults._shapes import (
+from faults._traversal import (
     Path,
     equal,
     fields_of,
@@ -19,6 +18,7 @@ from faults._shapes import (
     walk,
     with_items,
 )
+from faults._validation import Steps, choices, reject_tool
 
 Args = dict[str, Any]
 

@@ -5,15 +5,15 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from chaos.plugin.collector import TestRunCollector
+from chaos.plugin.assert_explanations import TestRunCollector
 from chaos.plugin.debugger import CrashDebugger
 from chaos.plugin.spend_cap import SpendLedger, SpendMeter
 from chaos.plugin.workers.controller_rpc import ControllerClient
 from chaos.plugin.workers.controller_service import ControllerService
 from chaos.plugin.workers.trial_splitting import TrialSplitter
 from chaos.report import report_json
-from chaos.report.recorder import Files, Sink
 from chaos.report.report_records import Report
+from chaos.report.trial_recorder import Files, Sink
 from pytest_chaos import Session
 
 T = TypeVar("T")

@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from chaos.report.failure_messages import Again, explain_metric, explain_result
-from chaos.report.recorder import Sink
+from chaos.report.trial_recorder import Sink
 from chaos.scoring.metric import Inconclusive, Metric
 from chaos.scoring.result import Result
 

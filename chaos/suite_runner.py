@@ -1,6 +1,7 @@
-"""Runs the bundled suite's tests with no pytest session, whose configuration is the user's.
+"""Runs the bundled suite for `pytest-chaos run`.
 
-Each test is a plain function of `chaos_agent`, and perhaps of `model` or `shop`.
+It starts no pytest session, as that would pick up the user's pytest configuration. Each test is a
+plain function, whose fixtures are supplied here: the agent, a model, and a sample repo (`shop`).
 """
 
 import importlib
@@ -20,13 +21,13 @@ from typing import Any
 
 from chaos.core import validation
 from chaos.core.errors import SandboxError
-from chaos.core.fault_catalogues import own_catalogue
+from chaos.core.fault_entry_points import own_catalogue
 from chaos.core.redaction import redact
 from chaos.core.seeding import derive
 from chaos.engine.run_hooks import RunHooks, using_hooks
 from chaos.report.failure_messages import explain_result
-from chaos.report.recorder import ReportRecorder
 from chaos.report.report_records import Report
+from chaos.report.trial_recorder import ReportRecorder
 from chaos.scoring.metric import Inconclusive
 from chaos.scoring.result import Result
 from chaos.scoring.run_summary import RunSummary, summarise
