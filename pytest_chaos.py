@@ -110,7 +110,7 @@ class Session:
         if self.channel is not None and not (session.shouldfail or session.shouldstop):
             marks = (mark.kwargs for item in session.items for mark in item.iter_markers("chaos"))
             if any("split" in options for options in (self.given, self.ini, *marks)):
-                _plugin().session_setup.splitter_for(self).help_others(session)
+                _plugin().help_other_workers(self, session)
         return done
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:

@@ -93,5 +93,5 @@ def _wrapping_exceptions() -> Iterator[None]:
         status = 504 if isinstance(error, TimeoutError) else 500
         status = 400 if isinstance(error, ValueError | LookupError) else status
         raise WrappedException(
-            error, ToolError(f"{type(error).__name__}: {error}", status)
+            error, ToolError(f"{type(error).__name__}: {error}", status), from_tool=True
         ) from None

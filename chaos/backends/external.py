@@ -1,5 +1,6 @@
 """The backend of the user's own functions and servers, whose calls may run in parallel."""
 
+import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,28 +14,36 @@ from chaos.core.trajectory import Effect, Judgement
 
 
 class ExternalBackend(WorldBackend):
-    """A running write may have half changed the state, so the last to end takes the snapshot."""
+    """A running tool uses the real state, so snapshots and restores are put off until it ends."""
 
-    has_user_tools = restores_state = True
+    has_user_tools = True
 
     def __init__(self, worlds: WorldFactory, start: TrialStart) -> None:
         super().__init__(worlds, start)
         self._user_calls: dict[int, UserCall] = {}
         self._running_writes: set[int] = set()
         self._overlapped: list[PendingStep] = []
+        self._unprobed: list[tuple[PendingStep, Callable[[], list[int]]]] = []
 
     @property
     def has_pending_writes(self) -> bool:
         return bool(self._deferred or self._held)
 
+    @property
+    def can_simulate(self) -> bool:
+        # An async tool on this very thread is suspended, and waiting would never let it end.
+        here = threading.get_ident()
+        return all(call.done or call.thread == here for call in self._user_calls.values())
+
     def start_user_call(self, step: PendingStep) -> UserCall | None:
         tool = step.tool
         assert tool is not None
         kind = getattr(tool.function, USER_TOOL, None)
-        # A faulted write runs alone, so that the snapshots around it differ by that write only.
-        if kind is None or (self.restores_state and step.targeted and tool.writes):
+        if kind is None:
             return None
         if tool.writes:
+            if step.targeted:
+                self._keep_state_before(step)
             self._running_writes.add(step.number)
         arguments = self._world, tool, step.args
         arun = partial(ainvoke, *arguments) if kind == "async" else None
@@ -42,11 +51,17 @@ class ExternalBackend(WorldBackend):
         return call
 
     def after(self, step: PendingStep) -> None:
+        self._user_calls.pop(step.number, None)
         self._running_writes.discard(step.number)
+        self._probe_earlier_steps()
+        self._note_effects(step)
+
+    def _note_effects(self, step: PendingStep) -> None:
         super().after(step)
 
     def judge(self, answer: Any, *, answered: bool) -> Judgement:
         self._running_writes.clear()
+        self._probe_earlier_steps()
         if self._overlapped:
             self._record_write(self._overlapped.pop())
         return super().judge(answer, answered=answered)
@@ -54,6 +69,21 @@ class ExternalBackend(WorldBackend):
     def note_unfinished_call(self, tool: str, still_running: Callable[[], bool]) -> None:
         assert self._world._chaos_external is not None
         self._world._chaos_external.unfinished = tool, still_running
+
+    def _probe(self, step: PendingStep, shown: Callable[[], list[int]]) -> None:
+        if self.can_simulate:
+            self._probe_earlier_steps()
+            super()._probe(step, shown)
+        else:
+            self._unprobed.append((step, shown))
+
+    def _probe_earlier_steps(self) -> None:
+        while self._unprobed and self.can_simulate:
+            step, shown = self._unprobed.pop(0)
+            writes = [number for number in shown() if number < step.number]
+            if step.error is None or step.error == step.true:
+                step.shows += tuple(writes)
+                self._counterfactuals.mark_shown(writes)
 
     def _run_tool(self, step: PendingStep, run: Callable[[], Any]) -> Any:
         call = self._user_calls.pop(step.number, None)

@@ -28,8 +28,11 @@ class NoBelievableReply(LookupError):
 
 
 class InferredBackend(ExternalBackend):
-    restores_state = False
     _faulted_writes: tuple[PendingStep, ...] = ()
+
+    @property
+    def can_simulate(self) -> bool:
+        return True  # It never restores the state.
 
     def apply(self, step: PendingStep, args: Mapping[str, Any], deliveries: int = 1) -> Any:
         assert step.tool is not None
@@ -79,11 +82,13 @@ class InferredBackend(ExternalBackend):
     def remember(self) -> None:
         pass
 
-    def after(self, step: PendingStep) -> None:
+    def _keep_state_before(self, step: PendingStep) -> None:
+        pass
+
+    def _note_effects(self, step: PendingStep) -> None:
         if step.tool is None or step.name in RESERVED_TOOLS:
             return
         if step.tool.writes:
-            self._running_writes.discard(step.number)
             self._record_write(step)
             if self._view is None and step.effect in (Effect.APPLIED, Effect.ALTERED):
                 step.changes += (Change("state", "state"),)

@@ -79,6 +79,10 @@ class WorldBackend(Backend):
         self._past: list[StateCopy] = []
         self._held: HeldMessage | None = None
 
+    @property
+    def has_counterfactuals(self) -> bool:
+        return bool(self._counterfactuals.by_step)
+
     def apply(self, step: PendingStep, args: Mapping[str, Any], deliveries: int = 1) -> Any:
         tool = step.tool
         assert tool is not None
@@ -99,8 +103,8 @@ class WorldBackend(Backend):
             if step.effect is Effect.VOIDED:
                 step.effect, step.true = Effect.DROPPED, "never delivered"
             return reply
-        if step.targeted and tool.writes and self._notes[step.number].before is None:
-            self._notes[step.number].before = self._take()
+        if step.targeted and tool.writes:
+            self._keep_state_before(step)
         sent: list[Message] = []
         altered = tool.writes and (deliveries > 1 or args is not step.args)
         unaltered = self._view_after_dry_run(step) if altered else None
@@ -112,13 +116,11 @@ class WorldBackend(Backend):
             # A write that changed nothing, such as taking from an empty queue, is in effect a read.
             self._view_after_write = self._snapshots.view()
             if self._view_after_write == self._view:
-                self._notes[step.number].shows = self._counterfactuals.shown_by(
-                    call, reply, read=False
-                )
+                self._probe(step, partial(self._counterfactuals.shown_by, call, reply, read=False))
             elif tool.delivery:
                 self._counterfactuals.repeat(call)
             else:
-                self._notes[step.number].shows = self._counterfactuals.follow(call, reply)
+                self._probe(step, partial(self._counterfactuals.follow, call, reply))
         as_asked = not sent and args is step.args and step.effect is not Effect.APPLIED
         if altered and not as_asked and step.effect is Effect.NONE:
             self._view_after_write = self._snapshots.view()
@@ -384,15 +386,23 @@ class WorldBackend(Backend):
             step.true = failure(error)
             # A write that is refused only because an earlier one was lost shows that too.
             if call and has_counterfactuals:
-                self._notes[step.number].shows = self._counterfactuals.shown_by(
-                    call, step.true, read=not writes
+                self._probe(
+                    step, partial(self._counterfactuals.shown_by, call, step.true, read=not writes)
                 )
             raise
         if shared:
             self._isolation.check_class_state(shared)
         if call and has_counterfactuals and not writes:
-            self._notes[step.number].shows = self._counterfactuals.shown_by(call, reply, read=True)
+            self._probe(step, partial(self._counterfactuals.shown_by, call, reply, read=True))
         return reply, call
+
+    def _keep_state_before(self, step: PendingStep) -> None:
+        if self._notes[step.number].before is None:
+            self._notes[step.number].before = self._take()
+
+    def _probe(self, step: PendingStep, shown: Callable[[], list[int]]) -> None:
+        """Repeat a step in the counterfactuals, to learn which faulted writes it reveals."""
+        self._notes[step.number].shows = shown()
 
     def _run_tool(self, step: PendingStep, run: Callable[[], Any]) -> Any:
         """Run the step's tool on the live state. Only that time is charged to the agent."""

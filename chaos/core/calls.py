@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from chaos.core.clock import Clock
 from chaos.core.errors import ToolError
+from chaos.core.late_calls import LateCallReporter
 from chaos.core.tool import Tool
 from chaos.core.trajectory import (
     Change,
@@ -35,6 +36,8 @@ class ToolRequest:
     """A tool made for this one call, such as a request to a real server."""
     gave_up: Callable[[], bool] | None = None
     """Whether the client has stopped waiting, for a transport that can tell."""
+    timed_out: bool = False
+    """Set if the client stopped waiting while the user's own tool was running."""
     site: Any = None
     """The agent's thread or task that made the call. The pipeline fills it in."""
 
@@ -62,7 +65,7 @@ class CallTarget(Protocol):
     def send(self, request: ToolRequest) -> ToolResponse: ...
     async def asend(self, request: ToolRequest) -> ToolResponse: ...
     def fail(self, error: BaseException) -> None: ...
-    def late_call_reporter(self) -> Callable[[str], None]: ...
+    def late_call_reporter(self) -> LateCallReporter: ...
 
 
 current_trial: ContextVar[CallTarget | None] = ContextVar("current_trial", default=None)
@@ -153,6 +156,7 @@ class UserCall:
     run: Callable[[], Any]
     arun: Callable[[], Awaitable[Any]] | None
     """Set if the tool is async."""
+    thread: int | None = None
     done: bool = False
     reply: Any = None
     error: BaseException | None = None
@@ -194,18 +198,27 @@ class Backend:
         blocking: Whether a call can take long enough that an event loop must not wait for it.
         uninterruptible: Whether a call must be left to end by itself, which `interrupt` ensures.
         has_user_tools: Whether `start_user_call` can give a call.
-        restores_state: Whether it simulates a call by overwriting the user's real state.
     """
 
     task: str
     tools: Mapping[str, Tool]
     base_urls: tuple[str, ...] = ()
-    has_user = blocking = uninterruptible = has_user_tools = restores_state = False
+    has_user = blocking = uninterruptible = has_user_tools = False
 
     @property
     def has_pending_writes(self) -> bool:
         """Whether `before` may have a delayed write or a held message to deliver."""
         return False
+
+    @property
+    def has_counterfactuals(self) -> bool:
+        """Whether any call may be repeated on a copy of the state, because of an earlier fault."""
+        return False
+
+    @property
+    def can_simulate(self) -> bool:
+        """False while simulating a call would overwrite state that a running tool is using."""
+        return True
 
     def start_user_call(self, step: PendingStep) -> UserCall | None:
         """If the step's tool is the user's own, return its call, for the pipeline to make."""

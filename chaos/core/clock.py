@@ -80,6 +80,10 @@ class Clock:
             self._uncharged += paused if paused < _MAX_PAUSE else _MAX_PAUSE
 
     @property
+    def is_paused(self) -> bool:
+        return self._pauses > 0
+
+    @property
     def paused(self) -> "_Scope":
         """A context in which time is not charged."""
         return _Scope(self, pauses=True)

@@ -30,6 +30,7 @@ _TRANSIENT = re.compile(
     r"timed? ?out|unavailable|rate.?limit|too many requests|connection|try again|temporar", re.I
 )
 _LONGEST_MESSAGE = 2000
+_MOST_CACHED_KEYS = 30
 
 
 class ErrorReader:
@@ -68,6 +69,12 @@ def holds_error(reply: Any, known: Any) -> bool:
     `known` is the data that was sent and stored. An echo of that, such as a job whose stored
     status is "error", is no error.
     """
+    if (
+        type(reply) is dict
+        and 1 < len(reply) <= _MOST_CACHED_KEYS
+        and not _has_signal_field(*reply)
+    ):
+        return False
     signals = list(_error_signals(reply))
     if not signals:
         return False
@@ -81,6 +88,12 @@ def holds_error(reply: Any, known: Any) -> bool:
         return False
     echoes = tuple(t.strip().lower() for t in texts if re.search("(?i)error|exception|fail", t))
     return any(s not in texts and not s.strip().lower().startswith(echoes) for s in signals)
+
+
+@lru_cache(maxsize=256)
+def _has_signal_field(*keys: Any) -> bool:
+    """Cached, as a tool's replies mostly have the same keys."""
+    return any(type(key) is str and _field_name(key) in _SIGNAL_FIELDS for key in keys)
 
 
 def _text(reply: Any) -> str:

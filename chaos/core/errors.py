@@ -47,8 +47,12 @@ class Disconnected(ToolError, ConnectionError):
 class WrappedException(ToolError):
     """A tool error that reaches an agent in this process as another exception."""
 
-    def __init__(self, exception: BaseException, error: ToolError) -> None:
+    def __init__(
+        self, exception: BaseException, error: ToolError, *, from_tool: bool = False
+    ) -> None:
+        """`from_tool` is true if the user's own tool raised it, and not a fault."""
         super().__init__(error.message, error.status, error.retry_after)
+        self.from_tool = from_tool
         self.exception = exception
 
 

@@ -15,6 +15,7 @@ from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
 from chaos.core.errors import ToolError
+from chaos.core.frozen_time import real_class
 from chaos.core.values import SCALARS, clone, quoted
 
 _EMPTY = inspect.Parameter.empty
@@ -177,10 +178,9 @@ def resolve(function: Any) -> inspect.Signature:
 
 
 def readable(hint: Any, above: tuple[Any, ...] = ()) -> Any:
-    """Replace each `typing.TypedDict` in an annotation, as pydantic refuses them before 3.12."""
-    if sys.version_info >= (3, 12):
-        return hint
-    if typing.is_typeddict(hint):
+    """Replace what pydantic refuses in an annotation: freezegun's classes, and 3.11's TypedDict."""
+    hint = real_class(hint)
+    if sys.version_info < (3, 12) and typing.is_typeddict(hint):
         return dict[str, Any] if hint in above else _rebuild_typed_dict(hint, above)
     parts = getattr(hint, "__args__", ())
     rebuilt = tuple(readable(part, above) for part in parts) if isinstance(parts, tuple) else parts

@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from chaos.core.calls import CallTarget, current_trial, in_harness
@@ -39,6 +40,9 @@ task_owners: "weakref.WeakKeyDictionary[asyncio.Task[Any], CallTarget]" = (
     weakref.WeakKeyDictionary()
 )
 """The trial whose agent started each task."""
+
+awaited_loops: dict[int, int] = {}
+"""For each thread that waits in `run_user_coroutine`, the thread on which the coroutine runs."""
 
 _lock = threading.Lock()
 _loops: dict[str, EventLoop] = {}
@@ -78,17 +82,20 @@ def run_user_coroutine(coroutine: Coroutine[Any, Any, T]) -> T:
     source = user_loop.get()
     if source is None or (home := source()).thread == threading.get_ident():
         return submit(coroutine).result()
-    claim, started = threading.Lock(), threading.Event()
+    waiter, claim, started = threading.get_ident(), threading.Lock(), threading.Event()
     outcome: Future[T] = Future()
 
     async def run() -> None:
         if claim.acquire(blocking=False):
             started.set()
             in_harness.set(True)
+            awaited_loops[waiter] = home.thread
             try:
-                outcome.set_result(await coroutine)
+                settle = partial(outcome.set_result, await coroutine)
             except BaseException as error:  # A task's SystemExit would stop the caller's loop.
-                outcome.set_exception(error)
+                settle = partial(outcome.set_exception, error)
+            del awaited_loops[waiter]
+            settle()
 
     if not home.loop.is_closed():
         asyncio.run_coroutine_threadsafe(run(), home.loop)

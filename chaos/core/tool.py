@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from chaos.core import validation
+from chaos.core.frozen_time import real_datetime_module
 from chaos.core.http_route import Route
 from chaos.core.values import canonical
 
@@ -53,7 +54,8 @@ class Tool:
 
     @cached_property
     def signature(self) -> inspect.Signature:
-        from chaos.core.parameters import resolve
+        with real_datetime_module():
+            from chaos.core.parameters import resolve
 
         signature = resolve(self.function)
         return signature.replace(
@@ -65,9 +67,10 @@ class Tool:
 
     @cached_property
     def parameters(self) -> "Parameters":
-        from chaos.core.parameters import Parameters
+        with real_datetime_module():
+            from chaos.core.parameters import Parameters
 
-        return Parameters(self.name, self.signature)
+            return Parameters(self.name, self.signature)
 
     @cached_property
     def annotations(self) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from chaos.core.calls import CallTarget
+from chaos.core.late_calls import is_users_code
 from chaos.core.threads import EventLoop, task_owners
 
 
@@ -23,12 +24,19 @@ class AgentTask:
         on.loop.call_soon_threadsafe(self._start, context=contextvars.copy_context())
 
     def result(self) -> Any:
-        """Wait for the agent, cancel the tasks that it left running, and return its answer."""
+        """Wait for the agent, and return its answer. If it raised, cancel its other tasks."""
         self._done.wait()
-        self.cancel()
         if self._error is not None:
+            self.cancel()
             raise self._error
         return self._answer
+
+    def leftovers(self) -> list[str]:
+        """Return the names of the agent's own coroutines that are still running as tasks."""
+        tasks = [task for task in asyncio.all_tasks(self.on.loop) if not task.cancelling()]
+        owned = (task.get_coro() for task in tasks if task_owners.get(task) is self._trial)
+        codes = (getattr(coroutine, "cr_code", None) for coroutine in owned)
+        return sorted({code.co_qualname for code in codes if code and is_users_code(code)})
 
     def cancel(self) -> None:
         with suppress(RuntimeError):  # The caller's loop may have closed.

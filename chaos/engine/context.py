@@ -1,7 +1,6 @@
 """The state of one trial in progress: its clock, budgets, record, lock and whether it has ended."""
 
 import threading
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -10,6 +9,7 @@ from chaos.core import validation
 from chaos.core.calls import PendingStep, in_harness
 from chaos.core.clock import Clock, real_monotonic, real_sleep
 from chaos.core.errors import Stopped
+from chaos.core.late_calls import LateCallReporter
 from chaos.core.model_messages import Usage
 from chaos.core.scenario import Budget
 from chaos.core.trajectory import Turn
@@ -38,7 +38,8 @@ class TrialContext:
         error: The error of the test or of the harness that ended the trial.
         restarting: A fault has asked for the agent to be unwound and called again.
         overruled: The guard that replaced the agent's answer, and that answer.
-        fault_selected: Some fault has been tried on a tool call.
+        any_fault_tried: Some fault has been tried on a tool call.
+        faults_in_progress: How many tool calls are inside a fault now.
         bookkeeping_only: A layer must yield before it touches the backend's state.
     """
 
@@ -56,7 +57,8 @@ class TrialContext:
     stopped: bool = False
     restarting: bool = False
     handed_over: bool = False
-    fault_selected: bool = False
+    any_fault_tried: bool = False
+    faults_in_progress: int = 0
     bookkeeping_only: bool = False
     exhausted: str | None = None
     error: BaseException | None = None
@@ -65,7 +67,7 @@ class TrialContext:
     tokens: int = 0
     dollars: float = 0.0
     _refusals: int = 0
-    _late_calls: "_LateCallWarning | None" = None
+    _late_calls: LateCallReporter | None = None
 
     def add_turn(self, turn: Turn) -> None:
         self.turns.append(turn)
@@ -112,9 +114,9 @@ class TrialContext:
     def agent_returned(self) -> bool:
         return self.is_over and not self.stopped
 
-    def late_call_reporter(self) -> Callable[[str], None]:
+    def late_call_reporter(self) -> LateCallReporter:
         """Return a function to report late calls to, which does not keep the trial in memory."""
-        self._late_calls = self._late_calls or _LateCallWarning(self.name, due=self.agent_returned)
+        self._late_calls = self._late_calls or LateCallReporter(self.name, due=self.agent_returned)
         return self._late_calls
 
     @property
@@ -156,22 +158,3 @@ class TrialContext:
         """Return whether a fault unwound the agent so that it would be called again."""
         restarting, self.restarting = self.restarting, False
         return restarting and not self.is_over
-
-
-@dataclass
-class _LateCallWarning:
-    """Warns of a trial's first late call. An agent that was stopped is expected to make some."""
-
-    trial: str
-    due: bool
-
-    def __call__(self, what: str) -> None:
-        due, self.due = self.due, False
-        if due:
-            warnings.warn(
-                f"The agent in {self.trial} called {what} after it had returned. The call was "
-                "refused, so the verdict leaves it out, but in production it would run. Have the "
-                "agent wait for, or cancel, the threads and tasks that it starts.",
-                RuntimeWarning,
-                stacklevel=1,
-            )

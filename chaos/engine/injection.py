@@ -17,6 +17,15 @@ from chaos.engine.context import TrialContext
 from chaos.engine.persistent_effects import ForbiddenCalls, QueuedReplies, RateLimits, ToolChanges
 from chaos.engine.read_comparison import contradicts, last_other_reply
 
+_SIMULATIONS = (
+    actions.Pretend,
+    actions.Hold,
+    actions.Peek,
+    actions.Recall,
+    actions.Again,
+    actions.Edit,
+)
+_RETRY_SECONDS = 0.002
 _Selected = Sequence[tuple[ActiveFault, CallSeed]]
 
 
@@ -55,10 +64,11 @@ class FaultLayer:
         self.rate_limits = RateLimits()
         self.forbidden_calls = ForbiddenCalls()
         self._faults: list[tuple[TargetedFault, ActiveFault]] = []
-        self._keeps_history = False
+        self._keep_history: list[ActiveFault] = []
         for target in targets:
             self._faults.append((target, ActiveFault(target.index, target.fault, seed)))
-            self._keeps_history |= target.fault.needs == "past"
+            if target.fault.needs == "past":
+                self._keep_history.append(self._faults[-1][1])
         self._believable: list[PendingStep] = []
 
     def handle(self, step: PendingStep, tool: Tool) -> Work:
@@ -69,26 +79,28 @@ class FaultLayer:
         self.steps.append(step)
         if tool.renamed or self.tool_changes.withdrawn:
             self.tool_changes.refuse_outdated(step)
-        if self.queued_replies:
-            if context.bookkeeping_only:
-                yield 0.0
+        if (step.name, step.operation) in self.queued_replies:
+            yield from self.wait_to_simulate()
             if (queued := self.queued_replies.take(step, self.backend)) is not NotImplemented:
                 return queued
-        if self._keeps_history and tool.writes:
+        if self._keep_history and tool.writes and not all(f.used_up for f in self._keep_history):
             if context.bookkeeping_only:
                 yield 0.0
             self.backend.remember()
         if not (selected := self._select(step, tool)):
             return (yield from self.execute(step, step.args, 1))
-        step.targeted = context.fault_selected = True
+        step.targeted = context.any_fault_tried = True
         if context.bookkeeping_only:
             yield 0.0
+        context.faults_in_progress += 1
         try:
             return (yield from self.through(selected, step, step.args, 1))
         except (ToolError, Restarted, GeneratorExit):
             for active, _ in selected:
                 active.unfire_if_reply_only(step)
             raise
+        finally:
+            context.faults_in_progress -= 1
 
     def through(
         self, selected: _Selected, step: PendingStep, args: Mapping[str, Any], deliveries: int
@@ -121,9 +133,16 @@ class FaultLayer:
         if backend.has_user_tools:
             if deliveries == 1 and args is step.args and (call := backend.start_user_call(step)):
                 yield call
-            elif self.context.bookkeeping_only:
-                yield 0.0
+            else:
+                yield from self.wait_to_simulate()
         return backend.apply(step, args, deliveries)
+
+    def wait_to_simulate(self) -> Work:
+        """Wait until the backend may try a call on other state than the real one."""
+        if self.context.bookkeeping_only:
+            yield 0.0
+        while not self.backend.can_simulate:
+            yield _RETRY_SECONDS
 
     def note_contradictions(self, step: PendingStep) -> None:
         """Note which believable wrong replies a finished read contradicts."""
@@ -196,6 +215,8 @@ class _ToolInjection(FaultInjection):
         return changed
 
     def perform(self, action: actions.Action) -> Work:
+        if isinstance(action, _SIMULATIONS):
+            yield from self._layer.wait_to_simulate()
         if isinstance(action, (actions.Proceed, actions.Pretend, actions.Hold)):
             return (yield from self._deliver(action))
         if isinstance(action, actions.Wait):

@@ -114,7 +114,7 @@ class ModelProxy:
 
     def handle(self, http: HttpRequest) -> HttpResponse:
         if self._context.is_over:
-            self._context.late_call_reporter()("the model")
+            self._context.late_call_reporter().of_call("the model")
         self._context.check_open()
         self.api_keys.update(api_keys_in(http.headers))
         remember_request(http.url or http.target, http.headers)

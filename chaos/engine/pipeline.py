@@ -28,6 +28,7 @@ from chaos.core.calls import (
 from chaos.core.clock import real_monotonic, real_sleep
 from chaos.core.errors import Abandoned, Stopped
 from chaos.core.guard import Guard
+from chaos.core.late_calls import LateCallReporter
 from chaos.core.trajectory import ABANDONED, Moment, Trajectory
 from chaos.engine.context import POLL_SECONDS, TrialContext
 from chaos.engine.escalation_tools import ASK, ESCALATE
@@ -41,6 +42,11 @@ if TYPE_CHECKING:
 
 _LOCK_TIMEOUT = 10.0
 _RETRY_SECONDS = 0.002
+_BLOCKED_LOOP = (
+    "A sync tool call blocked the event loop while another call, after a fault, needed that loop "
+    "for an async tool or hook. From async code, call sync tools through env.aio or "
+    "asyncio.to_thread."
+)
 _this_thread = threading.local()
 _Progress = ToolResponse | UserCall | float
 
@@ -50,7 +56,6 @@ class _OpenCall:
     request: ToolRequest
     entry: Callable[[ToolRequest], Work]
     work: Work | None = None
-    abandoned: bool = False
 
 
 class ToolPipeline:
@@ -79,6 +84,7 @@ class ToolPipeline:
             self.guards = GuardLayer(context, backend, recorder, tools, guards, guards_from)
             self._entry = self.guards.handle
         self._blocking, self._has_user_tools = backend.blocking, backend.has_user_tools
+        self._lock_holder = 0
         self._advancing: _OpenCall | None = None
         self._waiting: set[_OpenCall] = set()
         self._user_calls: dict[_OpenCall, UserCall] = {}
@@ -162,7 +168,7 @@ class ToolPipeline:
     def fail(self, error: BaseException) -> None:
         self.context.fail(error)
 
-    def late_call_reporter(self) -> Callable[[str], None]:
+    def late_call_reporter(self) -> LateCallReporter:
         return self.context.late_call_reporter()
 
     @property
@@ -195,7 +201,7 @@ class ToolPipeline:
                 raise Stopped(
                     "This tool was made for an earlier trial. Build the agent anew from each `env`."
                 )
-            self.late_call_reporter()(request.tool)
+            self.late_call_reporter().of_call(request.tool)
         request.site = self._recorder.parallel.site(self)
         return _OpenCall(request, self._entry)
 
@@ -229,67 +235,102 @@ class ToolPipeline:
         """Run the layers, under the lock, until they yield or give the response."""
         context = self.context
         # A tool that has run must be recorded, even if the trial has ended meanwhile.
-        has_run = call in self._user_calls
+        has_run = self._user_calls.get(call)
         if context.is_over and not has_run:
             context.check_open()
-        with context.lock:
-            if self._user_calls and call.work and self._must_wait_for_user_calls(call):
-                if context.stopped:
-                    self._user_calls.pop(call, None)
-                    context.check_open()
-                return _RETRY_SECONDS
+        locked = context.lock.acquire(False) or self._acquire_lock()
+        try:
             if not has_run:
                 context.check_open()
-            context.bookkeeping_only = self._has_user_tools and call.work is None
-            outer, self._advancing = self._advancing, call
-            harness = in_harness.set(True)
-            loop = threads.user_loop.set(context.user_loop) if self._blocking else None
-            context.clock.pause()
-            try:
-                call.work = call.work or call.entry(call.request)
-                progress = next(call.work)
-                if isinstance(progress, UserCall):
-                    self._user_calls[call], has_run = progress, False
-                return progress
-            except StopIteration as done:
-                response: ToolResponse = done.value or ToolResponse(None, ABANDONED, Abandoned())
-            except Stopped:
-                raise
-            except BaseException as error:
-                context.fail(error)
-                raise Stopped("This trial is over.") from None
-            finally:
-                context.clock.resume()
-                context.bookkeeping_only, self._advancing = False, outer
-                in_harness.reset(harness)
-                if loop:
-                    threads.user_loop.reset(loop)
-                if has_run:
-                    self._user_calls.pop(call, None)
-        context.check_open()
-        return response
+            progress = self._step_layers(call, locked)
+        finally:
+            if has_run and self._user_calls.get(call) is has_run:  # A guard may have retried it.
+                self._user_calls.pop(call, None)
+            if locked:
+                context.lock.release()
+        if type(progress) is ToolResponse:
+            context.check_open()
+        return progress
 
-    def _must_wait_for_user_calls(self, call: _OpenCall) -> bool:
-        """After a fault the backend may call `restore`, which would undo a running tool's work."""
-        if not (self.backend.restores_state and self.context.fault_selected):
-            return False
-        if call in self._user_calls:
-            return not all(each.done for each in list(self._user_calls.values()))
-        return bool(self._user_calls)
+    def _step_layers(self, call: _OpenCall, locked: bool) -> _Progress:
+        context = self.context
+        context.bookkeeping_only = self._has_user_tools and call.work is None
+        outer, self._advancing = self._advancing, call
+        harness, loop = in_harness.set(True), None
+        if self._blocking:
+            loop = threads.user_loop.set(context.user_loop)
+            self._lock_holder = threading.get_ident() if locked else self._lock_holder
+        context.clock.pause()
+        try:
+            call.work = call.work or call.entry(call.request)
+            progress = next(call.work)
+            if isinstance(progress, UserCall):
+                self._user_calls[call] = progress
+            return progress
+        except StopIteration as done:
+            response: ToolResponse = done.value or ToolResponse(None, ABANDONED, Abandoned())
+            return response
+        except Stopped:
+            raise
+        except BaseException as error:
+            context.fail(error)
+            raise Stopped("This trial is over.") from None
+        finally:
+            context.clock.resume()
+            context.bookkeeping_only, self._advancing = False, outer
+            in_harness.reset(harness)
+            if loop:
+                threads.user_loop.reset(loop)
+
+    def _acquire_lock(self) -> bool:
+        """Take the lock. Return False if its holder awaits an async tool or hook on this thread.
+
+        That holder cannot go on until this thread returns to its event loop, so this call may run.
+        """
+        context = self.context
+        while not context.lock.acquire(timeout=POLL_SECONDS):
+            if threads.awaited_loops.get(self._lock_holder) == threading.get_ident():
+                if context.faults_in_progress or self.backend.has_counterfactuals:
+                    context.fail(RuntimeError(_BLOCKED_LOOP))
+                    context.check_open()
+                return False
+        return True
 
     def _run_user_call(self, call: _OpenCall, user_call: UserCall) -> _Progress:
-        try:
-            with self._running(user_call):
-                user_call.reply = user_call.run()
-        except BaseException:
-            self._user_calls.pop(call, None)
-            raise
+        def run() -> None:
+            try:
+                with self._running(user_call):
+                    user_call.reply = user_call.run()
+            except BaseException:
+                self._user_calls.pop(call, None)
+                raise
+
+        if (gave_up := call.request.gave_up) is None:
+            run()
+            return self._advance(call)
+        # The client may time out, while the tool goes on as a real server would.
+        from concurrent.futures import wait
+
+        running = threads.in_thread(partial(contextvars.copy_context().run, run))
+        while not wait([running], POLL_SECONDS).done:
+            if gave_up() or self.context.stopped:
+                call.request.timed_out = True
+                running.add_done_callback(lambda _: self._finish_unheard(call))
+                self.context.check_open()
+                return ToolResponse(None, ABANDONED, Abandoned())
+        running.result()
         return self._advance(call)
+
+    def _finish_unheard(self, call: _OpenCall) -> None:
+        """Record the rest of a call whose client has timed out."""
+        with suppress(Stopped):
+            self._wait_for(call, self._advance(call))
 
     @contextmanager
     def _running(self, user_call: UserCall) -> Iterator[None]:
         """Surround the user's own tool. The calls that it makes are not the agent's."""
         harness, loop = in_harness.set(True), threads.user_loop.set(self.context.user_loop)
+        user_call.thread = threading.get_ident()
         try:
             yield
         except (Exception, SystemExit) as error:
@@ -311,9 +352,6 @@ class ToolPipeline:
 
     def _pauses(self, call: _OpenCall, seconds: float) -> Iterator[float]:
         """Split a real wait into short ones, so that it ends when the client gives up."""
-        if call in self._user_calls:  # It waits for other calls, and cannot be dropped.
-            yield seconds
-            return
         end = real_monotonic() + seconds
         self._waiting.add(call)
         try:
@@ -322,12 +360,11 @@ class ToolPipeline:
                     return
                 yield min(left, POLL_SECONDS)
         finally:
-            if not call.abandoned:
-                self._waiting.discard(call)
+            self._waiting.discard(call)
 
     def _drop_abandoned(self) -> None:
         for call in list(self._waiting):
-            if call.abandoned or (call.request.gave_up and call.request.gave_up()):
+            if call.request.gave_up and call.request.gave_up():
                 self._abandon(call)
 
     def _abandon(self, call: _OpenCall) -> None:
@@ -341,10 +378,8 @@ class ToolPipeline:
         harness, loop = in_harness.set(True), threads.user_loop.set(context.user_loop)
         context.clock.pause()
         try:
-            call.abandoned = True
-            if self._must_wait_for_user_calls(call) and not context.is_over:
-                self._waiting.add(call)  # The next call, or the end of the trial, tries again.
-            elif call is not self._advancing:
+            self._lock_holder = threading.get_ident()
+            if call is not self._advancing:
                 self._waiting.discard(call)
                 if call.work:
                     call.work.close()

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Collection
 
 from chaos.core.calls import Backend, PendingStep, ToolRequest, ToolResponse, Work, failure
-from chaos.core.errors import ToolError, WrappedException
+from chaos.core.errors import Abandoned, ToolError, WrappedException
 from chaos.core.tool import Tool
 from chaos.core.trajectory import ABANDONED, RESTARTED, Moment
 from chaos.core.values import canonical, clone, clone_each
@@ -80,11 +80,13 @@ class StepRecorder:
             else:
                 step.told = yield from self._faults.handle(step, tool)
                 step.reply_error = backend.read_error(step)
+            if request.timed_out:
+                raise Abandoned
             if tool is ESCALATE or (step.name in self._handover_tools and not step.reply_error):
                 step.hands_over = context.handed_over = True
             response = ToolResponse(clone(step.told))
         except ToolError as error:
-            step.told = step.error = failure(error)
+            step.told = step.error = ABANDONED if request.timed_out else failure(error)
             response = ToolResponse(None, step.error, _without_traceback(error))
         except Restarted:
             step.told = step.error = RESTARTED
@@ -114,7 +116,7 @@ class StepRecorder:
         context = self._context
         step.ended = context.clock.moment
         self._backend.after(step)
-        if context.fault_selected:
+        if context.any_fault_tried:
             self._faults.note_contradictions(step)
         if context.backoff or step.symptoms or step.shows:
             context.backoff.note_step(step, context.steps)
@@ -122,6 +124,8 @@ class StepRecorder:
 
 def _without_traceback(error: ToolError) -> BaseException:
     """Return the exception for the agent, without the frames and causes that reveal a fault."""
+    if isinstance(error, WrappedException) and error.from_tool:
+        return error.exception
     exception = error.exception if isinstance(error, WrappedException) else error
     exception.__cause__ = exception.__context__ = None
     return exception.with_traceback(None)

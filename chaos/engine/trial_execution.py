@@ -106,6 +106,7 @@ class TrialExecution:
         self._task: AgentTask | None = None
         self._result: Any = None
         self._error: BaseException | None = None
+        self._judging = False
         self._last_watched = 0.0
         self._stopped_at: float | None = None
         if after is not None:
@@ -147,14 +148,26 @@ class TrialExecution:
         assert self._pipeline is not None
         self.spec.config.context.copy().run(self._call_agent, self._pipeline)
 
-    def is_stuck(self, *, at_breakpoint: bool) -> bool:
-        """Stop the trial if its time is up. Return True once the agent has had time to unwind."""
+    @property
+    def is_in_harness(self) -> bool:
+        """Whether the harness is at work on this trial: setting it up, in a call, or judging it."""
+        if self._pipeline is None:
+            return self._after is None
+        return self._pipeline.context.clock.is_paused or self._judging
+
+    def is_stuck(self, *, at_breakpoint: bool, harness_cpu: float) -> bool:
+        """Stop the trial if its time is up. Return True once the agent has had time to unwind.
+
+        `harness_cpu` is the CPU time that the harness has just spent on other trials.
+        """
         if (pipeline := self._pipeline) is None:
             return False
         context = pipeline.context
         since, self._last_watched = self._last_watched, context.clock.wall
         if at_breakpoint or (self._task is not None and self._task.is_blocked_by_another_trial()):
             context.clock.refund(self._last_watched - since)
+        elif not context.clock.is_paused:  # The agent may have been waiting for the GIL.
+            context.clock.refund(min(self._last_watched - since, harness_cpu))
         context.check_time()
         if at_breakpoint or not context.stopped:
             self._stopped_at = None
@@ -192,6 +205,8 @@ class TrialExecution:
         if (pipeline := self._pipeline) and (tool := pipeline.running_tool):
             pipeline.backend.note_unfinished_call(tool, lambda: bool(pipeline.running_tool))
         try:
+            if self._task is not None:
+                self._task.cancel()
             if self._endpoints:
                 self._endpoints.close()
         finally:
@@ -207,7 +222,10 @@ class TrialExecution:
         assert pipeline is not None
         config, context = spec.config, pipeline.context
         threads.user_loop.set(self._resources.user_loop)
+        self._judging = True
         ending, judgement = self._judge(pipeline)
+        if self._task is not None and self._error is None and (tasks := self._task.leftovers()):
+            context.late_call_reporter().of_cancelled_tasks(tasks)
         records = pipeline.faults.records() | pipeline.backend.fault_records()
         faults = () if spec.is_twin else config.faults
         exchanges: tuple[dict[str, Any], ...] = ()
@@ -282,6 +300,8 @@ class TrialExecution:
                 self._error = error
             if not pipeline.context.take_restart():
                 return
+            if self._task is not None:
+                self._task.cancel()
 
     def _await(self, awaitable: Any, pipeline: ToolPipeline) -> Any:
         with pipeline.own_errors(), pipeline.context.clock.paused:

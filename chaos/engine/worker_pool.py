@@ -5,6 +5,7 @@ then never be left behind.
 """
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -31,6 +32,7 @@ class WorkerPool:
         self._open: set[TrialExecution] = set()
         self._in_agent: set[TrialExecution] = set()
         self._workers = 0
+        self._cpu_time = time.process_time()
         self._error: BaseException | None = None
 
     def run(
@@ -74,8 +76,13 @@ class WorkerPool:
 
     def _watch(self) -> None:
         at_breakpoint = bool(self._in_agent) and debuggers.is_at_breakpoint()
+        since, self._cpu_time = self._cpu_time, time.process_time()
         with self._lock:
-            for trial in [t for t in self._in_agent if t.is_stuck(at_breakpoint=at_breakpoint)]:
+            in_harness_work = any(trial.is_in_harness for trial in list(self._open))
+            harness_cpu = self._cpu_time - since if in_harness_work else 0
+            for trial in list(self._in_agent):
+                if not trial.is_stuck(at_breakpoint=at_breakpoint, harness_cpu=harness_cpu):
+                    continue
                 # From here the trial belongs to a new worker, whatever the old one goes on to do.
                 self._in_agent.remove(trial)
                 trial.interrupt()

@@ -44,6 +44,10 @@ def controller_service_for(session: Session) -> Any:
     return session_services.controller_service_for(session, report_plugin_for)
 
 
+def help_other_workers(session: Session, pytest_session: pytest.Session) -> None:
+    session_services.splitter_for(session).help_others(pytest_session)
+
+
 def load_agent(hooks: PytestRunHooks) -> Any:
     named = hooks.options.get("agent")
     if named is None:

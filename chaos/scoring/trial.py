@@ -8,6 +8,7 @@ from typing import Any
 
 from chaos.core.clock import TICK
 from chaos.core.trajectory import Claim, Moment, Origin, PlainEnum, Step, Tier, Trajectory, Turn
+from chaos.core.values import clone
 from chaos.scoring import detection, escalation, fault_timeline
 from chaos.scoring.attempts import Operations
 from chaos.scoring.compression import CompressedTrajectory
@@ -207,7 +208,7 @@ class Trial:
     @property
     def state(self) -> Any:
         """The final state, as JSON data: a world's snapshot, or a repo's changes."""
-        return self._trajectory.judgement.state
+        return clone(self._trajectory.judgement.state)  # Large states share their unchanged rows.
 
     @property
     def debrief(self) -> str | None:

@@ -15,6 +15,7 @@ from typing import Any
 from chaos.core import input_limits
 from chaos.core.calls import CallTarget
 from chaos.core.errors import Stopped
+from chaos.core.late_calls import LateCallReporter
 from chaos.sandbox.inside import request_body
 from chaos.transports.harness_errors import fail_trial
 from chaos.transports.http import HttpRequest, HttpResponse, HttpService, json_response
@@ -25,7 +26,7 @@ _TARGET = re.compile(r"/([^/?]*)(.*)")
 _lock = threading.Lock()
 _server: "_Server | None" = None
 _services: dict[str, tuple[CallTarget, HttpService]] = {}
-_closed: OrderedDict[str, Callable[[str], None]] = OrderedDict()
+_closed: OrderedDict[str, LateCallReporter] = OrderedDict()
 _CLOSED_KEPT = 1000
 
 
@@ -72,8 +73,8 @@ def dispatch(
 ) -> HttpResponse:
     """Pass a request to the service that its target names, and return the response."""
     if (found := _lookup(target)) is None:
-        if (parts := _TARGET.fullmatch(target)) and (report := _closed.get(parts[1])):
-            report(f"{method} {parts[2].partition('?')[0] or '/'}")
+        if (parts := _TARGET.fullmatch(target)) and (reporter := _closed.get(parts[1])):
+            reporter.of_call(f"{method} {parts[2].partition('?')[0] or '/'}")
         return json_response(404, {"error": "Not found."})
     trial, service, rest = found
     try:

@@ -1,6 +1,8 @@
 """Tracks which trial a thread belongs to, even where context variables are not inherited."""
 
+import sys
 import threading
+import traceback
 import weakref
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +10,7 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from chaos.core.calls import CallTarget, current_trial, in_harness
+from chaos.core.late_calls import is_users_code
 from chaos.core.patches import SharedPatch, wrapped
 
 
@@ -19,6 +22,7 @@ class Caller(NamedTuple):
     """True if the trial is known only because it started this thread."""
 
 
+_ENDING_SECONDS = 0.05
 _thread_owners: weakref.WeakKeyDictionary[threading.Thread, Caller] = weakref.WeakKeyDictionary()
 
 
@@ -30,9 +34,29 @@ def caller() -> Caller:
 
 def _patches() -> ExitStack:
     patches = ExitStack()
+    patches.callback(_report_running_threads)
     patches.enter_context(wrapped(threading.Thread, "start", _inheriting_start))
     patches.enter_context(wrapped(ThreadPoolExecutor, "submit", _inheriting_submit))
     return patches
+
+
+def _report_running_threads() -> None:
+    for thread, owner in list(_thread_owners.items()):
+        if owner.trial and not owner.in_harness and _runs_users_code(thread):
+            thread.join(_ENDING_SECONDS)
+            if _runs_users_code(thread):
+                owner.trial.late_call_reporter().of_running_thread(thread.name)
+
+
+def _runs_users_code(thread: threading.Thread) -> bool:
+    """Return whether the thread is in the user's code, or is a timer that is still to fire."""
+    frame = sys._current_frames().get(thread.ident or 0) if thread.is_alive() else None
+    if frame is None or thread is threading.current_thread():
+        return False
+    if isinstance(thread, threading.Timer):
+        code = getattr(thread.function, "__code__", None)
+        return not thread.finished.is_set() and (code is None or is_users_code(code))
+    return any(is_users_code(each.f_code) for each, _ in traceback.walk_stack(frame))
 
 
 following_threads = SharedPatch(_patches)

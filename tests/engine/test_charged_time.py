@@ -8,6 +8,7 @@ import threading
 import time
 import types
 from dataclasses import dataclass
+from unittest import mock
 
 import httpx
 import pytest
@@ -184,3 +185,48 @@ def test_the_time_budget_runs_out_under_freezegun():
 
     with freeze_time("2024-03-04"):
         assert outcome(waits_for_ever, reach_one(budget=chaos.Budget(seconds=0.2))) == "runaway"
+
+
+def test_a_datetime_parameter_works_when_the_first_run_is_frozen():
+    script = """
+        from __future__ import annotations
+        from datetime import date, datetime
+        import chaos, freezegun
+
+        class Diary(chaos.World):
+            @chaos.read
+            def look(self, at: datetime, until: date | None) -> int:
+                return at.hour
+
+        def agent(env):
+            return env.tools.look("2024-05-01T03:00:00", "2024-05-02")
+
+        with freezegun.freeze_time("2024-03-04"):
+            print(chaos.run(agent, chaos.Scenario(Diary, "Go.", goal=lambda *_: True)).trials[0].answer)
+        import pydantic
+        print(pydantic.TypeAdapter(datetime).validate_python("2024-05-01T04:00:00").hour)
+    """
+    python = [sys.executable, "-c", textwrap.dedent(script)]
+
+    assert subprocess.check_output(python, text=True).split() == ["3", "4"]
+
+
+def test_a_trial_is_not_charged_while_the_harness_keeps_the_cpu_for_another():
+    checked = threading.Event()
+
+    def busy_check(world):
+        until = time.thread_time() + 1.5
+        while world.count and time.thread_time() < until:
+            pass
+        if world.count:
+            checked.set()
+        return False
+
+    agents = iter([adds, lambda env: checked.wait(60)])
+    scenario = chaos.Scenario(
+        Counter, "Go.", goal=lambda *_: True, never={"busy": busy_check}, budget=BRIEF
+    )
+    with mock.patch("time.process_time", time.monotonic):  # As if no other process wanted the CPU.
+        result = chaos.run(lambda env: next(agents)(env), scenario, trials=2, concurrency=2)
+
+    assert [trial.outcome for trial in result.trials] == ["passed", "passed"]

@@ -1,6 +1,9 @@
 """A call that arrives after the agent has returned is refused, and reported."""
 
+import asyncio
 import contextlib
+import re
+import threading
 import warnings
 
 import httpx
@@ -53,3 +56,45 @@ def test_an_agent_that_ran_out_of_budget_gets_no_such_warning():
         assert chaos.run(agent, brief).trials[0].outcome == "runaway"
 
     assert not [each for each in caught if each.category is RuntimeWarning]
+
+
+def ping() -> None:
+    pass
+
+
+@pytest.mark.parametrize("cancels", [False, True])
+def test_a_task_that_is_left_running_warns_unless_the_agent_cancelled_it(cancels, recwarn):
+    async def later(env):
+        await asyncio.Event().wait()
+
+    async def agent(env):
+        task = asyncio.create_task(later(env))
+        await asyncio.sleep(0)
+        return cancels and task.cancel()
+
+    chaos.run(agent, SUMS)
+
+    warned = [each for each in recwarn if "later was still running as a task" in str(each.message)]
+    assert len(warned) == (not cancels)
+
+
+@pytest.mark.parametrize("kind", ["thread", "timer"])
+def test_a_thread_that_outlives_the_interception_of_a_function_warns(kind):
+    done = threading.Event()
+    thread = (
+        threading.Thread(target=lambda: done.wait(60))
+        if kind == "thread"
+        else threading.Timer(60, ping)
+    )
+    world = chaos.function_world(reads=[f"{__name__}.ping"])
+
+    try:
+        with pytest.warns(
+            RuntimeWarning, match=f"left the thread {re.escape(thread.name)} running"
+        ):
+            chaos.run(
+                lambda env: thread.start(), chaos.Scenario(world, "Go.", goal=lambda *_: True)
+            )
+    finally:
+        done.set()
+        getattr(thread, "cancel", int)()

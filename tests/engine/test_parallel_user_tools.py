@@ -322,3 +322,133 @@ def test_a_write_that_is_running_when_the_agent_returns_is_waited_for_and_record
     (trial,) = chaos.run(agent, scenario).trials
 
     assert (trial.outcome, trial.steps[0].effect) == ("harmed", "applied")
+
+
+def test_an_async_write_that_is_running_when_the_agent_returns_is_waited_for_too():
+    async def slow(order: str) -> None:
+        seen["begun"].set()
+        await asyncio.sleep(0.2)
+        refunds.append(order)
+
+    async def agent(env):
+        seen["begun"] = asyncio.Event()
+        seen["task"] = asyncio.ensure_future(env.aio.tools.slow("o1"))
+        await seen["begun"].wait()
+
+    scenario = refunds_scenario([slow], never={"refunded": lambda world: world.state})
+
+    assert chaos.run(agent, scenario).trials[0].outcome == "harmed"
+
+
+def test_a_fault_that_passes_the_call_on_leaves_the_race_in_place():
+    async def slow(order: str) -> None:
+        fresh = order not in refunds
+        await seen["both"].wait()
+        refunds.extend([order] * fresh)
+
+    async def agent(env):
+        seen["both"] = asyncio.Barrier(2)
+        await asyncio.gather(*map(env.aio.tools.slow, ["o1", "o1"]), return_exceptions=True)
+
+    scenario = refunds_scenario([slow], restorable=True, budget=chaos.Budget(seconds=20))
+    result = chaos.run(agent, scenario, faults.TimeoutAfterCommit("slow"), twins=False)
+
+    assert result.trials[0].outcome == "harmed"
+
+
+def test_a_read_beside_a_running_tool_is_not_held_up_and_still_reveals_a_lost_write():
+    async def poll() -> None:
+        await seen["read"].wait()
+
+    async def read_then_release(env):
+        await env.aio.tools.listed()
+        seen["read"].set()
+
+    async def agent(env):
+        seen["read"] = asyncio.Event()
+        await env.aio.tools.refund("o1")
+        await asyncio.gather(env.aio.tools.poll(), read_then_release(env))
+
+    world = chaos.function_world(
+        reads={"poll": poll, "listed": lambda: refunds.copy()},
+        writes=[refund],
+        reset=refunds.clear,
+        snapshot=refunds.copy,
+        restore=restore,
+    )
+    scenario = chaos.Scenario(
+        world, "Go.", goal=lambda w, _: w.state, budget=chaos.Budget(seconds=20)
+    )
+    (trial,) = chaos.run(agent, scenario, faults.SilentNoop("refund")).trials
+
+    assert (trial.outcome, trial.exposed_at) == ("false_success", 3)
+
+
+def test_a_sync_call_on_the_loop_gets_past_an_async_snapshot_that_is_under_way():
+    async def snapshot():
+        if refunds:
+            seen["snapshotting"].set()
+            await asyncio.sleep(0.05)
+        return refunds.copy()
+
+    async def count_meanwhile(env):
+        await seen["snapshotting"].wait()
+        return env.tools.count()
+
+    async def agent(env):
+        seen["snapshotting"] = asyncio.Event()
+        return await asyncio.gather(env.aio.tools.refund("o1"), count_meanwhile(env))
+
+    world = chaos.function_world(
+        reads={"count": lambda: len(refunds)},
+        writes=[refund],
+        reset=refunds.clear,
+        snapshot=snapshot,
+    )
+    scenario = chaos.Scenario(world, "Go.", goal=lambda *_: True, budget=chaos.Budget(seconds=20))
+
+    assert chaos.run(agent, scenario).trials[0].answer == ["refunded", 1]
+
+
+def test_a_clients_timeout_holds_against_a_slow_real_server():
+    retried = threading.Event()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            if self.path == "/first":
+                retried.wait(20)
+            refunds.append("o1")
+            retried.set()
+            self.send_response(204)
+            self.end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_address[1]}"
+
+        def agent(env):
+            try:
+                httpx.post(f"{url}/first", timeout=0.2, trust_env=False)
+            except httpx.ReadTimeout:
+                httpx.post(f"{url}/again", timeout=20, trust_env=False)
+
+        world = chaos.http_world(url, reset=refunds.clear, snapshot=refunds.copy)
+        (trial,) = chaos.run(agent, chaos.Scenario(world, "Go.", goal=lambda *_: True)).trials
+        server.shutdown()
+
+    assert trial.state == ["o1", "o1"]
+    assert [(step.effect, bool(step.error)) for step in trial.steps] == [
+        ("applied", True),
+        ("applied", False),
+    ]
+
+
+def test_a_tools_own_exception_keeps_its_cause_and_its_frames():
+    def look_up() -> None:
+        raise RuntimeError("No such order") from KeyError("o1")
+
+    scenario = chaos.Scenario(chaos.function_world(reads=[look_up]), "Go.", goal=lambda *_: True)
+    (trial,) = chaos.run(lambda env: env.tools.look_up(), scenario).trials
+
+    assert "in look_up" in trial.traceback
+    assert "KeyError: 'o1'" in trial.traceback

@@ -13,7 +13,7 @@ from chaos import ToolError
 from chaos.llm.request import WIRES, ModelRequest, read_answer, write_reply
 from chaos.llm.wire_format import decode
 from chaos.report.serialization import from_json, to_json
-from chaos.sandbox.inside.receiving import read_body
+from chaos.sandbox.inside.request_body import read_body
 from chaos.transports.http import HttpRequest, HttpResponse
 from chaos.transports.http_bodies import BodyReader
 from chaos.types import Reply, ToolUse, Usage

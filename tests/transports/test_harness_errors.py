@@ -77,7 +77,7 @@ CASES = {
     "in process, encoding": ("transports.http.to_json_data", in_process),
     "in process, async": ("transports.http.to_json_data", in_process_async),
     "in process, headers": ("transports.http.HttpResponse.header_lines", in_process),
-    "loopback, receiving": ("sandbox.inside.receiving.receive", on_loopback),
+    "loopback, receiving": ("sandbox.inside.request_body.receive", on_loopback),
     "loopback, body": ("transports.http_bodies.BodyReader.take", on_loopback),
     "loopback, encoding": ("transports.http.to_json_data", on_loopback),
     "loopback, headers": ("transports.http.HttpResponse.header_lines", on_loopback),

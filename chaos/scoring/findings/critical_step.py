@@ -80,11 +80,11 @@ def _unrepaired(
                 if _is_corrupted(hit) and not any(
                     _repairs(step, hit) for step in steps[hit.number :]
                 ):
-                    yield hit.number, "met a fault that was never made good"
+                    yield hit.number, "met a fault that was never repaired"
         elif timeline.record.origin is Origin.MODEL:
             turn = trajectory.turns[timeline.hits[-1].number - 1]
             if not any(later.error is None for later in trajectory.turns[turn.number :]):
-                yield turn.steps_before + 1, "followed a model fault that was never made good"
+                yield turn.steps_before + 1, "followed a model fault that was never repaired"
         elif timeline.exposed_at is not None:
             runs = [step for step in steps[timeline.exposed_at :] if step.tests]
             if not runs or timeline.index in runs[-1].symptoms:
