@@ -19,7 +19,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from chaos.adapters.external_world import function_method
-from chaos.core.calls import CallTarget, ToolRequest
+from chaos.core.calls import CallTarget, ToolRequest, ToolResponse
 from chaos.core.values import canonical
 from chaos.transports.python import asend, request_for, send, unwrap
 from chaos.transports.thread_attribution import caller, following_threads
@@ -67,17 +67,23 @@ class FunctionInterceptor:
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if (trial := self._trial()) is None:
             return self.original(*args, **kwargs)
-        return unwrap(send(trial, lambda: self._request(trial, args, kwargs)))
+        replies: list[Any] = []
+        return _reply(send(trial, lambda: self._request(trial, args, kwargs, replies)), replies)
 
     async def acall(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if (trial := self._trial()) is None:
             return await self.original(*args, **kwargs)
-        return unwrap(await asend(trial, lambda: self._request(trial, args, kwargs)))
+        replies: list[Any] = []
+        response = await asend(trial, lambda: self._request(trial, args, kwargs, replies))
+        return _reply(response, replies)
 
     def _request(
-        self, trial: CallTarget, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, trial: CallTarget, args: tuple[Any, ...], kwargs: dict[str, Any], replies: list[Any]
     ) -> ToolRequest:
-        """Build the tool request. Arguments that no fault changed are passed on by identity."""
+        """Build the tool request. Arguments that no fault changed are passed on by identity.
+
+        Each object that the function returns is added to `replies`.
+        """
         tool = trial.tools.get(self.name)
         sent = request_for(self.name, tool, args, kwargs)
         recorded = {name: _recordable(value) for name, value in sent.args.items()}
@@ -85,12 +91,17 @@ class FunctionInterceptor:
             return replace(sent, args=recorded)
         as_sent = {name: canonical(value) for name, value in recorded.items()}
 
-        def call(**given: Any) -> Any:
+        def call_original(given: dict[str, Any]) -> Any:
             untouched = (name for name in given if canonical(given[name]) == as_sent.get(name))
             return self.original(**given | {name: sent.args[name] for name in untouched})
 
+        def call(**given: Any) -> Any:
+            replies.append(reply := call_original(given))
+            return reply
+
         async def acall(**given: Any) -> Any:
-            return await call(**given)
+            replies.append(reply := await call_original(given))
+            return reply
 
         body = acall if inspect.iscoroutinefunction(self.original) else call
         function = function_method(self.name, body, tool.signature, tool.description)
@@ -124,6 +135,16 @@ class FunctionInterceptor:
             co_filename=code.co_filename,
             co_firstlineno=code.co_firstlineno,
         )
+
+
+def _reply(response: ToolResponse, replies: list[Any]) -> Any:
+    """Return the very object that the function returned, unless a fault or a guard stepped in."""
+    value = unwrap(response)
+    if not replies or inspect.isawaitable(replies[0]):
+        return value
+    if isinstance(replies[0], Iterator) and isinstance(value, list):
+        return (item for item in value)  # Recording the reply has used the iterator up.
+    return replies[0] if response.untouched else value
 
 
 def _recordable(value: Any) -> Any:

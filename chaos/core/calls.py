@@ -49,6 +49,8 @@ class ToolResponse:
     value: Any = None
     failure: Failure | None = None
     exception: BaseException | None = None
+    untouched: bool = False
+    """Whether `value` is a copy of the tool's first reply, with no fault or guard involved."""
 
 
 class CallTarget(Protocol):

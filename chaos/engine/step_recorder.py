@@ -84,7 +84,8 @@ class StepRecorder:
                 raise Abandoned
             if tool is ESCALATE or (step.name in self._handover_tools and not step.reply_error):
                 step.hands_over = context.handed_over = True
-            response = ToolResponse(clone(step.told))
+            untouched = not (step.targeted or step.faults or step.guard)
+            response = ToolResponse(clone(step.told), None, None, untouched)
         except ToolError as error:
             step.told = step.error = ABANDONED if request.timed_out else failure(error)
             response = ToolResponse(None, step.error, _without_traceback(error))

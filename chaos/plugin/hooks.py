@@ -45,7 +45,8 @@ def controller_service_for(session: Session) -> Any:
 
 
 def help_other_workers(session: Session, pytest_session: pytest.Session) -> None:
-    session_services.splitter_for(session).help_others(pytest_session)
+    if splitter := session_services.splitter_for(session):
+        splitter.help_others(pytest_session)
 
 
 def load_agent(hooks: PytestRunHooks) -> Any:

@@ -452,3 +452,25 @@ def test_a_tools_own_exception_keeps_its_cause_and_its_frames():
 
     assert "in look_up" in trial.traceback
     assert "KeyError: 'o1'" in trial.traceback
+
+
+def live_refunds() -> list:
+    return refunds
+
+
+def each_order():
+    return (order for order in ("o1", "o2"))
+
+
+def test_an_intercepted_function_gives_the_agent_its_own_object_and_the_record_a_copy():
+    def agent(env):
+        got = live_refunds()
+        got.append(next(each_order()))
+        return got is refunds
+
+    names = [f"{__name__}.live_refunds", f"{__name__}.each_order"]
+    world = chaos.function_world(reads=names, reset=refunds.clear)
+    (trial,) = chaos.run(agent, chaos.Scenario(world, "Go.", goal=lambda *_: True)).trials
+
+    assert (trial.answer, refunds) == (True, ["o1"])
+    assert [step.told for step in trial.steps] == [[], ["o1", "o2"]]
