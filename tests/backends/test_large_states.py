@@ -19,7 +19,7 @@ import faults
 from chaos.backends import state_json_cache
 from chaos.backends.snapshots import snapshots_of
 from chaos.core import values
-from chaos.core.same_as_twin import SameAsTwin
+from chaos.types import SameAsTwin
 
 
 @dataclasses.dataclass

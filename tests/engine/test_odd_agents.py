@@ -12,7 +12,7 @@ import pytest
 
 import chaos
 import faults
-from chaos.core.errors import Stopped
+from chaos.types import Stopped
 
 _WHILE_RUNNING = (
     "engine/worker_pool.py",

@@ -4,25 +4,21 @@ from dataclasses import replace
 
 from hypothesis import strategies as st
 
-from chaos.core.trajectory import (
+from chaos.core.trajectory import Claim, Ending, FaultRecord, Judgement, Origin, Rules, Trajectory
+from chaos.types import (
     Change,
-    Claim,
     Effect,
-    Ending,
     Failure,
-    FaultRecord,
-    Judgement,
     Moment,
     Nature,
-    Origin,
-    Rules,
+    Reply,
     Step,
     TestRun,
     Tier,
-    Trajectory,
+    ToolUse,
     Turn,
+    Usage,
 )
-from chaos.types import Reply, ToolUse, Usage
 
 TEXTS = ["", "ok", "tkt_81f3a9", "STATUS: done", "a long line\nof 1,200 é", "\ud800", "\x1b[2J\0"]
 VALUES = [*TEXTS, None, True, 0, 2**70, 1.5, [], {}, [1, [None]], {"id": "tkt_81f3a9", "n": [7]}]
