@@ -196,12 +196,10 @@ class ToolPipeline:
         return self.context.lock.acquire(True, max(deadline - real_monotonic(), 0))
 
     def _accept(self, request: ToolRequest) -> _OpenCall:
-        if self.context.is_over:
-            if current_trial.get() not in (None, self):
-                raise Stopped(
-                    "This tool was made for an earlier trial. Build the agent anew from each `env`."
-                )
-            self.late_call_reporter().of_call(request.tool)
+        if self.context.is_over and current_trial.get() not in (None, self):
+            raise Stopped(
+                "This tool was made for an earlier trial. Build the agent anew from each `env`."
+            )
         request.site = self._recorder.parallel.site(self)
         return _OpenCall(request, self._entry)
 
@@ -237,11 +235,11 @@ class ToolPipeline:
         # A tool that has run must be recorded, even if the trial has ended meanwhile.
         has_run = self._user_calls.get(call)
         if context.is_over and not has_run:
-            context.check_open()
+            self._refuse(call)
         locked = context.lock.acquire(False) or self._acquire_lock()
         try:
             if not has_run:
-                context.check_open()
+                self._refuse(call) if context.is_over else context.check_open()
             progress = self._step_layers(call, locked)
         finally:
             if has_run and self._user_calls.get(call) is has_run:  # A guard may have retried it.
@@ -251,6 +249,12 @@ class ToolPipeline:
         if type(progress) is ToolResponse:
             context.check_open()
         return progress
+
+    def _refuse(self, call: _OpenCall) -> None:
+        """Raise `Stopped` for a call to a trial that is over, and report it if it is a new one."""
+        if call.work is None:
+            self.late_call_reporter().of_call(call.request.tool)
+        self.context.check_open()
 
     def _step_layers(self, call: _OpenCall, locked: bool) -> _Progress:
         context = self.context
