@@ -66,7 +66,9 @@ def _read(size: int) -> float:
         return time.thread_time() - start
 
     world = type("Sized", (Store,), {"size": size})
-    scenario = chaos.Scenario(world, "", goal=lambda *_: True, budget=chaos.Budget(steps=1001))
+    scenario = chaos.Scenario(
+        world, "", goal=lambda _, seconds: bool(seconds), budget=chaos.Budget(steps=1001)
+    )
     return float(
         chaos.run(reader, scenario, faults.SilentNoop("put"), twins=False).trials[0].answer
     )

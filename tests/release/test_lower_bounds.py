@@ -27,7 +27,7 @@ def test_the_dependencies_and_hypothesis(oldest, wheel, own_tests, tmp_path, qui
         "tests/transports/test_http.py",
         "tests/fuzz/test_worlds.py::test_a_sound_world_is_clean",
         "tests/fuzz/test_worlds.py::test_the_line_follows_ids_that_differ_from_run_to_run",
-        "tests/lab/test_load_tools.py",
+        "tests/schemas/test_load_tools.py",
         "tests/mocks/test_mocks.py",
         "tests/test_stored_formats.py",
     ]

@@ -93,8 +93,8 @@ for each in pkgutil.walk_packages(chaos.__path__, "chaos."):
         "chaos.adapters.mcp_",
         "chaos.transports.mcp",
         "chaos._explore.plan_strategy",
-        "chaos.lab.fuzz.",
-        "chaos.lab.schemas.",
+        "chaos._fuzz.",
+        "chaos.schemas.",
     )
 
     failed = run("python", "-c", program).stdout.splitlines()
