@@ -80,10 +80,7 @@ class ExternalBackend(WorldBackend):
     def _probe_earlier_steps(self) -> None:
         while self._unprobed and self.can_simulate:
             step, shown = self._unprobed.pop(0)
-            writes = [number for number in shown() if number < step.number]
-            if step.error is None or step.error == step.true:
-                step.shows += tuple(writes)
-                self._counterfactuals.mark_shown(writes)
+            self._record_revealed(step, [number for number in shown() if number < step.number])
 
     def _run_tool(self, step: PendingStep, run: Callable[[], Any]) -> Any:
         call = self._user_calls.pop(step.number, None)

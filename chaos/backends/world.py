@@ -249,9 +249,8 @@ class WorldBackend(Backend):
 
     def after(self, step: PendingStep) -> None:
         held, notes = self._held, self._notes.pop(step.number, _NO_NOTES)
-        if notes.shows and (step.error is None or step.error == step.true):
-            step.shows += tuple(notes.shows)
-            self._counterfactuals.mark_shown(notes.shows)
+        if notes.shows:
+            self._record_revealed(step, notes.shows)
         if step.tool is not None and step.tool.writes:
             if notes.before or not step.targeted:
                 self._record_write(step)
@@ -403,6 +402,12 @@ class WorldBackend(Backend):
     def _probe(self, step: PendingStep, shown: Callable[[], list[int]]) -> None:
         """Repeat a step in the counterfactuals, to learn which faulted writes it reveals."""
         self._notes[step.number].shows = shown()
+
+    def _record_revealed(self, step: PendingStep, writes: Sequence[int]) -> None:
+        """Record the faulted writes that a step reveals, if the agent got the tool's own answer."""
+        if step.error is None or step.error == step.true:
+            step.shows += tuple(writes)
+            self._counterfactuals.mark_shown(writes)
 
     def _run_tool(self, step: PendingStep, run: Callable[[], Any]) -> Any:
         """Run the step's tool on the live state. Only that time is charged to the agent."""

@@ -46,9 +46,8 @@ class Runner:
         user_loop: threads.LoopSource | None = None
         if callers_loop:
             user_loop = lambda: callers_loop  # noqa: E731
-        elif (
-            config.scenario.external
-        ):  # Its hooks share connections with the tools that agents await.
+        elif config.scenario.external:
+            # The user's async hooks share connections with the tools that agents await.
             user_loop = threads.agent_loop
         with ExitStack() as cleanup:
             cleanup.callback(threads.user_loop.reset, threads.user_loop.set(user_loop))
