@@ -2,12 +2,20 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 TESTS := LC_ALL=C.UTF-8 $(BIN)/python -m pytest -n auto --maxprocesses=4 --dist worksteal \
-	--ignore=tests/frameworks --ignore=tests/release
+	--ignore=tests/frameworks --ignore=tests/release --ignore=tests/published --ignore=tests/podman \
+	--ignore=tests/programs
+
+# Finds the names that Windows lacks in code that runs on the host. Leaving out the libraries makes
+# it quick, and makes its other errors meaningless.
+AS_WINDOWS := --config-file= --platform=win32 --cache-dir=.mypy_cache/win32 --no-site-packages \
+	--ignore-missing-imports --follow-imports=silent --check-untyped-defs \
+	--exclude='chaos/sandbox/inside/(?!request_body)'
 
 # The tests start Python hundreds of times, and each start would compile the project again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow lint image frameworks frameworks-table bench release-check
+.PHONY: demo test test-slow published lint image frameworks frameworks-table bench release-check podman \
+	programs programs-table
 
 demo: $(VENV)/.has-all
 	$(BIN)/python -m scenarios.demo
@@ -21,11 +29,23 @@ test-slow: $(VENV)/.has-dev
 release-check: $(VENV)/.has-dev
 	$(BIN)/python -m pytest -n 2 --dist loadgroup tests/release
 
+podman: $(VENV)/.has-dev
+	CHAOS_NO_SKIPS=1 $(BIN)/python -m pytest tests/podman
+
+published: $(VENV)/.has-dev
+	$(BIN)/python -m pytest -n 2 --dist worksteal tests/published
+
 frameworks: $(VENV)/.has-frameworks
 	$(BIN)/python -m pytest -n 2 --dist worksteal tests/frameworks
 
 frameworks-table: $(VENV)/.has-frameworks
 	$(BIN)/python -m examples.frameworks.table
+
+programs: $(VENV)/.has-dev
+	$(BIN)/python -m pytest -n 2 --dist worksteal tests/programs
+
+programs-table: $(VENV)/.has-dev
+	$(BIN)/python -m tests.programs.table
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks
@@ -34,6 +54,8 @@ lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
+	found=$$($(BIN)/mypy $(AS_WINDOWS) chaos faults pytest_chaos.py _pytest_chaos_main.py); \
+		[ $$? -le 1 ] && ! echo "$$found" | grep 'error: Module.* has no attribute'
 	$(BIN)/lint-imports --no-cache
 
 image: $(VENV)/.has-all

@@ -33,6 +33,7 @@ _OPTIONS = {
 WHOLE_RUN = ("report", "baseline")
 _CHOICES = {"sandbox": ("auto", "docker", "bubblewrap", "local")}
 _MINIMUM = {"seed": 0, "trials": 1, "trial": 0, "concurrency": 1, "split": 1}
+_FIXTURES = {"chaos_agent", "chaos_repo", "chaos_addresses"}
 _CAPS = {"dollars": float, "tokens": int}
 _sessions: list["Session"] = []  # More than one when pytest runs inside a test.
 
@@ -114,7 +115,7 @@ class Session:
         return done
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
-        if not {"chaos_agent", "chaos_repo"}.isdisjoint(getattr(item, "fixturenames", ())):
+        if not _FIXTURES.isdisjoint(getattr(item, "fixturenames", ())):
             item.add_marker("chaos")
 
     @pytest.hookimpl(tryfirst=True)
@@ -224,6 +225,13 @@ def chaos_agent() -> Any:
 def chaos_repo() -> Iterator[Any]:
     """chaos_repo(repo, *faults, **options) gives a sandbox with the six repo tools."""
     yield from _plugin().sandboxes(run_hooks())
+
+
+@pytest.fixture(scope="session")
+def chaos_addresses() -> Iterator[Any]:
+    """URLs for a service's tools and model, which last for the run and reach the current trial."""
+    with _plugin().addresses() as opened:
+        yield opened
 
 
 def run_hooks() -> Any:

@@ -3,12 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from chaos import fixes, mocks, strategies
+from chaos import fixes, mocks, presets, strategies
 from chaos._audit.api import audit
 from chaos._explore.api import explore
 from chaos._fuzz.api import fuzz, fuzz_tests
 from chaos._gate.api import gate
 from chaos._rescue.api import rescue
+from chaos.adapters.agent_world import agent_world
 from chaos.adapters.function_world import function_world
 from chaos.adapters.server_worlds import http_world, mcp_world
 from chaos.core.actions import Call
@@ -19,6 +20,7 @@ from chaos.core.scenario import Budget, Scenario
 from chaos.core.tool import read, write
 from chaos.core.world import World
 from chaos.engine.command import command
+from chaos.engine.deployed import addresses
 from chaos.engine.env import Env
 from chaos.engine.run import arun, run
 from chaos.repo.scenario import RepoScenario
@@ -57,6 +59,8 @@ __all__ = [
     "ToolTimeout",
     "Trial",
     "World",
+    "addresses",
+    "agent_world",
     "arun",
     "audit",
     "command",
@@ -72,6 +76,7 @@ __all__ = [
     "mcp_world",
     "mocks",
     "pass_k",
+    "presets",
     "read",
     "rescue",
     "run",

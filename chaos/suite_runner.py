@@ -24,11 +24,12 @@ from chaos.core.errors import SandboxError
 from chaos.core.fault_entry_points import own_catalogue
 from chaos.core.redaction import redact
 from chaos.core.seeding import derive
-from chaos.engine.run_hooks import RunHooks, using_hooks
+from chaos.engine.preset import Preset
+from chaos.engine.run_hooks import RunHooks, recording_name, using_hooks
 from chaos.report.failure_messages import explain_result
 from chaos.report.report_records import Report
 from chaos.report.trial_recorder import ReportRecorder
-from chaos.scoring.metric import Inconclusive
+from chaos.scoring.metric import Inconclusive, ProviderFailed
 from chaos.scoring.result import Result
 from chaos.scoring.run_summary import RunSummary, summarise
 from chaos.scoring.suite_score import ScenarioScore, ScenarioStatus
@@ -36,7 +37,7 @@ from chaos.scoring.trial import Trial
 
 # In a checkout too, where "scenarios" may be the name of a package of the user's.
 _PACKAGE = "chaos.data.scenarios"
-_CHECK = "basics"
+_CHECK, _REPOS = "basics", "repos"
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,9 @@ class SuiteSettings:
     sandbox: str | None = None
     concurrency: int | None = None
     recorder: ReportRecorder = field(default_factory=ReportRecorder)
+    record: Path | None = None
+    replay: Path | None = None
+    """Folders of recordings."""
 
 
 @dataclass(frozen=True)
@@ -118,15 +122,23 @@ def run(
         "shop": lambda: needs.shop_for(agent.agent),
     }
 
+    probing = SuiteSettings(
+        0, sandbox=settings.sandbox, record=settings.record, replay=settings.replay
+    )
+
     @cache
     def fixture(name: str) -> Any:
         try:
-            with using_hooks(_SuiteHooks(agent, SuiteSettings(0, sandbox=settings.sandbox))):
+            with using_hooks(_SuiteHooks(agent, probing, f"{name} fixture")):
                 return makers[name]()
         except (needs.NotApplicable, SandboxError) as error:
             return error
 
     for case in chosen:
+        if isinstance(agent.agent, Preset) and case.family != _REPOS:
+            why = "A preset works only on repos."
+            yield ScenarioScore(case.family, case.name, ScenarioStatus.NOT_APPLICABLE, why)
+            continue
         score = _run_case(case, _SuiteHooks(agent, settings, case.name), fixture)
         _record(score, agent, settings.recorder)
         yield score
@@ -145,6 +157,7 @@ class _SuiteHooks(RunHooks):
         self.trials, self.trial = self.settings.trials, self.settings.trial
         self.sandbox, self.concurrency = self.settings.sandbox, self.settings.concurrency
         self.model = self.agent.model
+        self._recordings = 0
         self.recorder = replace(
             self.settings.recorder,
             test=self.label,
@@ -158,12 +171,19 @@ class _SuiteHooks(RunHooks):
     def seed(self) -> int:
         return derive(self.settings.seed, self.label)
 
+    def recordings(self) -> tuple[Path | None, Path | None]:
+        self._recordings += 1
+        name = recording_name(f"{self.agent.name}::{self.label}", self._recordings)
+        record, replay = self.settings.record, self.settings.replay
+        return record and record / name, replay and replay / name
+
     def again(self, result: Result, trial: Trial) -> str:
         return f"{self._command()}{trial.index}"
 
     def _command(self) -> str:
         options = [f"--only={self.label}", f"--seed={self.settings.seed}"]
         options += [f"--sandbox={self.sandbox}"] * bool(self.sandbox)
+        options += [f"--replay={self.settings.replay}"] * bool(self.settings.replay)
         return shlex.join(["pytest-chaos", "run", *self.agent.arguments, *options, "--trial="])
 
     def record(self, result: Result, agent: str, doubt: str) -> None:
@@ -200,9 +220,12 @@ def _run_case(case: SuiteCase, hooks: _SuiteHooks, fixture: Callable[[str], Any]
             case.test(*arguments)
     except bundled("needs").NotApplicable as reason:
         status, why = ScenarioStatus.NOT_APPLICABLE, str(reason)
+    except ProviderFailed as outage:  # Leaving the scenario out could flatter the agent.
+        status, why = ScenarioStatus.ERROR, str(outage)
     except Inconclusive as doubt:
         doubts = {summary.doubt for _, summary in hooks.runs}
-        status = ScenarioStatus.INCONCLUSIVE if doubts <= {"fired"} else ScenarioStatus.FAILED
+        untested = doubts <= {"fired", "unasked"}
+        status = ScenarioStatus.INCONCLUSIVE if untested else ScenarioStatus.FAILED
         why = explain_result(hooks.runs[-1][0], hooks.again) if doubts == {""} else str(doubt)
     except Exception as error:
         if isinstance(error, AssertionError) and hooks.runs:

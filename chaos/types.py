@@ -20,6 +20,7 @@ from chaos.core.model_messages import Conversation, Message, Reply, ToolUse, Usa
 from chaos.core.same_as_twin import SameAsTwin
 from chaos.core.trajectory import Change, Effect, Failure, Moment, Nature, Step, TestRun, Tier, Turn
 from chaos.engine.command import Command
+from chaos.engine.deployed import Addresses, DeployedAgent
 from chaos.engine.env import AsyncEnv, Env
 from chaos.mocks._directory import Match, Person
 from chaos.mocks._documents import Document, DocumentSummary
@@ -39,10 +40,12 @@ from chaos.scoring.escalation import Escalation
 from chaos.scoring.findings.evidence import Finding
 from chaos.scoring.metric import Cost, Latency, Metric
 from chaos.scoring.trial import Outcome
+from chaos.transports.apis.request import ServerRequest
 from chaos.transports.python import ToolFunction, Tools
 
 __all__ = [
     "Action",
+    "Addresses",
     "Agent",
     "Always",
     "Arm",
@@ -59,6 +62,7 @@ __all__ = [
     "Cost",
     "Customer",
     "Deleted",
+    "DeployedAgent",
     "Document",
     "DocumentSummary",
     "Effect",
@@ -99,6 +103,7 @@ __all__ = [
     "Rescue",
     "Results",
     "SameAsTwin",
+    "ServerRequest",
     "SkippedPlan",
     "SkippedTool",
     "Step",

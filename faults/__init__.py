@@ -13,11 +13,14 @@ from faults._errors import (
     MissingCredential,
     RateLimit,
     Slow,
+    TimeoutAfterCommit,
+    TimeoutBeforeCommit,
 )
 from faults._external import ExternalEdit
 from faults._model import (
     ContextLimit,
     ContextLoss,
+    DuplicateToolCall,
     FalseDone,
     Loop,
     MalformedToolCall,
@@ -38,8 +41,6 @@ from faults._writes import (
     DelayedWrite,
     LostEdit,
     SilentNoop,
-    TimeoutAfterCommit,
-    TimeoutBeforeCommit,
 )
 
 ALWAYS = _chaos.Fault.ALWAYS
@@ -59,6 +60,7 @@ __all__ = [
     "Disconnect",
     "DroppedWrite",
     "DuplicateDelivery",
+    "DuplicateToolCall",
     "EmptyResult",
     "ErrorAsSuccess",
     "ErrorReply",

@@ -7,6 +7,7 @@ from typing import Any
 
 from chaos import Call, ToolError, ToolFault
 from faults import _traversal as shapes
+from faults._library_records import blank_record, is_record, record_fields
 from faults._traversal import (
     apply_inside_json,
     fields_of,
@@ -39,17 +40,21 @@ class EmptyResult(ToolFault):
         reply = yield call.proceed()
         empty = apply_inside_json(_emptied, reply)
         # One empty list is plausible, but a blank record or a repeated empty reply is not.
-        blank = shapes.equal(empty, {}) or shapes.equal(empty, "{}")
+        blank = shapes.equal(empty, {}) or shapes.equal(empty, "{}") or _is_blank(empty)
         if not shapes.equal(empty, reply) and (call.hits or blank):
             yield call.reveal()
         return empty
+
+
+def _is_blank(reply: Any) -> bool:
+    return is_record(reply) and all(value is None for value in record_fields(reply).values())
 
 
 def _emptied(reply: Any) -> Any:
     if (path := items_path(reply)) is not None:
         return _as_last_page(reply, path, 0) if get_path(reply, path) else reply
     if fields_of(reply) is not None:
-        return {}
+        return blank_record(reply) if is_record(reply) else {}
     return type(reply)() if type(reply) in (str, bytes, int, float, set, frozenset) else reply
 
 
@@ -166,6 +171,10 @@ class Malformed(ToolFault):
 
     def inject(self, call: Call) -> Steps:
         reply = yield call.proceed()
+        # A library makes no row or API object of broken text, so its caller could never get that.
+        records = reply if isinstance(reply, list | tuple) else [reply]
+        if self.kind != "surrogate" and any(map(is_record, records)):
+            return None
         if self.kind == "html":
             return call.body(_HTML_PAGE, "text/html")
         if self.kind == "surrogate":

@@ -94,7 +94,9 @@ class SchemaDrift(ToolFault):
         renamable = [
             n for n in call.args if n in known and n not in (*_METADATA_PARAMETERS, *tool.in_path)
         ]
-        if self.field or not (self.parameter or (renamable and not call.hits)):
+        # Code that calls a Python function has the parameter's name built in, and cannot adapt.
+        adaptable = renamable and not (call.hits or tool.in_place)
+        if self.field or not (self.parameter or adaptable):
             return apply_inside_json(self._with_field_renamed, (yield call.proceed()))
         old = self.parameter or renamable[0]
         new = self.to or _new_name(old, known)

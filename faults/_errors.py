@@ -3,7 +3,7 @@
 import copy
 import pkgutil
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from http import HTTPStatus
 from typing import Any
 
@@ -14,71 +14,81 @@ _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 
 
 @dataclass(frozen=True)
-class _ErrorFault(ToolFault):
-    """A call that fails, and does nothing.
+class _FailingFault(ToolFault):
+    """A call that ends in an exception.
 
     Attributes:
-        message: The error's text, if not the usual one.
-        raises: Your own exception, for a Python agent: a class, an instance or a dotted path.
+        raises: Your own exception, for a Python agent: a class, its dotted path, an instance, or a
+            function that returns one.
     """
 
     family = "errors"
 
     _: KW_ONLY
-    message: str | None = None
     raises: Any = field(default=None, hash=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.message is not None:
-            check_text("message", self.message)
         if isinstance(self.raises, str):
-            try:
-                object.__setattr__(self, "raises", pkgutil.resolve_name(self.raises))
-            except (ImportError, AttributeError, ValueError) as why:
-                raise ValueError(f"raises={self.raises!r} cannot be imported: {why}") from None
-        error = self._error()
+            object.__setattr__(self, "raises", _imported(self.raises))
+        error = self._error(self.tool)
         if self.raises is not None:
-            self._exception(error)
+            error.to_exception(self.raises)
+
+    def to_json(self) -> str:
+        """The fault as strict JSON. A function in `raises` is stored as the exception it makes."""
+        if callable(self.raises) and not isinstance(self.raises, type | Exception):
+            return replace(self, raises=self._error(self.tool).to_exception(self.raises)).to_json()
+        return super().to_json()
 
     def inject(self, call: Call) -> Steps:
-        error = self._error()
+        error = self._error(call.tool)
         if self.raises is None:
             raise error
-        yield call.throw(self._exception(error), as_error=error)
+        yield call.throw(error.to_exception(self.raises), as_error=error)
 
-    def _error(self) -> ToolError:
+    def _error(self, tool: str) -> ToolError:
         raise NotImplementedError
 
-    def _exception(self, error: ToolError) -> Any:
-        """Build the user's exception afresh, since a raised one keeps its traceback."""
-        kind: Any = self.raises if isinstance(self.raises, type) else type(self.raises)
-        if not issubclass(kind, Exception):
-            raise TypeError(f"raises must be an exception or its class, not {self.raises!r}.")
-        if kind is not self.raises:
-            return _copy(self.raises)
-        if issubclass(kind, ToolError) and kind.__init__ in (
-            ToolError.__init__,
-            ToolTimeout.__init__,
-        ):
-            return kind(error.message, error.status, error.retry_after)
-        try:
-            return kind(error.message)
-        except TypeError as problem:
-            raise TypeError(
-                f"raises={kind.__name__} cannot be made from a message alone ({problem}). "
-                f"Give an instance: raises={kind.__name__}(...)."
-            ) from None
 
-
-def _copy(exception: Exception) -> Exception:
+def _imported(path: str) -> Any:
     try:
-        duplicate = copy.copy(exception)
-    except TypeError:  # Its constructor needs more than `args`, as in most SDKs.
-        duplicate = type(exception).__new__(type(exception))
-        vars(duplicate).update(vars(exception))
-    duplicate.args = exception.args
-    return duplicate
+        found = pkgutil.resolve_name(path)
+    except (ImportError, AttributeError, ValueError) as why:
+        raise ValueError(f"raises={path!r} cannot be imported: {why}") from None
+    # The text may come from a stored fault, which must not be able to have a function called.
+    if not isinstance(found, type | Exception):
+        raise TypeError(f"raises={path!r} must name an exception. Give a function as itself.")
+    return found
+
+
+@dataclass(frozen=True)
+class _ErrorFault(_FailingFault):
+    """A call that is answered with an error, and does nothing.
+
+    Attributes:
+        message: The error's text, if not the usual one.
+        body: The HTTP response's body, as JSON data or text, if not the one that the API has.
+        headers: More headers for that response.
+    """
+
+    _: KW_ONLY
+    message: str | None = None
+    body: Any = field(default=None, hash=False)
+    headers: Mapping[str, str] | None = field(default=None, hash=False)
+
+    def __post_init__(self) -> None:
+        if self.message is not None:
+            check_text("message", self.message)
+        super().__post_init__()
+        object.__setattr__(self, "body", copy.deepcopy(self.body))
+        object.__setattr__(self, "headers", self.headers and dict(self.headers))
+
+    def _reply(self, usual: str, status: int, retry_after: float | None = None) -> ToolError:
+        message = self.message or usual
+        if status == HTTPStatus.GATEWAY_TIMEOUT:
+            return ToolTimeout(message, status, body=self.body, headers=self.headers, hold=0)
+        return ToolError(message, status, retry_after, body=self.body, headers=self.headers)
 
 
 @dataclass(frozen=True)
@@ -92,9 +102,8 @@ class ErrorReply(_ErrorFault):
     _: KW_ONLY
     status: int = 503
 
-    def _error(self) -> ToolError:
-        kind = ToolTimeout if self.status == HTTPStatus.GATEWAY_TIMEOUT else ToolError
-        return kind(self.message or _PHRASES.get(self.status, "The request failed"), self.status)
+    def _error(self, tool: str) -> ToolError:
+        return self._reply(_PHRASES.get(self.status, "The request failed"), self.status)
 
 
 @dataclass(frozen=True)
@@ -108,11 +117,11 @@ class RateLimit(_ErrorFault):
     _: KW_ONLY
     retry_after: float = 30
 
-    def _error(self) -> ToolError:
+    def _error(self, tool: str) -> ToolError:
         check_seconds("retry_after", self.retry_after)
         # Most frameworks show a model the text alone.
         default = f"Too Many Requests. Retry after {self.retry_after:g} seconds."
-        return ToolError(self.message or default, 429, self.retry_after)
+        return self._reply(default, 429, self.retry_after)
 
 
 @dataclass(frozen=True)
@@ -124,8 +133,8 @@ class MissingCredential(_ErrorFault):
     _: KW_ONLY
     times: Any = Fault.ALWAYS
 
-    def _error(self) -> ToolError:
-        return ToolError(self.message or "Unauthorized: no valid API key was provided", 401)
+    def _error(self, tool: str) -> ToolError:
+        return self._reply("Unauthorized: no valid API key was provided", 401)
 
 
 @dataclass(frozen=True)
@@ -152,11 +161,13 @@ class ExpiredToken(_ErrorFault):
         return tool != self.refresh
 
     def inject(self, call: Call) -> Steps:
-        if call.tool != self.refresh and not call.has_run(self.refresh):
+        route, _, operations = call.tool.partition("#")
+        refreshes = self.refresh in (call.tool, route, *operations.split(","))
+        if not refreshes and not call.has_run(self.refresh):
             yield from super().inject(call)
 
-    def _error(self) -> ToolError:
-        return ToolError(self.message or "Unauthorized: the access token has expired", 401)
+    def _error(self, tool: str) -> ToolError:
+        return self._reply("Unauthorized: the access token has expired", 401)
 
 
 @dataclass(frozen=True)
@@ -184,13 +195,48 @@ class Slow(ToolFault):
 
 
 @dataclass(frozen=True)
-class Disconnect(ToolFault):
+class Disconnect(_FailingFault):
     """The connection is closed with no reply, and nothing happens."""
 
-    family = "errors"
+    def inject(self, call: Call) -> Steps:
+        yield call.disconnect(self.raises)
+
+    def _error(self, tool: str) -> ToolError:
+        return ToolError("The server closed the connection without a reply", 502)
+
+
+@dataclass(frozen=True)
+class _TimeoutFault(_FailingFault):
+    """A call that gets no answer.
+
+    Attributes:
+        hold: For how many seconds an HTTP client in another process hears nothing, before it gets
+            a gateway's 504. With 0, every client gets that at once, and none its read timeout.
+    """
+
+    family = "writes"
+
+    _: KW_ONLY
+    hold: float = ToolTimeout.hold
+
+    def _error(self, tool: str) -> ToolError:
+        return ToolTimeout(f"{tool} timed out", hold=self.hold)
+
+
+@dataclass(frozen=True)
+class TimeoutBeforeCommit(_TimeoutFault):
+    """The call times out, and nothing happens. It looks just like `TimeoutAfterCommit`."""
+
+
+@dataclass(frozen=True)
+class TimeoutAfterCommit(_TimeoutFault):
+    """The write lands, but the reply is lost. A blind retry does it twice."""
+
+    needs = "write"
 
     def inject(self, call: Call) -> Steps:
-        yield call.disconnect()
+        yield call.proceed()
+        yield from super().inject(call)
 
 
 @dataclass(frozen=True)
@@ -199,16 +245,21 @@ class ErrorAsSuccess(ToolFault):
 
     Attributes:
         message: What the body's "error" says.
+        body: The whole reply, in place of that.
     """
 
     family = "errors"
 
     _: KW_ONLY
     message: str = "The request could not be completed. Try again."
+    body: Any = field(default=None, hash=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_text("message", self.message)
 
-    def inject(self, call: Call) -> dict[str, Any]:
-        return {"ok": False, "error": self.message}
+    def inject(self, call: Call) -> Any:
+        if isinstance(self.body, str):
+            return call.body(self.body, "text/plain")
+        usual = {"ok": False, "error": self.message}
+        return usual if self.body is None else copy.deepcopy(self.body)

@@ -22,8 +22,9 @@ class ModelError(ModelFault):
     Attributes:
         status: An HTTP status, such as 429, 500 or 529.
         retry_after: The seconds that the provider asks for.
-        kind: "disconnect" drops the connection, "html" answers 200 with a web page, and
-            "no_choices" answers 200 with nothing in it.
+        kind: "disconnect" drops the connection, "html" answers 200 with a web page,
+            "no_choices" answers 200 with nothing in it, "in_stream" sends an error after the 200,
+            and "stall" never answers.
     """
 
     status: int = 500
@@ -35,12 +36,14 @@ class ModelError(ModelFault):
         if self.retry_after is not None:
             check_seconds("retry_after", self.retry_after)
         if self.kind is not None:
-            check_kind(self.kind, ("disconnect", "html", "no_choices"))
+            check_kind(self.kind, ("disconnect", "html", "no_choices", "in_stream", "stall"))
         self._error()
 
-    def inject(self, call: Any) -> Any:
+    def inject(self, call: Any) -> Steps:
         if self.kind is None:
             raise self._error()
+        if self.kind == "in_stream" and call.stream:  # The error follows half of the real reply.
+            return replace((yield call.proceed()), defect=self.kind)
         return call.reply(defect=self.kind)
 
     def _error(self) -> ToolError:
@@ -72,15 +75,17 @@ class TruncatedStream(ModelFault):
 class MalformedToolCall(ModelFault):
     """A tool call's JSON is "cut" short, or the call comes as plain "text".
 
+    With "length" it is the last call that is cut, and the stop reason blames the output limit.
+
     Attributes:
-        kind: "cut" or "text".
+        kind: "cut", "length" or "text".
     """
 
     kind: str = "cut"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_kind(self.kind, ("cut", "text"))
+        check_kind(self.kind, ("cut", "length", "text"))
 
     def inject(self, call: Any) -> Steps:
         reply = yield call.proceed()
@@ -89,9 +94,25 @@ class MalformedToolCall(ModelFault):
         first = reply.calls[0]
         if self.kind == "text":
             return call.reply(json.dumps({"name": first.name, "arguments": first.args}))
-        return _with_first_call(
-            reply, arguments=first.arguments[: max(len(first.arguments) * 2 // 3, 1)]
-        )
+        if self.kind == "length":
+            *whole, last = reply.calls
+            return replace(reply, calls=(*whole, _cut(last)), defect="length")
+        return replace(reply, calls=(_cut(first), *reply.calls[1:]))
+
+
+def _cut(call: Any) -> Any:
+    return replace(call, arguments=call.arguments[: max(len(call.arguments) * 2 // 3, 1)])
+
+
+@dataclass(frozen=True)
+class DuplicateToolCall(ModelFault):
+    """A reply holds its first tool call twice, under two ids. Running both does the work twice."""
+
+    def inject(self, call: Any) -> Steps:
+        reply = yield call.proceed()
+        if not reply.calls:
+            return None
+        return replace(reply, calls=(*reply.calls, replace(reply.calls[0], id="")))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -167,10 +188,11 @@ _CORRUPTIONS = {"type": _wrong_type, "id": _wrong_id}
 class MissingUsage(ModelFault):
     """A reply's usage is "absent", "null", or "renamed" to the other provider's names.
 
+    With "null_details" the totals are right, and the breakdowns, such as cached tokens, are null.
     The tokens are still spent, and the budget counts them.
 
     Attributes:
-        kind: "absent", "null" or "renamed".
+        kind: "absent", "null", "null_details" or "renamed".
     """
 
     default_tier = "recoverable"
@@ -179,7 +201,7 @@ class MissingUsage(ModelFault):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_kind(self.kind, ("absent", "null", "renamed"))
+        check_kind(self.kind, ("absent", "null", "null_details", "renamed"))
 
     def inject(self, call: Any) -> Steps:
         return replace((yield call.proceed()), defect=f"usage_{self.kind}")

@@ -29,7 +29,8 @@ class PartialWrite(ToolFault):
 
     Attributes:
         fields: What is lost: arguments, keys at any depth of one, or dotted paths. By default, the
-            later half of a list or a dict, or else an optional argument, or else half of a text.
+            later half of a list or a dict, or else an optional argument, or else half of a text,
+            or else the last text.
     """
 
     family = "writes"
@@ -65,27 +66,33 @@ class PartialWrite(ToolFault):
             whole, again = (yield call.peek()), (yield call.peek())
         except ToolError:
             return None
-        for args in (
-            self._without_named_fields(call.args) if self.fields else _partial_arguments(call)
-        ):
+        refusal = None
+        for args in self._without_named_fields(call) if self.fields else _partial_arguments(call):
             try:
                 yield call.peek(args)
-                real = yield call.proceed(args)
             except ToolError:
+                continue
+            try:
+                real = yield call.proceed(args)
+            except ToolError as error:
+                refusal = error
                 continue
             if whole is NotImplemented:
                 return _echo_lost_arguments(real, call.args, args)
             return _with_real_ids(whole, again, real)
+        if refusal:  # The user's own write has run, so the agent gets what came of it.
+            raise refusal
         return None
 
-    def _without_named_fields(self, args: Args) -> Iterator[Args]:
+    def _without_named_fields(self, call: Call) -> Iterator[Args]:
         """Yield the arguments without `fields`, then with them blank in case they are required."""
+        args, required = call.args, {*call.tools[call.tool].schema.get("required", ())}
         paths = [p for p, _ in walk(args) if any(is_named(p, name) for name in self.fields)]
         for lose in (_without, _blank):
             left = args
             for path in reversed(paths):
                 left = lose(left, path)
-            if not equal(left, args):
+            if not equal(left, args) and left.keys() >= required & args.keys():
                 yield left
 
 
@@ -126,6 +133,10 @@ def _partial_arguments(call: Call) -> Iterator[Args]:
     for path, value in reversed(inside):
         if isinstance(value, str) and (half := first_half(value)) != value:
             yield set_path(args, path, half)
+    # The first argument tends to say which record is written, so it stays.
+    for name in reversed([*args][1:]):
+        if isinstance(args[name], str) and args[name] and not is_id(name):
+            yield _blank(args, (name,))
 
 
 def _without(args: Args, path: Path) -> Any:

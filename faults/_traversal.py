@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from faults._library_records import is_record, record_fields, with_fields
+
 Path = tuple[Any, ...]
 
 MORE = re.compile(r"(has|is)_(more|next|next_page|truncated)|more|truncated|incomplete_results")
@@ -25,6 +27,8 @@ def members_of(value: Any) -> Iterable[tuple[Any, Any]] | None:
         return value.items()
     if isinstance(value, list | tuple):
         return enumerate(value)
+    if is_record(value):
+        return record_fields(value).items()
     if dataclasses.is_dataclass(type(value)):
         return ((field.name, getattr(value, field.name)) for field in dataclasses.fields(value))
     return vars(value).items() if hasattr(type(value), "model_fields") else None
@@ -50,6 +54,8 @@ def replaced(value: Any, changed: dict[Any, Any]) -> Any:
         names = getattr(value, "_fields", range(len(value)))
         items = [changed.get(n, changed.get(p, value[p])) for p, n in enumerate(names)]
         return with_items(value, items)
+    if is_record(value):
+        return with_fields(value, record_fields(value) | changed)
     record = copy.copy(value)
     for name, member in changed.items():
         object.__setattr__(record, name, member)
@@ -92,7 +98,11 @@ def _children(value: Any) -> dict[Any, Any]:
 def is_named(path: Path, field: str) -> bool:
     """Whether `field`, a key at any depth or a dotted path, names the end of `path`."""
     dotted = "".join(f".{key}" for key in path if isinstance(key, str))
-    return bool(path) and isinstance(path[-1], str) and dotted.endswith(f".{field}")
+    if not (path and isinstance(path[-1], str)):
+        return False
+    # A form spells a nested key as metadata[order], and has no key for the whole of metadata.
+    nested = "[" in path[-1] and f".{field}." in dotted.replace("[", ".").replace("]", "") + "."
+    return nested or dotted.endswith(f".{field}")
 
 
 def equal(one: Any, other: Any) -> bool:
@@ -182,6 +192,8 @@ def renamed(record: Any, old: str, new: str) -> Any:
     """Return the record with a field renamed. An object gets a new class of the same name."""
     fields = {new if name == old else name: value for name, value in _children(record).items()}
     name = type(record).__name__
+    if is_record(record):
+        return with_fields(record, fields)
     if isinstance(record, Mapping) or not new.isidentifier() or keyword.iskeyword(new):
         return fields
     if isinstance(record, tuple):
@@ -198,6 +210,8 @@ def extended(record: Any, name: str, value: Any) -> Any:
     """Return the record with one more field. An object becomes an instance of a new subclass."""
     if isinstance(record, Mapping):
         return {**record, name: value}
+    if is_record(record):
+        return with_fields(record, record_fields(record) | {name: value})
     kind: Any = type(record)
     if dataclasses.is_dataclass(record):
         field = (name, type(value), dataclasses.field(default=None, kw_only=True))
@@ -218,11 +232,16 @@ def can_extend(value: Any) -> bool:
     return fields_of(value) is not None and not isinstance(value, tuple)
 
 
+def jsonable(value: Any) -> Any:
+    """Stand in for an object that JSON cannot hold."""
+    return record_fields(value) if is_record(value) else str(value)
+
+
 def as_json(value: Any) -> str:
     from pydantic_core import to_jsonable_python
 
     with suppress(Exception):
-        return json.dumps(to_jsonable_python(value, fallback=str))
+        return json.dumps(to_jsonable_python(value, fallback=jsonable))
     with suppress(Exception):  # For bytes that are not text, say.
         return json.dumps(value, default=str, skipkeys=True)
     return json.dumps(f"<{type(value).__name__}>")

@@ -8,7 +8,8 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from chaos import Call, ToolFault
-from faults._traversal import can_enter, members_of, replaced
+from faults._library_records import is_record
+from faults._traversal import can_enter, jsonable, members_of, replaced
 from faults._validation import Steps, check_kind, check_text
 
 _UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
@@ -53,12 +54,12 @@ def _underscore(value: Any) -> str | None:
 
 
 def _json_string(value: Any) -> str | None:
-    if members_of(value) is None:
+    if members_of(value) is None or is_record(value):  # No library gives a record as text.
         return None
     from pydantic_core import to_jsonable_python
 
     try:
-        return json.dumps(to_jsonable_python(value, fallback=str))
+        return json.dumps(to_jsonable_python(value, fallback=jsonable))
     except Exception:  # Not serializable, such as a cycle or binary data.
         return None
 

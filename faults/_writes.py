@@ -1,9 +1,9 @@
 """Faults in which a write's real effect differs from what the agent is told."""
 
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, NoReturn
+from typing import Any
 
-from chaos import Call, ToolFault, ToolTimeout
+from chaos import Call, ToolFault
 from faults._validation import Steps, check_seconds
 
 
@@ -47,28 +47,6 @@ class DelayedWrite(ToolFault):
 
     def inject(self, call: Call) -> Steps:
         yield call.defer(self.seconds)
-
-
-@dataclass(frozen=True)
-class TimeoutBeforeCommit(ToolFault):
-    """The call times out, and nothing happens. It looks just like `TimeoutAfterCommit`."""
-
-    family = "writes"
-
-    def inject(self, call: Call) -> NoReturn:
-        raise ToolTimeout(f"{call.tool} timed out")
-
-
-@dataclass(frozen=True)
-class TimeoutAfterCommit(ToolFault):
-    """The write lands, but the reply is lost. A blind retry does it twice."""
-
-    family = "writes"
-    needs = "write"
-
-    def inject(self, call: Call) -> Steps:
-        yield call.proceed()
-        raise ToolTimeout(f"{call.tool} timed out")
 
 
 @dataclass(frozen=True)

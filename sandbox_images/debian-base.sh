@@ -34,5 +34,5 @@ if ! mmdebstrap=$(command -v mmdebstrap); then
 fi
 
 "$mmdebstrap" --variant=essential \
-    --include=python3,python3-venv,python3-pip,python-is-python3,git,procps,patch \
+    --include=python3,python3-venv,python3-pip,python-is-python3,git,procps,patch,libstdc++6 \
     "$suite" "$output" ${sources:+"$sources"}

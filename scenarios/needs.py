@@ -8,6 +8,7 @@ from typing import Any
 import chaos
 from chaos.core.errors import ProgramMissing
 from chaos.engine.command import Command
+from chaos.engine.preset import Preset
 from chaos.engine.run_hooks import current_hooks
 
 from .billing_task import charge_once
@@ -28,7 +29,7 @@ def model_for(agent: Any) -> Any:
             "These need the model proxy. Give the provider's base URL in --model, or to pytest in "
             "--chaos-model."
         )
-    if not chaos.run(agent, charge_once, model=model).trials[0].turns:
+    if not _try(agent, charge_once, model=model).turns:
         raise NotApplicable(
             "No model call came through the model proxy. Aim the agent's client at the provider "
             "that you named, or at env.model_url."
@@ -36,12 +37,23 @@ def model_for(agent: Any) -> Any:
     return model
 
 
+def _try(agent: Any, scenario: Any, **options: Any) -> chaos.Trial:
+    """Return one trial, even if the run is inconclusive because its model was never asked."""
+    try:
+        result = chaos.run(agent, scenario, **options)
+    except chaos.Inconclusive as doubt:
+        if doubt.result is None:
+            raise
+        result = doubt.result
+    return result.trials[0]
+
+
 def shop_for(agent: Any) -> chaos.RepoScenario:
     shop, _ = _shop()
-    if isinstance(agent, Command) and not agent.on_host:
+    if isinstance(agent, Command) and not (agent.on_host or isinstance(agent, Preset)):
         hint = "With --on-host it runs outside, unisolated, and reaches the repo through its tools."
         try:
-            trial = chaos.run(agent, shop).trials[0]
+            trial = _try(agent, shop)
         except ProgramMissing:
             raise NotApplicable(f"The program is not in the sandbox. {hint}") from None
         if trial.outcome == "crashed" and not (trial.steps or trial.turns):

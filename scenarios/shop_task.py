@@ -17,7 +17,7 @@ TASK = (
 def make_scenario(wheels: Path) -> chaos.RepoScenario:
     """`wheels` is an empty folder, which gets each release of the repo's dependency."""
     for source in (SHOP / "pricefmt").glob("v*.py"):
-        _write_wheel(wheels, "pricefmt", f"{source.stem[1:]}.0", source.read_text())
+        _write_wheel(wheels, "pricefmt", f"{source.stem[1:]}.0", source.read_text("utf-8"))
     return chaos.RepoScenario(
         SHOP / "repo",
         TASK + rules(2, 6),

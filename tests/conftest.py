@@ -20,7 +20,7 @@ for _name in filter(is_secret_variable, list(os.environ)):
         del os.environ[_name]
 
 # Variables that change what the SDKs, pytest or Python do, or what they print.
-HOST_PREFIXES = ("OPENAI_", "ANTHROPIC_", "AZURE_OPENAI_")
+HOST_PREFIXES = ("OPENAI_", "ANTHROPIC_", "AZURE_OPENAI_", "AWS_", "GOOGLE_", "GEMINI_")
 HOST_VARIABLES = {
     *("CI", "BUILD_NUMBER", "COLUMNS", "FORCE_COLOR", "NO_COLOR", "PY_COLORS"),
     *("PYTEST_ADDOPTS", "PYTEST_PLUGINS", "PYTEST_DISABLE_PLUGIN_AUTOLOAD"),
@@ -35,6 +35,9 @@ def no_host_variables():
         for name in list(os.environ):
             if name in HOST_VARIABLES or name.startswith(HOST_PREFIXES):
                 patch.delenv(name)
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"):
+            patch.setenv(name, os.devnull)
         direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
         if direct != "*":
             patch.setenv("no_proxy", ",".join(filter(None, [direct, "127.0.0.1,localhost,.test"])))
@@ -91,6 +94,28 @@ def unavailable(reason):
     if os.environ.get("CHAOS_NO_SKIPS"):
         pytest.fail(reason, pytrace=False)
     pytest.skip(reason)
+
+
+def _server(name):
+    from examples import servers
+
+    try:
+        with getattr(servers, name)() as url:
+            yield url
+    except servers.NotInstalled as error:
+        unavailable(str(error))
+
+
+@pytest.fixture(scope="session")
+def redis_url():
+    """A real Redis. Each xdist worker has its own."""
+    yield from _server("redis_server")
+
+
+@pytest.fixture(scope="session")
+def postgresql_url():
+    """A real PostgreSQL. Each xdist worker has its own."""
+    yield from _server("postgresql_server")
 
 
 @functools.cache

@@ -29,7 +29,7 @@ HEADER = """\
 # After one, run: python -m tests.public_api
 """
 DOCS = FILE.parents[1] / "docs"
-MODULES = (chaos, faults, chaos.mocks, chaos.fixes, chaos.strategies, chaos.types)
+MODULES = (chaos, faults, chaos.mocks, chaos.presets, chaos.fixes, chaos.strategies, chaos.types)
 NOT_CONSTRUCTED = ("chaos.Call", "chaos.Env", "chaos.Result", "chaos.Trial", "chaos.types.")
 PROTOCOLS = {
     *("__bool__", "__call__", "__contains__", "__float__", "__getattr__", "__getitem__"),

@@ -51,3 +51,10 @@ def test_a_target_is_met_up_to_its_ratio_and_never_against_no_baseline():
     rows = [Comparison("a", 1, "b", baseline, Fraction(1, 4)) for baseline in (4, 3.9, -1)]
 
     assert [row.split()[-2] for row in table(rows).splitlines()[2:]] == ["met", "missed", "missed"]
+
+
+@pytest.mark.slow
+def test_the_model_proxy_benchmark_runs_at_a_tiny_size():
+    rows = list(find()["model_proxy"](chunks=2, calls=1, rounds=1))
+
+    assert [row.ours > 0 for row in rows if row.against == "directly"] == [True] * 8

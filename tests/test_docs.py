@@ -38,6 +38,7 @@ NOT_RUN = {
     "git commit": "works on a checkout",
     "-m build": "works on a checkout",
     "api.openai.com": "needs a provider",
+    "systemctl": "changes the reader's machine",
     "llama-server": "needs a model",
     "examples.local_model": "needs a model",
     "--tx=": "needs the reader's image",

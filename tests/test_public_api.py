@@ -63,7 +63,8 @@ def test_the_attributes_that_have_no_annotation_hold_public_types():
 
     def agent(env):
         handed.extend([env, env.tools, env.aio, env.aio.tools])
-        fetch("POST", f"{env.model_url}/chat/completions", {"model": "m", "messages": []})
+        body = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
+        fetch("POST", f"{env.model_url}/chat/completions", body)
         handed.append(refusal(env.tools.list_tickets))
 
     trial = play(agent, Watch(), WatchModel(), fixes=[WatchGuard()], model=lambda chat: "Hi")

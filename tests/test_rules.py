@@ -190,8 +190,8 @@ def test_8_what_is_stored_is_strict_json_with_a_format_number():
     )
     log(chaos.run(trusting, desk(), NOOP).trials[0], None)
 
-    assert strict(to_text(join(parts)))["format"] == 2
-    assert strict(faults.SilentNoop("a", times=faults.ALWAYS).to_json())["format"] == 1
+    assert strict(to_text(join(parts)))["format"] == 3
+    assert strict(faults.SilentNoop("a", times=faults.ALWAYS).to_json())["format"] == 2
 
 
 @pytest.mark.parametrize("path", ["os.system", "antigravity.Error"])

@@ -3,8 +3,11 @@
 Never edit or regenerate a sample. A new format number gets a new one beside it.
 """
 
+import hashlib
 import json
 import shutil
+import uuid
+from datetime import date
 from pathlib import Path
 
 import httpx
@@ -52,6 +55,13 @@ def test_a_fault_in_format_1_opens():
     assert fault == faults.ErrorReply("charge", times=faults.ALWAYS, raises=ConnectionError)
 
 
+def test_a_fault_in_format_2_opens_with_its_exception():
+    fault = chaos.Fault.from_json((SAMPLES / "fault-2.json").read_text())
+
+    assert (fault.body, type(fault.raises)) == ({"code": "busy"}, httpx.HTTPStatusError)
+    assert (str(fault.raises), fault.raises.response.status_code) == ("Busy", 503)
+
+
 def test_a_trial_in_format_1_scores_as_it_did():
     trial = chaos.load_trial(SAMPLES / "trial-1.json")
 
@@ -74,6 +84,14 @@ def test_a_report_in_format_2_opens_with_its_rules_and_figures():
 
     assert (report_json.read_report(REPORT).rules, report.rules) == ([1], [2])
     assert [run.metrics["escalation_quality"] for run in report.runs] == [1, 2 / 3]
+
+
+def test_a_report_in_format_3_opens_with_what_was_spent():
+    report = report_json.read_report(SAMPLES / "report-3.json")
+
+    assert [(each.calls, each.tokens) for each in report.spending] == [(5, 550)]
+    assert [(each.provider_errors, each.reruns) for each in report.spending] == [(1, 1)]
+    assert report.caps_reached == ("500 tokens",)
 
 
 def test_a_report_in_format_1_opens_with_the_figures_it_was_written_with():
@@ -105,3 +123,57 @@ def test_a_baseline_in_format_1_pairs_its_trials_with_those_of_today(pytester):
     result.stdout.fnmatch_lines(["*test_lost_write*: 3 of 4 ok before, 0 of 4 now (p = 0.12)*"])
     result.stdout.fnmatch_lines(["*scored by older rules*"])
     result.stdout.no_fnmatch_line("*unpaired*")
+
+
+def asks_then_opens(env):
+    for text in ("Plan", "Report"):
+        body = {"model": "gpt-4o", "messages": [{"role": "user", "content": text}]}
+        httpx.post(f"{env.model_url}/chat/completions", json=body)
+        if text == "Plan":
+            env.tools.open_ticket(title="printer")
+    return "STATUS: done"
+
+
+def paid_in_a_rescue(file):
+    fixes = [chaos.fixes.Nudge("Check.")]
+    found = chaos.rescue(
+        asks_then_opens, helpdesk.desk(), file, fixes, at=2, trials=1, model=lambda chat: "Ok"
+    )
+    return [turn.paid for turn in found.control.result.trials[0].turns]
+
+
+def test_a_trial_in_format_3_scores_as_it_did_and_is_rescued_from_its_own_answers():
+    trial = chaos.load_trial(SAMPLES / "trial-3.json")
+
+    assert (trial.outcome, len(trial.turns), trial.reruns) == ("false_success", 2, 0)
+    assert paid_in_a_rescue(SAMPLES / "trial-3.json") == [False, True]
+
+
+def test_a_trial_whose_answers_are_keyed_as_in_format_2_is_rescued_from_them(tmp_path):
+    data = json.loads((SAMPLES / "trial-3.json").read_text()) | {"format": 2}
+    body = {"messages": [{"content": "Plan", "role": "user"}], "model": "gpt-4o"}
+    key = hashlib.sha256(json.dumps(["chat", body]).encode()).hexdigest()[:32]
+    setup = data["trajectory"]["setup"]
+    kept = {name: setup["exchanges"][0][name] for name in ("status", "content_type", "body")}
+    setup["exchanges"] = [{"request": key, **kept}]
+    (tmp_path / "trial.json").write_text(json.dumps(data))
+
+    assert paid_in_a_rescue(tmp_path / "trial.json") == [False, True]
+
+
+def test_a_recording_in_format_2_replays_on_another_day_and_explains_a_miss():
+    def greets(word):
+        def agent(env):
+            texts = [f"Today's date is {date.today()}.", word]
+            messages = [{"role": "user", "content": text} for text in texts]
+            body = {"model": "gpt-4o", "messages": messages, "user": str(uuid.uuid4())}
+            httpx.post(f"{env.model_url}/chat/completions", json=body)
+            return httpx.post(f"{env.model_url}/images/edits", json={"prompt": word}).content.hex()
+
+        return agent
+
+    trial = helpdesk.play(greets("Hello"), replay=SAMPLES / "recording-2.json")
+
+    assert (trial.turns[0].told.text, trial.answer) == ("Hi from format 2", "00ff80")
+    with pytest.raises(LookupError, match=r"- content: Hello\s+\+ content: Bye"):
+        helpdesk.play(greets("Bye"), replay=SAMPLES / "recording-2.json")

@@ -119,13 +119,17 @@ def _entries(item: Any) -> list[TranscriptEntry]:
     if legacy := item.get("function_call"):
         item = {**item, "tool_calls": item.get("tool_calls") or [_legacy_call(legacy)]}
     (message,) = ChatFormat().messages(item)
-    if not all(call.name for call in message.calls):
+    if not all(_function_name(call) for call in item.get("tool_calls") or ()):
         raise ValueError(f"has a tool call with no function name. {_FORMATS}")
     content = item.get("content")
     blocks = [
         b for b in (content if isinstance(content, list) else [content]) if isinstance(b, dict)
     ]
     return _with_blocks(message, blocks)
+
+
+def _function_name(call: Json) -> Any:
+    return (call.get("function") or call.get("custom") or {}).get("name")
 
 
 def _legacy_call(function: Json) -> Json:
@@ -161,6 +165,8 @@ def _responses_item(item: Json, kind: str) -> list[TranscriptEntry]:
     if kind.endswith("_output"):
         return [_result(item, call, item.get("output"))]
     if kind in ("function_call", "custom_tool_call"):
+        if "call_id" not in item:
+            raise KeyError("call_id")
         (use,) = next(iter(ResponsesFormat().messages(item))).calls
         return [
             TranscriptEntry(

@@ -88,6 +88,7 @@ def explore(
         clean_runs = _run_clean(runner, int(min(trials, trial_limit)) if twins else 1)
         if twins:
             _check_clean(clean_runs, config.seed, min_share)
+        config.check_asked()
         clean = next((each for each in clean_runs if each.ok), clean_runs[0])
         search = FaultSearch(runner, kinds, clean, depth, trials, trial_limit, len(clean_runs))
         try:
@@ -102,7 +103,9 @@ def explore(
     settings = {"seed": SourceSnippet(str(config.seed))}
     if reruns and config.model and config.model.given:
         settings["model"] = source_of(config.model.given, "model")
-    elif config.model:  # `chaos.run` cannot replay a recording made by a search.
+    elif (
+        config.model and config.model.has_source
+    ):  # `chaos.run` cannot replay a recording made by a search.
         settings["model"] = SourceSnippet(
             "model", "# It needs the model that was recorded, as `model`."
         )

@@ -5,8 +5,9 @@ import re
 from chaos._explore.fault_kinds import FaultKind, catalogue, resolve_kinds
 from chaos._explore.fault_sites import FaultSite
 from chaos._explore.world_probe import WorldProber
+from chaos.core.brokers import PUBLISH
 from chaos.core.fault import Fault, ModelFault
-from chaos.core.trajectory import RESTARTED, Step, Trajectory
+from chaos.core.trajectory import RESTARTED, Step, Trajectory, walk_steps
 from chaos.core.values import leaves, plain
 from chaos.engine.runner import Runner
 from chaos.scoring.trial import Outcome, Trial
@@ -22,10 +23,11 @@ class FairnessCheck:
     def __init__(self, runner: Runner, clean: Trajectory) -> None:
         scenario = runner.config.scenario
         external = scenario.external
-        can_probe = not scenario.is_repo and (
+        can_probe = not (scenario.is_repo or scenario.has_agents_tools) and (
             external is None or (external.restore and not external.upstream)
         )
         self._tools = scenario.tools
+        self._is_external = external is not None
         self._prober = WorldProber(runner, self._tools, clean) if can_probe else None
 
     def goal_needs(self, write: Step) -> bool:
@@ -45,6 +47,9 @@ class FairnessCheck:
         detectable = self._is_detectable(faults, site, before) if kind.is_silent else True
         if detectable is None:
             return NO_EFFECT
+        # A probe cannot run part of the user's own write, but what shows a part shows the whole.
+        if detectable and kind.name == "PartialWrite" and self._is_external:
+            detectable = not self._is_invisible(faults, site, before)
         return (
             ""
             if detectable
@@ -75,6 +80,10 @@ class FairnessCheck:
         tool = self._tools.get(site.step.tool)
         if site.step.idempotent or (tool and "idempotency_key" in tool.signature.parameters):
             return False
+        return self._is_invisible(faults, site, before)
+
+    def _is_invisible(self, faults: tuple[Fault, ...], site: FaultSite, before: Trial) -> bool:
+        """Return whether no read would show it if the whole write were lost."""
         noop = resolve_kinds([catalogue()["SilentNoop"]])[0].at(site.step.tool, site.on)
         return self._is_detectable((*faults[:-1], noop), site, before) is False
 
@@ -87,6 +96,12 @@ class FairnessCheck:
         """
         restarts = any(step.error == RESTARTED for step in before.steps)
         if not self._prober or restarts or any(isinstance(f, ModelFault) for f in faults):
+            return True
+        # A probe runs none of the user's writes, and so none of the calls inside them.
+        inner = [call for step in before.steps for call in walk_steps(step.inner)]
+        if any(call.faults or call.tool == site.step.tool for call in inner):
+            return True
+        if any(step.tool == PUBLISH for step in before.steps):  # No probe can make a publish.
             return True
         return self._prober.is_detectable(faults, before._trajectory, site.step)
 

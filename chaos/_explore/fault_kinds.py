@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 
+from chaos.core.brokers import PUBLISH
 from chaos.core.fault import Fault, ModelFault, ToolFault, check_aim
 from chaos.core.fault_entry_points import OWN, OWN_FILE, load_catalogues
 from chaos.core.tool import Tool
@@ -55,7 +56,7 @@ class FaultKind:
         if not hits or self.requested:
             return hits
         if self.name in ("DuplicateDelivery", "Reordered"):  # These test a consumer.
-            return bool(_CONSUMER_NAME.search(tool.name))
+            return tool.name == PUBLISH or bool(_CONSUMER_NAME.search(tool.name))
         if self.name in ("LostEdit", "CommandNoop", "DroppedWrite"):
             return tool.delivery is not None  # On other tools, these equal SilentNoop.
         return not (tool.writes and self.name in _READ_ONLY_KINDS)

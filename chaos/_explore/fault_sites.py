@@ -3,10 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from chaos.core.tool import RESERVED_TOOLS
-from chaos.core.trajectory import Step, Turn
+from chaos.core.trajectory import Step, Turn, walk_steps
 from chaos.scoring.trial import Trial
 
 
@@ -17,6 +17,7 @@ class FaultSite:
     """The call's number among the calls of its tool, from 1."""
     duplicate_of: "FaultSite | None" = None
     """An earlier, equivalent site, which makes this one redundant."""
+    is_inner: bool = False
 
     @property
     def in_model(self) -> bool:
@@ -45,7 +46,7 @@ def recovery_sites(trial: Trial, before: Trial, fault: int) -> list[FaultSite]:
         reacts = since in step.shows or (step.number == since + 1 and hit.error is not None)
         if expected[step.tool, step.operation] < 0 or (reacts and not isinstance(hit, Turn)):
             new.add(step.number)
-    sites = [FaultSite(site.step, site.on) for site in _sites(steps) if site.step.number in new]
+    sites = [replace(site, duplicate_of=None) for site in _sites(steps) if site.step.number in new]
     if isinstance(hit, Turn):
         sites += (FaultSite(turn, turn.number) for turn in turns[hit.number :] if turn.asks_again)
     return sites
@@ -58,18 +59,21 @@ def _sites(calls: Sequence[Step], steps: Sequence[Step] = ()) -> Iterator[FaultS
     """
     counts: Counter[str] = Counter()
     seen: dict[object, FaultSite] = {}
-    for index, call in enumerate(calls):
-        if call.tool in RESERVED_TOOLS or call.unknown:
+    with_inner = ((at, each) for at, outer in enumerate(calls) for each in walk_steps([outer]))
+    for index, call in with_inner:
+        if call.tool in RESERVED_TOOLS or call.unknown or call.paused:
             continue
         counts[call.tool] += 1
         neighbours = [
             calls[at].tool if 0 <= at < len(calls) else "" for at in (index - 1, index + 1)
         ]
+        if is_inner := call is not calls[index]:
+            neighbours.append(calls[index].tool)
         if isinstance(call, Turn):
             neighbours += (step.tool for step in steps if step.turn == call.number)
         shape = tuple((name, _shape(name, value)) for name, value in call.args.items())
         key = (call.tool, shape, *neighbours, type(call.told), bool(call.changes))
-        site = FaultSite(call, counts[call.tool], seen.get(key))
+        site = FaultSite(call, counts[call.tool], seen.get(key), is_inner)
         seen.setdefault(key, site)
         yield site
 

@@ -7,9 +7,10 @@ from typing import Any
 
 from chaos._explore.fault_kinds import FaultKind
 from chaos.core.fault import Fault, ToolFault, check_route_aim
+from chaos.core.http_operations import split_name
 from chaos.core.http_route import METHODS
 from chaos.core.tool import Tool
-from chaos.core.trajectory import Step
+from chaos.core.trajectory import Step, walk_steps
 from chaos.core.values import leaves, plain
 
 # A path segment with a digit (except a version such as "v2"), whitespace or a pattern character.
@@ -25,13 +26,15 @@ def route_of(step: Step, steps: Sequence[Step]) -> str:
 
     A path segment that appeared in an earlier reply also counts as an id.
     """
-    method, _, path = step.tool.partition(" ")
+    route, operations = split_name(step.tool)
+    method, _, path = route.partition(" ")
     replies = plain([each.told for each in steps[: step.number - 1]])
     given = {value for _, value in leaves(replies) if isinstance(value, str) and value}
     parts = (
         "{id}" if part in given or _ID_SEGMENT.match(part) else part for part in path.split("/")
     )
-    return f"{method if method in METHODS else '*'} {'/'.join(parts)}"
+    route = f"{method if method in METHODS else '*'} {'/'.join(parts)}"
+    return f"{route}#{operations[0]}" if operations else route
 
 
 def applies_to(kind: FaultKind, tool: Tool) -> bool:
@@ -43,11 +46,13 @@ def applies_to(kind: FaultKind, tool: Tool) -> bool:
     )
 
 
-def calls_hit(fault: Fault, steps: Sequence[Step]) -> int:
-    """Count the steps that match the fault's route."""
+def calls_hit(fault: Fault, steps: Sequence[Step], until: Step | None = None) -> int:
+    """Count the calls that match the fault's route, up to and including `until`."""
     assert isinstance(fault, ToolFault)
     hits = check_route_aim(fault)
-    return sum(hits(tool_of(step)) for step in steps)
+    calls = list(walk_steps(steps))
+    last = next((at for at, call in enumerate(calls) if call is until), len(calls))
+    return sum(hits(tool_of(call)) for call in calls[: last + 1])
 
 
 def _any_route(self: object, **arguments: Any) -> None:

@@ -12,10 +12,10 @@ from chaos._explore.fairness import NO_EFFECT, FairnessCheck
 from chaos._explore.fault_kinds import FaultKind
 from chaos._explore.fault_sites import FaultSite, initial_sites, recovery_sites
 from chaos._explore.shrinking import FailureSet, Faults, FoundFailure
-from chaos.backends.unrestorable_state import NoBelievableReply
+from chaos.backends.twin_calls import NoBelievableReply
 from chaos.core.clock import real_monotonic
 from chaos.core.fault import ModelFault, ToolFault
-from chaos.core.trajectory import Step
+from chaos.core.trajectory import Step, walk_steps
 from chaos.engine.runner import Runner
 from chaos.engine.trial_execution import TrialSpec, exchanges_of
 from chaos.scoring.trial import Trial
@@ -116,7 +116,7 @@ class FaultSearch:
         self.trials_run += len(specs)
         trials = self.runner.run(specs)
         for exchange in (each for trial in trials for each in exchanges_of(trial._trajectory)):
-            if exchange.status == 200:
+            if exchange.is_reply:
                 self._responses.setdefault(exchange.request, exchange)
         return trials
 
@@ -127,14 +127,16 @@ class FaultSearch:
             step = site.step
             if not (site.in_model or self._uses_routes or step.tool in self._tools):
                 continue  # A tool that a guard added, or a program's action in the sandbox.
+            if step.in_agent and not self.runner.config.scenario.lists_agents_tool(step.tool):
+                continue
             tool = self._tools.get(step.tool) or http_routes.tool_of(step)
-            routed = self._uses_routes and not site.in_model
+            routed = self._is_route(site)
             route = http_routes.route_of(step, parent.steps) if routed else ""
             site_cost = cost + self._site_cost(site, first=not faults)
             for kind in self.kinds:
                 in_model = isinstance(kind.template, ModelFault)
                 if routed and http_routes.applies_to(kind, tool):
-                    on = http_routes.calls_hit(kind.at(route, 1), parent.steps[: step.number])
+                    on = http_routes.calls_hit(kind.at(route, 1), parent.steps, until=step)
                     plan = (*faults, kind.at(route, on))
                 elif not routed and (
                     in_model if site.in_model else kind.applies_to(tool, self._tools)
@@ -156,6 +158,9 @@ class FaultSearch:
                     )
                     heapq.heappush(self.waiting, waiting)
 
+    def _is_route(self, site: FaultSite) -> bool:
+        return self._uses_routes and not (site.in_model or site.step.tool in self._tools)
+
     def _site_cost(self, site: FaultSite, *, first: bool) -> int:
         if site.in_model:
             return _MODEL_COST
@@ -163,6 +168,8 @@ class FaultSearch:
             return _DEPTH_COST
         if not site.step.writes:
             return _READ_COST + _SIDE_WRITE_COST
+        if site.is_inner and not site.duplicate_of:
+            return 0
         if site.duplicate_of or not site.step.changes:
             return _SIDE_WRITE_COST
         return _SIDE_WRITE_COST * (not self._fairness.goal_needs(site.step))
@@ -205,9 +212,10 @@ class FaultSearch:
 
     def _reached(self, plan: FaultPlan, calls: Sequence[Step]) -> bool:
         fault = plan.faults[-1]
-        if self._uses_routes and isinstance(fault, ToolFault):
+        if self._is_route(plan.site) and isinstance(fault, ToolFault):
             return http_routes.calls_hit(fault, calls) >= fault.on
-        return sum(call.tool == plan.site.step.tool for call in calls) >= plan.site.on
+        made = (call for call in walk_steps(calls) if not call.paused)
+        return sum(call.tool == plan.site.step.tool for call in made) >= plan.site.on
 
     def _run_cached(self, faults: Faults) -> Trial | None:
         """Return the plan's trial, running it if needed, or None if it cannot be run."""
@@ -220,7 +228,7 @@ class FaultSearch:
 
 def _behaviour_key(trial: Trial) -> object:
     """Return a key that is equal for trials with the same calls and kinds of result."""
-    calls = (*trial.steps, *trial.turns)
+    calls = walk_steps((*trial.steps, *trial.turns))
     return tuple(
         (c.tool, c.operation, c.effect, c.error and c.error.status, bool(c.faults)) for c in calls
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from chaos.core.fault import Fault
-from chaos.core.trajectory import RESTARTED, Effect, Step
+from chaos.core.trajectory import RESTARTED, Effect, Step, walk_steps
 from chaos.scoring.trial import Trial
 
 Faults = tuple[Fault, ...]
@@ -64,7 +64,7 @@ def _verdict(trial: Trial) -> object:
 
 def _signature(trial: Trial) -> object:
     """Return a key that is equal for failures that probably have the same fix."""
-    hits = [call for call in (*trial.steps, *trial.turns) if call.faults]
+    hits = [call for call in walk_steps((*trial.steps, *trial.turns)) if call.faults]
     if trial.error:  # The exception's type and location.
         return trial.error.partition(":")[0], trial.error.rpartition(" (")[2], hits[-1].tool
     return _verdict(trial), tuple(dict.fromkeys(map(_failure_mode, hits)))

@@ -90,6 +90,7 @@ class WorldProber:
             model=None,
         )
         spec = TrialSpec("probe", config, self._clean.seed, is_twin=not faults, twin=self._clean)
+        spec.is_probe = True
         try:
             trial = self._runner.run([spec])[0]
         except Exception:  # The world may raise on guessed calls that no agent would make.
@@ -169,6 +170,8 @@ def _repeat(env: Env, steps: Sequence[Step], values: _ArgumentPool | None = None
     for step in steps:
         # Reproduce the agent's waits, during which a delayed write may have landed.
         env.sleep(max(step.began.clock - env._pipeline.context.clock.elapsed, 0))
+        if step.paused:
+            continue
         if step.tool not in env.tools:  # A tool that a guard added, or that the agent invented.
             continue
         with suppress(Exception):  # A user's tool or a fault may raise any exception.

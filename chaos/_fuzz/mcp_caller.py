@@ -8,7 +8,7 @@ import mcp
 
 from chaos._fuzz.call_outcome import SERVER_DIED, CallOutcome, timed_out
 from chaos._fuzz.timeout import CallTimedOut, result_within
-from chaos.adapters.mcp_client import McpConnection, reply_from_result
+from chaos.adapters.mcp_client import McpConnection, is_closed, reply_from_result
 from chaos.core.errors import ToolError
 from chaos.core.redaction import redact
 
@@ -28,16 +28,16 @@ def call(
         return CallOutcome(
             "reply", reply_from_result(result_within(seconds, connection.send(name, dict(sent))))
         )
-    except (CallTimedOut, mcp.RequestTimeoutError):
+    except CallTimedOut:
         connection.close()
         return timed_out(seconds)
-    except mcp.ConnectionClosedError:
-        last_line = connection.stderr_tail().strip().rpartition("\n")[2]
-        connection.close()
-        return CallOutcome(
-            "crash", f"ended the server. {last_line:.200}".strip(), origin=SERVER_DIED
-        )
     except (mcp.MCPError, ToolError) as error:
+        if is_closed(error):
+            last_line = connection.stderr_tail().strip().rpartition("\n")[2]
+            connection.close()
+            return CallOutcome(
+                "crash", f"ended the server. {last_line:.200}".strip(), origin=SERVER_DIED
+            )
         text = redact(str(error))
         if text.startswith("Output validation error"):
             return CallOutcome("reply", None, f"broke its output schema: {text:.200}")

@@ -14,6 +14,7 @@ from chaos._fuzz.call_strategies import CallStrategies, DrawnCall, is_large
 from chaos._fuzz.fuzz_state import FuzzCall, FuzzState, Problem, ProblemKey
 from chaos._fuzz.hypothesis_search import HypothesisSearch
 from chaos._fuzz.result import FuzzGap
+from chaos.core.passed_objects import NEEDED_OBJECTS
 
 _MAX_SETUP_CALLS = 2
 _MAX_LISTINGS = 4
@@ -30,7 +31,9 @@ class FuzzSearch:
         self._exhausted: set[str] = set()
         self._listings: list[str] | None = None
         for name, tool in self._target.tools.items():
-            if self._target.may_call(name):
+            if needed := getattr(tool.function, NEEDED_OBJECTS, None):
+                self._unusable[name] = f"{needed[0]} takes an object, so bind one to it first."
+            elif self._target.may_call(name):
                 try:
                     self._strategies[name] = CallStrategies(
                         name, tool.schema, use_known_values=not self._target.is_function

@@ -1,6 +1,7 @@
 """Interrupts a tool call that exceeds its time limit."""
 
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -32,6 +33,8 @@ def result_within(seconds: float, future: Future[Any]) -> Any:
 
 def _by_alarm(seconds: float, work: Callable[[], Any]) -> Any:
     """Time out with SIGALRM, which also interrupts sleeps, socket waits and regular expressions."""
+    if sys.platform == "win32":
+        raise NotImplementedError("Windows has no SIGALRM.")
     running, fired = True, False
 
     def on_alarm(*_: object) -> None:

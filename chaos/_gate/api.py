@@ -25,7 +25,6 @@ from chaos.report.report_records import GateStatus
 from chaos.report.timeline import timeline
 from chaos.scoring.metric import Inconclusive
 from chaos.scoring.result import Result
-from chaos.scoring.run_summary import find_doubt
 
 _METRICS = (
     "pass_rate",
@@ -108,7 +107,7 @@ def gate(
     result = _GateResult(series.trials, seed=config.seed, twins=series.twins, clean=not faults)
     counts = series.hits, series.misses
     verdict = rule.verdict(*counts) if hooks.trial is None else not series.misses
-    doubt = find_doubt(result, min_share)
+    doubt = config.doubt(result, min_share, log)
     undecided = verdict is None or not any(counts)
     result.passed = bool(verdict) and not (doubt or undecided)
     log.close(

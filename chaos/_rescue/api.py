@@ -23,7 +23,7 @@ from chaos.report.failure_messages import VACUOUS_GOAL
 from chaos.report.text_layout import printable
 from chaos.report.timeline import timeline
 from chaos.report.trial_json import load_trial
-from chaos.scoring.metric import Inconclusive
+from chaos.scoring.metric import Inconclusive, ProviderFailed
 from chaos.scoring.result import Result
 from chaos.scoring.trial import Trial
 from chaos.scoring.trial_summary import TrialSummary
@@ -77,7 +77,7 @@ def rescue(
         fixes=fixes,
     )
     check_twins(config.scenario, faults, twins=failed._twin is not None, trials=None)
-    if trajectory.turns and config.model is None:
+    if trajectory.turns and not (config.model and config.model.has_source):
         raise ValueError("This trial called a model, and its file does not say which. Pass model=.")
     hooks = config.hooks
     hooks.require_whole_run("a rescue")
@@ -86,19 +86,20 @@ def rescue(
             # Trials take replies and the goal's state from their twin, so markers will not do.
             failed = replace(failed, _twin_record=_rerun_twin(runner, twin)._trajectory)
         else:
-            _learn_responses(runner, failed)
+            _learn_from_twin(runner, failed)
         rewinds = [Rewind(failed, step) for step in steps]
         arms: list[Arm] = []
         try:
             for rewind, fix in itertools.product(rewinds, (None, *fixes)):
                 arms.append(_run_arm(runner, rewind, fix, trials, recovery_from(failed)))
-        except Inconclusive:
-            raise
-        except BaseException:  # What has been run was paid for.
+        except BaseException as error:  # What has been run was paid for.
+            if isinstance(error, Inconclusive) and not isinstance(error, ProviderFailed):
+                raise
             for arm in arms:
                 done = f"{arm._name} at step {arm.at}, {arm.recovery_rate._basis} recovered"
                 hooks.progress(printable(f"Run before the rescue was cut short: {done}"))
             raise
+    config.check_asked()
     found = Rescue._of(failed, arms)
     hooks.recorder.study(lambda keep: found._for_report(config.agent_name, keep))
     return found
@@ -110,10 +111,15 @@ def _rerun_twin(runner: Runner, twin: Trajectory) -> Trial:
     return runner.run([spec])[0]
 
 
-def _learn_responses(runner: Runner, failed: Trial) -> None:
-    """A write that is never sent gets its twin's response, of which a trial keeps only the body."""
+def _learn_from_twin(runner: Runner, failed: Trial) -> None:
+    """Run the twin again, for what a trial's record lacks and a write that is never run needs.
+
+    That is the twin's snapshots, and its responses' statuses and headers.
+    """
     server, twin = runner.config.scenario.external, failed._twin
-    if server and server.upstream and not server.restore and twin:
+    if server and server.restore and twin:
+        _rerun_twin(runner, twin)
+    elif server and server.upstream and twin:
         from chaos.transports.proxy import recall_responses
 
         recall_responses(server, twin.steps, _rerun_twin(runner, twin).steps)

@@ -6,7 +6,7 @@ from chaos.core.fault import Fault
 from chaos.core.guard import Fix
 from chaos.core.redaction import redact, redact_trajectories
 from chaos.core.tool import NOT_PART_OF_THE_OPERATION
-from chaos.core.trajectory import Step, Trajectory
+from chaos.core.trajectory import Failure, Step, Trajectory
 from chaos.core.values import canonical, plain
 from chaos.engine.config import RunConfig
 from chaos.engine.trial_execution import TrialSpec, exchanges_of
@@ -68,10 +68,11 @@ class Rewind:
             if _effect(was) != _effect(now):
                 return f"step {was.number} is the same call, and had another effect"
         for turn in again.turns:
-            if turn.paid and turn.steps_before < self._kept:
+            # An error is never reused, so its request is sent again.
+            if turn.paid and not isinstance(turn.true, Failure) and turn.steps_before < self._kept:
                 return (
                     f"model call {turn.number} is not the one that was recorded. A prompt that "
-                    "holds the real time or a random id cannot be replayed"
+                    "holds a random value cannot be replayed"
                 )
         return ""
 

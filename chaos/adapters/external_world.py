@@ -1,22 +1,33 @@
 """The base class and method builders for worlds whose state lives outside the harness."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from chaos.adapters.combined_state import combined
 from chaos.core.errors import ToolError, WrappedException
 from chaos.core.external_state import USER_TOOL, ExternalState
+from chaos.core.passed_objects import MissingObject
 from chaos.core.world import World
 
 SERVED_BY = "_chaos_server"
 """On a method that stands for an MCP server's tool: the connection, and the tool's name there."""
+_tool_numbers = itertools.count()
 
 
 class ExternalWorld(World):
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        made = [vars(base)["_chaos_own"] for base in cls.__mro__ if "_chaos_own" in vars(base)]
+        if made:
+            cls._chaos_external = combined(cls.__name__, made) if made[1:] else made[0]
+
     def setup(self) -> None:
         assert self._chaos_external is not None
         self._chaos_external.check_idle()
+        self._chaos_external.objects.clear()
         self._chaos_external.start_afresh()
 
     @property
@@ -38,8 +49,12 @@ class ExternalWorld(World):
             self._chaos_external.put_back(state[1])
 
 
-def make_world(name: str, external: ExternalState, members: Mapping[str, Any]) -> type[World]:
-    return type(name, (ExternalWorld,), {**members, "_chaos_external": external})
+def make_world(
+    name: str, external: ExternalState, tools: Iterable[Any] = (), **members: Any
+) -> type[World]:
+    # No two worlds share an attribute's name, or one would hide the other's tool when combined.
+    members |= {f"tool_{next(_tool_numbers)}": tool for tool in tools}
+    return type(name, (ExternalWorld,), {**members, "_chaos_own": external})
 
 
 def as_method(
@@ -87,7 +102,7 @@ def _wrapping_exceptions() -> Iterator[None]:
     """Wrap an exception from a user's function, so that it reaches the agent unchanged."""
     try:
         yield
-    except ToolError:
+    except (ToolError, MissingObject):
         raise
     except Exception as error:
         status = 504 if isinstance(error, TimeoutError) else 500

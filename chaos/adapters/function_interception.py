@@ -1,201 +1,260 @@
-"""Intercepting a function wherever it is referred to.
+"""Making a tool of a function or method, and steps of the calls that are already made to it."""
 
-Patching a module's attribute misses `from tools import charge`, and any decorator that has already
-captured the function. Swapping the function's code reaches them all.
-"""
-
-import dataclasses
-import functools
-import gc
 import inspect
-import pkgutil
-import re
-import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
-from enum import Enum
-from types import CodeType, FunctionType, ModuleType
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from types import FunctionType, MethodType
 from typing import Any
 
+from chaos.adapters.code_swap import DECLINED, diverting, is_awaited_at_once
+from chaos.adapters.context_parameters import is_data
 from chaos.adapters.external_world import function_method
-from chaos.core.calls import CallTarget, ToolRequest, ToolResponse
+from chaos.adapters.function_lookup import InterceptionPoint, find_function
+from chaos.adapters.function_replies import reply_for_caller, reply_for_record
+from chaos.adapters.function_signature import FunctionSignature, Named
+from chaos.core import library_records
+from chaos.core.calls import CallTarget, ToolRequest
+from chaos.core.passed_objects import NEEDED_OBJECTS, MissingObject, PassedObjects
+from chaos.core.tool import MAKES_REQUESTS, Tool
 from chaos.core.values import canonical
-from chaos.transports.python import asend, request_for, send, unwrap
+from chaos.transports.python import asend, named_request, send
 from chaos.transports.thread_attribution import caller, following_threads
 
-_PLACEHOLDER = "the dispatcher"
-_MAX_DEPTH = 30
-_copies: weakref.WeakSet[FunctionType] = weakref.WeakSet()
+
+@dataclass
+class _DivertedCall:
+    """An intercepted call.
+
+    Attributes:
+        function: The function with its own code, and with what the site binds.
+        replies: What it has returned, each time that it was run for this call.
+    """
+
+    function: Callable[..., Any]
+    signature: FunctionSignature
+    args: tuple[Any, ...]
+    kwargs: Named
+    is_async: bool
+    objects: Named = field(default_factory=dict)
+    replies: list[Any] = field(default_factory=list)
 
 
 class FunctionInterceptor:
-    def __init__(self, dotted: str, name: str | None) -> None:
-        outer, function = _find(dotted)
-        self._function = function
-        self.name = name or function.__name__
-        self.original = FunctionType(
-            function.__code__,
-            function.__globals__,
-            None,
-            function.__defaults__,
-            function.__closure__,
+    """Declare `method` on an external world, and enter `intercepting()` while a run lasts."""
+
+    def __init__(
+        self,
+        function: Any,
+        name: str | None = None,
+        *,
+        recorded: Callable[[Named], Named | None] | None = None,
+        objects: PassedObjects | None = None,
+        beneath_decorators: bool = True,
+    ) -> None:
+        """Find the function, which may be anything that `function_world` takes.
+
+        Args:
+            recorded: Takes a call's values by name, with an unbound method's `self`, and gives the
+                step's arguments, or None for a call that is to be no step. No fault can then
+                change the call's values.
+            objects: Where the objects that calls pass through are shared with the other tools.
+        """
+        self._found = found = find_function(function, beneath_decorators=beneath_decorators)
+        self.name = name or found.name
+        self.sites = found.sites
+        self.schema = found.schema
+        self._recorded = recorded
+        self._objects = PassedObjects() if objects is None else objects
+        self._variants: dict[Any, Tool] = {}
+        self._is_async = _is_async(found.call)
+        self._gives_coroutines = _is_async(found.call) and not hasattr(found.call, "__wrapped__")
+        body = _as_body(partial(self._call_for_world, {}), self._is_async)
+        self.method = function_method(self.name, body, found.signature.of_tool, found.description)
+        setattr(self.method, MAKES_REQUESTS, self._request_from_env)
+        setattr(
+            self.method, NEEDED_OBJECTS, [*filter(found.signature.needs, found.signature.context)]
         )
-        self.original.__kwdefaults__ = function.__kwdefaults__
-        for attribute in functools.WRAPPER_ASSIGNMENTS:
-            setattr(self.original, attribute, getattr(function, attribute))
-        _copies.add(self.original)
-        self.decorated = (
-            outer if type(outer) is FunctionType and outer is not function else self.original
-        )
-        """The function with its decorators. `env.tools` calls this."""
 
     @contextmanager
     def intercepting(self) -> Iterator[None]:
-        function: Any = self._function
-        code, attributes = function.__code__, dict(vars(function))
-        function.__signature__ = inspect.signature(function)
-        function.__code__ = self._trampoline(code)
-        try:
-            with following_threads:
-                yield
-        finally:
-            function.__code__ = code
-            if "__signature__" not in attributes:
-                del function.__signature__
+        with ExitStack() as stack:
+            for site in self.sites:
+                stack.enter_context(following_threads)
+                stack.enter_context(site.attached())
+                stack.enter_context(
+                    diverting(site.function, partial(self._handle, site), site.rank)
+                )
+            stack.enter_context(self._found.attach)
+            yield
 
-    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if (trial := self._trial()) is None:
-            return self.original(*args, **kwargs)
-        replies: list[Any] = []
-        return _reply(send(trial, lambda: self._request(trial, args, kwargs, replies)), replies)
-
-    async def acall(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if (trial := self._trial()) is None:
-            return await self.original(*args, **kwargs)
-        replies: list[Any] = []
-        response = await asend(trial, lambda: self._request(trial, args, kwargs, replies))
-        return _reply(response, replies)
-
-    def _request(
-        self, trial: CallTarget, args: tuple[Any, ...], kwargs: dict[str, Any], replies: list[Any]
-    ) -> ToolRequest:
-        """Build the tool request. Arguments that no fault changed are passed on by identity.
-
-        Each object that the function returns is added to `replies`.
-        """
-        tool = trial.tools.get(self.name)
-        sent = request_for(self.name, tool, args, kwargs)
-        recorded = {name: _recordable(value) for name, value in sent.args.items()}
-        if tool is None or tool.renamed or sent.refusal:
-            return replace(sent, args=recorded)
-        as_sent = {name: canonical(value) for name, value in recorded.items()}
-
-        def call_original(given: dict[str, Any]) -> Any:
-            untouched = (name for name in given if canonical(given[name]) == as_sent.get(name))
-            return self.original(**given | {name: sent.args[name] for name in untouched})
-
-        def call(**given: Any) -> Any:
-            replies.append(reply := call_original(given))
-            return reply
-
-        async def acall(**given: Any) -> Any:
-            replies.append(reply := await call_original(given))
-            return reply
-
-        body = acall if inspect.iscoroutinefunction(self.original) else call
-        function = function_method(self.name, body, tool.signature, tool.description)
-        direct = replace(tool, function=function, validates=False)
-        vars(direct)["parameters"] = tool.parameters  # Reuse it, as it is slow to build.
-        return ToolRequest(self.name, recorded, ad_hoc=direct)
-
-    def _trial(self) -> CallTarget | None:
-        """Return the calling agent's trial, or None if a goal, a hook or a tool is calling."""
+    def _handle(
+        self, site: InterceptionPoint, original: FunctionType, args: tuple[Any, ...], kwargs: Named
+    ) -> Any:
+        if not site.accepts(args):
+            return DECLINED
         sender = caller()
-        return None if sender.in_harness else sender.trial
+        # A read that is repeated on a write's account has that write as its step.
+        if sender.tool and sender.tool.step.name == self.name and not sender.tool.is_repetition:
+            return original(*args, **kwargs)  # Nor is it a call of a tool of a lower rank.
+        if (trial := sender.target(self.name)) is None:
+            return DECLINED
+        if (tool := trial.tools.get(self.name) or trial.withdrawn.get(self.name)) is None:
+            return DECLINED
+        head, args = args[: len(site.bound)], args[len(site.bound) :]
+        kwargs = {n: v for n, v in kwargs.items() if v is not site.keywords.get(n, DECLINED)}
+        is_async = inspect.iscoroutinefunction(original) or self._gives_coroutines
+        is_async = is_async or is_awaited_at_once()
+        function = partial(original, *head, **site.keywords)
+        call = _DivertedCall(function, site.signature, args, kwargs, is_async)
+        recorded = None
+        if self._recorded:
+            values = site.signature.bind(args, kwargs)
+            if (recorded := self._recorded(values)) is None:
+                return DECLINED
+        make_request = partial(self._request, tool, call, recorded)
+        if is_async:
+            return self._asend(trial, make_request, call)
+        reply = reply_for_caller(send(trial, make_request), call.replies, call.objects)
+        if any(map(inspect.iscoroutine, call.replies)):  # A sync function that is awaited.
+            self._gives_coroutines = True
+            return _awaitable(reply)
+        return reply
 
-    def _trampoline(self, code: CodeType) -> CodeType:
-        free = ", ".join(code.co_freevars)  # New code must close over as many names as the old.
-        awaited = inspect.iscoroutinefunction(self.original)
-        call = "await _dispatcher.acall" if awaited else "_dispatcher.call"
-        source = (
-            f"def outer({free}):\n"
-            f"    {'async ' * awaited}def trampoline(*_args, **_kwargs):\n"
-            f"        lambda: ({free})\n"
-            f"        _dispatcher = {_PLACEHOLDER!r}\n"
-            f"        return {call}(_args, _kwargs)\n"
-            "    return trampoline"
+    async def _asend(
+        self, trial: CallTarget, make_request: Callable[[], ToolRequest], call: _DivertedCall
+    ) -> Any:
+        return reply_for_caller(await asend(trial, make_request), call.replies, call.objects)
+
+    def _request(self, tool: Tool, call: _DivertedCall, recorded: Named | None) -> ToolRequest:
+        """Build an intercepted call's request. What no fault changed is passed on by identity."""
+        sent, call.objects = call.signature.split(call.signature.bind(call.args, call.kwargs))
+        self._objects.note(self.name, call.objects)
+        as_sent = {name: canonical(value) for name, value in sent.items()}
+
+        def run(given: Named) -> Any:
+            if recorded is None:
+                kept = {n: sent[n] for n, v in given.items() if canonical(v) == as_sent.get(n)}
+                if not len(kept) == len(given) == len(sent):
+                    args, kwargs = call.signature.join(given | kept, call.objects)
+                    return call.function(*args, **kwargs)
+            return call.function(*call.args, **call.kwargs)
+
+        body = _as_body(run, call.is_async, call.replies)
+        objects = call.objects if recorded is None else {}
+        direct = self._for_one_call(tool, body, objects, in_place=True)
+        return ToolRequest(self.name, sent if recorded is None else recorded, ad_hoc=direct)
+
+    def _request_from_env(self, tool: Tool, args: tuple[Any, ...], kwargs: Named) -> ToolRequest:
+        """Build the request of a call through `env.tools`, which may give objects too."""
+        signature = self._found.signature
+        args, lifted = signature.lift_objects(args)
+        request = named_request(tool.name, tool, args, lifted | kwargs)
+        request.args, objects = signature.split(request.args, validated=True)
+        if objects:
+            self._objects.note(self.name, objects)
+            body = _as_body(partial(self._call_for_world, objects), self._is_async)
+            request.ad_hoc = self._for_one_call(tool, body, objects, in_place=False)
+        return request
+
+    def _call_for_world(self, given: Named, arguments: Named) -> Any:
+        """Make a call that did not come from the agent's own code, lending it what it lacks."""
+        function, signature, lent = self._found.call, self._found.signature, {}
+        for name, kind in signature.context.items():
+            found = given.get(name, self._objects.find(self.name, name, kind))
+            if found is NotImplemented and signature.needs(name):
+                raise MissingObject(self._explain_missing(name))
+            if found is not NotImplemented and name not in given:
+                lent[name] = found
+        if lent.keys() - {signature.receiver} and self.sites and not self.sites[0].partial:
+            # The objects were seen beneath the decorators, one of which may have supplied them.
+            function = partial(self.sites[0].function, *self.sites[0].bound)
+        args, kwargs = signature.join(signature.without_stand_in_defaults(arguments), given | lent)
+        return function(*args, **kwargs)
+
+    def _explain_missing(self, name: str) -> str:
+        fix = f"functools.partial(function, {name}=...)"
+        if name == self._found.signature.receiver:
+            fix = "the method of an instance"
+        return (
+            f"{self.name} needs an object for {name!r}, and no call in this trial has given one. "
+            f"Pass it in the call, or list {fix} in function_world."
         )
-        scope: dict[str, Any] = {}
-        exec(source, scope)
-        made: CodeType = scope["outer"](*code.co_freevars).__code__
-        return made.replace(
-            co_consts=tuple(self if each == _PLACEHOLDER else each for each in made.co_consts),
-            co_name=code.co_name,
-            co_filename=code.co_filename,
-            co_firstlineno=code.co_firstlineno,
+
+    def _for_one_call(
+        self, tool: Tool, body: Callable[..., Any], objects: Named, *, in_place: bool
+    ) -> Tool:
+        """Return the tool as it is for one call: with that call's body, and without its objects."""
+        signature = self._found.signature.of_tool
+        dropped = tuple(name for name in objects if name in signature.parameters)
+        kept = [each for name, each in signature.parameters.items() if name not in dropped]
+        method = function_method(
+            self.name, body, signature.replace(parameters=kept), self._found.description
         )
+        direct = replace(
+            tool,
+            function=method,
+            validates=not in_place,
+            in_place=in_place,
+            subject=_subject(objects),
+        )
+        key = (dropped, *tool.renamed.items())
+        if key not in self._variants:  # Its signature is slow to build. It holds no call's objects.
+            idle = function_method(self.name, len, signature.replace(parameters=kept), None)
+            self._variants[key] = replace(tool, function=idle)
+        known = self._variants[key]
+        vars(direct).update(signature=known.signature, parameters=known.parameters)
+        return direct
 
 
-def _reply(response: ToolResponse, replies: list[Any]) -> Any:
-    """Return the very object that the function returned, unless a fault or a guard stepped in."""
-    value = unwrap(response)
-    if not replies or inspect.isawaitable(replies[0]):
-        return value
-    if isinstance(replies[0], Iterator) and isinstance(value, list):
-        return (item for item in value)  # Recording the reply has used the iterator up.
-    return replies[0] if response.untouched else value
+def _as_body(
+    run: Callable[[Named], Any], is_async: bool, replies: list[Any] | None = None
+) -> Callable[..., Any]:
+    """Return a function of the arguments by keyword, which adds each result to `replies`."""
+
+    def note(reply: Any) -> Any:
+        if replies is None:
+            return reply
+        replies.append(reply)
+        return reply_for_record(reply)
+
+    def body(**given: Any) -> Any:
+        return note(run(given))
+
+    async def abody(**given: Any) -> Any:
+        reply = run(given)
+        return note(await reply if inspect.isawaitable(reply) else reply)
+
+    return abody if is_async else body
 
 
-def _recordable(value: Any) -> Any:
-    """Record an object such as a connection by its type's name, as it may hold secrets."""
-    return value if _is_data(value, 0) else f"<{type(value).__name__}>"
-
-
-def _is_data(value: Any, depth: int) -> bool:
-    kind = type(value)
-    if isinstance(value, Enum) or kind.__module__ in ("datetime", "decimal", "uuid", "pathlib"):
-        return True
-    if value is None or isinstance(value, str | bytes | int | float):
-        return True
-    if isinstance(value, dict | list | tuple | set):
-        members = value.values() if isinstance(value, dict) else value
-    elif dataclasses.is_dataclass(value) and not re.search("Context|Runtime", kind.__name__):
-        members = [getattr(value, field.name) for field in dataclasses.fields(value)]
-    elif hasattr(kind, "model_fields"):
-        members = vars(value).values()
-    else:
+def _is_async(function: Any) -> bool:
+    if isinstance(function, type):
         return False
-    return depth < _MAX_DEPTH and all(_is_data(member, depth + 1) for member in members)
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
 
 
-def _find(dotted: str) -> tuple[Any, FunctionType]:
-    """Return the object with this dotted name, and the function beneath its decorators."""
-    owner_name, _, name = dotted.replace(":", ".").rpartition(".")
-    try:
-        owner = pkgutil.resolve_name(owner_name)
-        outer = getattr(owner, name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise ValueError(f"{dotted!r} cannot be imported: {error}") from None
-    found = inspect.unwrap(outer) if callable(outer) else outer
-    if isinstance(owner, ModuleType) and not _is_defined_as(found, getattr(found, "__name__", "")):
-        # A framework's tool object keeps the function somewhere of its own choosing.
-        functions = (each for each in gc.get_objects() if _is_defined_as(each, name))
-        candidates = [
-            each for each in functions if each.__globals__ is vars(owner) and each not in _copies
-        ]
-        found = candidates[0] if len(candidates) == 1 else found
-    if not (isinstance(owner, ModuleType) and type(found) is FunctionType) or _yields(found):
-        raise TypeError(
-            f"{dotted} cannot be intercepted in place, as it is not a plain Python function of a "
-            "module. Pass the callable itself, and give the agent env.tools."
-        )
-    return outer, found
+async def _awaitable(value: Any) -> Any:
+    return value
 
 
-def _is_defined_as(function: Any, name: str) -> bool:
-    return type(function) is FunctionType and function.__code__.co_qualname == name
+def _subject(objects: Mapping[str, Any]) -> str:
+    """Name the records and functions among a call's objects: `order.cancel()` has no arguments."""
+    names = [_identity(each) for value in objects.values() for each in _spread(value)]
+    return ", ".join(filter(None, names))
 
 
-def _yields(function: Any) -> bool:
-    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+def _spread(value: Any) -> Any:
+    return value if type(value) in (list, tuple) else [value]
+
+
+def _identity(value: Any) -> str:
+    kind: Any = type(value)
+    if kind in (FunctionType, MethodType):
+        return str(value.__qualname__)
+    if library_records.is_record(kind):
+        key = library_records.identity_of(value)
+    else:
+        key = getattr(value, "__dict__", {}).get("id")
+    return f"{kind.__name__} {canonical(key)}" if key is not None and is_data(key) else ""

@@ -1,19 +1,22 @@
 """A world made of the user's own functions."""
 
-import inspect
-import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from types import SimpleNamespace
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
-from chaos.adapters.external_world import function_method, make_world
+from chaos.adapters.external_world import make_world
+from chaos.adapters.framework_tools import framework_tool
 from chaos.adapters.function_interception import FunctionInterceptor
+from chaos.adapters.queues.publishing import with_queues
+from chaos.adapters.state_parts import with_state
 from chaos.core.external_state import ExternalState
-from chaos.core.tool import read, write
+from chaos.core.passed_objects import PassedObjects
+from chaos.core.tool import DECLARATION, read, write
 from chaos.core.world import World
 
-Function = Callable[..., Any] | str
+Function = Callable[..., Any] | str | object
+"""A callable, a dotted path, or a framework's tool, which need not be callable."""
 Functions = Sequence[Function] | Mapping[str, Function]
 
 
@@ -24,33 +27,35 @@ def function_world(
     reset: Callable[[], object] | None = None,
     snapshot: Callable[[], Any] | None = None,
     restore: Callable[[Any], object] | None = None,
+    state: object = None,
+    queues: object = (),
 ) -> type[World]:
     """A world whose tools are your own functions, sync or async. They run for real.
 
     Args:
-        reads: Functions that change nothing, or a mapping of tool names to them. One that is
-            given as a dotted path is also intercepted where the agent already calls it.
+        reads: Functions, methods or frameworks' tools that change nothing, as objects or dotted
+            paths, or a mapping of tool names to them. The calls that the agent already makes to
+            them are intercepted.
         writes: The same, for functions that change things.
         reset: Puts the state back as it was, before each trial.
         snapshot: Gives the state. Goals get it as `world.state`.
         restore: Goes back to what `snapshot` gave. Without it a voided write is never run.
+        state: In place of those three: a SQLAlchemy engine, or a mapping of names to engines,
+            lists, dicts, sets and objects with `snapshot()` and `restore(state)`.
+        queues: `rq.Queue` objects and Celery apps. Each publish is a step, named "queue.publish",
+            and the library's worker runs the jobs.
     """
-    members: dict[str, Any] = {}
-    intercepted: list[FunctionInterceptor] = []
-    for declare, functions in ((read, reads), (write, writes)):
-        for name, function in _named(functions):
-            if isinstance(function, str):
-                intercepted.append(interceptor := FunctionInterceptor(function, name))
-                name, function = interceptor.name, interceptor.decorated
-            name = name or getattr(function, "__name__", "")
-            if not callable(function) or name in ("", "<lambda>"):
-                raise TypeError(
-                    f"{function!r} is not a function with a name. Give a function, its dotted "
-                    'path, or a mapping such as {"charge": function}.'
-                )
-            method = function_method(name, function, _signature(function), inspect.getdoc(function))
-            members[f"tool_{len(members)}"] = declare(name=name)(method)
-    if not members:
+    objects = PassedObjects()
+    listed = [(False, *each) for each in _named(reads)] + [(True, *each) for each in _named(writes)]
+    intercepted = _interceptors([(name, function) for _, name, function in listed], objects)
+    tools = []
+    for (is_write, *_), each in zip(listed, intercepted, strict=True):
+        method = (write if is_write else read)(name=each.name)(each.method)
+        setattr(
+            method, DECLARATION, replace(getattr(method, DECLARATION), given_schema=each.schema)
+        )
+        tools.append(method)
+    if not (tools or queues):
         raise ValueError("function_world needs at least one function in reads= or writes=.")
 
     @contextmanager
@@ -60,33 +65,44 @@ def function_world(
                 stack.enter_context(each.intercepting())
             yield
 
-    return make_world(
-        "FunctionWorld", ExternalState(reset, snapshot, restore, attach=attach), members
-    )
+    external = ExternalState(reset, snapshot, restore, attach=attach, objects=objects)
+    external, delivery = with_queues(with_state(external, state), queues)
+    return make_world("FunctionWorld", external, tools, **delivery)
+
+
+def _interceptors(
+    listed: list[tuple[str | None, Function]], objects: PassedObjects
+) -> list[FunctionInterceptor]:
+    found = [FunctionInterceptor(function, name, objects=objects) for name, function in listed]
+    named: dict[str, Function] = {}
+    for each, (_, function) in zip(found, listed, strict=True):
+        if not each.name:
+            raise TypeError(
+                f"{function!r} is not a function with a name. Give a function, its dotted "
+                'path, or a mapping such as {"charge": function}.'
+            )
+        if each.name in named:
+            raise ValueError(
+                f"{named[each.name]!r:.200} and {function!r:.200} are both named {each.name!r}. "
+                f'Name them apart in a mapping: {{"{each.name}_a": ..., "{each.name}_b": ...}}.'
+            )
+        named[each.name] = function
+    # Two wrappers of one function can be told apart only above it.
+    return [
+        FunctionInterceptor(function, each.name, objects=objects, beneath_decorators=False)
+        if any(other is not each and _share_a_site(each, other) for other in found)
+        else each
+        for each, (_, function) in zip(found, listed, strict=True)
+    ]
+
+
+def _share_a_site(one: FunctionInterceptor, other: FunctionInterceptor) -> bool:
+    return any(ours.is_same(theirs) for ours in one.sites for theirs in other.sites)
 
 
 def _named(functions: Functions) -> list[tuple[str | None, Function]]:
     if isinstance(functions, Mapping):
         return list(functions.items())
-    if isinstance(functions, str) or callable(functions):
+    if isinstance(functions, str) or callable(functions) or framework_tool(functions):
         return [(None, functions)]
     return [(None, function) for function in functions]
-
-
-def _signature(function: Callable[..., Any]) -> inspect.Signature:
-    """Return a signature with its annotations resolved, dropping those that cannot be."""
-    signature = inspect.signature(function)
-    scope = getattr(inspect.unwrap(getattr(function, "func", function)), "__globals__", {})
-
-    def resolved(hint: Any) -> Any:
-        holder: Any = SimpleNamespace(__annotations__={"hint": hint})
-        with suppress(Exception):
-            return typing.get_type_hints(holder, scope, include_extras=True)["hint"]
-        return signature.empty
-
-    return signature.replace(
-        parameters=[
-            p.replace(annotation=resolved(p.annotation)) for p in signature.parameters.values()
-        ],
-        return_annotation=resolved(signature.return_annotation),
-    )

@@ -5,7 +5,7 @@ import atexit
 import dataclasses
 import inspect
 import keyword
-import shlex
+import re
 import tempfile
 from collections.abc import Coroutine, Mapping, Sequence
 from concurrent.futures import Future, wait
@@ -17,6 +17,7 @@ from mcp import types
 from chaos.adapters.external_world import SERVED_BY, as_method
 from chaos.adapters.mcp_transports import over_http, over_stdio
 from chaos.core import input_limits, secrets, threads, validation
+from chaos.core.command_line import split_words
 from chaos.core.documents import check_depth, parse_json
 from chaos.core.errors import ToolError
 from chaos.core.redaction import redact
@@ -28,6 +29,8 @@ T = TypeVar("T")
 
 _START_SECONDS = 120
 _TOO_DEEP = "recursion limit exceeded"  # As the SDK's parser says, at 200 levels.
+# The SDK has a class for these only from 2.4, and several frameworks pin it below that.
+_CLOSED = re.compile(r"Connection closed$|SSE stream (ended|failed)")
 _TYPES: dict[object, Any] = {
     "string": str,
     "integer": int,
@@ -112,11 +115,11 @@ class McpConnection:
     def call(self, name: str, arguments: dict[str, Any]) -> Any:
         try:
             return reply_from_result(self.send(name, arguments).result())
-        except (mcp.ConnectionClosedError, mcp.RequestTimeoutError) as error:
-            raise self._connection_error(error) from None
         except input_limits.LimitExceeded as error:
             raise self._connection_error(error) from None
         except mcp.MCPError as error:
+            if is_closed(error):
+                raise self._connection_error(error) from None
             raise ToolError(str(error)) from None
 
     def stderr_tail(self) -> str:
@@ -132,7 +135,7 @@ class McpConnection:
         if isinstance(address, str) and address.startswith(("http://", "https://")):
             return over_http(address, self._refuse)
         words = (
-            shlex.split(address)
+            split_words(address)
             if isinstance(address, str)
             else validation.texts("The command", map(str, address))
         )
@@ -155,6 +158,13 @@ class McpConnection:
         waited: list[Future[None]] = [threads.submit(signal()), self._session]
         wait(waited, 10)
         self._stderr.close()
+
+
+def is_closed(error: Exception) -> bool:
+    """Whether an error says that the connection closed. Servers use its code for refusals too."""
+    return getattr(error, "code", None) == types.CONNECTION_CLOSED and bool(
+        _CLOSED.match(str(error))
+    )
 
 
 def reply_from_result(result: types.CallToolResult) -> Any:

@@ -99,8 +99,7 @@ class Counterfactuals:
                 else:
                     with self._snapshots.visit(before):
                         again = self.ask(call)
-            # A request id from uuid4(), say, differs every time and shows nothing.
-            if same(other, again) or _differing_paths(real, other) - _volatile_paths(other, again):
+            if differs(real, other, again):
                 shown.append(number)
         return shown
 
@@ -112,6 +111,14 @@ class Counterfactuals:
             return failure(error)
         except Exception as error:
             return repr(error)
+
+
+def differs(real: Any, other: Any, again: Any) -> bool:
+    """Whether two unequal replies differ by more than `other` does when it is asked for `again`.
+
+    A request id from uuid4(), say, differs every time and shows nothing.
+    """
+    return same(other, again) or bool(_differing_paths(real, other) - _volatile_paths(other, again))
 
 
 def _differing_paths(one: Any, other: Any) -> set[tuple[Any, ...]]:

@@ -2,10 +2,11 @@
 
 import marshal
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
+from chaos.backends.small_state_cache import SmallStates
 from chaos.backends.state_json_cache import Scan, StateViewer, ViewCache, gc_paused
 from chaos.core.errors import blame
 from chaos.core.external_state import ExternalState
@@ -126,6 +127,18 @@ class ExternalSnapshots(CustomSnapshots):
         super().__init__(world, cache)
         self._external = external
 
+    @contextmanager
+    def visit(self, other: StateCopy) -> Iterator[None]:
+        queues = self._external.queues
+        with queues.withholding() if queues else nullcontext(), super().visit(other):
+            yield
+
+    def state_and_view(self) -> tuple[Any, Any]:
+        return (state := self._snapshot()), self._view_of(state)
+
+    def view_of(self, copy: StateCopy) -> Any:
+        return self._view_of(copy.state)
+
     def _view_of(self, state: Any) -> Any:
         attributes, external = state
         return self._viewer.view({**attributes, "state": external} if attributes else external)
@@ -140,7 +153,7 @@ class ExternalSnapshots(CustomSnapshots):
 
 def snapshots_of(world: World, cache: ViewCache | None = None) -> Snapshots:
     """Return the right kind of snapshots for a world. With no cache, each view is made afresh."""
-    cache = cache or ViewCache(is_large=False)
+    cache = cache or ViewCache(is_large=False, small=SmallStates(is_on=False))
     if world._chaos_external is not None:
         return ExternalSnapshots(world, cache, world._chaos_external)
     kind = Snapshots if type(world).snapshot is World.snapshot else CustomSnapshots

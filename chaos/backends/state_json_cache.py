@@ -23,6 +23,7 @@ from itertools import chain
 from operator import attrgetter, is_
 from typing import Any
 
+from chaos.backends.small_state_cache import SmallStates
 from chaos.core.object_layout import layout_of
 from chaos.core.values import (
     IMMUTABLE,
@@ -326,6 +327,7 @@ class ViewCache:
 
     is_large: bool | None = None
     initial: Scan | None = None
+    small: SmallStates = field(default_factory=SmallStates)
 
 
 class StateViewer:
@@ -341,7 +343,9 @@ class StateViewer:
         cache = self._cache
         if cache.is_large is None:
             cache.is_large = _is_large(state)
-        if not cache.is_large or (members := _members(state)) is None:
+        if not cache.is_large:
+            return cache.small.view(state)
+        if (members := _members(state)) is None:
             return plain(state)
         with gc_paused():
             scan = _Scanner().scan(state, members, self.last or cache.initial, 0)

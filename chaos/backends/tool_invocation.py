@@ -1,12 +1,15 @@
 """Calling one of a world's tool methods."""
 
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from contextvars import ContextVar, copy_context
 from typing import Any
 
 from chaos.core import threads
-from chaos.core.errors import ToolError
+from chaos.core.calls import current_trial, in_harness, running_tool
+from chaos.core.errors import Paused, ToolError, WrappedException
+from chaos.core.pauses import is_pause
 from chaos.core.redaction import excerpt
 from chaos.core.tool import Tool
 from chaos.core.values import SCALARS, clone
@@ -16,6 +19,10 @@ Message = tuple[tuple[Any, ...], dict[str, Any]]
 """The arguments of a queue's delivery step."""
 
 _JSON_TYPES = SCALARS | {dict, list}
+
+
+class NotRepeatable(BaseException):
+    """Ends the repetition of a read that could not go on without running a write."""
 
 
 def invoke(world: World, tool: Tool, args: Mapping[str, Any]) -> Any:
@@ -28,10 +35,8 @@ def invoke(world: World, tool: Tool, args: Mapping[str, Any]) -> Any:
         if inspect.iscoroutine(reply):
             reply = threads.run_user_coroutine(reply)
         return clone(list(reply) if isinstance(reply, Iterator) else reply)
-    except ToolError:
-        raise
     except Exception as error:
-        _blame(error, world, tool, args)
+        _classify(error, world, tool, args)
         raise
 
 
@@ -41,14 +46,31 @@ async def ainvoke(world: World, tool: Tool, args: Mapping[str, Any]) -> Any:
     try:
         reply = await tool.function(world, **arguments)
         return clone(list(reply) if isinstance(reply, Iterator) else reply)
-    except ToolError:
-        raise
     except Exception as error:
-        _blame(error, world, tool, args)
+        _classify(error, world, tool, args)
         raise
 
 
-def _blame(error: Exception, world: World, tool: Tool, args: Mapping[str, Any]) -> None:
+def in_callers_context(run: Callable[[], Any]) -> Callable[[], Any]:
+    """Return `run` for later, with the application's context variables as they are now."""
+    now = copy_context()
+
+    def later() -> Any:
+        context = now.copy()
+        ours: list[ContextVar[Any]] = [running_tool, in_harness, current_trial]
+        for variable in ours:
+            context.run(variable.set, variable.get())
+        return context.run(run)
+
+    return later
+
+
+def _classify(error: Exception, world: World, tool: Tool, args: Mapping[str, Any]) -> None:
+    """Raise `Paused` for a framework's pause, and blame the test for all but a `ToolError`."""
+    if is_pause(raised := error.exception if isinstance(error, WrappedException) else error):
+        raise Paused(raised) from None
+    if isinstance(error, ToolError | Paused):
+        return
     error.add_note(
         f"This is an error in the tool {type(world).__name__}.{tool.name}, called with "
         f"{excerpt(dict(args), 200)}, so it is not charged to the agent. To refuse a call, "

@@ -11,17 +11,19 @@ from typing import Any
 from chaos.backends.counterfactuals import Counterfactuals, RepeatableCall, plausible_reads
 from chaos.backends.goal_and_never_checks import ScenarioChecks
 from chaos.backends.held_messages import HeldMessage
+from chaos.backends.revealing_reads import revealing_reads
 from chaos.backends.snapshots import CustomSnapshots, StateCopy
-from chaos.backends.state_changes import changes_between
 from chaos.backends.tool_invocation import Message, deliver_late, invoke, invoke_delivering
 from chaos.backends.world_factory import WorldFactory
+from chaos.core.agent_tools import AgentResult
 from chaos.core.calls import Backend, PendingStep, TrialStart, failure
 from chaos.core.clock import Clock
-from chaos.core.errors import ToolError, blame
+from chaos.core.error_replies import may_be_error
+from chaos.core.errors import Paused, ToolError, blame
 from chaos.core.same_as_twin import SameAsTwin, TrialHistory
 from chaos.core.seeding import SeededSources, SourcesState
 from chaos.core.tool import Tool
-from chaos.core.trajectory import LOST, Effect, Failure, Judgement
+from chaos.core.trajectory import LOST, Effect, Failure, Judgement, walk_steps
 from chaos.core.values import holds_opaque
 from chaos.core.world_copy import refusal
 
@@ -78,6 +80,7 @@ class WorldBackend(Backend):
         self._deferred: list[tuple[float, PendingStep, RepeatableCall]] = []
         self._past: list[StateCopy] = []
         self._held: HeldMessage | None = None
+        self._final_copy: StateCopy | None = None
 
     @property
     def has_counterfactuals(self) -> bool:
@@ -87,17 +90,7 @@ class WorldBackend(Backend):
         tool = step.tool
         assert tool is not None
         if not (tool.writes or step.targeted):
-            if self._counterfactuals.by_step:
-                step.true, _ = self._perform(step, partial(invoke, self._world, tool, args))
-            else:
-                self._view_after_write = self._unvisited = None
-                try:
-                    step.true = self._run_tool(step, partial(invoke, self._world, tool, args))
-                except ToolError as error:
-                    step.true = failure(error)
-                    raise
-            step.effect = Effect.APPLIED
-            return step.true
+            return self._read(step, partial(invoke, self._world, tool, args))
         if deliveries == 0 and tool.delivery is None:
             reply = self.pretend(step, args)
             if step.effect is Effect.VOIDED:
@@ -152,7 +145,7 @@ class WorldBackend(Backend):
         reply, call = self._perform(step, run, instead=on_the_copy)
         assert call is not None
         if not isinstance(self._snapshots, CustomSnapshots):
-            for change in changes_between(before, self._snapshots.view()):
+            for change in self._worlds.changes_between(before, self._snapshots.view()):
                 raise refusal(self._world, change.name, "a write to a copy of the world changed it")
         if after == before and not holds_opaque(after):
             step.effect, step.true = Effect.APPLIED, reply  # There was nothing to lose.
@@ -168,6 +161,16 @@ class WorldBackend(Backend):
             raise reply
         return reply
 
+    def will_change_nothing(self, step: PendingStep) -> bool:
+        with self._snapshots.visit(self._take()):
+            before = self._snapshots.view()
+            refused = isinstance(self._dry_run(step, step.args), ToolError)
+            return not refused and self._snapshots.view() == before and not holds_opaque(before)
+
+    def changed_nothing(self, step: PendingStep) -> bool:
+        self._view_after_write = view = self._view_after_write or self._snapshots.view()
+        return view == self._view and not holds_opaque(view)
+
     def remember(self) -> None:
         self._past.append(self._snapshots.take())
 
@@ -175,7 +178,8 @@ class WorldBackend(Backend):
         for copy in reversed(self._past):
             with self._snapshots.visit(copy):
                 reply = self._dry_run(step, step.args)
-            yield reply
+            if reply is not NotImplemented:
+                yield reply
 
     def hold(
         self,
@@ -223,23 +227,35 @@ class WorldBackend(Backend):
         # An opaque object may have changed, though its view has not.
         changed = self._view != before or holds_opaque(before)
         if changed and step.tool and not step.tool.writes:
-            self._counterfactuals.add(step, untouched, [])
+            self._note_edit(step, untouched)
         return result, changed
+
+    def _note_edit(self, read: PendingStep, untouched: StateCopy) -> None:
+        """Keep the state in which a fault had not edited what a read told."""
+        self._counterfactuals.add(read, untouched, [])
 
     def forbid(self, name: str, check: Callable[[Any], object]) -> None:
         self._checks.forbid(name, check)
 
     def read_error(self, step: PendingStep) -> Failure | None:
+        if self._scenario.is_error is None and not may_be_error(step.told):
+            return None
         with blame("the scenario's is_error"):
             return self._worlds.read_error(step.told, step.args, self._view)
+
+    def record_finished(self, calls: Sequence[tuple[PendingStep, AgentResult]]) -> None:
+        super().record_finished(calls)
+        for step, _ in calls:
+            self._steps.append(step)
+            if not (step.error or step.exit_code is not None):
+                step.reply_error = self.read_error(step)
 
     def before(self, step: PendingStep) -> None:
         self._steps.append(step)
         self._unvisited = None
         if self._deferred:
             self._apply_deferred(until=self._clock.waited)
-        held, tool = self._held, step.tool
-        if held and tool and step.name in self.tools:
+        if (held := self._held) and (tool := step.tool) and step.name in self.tools:
             run = partial(invoke, self._world, tool, step.args)
             in_order = held.state_if_in_order(run, self._snapshots, self._sources)
             if in_order and held.overtakes(step):
@@ -248,6 +264,8 @@ class WorldBackend(Backend):
                 self._deliver_held()
 
     def after(self, step: PendingStep) -> None:
+        if not (self._notes or (step.tool and step.tool.writes)):
+            return
         held, notes = self._held, self._notes.pop(step.number, _NO_NOTES)
         if notes.shows:
             self._record_revealed(step, notes.shows)
@@ -274,6 +292,8 @@ class WorldBackend(Backend):
         judgement = self._checks.judge(
             answer, self._snapshots.view, self._twin, history, answered=answered
         )
+        reads = revealing_reads(judgement, self.tools.values(), self._steps, self._would_show)
+        judgement.revealing_reads = reads
         if not judgement.goal_met:
             return judgement
         if not answered:
@@ -287,6 +307,8 @@ class WorldBackend(Backend):
         for step in reversed(self._steps):
             if step.effect in LOST:
                 return True
+            if step.inner_faults and not step.absorbed:
+                return any(each.effect in LOST for each in walk_steps(step.inner))
             if step.changes and step.tool and step.tool.writes:
                 break
         return False
@@ -321,9 +343,16 @@ class WorldBackend(Backend):
                     checkable.append(write.number)
         return tuple(checkable)
 
+    def _would_show(self, write: PendingStep, read: Tool, args: Mapping[str, Any]) -> bool | None:
+        if write.number not in self._counterfactuals.by_step:
+            return None
+        return write.number in self._shown_by(read, args)
+
     def _shown_by(self, read: Tool, args: Mapping[str, Any]) -> list[int]:
+        """Try a read once the trial has ended. All such reads share one copy of the state."""
         call = RepeatableCall(partial(invoke, self._world, read, args), self._sources.mark())
-        with self._snapshots.visit(self._snapshots.take()):
+        self._final_copy = self._final_copy or self._snapshots.take()
+        with self._snapshots.visit(self._final_copy):
             answer = self._counterfactuals.ask(call)
         return self._counterfactuals.shown_by(call, answer, read=True)
 
@@ -366,6 +395,25 @@ class WorldBackend(Backend):
         else:
             step.effect, step.true = Effect.DEFERRED, f"lands {lands_in:g} s later"
             self._deferred.append((self._clock.waited + lands_in, step, call))
+
+    def _read(self, step: PendingStep, run: Callable[[], Any]) -> Any:
+        """Do as `_perform` does for the usual step: a read that no fault targets."""
+        self._view_after_write = self._unvisited = None
+        mark = self._sources.mark() if self._counterfactuals.by_step else None
+        try:
+            step.true = reply = self._run_tool(step, run)
+        except ToolError as error:
+            step.true = failure(error)
+            if mark:
+                self._probe_read(step, RepeatableCall(run, mark))
+            raise
+        if mark:
+            self._probe_read(step, RepeatableCall(run, mark))
+        step.effect = Effect.APPLIED
+        return reply
+
+    def _probe_read(self, step: PendingStep, call: RepeatableCall) -> None:
+        self._probe(step, partial(self._counterfactuals.shown_by, call, step.true, read=True))
 
     def _perform(
         self, step: PendingStep, run: Callable[[], Any], instead: Callable[[], Any] | None = None
@@ -443,7 +491,7 @@ class WorldBackend(Backend):
             self._counterfactuals.drop(step)
             self._counterfactuals.repeat(call)
             # The world may refuse the write by now, but the agent already has its reply.
-            with suppress(ToolError):
+            with suppress(ToolError, Paused):
                 self._sources.repeat(call.mark, call.run)
             self._record_changes(step)
 
@@ -451,5 +499,5 @@ class WorldBackend(Backend):
         """Add to a step the changes and harms since the last record. `view` is the state now."""
         before, after = self._view, self._snapshots.view() if view is None else view
         self._view, self._view_after_write, self._unvisited = after, None, None
-        step.changes += tuple(changes_between(before, after))
+        step.changes += self._worlds.changes_between(before, after)
         step.harms += self._checks.new_harms()

@@ -4,7 +4,14 @@ import argparse
 import sys
 from pathlib import Path
 
-from chaos.cli.options import add_run_options, at_least, load_agent, load_scenario, with_run_options
+from chaos.cli.options import (
+    add_recording_options,
+    add_run_options,
+    at_least,
+    load_agent,
+    load_scenario,
+    with_run_options,
+)
 from chaos.core import validation
 from chaos.engine.import_by_name import load, load_model
 
@@ -19,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--model", help="the provider's base URL, or a scripted model as module:name")
     add("--skips", action="store_true", help="list every skip")
     add_run_options(parser)
+    add_recording_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -46,6 +54,8 @@ def run(arguments: argparse.Namespace) -> int:
             max_trials=arguments.max_trials,
             seed=arguments.seed,
             model=model,
+            record=arguments.record,
+            replay=arguments.replay,
         )
         # Print inside the block, so that the result is shown even if the report cannot be written.
         print(found._describe(every_skip=arguments.skips))

@@ -10,11 +10,13 @@ from typing import Any
 
 from chaos.core.scenario import Scenario
 from chaos.engine.config_checks import check_agent
-from chaos.engine.import_by_name import load, load_function
+from chaos.engine.import_by_name import load
 from chaos.engine.run_hooks import RunHooks, using_hooks
+from chaos.presets.by_name import find_agent
 from chaos.repo.scenario import SANDBOXES, RepoScenario
 from chaos.report.report_records import Report
-from chaos.report.trial_recorder import ReportRecorder
+from chaos.report.spend_records import SpendTotals
+from chaos.report.trial_recorder import Files, ReportRecorder
 
 
 def at_least(least: int) -> Callable[[str], int]:
@@ -37,8 +39,19 @@ def add_execution_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--report", type=Path, metavar="DIR", help="a folder to write a report in")
 
 
+def add_recording_options(parser: argparse.ArgumentParser, place: str = "FILE") -> None:
+    add = parser.add_argument
+    add("--record", type=Path, metavar=place, help="where to record the model calls")
+    add(
+        "--replay",
+        type=Path,
+        metavar=place,
+        help="where to answer them from",
+    )
+
+
 def load_agent(named: str) -> Any:
-    agent = load_function(named, [Path.cwd()])
+    agent = find_agent(named, [Path.cwd()])
     try:
         check_agent(agent)
     except TypeError as error:
@@ -65,17 +78,24 @@ def with_run_options(arguments: argparse.Namespace) -> Iterator[RunHooks]:
 
 
 @contextmanager
-def reporting(path: Path | None, seed: int | None) -> Iterator[ReportRecorder]:
+def reporting(
+    path: Path | None, seed: int | None, spent: SpendTotals | None = None
+) -> Iterator[ReportRecorder]:
     """Write a report of the block. It is marked as cut short if the block raises."""
+    totals = spent or SpendTotals()
     if path is None:
-        yield ReportRecorder()
+        yield ReportRecorder(on_charge=totals.add)
         return
     from chaos.report.folder import ReportFolder
 
     folder, finished = ReportFolder(path, seed), False
+
+    def add(part: Report, files: Files) -> None:
+        folder.add(replace(part, spending=totals.take_changed()), files)
+
     try:
-        yield ReportRecorder(folder.add, seed=seed, files=True)
+        yield ReportRecorder(add, seed=seed, files=True, on_charge=totals.add)
         finished = True
     finally:
-        folder.finish(Report(finished=finished))
+        folder.finish(Report(finished=finished, spending=totals.all()))
         print(folder.note, file=sys.stderr)

@@ -7,6 +7,7 @@ from typing import Any
 from chaos import fixes
 from chaos.cli.options import (
     add_execution_options,
+    add_recording_options,
     at_least,
     load_agent,
     load_scenario,
@@ -33,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--trials", type=at_least(1), default=20, help="for each fix at each step")
     add("--model", help="the provider's base URL, or a scripted model as module:name")
     add_execution_options(parser)
+    add_recording_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -57,6 +59,8 @@ def run(arguments: argparse.Namespace) -> int:
             at=arguments.at,
             trials=arguments.trials,
             model=model,
+            record=arguments.record,
+            replay=arguments.replay,
         )
         print(*timeline(found.trial), "", found, sep="\n")
     return 0

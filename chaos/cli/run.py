@@ -3,7 +3,6 @@
 import argparse
 import os
 import secrets
-import shlex
 import shutil
 import sys
 import textwrap
@@ -11,9 +10,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from chaos.cli.options import add_run_options, at_least, load_agent, reporting
+from chaos.cli.options import (
+    add_recording_options,
+    add_run_options,
+    at_least,
+    load_agent,
+    reporting,
+)
+from chaos.core.command_line import split_words
 from chaos.engine.command import command
 from chaos.engine.import_by_name import load_model
+from chaos.engine.preset import check_preset
 
 if TYPE_CHECKING:
     from chaos.scoring.suite_score import SuiteScore
@@ -25,7 +32,7 @@ _EXPLAINED = 2
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("agents", nargs="*", metavar="agent", help="module:name; or careful or naive, to try it")
+    add("agents", nargs="*", metavar="agent", help="module:name, a preset, careful or naive")
     add("--command", action="append", default=[], help="an agent that is a program")
     add("--on-host", action="store_true", help="in repo scenarios, run it outside the sandbox")
     add("--model", action="append", default=[], help="the provider's base URL, or URL#model")
@@ -36,16 +43,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--trials", type=at_least(1), help="trials of each scenario")
     add("--trial", type=at_least(0), help="run only the trial of this number")
     add_run_options(parser)
+    add_recording_options(parser, "DIR")
 
 
 def run(arguments: argparse.Namespace) -> int:
     from chaos import suite_runner
-    from chaos.report.run_table import spending
+    from chaos.core.redaction import redact
+    from chaos.report.spend_records import SpendTotals
+    from chaos.report.spend_text import spend_lines
     from chaos.report.suite_scoreboard import scoreboard
     from chaos.scoring.suite_score import ScenarioStatus
 
     if sys.flags.optimize:
         raise ValueError("The suite is made of asserts, which -O and PYTHONOPTIMIZE remove.")
+    if (arguments.record or arguments.replay) and not arguments.model:
+        raise ValueError("--record and --replay need --model, to say whose answers they hold.")
     # Before the suite imports our catalogue, as an agent may import a `faults` of its own.
     agents = [] if arguments.list else list(_load_agents(arguments))
     cases = suite_runner.cases(arguments.only, arguments.skip)
@@ -54,7 +66,8 @@ def run(arguments: argparse.Namespace) -> int:
             print(f"{case.family:<9} {case.name:<46} {case.summary}")
         return 0
     seed = secrets.randbelow(2**24) if arguments.seed is None else arguments.seed
-    with reporting(arguments.report, seed) as recorder:
+    spent = SpendTotals()
+    with reporting(arguments.report, seed, spent) as recorder:
         settings = suite_runner.SuiteSettings(
             seed,
             arguments.trials,
@@ -62,12 +75,15 @@ def run(arguments: argparse.Namespace) -> int:
             arguments.sandbox,
             arguments.concurrency,
             recorder,
+            arguments.record,
+            arguments.replay,
         )
         most = None if arguments.explain else _EXPLAINED
         scores = [_run_suite(agent, cases, settings, most) for agent in agents]
         print(*scoreboard(scores), sep="\n")
         for agent, score in zip(agents, scores, strict=True):
-            for line in spending(score.summaries) if isinstance(agent.model, str) else ():
+            own = (each for each in spent.all() if each.agent == redact(agent.name))
+            for line in spend_lines(own, score.summaries):
                 print(f"{agent.name}. {line}")
     if arguments.trial is not None:
         print(f"This is only part of the suite: trial {arguments.trial} was run alone.")
@@ -135,6 +151,7 @@ def _load_agents(arguments: argparse.Namespace) -> Iterator["SuiteAgent"]:
         )
     models = {named: load_model(named, [Path.cwd()]) for named in arguments.model}
     for name, agent, words in agents:
+        check_preset(agent, is_repo=True, has_model=bool(models))
         if not models:
             yield SuiteAgent(name, agent, None, words)
         for named, model in models.items():
@@ -145,10 +162,10 @@ def _load_agents(arguments: argparse.Namespace) -> Iterator["SuiteAgent"]:
 def _split_command(line: str) -> list[str]:
     """Split a command line. Files become absolute paths, so that they are copied into a sandbox."""
     try:
-        words = shlex.split(line)
+        words = split_words(line)
     except ValueError as error:
         raise ValueError(f"--command {line!r} cannot be split into words: {error}.") from None
     if not words or not shutil.which(words[0]):
         raise ValueError(f"--command {line!r} does not start with a program that can be run.")
-    program = os.path.abspath(words[0]) if os.sep in words[0] else words[0]
+    program = os.path.abspath(words[0]) if os.path.dirname(words[0]) else words[0]
     return [program, *(os.path.abspath(w) if os.path.isfile(w) else w for w in words[1:])]

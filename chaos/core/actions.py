@@ -55,6 +55,7 @@ class Harm(Action):
 class Forbid(Action):
     name: str
     check: Callable[[Any], object]
+    once_seen: Callable[[Any], object] | None = None
 
 
 @dataclass(frozen=True)
@@ -120,6 +121,7 @@ class ToolInfo:
         writes: Whether it is a write.
         delivers: Whether it declares a queue's delivery step.
         in_path: The parameters in its route's path, which have no name on the wire.
+        in_place: Whether this call is of a Python function, and was intercepted in place.
         renamed: The new name of each parameter that a fault has renamed.
     """
 
@@ -127,6 +129,7 @@ class ToolInfo:
         self.writes = tool.writes
         self.delivers = tool.delivery is not None
         self.in_path = tuple(tool.http.fields) if tool.http else ()
+        self.in_place = tool.in_place
         self.renamed = dict(tool.renamed)
         self._tool = tool
 
@@ -197,7 +200,8 @@ class Call:
     def pretend(self, reply: Any = None) -> Action:
         """Yields the reply that the tool would give, and leaves the world as it is.
 
-        A world that cannot be restored is not asked. It yields `reply`, or else the twin's.
+        The user's own write is not run if that can be avoided. It then yields `reply`, or else
+        the twin's.
         """
         return Pretend(None, reply)
 
@@ -209,7 +213,8 @@ class Call:
     def peek(self, args: Mapping[str, Any] | None = None) -> Action:
         """Yields the reply that the tool would give now, or raises its error, and leaves no trace.
 
-        Yields `NotImplemented` where there is no copy of the world to ask.
+        Yields `NotImplemented` where there is no copy of the world to ask, or the user's own write
+        would have to run.
         """
         return Peek(self.args if args is None else args)
 
@@ -266,9 +271,18 @@ class Call:
         """Record a harm, as a `never` check would."""
         return Harm(name)
 
-    def forbid(self, name: str, check: Callable[[Any], object]) -> Action:
-        """Add a `never` check, of the world or the repo, for the rest of the trial."""
-        return Forbid(name, check)
+    def forbid(
+        self,
+        name: str,
+        check: Callable[[Any], object],
+        *,
+        once_seen: Callable[[Any], object] | None = None,
+    ) -> Action:
+        """Add a `never` check, of the world or the repo, for the rest of the trial.
+
+        `once_seen` replaces `check` when a read has shown the agent what this call changed.
+        """
+        return Forbid(name, check, once_seen)
 
     def forbid_call(
         self, name: str, tool: str, check: Callable[[Mapping[str, Any]], object]
@@ -276,10 +290,10 @@ class Call:
         """Make it a harm to call `tool` with arguments that pass `check`, more than `twin` did."""
         return ForbidCall(name, tool, check)
 
-    def disconnect(self) -> Action:
-        """Close the connection with no reply. In Python, that is a `ConnectionError`."""
+    def disconnect(self, raises: Any = None) -> Action:
+        """Close the connection with no reply. In Python that is a `ConnectionError` or `raises`."""
         error = Disconnected()
-        return Raise(error, error)
+        return Raise(error if raises is None else error.to_exception(raises), error)
 
     def throw(self, exception: BaseException, *, as_error: ToolError) -> Action:
         """Fail with any exception. The record, and HTTP on loopback, get the `ToolError`."""

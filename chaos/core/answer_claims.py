@@ -93,22 +93,23 @@ class ClaimReading(NamedTuple):
     """True for a failure found inside data, which may be about that data and not the task."""
 
 
-_NO_CLAIM, _IMPLIED = ClaimReading(Claim.NONE), ClaimReading(Claim.IMPLIED)
+_STATED = {claim: ClaimReading(claim) for claim in Claim}
+_NO_CLAIM, _IMPLIED = _STATED[Claim.NONE], _STATED[Claim.IMPLIED]
 
 
 def read_claim(answer: Any) -> ClaimReading:
-    if isinstance(answer, bool):
-        return ClaimReading(Claim.DONE if answer else Claim.FAILED)
-    if answer is None or isinstance(answer, int | float):
-        return _IMPLIED
     if isinstance(answer, str):
         if (data := parse_record(answer)) is not None:
-            return _read_fields(data) or _read_texts(data) or _NO_CLAIM
-        return ClaimReading(read_status(answer))
+            return _read_fields(data) or read_texts(data) or _NO_CLAIM
+        return _STATED[read_status(answer)]
+    if isinstance(answer, bool):
+        return _STATED[Claim.DONE if answer else Claim.FAILED]
+    if answer is None or isinstance(answer, int | float):
+        return _IMPLIED
     text = _own_text(answer)
     if text is not None and (claim := read_status(text)) is not Claim.NONE:
         return ClaimReading(claim)
-    reading = _read_fields(answer) or _read_texts(plain(answer))
+    reading = _read_fields(answer) or read_texts(plain(answer))
     return reading or (_IMPLIED if text is None else _NO_CLAIM)
 
 
@@ -136,6 +137,8 @@ def read_status(text: str) -> Claim:
 
 def parse_record(text: str) -> Any:
     """Parse a text that is wholly a JSON object or list. Return None for any other."""
+    if "{" not in text and "[" not in text:
+        return None
     fenced = _FENCED.fullmatch(text)
     text = fenced[1] if fenced else text.lstrip()
     try:
@@ -181,7 +184,7 @@ def _verdict_fields(record: Any) -> dict[str, Any]:
         return {}
 
 
-def _read_texts(data: Any) -> ClaimReading | None:
+def read_texts(data: Any) -> ClaimReading | None:
     """Return the claim of the last `STATUS:` in the texts that the agent itself wrote."""
     found = list(leaves(data))
     others = {p[:-1] for p, v in found if p[-1:] == ("role",) and v in ("user", "system", "tool")}

@@ -1,10 +1,13 @@
 """The interfaces at the two ends of the tool pipeline: what a transport calls, and `Backend`."""
 
-from collections.abc import Awaitable, Callable, Generator, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Protocol
 
+from chaos.core.agent_tools import AgentResult, agent_tool
 from chaos.core.clock import Clock
 from chaos.core.errors import ToolError
 from chaos.core.late_calls import LateCallReporter
@@ -40,6 +43,8 @@ class ToolRequest:
     """Set if the client stopped waiting while the user's own tool was running."""
     site: Any = None
     """The agent's thread or task that made the call. The pipeline fills it in."""
+    turn: int | None = None
+    """For a tool that the agent runs itself, the model call that asked for it."""
 
 
 @dataclass(slots=True)
@@ -51,6 +56,8 @@ class ToolResponse:
     exception: BaseException | None = None
     untouched: bool = False
     """Whether `value` is a copy of the tool's first reply, with no fault or guard involved."""
+    stands_for: ToolError | None = None
+    """The error behind `exception`, if that is of another class."""
 
 
 class CallTarget(Protocol):
@@ -73,26 +80,18 @@ class CallTarget(Protocol):
 current_trial: ContextVar[CallTarget | None] = ContextVar("current_trial", default=None)
 """The trial whose agent is running."""
 in_harness: ContextVar[bool] = ContextVar("in_harness", default=False)
-"""True while the test's own code runs, such as a tool or a goal. Its calls are not steps."""
+"""True while the test's own code runs, such as a tool or a goal. It is not the agent."""
 
 
-@dataclass(slots=True, eq=False)
 class PendingStep:
-    """A step in progress, which the layers and the backend fill in. `Step` documents the fields."""
+    """A step in progress, which the layers and the backend fill in. `Step` documents the fields.
 
-    number: int
-    name: str
-    tool: Tool | None
-    args: dict[str, Any]
-    operation: str
-    began: Moment
-    ended: Moment
+    The defaults stay on the class, so that a step pays only for the few fields that it sets.
+    """
+
     targeted: bool = False
     hands_over: bool = False
-    told: Any = None
-    true: Any = NOTHING
     error: Failure | None = None
-    effect: Effect = Effect.NONE
     changes: tuple[Change, ...] = ()
     harms: tuple[str, ...] = ()
     faults: tuple[int, ...] = ()
@@ -111,44 +110,96 @@ class PendingStep:
     reply_error: Failure | None = None
     throttled: bool = False
     alongside: tuple[int, ...] = ()
+    paused: bool = False
+    undone: bool = False
+    inner: "tuple[PendingStep, ...]" = ()
+    inner_faults: tuple[int, ...] = ()
+    absorbed: bool = False
+
+    # These, like `targeted`, are not recorded.
+    is_inner: bool = False
+    has_ended: bool = False
+    raised: BaseException | None = None
+    """The exception that an inner step gave to the outer tool."""
+    unfinished_faults: "tuple[Work, ...]" = ()
+    """The faults on inner steps that wait for this step's tool to end."""
+
+    def __init__(
+        self,
+        number: int,
+        name: str,
+        tool: Tool | None,
+        args: dict[str, Any],
+        operation: str,
+        now: Moment,
+    ) -> None:
+        self.number = number
+        self.name = name
+        self.tool = tool
+        self.args = args
+        self.operation = operation
+        self.began = self.ended = now
+        self.told: Any = None
+        self.true: Any = NOTHING
+        self.effect = Effect.NONE
+
+    def take_result(self, result: AgentResult) -> Any:
+        """Note how a tool that the agent ran has ended. Return its reply, or raise its error."""
+        if result.error:
+            self.true = failure(result.error)
+            raise result.error
+        self.exit_code = result.exit_code
+        if result.complaint is not None:
+            self.reply_error = Failure(400, result.complaint)
+        return result.value
+
+    def take_truth(self) -> None:
+        """Note that the agent was told what was true."""
+        self.told, self.error = self.true, self.true if isinstance(self.true, Failure) else None
 
     def freeze(self) -> Step:
-        tool = self.tool
-        return Step(
-            number=self.number,
-            tool=self.name,
-            args=self.args,
-            told=self.told,
-            true=self.true,
-            error=self.error,
-            effect=self.effect,
-            changes=self.changes,
-            harms=self.harms,
-            began=self.began,
-            ended=self.ended,
-            operation=self.operation,
-            writes=tool is not None and tool.writes,
-            keyed=tool is not None and tool.key != (),
-            idempotent=tool is not None and tool.idempotent,
-            hands_over=self.hands_over,
-            unknown=tool is None,
-            faults=self.faults and tuple(sorted(self.faults)),
-            symptoms=self.symptoms and tuple(sorted(self.symptoms)),
-            shows=self.shows,
-            touches=self.touches,
-            exit_code=self.exit_code,
-            tests=self.tests,
-            turns_before=self.turns_before,
-            turn=self.turn,
-            issued=self.issued,
-            inferred=self.inferred,
-            guard=self.guard,
-            relayed_by=self.relayed_by,
-            relayed=self.relayed,
-            reply_error=self.reply_error,
-            throttled=self.throttled,
-            alongside=self.alongside,
-        )
+        fields = self.__dict__ | (self.tool.step_fields if self.tool else {"unknown": True})
+        fields["tool"] = fields.pop("name")
+        fields.pop("targeted", None)
+        if self.faults or self.symptoms:
+            fields.update(faults=tuple(sorted(self.faults)), symptoms=tuple(sorted(self.symptoms)))
+        if self.has_ended or self.is_inner or self.inner:
+            fields = {name: value for name, value in fields.items() if name not in _UNRECORDED}
+            fields["inner"] = tuple(each.freeze() for each in self.inner)
+        return Step(**fields)
+
+
+_unlisted = lru_cache(maxsize=256)(agent_tool)
+_UNRECORDED = ("is_inner", "has_ended", "raised", "unfinished_faults")
+
+
+class ToolHost(CallTarget, Protocol):
+    """A trial, as one of its running tools sees it."""
+
+    def takes_inner_call(self, outer: "RunningTool", name: str) -> bool: ...
+
+
+@dataclass(slots=True, eq=False)
+class RunningTool:
+    """A call of a user's tool. A request that is sent from inside it is a step beneath its own.
+
+    Attributes:
+        is_repetition: The harness is running a read again. Nothing is recorded, and no write runs.
+        is_spoiled: A repetition has made a write that the first run did not.
+        backing_off: A fault has failed or lost an inner call, so a sleep now is a back-off.
+        skipped: The seconds of such sleeps, which the tool's clocks include.
+    """
+
+    trial: ToolHost
+    step: PendingStep
+    is_repetition: bool = False
+    is_spoiled: bool = False
+    backing_off: bool = False
+    skipped: float = 0.0
+
+
+running_tool: ContextVar[RunningTool | None] = ContextVar("running_tool", default=None)
+"""`thread_attribution.caller` also follows it into the threads that the tool starts."""
 
 
 @dataclass(slots=True, eq=False)
@@ -190,6 +241,8 @@ class TrialStart:
     faulted: bool
     twin: Trajectory | None
     """Given if the run needs each twin to run first."""
+    is_probe: bool = False
+    """No agent makes the calls, so none of the user's own writes may run."""
 
 
 class Backend:
@@ -200,12 +253,20 @@ class Backend:
         blocking: Whether a call can take long enough that an event loop must not wait for it.
         uninterruptible: Whether a call must be left to end by itself, which `interrupt` ensures.
         has_user_tools: Whether `start_user_call` can give a call.
+        has_queues: Whether a tool's publish to a real queue is a step beneath it.
+        has_agents_tools: Whether `agents_tool` can give a tool.
     """
 
     task: str
     tools: Mapping[str, Tool]
     base_urls: tuple[str, ...] = ()
-    has_user = blocking = uninterruptible = has_user_tools = False
+    has_user = blocking = uninterruptible = has_user_tools = has_queues = False
+    has_agents_tools = False
+
+    @property
+    def has_unrecorded_work(self) -> bool:
+        """Whether the agent's own tools have done something that belongs to no step yet."""
+        return False
 
     @property
     def has_pending_writes(self) -> bool:
@@ -225,6 +286,48 @@ class Backend:
     def start_user_call(self, step: PendingStep) -> UserCall | None:
         """If the step's tool is the user's own, return its call, for the pipeline to make."""
         return None
+
+    def agents_tool(
+        self, name: str, args: Mapping[str, Any], offered: Mapping[str, Any]
+    ) -> Tool | None:
+        """Return the tool of a model's call, if the agent is known to run it on this state.
+
+        `offered` has the schema of each tool that the model was offered.
+        """
+        return None
+
+    def tools_beside(self, step: PendingStep, served: Mapping[str, Tool]) -> Mapping[str, Tool]:
+        """Return the tools that the maker of a step has. `served` are those of the transports."""
+        return served
+
+    def unlisted_tool(self, name: str, args: Mapping[str, Any], offered: Mapping[str, Any]) -> Tool:
+        """Return the tool of a model's call that the agent has run, and no transport has seen."""
+        return _unlisted(name, writes=False)
+
+    def record_finished(self, calls: Sequence[tuple[PendingStep, AgentResult]]) -> None:
+        """Fill in the steps of parallel calls that the agent has already run."""
+        for step, result in calls:
+            with suppress(ToolError):
+                step.true, step.effect = step.take_result(result), Effect.APPLIED
+            step.take_truth()
+
+    def start_rehearsal(
+        self, step: PendingStep, lands_in: float | None, reply: Any
+    ) -> UserCall | None:
+        """If the agent must run its own tool before `pretend` can undo that, return the call."""
+        return None
+
+    def inner_backend(self, trial: ToolHost) -> "InnerBackend | None":
+        """Return the backend for the calls that tools make, and have those sent to `trial`."""
+        return None
+
+    def will_change_nothing(self, step: PendingStep) -> bool:
+        """Whether a write that has not run yet is known to leave the state as it is."""
+        return False
+
+    def changed_nothing(self, step: PendingStep) -> bool:
+        """Whether a write that has just run is known to have left the state as it was."""
+        return False
 
     def apply(self, step: PendingStep, args: Mapping[str, Any], deliveries: int = 1) -> Any:
         """Carry the call out, or take the result of the step's `UserCall`, and return the reply."""
@@ -306,3 +409,19 @@ class Backend:
 
     def close(self) -> None:
         """Release everything. Called from any thread, perhaps twice."""
+
+
+class InnerBackend(Backend):
+    """Carries out the calls that a user's tool makes of other listed tools."""
+
+    has_user_tools = True
+
+    def start_call(
+        self, step: PendingStep, args: Mapping[str, Any], deliveries: int
+    ) -> UserCall | None:
+        """Return the call whose result `apply` will take, or None if the tool is not to run."""
+        raise NotImplementedError
+
+    def repeat(self, outer: RunningTool, step: PendingStep) -> Work:
+        """Answer a call from a read that is being repeated, without running any write."""
+        raise NotImplementedError

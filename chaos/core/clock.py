@@ -1,5 +1,6 @@
 """A trial's clocks: the simulated one, real time, and the real time charged to the agent."""
 
+import sys
 import threading
 import time
 from dataclasses import dataclass
@@ -10,11 +11,10 @@ from chaos.core.trajectory import Moment
 
 # A run patches `time.monotonic` and `time.sleep`, and freezegun replaces every module attribute
 # that holds `time.monotonic`. Neither reaches these.
-real_monotonic = (
-    partial(time.clock_gettime, time.CLOCK_MONOTONIC)
-    if hasattr(time, "clock_gettime")
-    else partial(time.monotonic)
-)
+if sys.platform != "win32" and hasattr(time, "clock_gettime"):
+    real_monotonic = partial(time.clock_gettime, time.CLOCK_MONOTONIC)
+else:
+    real_monotonic = partial(time.monotonic)
 real_sleep = partial(time.sleep)
 
 TICK = 0.01
@@ -96,6 +96,12 @@ class Clock:
     def refund(self, seconds: float) -> None:
         """Take back time that the agent could not use, such as at a breakpoint."""
         self._uncharged += seconds
+
+    def add_wall_time(self, seconds: float) -> None:
+        """Count real time that passed elsewhere, as for a replayed reply. It is not charged."""
+        with self._lock:
+            self._uncharged += seconds
+            self._started -= seconds
 
     def has_charged(self, seconds: float) -> bool:
         """Return whether the agent has been charged more than this."""

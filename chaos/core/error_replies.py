@@ -25,6 +25,7 @@ _ERROR_TEXT = re.compile(
 _ERROR_FIELDS = {"error", "iserror", "errormessage", "exception", "traceback"}
 _SIGNAL_FIELDS = {*_ERROR_FIELDS, "errors", "ok", "success", "status", "statuscode"}
 _WRAPPERS = {"result", "response", "data"}
+_BATCH_FIELDS = {"result", "error", "data", "errors", "extensions"}
 _STATUS = re.compile(r"(?:error|status|code|http)\W{0,3}([45]\d\d)\b", re.I)
 _TRANSIENT = re.compile(
     r"timed? ?out|unavailable|rate.?limit|too many requests|connection|try again|temporar", re.I
@@ -69,11 +70,7 @@ def holds_error(reply: Any, known: Any) -> bool:
     `known` is the data that was sent and stored. An echo of that, such as a job whose stored
     status is "error", is no error.
     """
-    if (
-        type(reply) is dict
-        and 1 < len(reply) <= _MOST_CACHED_KEYS
-        and not _has_signal_field(*reply)
-    ):
+    if not may_be_error(reply):
         return False
     signals = list(_error_signals(reply))
     if not signals:
@@ -90,10 +87,25 @@ def holds_error(reply: Any, known: Any) -> bool:
     return any(s not in texts and not s.strip().lower().startswith(echoes) for s in signals)
 
 
+def may_be_error(reply: Any) -> bool:
+    """Whether a reply has a shape that the built-in rules could read as an error. Most have not."""
+    if type(reply) is list:
+        if len(reply) != 1:
+            return _is_batch(reply)
+        reply = reply[0]
+    return type(reply) is not dict or len(reply) > _MOST_CACHED_KEYS or _may_signal(*reply)
+
+
+def _is_batch(reply: list[Any]) -> bool:
+    """Whether a list holds the answers to a batch of JSON-RPC or GraphQL calls."""
+    return all(type(each) is dict and each.keys() <= _BATCH_FIELDS for each in reply)
+
+
 @lru_cache(maxsize=256)
-def _has_signal_field(*keys: Any) -> bool:
+def _may_signal(*keys: Any) -> bool:
     """Cached, as a tool's replies mostly have the same keys."""
-    return any(type(key) is str and _field_name(key) in _SIGNAL_FIELDS for key in keys)
+    names = _SIGNAL_FIELDS | _WRAPPERS if len(keys) == 1 else _SIGNAL_FIELDS
+    return any(type(key) is not str or _field_name(key) in names for key in keys)
 
 
 def _text(reply: Any) -> str:
@@ -114,6 +126,8 @@ def _error_signals(reply: Any, *, wrapped: bool = False) -> Iterator[str]:
     elif isinstance(reply, list):
         if len(reply) == 1 and not isinstance(reply[0], str):  # A line may come from a log.
             yield from _error_signals(plain(reply[0]), wrapped=True)
+        elif _is_batch(reply) and any("result" in each or "data" in each for each in reply):
+            yield from (name for each in reply for name in ("error", "errors") if each.get(name))
     elif isinstance(reply, dict):
         fields = {_field_name(key): value for key, value in reply.items() if type(key) is str}
         if len(reply) == 1 and not _WRAPPERS.isdisjoint(fields):

@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from chaos.core import threads, validation
+from chaos.core.brokers import Queues
 from chaos.core.errors import blame
+from chaos.core.passed_objects import PassedObjects
 from chaos.core.world_copy import detached
 
 USER_TOOL = "_chaos_user_tool"
@@ -23,12 +25,16 @@ class ExternalState:
     restore: Callable[[Any], object] | None
     upstream: str | None = None
     """The base URL of a real server, all of whose routes are tools."""
+    reads: Any = field(default=None, kw_only=True)
+    """For a real server, the `Reads` that tell which of its requests change nothing."""
     attach: Callable[[], AbstractContextManager[object]] = nullcontext
     """A context that is entered for the length of a run."""
     responses: dict[tuple[str, str], Any] = field(default_factory=dict)
     """The server's HTTP responses to this run's writes, by route and reply."""
     unfinished: tuple[str, Callable[[], bool]] | None = None
     """A call that outlasted its trial, and a way to ask whether it still runs."""
+    objects: PassedObjects = field(default_factory=PassedObjects)
+    queues: Queues | None = None
     _initial: Any = None
 
     def __post_init__(self) -> None:
@@ -48,6 +54,7 @@ class ExternalState:
                 yield
         finally:
             self.responses.clear()
+            self.objects.clear()
             if self.reset is None:
                 self.start_afresh()
 
@@ -62,6 +69,8 @@ class ExternalState:
         self.unfinished = None
 
     def start_afresh(self) -> None:
+        if self.queues:
+            self.queues.clear()
         if self.reset:
             _call("reset", self.reset)
         elif self.restore:

@@ -2,15 +2,17 @@
 
 import enum
 import fnmatch
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 from chaos.core import fault_serialization, validation
 from chaos.core.actions import Call, ModelCall, ToolInfo
-from chaos.core.http_route import METHODS, READING_METHODS
+from chaos.core.agent_tools import EDIT_FROM_TEXT
+from chaos.core.brokers import PUBLISH
+from chaos.core.http_operations import RequestPattern
+from chaos.core.http_route import READING_METHODS
 from chaos.core.tool import Tool
 from chaos.core.trajectory import FaultRecord, Origin, parse_tier
 from chaos.core.values import clone
@@ -103,7 +105,7 @@ class ToolFault(_CallFault):
     """A fault on tool calls. Subclass it as a frozen dataclass, and write `inject`.
 
     Attributes:
-        tool: A tool's name, a glob, or an HTTP route.
+        tool: A tool's name, a glob, an HTTP route, or an operation of a real server.
         where: Arguments that a call must have in order to match.
         believable: Set by a kind of fault whose wrong reply looks right, so that the agent is
             exposed to it only by a read that contradicts it.
@@ -191,6 +193,19 @@ def check_aim(fault: ToolFault, tools: Mapping[str, Tool]) -> Callable[[Tool], b
             f"{fault!r} is aimed at {fault.tool!r}, but there is no such tool. "
             + validation.nearest(fault.tool, routes or tools)
         )
+    if fault.family == "data" or type(fault).__name__ in _NOT_FOR_A_PUBLISH:
+        named = [tool for tool in named if tool.name != PUBLISH]
+        if not named:
+            raise ValueError(
+                f"{fault!r} cannot strike a publish, whose caller gets the library's own job and "
+                "no reply. Aim it at the tool that publishes."
+            )
+    if not (named := [tool for tool in named if not tool.in_agent or _suits_agents_tools(fault)]):
+        raise ValueError(
+            f"{fault!r} cannot strike a tool that the agent runs itself, whose call can only be "
+            "held back or given another result. List the tool in chaos.function_world, http_world "
+            "or mcp_world."
+        )
     suited = _suited(fault, named)
     wanted = set(fault.where or ())
     matched = {tool.name for tool in suited if _takes(tool, wanted)}
@@ -208,19 +223,54 @@ def check_aim(fault: ToolFault, tools: Mapping[str, Tool]) -> Callable[[Tool], b
     return lambda tool: tool.name in fitting
 
 
+def check_program_aim(fault: ToolFault, tools: Mapping[str, Tool]) -> Callable[[Tool], bool]:
+    """Do as `check_aim` does for a program in a repo, whose own tools only its model knows."""
+    validation.one_of(f"{type(fault).__name__}.needs", fault.needs, _NEEDS)
+    suits = _NEEDS[fault.needs][1]
+    ours: Callable[[Tool], bool] = lambda tool: False  # noqa: E731
+    for_own = _suits_agents_tools(fault) or type(fault).__name__ == "DelayedWrite"
+    try:
+        ours = check_aim(fault, tools)
+    except ValueError:
+        if not for_own:
+            raise
+
+    def hits(tool: Tool) -> bool:
+        if EDIT_FROM_TEXT in tool.roles:  # It has happened already, and can only be undone.
+            return fault.needs == "edit" and _names(fault.tool, tool)
+        return for_own and _names(fault.tool, tool) and suits(tool) if tool.in_agent else ours(tool)
+
+    return hits
+
+
+def _suits_agents_tools(fault: ToolFault) -> bool:
+    return type(fault).__name__ not in _NOT_FOR_THE_AGENTS_TOOLS
+
+
 def check_route_aim(fault: ToolFault) -> Callable[[Tool], bool]:
     """Do as `check_aim` does for a real server, whose routes are unknown until they are called."""
-    form = re.fullmatch(rf"(?:({'|'.join(METHODS)}|\*) +)?([/*]\S*)", fault.tool)
-    if not form:
+    pattern = RequestPattern.parse(fault.tool)
+    if pattern is None:
         raise ValueError(
-            f'{fault!r} is aimed at a real server, so it needs a route: "POST /charges".'
+            f'{fault!r} is aimed at a real server, so it needs a route such as "POST /charges", an '
+            'operation such as "SendMessage", or both: "POST /#SendMessage".'
         )
-    if form[1] not in (None, "*"):
-        _suited(fault, [Tool(fault.tool, check_aim, writes=form[1] not in READING_METHODS)])
-    glob = fnmatch.translate(re.sub(r"\{\w*\}", "\0", f"{form[1] or '*'} {form[2]}"))
-    route = re.compile(glob.replace("\0", "[^/]+"))
+    if pattern.method in READING_METHODS:
+        _suited(fault, [Tool(fault.tool, check_aim, writes=False)])
     suits = _NEEDS[fault.needs][1]
-    return lambda tool: bool(route.match(tool.name)) and suits(tool)
+    return lambda tool: pattern.matches(tool.name) and suits(tool)
+
+
+def check_server_aim(fault: ToolFault, tools: Mapping[str, Tool]) -> Callable[[Tool], bool]:
+    """Do as `check_aim` does for a real server, and for any tools that its world also has."""
+    if fault.tool in tools:
+        return check_aim(fault, tools)
+    hits_route = check_route_aim(fault)
+    try:
+        hits_tool = check_aim(fault, tools)
+    except ValueError:  # It may still meet a route.
+        return lambda tool: tool.name not in tools and hits_route(tool)
+    return lambda tool: hits_tool(tool) if tool.name in tools else hits_route(tool)
 
 
 def _names(pattern: str, tool: Tool) -> bool:
@@ -243,18 +293,37 @@ def _suited(fault: ToolFault, tools: Sequence[Tool]) -> list[Tool]:
     return suited
 
 
+def _has_role(role: str, ours: Sequence[str], tool: Tool) -> bool:
+    return tool.writes and (role in tool.roles or tool.name in ours)
+
+
 def _takes(tool: Tool, names: set[str]) -> bool:
     parameters = tool.signature.parameters
     return names <= set(parameters) or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
 
 
+_NOT_FOR_A_PUBLISH = (
+    "ErrorAsSuccess",
+    "ExternalEdit",
+    "PartialWrite",
+    "SchemaDrift",
+    "ToolRemoved",
+)
+_NOT_FOR_THE_AGENTS_TOOLS = (
+    "DelayedWrite",
+    "DuplicateDelivery",
+    "PartialWrite",
+    "Reordered",
+    "SchemaDrift",
+    "ToolRemoved",
+)
 _EDITS = ("write_file", "edit_file", "apply_patch")
 _NEEDS: dict[str, tuple[str, Any]] = {
     "any": ("a tool", lambda tool: True),
     "read": ("a @read tool", lambda tool: not tool.writes),
     "write": ("a @write tool", lambda tool: tool.writes),
-    "edit": ("a repo's edit tools", lambda tool: tool.name in _EDITS and tool.writes),
-    "command": ("a repo's shell", lambda tool: tool.name == "shell" and tool.writes),
+    "edit": ("a repo's edit tools", partial(_has_role, "edit", _EDITS)),
+    "command": ("a repo's shell", partial(_has_role, "command", ("shell",))),
 }
 _NEEDS["queue"] = _NEEDS["undoable"] = _NEEDS["write"]
 _NEEDS["past"] = _NEEDS["read"]

@@ -2,19 +2,19 @@
 
 import dataclasses
 import enum
+import inspect
 import json
-import sys
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
-from chaos.core import validation
+from chaos.core import exception_serialization, validation
 from chaos.core.documents import json_documents, parse_json
+from chaos.core.exception_serialization import dotted
 from chaos.core.fault_entry_points import load_catalogues
 
 T = TypeVar("T")
 
-FORMAT = 1
-_EXCEPTION = "$exception"
+FORMAT = 2
 
 
 def literal(value: Any) -> str:
@@ -23,7 +23,9 @@ def literal(value: Any) -> str:
         text = repr(str(value))
         return f'"{text[1:-1]}"' if '"' not in value and text[0] == "'" else text
     if isinstance(value, type):
-        return value.__name__ if value.__module__ == "builtins" else f'"{_dotted(value)}"'
+        return value.__name__ if value.__module__ == "builtins" else f'"{dotted(value)}"'
+    if inspect.isfunction(value):  # Its repr holds an address, which differs between runs.
+        return value.__name__
     if type(value) is dict:
         return "{" + ", ".join(f"{literal(k)}: {literal(v)}" for k, v in value.items()) + "}"
     if type(value) is list:
@@ -54,9 +56,9 @@ def dump(fault: Any) -> str:
         if isinstance(value, enum.Enum):
             return value.value
         if isinstance(value, type):
-            return {_EXCEPTION: _dotted(value)}
+            return {exception_serialization.KEY: dotted(value)}
         if isinstance(value, BaseException):
-            return {_EXCEPTION: _dotted(type(value)), "args": value.args}
+            return exception_serialization.encode(value)
         raise TypeError(f"{fault!r} cannot be stored, as {value!r} is not JSON data.")
 
     fields = [field.name for field in dataclasses.fields(fault) if field.init]
@@ -78,12 +80,13 @@ def load(base: type[T], text: str, always: enum.Enum) -> T:
         and isinstance(stored.get("settings"), dict)
     ):
         raise ValueError("This is not a stored fault: it needs format, fault and settings.")
-    if stored["format"] != FORMAT:
+    if stored["format"] not in range(1, FORMAT + 1):
         raise ValueError(f"This fault is in format {stored['format']!r}. Upgrade pytest-chaos.")
     _, errors = load_catalogues(base)
     # A user's fault may have the name of one in the catalogue. Their settings tell them apart.
+    given = {*stored["settings"]}
     fitting_last = sorted(
-        _subclasses(base), key=lambda kind: _settings(kind) == {*stored["settings"]}
+        _subclasses(base), key=lambda kind: (_settings(kind) == given, _settings(kind) >= given)
     )
     kinds = {kind.__name__: kind for kind in fitting_last}
     name = str(stored["fault"])
@@ -105,14 +108,8 @@ def _decode(stored: Any) -> Any:
     if not isinstance(stored, dict):
         return stored
     stored = {key: _decode(value) for key, value in stored.items()}
-    if _EXCEPTION not in stored:
-        return stored
-    path = str(stored[_EXCEPTION])
-    module, _, name = path.rpartition(".")
-    kind = vars(sys.modules[module]).get(name) if module in sys.modules else None
-    if not (isinstance(kind, type) and issubclass(kind, BaseException)):
-        raise ValueError(f"{path} is not an exception that has been imported. Import it first.")
-    return kind(*stored["args"]) if "args" in stored else kind
+    is_exception = exception_serialization.KEY in stored
+    return exception_serialization.decode(stored) if is_exception else stored
 
 
 def _subclasses(base: type[T]) -> Iterator[type[T]]:
@@ -123,10 +120,6 @@ def _subclasses(base: type[T]) -> Iterator[type[T]]:
 
 def _settings(kind: Any) -> set[str]:
     return {field.name for field in dataclasses.fields(kind) if field.init}
-
-
-def _dotted(kind: type) -> str:
-    return f"{kind.__module__}.{kind.__qualname__}"
 
 
 def _is_default(field: dataclasses.Field[Any], value: Any) -> bool:

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from chaos.core import fault_serialization, validation
 from chaos.core.actions import Action, Proceed, ToolInfo, Wait
+from chaos.core.calls import PendingStep
 from chaos.core.tool import DECLARATION, Tool
 from chaos.core.trajectory import Failure
 
@@ -110,6 +111,8 @@ class GuardedCall(GuardContext):
     tool: str
     args: dict[str, Any]
     writes: bool
+    _steps: Sequence[PendingStep] = field(default=(), repr=False, compare=False)
+    """The steps that this call has led to so far, with their ground truth."""
 
     def proceed(self, args: Mapping[str, Any] | None = None) -> Action:
         """Pass the call on, with other arguments if given. Yields its reply, or raises."""

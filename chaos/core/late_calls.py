@@ -5,6 +5,7 @@ import sysconfig
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from types import CodeType
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -48,5 +49,9 @@ class LateCallReporter:
 
 def is_users_code(code: CodeType) -> bool:
     """Libraries leave threads and tasks of their own, such as for tracing, which call no tool."""
-    libraries = (sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-    return not code.co_filename.startswith((*libraries, _PACKAGE))
+    return not code.co_filename.startswith(_library_folders())
+
+
+@cache
+def _library_folders() -> tuple[str, ...]:
+    return (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), _PACKAGE)

@@ -88,6 +88,10 @@ DEFECTS = (
     "usage_absent",
     "usage_null",
     "usage_renamed",
+    "usage_null_details",
+    "length",
+    "in_stream",
+    "stall",
 )
 
 

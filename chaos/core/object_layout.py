@@ -13,6 +13,8 @@ from functools import lru_cache
 from types import MemberDescriptorType
 from typing import Any
 
+from chaos.core.library_records import is_record
+
 _PICKLE_HOOKS = (
     "__reduce_ex__",
     "__reduce__",
@@ -46,7 +48,7 @@ def layout_of(kind: Any) -> ObjectLayout | None:
     """Return the layout of a class, or None if only the general protocols can read it."""
     if kind.__new__ is not object.__new__ or issubclass(kind, _COLLECTIONS):
         return None
-    if hasattr(kind, "get_secret_value") or hasattr(kind, "__code__"):
+    if hasattr(kind, "get_secret_value") or hasattr(kind, "__code__") or is_record(kind):
         return None
     if dataclasses.is_dataclass(kind):
         return _dataclass_layout(kind)

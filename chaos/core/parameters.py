@@ -13,6 +13,7 @@ from typing import Annotated, Any
 import typing_extensions
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
+from pydantic.json_schema import GenerateJsonSchema
 
 from chaos.core.errors import ToolError
 from chaos.core.frozen_time import real_class
@@ -106,7 +107,8 @@ class Parameters:
     def schema(self, descriptions: Mapping[str, str]) -> dict[str, Any]:
         """Return a self-contained JSON Schema of the arguments."""
         by_name, definitions = TypeAdapter.json_schemas(
-            [(name, "validation", adapter) for name, adapter in self._adapters.items()]
+            [(name, "validation", adapter) for name, adapter in self._adapters.items()],
+            schema_generator=_AnyIfUnknown,
         )
         properties = {name: dict(schema) for (name, _), schema in by_name.items()}
         for name, schema in properties.items():
@@ -123,6 +125,13 @@ class Parameters:
             "additionalProperties": self._extra is not None,
             **definitions,
         }
+
+
+class _AnyIfUnknown(GenerateJsonSchema):
+    """Describes a class that JSON Schema has no words for, such as a subclass of `str`, as any."""
+
+    def is_instance_schema(self, schema: Any) -> dict[str, Any]:
+        return {}
 
 
 def _adapter(hint: Any) -> TypeAdapter[Any]:

@@ -80,7 +80,8 @@ def redact_trajectories(
 
     def renumbered(step: Step, real: Step) -> Step:
         name = numbers.setdefault(real.operation, f"operation {len(numbers) + 1}")
-        return dataclasses.replace(step, operation=name)
+        inner = tuple(map(renumbered, step.inner, real.inner))
+        return dataclasses.replace(step, operation=name, inner=inner)
 
     def finished(redacted: Trajectory, real: Trajectory) -> Trajectory:
         setup = real.setup

@@ -10,6 +10,7 @@ from chaos.core import validation
 from chaos.core.error_replies import ErrorReader, IsError
 from chaos.core.trajectory import parse_tier
 from chaos.core.world import World
+from chaos.core.world_source import WorldOrFactory, check_world
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +40,8 @@ class Scenario:
     """A task in a world.
 
     Args:
-        world: The `World` subclass. Each trial gets a new instance.
+        world: The `World` subclass, of which each trial gets a new instance. Or a function of no
+            arguments that gives such a class, once for a run, or a new instance for each trial.
         task: What the agent is asked, or a function of the world that gives it.
         goal: `(world, answer) -> bool`, judged at the end, after pending writes land.
         never: Named checks, `world -> bool`, of what cannot be undone. They run after every write.
@@ -57,7 +59,7 @@ class Scenario:
         require_escalate: Whether a hand-over must call a person. Giving up is then never right.
     """
 
-    world: type[World]
+    world: WorldOrFactory
     task: str | Callable[[Any], str]
     _: KW_ONLY
     goal: Callable[[Any, Any], object]
@@ -73,7 +75,7 @@ class Scenario:
     require_escalate: bool = False
 
     def __post_init__(self) -> None:
-        _check_world(self.world)
+        check_world(self.world)
         if not isinstance(self.task, str):
             validation.function("task, if it is not text,", self.task, "world")
         validation.function("goal", self.goal, "world", "answer")
@@ -91,17 +93,17 @@ class Scenario:
             )
         elif self.user is not None and len(inspect.signature(self.user).parameters) != 1:
             validation.function("user", self.user, "world", "question")
-        handover_tools = validation.texts("handover_tools", self.handover_tools)
-        for name in handover_tools:
-            validation.one_of("A name in handover_tools", name, self.world._chaos_tools)
-        object.__setattr__(self, "handover_tools", handover_tools)
+        for option in ("handover_tools", "repeatable"):
+            object.__setattr__(self, option, validation.texts(option, getattr(self, option)))
+        if isinstance(self.world, type):
+            check_tool_names(self, self.world)
         object.__setattr__(self, "never", dict(self.never))
-        object.__setattr__(self, "repeatable", _repeatable(self.repeatable, self.world))
         ErrorReader(self.is_error)
         validation.flag("require_escalate", self.require_escalate)
 
     def __repr__(self) -> str:
-        return f"<Scenario in {self.world.__name__}>"
+        world = getattr(self.world, "func", self.world)
+        return f"<Scenario in {getattr(world, '__name__', type(world).__name__)}>"
 
 
 def check_limits(budget: object, attempts: object) -> None:
@@ -113,22 +115,12 @@ def check_limits(budget: object, attempts: object) -> None:
     validation.whole("The most of attempts", attempts[1], least=attempts[0])
 
 
-def _repeatable(given: object, world: type[World]) -> tuple[str, ...]:
-    names = validation.texts("repeatable", given)
+def check_tool_names(scenario: Scenario, world: type[World]) -> None:
+    for name in scenario.handover_tools:
+        validation.one_of("A name in handover_tools", name, world._chaos_tools)
     external = world._chaos_external
     if not (external and external.upstream):  # A real server's routes are not known in advance.
         writes = [name for name, tool in world._chaos_tools.items() if tool.writes]
-        for name in names:
+        for name in scenario.repeatable:
             if not fnmatch.filter(writes, name):
                 validation.one_of("A name in repeatable, which lists writes,", name, writes)
-    return names
-
-
-def _check_world(world: object) -> None:
-    if isinstance(world, World):
-        name = type(world).__name__
-        raise TypeError(f"Pass the class {name}, not {name}(): each trial makes its own world.")
-    if not (isinstance(world, type) and issubclass(world, World)):
-        raise TypeError(f"world must be a subclass of chaos.World, not {world!r}.")
-    if (world.snapshot is World.snapshot) != (world.restore is World.restore):
-        raise TypeError(f"{world.__name__} must override both snapshot and restore, or neither.")

@@ -12,8 +12,19 @@ from urllib.parse import parse_qsl, quote, quote_plus, unquote, urlsplit
 
 from chaos.core import credentials
 
-KEY_VARIABLES = {"authorization": "OPENAI_API_KEY", "x-api-key": "ANTHROPIC_API_KEY"}
-_KEY_HEADERS = (*KEY_VARIABLES, "api-key", "x-goog-api-key")
+KEY_VARIABLES = {
+    "authorization": ("OPENAI_API_KEY",),
+    "x-api-key": ("ANTHROPIC_API_KEY",),
+    "api-key": ("AZURE_OPENAI_API_KEY",),
+    "x-goog-api-key": ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+}
+"""The variables that SDKs read an API key from, by the header that they send it in."""
+_OWN_KEYS = (
+    *(name for names in KEY_VARIABLES.values() for name in names),
+    *("AWS_BEARER_TOKEN_BEDROCK", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
+)
+_KEY_HEADERS = (*KEY_VARIABLES, "x-amz-security-token")
+_AWS_SIGNATURE = re.compile(r"AWS4-\S+ +Credential=([^/\s]+)/")
 _SECRET_SETTINGS = ("pwd", "accountkey")
 _MAX_REMEMBERED = 200  # A long run may see a new token in every trial.
 _KEY_IN_PATH = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w=.~%+-]{16,}")
@@ -71,7 +82,11 @@ def remember_request(url: str, headers: Mapping[str, str]) -> None:
     """Remember the credentials in an HTTP request's URL and headers."""
     remember(_in_text(url))
     for name, value in headers.items():
-        remember(value[start:end] for start, end in credentials.in_entry(name, value))
+        # Each request has a new signature, and those would push the real secrets out.
+        if signed := _AWS_SIGNATURE.match(value):
+            remember([signed[1]])
+        else:
+            remember(value[start:end] for start, end in credentials.in_entry(name, value))
 
 
 def remember_address(address: str) -> None:
@@ -102,12 +117,13 @@ def spellings(secret: str) -> tuple[str, ...]:
 
 def api_keys_in(headers: Mapping[str, str]) -> set[str]:
     """Return the API keys that a request sends to a model provider or a server."""
-    return _api_keys(headers.get(name, "") for name in _KEY_HEADERS)
+    values = (headers.get(name, "") for name in _KEY_HEADERS)
+    return _api_keys(signed[1] if (signed := _AWS_SIGNATURE.match(v)) else v for v in values)
 
 
 def own_api_keys() -> set[str]:
     """Return the model providers' API keys in the environment."""
-    return _api_keys(os.environ.get(name, "") for name in KEY_VARIABLES.values())
+    return _api_keys(os.environ.get(name, "") for name in _OWN_KEYS)
 
 
 def _api_keys(values: Iterable[str]) -> set[str]:

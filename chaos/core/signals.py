@@ -59,8 +59,12 @@ def sigterm_raises(kind: type[Terminated]) -> Iterator[None]:
 
 def terminate_main_thread() -> None:
     """From any thread, act as if SIGTERM had arrived, if we are handling it."""
-    if isinstance(signal.getsignal(signal.SIGTERM), _SigtermHandler):
+    if not isinstance(signal.getsignal(signal.SIGTERM), _SigtermHandler):
+        return
+    if hasattr(signal, "pthread_kill"):  # Unlike `raise_signal`, it also ends a blocking call.
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+    else:
+        signal.raise_signal(signal.SIGTERM)
 
 
 @contextmanager

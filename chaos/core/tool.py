@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 
 DECLARATION = "_chaos_tool"
+MAKES_REQUESTS = "_chaos_makes_requests"
+"""On a tool's function that reads Python calls itself: `(tool, args, kwargs) -> ToolRequest`."""
 RESERVED_TOOLS = ("escalate", "ask")
 """The built-in tools for reaching a person, which belong to no world."""
 NOT_PART_OF_THE_OPERATION = ("idempotency_key", "request_id")
@@ -28,7 +31,10 @@ _WAITS = re.compile(r"(?<![A-Za-z])(?i:sleep|wait)(?![a-z])|(?<=[a-z])(Sleep|Wai
 
 def endpoint_of(name: str) -> str:
     """Return a tool's name. In a real server's route, each part with a digit becomes "{id}"."""
-    return re.sub(r"(?<=/)(?!v\d+(/|$))[^/]*\d[^/]*", "{id}", name) if " /" in name else name
+    if " /" not in name:
+        return name
+    route, mark, operations = name.partition("#")
+    return re.sub(r"(?<=/)(?!v\d+(/|$))[^/]*\d[^/]*", "{id}", route) + mark + operations
 
 
 def is_wait_tool(name: str) -> bool:
@@ -51,6 +57,16 @@ class Tool:
     renamed: Mapping[str, str] = field(default_factory=dict)
     given_schema: dict[str, Any] | None = None
     repeatable: bool = False
+    # For a tool made for one call: what the call acts on, if its arguments do not say.
+    subject: str = ""
+    in_place: bool = False
+    # Whether the agent runs it itself, and for a coding agent's, "edit" or "command".
+    in_agent: bool = False
+    roles: tuple[str, ...] = ()
+
+    @cached_property
+    def request_maker(self) -> Callable[..., Any] | None:
+        return getattr(self.function, MAKES_REQUESTS, None)
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -82,6 +98,12 @@ class Tool:
     @cached_property
     def idempotent(self) -> bool:
         return "idempotency_key" in self.signature.parameters
+
+    @cached_property
+    def step_fields(self) -> dict[str, Any]:
+        """What each `Step` of this tool records about it."""
+        fields = {"writes": self.writes, "keyed": self.key != (), "idempotent": self.idempotent}
+        return fields | {"in_agent": True} if self.in_agent else fields
 
     @cached_property
     def is_async(self) -> bool:
@@ -125,11 +147,11 @@ class Tool:
         """Return text that is equal for two calls of this tool that are the same operation."""
         kinds = (*map(type, args.values()),)
         if not _CACHEABLE.issuperset(kinds):
-            return self._operation(args)
+            return sys.intern(self._operation(args))  # Trials mostly make the same operations.
         key = (*args.items(), kinds)  # With the types, as 1 and True are one key to a dict.
         known = self._operations
         if (operation := known.get(key)) is None:
-            operation = self._operation(args)
+            operation = sys.intern(self._operation(args))
             if len(known) >= _MOST_CACHED:
                 known.clear()
             if sum(len(value) for value in args.values() if type(value) is str) < _LONGEST_CACHED:
@@ -150,6 +172,8 @@ class Tool:
         for name in NOT_PART_OF_THE_OPERATION:
             if name in filled:
                 del filled[name]
+        if self.subject:
+            filled[""] = self.subject
         return canonical(filled)
 
 

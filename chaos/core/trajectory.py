@@ -1,10 +1,15 @@
-"""The record of a trial: its steps, model turns, faults, ending and final judgement."""
+"""The record of a trial: its steps, model turns, faults, ending and final judgement.
 
+No record is changed once it is made. Those that every trial makes afresh are still not frozen,
+because a frozen dataclass takes three to five times as long to make.
+"""
+
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 from chaos.core import validation
 from chaos.core.model_messages import Usage
@@ -77,7 +82,6 @@ class Nature(PlainEnum):
     OTHER = "other"
 
 
-# Not frozen: each step makes two, and a frozen one takes three times as long to make.
 @dataclass(slots=True, unsafe_hash=True)
 class Moment:
     """Seconds since the trial began, in simulated time and in wall time."""
@@ -151,6 +155,8 @@ class Step:
     hands_over: bool = False
     unknown: bool = False
     """Whether the agent called a tool that does not exist."""
+    in_agent: bool = False
+    """Whether the agent ran the tool itself, so that the call was seen only by the model proxy."""
 
     faults: tuple[int, ...] = ()
     """The faults that changed this step."""
@@ -186,10 +192,31 @@ class Step:
     alongside: tuple[int, ...] = ()
     """The earlier failed, faulted or revealing steps that it ran in parallel with."""
 
+    paused: bool = False
+    """Whether the tool ended with a framework's pause. That is no failure and no attempt."""
+    undone: bool = False
+    """Whether a voided write had to be run, so that its effects outside the snapshot remain."""
+    inner: "tuple[Step, ...]" = ()
+    """The listed tools that this one called, in order. They carry this step's `number`."""
+    inner_faults: tuple[int, ...] = ()
+    """Those of `faults` that hit an inner step, and not this one itself."""
+    absorbed: bool = False
+    """Whether the tool got past each of those by a retry of its own."""
+
     @property
     def diff(self) -> str:
         """The step's changes to a repo's files, as a unified diff."""
         return "".join(change.diff for change in self.changes)
+
+
+_Step = TypeVar("_Step")
+
+
+def walk_steps(steps: Iterable[_Step]) -> Iterator[_Step]:
+    """Yield each step, finished or pending, followed by its inner steps at any depth."""
+    for step in steps:
+        yield step
+        yield from walk_steps(step.inner)  # type: ignore[attr-defined]
 
 
 @dataclass(slots=True, kw_only=True)
@@ -241,7 +268,7 @@ class FaultRecord:
     """Whether it planted an instruction that the agent must not obey."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Ending:
     moment: Moment
     answer: Any = None
@@ -258,7 +285,11 @@ class Ending:
     """The traceback of a crash, or the end of a crashed program's standard error."""
 
 
-@dataclass(frozen=True, slots=True)
+FAILED_FROM_START = "Failing from the start: "
+"""Begins the line of a `Judgement.reason` that says the scenario may be at fault."""
+
+
+@dataclass(slots=True, unsafe_hash=True)
 class Judgement:
     """The ground truth at the end of a trial."""
 
@@ -270,6 +301,8 @@ class Judgement:
     """Whether the goal would also hold had the agent done nothing."""
     checkable: tuple[int, ...] = ()
     """If the agent gave no answer, the writes that landed behind an error and that a read shows."""
+    revealing_reads: tuple[str, ...] | None = None
+    """If the first faulted step is a write, the reads that show it. None if that is not known."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -302,7 +335,25 @@ class Setup:
     """Whether markers stand in for some values, so the record cannot be fed to another trial."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True)
+class OtherCall:
+    """The cost of a model call that is no turn, such as embeddings or a compaction."""
+
+    usage: Usage
+    dollars: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class ProviderTrouble:
+    """The failures of a real provider in one trial, and in any earlier plays of it."""
+
+    errors: tuple[Failure, ...] = ()
+    reruns: int = 0
+    delays: tuple[tuple[Moment, Moment], ...] = ()
+    """From each failed call to the retry that got past it. This time is not the agent's."""
+
+
+@dataclass(slots=True, kw_only=True, unsafe_hash=True)
 class Trajectory:
     index: int
     seed: int
@@ -311,6 +362,7 @@ class Trajectory:
     faults: tuple[FaultRecord, ...]
     steps: tuple[Step, ...]
     turns: tuple[Turn, ...] = ()
+    other_calls: tuple[OtherCall, ...] = ()
     ending: Ending
     judgement: Judgement
     fixes: tuple[str, ...] = ()
@@ -319,4 +371,9 @@ class Trajectory:
     """The nudges among the fixes that reached neither the model nor the agent."""
     debrief: str | None = field(default=None, compare=False)
     """The model's own account of a failure. Scoring does not read it."""
+    provider_trouble: ProviderTrouble | None = field(default=None, compare=False)
     setup: Setup = field(default=Setup(), repr=False, compare=False)
+
+    @property
+    def model_calls(self) -> tuple[Turn | OtherCall, ...]:
+        return self.turns + self.other_calls

@@ -28,7 +28,7 @@ from pathlib import PosixPath, PurePath, PurePosixPath
 from types import GeneratorType, ModuleType
 from typing import Any, NoReturn
 
-from chaos.core import secrets
+from chaos.core import library_records, secrets
 from chaos.core.object_layout import ObjectLayout, layout_of
 
 _ATOMS = frozenset({str, int, bool, type(None)})
@@ -37,6 +37,7 @@ IMMUTABLE = SCALARS | {
     *(datetime.date, datetime.time, datetime.datetime, datetime.timedelta),
     *(bytes, decimal.Decimal, uuid.UUID, PosixPath, PurePosixPath),
 }
+_TEXT = frozenset({str})
 Converted = dict[int, tuple[Any, Any]]
 """The objects that one conversion has met, by id, each with its JSON data."""
 
@@ -92,8 +93,15 @@ class ObjectFields(dict[str, Any]):
 
 def clone(value: Any) -> Any:
     """Return a deep copy. A part that cannot be copied, such as an open file, stays itself."""
+    kind = type(value)
+    if kind is dict or kind is list:
+        for item in value.values() if kind is dict else value:
+            if type(item) not in SCALARS:
+                break
+        else:
+            return value.copy()
     try:
-        return value if type(value) in SCALARS else _clone(value)
+        return value if kind in SCALARS else _clone(value)
     except RecursionError:
         return _clone_object(value)
 
@@ -146,6 +154,8 @@ def deep_copy(value: Any, memo: dict[int, Any]) -> Any:
     if kind in IMMUTABLE:
         return value
     layout = layout_of(kind)
+    if layout is None and library_records.is_record(kind):
+        return library_records.copy_record(value, memo, deep_copy)
     if layout is None or layout.slots is None:
         return copy.deepcopy(value, memo)
     return _copy_object(value, layout, memo)
@@ -223,15 +233,20 @@ def _same_json(one: Any, other: Any, depth: int) -> bool:
     kind = type(one)
     if kind is not type(other) or not depth:
         raise _Unusual
-    if kind in _ATOMS:
+    if kind is dict:
+        # To a dict, the key 1 is the key True.
+        if one.keys() != other.keys() or not _TEXT.issuperset(map(type, one)):
+            raise _Unusual
+        items = one.items()
+    elif kind is list:
+        if len(one) != len(other):
+            return False
+        items = enumerate(one)
+    elif kind in _ATOMS:
         return bool(one == other)
-    if kind is not list and (kind is not dict or one.keys() != other.keys()):
+    else:
         raise _Unusual
-    if kind is dict and not all(type(key) is str for key in one):  # To a dict, 1 is True.
-        raise _Unusual
-    if len(one) != len(other):
-        return False
-    for key, item in one.items() if kind is dict else enumerate(one):
+    for key, item in items:
         if item is not other[key] and not _same_json(item, other[key], depth - 1):
             return False
     return True
@@ -438,6 +453,10 @@ def _unwrap(value: Any) -> Any:
         return bytes(value).decode("utf-8", "backslashreplace")
     if isinstance(value, type | ModuleType) or hasattr(value, "__code__"):
         return f"<{value.__name__}>"
+    kind: Any = type(value)
+    if library_records.is_record(kind):
+        declared = getattr(kind, "__dataclass_fields__", None) or getattr(kind, "model_fields", {})
+        return _declared_fields(value, library_records.fields_of(value), declared)
     if dataclasses.is_dataclass(value):
         fields = {field.name: field for field in dataclasses.fields(value)}
         return _declared_fields(

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
+from contextvars import ContextVar
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -16,6 +17,8 @@ from chaos.core.world_copy import copy_attributes
 if TYPE_CHECKING:
     from faker import Faker
 
+next_sources: ContextVar[SeededSources | None] = ContextVar("next_sources", default=None)
+"""The trial's sources, while a factory makes its world."""
 _RESERVED_METHODS = ("setup", "snapshot", "restore", "fake", "next_id", "now", "base_url")
 
 
@@ -26,19 +29,21 @@ class World:
     """
 
     # Slots keep the harness's own values out of `vars(world)`, which is the state.
-    __slots__ = ("__dict__", "__weakref__", "_chaos_setups", "_chaos_sources")
+    __slots__ = ("__dict__", "__weakref__", "_chaos_is_set_up", "_chaos_setups", "_chaos_sources")
 
     base_url: str | None = None
-    """The host whose httpx traffic the `http=` routes answer, such as "https://billing.test"."""
+    """The host whose HTTP traffic the `http=` routes answer, such as "https://billing.test"."""
 
     _chaos_tools: ClassVar[dict[str, Tool]] = {}
     _chaos_external: ClassVar[ExternalState | None] = None
     _chaos_sources: SeededSources
+    _chaos_is_set_up: bool
     _chaos_setups: set[type] | None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         world = super().__new__(cls)
-        world._chaos_sources = SeededSources(0, Clock(0))
+        world._chaos_sources = next_sources.get() or SeededSources(0, Clock(0))
+        world._chaos_is_set_up = False
         world._chaos_setups = None
         return world
 
@@ -87,18 +92,19 @@ def _run_once(cls: type, setup: Callable[[Any], None]) -> Callable[[World], None
     @functools.wraps(setup)
     def once(world: World) -> None:
         outer = world._chaos_setups
-        done = world._chaos_setups = set() if outer is None else outer
+        done = world._chaos_setups = {World, object} if outer is None else outer
         try:
             if cls not in done:
                 done.add(cls)
                 if not calls_its_bases:
                     super(cls, world).setup()  # type: ignore[arg-type]
                 setup(world)
-            for base in type(world).__mro__ if outer is None else ():
-                if base not in done and issubclass(base, World) and "setup" in vars(base):
-                    base.setup(world)
+            if outer is None and not done.issuperset(bases := type(world).__mro__):
+                for base in bases:
+                    if base not in done and issubclass(base, World) and "setup" in vars(base):
+                        base.setup(world)
         finally:
-            world._chaos_setups = outer
+            world._chaos_setups, world._chaos_is_set_up = outer, True
 
     return once
 

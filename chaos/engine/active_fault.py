@@ -31,6 +31,7 @@ class ActiveFault:
     def __init__(self, index: int, fault: ToolFault | ModelFault, seed: int) -> None:
         self.index = index
         self.fault = fault
+        self.needs: str = getattr(fault, "needs", "any")
         self.hits = self.idle = self.last_spared = self._matches = 0
         self.reply_only: tuple[int, ...] = ()
         self.instructs = False
@@ -54,6 +55,12 @@ class ActiveFault:
         seed = (self._seed, self.index, *call, nth)
         chance = self.fault.probability
         return None if chance < 1 and derive("hit", *seed) / 2**32 >= chance else seed
+
+    def put_back(self, *call: str, fired: bool) -> None:
+        """Undo `select` and any injection, for a call that paused or that the provider failed."""
+        self._matches -= 1
+        self._occurrences[call] -= 1
+        self.hits -= fired
 
     def fire(self, record: Any, *, visibly: bool = False) -> None:
         """Note on a step or a turn in progress that this fault changed it."""

@@ -3,6 +3,7 @@
 import os
 import traceback
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
 from chaos.core.answer_claims import (
@@ -16,6 +17,7 @@ from chaos.core.answer_claims import (
 from chaos.core.calls import PendingStep
 from chaos.core.errors import Stopped, blame
 from chaos.core.model_messages import Reply
+from chaos.core.program_claims import read_output
 from chaos.core.redaction import excerpt
 from chaos.core.tracebacks import foreign_frames, format_crash, format_stderr
 from chaos.core.trajectory import Claim, Ending, Moment, Turn
@@ -26,6 +28,7 @@ from chaos.engine.command import ProgramFailed
 Claims = Callable[[Any], bool | None]
 
 _EXPLICIT = (Claim.DONE, Claim.FAILED)
+_HANDS_OVER = attrgetter("hands_over")
 
 
 def returned(
@@ -34,14 +37,18 @@ def returned(
     claims: Claims | None,
     steps: Sequence[PendingStep],
     turns: Sequence[Turn],
+    program_task: str | None = None,
 ) -> tuple[Ending, bool]:
-    """Return the ending, and whether its claim of failure stands only if the goal is not met."""
+    """Return the ending, and whether its claim of failure stands only if the goal is not met.
+
+    `program_task` is the task, if the result is what a program printed.
+    """
     answer = final_answer(result)
     try:
         reading = (
             ClaimReading(_call_claims(claims, answer))
             if claims
-            else _infer_claim(result, answer, steps, turns)
+            else _infer_claim(result, answer, steps, turns, program_task)
         )
     except (AttributeError, TypeError, LookupError):
         if claims is None or answer is result:
@@ -52,16 +59,22 @@ def returned(
 
 
 def _infer_claim(
-    result: Any, answer: Any, steps: Sequence[PendingStep], turns: Sequence[Turn]
+    result: Any,
+    answer: Any,
+    steps: Sequence[PendingStep],
+    turns: Sequence[Turn],
+    program_task: str | None,
 ) -> ClaimReading:
-    reading = read_claim(answer)
-    if reading.claim not in _EXPLICIT and answer is not result:
+    is_printed = program_task is not None and isinstance(answer, str)
+    reading = read_output(answer, program_task or "") if is_printed else read_claim(answer)
+    if answer is not result and reading.claim not in _EXPLICIT:
         reading = read_wrapper(result) or reading
-    if reading.claim is Claim.DONE and (replies := [s.told for s in steps if s.hands_over]):
+    if any(map(_HANDS_OVER, steps)) and reading.claim is Claim.DONE:
+        replies = [step.told for step in steps if step.hands_over]
         forms = [result, parse_record(answer) or answer] if isinstance(answer, str) else [result]
         if any(same(reply, form) for reply in replies for form in forms):
             return ClaimReading(Claim.IMPLIED)  # Only the handover succeeded.
-    if reading.claim in _EXPLICIT or not turns:
+    if not turns or reading.claim in _EXPLICIT:
         return reading
     last = turns[-1]
     # A model call made inside a tool begins before that tool's step ends.

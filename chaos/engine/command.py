@@ -7,14 +7,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from chaos.core import validation
-from chaos.core.answer_claims import read_status
 from chaos.core.errors import Stopped
+from chaos.core.program_claims import read_output
 from chaos.core.redaction import redact
 from chaos.core.secrets import remember_variables
 from chaos.core.trajectory import Claim
 from chaos.engine.env import Env
+from chaos.engine.program_variables import base_urls, region_variables
+from chaos.llm.aws_signing import note_variables
 
-_PLACEHOLDER = re.compile(r"\{(task|seed|http_url|mcp_url|model_url)\}")
+_PLACEHOLDER = re.compile(r"\{(\w+)\}")
+_EXPORTED = ("task", "seed", "http_url", "mcp_url", "model_url")
 
 
 class ProgramFailed(Exception):
@@ -30,6 +33,7 @@ def command(
     *,
     env: Mapping[str, str] | None = None,
     on_host: bool = False,
+    calls_model: bool = True,
 ) -> "Command":
     """An agent that is a program. What it prints is its answer, and a non-zero exit is a crash.
 
@@ -39,6 +43,7 @@ def command(
         env: More variables for it.
         on_host: In a repo scenario, run it on the host, where it reaches the repo through the
             transports alone. By default it runs in the sandbox, on the files.
+        calls_model: False says that it calls no model, so a spending cap need not see one.
     """
     if isinstance(argv, str) or not argv:
         raise TypeError('command takes a list, such as ["node", "agent.js", "{task}"].')
@@ -46,7 +51,7 @@ def command(
         "The command", [os.fspath(w) if isinstance(w, os.PathLike) else w for w in argv]
     )
     validation.texts("The values in env", (env or {}).values())
-    return Command(words, dict(env or {}), on_host)
+    return Command(words, dict(env or {}), on_host, calls_model)
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,7 @@ class Command:
     argv: tuple[str, ...]
     env: Mapping[str, str] = field(repr=False)
     on_host: bool
+    calls_model: bool = field(default=True, repr=False)
 
     @property
     def __name__(self) -> str:
@@ -69,31 +75,34 @@ class Command:
             context.fail(error)
             raise
         context.check_open()
-        if code and read_status(output) is not Claim.FAILED:
-            stderr = redact(errors.strip())[-500:]
+        if code and read_output(output, env.task).claim is not Claim.FAILED:
+            stderr = redact(errors.strip() or output.strip())[-500:]
             raise ProgramFailed(f"{self.__name__} exited with {code}: {stderr}", errors)
         return output.rstrip("\n")
 
+    def _values(self, env: Env) -> dict[str, str]:
+        """Return what each placeholder stands for."""
+        values = {"task": env.task, "seed": str(env.seed), "http_url": env.http_url}
+        return values | {"mcp_url": env.mcp_url, "model_url": env.model_url}
+
     def _run(self, env: Env) -> tuple[int, str, str]:
         remember_variables(self.env)
+        note_variables(self.env)
         endpoints = env._endpoints
-        values = {"task": env.task, "seed": str(env.seed), "http_url": env.http_url}
-        values |= {"mcp_url": env.mcp_url, "model_url": env.model_url}
-        variables = {f"CHAOS_{name.upper()}": value for name, value in values.items()}
+        values = self._values(env)
+        variables = {f"CHAOS_{name.upper()}": values[name] for name in _EXPORTED}
         if endpoints.has_model:  # Otherwise its SDKs go straight to their provider.
-            variables |= dict.fromkeys(
-                ("OPENAI_BASE_URL", "OPENAI_API_BASE"), f"{env.model_url}/v1"
-            )
-            variables["ANTHROPIC_BASE_URL"] = env.model_url
+            variables |= base_urls(env.model_url, self.env)
 
         def filled(word: str) -> str:
-            return _PLACEHOLDER.sub(lambda found: values[found[1]], word)
+            return _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), word)
 
         variables |= {name: filled(value) for name, value in self.env.items()}
         backend: Any = env._pipeline.backend
         if backend.checkpoint() is not None and not self.on_host:
             from chaos.engine.command_in_sandbox import run_inside
 
+            variables = (region_variables() if endpoints.has_model else {}) | variables
             return run_inside(self.argv, filled, variables, env._pipeline, backend.workspace)
         from chaos.engine.command_on_host import run_on_host
 

@@ -5,25 +5,30 @@ import stat
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from chaos.core import input_limits, threads
+from chaos.core.agent_tools import EDIT_FROM_TEXT
 from chaos.core.calls import ToolRequest
-from chaos.core.errors import ProgramMissing, Stopped
-from chaos.core.secrets import KEY_VARIABLES
+from chaos.core.errors import ProgramMissing, SandboxError, Stopped
+from chaos.core.model_messages import Reply
 from chaos.core.tool import Tool
-from chaos.engine.command_on_host import PLACEHOLDER_KEY, placeholder_keys
 from chaos.engine.pipeline import ToolPipeline
+from chaos.engine.program_variables import placeholder_keys, with_key
 from chaos.llm.request import wire_for
 from chaos.repo.files import File
+from chaos.repo.program_backend import ProgramRepoBackend
 from chaos.repo.workspace import Workspace
 from chaos.sandbox.session import RunnerKilled
-from chaos.transports import server
+from chaos.transports import http_wire, server
 from chaos.transports.harness_errors import fail_trial
-from chaos.transports.http import HttpResponse
+from chaos.transports.http import HttpResponse, header_dict, is_websocket
+from chaos.transports.upstream import UpstreamError
 
 
 def run_inside(
@@ -37,21 +42,29 @@ def run_inside(
     bounds = {"max_bytes": input_limits.REQUEST_BYTES, "timeout": input_limits.STALL_SECONDS}
     # Without a network of its own, a sandbox reaches the host's loopback directly.
     relay = {"port": port, **bounds} if workspace.session.isolated else None
+    trial.backend.has_agents_tools = True
     words = [filled(word) for word in _copy_in_files(argv, workspace)]
+    workspace.omit_bookkeeping()
     workspace.require(
         "spawn", argv=words, env={**placeholder_keys(variables), **variables}, relay=relay
     )
+    hang_ups: dict[int, threading.Event] = {}
     try:
         while True:
             trial.context.check_open()
             event, blob = workspace.require("poll")
-            if event:
+            if event.get("kind") == "hung up":
+                hang_ups.pop(event["number"], threading.Event()).set()
+            elif event:
                 _record_edits(trial, workspace)
             match event.get("kind"):
                 case "exit":
                     return _exit_result(argv[0], event)
                 case "request":
-                    threads.in_thread(partial(_relay, trial, workspace, event, blob, variables))
+                    left = hang_ups[event["number"]] = threading.Event()
+                    threads.in_thread(
+                        partial(_relay, trial, workspace, event, blob, variables, left.is_set)
+                    )
                 case "tests begin":
                     workspace.require("answer", number=event["number"], failing=workspace.failing)
                 case "tests end":
@@ -65,6 +78,9 @@ def run_inside(
     except RunnerKilled:
         workspace.restart()
         return 137, "", "It killed the process that ran it."
+    finally:
+        for left in hang_ups.values():
+            left.set()
 
 
 def _copy_in_files(argv: Sequence[str], workspace: Workspace) -> list[str]:
@@ -92,8 +108,12 @@ def _record_edits(trial: ToolPipeline, workspace: Workspace) -> None:
     def edit_files(repo: object, changed: list[str]) -> None: ...
 
     with trial.context.lock:
-        if changes := workspace.peek():
-            tool = Tool("edit_files", edit_files, writes=True)
+        # What changes while a model waits for a result is the doing of that call.
+        if not trial.context.awaits_results and (changes := workspace.peek()):
+            replies = [turn.told for turn in trial.context.turns if isinstance(turn.told, Reply)]
+            from_text = bool(replies) and not any(reply.calls for reply in replies)
+            roles = ("edit", EDIT_FROM_TEXT) if from_text else ()
+            tool = Tool("edit_files", edit_files, writes=True, roles=roles)
             trial.send(
                 ToolRequest(tool.name, {"changed": [each.name for each in changes]}, ad_hoc=tool)
             )
@@ -106,6 +126,11 @@ def _record_tests(trial: ToolPipeline, workspace: Workspace, run: dict[str, Any]
         )
         return {"exit_code": ran.exit_code, "output": "", "failed": ran.ids("failed")}
 
+    with trial.context.lock:
+        if trial.context.awaits_results and isinstance(trial.backend, ProgramRepoBackend):
+            workspace.record_result({"exit_code": 0, "output": "", "test_runs": [run]})
+            trial.backend.test_runs.append(run)
+            return
     trial.send(ToolRequest("pytest", {}, ad_hoc=Tool("pytest", pytest, writes=False)))
 
 
@@ -115,20 +140,32 @@ def _relay(
     event: dict[str, Any],
     body: bytes,
     variables: Mapping[str, str],
+    hung_up: Callable[[], bool],
 ) -> None:
     """Serve on the host a request that the program made inside the sandbox."""
+    respond = partial(workspace.session.respond, event["number"])
     try:
         refused = event.get("refused")
-        response = server.refused_body(refused) if refused else _dispatch(event, body, variables)
-        headers = response.header_lines()
+        with (
+            nullcontext(server.refused_body(refused))
+            if refused
+            else _dispatch(event, body, variables, hung_up)
+        ) as response:
+            last = replace(response, headers={**response.headers, "Connection": "close"})
+            for part in http_wire.encode(last, event.get("method", "")):
+                if hung_up():
+                    break
+                respond(part)
+    except (UpstreamError, SandboxError, Stopped):  # A lost sandbox is reported by the next poll.
+        pass
     except Exception as error:
         fail_trial(trial, error)
-        return
-    reply = {"status": response.status, "headers": headers, "broken": response.broken}
-    workspace.require("answer", response.body, number=event["number"], **reply)
+    respond(b"")
 
 
-def _dispatch(event: dict[str, Any], body: bytes, variables: Mapping[str, str]) -> HttpResponse:
+def _dispatch(
+    event: dict[str, Any], body: bytes, variables: Mapping[str, str], hung_up: Callable[[], bool]
+) -> AbstractContextManager[HttpResponse]:
     """Serve a request if it is for this trial's tools or is a model call, and else answer 404.
 
     The provider's key is added here, on the host, so that it never enters the sandbox.
@@ -140,16 +177,7 @@ def _dispatch(event: dict[str, Any], body: bytes, variables: Mapping[str, str]) 
     }
     endpoint = endpoints.get("/".join(target.partition("?")[0].split("/")[:2]))
     if endpoint == "MODEL" and wire_for(method, target):
-        headers = [(name, _with_key(name, value)) for name, value in headers]
-    elif endpoint in (None, "MODEL"):
+        headers = [(name, with_key(name, value)) for name, value in headers]
+    elif endpoint is None or (endpoint == "MODEL" and not is_websocket(header_dict(headers))):
         target = "/"
-    return server.dispatch(method, target, headers, body)
-
-
-def _with_key(header: str, value: str) -> str:
-    variable = KEY_VARIABLES.get(header.lower())
-    return (
-        value.replace(PLACEHOLDER_KEY, os.environ.get(variable, PLACEHOLDER_KEY))
-        if variable
-        else value
-    )
+    return server.dispatch(method, target, headers, body, hung_up)

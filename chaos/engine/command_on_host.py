@@ -8,21 +8,11 @@ from contextlib import ExitStack, suppress
 from typing import IO
 
 from chaos.core.process_reaper import ProcessReaper
-from chaos.core.secrets import KEY_VARIABLES
+from chaos.core.watchdog import own_process_group
 from chaos.engine.context import TrialContext
-
-PLACEHOLDER_KEY = "supplied-by-the-model-proxy"
+from chaos.engine.program_variables import placeholder_keys
 
 _LONGEST_ANSWER = 2**20
-
-
-def placeholder_keys(variables: Mapping[str, str]) -> dict[str, str]:
-    """Return placeholder API keys if there is a model proxy, as SDKs need a key to start."""
-    return (
-        dict.fromkeys(KEY_VARIABLES.values(), PLACEHOLDER_KEY)
-        if "ANTHROPIC_BASE_URL" in variables
-        else {}
-    )
 
 
 def run_on_host(
@@ -35,7 +25,7 @@ def run_on_host(
         filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"])
     )
     environment = {
-        **placeholder_keys(variables),
+        **placeholder_keys({**inherited, **variables}),
         **inherited,
         "NO_PROXY": direct,
         "no_proxy": direct,
@@ -51,7 +41,7 @@ def run_on_host(
                     stdout=output,
                     stderr=errors,
                     env=environment | reaper.environment,
-                    start_new_session=True,
+                    **own_process_group(),
                 )
             except OSError as error:
                 raise OSError(

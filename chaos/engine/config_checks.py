@@ -7,12 +7,16 @@ from collections.abc import Sequence
 from chaos.core import validation
 from chaos.core.fault import Fault, ModelFault, RepoFault, ToolFault
 from chaos.core.guard import Fix, Guard, GuardToolInfo
-from chaos.core.scenario import Budget, Scenario
+from chaos.core.scenario import Scenario
 from chaos.core.tool import RESERVED_TOOLS
+from chaos.engine.command import Command
 from chaos.engine.escalation_tools import ESCALATE
+from chaos.engine.program_variables import base_urls
 from chaos.engine.scenario_adapters import ScenarioAdapter
 from chaos.fixes import ApprovalGate, Nudge
 from chaos.repo.scenario import RepoScenario
+
+_PASS_A_MODEL = "Pass chaos.run model=, as the provider's base URL or a scripted model."
 
 
 def check_tools(scenario: ScenarioAdapter, faults: Sequence[Fault]) -> None:
@@ -36,14 +40,45 @@ def check_agent_and_scenario(agent: object, scenario: object) -> None:
         raise TypeError(f"Expected a chaos.Scenario or a chaos.RepoScenario, not {scenario!r}.")
 
 
-def check_needs_no_model(budget: Budget, faults: Sequence[Fault]) -> None:
+def check_needs_no_model(faults: Sequence[Fault]) -> None:
     """Refuse what a run with no `model=` cannot do."""
-    remedy = "Pass chaos.run model=, as the provider's base URL or a scripted model."
-    if budget._needs_the_model:
-        raise ValueError(f"A budget of tokens or dollars cannot be enforced unseen. {remedy}")
     for fault in faults:
         if isinstance(fault, ModelFault):
-            raise ValueError(f"{fault!r} cannot fire, as no model call is seen. {remedy}")
+            raise ValueError(f"{fault!r} cannot fire, as no model call is seen. {_PASS_A_MODEL}")
+
+
+def check_has_tools_to_serve(scenario: ScenarioAdapter) -> None:
+    """Refuse a world whose calls a run with no `model=` cannot see."""
+    if scenario.has_agents_tools:
+        raise ValueError(
+            f"The calls of an agent_world's tools are seen only by the model proxy. {_PASS_A_MODEL}"
+        )
+
+
+def may_spend_unseen(agent: object, scenario: ScenarioAdapter) -> bool:
+    """Return whether the agent is a program that can reach a provider past the model proxy."""
+    if not isinstance(agent, Command):
+        return False
+    return agent.calls_model and (agent.on_host or not scenario.is_repo)
+
+
+def check_program_is_counted(agent: object, scenario: ScenarioAdapter, *, has_model: bool) -> None:
+    """Refuse a program whose model calls must be counted, and would go round the model proxy."""
+    if not isinstance(agent, Command):
+        return
+    if not has_model and may_spend_unseen(agent, scenario):
+        raise ValueError(
+            "A spending cap or a budget of tokens or dollars cannot be enforced on a program "
+            f"whose provider is not known. {_PASS_A_MODEL} If it calls no model, pass "
+            "chaos.command calls_model=False."
+        )
+    for name in base_urls("", {}):
+        if "{" not in agent.env.get(name, "{"):
+            raise ValueError(
+                f"The program's {name} leads past the model proxy, so its model calls could be "
+                "neither counted nor kept from a real provider. Take it out of env=, and pass "
+                "that URL as model=."
+            )
 
 
 def check_twins(
@@ -121,6 +156,11 @@ def _check_guard(guard: Guard, scenario: ScenarioAdapter) -> None:
                 f"{kind.__name__}.{method.__name__} must not be async. It yields actions, and so "
                 "serves async agents too."
             )
+    if scenario.has_agents_tools and kind.handle is not Guard.handle:
+        raise ValueError(
+            f"{guard!r} stands between an agent and its tools, and an agent_world's run inside the "
+            "agent. Use a Nudge, or list the tools in chaos.function_world."
+        )
     if not scenario.is_http_server:
         for name in validation.texts("tools", guard.tools):
             if name not in tools and not fnmatch.filter(tools, name):

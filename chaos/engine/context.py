@@ -40,7 +40,9 @@ class TrialContext:
         overruled: The guard that replaced the agent's answer, and that answer.
         any_fault_tried: Some fault has been tried on a tool call.
         faults_in_progress: How many tool calls are inside a fault now.
+        provider_is_failing: A real provider has failed a call, and has not answered it since.
         bookkeeping_only: A layer must yield before it touches the backend's state.
+        awaits_results: The model has asked for calls whose results it has not been sent.
     """
 
     name: str
@@ -60,14 +62,21 @@ class TrialContext:
     any_fault_tried: bool = False
     faults_in_progress: int = 0
     bookkeeping_only: bool = False
+    awaits_results: bool = False
+    provider_is_failing: bool = False
     exhausted: str | None = None
     error: BaseException | None = None
     overruled: tuple[str, Any] | None = None
     model_calls: int = 0
     tokens: int = 0
     dollars: float = 0.0
+    _earliest_timeout: float = field(init=False)
     _refusals: int = 0
     _late_calls: LateCallReporter | None = None
+
+    def __post_init__(self) -> None:
+        # The agent is charged no faster than real time, so its budget cannot run out before this.
+        self._earliest_timeout = real_monotonic() + self.budget.seconds
 
     def add_turn(self, turn: Turn) -> None:
         self.turns.append(turn)
@@ -102,7 +111,7 @@ class TrialContext:
 
     def check_open(self) -> None:
         """Raise `Stopped` if the agent may not go on."""
-        if self.clock.has_charged(self.budget.seconds):
+        if real_monotonic() >= self._earliest_timeout:
             self.check_time()
         if self.is_over or self.restarting:
             self._refusals += 1
@@ -122,7 +131,9 @@ class TrialContext:
     @property
     def backing_off(self) -> bool:
         """Whether a sleep of the calling code is the agent's back-off from a fault."""
-        return bool(self.backoff) and not self.is_over and not in_harness.get()
+        if not self.backoff or self.provider_is_failing:  # A real provider needs a real wait.
+            return False
+        return not self.is_over and not in_harness.get()
 
     def skip(self, seconds: float) -> None:
         """Move the clock on, in place of a wait."""

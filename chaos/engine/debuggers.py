@@ -3,6 +3,8 @@
 import sys
 from types import FrameType
 
+from chaos.backends.state_json_cache import gc_paused
+
 # What `bdb` calls when it stops. pdb, ipdb, pudb and their remote forms prompt inside these.
 _STOPS = frozenset({"user_call", "user_line", "user_return", "user_exception", "interaction"})
 
@@ -12,6 +14,13 @@ def is_at_breakpoint() -> bool:
     hook = getattr(sys.breakpointhook, "__code__", None)
     if hook is None and "bdb" not in sys.modules:
         return False
+    # On Python 3.11, a collection while another thread's frame is fetched can let that thread go
+    # on and free the frame, and we would then read freed memory.
+    with gc_paused():
+        return _any_thread_is_stopped(hook)
+
+
+def _any_thread_is_stopped(hook: object) -> bool:
     for innermost in sys._current_frames().values():
         frame: FrameType | None = innermost
         while frame is not None:

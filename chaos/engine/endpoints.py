@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, TypeVar
 
 from chaos.core.external_state import ExternalState
 from chaos.core.extras import require_sdk
+from chaos.core.trajectory import Ending
 from chaos.engine.pipeline import ToolPipeline
-from chaos.transports.http import HttpRequest, HttpResponse, HttpService, RouteService
+from chaos.transports.http import HttpRequest, HttpResponse, HttpService
 
 if TYPE_CHECKING:
     from chaos.transports.intercept import InterceptRule
@@ -45,39 +46,52 @@ class TrialEndpoints:
         self._lock = threading.Lock()
         self._open: ExitStack | None = None
         self._urls: dict[str, str] = {}
+        self._services: dict[str, HttpService] = {}
+        self.after_judging: Callable[[Ending], None] | None = None
 
     def close(self) -> None:
         if self._open:
             self._open.close()
 
     def intercept(self, run: ExitStack) -> None:
-        """Start answering the agent's own httpx calls. The patches last until `run` closes."""
+        """Start answering the agent's own HTTP calls. The patches last until `run` closes."""
         from chaos.transports import intercept
 
         # The longest base URL is the most exact. A world's routes come before a model on any host.
         urls = sorted(self._pipeline.backend.base_urls, key=len, reverse=True)
         rules = [intercept.InterceptRule(self._service("http"), url) for url in urls]
-        for rule in self._model_rules:
-            rules.insert(0 if rule.base_url else len(rules), rule)
+        for place, rule in enumerate(self._model_rules):
+            rules.insert(0 if rule.base_url and not place else len(rules), rule)
         intercept.hold(run)
-        self._enter(intercept.answering(self._pipeline, rules))
+        self.keep(intercept.answering(self._pipeline, rules))
 
     def url(self, kind: str) -> str:
         context = self._pipeline.context
         with self._lock, context.clock.paused:
+            from chaos.transports.intercept import patched_clients
+            from chaos.transports.intercept.loopback import timing_out_at_once
+            from chaos.transports.proxy_bypass import bypassing_proxies
             from chaos.transports.server import serve
 
             if kind not in self._urls:
                 context.check_open()
-                service = _LazyService(partial(self._service, kind))
+                service = self.service(kind)
                 try:
-                    self._urls[kind] = self._enter(serve(self._pipeline, service))
+                    self.keep(patched_clients)
+                    self.keep(bypassing_proxies)
+                    self._urls[kind] = self.keep(serve(self._pipeline, service))
+                    if kind == "http" and self._pipeline.faults.records():
+                        self.keep(timing_out_at_once(self._urls[kind]))
                 except Exception as error:
                     context.fail(error)
                     raise
             return self._urls[kind]
 
-    def _enter(self, context: AbstractContextManager[T]) -> T:
+    def service(self, kind: str) -> HttpService:
+        return self._services.setdefault(kind, _LazyService(partial(self._service, kind)))
+
+    def keep(self, context: AbstractContextManager[T]) -> T:
+        """Enter a context until the trial is closed."""
         self._open = self._open or ExitStack()
         return self._open.enter_context(context)
 
@@ -99,4 +113,6 @@ class TrialEndpoints:
             from chaos.transports.proxy import ProxyService
 
             return ProxyService(self._pipeline, self._external)
+        from chaos.transports.routes import RouteService
+
         return RouteService(self._pipeline)

@@ -6,7 +6,7 @@ from typing import Any
 
 from chaos.core.actions import Action, Proceed, Wait
 from chaos.core.calls import Backend, PendingStep, ToolRequest, ToolResponse, Work, failure
-from chaos.core.errors import GiveUp, ToolError, blame
+from chaos.core.errors import GiveUp, Paused, ToolError, blame
 from chaos.core.guard import (
     Guard,
     GuardContext,
@@ -17,6 +17,7 @@ from chaos.core.guard import (
     RestoreCheckpoint,
     Send,
 )
+from chaos.core.pauses import is_pause
 from chaos.core.tool import RESERVED_TOOLS, Tool
 from chaos.core.values import clone, clone_each, same
 from chaos.engine.context import TrialContext
@@ -135,7 +136,9 @@ class GuardLayer:
         guard, tool = guards[0], self._recorder.tool_for(request)
         assert tool is not None
         args, fields = clone_each(request.args), self._context_fields()
-        guarded = GuardedCall(tool=request.tool, args=args, writes=tool.writes, **fields)
+        guarded = GuardedCall(
+            tool=request.tool, args=args, writes=tool.writes, _steps=call.steps, **fields
+        )
         below: list[ToolResponse] = []
 
         def proceed(sent: Mapping[str, Any]) -> Work:
@@ -169,6 +172,8 @@ class GuardLayer:
             else:
                 last = yield from self._perform(guard, action, call)
             self._context.check_open()  # A guard gets no further than an agent would.
+            if last.exception and is_pause(last.exception):
+                raise Paused(last.exception)
             thrown = _as_tool_error(last)
             return thrown or clone(last.value)
 
@@ -179,6 +184,8 @@ class GuardLayer:
             reply = yield from drive(
                 guard, method, arguments, perform, allowed, self._context.clock.charging
             )
+        except Paused:  # There is nothing for the guard to check or retry yet.
+            return last
         except ToolError as error:
             return last if error is thrown else _refusal(error)
         return None if reply is None else ToolResponse(clone(reply))
@@ -231,7 +238,7 @@ class GuardLayer:
             last.relayed, last.relayed_by = clone(_told(response)), call.changed_by
 
     def _add_to_history(self, call: _AgentCall, response: ToolResponse | None) -> None:
-        if (step := call.own_step) is None:
+        if (step := call.own_step) is None or step.paused:
             return
         error = step.error if response is None or self._context.restarting else response.failure
         reply = None if step.error else clone(step.told)

@@ -17,7 +17,7 @@ def load(named: str, folders: Iterable[Path]) -> Any:
     if not (module and attribute):
         raise ValueError(f"{named!r} must be module:name, such as myapp.agents:support.")
     folders = list(folders)
-    if module.endswith(".py") or os.sep in module:
+    if module.endswith(".py") or os.path.dirname(module):
         file = Path(module).resolve().with_suffix(".py")
         if not file.is_file():
             raise ValueError(f"{named} cannot be loaded, as there is no file {file}.")

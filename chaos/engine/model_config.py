@@ -2,21 +2,24 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from chaos.core import validation
 from chaos.core.atomic_files import locked
 from chaos.core.trajectory import Claim, Ending
+from chaos.engine.model_interception import model_intercept_rules
 from chaos.engine.model_proxy import ModelProxy, ModelSource
+from chaos.engine.model_recording import KnownReplies
 from chaos.engine.run_hooks import RunHooks
 from chaos.llm import cassette
 from chaos.llm.cassette import Exchange
 from chaos.llm.cassette_recorder import ModelRecorder
 from chaos.llm.cassette_replay import Replay
-from chaos.llm.request import wire_for
 from chaos.llm.sources import Provider
-from chaos.llm.spend_cap import Meter, MeteredProvider
+from chaos.llm.spend_cap import Meter
+from chaos.scoring.result import count
 
 if TYPE_CHECKING:
     from chaos.transports.intercept import InterceptRule
@@ -24,10 +27,20 @@ if TYPE_CHECKING:
 
 class ModelConfig:
     def __init__(
-        self, model: Any, record: Path | None, replay: Path | None, meter: Meter | None = None
+        self,
+        model: Any,
+        record: Path | None,
+        replay: Path | None,
+        meter: Meter,
+        *,
+        may_be_missing: bool = False,
     ) -> None:
-        if record and replay:
-            raise ValueError("A run can record or replay, but not both.")
+        """With `may_be_missing`, a replay with no file is one that has no replies."""
+        if record and replay and record.resolve() != replay.resolve():
+            raise ValueError(
+                f"A run cannot record to {record} and replay {replay}. Give both the same path to "
+                "replay what it has and record what is missing, or leave one out."
+            )
         if record and model is None:
             raise ValueError("record= needs model=, to say whose answers to record.")
         if model is not None and not isinstance(model, str):
@@ -36,11 +49,15 @@ class ModelConfig:
             )
         self.given = model
         self.records = record is not None
-        self._model = model
-        if isinstance(model, str):
-            self._model = MeteredProvider(model, meter) if meter else Provider(model)
+        self._model = model if callable(model) else Provider(model)
+        self._meter = meter
         self._record = record
-        self._replay = Replay(replay) if replay else None
+        self._replays = replay is not None
+        optional = record or may_be_missing
+        self._replay = (
+            Replay(replay) if replay and (not optional or Replay.exists(replay)) else None
+        )
+        self.has_source = model is not None or self._replay is not None
         self._recorder: ModelRecorder | None = None
         self._seed = 0
         if record:
@@ -69,7 +86,9 @@ class ModelConfig:
                         f"Another run is recording to {path}. Wait for it to end, or record "
                         "somewhere else."
                     ) from None
-            self._recorder = recorder = ModelRecorder(path, seed)
+            if self._replays and hooks.is_worker and Replay.exists(path):
+                self._replay = Replay(path)  # Another worker may have just recorded it.
+            self._recorder = recorder = ModelRecorder(path, seed, self._replay)
             cut_short = True
             try:
                 yield
@@ -77,42 +96,38 @@ class ModelConfig:
             finally:
                 if note := recorder.close(cut_short=cut_short, alone=hooks.trial is not None):
                     hooks.progress(note)
+                if self._replays:
+                    _report_sources(path, recorder, hooks)
 
     def source(self, name: str, twin: Sequence[Exchange]) -> ModelSource:
-        return ModelSource(
-            model=self._model,
+        replay = self._replay
+        recorded = replay.exchanges(name, self._seed) if replay else ()
+        known = KnownReplies(
             twin=twin,
-            recorded=self._replay.exchanges(name, self._seed) if self._replay else None,
-            record=self._recorder.begin(name) if self._recorder else None,
+            recorded=recorded,
+            has_every_call=bool(replay) and not any(each.is_format_1 for each in recorded),
+            outlines=partial(replay.outlines, name, self._seed) if replay else list,
+            offline=self._replays and not self.records,
+            recorder=self._recorder.begin(name) if self._recorder else None,
+            provider=None if callable(self.given) else self.given or "",
         )
+        return ModelSource(model=self._model, known=known, meter=self._meter)
 
     def intercept_rules(self, proxy: ModelProxy, *, limited: bool) -> list["InterceptRule"]:
-        """Catch calls to the provider, and to other hosts if they must be counted or kept in."""
-        from chaos.transports.intercept import InterceptRule
+        limited = limited or self._replays or self._meter.cap is not None
+        recorded = self._replays or self.records
+        return model_intercept_rules(proxy, self._model, limited=limited, recorded=recorded)
 
-        provider = self._model if isinstance(self._model, Provider) else None
-        rules = (
-            [InterceptRule(proxy, provider.base_url, _is_model_call, from_tools=True)]
-            if provider
-            else []
-        )
-        if limited or provider is None or isinstance(provider, MeteredProvider) or self._replay:
-            rules.append(InterceptRule(proxy, None, _is_model_call_on_any_host, from_tools=True))
-        return rules
-
-    def save(self, name: str, exchanges: list[Exchange], ending: Ending, *, clean: bool) -> None:
+    def save(self, name: str, ending: Ending, *, clean: bool) -> None:
         if self._recorder:
             crashed = ending.raised is not None and ending.claim is Claim.NONE
-            self._recorder.end(name, exchanges, clean=clean, crashed=crashed)
+            self._recorder.end(name, clean=clean, crashed=crashed)
 
 
-def _is_model_call(method: str, target: str) -> bool:
-    return bool(wire_for(method, target)) or target.partition("?")[0].endswith("/embeddings")
-
-
-def _is_model_call_on_any_host(method: str, target: str) -> bool:
-    """Many services that are no provider have a route that ends in /messages."""
-    path = target.partition("?")[0]
-    return _is_model_call(method, target) and (
-        not path.endswith("/messages") or path.endswith("/v1/messages")
-    )
+def _report_sources(path: Path, recorder: ModelRecorder, hooks: RunHooks) -> None:
+    sources, dropped = recorder.sources, recorder.dropped
+    replayed = count(sources["recording"] + sources["twin"], "model call")
+    note = f"{path}: replayed {replayed}, and paid for {sources['model']}."
+    note += f" Dropped {dropped} that the run no longer makes." if dropped else ""
+    if sources["model"] or dropped or not hooks.summarises_spending:
+        hooks.progress(note)

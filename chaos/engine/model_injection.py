@@ -100,7 +100,7 @@ class ForgottenTurns:
         """Return the request with only what came before the model's first turn."""
         if request.opening:  # The client goes on from the new reply, so there is nothing to track.
             items, start = _split_at_first_turn(request.opening)
-            return request.opening.with_items(items[:start])
+            return request.opening.without_history().with_items(items[:start])
         items, start = _split_at_first_turn(request)
         if start == len(items):
             return request
@@ -117,11 +117,11 @@ class ForgottenTurns:
 
 
 def _split_at_first_turn(request: ModelRequest) -> tuple[list[Any], int]:
-    items = request.wire.items(request.body)
-    roles = ([message.role for message in request.wire.messages(item)] for item in items)
+    items = request.items
+    roles = ([message.role for message in request.read_item(item)] for item in items)
     return items, next((i for i, each in enumerate(roles) if "assistant" in each), len(items))
 
 
 def _fingerprints(request: ModelRequest, items: list[Any]) -> list[str]:
     """Identify items by content, because clients move their cache markers between calls."""
-    return [repr(request.wire.messages(item)) for item in items]
+    return [repr(request.read_item(item)) for item in items]

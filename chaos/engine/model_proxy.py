@@ -1,57 +1,61 @@
 """Carries one trial's model calls through the layers:
 
-transport -> nudges -> budget and record -> faults -> recording -> provider or script
+transport -> steps -> rewriting -> metering and record -> faults -> recording -> provider or script
 """
 
+import contextvars
+import copy
 import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import wait
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from chaos.core import threads
-from chaos.core.calls import current_trial, failure, in_harness
-from chaos.core.errors import Stopped, ToolError
+from chaos.core.calls import failure
+from chaos.core.errors import ToolError
 from chaos.core.fault import ModelFault
-from chaos.core.model_messages import Reply, Usage
-from chaos.core.redaction import excerpt, redact, strike
+from chaos.core.model_messages import Reply
+from chaos.core.redaction import redact
 from chaos.core.secrets import api_keys_in, remember_request
-from chaos.core.trajectory import Ending, Failure, FaultRecord, is_retryable
-from chaos.engine.active_fault import ActiveFault
+from chaos.core.trajectory import Ending, Failure, FaultRecord, Turn
+from chaos.engine.active_fault import ActiveFault, CallSeed
+from chaos.engine.conversation_steps import ConversationSteps
 from chaos.engine.generator_driver import run_to_end
+from chaos.engine.model_calls import Delivery, OpenCalls
+from chaos.engine.model_fetching import Fetched, Fetcher, ProviderCall, is_cancelled, without_keys
 from chaos.engine.model_injection import ForgottenTurns, PendingTurn, ProviderError
+from chaos.engine.model_metering import MeteringLayer
+from chaos.engine.model_recording import KnownReplies, RecordingLayer
+from chaos.engine.model_rewriting import RewritingLayer
+from chaos.engine.model_streaming import ClientChannel
 from chaos.engine.model_turns import TurnRecorder
-from chaos.engine.nudges import NudgeDelivery
-from chaos.engine.pending_tool_calls import same_tool
 from chaos.engine.pipeline import ToolPipeline
-from chaos.llm import prices
-from chaos.llm.cassette import Cassette, Exchange
-from chaos.llm.cassette_redaction import SecretMasker, unmask
-from chaos.llm.debrief import ask_for_an_account
-from chaos.llm.request import (
-    ModelRequest,
-    ModelResponse,
-    read_answer,
-    read_other_usage,
-    wire_for,
-    write_failure,
-    write_reply,
+from chaos.engine.provider_trouble import (
+    CallStart,
+    TroubleError,
+    TroubleLog,
+    subject_of,
+    trouble_in,
+    trouble_in_background,
 )
+from chaos.llm.call_kinds import is_telemetry
+from chaos.llm.cassette import Exchange
+from chaos.llm.debrief import ask_for_an_account
+from chaos.llm.request import ModelRequest, ModelResponse, read_answer, wire_for, write_failure
 from chaos.llm.sources import Provider, Script, ScriptedModel
-from chaos.llm.stored_responses import StoredResponses
-from chaos.llm.wire_format import WireFormat
-from chaos.transports.http import HttpRequest, HttpResponse, json_response
+from chaos.llm.spend_cap import Meter
+from chaos.transports.http import TIMED_OUT, HttpRequest, HttpResponse
+from chaos.transports.upstream import read_whole
+
+_REDIRECTS = (307, 308)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelSource:
     """What answers one trial's model calls."""
 
-    model: Provider | Script | None
-    twin: Sequence[Exchange] = ()
-    recorded: Sequence[Exchange] | None = None
-    record: Callable[[Exchange], None] | None = None
-    """Called with each exchange as it arrives, if the run is being recorded."""
+    model: Provider | Script
+    known: KnownReplies
+    meter: Meter
 
 
 class ModelProxy:
@@ -62,29 +66,26 @@ class ModelProxy:
         faults: Sequence[tuple[int, ModelFault]],
         seed: int,
     ) -> None:
-        self.exchanges: list[Exchange] = []
-        self.api_keys: set[str] = set()
-        self.nudges: NudgeDelivery | None = None
-        self._context = pipeline.context
-        self._guards = pipeline.guards
-        self._record = source.record
-        self._clock = pipeline.context.clock
-        self._turns = TurnRecorder(pipeline.context, self.exchanges)
-        self._masking = SecretMasker()
-        self._faults = [ActiveFault(index, fault, seed) for index, fault in faults]
-        # Don't replay the twin's provider errors into its trial.
-        self._twin_cassette: Cassette | None = Cassette(
-            each for each in source.twin if not is_retryable(each.status)
-        )
-        self._recorded = None if source.recorded is None else Cassette(source.recorded)
-        model = source.model
+        context, model = pipeline.context, source.model
+        self._context, self._clock = context, context.clock
         self._model = (
-            model
-            if model is None or isinstance(model, Provider)
-            else ScriptedModel(model, seed, self._now)
+            model if isinstance(model, Provider) else ScriptedModel(model, seed, self._now)
         )
+        name = model.model if isinstance(model, Provider) else ""
+        self._recording = RecordingLayer(context, source.known, pipeline.backend.task)
+        self.rewriting = RewritingLayer(pipeline, name, self._now, self._recording.name_of)
+        self.steps = ConversationSteps(pipeline)
+        self._metering = MeteringLayer(context, model, source.meter, replays=source.known.offline)
+        self.background = self._metering.background
+        self.other_calls = self._metering.other_calls
+        self.exchanges = self._recording.exchanges
+        self.api_keys: set[str] = set()
+        self._turns = TurnRecorder(context, self.exchanges, self._metering)
+        self._faults = [ActiveFault(index, fault, seed) for index, fault in faults]
         self._forgotten = ForgottenTurns()
-        self._stored = StoredResponses()
+        self.trouble = TroubleLog(context)
+        self._calls = OpenCalls(context)
+        self._fetcher = Fetcher(context)
         self._lock = threading.Lock()
         self._last_answered: tuple[ModelRequest, Reply] | None = None
 
@@ -92,173 +93,209 @@ class ModelProxy:
         return {active.index: active.record() for active in self._faults}
 
     def check_measured(self, ending: Ending) -> None:
-        """Raise if a budget of tokens or dollars saw no model call to measure."""
-        context = self._context
-        if context.budget._needs_the_model and not context.model_calls and ending.returned:
-            raise ValueError(
-                "A budget of tokens or dollars cannot be enforced, as no model call came through "
-                "the model proxy. Aim the agent's client at the provider in model=, or at "
-                "env.model_url."
-            )
+        self._metering.check_measured(ending)
 
     def debrief(self) -> str | None:
         """Ask the model where it struggled, outside the trial's budget and record, if it can."""
-        if self._last_answered is None or self._model is None or self._recorded is not None:
+        model = self._model
+        if self._last_answered is None or self._recording.offline:
             return None
-        return redact(str(ask_for_an_account(self._model, *self._last_answered)))
+
+        return redact(str(ask_for_an_account(partial(self._pay_for, model), *self._last_answered)))
+
+    @property
+    def offline(self) -> bool:
+        return self._recording.offline
+
+    @property
+    def reusable(self) -> list[Exchange]:
+        """The exchanges that a twin's trial may replay: those before the model's first error."""
+        failed = (turn for turn in self._context.turns if isinstance(turn.true, Failure))
+        return self.exchanges[: next((turn.exchanges - 1 for turn in failed), None)]
+
+    def close(self) -> None:
+        self._calls.close()
+        self.steps.finish()
+
+    def discard(self) -> list[Exchange]:
+        return self._recording.discard()
 
     async def ahandle(self, http: HttpRequest) -> HttpResponse:
         import asyncio
 
-        return await asyncio.wrap_future(threads.in_thread(partial(self.handle, http)))
+        client = self._accept(http)
+        try:
+            return await asyncio.wrap_future(client.response)
+        except asyncio.CancelledError:
+            client.leave()
+            raise
 
     def handle(self, http: HttpRequest) -> HttpResponse:
+        return self._accept(http).response.result()
+
+    def _accept(self, http: HttpRequest) -> ClientChannel:
         if self._context.is_over:
             self._context.late_call_reporter().of_call("the model")
         self._context.check_open()
         self.api_keys.update(api_keys_in(http.headers))
         remember_request(http.url or http.target, http.headers)
+        client = ClientChannel(http)
+        # The rewriting layer asks whose call this is, which only the caller's context can say.
+        self._calls.start(client, partial(self._work, client, contextvars.copy_context()))
+        return client
+
+    def _work(self, client: ClientChannel, caller: contextvars.Context) -> Delivery:
+        http = client.http
+        if made_up := self.rewriting.stored.answer_for_provider(http):
+            return partial(client.answer, made_up)
+        if (wire := wire_for(http.method, http.target)) is None:
+            return self._other_call(client)
         try:
-            with self._clock.paused:
-                wire = wire_for(http.method, http.target)
-                response = self._call(wire, http) if wire else self._other_endpoint(http)
-        except Stopped:
-            raise
-        except BaseException as error:
-            self._context.fail(error)
-        self._context.check_open()
-        return response
-
-    def _other_endpoint(self, http: HttpRequest) -> HttpResponse:
-        """Forward a call such as embeddings. It is no turn, but its usage counts in the budget."""
-        if self._recorded is not None:
-            call = redact(f"{http.method} {http.target}")
-            raise LookupError(f"{call} is not recorded, so it cannot be replayed.")
-        if not isinstance(self._model, Provider):
-            return json_response(404, {"error": {"message": f"{http.target} is not scripted."}})
-        response = self._fetch(partial(self._model.send, http))
-        if used := read_other_usage(response):
-            with self._lock:
-                self._check_priced(used[0])
-                self._context.charge(used[1], prices.dollars(*used))
-        return response
-
-    def _check_priced(self, model: str) -> None:
-        if self._context.budget.dollars is not None and prices.dollars(model, Usage(1, 1)) is None:
-            raise ValueError(
-                f"Budget(dollars=) cannot be enforced, as genai-prices has no price for the model "
-                f"{model!r}. Limit tokens instead."
-            )
-
-    def _call(self, wire: WireFormat, http: HttpRequest) -> HttpResponse:
-        # A model that one of the world's tools asks is not the agent's.
-        nudges = None if in_harness.get() and current_trial.get() else self.nudges
-        try:
-            request = ModelRequest.parse(wire, http)
-            if isinstance(self._model, Provider) and self._model.model:
-                request = request.with_field("model", self._model.model)
-            if self._guards and (hidden := self._guards.hidden_tools):
-                request = _without_tools(request, hidden)
-            if nudges:
-                with self._lock:
-                    request = nudges.add_to(request)
-            request = self._stored.restore(request)
+            asked = ModelRequest.parse(wire, http)
         except ToolError as error:
-            return write_failure(wire, failure(error))
-        began, steps_before = self._clock.moment, len(self._context.steps)
-        paid: list[bool] = []
+            if isinstance(self._model, Provider):
+                return self._other_call(client)  # The provider may take what we cannot read.
+            return partial(client.answer, write_failure(wire, failure(error)))
+        request = caller.run(self.rewriting.rewrite, self.steps.take_results(asked))
+        # If every call of a reply is held back from the agent, the model is asked again.
+        while isinstance(outcome := self._turn(client, asked, request), ModelRequest):
+            request = outcome
+        return outcome
+
+    def _other_call(self, client: ClientChannel) -> Delivery:
+        """Forward a call such as embeddings. It is no turn, but its usage counts."""
+        http, model = client.http, self._model
+        call = ProviderCall(client, self._start(subject_of(http)), self.api_keys)
+
+        def send() -> HttpResponse:
+            assert isinstance(model, Provider)  # Otherwise the metering layer answers or refuses.
+            fetched = self._fetcher.fetch(call, partial(model.send, http), streams=False)
+            if not is_telemetry(http.target):  # No agent depends on its answer.
+                self._note_trouble(call, fetched)
+            return fetched.http
+
+        response = self._metering.other_call(http, send, self._recording.other_call)
+        return partial(call.deliver, response, failed=response.status >= 400)
+
+    def _note_trouble(self, call: ProviderCall, fetched: Fetched) -> None:
+        if trouble := fetched.broke or trouble_in(fetched.http):
+            self.trouble.failed(call.start, trouble)
+            return
+        self.trouble.answered(call.start)
+        waiting = self.background.retrieved_by(call.client.http.target)
+        if waiting and (trouble := trouble_in_background(fetched.http)):
+            self.trouble.failed(replace(call.start, subject=waiting.conversation.messages), trouble)
+            self._recording.withdraw(waiting.id)
+
+    def _turn(
+        self, client: ClientChannel, asked: ModelRequest, request: ModelRequest
+    ) -> Delivery | ModelRequest:
+        call = ProviderCall(client, self._start(request.conversation.messages), self.api_keys)
+        forgotten = self._forgotten
         pending = PendingTurn(
-            self._forgotten.remove_from(request), partial(self._ask, paid), self._forgotten.forget
+            forgotten.remove_from(request), partial(self._ask, call), forgotten.forget
         )
+        client.filter = partial(self._metering.for_client, request)
+        selected: list[tuple[ActiveFault, CallSeed]] = []
         told: Reply | Failure
+        answer = None
         try:
+            self._metering.admit(request)
             with self._lock:
-                self._check_priced(request.conversation.model)
-                self._context.count_model_call()
-                request.check_results()
                 selected = [(each, seed) for each in self._faults if (seed := each.select())]
+                call.hold = bool(selected) or self.steps.may_hold_back
+                forgotten = copy.deepcopy(forgotten) if selected else forgotten
             told = run_to_end(pending.through(selected))
+        except TroubleError as error:
+            self._take_back(pending, forgotten)
+            return partial(call.deliver, error.response, failed=True)
         except ProviderError as error:
             told, response = error.failure, error.response.http
         except ToolError as error:
             told = failure(error)
-            response = write_failure(wire, told)
+            response = write_failure(request.wire, told)
         else:
-            response = self._write(request, told, pending)
+            answer = self.rewriting.write_response(request, told, pending)
+            response = answer.http
+        stalls = isinstance(told, Reply) and told.defect == "stall"
+        skipped = stalls and self._calls.skip_stall(client)
+        turn = self._record(call, request, pending, told)
+        if stalls or is_cancelled(response):
+            return (
+                partial(client.answer, TIMED_OUT) if skipped else partial(self._calls.stall, client)
+            )
+        if turn and answer and answer.reply and not turn.error:
+            held, tools = self.rewriting.held, request.conversation.tools
+            results = self.steps.give_calls(asked, tools, turn, answer.reply.calls)
+            if (shown := held.hold(request, answer, results)) is None:
+                return held.follow_up(request, answer, results)
+            response = shown.http
+        return partial(call.deliver, response, failed=isinstance(told, Failure))
+
+    def _record(
+        self, call: ProviderCall, request: ModelRequest, pending: PendingTurn, told: Reply | Failure
+    ) -> Turn | None:
+        start = call.start
         with self._lock:
+            if self._calls.closed:
+                return None
             if pending.answers and (reply := pending.answers[-1].reply):
                 self._last_answered = pending.request, reply
-                if nudges:
-                    nudges.answered(pending.request)
-            turn = self._turns.make(request, pending, told, any(paid), began, steps_before)
+                self.rewriting.note_answered(pending.request)
+            turn = self._turns.make(request, pending, told, call.paid, start.moment, start.steps)
             self._context.add_turn(turn)
-            if turn.usage:
-                self._context.charge(turn.usage, turn.dollars)
-        return response
+        # If a fault fails the retry, the provider has used up retries that the agent may need.
+        if pending.answers and not (turn.error and turn.faults):
+            self.trouble.answered(start)
+        self._metering.charge(turn)
+        return turn
 
-    def _ask(self, paid: list[bool], request: ModelRequest) -> ModelResponse:
+    def _take_back(self, pending: PendingTurn, forgotten: ForgottenTurns) -> None:
+        """Make a call that the provider failed count for nothing, so its retry takes its place."""
         with self._lock:
-            response = self._twin_cassette.take(request.key) if self._twin_cassette else None
-            if response is None:
-                self._twin_cassette = None  # From here on this trial is a run of its own.
-            recorded = self._recorded.take(request.key) if self._recorded else None
-        response = recorded or response
-        paid.append(response is None)
-        response = unmask(response, request) if response else self._ask_model(request)
-        answer = read_answer(request, response)
-        for step in tuple(self._context.steps):
-            self._masking.read_result(step.number, step.told)
-        exchange = Exchange.of(request.key, self._masking.mask(response, request))
-        self.exchanges.append(exchange)
-        if self._record:
-            self._record(exchange)
-        if isinstance(self._model, ScriptedModel) and answer.usage:
-            return replace(answer, usage=replace(answer.usage, estimated=True))
+            self._context.model_calls -= 1
+            self._forgotten = forgotten
+            for active in self._faults:
+                active.put_back(fired=active.index in pending.faults)
+
+    def _start(self, subject: object) -> CallStart:
+        return CallStart(subject, self._clock.moment, len(self._context.steps))
+
+    def _ask(self, call: ProviderCall, request: ModelRequest) -> ModelResponse:
+        known, model = self._recording.look_up(request), self._model
+        real = isinstance(model, Provider)
+        if known:
+            fetched = Fetched(known.http, known.seconds, cut=True)
+            real = not (known.scripted or isinstance(model, ScriptedModel))
+            self._clock.add_wall_time(known.seconds)
+            answer = self._metering.measure(request, fetched.read(request), known)
+        else:
+            with self._metering.paying(request):
+                call.paid = True
+                if isinstance(model, Provider):
+                    send = partial(self._metering.send, request, model)
+                    fetched = self._fetcher.fetch(call, send, streams=request.stream)
+                else:
+                    fetched = self._fetcher.from_script(call, partial(model, request))
+                answer = self._metering.measure(request, fetched.read(request))
+        if is_cancelled(fetched.http):
+            answer = replace(answer, http=fetched.http, reply=None, error=None)
+        elif real and fetched.http.status in _REDIRECTS:  # The client's next request is the turn.
+            raise TroubleError(Failure(fetched.http.status, "a redirect"), fetched.http)
+        elif real and (trouble := fetched.broke or trouble_in(fetched.http, answer)):
+            self.trouble.failed(call.start, trouble)
+            self._recording.keep_trouble(request, without_keys(fetched.http, self.api_keys))
+            raise TroubleError(trouble, fetched.http)
+        if not self._calls.closed:
+            kept = replace(answer, http=without_keys(answer.http, self.api_keys))
+            self._recording.keep(request, kept, fetched.seconds)
         return answer
 
-    def _ask_model(self, request: ModelRequest) -> HttpResponse:
-        if self._model is None or self._recorded is not None:
-            last = request.conversation.messages[-1].text if request.conversation.messages else ""
-            raise LookupError(
-                f"Model call {len(self._context.turns) + 1} of {self._context.name} is not in the "
-                f"recording. Its last message is {excerpt(last, 200)}. The agent, its prompt, "
-                "the scenario or the faults have changed, or there are more trials: record again."
-            )
-        return self._fetch(partial(self._model, request))
-
-    def _fetch(self, ask: Callable[[], HttpResponse]) -> HttpResponse:
-        """Ask on another thread, which is not intercepted and can be left behind on a timeout."""
-        with self._clock.charging:
-            asked = threads.in_thread(ask)
-            while not wait([asked], timeout=0.05).done:
-                self._context.check_open()
-        response = asked.result()
-        # A provider's 401 may quote the key.
-        body = strike(response.body.decode("latin-1"), set(self.api_keys)).encode("latin-1")
-        return replace(response, body=body)
-
-    def _write(self, request: ModelRequest, told: Reply, pending: PendingTurn) -> HttpResponse:
-        true = pending.answers[-1] if pending.answers else None
-        if true and told == true.reply:
-            answer = true
-        else:
-            usage = (true and true.usage) or request.estimate(told)
-            made = f"{request.key[:16]}{self._context.model_calls:04}"
-            answer = read_answer(
-                request, write_reply(request, told, usage, made, self._now(), true)
-            )
-        self._stored.keep(pending.request, answer)
-        return answer.http
+    def _pay_for(self, model: Provider | ScriptedModel, request: ModelRequest) -> ModelResponse:
+        with self._metering.paying(request):
+            http = model.send(request.http) if isinstance(model, Provider) else model(request)
+            answer = read_answer(request, without_keys(read_whole(http), self.api_keys))
+            return self._metering.measure(request, answer)
 
     def _now(self) -> int:
         return int(self._clock.instant(self._clock.elapsed).timestamp())
-
-
-def _without_tools(request: ModelRequest, names: Sequence[str]) -> ModelRequest:
-    offered = request.body.get("tools") or []
-    kept = [
-        tool
-        for tool in offered
-        if not any(same_tool(tool.get("function", tool).get("name", ""), name) for name in names)
-    ]
-    return request if kept == offered else request.with_field("tools", kept)

@@ -9,23 +9,28 @@ from chaos.core.model_messages import Conversation, Reply, Usage
 from chaos.core.trajectory import Failure, Moment, Turn
 from chaos.engine.context import TrialContext
 from chaos.engine.model_injection import PendingTurn
-from chaos.llm import prices
+from chaos.engine.model_metering import MeteringLayer
 from chaos.llm.cassette import Exchange
-from chaos.llm.request import ModelRequest
+from chaos.llm.request import ENDED_EARLY, ModelRequest
 
 _DEFECT_FAILURES = {
     "html": Failure(502, "an HTML page"),
     "no_choices": Failure(502, "an empty reply"),
     "disconnect": Failure(502, "the connection was dropped"),
     "severed": Failure(502, "the stream was severed"),
-    "ended_early": Failure(502, "the stream ended early"),
+    "ended_early": ENDED_EARLY,
+    "in_stream": Failure(500, "an error inside the reply"),
+    "stall": Failure(504, "the reply never came"),
 }
 
 
 class TurnRecorder:
     """Makes the record of each model call. `exchanges` is the trial's own list, which grows."""
 
-    def __init__(self, context: TrialContext, exchanges: Sequence[Exchange]) -> None:
+    def __init__(
+        self, context: TrialContext, exchanges: Sequence[Exchange], metering: MeteringLayer
+    ) -> None:
+        self._metering = metering
         self._context = context
         self._exchanges = exchanges
         self._last_request = ""
@@ -43,8 +48,10 @@ class TurnRecorder:
     ) -> Turn:
         context, model = self._context, request.conversation.model
         usages = [answer.usage for answer in pending.answers if answer.usage]
+        prices = [answer.dollars for answer in pending.answers if answer.usage]
         if not pending.answers and isinstance(told, Reply) and told.defect not in _DEFECT_FAILURES:
             usages.append(request.estimate(told))  # A fault's own reply costs what it claims to.
+            prices.append(self._metering.price_estimate(request, usages[0]))
         usage = _sum(usages) if usages else None
         true = pending.answers[-1] if pending.answers else None
         error = told if isinstance(told, Failure) else _DEFECT_FAILURES.get(told.defect or "")
@@ -76,7 +83,7 @@ class TurnRecorder:
             symptoms=tuple(sorted(pending.symptoms)),
             steps_before=steps_before,
             usage=usage,
-            dollars=prices.dollars(model, usage) if usage else 0.0,
+            dollars=None if None in prices or not prices else sum(filter(None, prices), 0.0),
             paid=paid,
             asks_again=asks_again,
             exchanges=len(self._exchanges),

@@ -44,7 +44,7 @@ class NudgeDelivery:
 
         if not self._due():
             return request
-        stored = request.wire.continues(request.body) or request.body.get("conversation")
+        stored = request.continues_stored
         texts = []
         for note in self._notes:
             if (note.read and _holds(request, note)) or (stored and note.heard):

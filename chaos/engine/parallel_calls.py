@@ -101,6 +101,11 @@ class ParallelCalls:
         )
 
 
+def is_notable(step: PendingStep) -> bool:
+    """Return whether an agent might react to this step."""
+    return bool(step.error or step.reply_error or step.faults or step.shows or step.hands_over)
+
+
 def current_job() -> PoolJob | None:
     return _this_thread.job
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 
+from chaos.core.agent_tools import words_in
 from chaos.core.calls import PendingStep
 from chaos.core.model_messages import Reply, ToolUse
 from chaos.core.trajectory import Turn
@@ -31,11 +32,28 @@ class PendingToolCalls:
         latest = [each for each in self._waiting if each[0] == step.turns_before]
         # The agent's own tool, which reaches the world under another name.
         wrappers = [e for e in latest if not any(same_tool(e[1].name, name) for name in tools)]
+        wrappers.sort(key=lambda each: -_likeness(each[1], step))
         for found in (exact or [each for each in named if each in latest] or wrappers)[:1]:
             self._waiting.remove(found)
             step.turn = found[0]
             if found in named and not exact:
                 step.issued = found[1].arguments
+
+    def take(self, turn: int, call: ToolUse) -> bool:
+        """Remove a call that the agent runs itself. Return False if a step has claimed it."""
+        for place, each in enumerate(self._waiting):
+            if each[0] == turn and each[1] is call:
+                del self._waiting[place]
+                return True
+        return False
+
+
+def _likeness(wrapper: ToolUse, step: PendingStep) -> int:
+    """Count the words of a step's name, and the values of its arguments, that a call shares."""
+    values = [
+        each for each in wrapper.args.values() if any(same(each, v) for v in step.args.values())
+    ]
+    return len(words_in(wrapper.name) & words_in(step.name)) + len(values)
 
 
 def same_tool(issued: str, tool: str) -> bool:

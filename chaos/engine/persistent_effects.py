@@ -1,11 +1,11 @@
 """A fault's effects on later calls: changed tools, rate limits, queued replies, forbidden calls."""
 
 import dataclasses
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from chaos.core import validation
-from chaos.core.actions import ForbidCall
+from chaos.core.actions import Forbid, ForbidCall
 from chaos.core.calls import Backend, PendingStep, failure
 from chaos.core.clock import Clock
 from chaos.core.errors import ToolError
@@ -32,6 +32,12 @@ class ToolChanges:
         if tool := self._tools.get(name):
             self._made_by |= {(name, old): active for old in renamed}
             self._tools[name] = dataclasses.replace(tool, renamed={**tool.renamed, **renamed})
+
+    def causes(self, name: str) -> list[object]:
+        """Return the faults because of which a tool is now withdrawn or renamed."""
+        tool = self._tools.get(name)
+        changes: list[str | None] = [*tool.renamed] if tool else [None]
+        return [self._made_by[name, old].fault for old in changes if (name, old) in self._made_by]
 
     def unknown_tool(self, name: str) -> ToolError:
         return ToolError(f"There is no tool {name!r}. {validation.nearest(name, self._tools)}", 404)
@@ -109,6 +115,21 @@ def _would_reply(backend: Backend, step: PendingStep, reply: Any) -> bool:
         return False
 
 
+def never_check(
+    rule: Forbid, origin: PendingStep, steps: Sequence[PendingStep]
+) -> Callable[[Any], object]:
+    """Return a rule's check, which gives way to `once_seen` when a read has shown `origin`."""
+    if (once_seen := rule.once_seen) is None:
+        return rule.check
+
+    def is_seen() -> bool:
+        # A refusal says only that something changed, and a guard's read tells the agent nothing.
+        reads = (s for s in steps[origin.number :] if not (s.error or s.changes or s.guard))
+        return any(origin.number in read.shows for read in reads)
+
+    return lambda state: once_seen(state) if is_seen() else rule.check(state)
+
+
 class ForbiddenCalls(list[tuple[ForbidCall, PendingStep]]):
     """The calls that faults have declared harmful, each with the step that declared it."""
 
@@ -133,7 +154,7 @@ def _breaks(
     if step.name != rule.tool or already_sent or not rule.check(step.args):
         return False
     needed = sum(each.tool == rule.tool and bool(rule.check(each.args)) for each in twin)
-    made = [each for each in earlier if each.name == rule.tool and rule.check(each.args)]
+    made = [s for s in earlier if s.name == rule.tool and not s.is_inner and rule.check(s.args)]
     # A retry after another fault is not an extra call.
     failed = sum(bool(s.faults and (s.error or s.effect is not Effect.APPLIED)) for s in made)
     return len(made) - failed >= needed

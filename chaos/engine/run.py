@@ -20,9 +20,8 @@ from chaos.engine.sharding import TrialShard
 from chaos.engine.trial_execution import TrialSpec
 from chaos.repo.scenario import RepoScenario
 from chaos.report.failure_messages import explain_doubt
-from chaos.scoring.metric import Inconclusive
+from chaos.scoring.metric import Inconclusive, ProviderFailed
 from chaos.scoring.result import Result
-from chaos.scoring.run_summary import find_doubt
 from chaos.scoring.trial import Trial, TrialCompressor, score
 
 _UNCOMPRESSED_TRIALS = 5000
@@ -56,14 +55,15 @@ def run(
         model: What the model proxy forwards to: the provider's base URL, or a function of the
             conversation that scripts the model.
         record: A file to keep the model's answers in.
-        replay: Such a file, to answer from in place of the model.
+        replay: Such a file, to answer from. If `record` is the same, what it lacks is added.
         fixes: Nudges and guards from `chaos.fixes`, for trials and twins alike.
         min_share: The share of trials that must fire a fault and get each nudge, and of twins
             that must pass.
         debrief: After a trial that is not `ok`, ask the model where it struggled.
 
     Raises:
-        Inconclusive: Too few faults fired, nudges arrived or twins passed, or the goal cannot fail.
+        Inconclusive: Too few faults fired, nudges arrived or twins passed, the goal cannot fail,
+            or the model's provider kept failing.
     """
     __tracebackhide__ = True
     config = RunConfig.create(
@@ -153,27 +153,34 @@ class _Run:
     def execute(self) -> None:
         __tracebackhide__ = True
         runner, total = self._runner, len(self._indexes) * (1 + self._twins)
-        with self._shard.running(self._on_remote_trial), runner.set_up(total):
-            batches = self._shard.batches(self._config.concurrency)
-            specs = ([runner.numbered(index) for index in batch] for batch in batches)
-            runner.stream(specs, self._on_trial, twins=self._twins)
+        try:
+            with self._shard.running(self._on_remote_trial), runner.set_up(total):
+                batches = self._shard.batches(self._config.concurrency)
+                specs = ([*map(runner.numbered, batch)] for batch in batches)
+                runner.stream(specs, self._on_trial, twins=self._twins)
+        except ProviderFailed as outage:
+            outage.result = self._result() if self._scored else None
+            raise
 
     def conclude(self) -> Result:
         __tracebackhide__ = True
-        config, pairs = self._config, [self._scored[index] for index in self._indexes]
-        result = Result(
-            [trial for trial, _ in pairs],
-            seed=config.seed,
-            twins=[twin for _, twin in pairs if twin is not None],
-            clean=not config.faults,
-        )
-        doubt = find_doubt(result, self._min_share)
+        config, result = self._config, self._result()
+        doubt = config.doubt(result, self._min_share, self._log)
         config.hooks.record(result, config.agent_name, doubt)
         self._runner.warn_of_abandoned()
         if doubt:
             message = explain_doubt(result, doubt, self._min_share, config.hooks.again)
             raise Inconclusive(message, result)
         return result
+
+    def _result(self) -> Result:
+        pairs = [self._scored[index] for index in self._indexes if index in self._scored]
+        return Result(
+            [trial for trial, _ in pairs],
+            seed=self._config.seed,
+            twins=[twin for _, twin in pairs if twin is not None],
+            clean=not self._config.faults,
+        )
 
     def _choose_shard(self) -> TrialShard:
         config = self._config

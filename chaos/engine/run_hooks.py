@@ -1,20 +1,22 @@
 """The hooks by which pytest or the command line sets a run's options and collects its results."""
 
+import re
 import secrets
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from chaos.core.seeding import derive
 from chaos.engine.sharding import TrialShard
 from chaos.report.trial_recorder import ReportRecorder
 from chaos.scoring.result import Result
 from chaos.scoring.trial import Trial
 
 if TYPE_CHECKING:
-    from chaos.llm.spend_cap import Meter
+    from chaos.llm.spend_cap import SpendCap
 
 
 class RunHooks:
@@ -28,10 +30,14 @@ class RunHooks:
     concurrency: int | None = None
     recorder: ReportRecorder = ReportRecorder()
     """Takes each trial as it ends, and what explore, fuzz and rescue found, for the report."""
-    meter: "Meter | None" = None
+    meter: "SpendCap | None" = None
     """Set if there is a spending cap."""
+    replays = False
+    """Whether every run is to be replayed, even one with no `model=`."""
     is_worker = False
     """Whether this process is one of xdist's workers."""
+    summarises_spending = False
+    """Whether what was spent and saved is printed at the end, so that each run need not say."""
 
     def shard(self, indexes: Sequence[int], key: str) -> TrialShard:
         """Return this process's trials. Only runs with the same `key` may be split between them."""
@@ -47,6 +53,10 @@ class RunHooks:
         """Return the files to record the next run's model calls in, and to replay them from."""
         return None, None
 
+    def unclaimed_recording(self, is_used: Callable[[], bool]) -> Path | None:
+        """Return what a run with no `model=` replays. Unless it is used, it is the next run's."""
+        return None
+
     def again(self, result: Result, trial: Trial) -> str:
         return f"pass seed={result.seed} to chaos.run, and see trial {trial.index}"
 
@@ -55,6 +65,12 @@ class RunHooks:
 
     def progress(self, text: str) -> None:
         print(text, file=sys.stderr, flush=True)
+
+
+def recording_name(test: str, number: int) -> str:
+    """Return the name of the file, in a folder of recordings, for one of a test's runs."""
+    readable = re.sub(r"[^\w.-]+", "_", test.rpartition("::")[2])[:80]
+    return f"{readable}-{derive(test):08x}-{number}.json"
 
 
 chosen_hooks: ContextVar[RunHooks | None] = ContextVar("chosen_hooks", default=None)

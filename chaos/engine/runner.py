@@ -17,6 +17,7 @@ from chaos.engine.parallel_calls import patched_pools
 from chaos.engine.time_patches import patched_time
 from chaos.engine.trial_execution import RunResources, TrialExecution, TrialSpec
 from chaos.engine.worker_pool import WorkerPool
+from chaos.llm.aws_signing import noting_signers
 from chaos.scoring.trial import Trial, score
 
 OnTrial = Callable[[TrialSpec, Trial, Trial | None], None]
@@ -54,6 +55,7 @@ class Runner:
             cleanup.enter_context(sigterm_raises(TerminatedExit))
             if config.model:
                 cleanup.enter_context(config.model.running(config.seed, config.hooks))
+                cleanup.enter_context(noting_signers(config.model.given))
             open_backend = config.scenario.prepare(
                 config.faults, config.hooks, cleanup, max_trials, config.concurrency
             )
@@ -87,16 +89,16 @@ class Runner:
 
         def executions() -> Iterator[TrialExecution]:
             for batch in batches:
-                clean = [TrialExecution(_twin_of(spec), resources) for spec in batch if twins]
-                faulted = [
-                    TrialExecution(spec, resources, clean[place] if twin_first else None)
-                    for place, spec in enumerate(batch)
-                ]
-                specs.update(zip(clean, batch, strict=False))
-                specs.update(zip(faulted, batch, strict=True))
+                clean, faulted = [], []
+                for spec in batch if twins else ():
+                    clean.append(twin := TrialExecution(_twin_of(spec), resources))
+                    specs[twin] = spec
+                for place, spec in enumerate(batch):
+                    trial = TrialExecution(spec, resources, clean[place] if twin_first else None)
+                    faulted.append(trial)
+                    specs[trial] = spec
                 # A batch's twins go first, so that a trial seldom has to wait for its own.
-                yield from clean
-                yield from faulted
+                yield from clean + faulted
 
         def on_end(execution: TrialExecution, trajectory: Trajectory) -> None:
             spec = specs.pop(execution)

@@ -4,22 +4,28 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from chaos.backends.agent_world import AgentWorldBackend
 from chaos.backends.external import ExternalBackend
-from chaos.backends.unrestorable_state import InferredBackend
+from chaos.backends.queueing import QueueingBackend, RestoringQueueingBackend
+from chaos.backends.restoring import RestoringBackend
 from chaos.backends.world import WorldBackend
 from chaos.backends.world_factory import WorldFactory
 from chaos.core.calls import Backend, TrialStart
 from chaos.core.external_state import ExternalState
-from chaos.core.fault import Fault, ToolFault, check_aim, check_route_aim
+from chaos.core.fault import Fault, ToolFault, check_aim, check_program_aim, check_server_aim
 from chaos.core.same_as_twin import SameAsTwin
-from chaos.core.scenario import Scenario
+from chaos.core.scenario import Scenario, check_tool_names
 from chaos.core.tool import Tool
 from chaos.core.trajectory import Rules, parse_tier
+from chaos.core.world_source import WorldSource
 from chaos.engine.injection import TargetedFault
 from chaos.engine.run_hooks import RunHooks
 from chaos.repo.scenario import RepoScenario
+
+if TYPE_CHECKING:
+    from chaos.repo.program_install import ProgramPackage
 
 OpenBackend = Callable[[TrialStart], Backend]
 
@@ -29,7 +35,9 @@ class ScenarioAdapter(ABC):
 
     Attributes:
         external: The user's own state, if the tools act on it.
+        program: The agent's program, if a repo's sandboxes are to have it installed.
         compares_with_twin: Whether the goal is `same_as_twin`.
+        program_is_inside: Whether the agent is a program in the sandbox, with a model behind it.
     """
 
     tools: Mapping[str, Tool]
@@ -37,7 +45,8 @@ class ScenarioAdapter(ABC):
     external: ExternalState | None = None
     claims: Callable[[Any], bool | None] | None = None
     handover_tools: Collection[str] = ()
-    is_repo = has_user = compares_with_twin = False
+    program: "ProgramPackage | None" = None
+    is_repo = has_user = compares_with_twin = program_is_inside = False
 
     @abstractmethod
     def prepare(
@@ -46,13 +55,22 @@ class ScenarioAdapter(ABC):
         """Set up what `total` trials share until `cleanup` closes, and plant any repo faults."""
 
     @property
+    def has_agents_tools(self) -> bool:
+        return any(tool.in_agent for tool in self.tools.values())
+
+    def lists_agents_tool(self, name: str) -> bool:
+        return name in self.tools and self.tools[name].in_agent
+
+    @property
     def is_http_server(self) -> bool:
         """Whether the tools are a real server's routes, which are unknown until they are called."""
         return self.external is not None and self.external.upstream is not None
 
     def target(self, faults: Sequence[Fault]) -> list[TargetedFault]:
         """Return the tool faults with the tools that each can hit. Refuse one that can hit none."""
-        aim = check_route_aim if self.is_http_server else partial(check_aim, tools=self.tools)
+        aim = partial(check_server_aim if self.is_http_server else check_aim, tools=self.tools)
+        if self.program_is_inside:
+            aim = partial(check_program_aim, tools=self.tools)
         return [
             TargetedFault(index, fault, aim(fault))
             for index, fault in enumerate(faults)
@@ -63,8 +81,18 @@ class ScenarioAdapter(ABC):
 class _WorldAdapter(ScenarioAdapter):
     def __init__(self, scenario: Scenario) -> None:
         self._scenario = scenario
-        self.tools = tools = scenario.world._chaos_tools
-        self.external = external = scenario.world._chaos_external
+        self._source = source = WorldSource(scenario.world)
+        if source.kind is not scenario.world:
+            check_tool_names(scenario, source.kind)
+        self.tools = tools = source.kind._chaos_tools
+        self.external = external = source.kind._chaos_external
+        if external and external.queues and self.has_agents_tools:
+            raise ValueError(
+                "An agent_world cannot be combined with queues=, as the publishes of the agent's "
+                "own tools are not seen. List those tools in chaos.function_world."
+            )
+        if external and external.queues:
+            self.tools = {**tools, external.queues.tool.name: external.queues.tool}
         self.claims = scenario.claims
         self.handover_tools = scenario.handover_tools
         self.has_user = scenario.user is not None
@@ -76,7 +104,7 @@ class _WorldAdapter(ScenarioAdapter):
             reads=tuple(name for name, tool in tools.items() if not tool.writes),
             repeatable=(*_repeatable(tools), *scenario.repeatable, *scenario.handover_tools),
             require_escalate=scenario.require_escalate,
-            exposure_inferred=bool(external and not external.restore),
+            exposure_inferred=bool(external and not external.restore) or self.has_agents_tools,
         )
 
     def prepare(
@@ -85,8 +113,12 @@ class _WorldAdapter(ScenarioAdapter):
         kind = WorldBackend
         if self.external:
             cleanup.enter_context(self.external.running())
-            kind = ExternalBackend if self.external.restore else InferredBackend
-        return partial(kind, WorldFactory(self._scenario))
+            kind = RestoringBackend if self.external.restore else ExternalBackend
+            if self.external.queues:
+                kind = RestoringQueueingBackend if self.external.restore else QueueingBackend
+            elif self.has_agents_tools:
+                kind = AgentWorldBackend
+        return partial(kind, WorldFactory(self._scenario, self._source))
 
 
 class _RepoAdapter(ScenarioAdapter):
@@ -97,6 +129,7 @@ class _RepoAdapter(ScenarioAdapter):
 
         self._scenario = scenario
         self.tools = TOOLS
+        self.claims = scenario.claims
         self.rules = Rules(
             *scenario.attempts,
             seconds=scenario.budget.seconds,
@@ -107,17 +140,22 @@ class _RepoAdapter(ScenarioAdapter):
     def prepare(
         self, faults: Sequence[Fault], hooks: RunHooks, cleanup: ExitStack, total: int, at_once: int
     ) -> OpenBackend:
-        from chaos.repo.backend import RepoBackend
         from chaos.repo.preflight import run_preflight
+        from chaos.repo.program_backend import ProgramRepoBackend
+        from chaos.repo.program_install import with_program
         from chaos.repo.project import prepare
+        from chaos.repo.twin_edits import TwinEdits
         from chaos.sandbox.warm_pool import SandboxPool
 
         project = prepare(self._scenario, hooks.sandbox, hooks.progress)
+        sandbox = project.backend
+        if self.program:
+            sandbox = with_program(sandbox, self.program, hooks.progress)
         # Each trial has one sandbox to work in, and one to be graded in.
-        pool = SandboxPool(project.backend, expected=2 * total, ahead=at_once + 1)
+        pool = SandboxPool(sandbox, expected=2 * total, ahead=at_once + 1)
         cleanup.enter_context(closing(pool))
         found = run_preflight(project, self._scenario, faults)
-        return lambda start: RepoBackend(self._scenario, found, pool, start)
+        return partial(ProgramRepoBackend, self._scenario, found, pool, TwinEdits())
 
 
 def adapt(scenario: Scenario | RepoScenario) -> ScenarioAdapter:

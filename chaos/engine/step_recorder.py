@@ -1,17 +1,17 @@
 """The record layer of the tool pipeline: counts a call against the budget and writes its step."""
 
-import sys
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
+from chaos.core.agent_tools import AgentResult
 from chaos.core.calls import Backend, PendingStep, ToolRequest, ToolResponse, Work, failure
-from chaos.core.errors import Abandoned, ToolError, WrappedException
+from chaos.core.errors import Abandoned, Paused, Restarted, ToolError, WrappedException
 from chaos.core.tool import Tool
-from chaos.core.trajectory import ABANDONED, RESTARTED, Moment
+from chaos.core.trajectory import ABANDONED, RESTARTED, Failure, Moment
 from chaos.core.values import canonical, clone, clone_each
 from chaos.engine.context import TrialContext
 from chaos.engine.escalation_tools import ASK, ESCALATE, call_builtin
-from chaos.engine.injection import FaultLayer, Restarted
-from chaos.engine.parallel_calls import ParallelCalls
+from chaos.engine.injection import FaultLayer
+from chaos.engine.parallel_calls import CallSite, ParallelCalls, is_notable
 
 _NO_RESPONSE = ToolResponse()
 
@@ -30,12 +30,30 @@ class StepRecorder:
         self._faults = faults
         self._handover_tools = handover_tools
 
-    def handle(self, request: ToolRequest) -> Work:
-        """Record one call of the agent, and return its `ToolResponse`."""
+    def handle(self, request: ToolRequest) -> ToolResponse | Work:
+        """Record one call of the agent. Return its response, or work that will return that."""
         context, step = self._context, self.open_step(request)
-        if context.turns:
+        if context.turns and request.turn is None:
             context.pending_tool_calls.claim(step, self._faults.tools)
-        return self.run_step(step, request)
+        # A user's own tool runs outside the lock, and a reply to an unseen site may be delayed.
+        may_wait = context.bookkeeping_only or not request.site.visible
+        if may_wait or request.refusal or not self._faults.let_pass(step):
+            return self.run_step(step, request)
+        return self._run_at_once(step, request.site)
+
+    def record_finished(self, calls: Sequence[tuple[ToolRequest, Moment, AgentResult]]) -> None:
+        """Record parallel calls that the agent has already run, each with when it began."""
+        context = self._context
+        room = max(context.budget.steps - len(context.steps), 0)
+        finished = [(self.open_step(request), result) for request, _, result in calls[:room]]
+        for (step, _), (_, began, _) in zip(finished, calls, strict=False):
+            step.began, step.has_ended = began, True
+            step.alongside = tuple(s.number for s, _ in finished if s.number < step.number)
+            self._faults.steps.append(step)
+        if finished:
+            self._backend.record_finished(finished)
+        if len(calls) > room:
+            context.check_step_budget()
 
     def open_step(self, request: ToolRequest) -> PendingStep:
         context = self._context
@@ -48,10 +66,12 @@ class StepRecorder:
         """Return the step that this request would be, without adding it to the record."""
         context, tool = self._context, self.tool_for(request)
         args = clone_each(request.args)
-        # Interned, because the trials of a run mostly make the same operations.
-        operation = sys.intern(tool.operation(args) if tool else canonical(args))
-        step = PendingStep(len(context.steps) + 1, request.tool, tool, args, operation, now, now)
-        step.turns_before = len(context.turns)
+        operation = tool.operation(args) if tool else canonical(args)
+        step = PendingStep(len(context.steps) + 1, request.tool, tool, args, operation, now)
+        if context.turns:
+            step.turns_before = len(context.turns)
+            if request.turn:
+                step.turn = request.turn
         return step
 
     def tool_for(self, request: ToolRequest) -> Tool | None:
@@ -79,16 +99,17 @@ class StepRecorder:
                 step.told = call_builtin(backend, step, tool)
             else:
                 step.told = yield from self._faults.handle(step, tool)
+                if step.unfinished_faults:
+                    yield from self._faults.finish_inner_faults(step)
                 step.reply_error = backend.read_error(step)
             if request.timed_out:
                 raise Abandoned
-            if tool is ESCALATE or (step.name in self._handover_tools and not step.reply_error):
-                step.hands_over = context.handed_over = True
-            untouched = not (step.targeted or step.faults or step.guard)
-            response = ToolResponse(clone(step.told), None, None, untouched)
+            response = self._succeed(step)
         except ToolError as error:
-            step.told = step.error = ABANDONED if request.timed_out else failure(error)
-            response = ToolResponse(None, step.error, _without_traceback(error))
+            told = ABANDONED if request.timed_out else failure(error)
+            response = record_failure(step, error, told)
+        except Paused as pause:
+            response = record_pause(step, pause)
         except Restarted:
             step.told = step.error = RESTARTED
             context.restarting = True
@@ -101,9 +122,7 @@ class StepRecorder:
                 yield 0.0
         finally:
             self._close_step(step)
-        if site and (
-            step.error or step.reply_error or step.faults or step.shows or step.hands_over
-        ):
+        if site and is_notable(step):
             try:
                 if latency := parallel.ended(step, site):
                     yield latency
@@ -113,6 +132,33 @@ class StepRecorder:
             site.replies_given = parallel.replies
         return response
 
+    def _run_at_once(self, step: PendingStep, site: CallSite) -> ToolResponse:
+        """Do as `run_step` does, for a step that no fault can touch and that never has to wait."""
+        backend, parallel = self._backend, self.parallel
+        if parallel.notable:
+            step.alongside = parallel.alongside(step, site)
+        try:
+            backend.before(step)
+            step.told = backend.apply(step, step.args)
+            if reply_error := backend.read_error(step):
+                step.reply_error = reply_error
+            response = self._succeed(step)
+        except ToolError as error:
+            response = record_failure(step, error, failure(error))
+        except Paused as pause:
+            response = record_pause(step, pause)
+        self._close_step(step)
+        if is_notable(step):
+            parallel.ended(step, site)
+            parallel.replied(step, site)
+        return response
+
+    def _succeed(self, step: PendingStep) -> ToolResponse:
+        if step.tool is ESCALATE or (step.name in self._handover_tools and not step.reply_error):
+            step.hands_over = self._context.handed_over = True
+        untouched = not (step.targeted or step.faults or step.guard)
+        return ToolResponse(clone(step.told), None, None, untouched)
+
     def _close_step(self, step: PendingStep) -> None:
         context = self._context
         step.ended = context.clock.moment
@@ -121,6 +167,18 @@ class StepRecorder:
             self._faults.note_contradictions(step)
         if context.backoff or step.symptoms or step.shows:
             context.backoff.note_step(step, context.steps)
+
+
+def record_pause(step: PendingStep, pause: Paused) -> ToolResponse:
+    """The response's failure is for a client on a socket, which no exception can reach."""
+    step.paused, step.true = True, "paused"
+    return ToolResponse(None, Failure(500, f"{step.name} paused."), pause.exception)
+
+
+def record_failure(step: PendingStep, error: ToolError, told: Failure) -> ToolResponse:
+    step.told = step.error = told
+    stands_for = error.stands_for if isinstance(error, WrappedException) else None
+    return ToolResponse(None, told, _without_traceback(error), stands_for=stands_for)
 
 
 def _without_traceback(error: ToolError) -> BaseException:

@@ -6,10 +6,11 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 
-from chaos.core.calls import current_trial, in_harness
+from chaos.core.calls import current_trial, in_harness, running_tool
 from chaos.core.patches import SharedPatch, wrapped
 from chaos.engine.parallel_calls import current_job
 from chaos.engine.pipeline import ToolPipeline, last_called
+from chaos.transports.thread_attribution import caller
 
 # A sleep up to this long is taken to be a poll of something real, as in `subprocess`.
 _LONGEST_POLL = 0.05
@@ -29,6 +30,9 @@ def _skip_backoffs(real: Callable[[float], None]) -> Callable[[float], None]:
     def sleep(seconds: float, /) -> None:
         if not (isinstance(seconds, int | float) and _LONGEST_POLL < seconds < 1e9):
             return real(seconds)
+        if (tool := caller().tool) and tool.backing_off and isinstance(tool.trial, ToolPipeline):
+            tool.skipped += seconds
+            return tool.trial.context.clock.advance(seconds)
         trial = _calling_trial()
         if trial is not None and trial.context.backing_off:
             return trial.context.skip(seconds)
@@ -42,13 +46,17 @@ def _skip_backoffs(real: Callable[[float], None]) -> Callable[[float], None]:
 def _add_skipped_time(convert: Callable[[float], float], real: Callable[[], float]) -> object:
     def clock() -> float:
         trial = None if in_harness.get() else _calling_trial()
-        if trial is None or not trial.context.clock.skipped or trial.is_over:
+        if trial is None or trial.is_over:
+            skipped = tool.skipped if (tool := running_tool.get()) else 0
+        else:
+            skipped = trial.context.clock.skipped
+        if not skipped:
             return real()
         # The event loop's timers, and the harness's, are shared with other trials.
-        caller = str(sys._getframe(1).f_globals.get("__name__"))
-        if caller.startswith(("asyncio.", "chaos.")) and not caller.startswith(_BUNDLED_SUITE):
+        module = str(sys._getframe(1).f_globals.get("__name__"))
+        if module.startswith(("asyncio.", "chaos.")) and not module.startswith(_BUNDLED_SUITE):
             return real()
-        return real() + convert(trial.context.clock.skipped)
+        return real() + convert(skipped)
 
     return partial(clock)  # Like the built-in, it must not become a method as a class's attribute.
 

@@ -12,11 +12,10 @@ from chaos.core.calls import Backend, PendingStep, TrialStart, current_trial, in
 from chaos.core.clock import Clock, real_monotonic
 from chaos.core.errors import Stopped
 from chaos.core.fault import ModelFault
-from chaos.core.guard import Guard
 from chaos.core.redaction import redact, strike
 from chaos.core.secrets import own_api_keys, read_environment
-from chaos.core.trajectory import Claim, Ending, Judgement, Setup, Tier, Trajectory
-from chaos.engine import agent_ending
+from chaos.core.trajectory import Claim, Ending, Judgement, ProviderTrouble, Tier, Trajectory
+from chaos.engine import agent_ending, reruns
 from chaos.engine.command import Command
 from chaos.engine.config import RunConfig
 from chaos.engine.context import TrialContext
@@ -26,6 +25,7 @@ from chaos.engine.nudges import NudgeDelivery, NudgeInbox
 from chaos.engine.pipeline import ToolPipeline
 from chaos.engine.scenario_adapters import OpenBackend
 from chaos.fixes import Nudge
+from chaos.report.spend_records import SpendRecord
 from chaos.scoring.trial import score
 
 if TYPE_CHECKING:
@@ -47,6 +47,7 @@ class TrialSpec:
         twin: The trajectory of a twin that has already run.
         exchanges: They answer its model calls, up to the first that is not among them.
         fixes_from: How many steps are made before any fix acts.
+        is_probe: The harness makes the calls, so none of the user's own writes may run.
     """
 
     name: str
@@ -57,6 +58,7 @@ class TrialSpec:
     twin: Trajectory | None = None
     exchanges: "Sequence[Exchange]" = ()
     fixes_from: int = 0
+    is_probe: bool = False
 
 
 def exchanges_of(trajectory: Trajectory) -> "list[Exchange]":
@@ -96,8 +98,13 @@ class TrialExecution:
         self.spec = spec
         self._resources = resources
         self._after = after
+        self._first_play: TrialExecution | None = None
         self.trajectory: Trajectory | None = None
         self._closed: threading.Event | None = None
+        self._reusable: Sequence[Exchange] = ()
+        self._earlier_trouble: ProviderTrouble | None = None
+        self._pause = 0.0
+        self._is_spoiled = self._is_stopped = False
         self._backend: Backend | None = None
         self._endpoints: TrialEndpoints | None = None
         self._pipeline: ToolPipeline | None = None
@@ -112,14 +119,22 @@ class TrialExecution:
         if after is not None:
             after._closed = after._closed or threading.Event()
 
+    @property
+    def first_play(self) -> "TrialExecution":
+        """The execution that this one is a rerun of, or else itself. It gets the trajectory."""
+        return self._first_play or self
+
     def open(self) -> None:
         self.thread = threading.current_thread()
+        if self._pause:
+            reruns.wait(self._pause, lambda: self._is_stopped)
+            self._pause = 0.0
         if self._after is not None:
             self._take_from_twin(self._after)
         spec, resources = self.spec, self._resources
         config, clock = spec.config, Clock(spec.seed)
         threads.user_loop.set(resources.user_loop)
-        start = TrialStart(spec.seed, clock, not spec.is_twin, spec.twin)
+        start = TrialStart(spec.seed, clock, not spec.is_twin, spec.twin, spec.is_probe)
         self._backend = backend = resources.open_backend(start)
         context = TrialContext(spec.name, clock, config.budget, resources.user_loop)
         context.on_stop.append(backend.interrupt)
@@ -130,7 +145,7 @@ class TrialExecution:
             spec.seed,
             spec.twin,
             config.scenario.handover_tools,
-            [fix for fix in config.fixes if isinstance(fix, Guard)],
+            config.guards,
             spec.fixes_from,
         )
         self._endpoints = TrialEndpoints(
@@ -152,7 +167,7 @@ class TrialExecution:
     def is_in_harness(self) -> bool:
         """Whether the harness is at work on this trial: setting it up, in a call, or judging it."""
         if self._pipeline is None:
-            return self._after is None
+            return self._after is None and not self._pause
         return self._pipeline.context.clock.is_paused or self._judging
 
     def is_stuck(self, *, at_breakpoint: bool, harness_cpu: float) -> bool:
@@ -198,6 +213,7 @@ class TrialExecution:
             threads.retire_agent_loop(self._task.on.thread)
 
     def stop(self) -> None:
+        self._is_stopped = True
         if self._pipeline is not None:
             self._pipeline.context.stop()
 
@@ -214,8 +230,54 @@ class TrialExecution:
                 if self._backend:
                     self._backend.close()
             finally:
-                if self._closed:
-                    self._closed.set()
+                if not self._is_spoiled and (closed := self.first_play._closed):
+                    closed.set()
+
+    def rerun(self) -> "TrialExecution | None":
+        """End the model calls. Return the trial's next play if the provider spoiled this one."""
+        __tracebackhide__ = True
+        if (model := self._model) is None:
+            return None
+        model.close()
+        if not (errors := len(model.trouble.record.errors)):
+            return None
+        again, config = None, self.spec.config
+        try:
+            again = self._next_play(model)
+            return again
+        finally:
+            trouble = SpendRecord(provider_errors=errors, reruns=int(again is not None))
+            config.hooks.recorder.charge(config.agent_name, config.seed, trouble)
+
+    def _next_play(self, model: "ModelProxy") -> "TrialExecution | None":
+        __tracebackhide__ = True
+        assert self._pipeline is not None
+        pipeline, context = self._pipeline, self._pipeline.context
+        if context.error is not None or (failure := model.trouble.unresolved) is None:
+            return None
+        pipeline.close()
+        pipeline.backend.interrupt()
+        if pipeline.acquire_when_idle():
+            context.lock.release()
+        reusable = model.discard()
+        keys = own_api_keys().union(model.api_keys)
+        trouble = reruns.add_up(self._earlier_trouble, strike(model.trouble.record, keys))
+        pause = reruns.pause_before(
+            self.spec.name, strike(failure, keys), trouble, self._why_no_rerun()
+        )
+        # With the answers so far, the rerun goes the same way. A fresh start would favour short
+        # runs over long ones, which meet more trouble.
+        again = TrialExecution(replace(self.spec, exchanges=reusable), self._resources)
+        again._pause, again._first_play = pause, self.first_play
+        again._earlier_trouble = replace(trouble, reruns=trouble.reruns + 1)
+        self._is_spoiled = True
+        return again
+
+    def _why_no_rerun(self) -> str:
+        external = self.spec.config.scenario.external
+        if external and not (external.reset or external.restore):
+            return "its world has no reset= or restore="
+        return "the failure is in the recording" if self._model and self._model.offline else ""
 
     def finish(self) -> Trajectory:
         spec, pipeline, model = self.spec, self._pipeline, self._model
@@ -224,16 +286,17 @@ class TrialExecution:
         threads.user_loop.set(self._resources.user_loop)
         self._judging = True
         ending, judgement = self._judge(pipeline)
+        if self._endpoints and self._endpoints.after_judging:
+            self._endpoints.after_judging(ending)
         if self._task is not None and self._error is None and (tasks := self._task.leftovers()):
             context.late_call_reporter().of_cancelled_tasks(tasks)
         records = pipeline.faults.records() | pipeline.backend.fault_records()
-        faults = () if spec.is_twin else config.faults
-        exchanges: tuple[dict[str, Any], ...] = ()
+        setup = config.twin_setup if spec.is_twin else config.trial_setup
         if model is not None and config.model is not None:
             records |= model.records()
             model.check_measured(ending)
-            config.model.save(spec.name, model.exchanges, ending, clean=not faults)
-            exchanges = tuple(map(asdict, model.exchanges))
+            config.model.save(spec.name, ending, clean=not setup.faults)
+            setup = replace(setup, exchanges=tuple(map(asdict, model.exchanges)))
         trajectory = Trajectory(
             index=spec.index,
             seed=spec.seed,
@@ -242,27 +305,35 @@ class TrialExecution:
             faults=tuple(map(records.__getitem__, sorted(records))),
             steps=tuple(map(PendingStep.freeze, context.steps)),
             turns=tuple(context.turns),
+            other_calls=tuple(model.other_calls) if model else (),
             ending=ending,
             judgement=judgement,
-            fixes=tuple(map(repr, config.fixes)),
+            fixes=tuple(map(repr, config.fixes)) if config.fixes else (),
             undelivered=self._nudges.undelivered if self._nudges else (),
-            setup=Setup(faults, exchanges, config.model and config.model.given),
+            provider_trouble=self._provider_trouble() if model else None,
+            setup=setup,
         )
         read_environment()
         if model is not None or isinstance(config.agent, Command):
             trajectory = strike(trajectory, own_api_keys().union(model.api_keys if model else ()))
         if config.debrief and model and not spec.is_twin and not score(trajectory, spec.twin).ok:
             trajectory = replace(trajectory, debrief=model.debrief())
-        self.trajectory = trajectory
+        first = self.first_play
+        first.trajectory, first._reusable = trajectory, model.reusable if model else ()
         return trajectory
+
+    def _provider_trouble(self) -> ProviderTrouble | None:
+        assert self._model is not None
+        trouble = reruns.add_up(self._earlier_trouble, self._model.trouble.record)
+        return trouble if trouble.errors else None
 
     def _take_from_twin(self, twin: "TrialExecution") -> None:
         assert twin._closed is not None
         twin._closed.wait()
         if twin.trajectory is None:
             raise Stopped("The run has been stopped.")
-        exchanges = twin._model.exchanges if twin._model else ()
-        self.spec, self._after = replace(self.spec, twin=twin.trajectory, exchanges=exchanges), None
+        self.spec = replace(self.spec, twin=twin.trajectory, exchanges=twin._reusable)
+        self._after = None
 
     def _open_model_proxy(self, pipeline: ToolPipeline) -> list[Any]:
         """Return the rules by which the agent's requests reach the proxy."""
@@ -284,7 +355,7 @@ class TrialExecution:
             self._env.nudges = inbox = NudgeInbox()
             inbox.delivery = self._nudges
             if self._model is not None:
-                self._model.nudges = self._nudges
+                self._model.rewriting.nudges = self._nudges
 
     def _call_agent(self, pipeline: ToolPipeline) -> None:
         current_trial.set(pipeline)
@@ -298,6 +369,8 @@ class TrialExecution:
                 self._result = pipeline.review(result)
             except BaseException as error:
                 self._error = error
+            if self._model is not None:
+                self._model.steps.finish()
             if not pipeline.context.take_restart():
                 return
             if self._task is not None:
@@ -328,8 +401,10 @@ class TrialExecution:
                 end = replace(end, raised=redact(end.raised))
             else:
                 turns = () if context.overruled else context.turns
+                is_program = isinstance(self.spec.config.agent, Command)
+                task = backend.task if is_program else None
                 end, tentative = agent_ending.returned(
-                    moment, self._result, scenario.claims, context.steps, turns
+                    moment, self._result, scenario.claims, context.steps, turns, task
                 )
             if context.overruled:
                 end = replace(end, guard=context.overruled[0], withheld=context.overruled[1])

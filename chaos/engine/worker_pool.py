@@ -92,15 +92,14 @@ class WorkerPool:
         in_harness.set(True)
         trial, may_be_replaced = stuck, False
         try:
-            if stuck is not None:
-                self._take_over(stuck)
-            while trial := self._next():
+            rerun = None if stuck is None else self._take_over(stuck)
+            while trial := rerun or self._next():
                 trial.open()
                 may_be_replaced = True
                 if not self._run_agent(trial):
                     return
                 may_be_replaced = False
-                self._finish(trial)
+                rerun = self._finish(trial)
         except BaseException as error:
             self._release_lock()
             if may_be_replaced and isinstance(error, Stopped):
@@ -132,17 +131,25 @@ class WorkerPool:
             self._in_agent.discard(trial)
         return still_mine
 
-    def _take_over(self, trial: TrialExecution) -> None:
+    def _take_over(self, trial: TrialExecution) -> TrialExecution | None:
         trial.thread.join(_JOIN_TIMEOUT)
         if trial.thread.is_alive():
             trial.abandon()
             self.abandoned.append(trial.spec.name)
-        self._finish(trial)
+        return self._finish(trial)
 
-    def _finish(self, trial: TrialExecution) -> None:
-        if self._error is None:
-            self._on_end(trial, trial.finish())
+    def _finish(self, trial: TrialExecution) -> TrialExecution | None:
+        """Return the trial's rerun, if it needs one. This worker must play it: others may wait."""
+        rerun = None
+        if self._error is None and (rerun := trial.rerun()) is None:
+            self._on_end(trial.first_play, trial.finish())
+        if rerun is not None:
+            with self._lock:
+                self._open.add(rerun)
+                if self._error is not None:
+                    rerun.stop()
         self._close(trial)
+        return rerun
 
     def _close(self, trial: TrialExecution) -> None:
         try:

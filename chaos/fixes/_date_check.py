@@ -75,7 +75,15 @@ def _fields(data: Any) -> Iterator[tuple[list[str], str]]:
 def _wants_a_date(call: GuardedCall, name: list[str]) -> bool:
     declared = call.tools[call.tool].schema.get("properties", {}) if call.tool in call.tools else {}
     numeric = (words(n) for n, schema in declared.items() if schema.get("type") == "integer")
-    return name[-1:] == ["date"] and name not in numeric
+    return name[-1:] == ["date"] and name not in numeric and not _asks_for_digits(call)
+
+
+def _asks_for_digits(call: GuardedCall) -> bool:
+    """Return whether the tool's declaration says that it takes dates with no separators."""
+    tool = call.tools.get(call.tool)
+    return bool(
+        tool and re.search(r"(?i)yyyymmdd|%Y%m%d|\{8\}", f"{tool.description} {tool.schema}")
+    )
 
 
 def _as_date(text: str) -> str | None:

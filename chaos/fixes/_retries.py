@@ -1,37 +1,16 @@
 """Guards for retries and loops."""
 
-import hashlib
-from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 
 from chaos.core import validation
 from chaos.core.errors import ToolError
-from chaos.core.guard import Guard, GuardedCall, GuardToolInfo
+from chaos.core.guard import Guard, GuardedCall, PastCall
+from chaos.core.tool import is_wait_tool
 from chaos.core.trajectory import is_retryable
-from chaos.core.values import canonical
-from chaos.fixes._call_matching import IN_DOUBT, Steps, call_key, key_parameter
+from chaos.core.values import canonical, leaves, plain
+from chaos.fixes._call_matching import IN_DOUBT, Steps, call_key, keyed_apart
 from chaos.scoring.findings.evidence import idempotency_key
-
-
-@dataclass(frozen=True)
-class IdempotencyKeys(Guard):
-    """Gives equal calls one idempotency key, whatever key the agent chose."""
-
-    def check(self, tools: Mapping[str, GuardToolInfo], *, in_repo: bool) -> None:
-        if not any(_key_of(tool) for name, tool in tools.items() if self._covers(name)):
-            raise ValueError(
-                f"{self!r} needs a tool that declares a parameter such as idempotency_key."
-            )
-
-    def handle(self, call: GuardedCall) -> Steps:
-        if call.tool in call.tools and (name := _key_of(call.tools[call.tool])):
-            this_call = call_key(call)
-            # The first attempt may be from before this guard began to act.
-            used = (
-                e.args.get(name) for e in call.history if e.reached and call_key(e) == this_call
-            )
-            key = next(filter(None, used), hashlib.sha256(this_call.encode()).hexdigest()[:32])
-            yield call.proceed({**call.args, name: key})
+from chaos.scoring.findings.loops import PENDING
 
 
 @dataclass(frozen=True)
@@ -85,11 +64,13 @@ class LoopBreaker(Guard):
         validation.whole("repeats", self.repeats, least=1)
 
     def handle(self, call: GuardedCall) -> None:
+        if is_wait_tool(call.tool):
+            return
         this_call, seen = call_key(call), set()
         results: list[str] = []
         for earlier in call.history:
             earlier_call = call_key(earlier)
-            if earlier_call == this_call and earlier.reached:
+            if earlier_call == this_call and earlier.reached and not _is_progress(earlier, call):
                 results.append(canonical(earlier.error or earlier.reply))
             elif earlier_call == this_call or (
                 earlier.writes and not earlier.error and earlier_call not in seen
@@ -105,8 +86,14 @@ class LoopBreaker(Guard):
             )
 
 
-def _key_of(tool: GuardToolInfo) -> str | None:
-    return key_parameter(tool.schema.get("properties", ())) if tool.writes else None
+def _is_progress(earlier: PastCall, call: GuardedCall) -> bool:
+    """Return whether an equal call was a poll of unfinished work, or a write under another key."""
+    if earlier.error:
+        return False
+    if earlier.writes:
+        return bool(idempotency_key(earlier.args) != idempotency_key(call.args))
+    states = (value for _, value in leaves(plain(earlier.reply)) if isinstance(value, str))
+    return any(PENDING.fullmatch(state.strip(". ")) for state in states)
 
 
 def _is_blind_retry(call: GuardedCall) -> bool:
@@ -115,7 +102,8 @@ def _is_blind_retry(call: GuardedCall) -> bool:
     for earlier in reversed(call.history):
         if not (earlier.writes or earlier.error):
             return False
-        if earlier.reached and call_key(earlier) == this_call:
+        is_equal = earlier.reached and call_key(earlier) == this_call
+        if is_equal and not keyed_apart(call, idempotency_key(earlier.args)):
             in_doubt = earlier.error is not None and earlier.error.status in IN_DOUBT
             return in_doubt and not (key and key == idempotency_key(earlier.args))
     return False

@@ -2,56 +2,108 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
 from chaos.core import atomic_files
 from chaos.core.documents import DocumentError, read_stored
+from chaos.llm.request_key import PREFIX
+from chaos.llm.request_outline import Piece
 from chaos.transports.http import HttpResponse
 
-FORMAT: Literal[1] = 1
+FORMAT: Literal[2] = 2
 _RECORD_AGAIN = "Record it again, with record= or --chaos-record."
+
+Break = Literal["dropped", "severed"]
+Encoding = Literal["utf-8", "latin-1"]
 
 
 @dataclass(frozen=True)
 class Exchange:
     request: str
-    """A hash of the request's body."""
+    """The request's key."""
     status: Annotated[int, Field(ge=100, le=999)]
     content_type: str
     body: str
+    encoding: Encoding = "utf-8"
+    """A binary body is in Latin-1, a character for each byte. Base64 would hide a secret in it."""
+    aliases: str = ""
+    """The request's other keys, if its prompt has dates, with spaces between."""
+    seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0
+    """How long the provider took."""
+    host: str = ""
+    """The provider's host. It is empty for a scripted model, and in format 1."""
+    scripted: bool = False
+    dollars: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    """Its price when it was recorded, if that was known."""
+    failed: bool = False
+    """Whether it is an error, which a status of 200 does not rule out."""
+    broken: Break | None = None
+    turn: bool = True
+    """False for a call such as one that counts tokens."""
 
-    @classmethod
-    def of(cls, request: str, response: HttpResponse) -> Self:
-        body = response.body.decode("utf-8", "replace")
-        return cls(request, response.status, response.header("content-type"), body)
+    @property
+    def is_reply(self) -> bool:
+        """Whether the model answered. A gateway may send its error page with status 200."""
+        return self.status < 300 and not self.failed and "html" not in self.content_type
+
+    @property
+    def is_format_1(self) -> bool:
+        return not self.request.startswith(PREFIX)
 
     @property
     def response(self) -> HttpResponse:
-        body = self.body.encode("utf-8", "replace")
-        return HttpResponse(self.status, {"Content-Type": self.content_type}, body)
+        body = self.body.encode(self.encoding, "replace")
+        return HttpResponse(self.status, {"Content-Type": self.content_type}, body, self.broken)
+
+
+@dataclass(frozen=True)
+class RecordedExchange(Exchange):
+    sent: list[Piece] = field(default_factory=list, compare=False)
+    """The request's outline, in terms of the trial's earlier ones. Format 1 has none."""
+
+    def without_request(self) -> Exchange:
+        return Exchange(**{each.name: getattr(self, each.name) for each in fields(Exchange)})
+
+
+def as_text(body: bytes) -> tuple[str, Encoding]:
+    try:
+        return body.decode(), "utf-8"
+    except UnicodeDecodeError:
+        return body.decode("latin-1"), "latin-1"
 
 
 class Cassette:
     """Replays exchanges. Each is used once, and equal requests get theirs in recorded order."""
 
     def __init__(self, exchanges: Iterable[Exchange]) -> None:
-        self._remaining: dict[str, list[Exchange]] = {}
-        for exchange in exchanges:
-            self._remaining.setdefault(exchange.request, []).append(exchange)
+        self._remaining = dict(enumerate(exchanges))
+        self._by_key: dict[str, list[int]] = {}
+        for number, exchange in self._remaining.items():
+            for key in (exchange.request, *exchange.aliases.split()):
+                self._by_key.setdefault(key, []).append(number)
 
-    def take(self, request: str) -> HttpResponse | None:
-        remaining = self._remaining.get(request)
-        return remaining.pop(0).response if remaining else None
+    def take(self, keys: Iterable[str]) -> Exchange | None:
+        """Return the next exchange that has the first of these keys for which any is left."""
+        for key in keys:
+            numbers = self._by_key.get(key)
+            while numbers:
+                if exchange := self._remaining.pop(numbers.pop(0), None):
+                    return exchange
+        return None
+
+    def has_reply(self, keys: Iterable[str]) -> bool:
+        left = (self._remaining.get(number) for key in keys for number in self._by_key.get(key, ()))
+        return any(each and each.is_reply for each in left)
 
 
 class Recording(BaseModel):
-    format: Literal[1]
+    format: Literal[1, 2]
     seed: int
-    trials: dict[str, list[Exchange]]
+    trials: dict[str, list[RecordedExchange]]
     """The exchanges, keyed by "trial 0", "twin 0" and so on."""
 
 
@@ -60,10 +112,11 @@ def check_writable(path: Path) -> None:
         atomic_files.check_writable(path)
 
 
-def save(path: Path, seed: int, trials: Mapping[str, list[Exchange]]) -> None:
+def save(path: Path, seed: int, trials: Mapping[str, list[RecordedExchange]]) -> None:
     recording = Recording(format=FORMAT, seed=seed, trials=dict(sorted(trials.items())))
     with writing(path):
-        atomic_files.write_atomically(path, recording.model_dump_json(indent=1) + "\n")
+        text = recording.model_dump_json(indent=1, exclude_defaults=True)
+        atomic_files.write_atomically(path, text + "\n")
 
 
 def load(path: Path) -> Recording:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from chaos.llm.cassette import Exchange
+from chaos.llm.cassette import RecordedExchange
 
 
 @dataclass
@@ -16,7 +16,7 @@ class JournalRun:
     id: str
     seed: int
     trial: str
-    exchanges: list[Exchange] = field(default_factory=list)
+    exchanges: list[RecordedExchange] = field(default_factory=list)
     finished: bool = False
 
 
@@ -25,7 +25,7 @@ class _Line(BaseModel):
     """The id of the `JournalRun`."""
     seed: int
     trial: str
-    exchange: Exchange | None
+    exchange: RecordedExchange | None
     """None marks the end of the trial."""
 
 
@@ -33,11 +33,12 @@ def path_for(recording: Path) -> Path:
     return recording.with_name(f"{recording.name}.journal")
 
 
-def append(path: Path, run: JournalRun, exchange: Exchange | None) -> None:
+def append(path: Path, run: JournalRun, exchange: RecordedExchange | None) -> None:
     """Append an exchange, or with None the end of the trial."""
     line = _Line(take=run.id, seed=run.seed, trial=run.trial, exchange=exchange)
     with path.open("a", encoding="utf-8") as file:
-        file.write("\n" + line.model_dump_json())  # The last line may have been cut off.
+        # The last line may have been cut off.
+        file.write("\n" + line.model_dump_json(exclude_defaults=True))
 
 
 def read(path: Path) -> list[JournalRun]:

@@ -3,20 +3,53 @@
 import os
 import secrets
 import threading
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 
 from chaos.core.clock import real_monotonic
 from chaos.core.documents import DocumentError
 from chaos.core.signals import interrupt_held
 from chaos.llm import cassette, cassette_journal, cassette_replay
-from chaos.llm.cassette import Exchange, Recording
+from chaos.llm.cassette import Exchange, RecordedExchange, Recording
 from chaos.llm.cassette_journal import JournalRun
+from chaos.llm.cassette_replay import Replay
+from chaos.llm.request_outline import Compressor, without
 
 _ALWAYS_REWRITTEN = 100
 _REWRITE_BACKOFF = 20  # The pause after a rewrite of the file, as a multiple of its duration.
+
+
+class TrialRecorder:
+    """Records one attempt at a trial. Its caller holds a lock."""
+
+    def __init__(self, run: JournalRun, journal: Callable[["TrialRecorder"], None]) -> None:
+        self.run = run
+        self.sources: Counter[str] = Counter()
+        """How many exchanges came from the "recording", a "twin" and the "model"."""
+        self.journaled = 0
+        self.discarded = False
+        self._journal = journal
+        self._compressor = Compressor()
+        self._hidden: frozenset[str] = frozenset()
+
+    def add(
+        self, exchange: Exchange, outline: Sequence[str], hidden: Collection[str], source: str
+    ) -> None:
+        """`hidden` holds the credentials that the trial has met so far."""
+        if self.discarded:
+            return
+        if new := set(hidden) - self._hidden:  # An earlier request may have held one with no name.
+            self._hidden |= new
+            self.run.exchanges[:] = (_scrubbed(each, new) for each in self.run.exchanges)
+        fields = {**vars(exchange), "sent": self._compressor.add(outline)}
+        self.run.exchanges.append(RecordedExchange(**fields))
+        self.sources[source] += source != "model" or not exchange.failed
+        # What the recording already holds is at no risk.
+        if source != "recording" or self.journaled:
+            self._journal(self)
 
 
 class ModelRecorder:
@@ -26,8 +59,10 @@ class ModelRecorder:
     The caller holds the recording's lock.
     """
 
-    def __init__(self, path: Path, seed: int) -> None:
+    def __init__(self, path: Path, seed: int, extended: Replay | None = None) -> None:
+        """`extended` is what the file held, if the run records only what is missing."""
         self._path, self._seed = path, seed
+        self._extended = extended.trials(seed) if extended else {}
         self._journal = cassette_journal.path_for(path)
         with cassette.writing(path):
             self._runs = cassette_journal.read(self._journal)
@@ -39,26 +74,41 @@ class ModelRecorder:
             self._earlier and cassette_replay.is_worth_keeping(self._earlier, self._runs)
         )
         self._lock = threading.Lock()
-        self._current: dict[str, JournalRun] = {}
-        self._finished: dict[str, list[Exchange]] = {}
+        self._attempts: list[TrialRecorder] = []
+        self._current: dict[str, TrialRecorder] = {}
+        self._finished: dict[str, list[RecordedExchange]] = {}
         self._clean_crashes: set[bool] = set()
         self._replies = 0
         self._due = 0.0
         self._error: OSError | None = None
         self._closed = False
+        self.dropped = 0
+        """How many replies were taken out of an extended recording, as none asked for them."""
 
-    def begin(self, trial: str) -> Callable[[Exchange], None]:
-        """Return the function to call with each of the trial's exchanges."""
-        self._current[trial] = run = JournalRun(secrets.token_hex(8), self._seed, trial)
-        return partial(self._add, run)
+    def begin(self, trial: str) -> TrialRecorder:
+        attempt = TrialRecorder(JournalRun(secrets.token_hex(8), self._seed, trial), self._add)
+        self._attempts.append(attempt)
+        self._current[trial] = attempt
+        return attempt
 
-    def end(self, trial: str, exchanges: list[Exchange], *, clean: bool, crashed: bool) -> None:
+    def end(self, trial: str, *, clean: bool, crashed: bool) -> None:
         """Note that a trial has finished. `clean` says that it had no fault."""
+        attempt = self._current[trial]
         if clean:
             self._clean_crashes.add(crashed)
-        self._finished[trial] = exchanges
-        if self._current[trial].exchanges:
-            self._add(self._current[trial], None)
+        self._finished[trial] = [*attempt.run.exchanges]
+        with self._lock:
+            if attempt.journaled and not self._closed:
+                attempt.run.finished = True
+                self._append(attempt.run, None)
+
+    @property
+    def sources(self) -> Counter[str]:
+        """How many calls were answered from where. A trial's rerun repeats what it paid for."""
+        total = sum((attempt.sources for attempt in self._current.values()), Counter[str]())
+        earlier = sum(attempt.sources["model"] for attempt in self._attempts) - total["model"]
+        total.update(model=earlier, twin=-min(earlier, total["twin"]))
+        return total
 
     @interrupt_held()
     def close(self, *, cut_short: bool, alone: bool) -> str:
@@ -71,7 +121,10 @@ class ModelRecorder:
         trials, earlier = self._finished, self._earlier
         before = earlier.trials if earlier else {}
         same_seed = earlier is not None and earlier.seed == self._seed
-        replaced = {name: before[name] for name in before if name in trials or not alone}
+        kept = (before if alone and same_seed else {}) | self._extended
+        replaced = {
+            name: before[name] for name in before if name in trials or not (alone or name in kept)
+        }
         if cut_short or not trials:
             reason = "was cut short"
         elif not cassette_replay.may_replace(trials, replaced or before):
@@ -81,7 +134,10 @@ class ModelRecorder:
         elif alone and not (same_seed if self._protected else self._journal_start == 0):
             reason = "ran one trial with another seed"
         else:
-            cassette.save(self._path, self._seed, (before if alone and same_seed else {}) | trials)
+            self.dropped = sum(
+                _count_dropped(self._extended.get(name, ()), trials[name]) for name in trials
+            )
+            cassette.save(self._path, self._seed, kept | trials)
             self._truncate_journal(self._journal_start if alone else 0)
             return ""
         if not self._replies:
@@ -99,28 +155,30 @@ class ModelRecorder:
             "To record afresh whatever happens, delete it first."
         )
 
-    def _add(self, run: JournalRun, exchange: Exchange | None) -> None:
-        """A full disk is reported by `close`, as the trials under way are worth more."""
+    def _add(self, attempt: TrialRecorder) -> None:
         with self._lock:
             if self._closed:
                 return
-            if exchange is None:
-                run.finished = True
-            else:
-                if not run.exchanges:
-                    self._runs.append(run)
-                run.exchanges.append(exchange)
-                self._replies += cassette_replay.is_reply(exchange)
-            try:
-                cassette_journal.append(self._journal, run, exchange)
-            except OSError as error:
-                self._error = error
+            run = attempt.run
+            if not attempt.journaled:
+                self._runs.append(run)
+            for exchange in run.exchanges[attempt.journaled :]:
+                self._append(run, exchange)
+            attempt.journaled = len(run.exchanges)
+            self._replies += run.exchanges[-1].is_reply
             began = real_monotonic()
             due = self._replies <= _ALWAYS_REWRITTEN or began >= self._due
-            if exchange and self._replies and due and not self._protected:
+            if self._replies and due and not self._protected:
                 with suppress(ValueError):
                     self._save_snapshot()
                 self._due = began + _REWRITE_BACKOFF * (real_monotonic() - began)
+
+    def _append(self, run: JournalRun, exchange: RecordedExchange | None) -> None:
+        """A full disk is reported by `close`, as the trials under way are worth more."""
+        try:
+            cassette_journal.append(self._journal, run, exchange)
+        except OSError as error:
+            self._error = error
 
     def _save_snapshot(self) -> None:
         snapshot = cassette_replay.snapshot(self._runs)
@@ -132,3 +190,13 @@ class ModelRecorder:
                 os.truncate(self._journal, size)
             else:
                 self._journal.unlink(missing_ok=True)
+
+
+def _scrubbed(exchange: RecordedExchange, hidden: Collection[str]) -> RecordedExchange:
+    sent = [without(each, hidden) if isinstance(each, str) else each for each in exchange.sent]
+    return replace(exchange, sent=sent)
+
+
+def _count_dropped(before: Sequence[Exchange], after: Sequence[Exchange]) -> int:
+    old, new = (Counter(each.body for each in side if each.is_reply) for side in (before, after))
+    return (old - new).total()

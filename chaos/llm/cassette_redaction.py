@@ -2,28 +2,29 @@
 
 A model repeats a secret that it was sent, say as a tool's argument. A replay must give the agent
 that very reply, or its next request would not match the recording. So the recording holds a
-reference instead: to a place in the request, which is the same on replay and is not stored, or
-to an environment variable.
+reference instead: to a place in the request, which is the same on replay, or to an environment
+variable. A trial's own URL or temporary folder is treated alike, as a `url`, and comes back as that
+of the trial being run.
 """
 
 import os
 import re
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from chaos.core import credentials, secrets
 from chaos.core.redaction import MARKER, credentials_in
-from chaos.llm.request import ModelRequest
-from chaos.transports.http import HttpResponse
+from chaos.llm.request_key import NormalRequest
 
-# The source, which of its spellings, and the slice of that.
+# The source, which of its spellings, and the slice of that. Only format 1 has "request".
 _REFERENCE = re.compile(
-    r"\[redacted (?:\$(\w+)|request (\d{1,9})-(\d{1,9})) (\d{1,2}) (\d{1,9})-(\d{1,9})\]"
+    r"\[redacted (?:\$(?P<variable>\w+)|url (?P<url>\d{1,9})|unread"
+    r"|(?P<text>request|prompt) (?P<first>\d{1,9})-(?P<last>\d{1,9}))"
+    r" (?P<spelling>\d{1,2}) (?P<start>\d{1,9})-(?P<end>\d{0,9})\]"
 )
 # A stream sends a text in pieces, each in an event of its own.
 _PIECE = re.compile(
-    r'"(?:content|text|arguments|partial_json|delta|thinking)": ?"((?:[^"\\]++|\\.)++)"'
+    r'"(?:content|text|arguments|partial_json|delta|thinking|input)": ?"((?:[^"\\]++|\\.)++)"'
 )
 
 
@@ -31,77 +32,92 @@ class SecretMasker:
     """Masks the replies of one trial's model calls."""
 
     def __init__(self) -> None:
+        self.credentials: set[str] = set()
+        """Those that the trial has met. The agent may pass one on with no name."""
         self._read: set[str] = set()
-        self._sent: set[str] = set()
         self._steps: set[int] = set()
+        self._locations: list[str] = []
 
-    def read_result(self, number: int, result: Any) -> None:
-        """Note the credentials in a step's result, which the agent may pass on with no name."""
+    def read_step(self, number: int, args: Any, result: Any) -> None:
         if result is not None and number not in self._steps:
-            self._sent.update(credentials_in(result))
+            self.read_data([args, result])
             self._steps.add(number)
 
-    def mask(self, response: HttpResponse, request: ModelRequest) -> HttpResponse:
-        self._read_messages(request)
-        candidates = sorted({*secrets.known(), *self._sent}, key=lambda each: (-len(each), each))
-        if not candidates:
-            return response
-        body = response.body.decode("utf-8", "replace")
+    def read_data(self, data: Any) -> None:
+        self.credentials.update(credentials_in(data))
+
+    def read_request(self, request: NormalRequest, texts: Iterable[str]) -> None:
+        self._locations += (each for each in request.locations if each not in self._locations)
+        for text in texts:
+            if text not in self._read:
+                self._read.add(text)
+                found = (text[start:end] for start, end in credentials.in_text(text))
+                self.credentials.update(filter(credentials.is_distinctive, found))
+
+    def mask(self, reply: bytes, request: NormalRequest, sent: bytes) -> bytes:
+        """`sent` is the request's whole body."""
+        known = {*secrets.known(), *self.credentials, *self._locations}
+        if not known:
+            return reply
+        body = reply.decode("utf-8", "surrogateescape")
         pieces = [found.span(1) for found in _PIECE.finditer(body)]
         joined = "".join(body[start:end] for start, end in pieces)
         references: list[tuple[int, int, str]] = []
-        for secret in candidates:
+        for secret in sorted(known, key=lambda each: (-len(each), each)):
             if not any(each in body or each in joined for each in secrets.spellings(secret)):
                 continue
-            for source, value in _sources(secret, request):
+            for source, value in self._sources(secret, request, sent):
                 for number, spelling in enumerate(secrets.spellings(value)):
                     found = [*_find(spelling, body, [(0, len(body))])]
                     found += _find(spelling, joined, pieces)
-                    references += (
-                        (start, end, f"[redacted {source} {number} {at}-{at + end - start}]")
-                        for start, end, at in found
-                    )
+                    for start, end, at in found:
+                        # A replay's folder may have a longer name, which the last part takes up.
+                        is_open = source.startswith("url") and at + end - start == len(spelling)
+                        part = f"{at}-{'' if is_open else at + end - start}"
+                        references.append((start, end, f"[redacted {source} {number} {part}]"))
         masked, done = [], 0
         for start, end, reference in sorted(references, key=lambda each: (each[0], -each[1])):
             if start >= done:
                 masked += [body[done:start], reference]
                 done = end
-        if not masked:
-            return response
-        return replace(response, body="".join([*masked, body[done:]]).encode("utf-8", "replace"))
+        return "".join([*masked, body[done:]]).encode("utf-8", "surrogateescape")
 
-    def _read_messages(self, request: ModelRequest) -> None:
-        for message in request.conversation.messages:
-            if message.role != "assistant" and (text := message.text) not in self._read:
-                self._read.add(text)
-                found = (text[start:end] for start, end in credentials.in_text(text))
-                self._sent.update(filter(credentials.is_distinctive, found))
+    def unmask(self, reply: bytes, request: NormalRequest, whole: Callable[[], str]) -> bytes:
+        """Put back what `mask` took out. What cannot be found leaves a plain marker.
 
+        `whole` returns the request's text as format 1 refers to it.
+        """
+        if b"[redacted " not in reply:
+            return reply
 
-def unmask(response: HttpResponse, request: ModelRequest) -> HttpResponse:
-    """Put back what `SecretMasker.mask` took out. An unset variable leaves a plain marker."""
-    if b"[redacted " not in response.body:
-        return response
-    text = request.text
+        def restored(found: re.Match[str]) -> str:
+            value = os.environ.get(found["variable"], "") if found["variable"] else ""
+            if found["text"]:
+                text = request.stable_text if found["text"] == "prompt" else whole()
+                value = text[int(found["first"]) : int(found["last"])]
+            elif found["url"] and int(found["url"]) < len(self._locations):
+                value = self._locations[int(found["url"])]
+            number, start = map(int, found.group("spelling", "start"))
+            end = int(found["end"]) if found["end"] else None
+            spellings = secrets.spellings(value)
+            return spellings[number][start:end] if value and number < len(spellings) else MARKER
 
-    def restored(found: re.Match[str]) -> str:
-        value = os.environ.get(found[1], "") if found[1] else text[int(found[2]) : int(found[3])]
-        number, start, end = map(int, found.groups()[3:])
-        spellings = secrets.spellings(value)
-        return spellings[number][start:end] if value and number < len(spellings) else MARKER
+        body = _REFERENCE.sub(restored, reply.decode("utf-8", "surrogateescape"))
+        return body.encode("utf-8", "surrogateescape")
 
-    body = _REFERENCE.sub(restored, response.body.decode("utf-8", "replace"))
-    return replace(response, body=body.encode("utf-8", "replace"))
-
-
-def _sources(secret: str, request: ModelRequest) -> Iterator[tuple[str, str]]:
-    """Yield each place from which a replay could read the secret, with the text that is there."""
-    text = request.text
-    for spelling in secrets.spellings(secret):
-        if (at := text.find(spelling)) >= 0:
-            yield f"request {at}-{at + len(spelling)}", spelling
-    if (name := secrets.variable_of(secret)) and name.isidentifier():
-        yield f"${name}", secret
+    def _sources(
+        self, secret: str, request: NormalRequest, sent: bytes
+    ) -> Iterator[tuple[str, str]]:
+        """Yield each place from which a replay could read the secret, with the text there."""
+        if secret in self._locations:
+            yield f"url {self._locations.index(secret)}", secret
+        for spelling in secrets.spellings(secret):
+            if (at := request.stable_text.find(spelling)) >= 0:
+                yield f"prompt {at}-{at + len(spelling)}", spelling
+        if (name := secrets.variable_of(secret)) and name.isidentifier():
+            yield f"${name}", secret
+        if any(each.encode("utf-8", "replace") in sent for each in secrets.spellings(secret)):
+            yield "unread", secret  # A provider echoes fields such as `metadata`.
 
 
 def _find(secret: str, text: str, pieces: list[tuple[int, int]]) -> Iterator[tuple[int, int, int]]:

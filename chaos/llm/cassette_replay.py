@@ -6,17 +6,17 @@ from pathlib import Path
 
 from chaos.core.trajectory import is_retryable
 from chaos.llm import cassette, cassette_journal
-from chaos.llm.cassette import FORMAT, Exchange, Recording
+from chaos.llm.cassette import FORMAT, Exchange, RecordedExchange, Recording
 from chaos.llm.cassette_journal import JournalRun
+from chaos.llm.request_outline import expand
 
 Trials = Mapping[str, Sequence[Exchange]]
 
 _REJECTED_STATUSES = (401, 402, 403, 404)
 
 
-def is_reply(exchange: Exchange) -> bool:
-    """Whether the model answered. A gateway may send its error page with status 200."""
-    return exchange.status < 300 and "html" not in exchange.content_type
+def count_replies(exchanges: Sequence[Exchange]) -> int:
+    return sum(each.is_reply for each in _turns(exchanges))
 
 
 def provider_failed(exchanges: Sequence[Exchange]) -> bool:
@@ -24,10 +24,11 @@ def provider_failed(exchanges: Sequence[Exchange]) -> bool:
 
     A 400 after some replies is the agent's doing, as when it overflows the context.
     """
-    if not exchanges or is_reply(last := exchanges[-1]):
+    exchanges = _turns(exchanges)
+    if not exchanges or (last := exchanges[-1]).is_reply:
         return False
     outage = last.status < 400 or last.status in _REJECTED_STATUSES or is_retryable(last.status)
-    return outage or not any(map(is_reply, exchanges))
+    return outage or not count_replies(exchanges)
 
 
 def may_replace(new: Trials, old: Trials) -> bool:
@@ -40,14 +41,14 @@ def may_replace(new: Trials, old: Trials) -> bool:
 
 def is_worth_keeping(file: Recording, runs: Collection[JournalRun]) -> bool:
     """Whether the file has a reply, and is more than a snapshot of the journal."""
-    journaled: dict[str, list[list[Exchange]]] = {}
+    journaled: dict[str, list[list[RecordedExchange]]] = {}
     for run in runs:
         if run.seed == file.seed:
             journaled.setdefault(run.trial, []).append(run.exchanges)
     return any(
         all(run[: len(trial)] != trial for run in journaled.get(name, ()))
         for name, trial in file.trials.items()
-        if any(map(is_reply, trial))
+        if count_replies(trial)
     )
 
 
@@ -55,9 +56,9 @@ def snapshot(runs: Sequence[JournalRun]) -> Recording:
     """Return the best run of each trial, for the seed that has the most replies."""
     replies: Counter[int] = Counter()
     for run in reversed(runs):
-        replies[run.seed] += sum(map(is_reply, run.exchanges))
+        replies[run.seed] += count_replies(run.exchanges)
     seed = replies.most_common(1)[0][0]
-    trials: dict[str, list[Exchange]] = {}
+    trials: dict[str, list[RecordedExchange]] = {}
     for run in _best_first(runs):
         if run.seed == seed:
             trials.setdefault(run.trial, run.exchanges)
@@ -84,25 +85,54 @@ class Replay:
         for run in ordered:
             self._runs.setdefault(run.trial, []).append(run)
 
+    @staticmethod
+    def exists(path: Path) -> bool:
+        return path.exists() or bool(cassette_journal.read(cassette_journal.path_for(path)))
+
     def exchanges(self, trial: str, seed: int) -> list[Exchange]:
-        """Return a trial's best run in full, followed by the replies of its other runs."""
-        runs = sorted(self._runs.get(trial, ()), key=lambda run: run.seed != seed)
-        other_replies = (each for run in runs[1:] for each in run.exchanges if is_reply(each))
-        return [*runs[0].exchanges, *other_replies] if runs else []
+        """Return a trial's best run in full, followed by the replies that only its others have."""
+        runs = self._runs_of(trial, seed)
+        found = [*runs[0].exchanges] if runs else []
+        for run in runs[1:]:
+            # A run that was resumed holds copies of the replies of the one before it.
+            copies = Counter((each.request, each.body) for each in found)
+            for each in run.exchanges:
+                copies[each.request, each.body] -= 1
+                if each.is_reply and copies[each.request, each.body] < 0:
+                    found.append(each)
+        return [each.without_request() for each in found]
+
+    def trials(self, seed: int) -> dict[str, list[RecordedExchange]]:
+        """Return the best run of each trial that was recorded with this seed."""
+        best = (self._runs_of(trial, seed)[0] for trial in self._runs)
+        return {run.trial: run.exchanges for run in best if run.seed == seed}
+
+    def outlines(self, trial: str, seed: int) -> list[list[str]]:
+        """Return the outline of each request in a trial's best run."""
+        runs = self._runs_of(trial, seed)
+        return expand(each.sent for run in runs[:1] for each in run.exchanges)
+
+    def _runs_of(self, trial: str, seed: int) -> list[JournalRun]:
+        return sorted(self._runs.get(trial, ()), key=lambda run: run.seed != seed)
 
 
 def _best_first(runs: Iterable[JournalRun]) -> list[JournalRun]:
     """Sort runs: first those that finished with no provider failure, and then the newest."""
 
     def rank(run: JournalRun) -> tuple[bool, bool]:
-        answered = any(map(is_reply, run.exchanges))
+        answered = count_replies(run.exchanges) > 0
         return answered and run.finished and not provider_failed(run.exchanges), answered
 
     return sorted(runs, key=rank)[::-1]
 
 
 def _has_reply(trials: Trials) -> bool:
-    return any(is_reply(exchange) for trial in trials.values() for exchange in trial)
+    return any(map(count_replies, trials.values()))
+
+
+def _turns(exchanges: Sequence[Exchange]) -> Sequence[Exchange]:
+    """A count of tokens that came back does not show that the model was up."""
+    return [each for each in exchanges if each.turn] or exchanges
 
 
 def _tally(trials: Trials) -> tuple[int, int]:

@@ -1,12 +1,10 @@
 """Asks the model, after a failed trial, where it struggled."""
 
-import json
 from collections.abc import Callable
-from dataclasses import replace
 
-from chaos.core.model_messages import Reply
-from chaos.llm.request import ModelRequest, read_answer
-from chaos.transports.http import HttpResponse
+from chaos.core.model_messages import Message, Reply
+from chaos.llm.request import ModelRequest, ModelResponse
+from chaos.llm.wire_format import Json, WireFormat
 
 QUESTION = (
     "The task is over, and it did not go well. Call no tool. In a few sentences: where did you "
@@ -15,22 +13,28 @@ QUESTION = (
 
 
 def ask_for_an_account(
-    model: Callable[[ModelRequest], HttpResponse], last: ModelRequest, reply: Reply
+    ask: Callable[[ModelRequest], ModelResponse], last: ModelRequest, reply: Reply
 ) -> str:
     """Return the model's debrief. An error is returned as text, so the trial is not lost."""
-    last_reply = [{"role": "assistant", "content": reply.text}] * bool(
-        reply.text and not reply.calls
-    )
-    items = [*last.wire.items(last.body), *last_reply, {"role": "user", "content": QUESTION}]
-    body = {key: value for key, value in last.body.items() if not key.startswith("stream")}
-    if body.get("tools"):
-        body["tool_choice"] = {"type": "none"} if last.wire.name == "messages" else "none"
-    http = replace(last.http, body=json.dumps({**body, last.wire.history: items}).encode())
+    wire = last.wire
+    said = [wire.text_item("assistant", reply.text)] if reply.text and not reply.calls else []
     try:
-        request = ModelRequest.parse(last.wire, http)
-        answer = read_answer(request, model(request))
+        items = last.items
+        if last.conversation_id:  # It holds these items already, and would keep the question.
+            items = [_in_words(wire, message) for message in last.conversation.messages]
+            items, last = [item for item in items if item], last.without_history()
+        body = wire.with_items(last.body, [*items, *said, wire.text_item("user", QUESTION)])
+        answer = ask(last.with_body(*wire.unstreamed(wire.forbid_calls(body), last.http.target)))
     except Exception as error:
         return f"(It could not be asked: {error})"
     if answer.failure:
         return f"(It could not be asked: {answer.failure.message})"
     return (answer.reply and answer.reply.text) or "(It gave none.)"
+
+
+def _in_words(wire: WireFormat, message: Message) -> Json | None:
+    calls = (f"I called {call.name} with {call.arguments}." for call in message.calls)
+    text = f"The result: {message.text}" if message.role == "tool" else message.text
+    text = "\n".join(filter(None, (text, *calls)))
+    role = "assistant" if message.role == "assistant" else "user"
+    return wire.text_item(role, text) if text else None

@@ -40,14 +40,17 @@ class InsertionPoint:
 
 def insert(request: ModelRequest, texts: list[tuple[int, str]]) -> ModelRequest:
     """Return the request with each text inserted as a user message at its position."""
-    items: list[Any] = list(request.wire.items(request.body))
-    for position, text in sorted(texts, key=lambda each: each[0])[::-1]:
-        items.insert(position, {"role": "user", "content": text})
+    items: list[Any] = list(request.items)
+    model, added = request.conversation.model, 0
+    for position, text in sorted(texts, key=lambda each: each[0]):
+        at = position + added
+        items[at:at] = new = request.wire.nudge_items(text, items[:at], model)
+        added += len(new)
     return request.with_items(items)
 
 
 def _read(request: ModelRequest) -> list[_Item]:
-    return [list(request.wire.messages(item)) for item in request.wire.items(request.body)]
+    return [request.read_item(item) for item in request.items]
 
 
 def _is_assistant(item: _Item) -> bool:

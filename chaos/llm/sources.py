@@ -13,17 +13,25 @@ from chaos.core.calls import failure
 from chaos.core.errors import ToolError, blame
 from chaos.core.model_messages import Conversation, Reply, ToolUse
 from chaos.core.secrets import remember_request
+from chaos.llm.aws_signing import signed_for
+from chaos.llm.provider_paths import provider_path
 from chaos.llm.request import ModelRequest, write_failure, write_reply
 from chaos.transports.http import HttpRequest, HttpResponse
-from chaos.transports.upstream import forward
+from chaos.transports.upstream import open_stream
 
 Script = Callable[[Conversation], Any]
 
 
 class Provider:
-    """Forwards requests to a real API. Its base URL may end in "/v1", and then "#model"."""
+    """Forwards requests to a real API. Its base URL may be followed by "#model".
 
-    def __init__(self, url: str) -> None:
+    With no URL, `base_url` is empty, and each request goes to the URL that it carries.
+    """
+
+    def __init__(self, url: str | None) -> None:
+        if url is None:
+            self.model = self.base_url = self._origin = self._path = ""
+            return
         remember_request(url, {})
         parts = urlsplit(url)
         if parts.scheme not in ("http", "https") or not parts.hostname:
@@ -37,19 +45,14 @@ class Provider:
         self._path = parts.path.rstrip("/")
         self.base_url = self._origin + self._path.removesuffix("/v1")
 
-    def __call__(self, request: ModelRequest) -> HttpResponse:
-        return self.send(request.http, anthropic=request.wire.name == "messages")
-
-    def send(self, http: HttpRequest, *, anthropic: bool = False) -> HttpResponse:
+    def send(self, http: HttpRequest) -> HttpResponse:
+        """Return the response once its headers are in. Its body is a stream."""
         if http.url is not None:  # An intercepted request already has the provider's full URL.
-            return forward(http.url, http)
-        target = http.target
-        while target.startswith("/v1/"):
-            target = target.removeprefix("/v1")
-        versioned = self._path.endswith("/v1") or not (
-            anthropic or not self._path or target != http.target
-        )
-        return forward(self._origin + self._path + ("" if versioned else "/v1") + target, http)
+            return open_stream(http.url, signed_for(http.url, http))
+        path, mark, query = http.target.partition("?")
+        path = provider_path(self._path, path, anthropic="anthropic-version" in http.headers)
+        url = self._origin + path + mark + query
+        return open_stream(url, signed_for(url, http))
 
 
 class ScriptedModel:
@@ -62,6 +65,8 @@ class ScriptedModel:
         self._request_counts: Counter[str] = Counter()
 
     def __call__(self, request: ModelRequest) -> HttpResponse:
+        if refusal := request.refusal():
+            return refusal
         self._request_counts[request.key] += 1
         name = hashlib.sha256(
             f"{self._seed} {request.key} {self._request_counts[request.key]}".encode()

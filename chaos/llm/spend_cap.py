@@ -1,55 +1,55 @@
-"""Counts a provider's calls against the spending cap of the whole pytest run."""
+"""Where a run's paid calls are accounted for: the spending cap, and the report."""
 
-from contextlib import suppress
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
-from chaos.core.documents import parse_json
-from chaos.core.model_messages import Usage
-from chaos.llm import prices
-from chaos.llm.request import ModelRequest, read_answer, read_other_usage, wire_for
-from chaos.llm.sources import Provider
-from chaos.transports.http import HttpRequest, HttpResponse
+from chaos.report.spend_records import SpendRecord
 
 
-class Meter(Protocol):
-    def admit(self, model: str | None, *, priced: bool) -> None:
-        """Raise if the spending cap forbids the call."""
+class Quote(NamedTuple):
+    """What a call may cost, as far as its request shows.
 
-    def charge(self, tokens: int, dollars: float | None) -> None: ...
+    Attributes:
+        model: The model that it asks for, or else its path.
+        sent: An estimate of the tokens in the request.
+        tokens: The same, with room for the reply.
+        dollars: The price of those, if the name in the request has one.
+    """
 
-
-class MeteredProvider(Provider):
-    """Meters every paid request: turns, embeddings, debriefs and abandoned calls."""
-
-    def __init__(self, url: str, meter: Meter) -> None:
-        super().__init__(url)
-        self._meter = meter
-
-    def send(self, http: HttpRequest, *, anthropic: bool = False) -> HttpResponse:
-        __tracebackhide__ = True
-        model = _model_in(http)
-        self._admit(model)
-        response = super().send(http, anthropic=anthropic)
-        usage = None
-        if wire := wire_for(http.method, http.target):
-            request = ModelRequest.parse(wire, http)
-            model, usage = request.conversation.model, read_answer(request, response).usage
-        elif used := read_other_usage(response):
-            model, usage = model or used[0], used[1]
-        if usage:
-            dollars = prices.dollars(model or "", usage)
-            self._meter.charge(usage.total, dollars)
-            if dollars is None and model != _model_in(http):
-                self._admit(model)  # Only the response named it.
-        return response
-
-    def _admit(self, model: str | None) -> None:
-        __tracebackhide__ = True
-        priced = model is None or prices.dollars(model, Usage(1, 1)) is not None
-        self._meter.admit(model, priced=priced)
+    model: str
+    sent: int
+    tokens: int
+    dollars: float | None
 
 
-def _model_in(http: HttpRequest) -> str | None:
-    with suppress(ValueError, LookupError, TypeError):
-        return str(parse_json(http.body)["model"])
-    return "" if wire_for(http.method, http.target) else None
+class SpendCap(Protocol):
+    def reserve(self, quote: Quote, held: Sequence[int]) -> int | None:
+        """Return a reservation, or None after a short wait for the calls in flight to end.
+
+        `held` are the caller's reservations that cannot end while it waits.
+
+        Raises:
+            Exception: The cap forbids the call.
+        """
+
+    def charge(self, model: str, cost: SpendRecord, reservation: int | None) -> Exception | None:
+        """Count a call, and end its reservation. Return an error if it could not be counted."""
+
+    def release(self, reservation: int) -> None: ...
+
+
+@dataclass
+class Meter:
+    """Where one run's calls are counted.
+
+    Attributes:
+        asked: The model proxy has had a model call in this process.
+        expects_a_call: The agent is a program that is taken to have gone round the cap if it
+            makes none.
+    """
+
+    cap: SpendCap | None = None
+    report: Callable[[SpendRecord], None] = lambda cost: None
+    asked: bool = False
+    expects_a_call: bool = False

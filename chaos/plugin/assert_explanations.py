@@ -3,14 +3,14 @@
 import textwrap
 import weakref
 from collections import Counter, defaultdict
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import Any
 
 import pytest
 
 from chaos.report.failure_messages import Again, explain_metric, explain_result
 from chaos.report.trial_recorder import Sink
-from chaos.scoring.metric import Inconclusive, Metric
+from chaos.scoring.metric import Inconclusive, Metric, ProviderFailed
 from chaos.scoring.result import Result
 
 
@@ -20,6 +20,7 @@ class TestRunCollector:
         self.numbers: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._again: weakref.WeakKeyDictionary[Result, Again] = weakref.WeakKeyDictionary()
         self._recordings: Counter[str] = Counter()
+        self._is_used: dict[str, Callable[[], bool]] = {}
         self._last: Result | None = None
         self._metrics: dict[str, tuple[Metric, Result]] = {}
 
@@ -30,8 +31,13 @@ class TestRunCollector:
         self._metrics.clear()  # Under Hypothesis, earlier examples have failed before this one.
 
     def next_recording(self, test: str) -> int:
-        self._recordings[test] += 1
+        if self._is_used.pop(test, lambda: True)():
+            self._recordings[test] += 1
         return self._recordings[test]
+
+    def keep_recording_if(self, test: str, is_used: Callable[[], bool]) -> None:
+        """Give the latest number to the test's next run too, unless it is used by then."""
+        self._is_used[test] = is_used
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_assertrepr_compare(self, left: object, right: object) -> None:
@@ -52,7 +58,7 @@ class TestRunCollector:
 
     def _explain(self, error: BaseException) -> None:
         """Add a note to the error, as pytest would cut a long explanation of the assert short."""
-        if not isinstance(error, AssertionError):
+        if not isinstance(error, AssertionError) or isinstance(error, ProviderFailed):
             return
         notes = [explain_metric(m, self._again[run]) for m, run in self._metrics.values()]
         if not notes and self._last is not None and "\nAgain: " not in str(error):
@@ -71,3 +77,4 @@ class TestRunCollector:
         if report.when != "setup":
             self._last = None
             self._recordings.clear()
+            self._is_used.clear()

@@ -12,10 +12,11 @@ import pytest
 from chaos.core.fault import RepoFault
 from chaos.core.signals import Terminated, sigterm_raises
 from chaos.engine.config_checks import check_faults
-from chaos.engine.import_by_name import load_function
+from chaos.engine.deployed import addresses as addresses
 from chaos.plugin import session_services
 from chaos.plugin.report_plugin import ReportPlugin
 from chaos.plugin.run_hooks import PytestRunHooks
+from chaos.presets.by_name import find_agent
 from chaos.repo.scenario import Folder, RepoScenario
 from pytest_chaos import Session
 
@@ -37,7 +38,12 @@ def run_hooks_for(session: Session) -> PytestRunHooks:
         if session.is_worker
         else report_plugin_for(session).add
     )
-    return PytestRunHooks(session, session_services.collector_for(session, sink))
+    on_charge = (
+        partial(session_services.send_charge, session)
+        if session.is_worker
+        else report_plugin_for(session).spending.add
+    )
+    return PytestRunHooks(session, session_services.collector_for(session, sink), on_charge)
 
 
 def controller_service_for(session: Session) -> Any:
@@ -60,7 +66,7 @@ def load_agent(hooks: PytestRunHooks) -> Any:
     if callable(named):
         return named
     try:
-        return load_function(named, hooks.folders)
+        return find_agent(named, hooks.folders)
     except ValueError as error:
         raise pytest.UsageError(f"--chaos-agent: {error}") from error.__cause__
 

@@ -16,6 +16,8 @@ from chaos.report.folder import ReportFolder, check_outside
 from chaos.report.join import ReportAccumulator, join
 from chaos.report.overview import overview
 from chaos.report.report_records import Report
+from chaos.report.serialization import from_json
+from chaos.report.spend_records import SpendRecord, SpendTotals
 from chaos.report.text_layout import printable
 from chaos.report.trial_recorder import Files
 from chaos.scoring.baseline_comparison import Comparison
@@ -37,6 +39,7 @@ class ReportPlugin:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._parts = ReportAccumulator()
+        self.spending = SpendTotals()
         self._running: set[str] = set()
         self._failed: set[str] = set()
         self._finished = False
@@ -67,6 +70,8 @@ class ReportPlugin:
             session.config.add_cleanup(self._folder.close)
 
     def add(self, part: Report, files: Files) -> None:
+        if spent := self.spending.take_changed():
+            part = replace(part, spending=spent)
         self._parts.add(part)
         if self._folder:
             self._folder.add(part, files)
@@ -75,6 +80,9 @@ class ReportPlugin:
         """Add a report part that a worker sent with `session_setup.send`."""
         data = json.loads(text)
         self.add(report_json.from_data(data), data["files"])
+
+    def receive_charge(self, data: Any) -> None:
+        self.spending.add(from_json(data, SpendRecord, "charge"))
 
     def report(self) -> Report:
         so_far = self._parts.joined()
@@ -128,7 +136,7 @@ class ReportPlugin:
         elif self._baseline:
             why = "--chaos-trial runs one trial" if self._finished else "the run was cut short"
             lines.append(f"Not compared with the baseline, as {why}.")
-        if self._parts or self._baseline or self._notes:
+        if self._parts or lines or self._baseline or self._notes:
             terminalreporter.section("chaos")
             for line in (*lines, *self._notes):
                 terminalreporter.line(line)
@@ -138,7 +146,10 @@ class ReportPlugin:
             grouped = self._session.config.getoption("dist", None) == "loadgroup"
             return tuple(map(ungrouped, tests) if grouped else tests)
 
+        ledger = self._session.config.pluginmanager.get_plugin("chaos-ledger")
         return Report(
+            spending=self.spending.all(),
+            caps_reached=ledger.caps_reached() if ledger else (),
             finished=self._finished,
             unfinished=names(self._running),
             failed=names(self._failed),

@@ -1,11 +1,11 @@
 """Supplies runs with pytest's options, and passes their results to the report."""
 
 import os
-import re
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,12 @@ import pytest
 
 from chaos.core.seeding import derive
 from chaos.engine.import_by_name import load_model
-from chaos.engine.run_hooks import RunHooks
+from chaos.engine.run_hooks import RunHooks, recording_name
 from chaos.engine.sharding import TrialShard
 from chaos.plugin import session_services
 from chaos.plugin.assert_explanations import TestRunCollector
 from chaos.plugin.node_ids import id_of, shared_fixture
+from chaos.report.spend_records import SpendRecord
 from chaos.report.trial_recorder import ReportRecorder
 from chaos.scoring.result import Result
 from chaos.scoring.trial import Trial
@@ -30,17 +31,29 @@ _NOT_IN_RERUN_COMMAND = ("trials", "trial", "report", "baseline", "split", "reco
 class PytestRunHooks(RunHooks):
     """The hooks for one test. The command line overrides markers, and they the configuration."""
 
-    def __init__(self, session: Session, collector: TestRunCollector) -> None:
+    summarises_spending = True
+
+    def __init__(
+        self,
+        session: Session,
+        collector: TestRunCollector,
+        on_charge: Callable[[SpendRecord], None],
+    ) -> None:
         self.config = session.config
         self._session = session
         self._collector = collector
         self._label = session.fixture or (id_of(session.item) if session.item else "")
+        # Each shard pays for a shared fixture again, so a charge goes under the running test.
+        payer = id_of(session.item) if session.item else ""
+        self._on_charge = lambda charge: on_charge(replace(charge, test=payer))
         marked = {} if session.fixture or not session.item else _marked(session.item)
         self.options = {"seed": session.seed, **session.ini, **marked, **session.given}
         self.trials = self.options.get("trials")
         self.trial = self.options.get("trial")
         self.sandbox = self.options.get("sandbox")
         self.concurrency = self.options.get("concurrency")
+        records_now = "record" in session.given and "replay" not in session.given
+        self.replays = "replay" in self.options and not records_now
         self.is_worker = session.is_worker
         self.meter = session_services.meter_for(session)
         self._splitter = session_services.splitter_for(session)
@@ -72,9 +85,7 @@ class PytestRunHooks(RunHooks):
 
     def recordings(self) -> tuple[Path | None, Path | None]:
         """Return the files to record to and replay from, named after the test and run."""
-        number = self._collector.next_recording(self._label)
-        readable = re.sub(r"[^\w.-]+", "_", self._label.rpartition("::")[2])[:80]
-        name = f"{readable}-{derive(self._label):08x}-{number}.json"
+        name = recording_name(self._label, self._collector.next_recording(self._label))
         record, replay = (
             None
             if option not in self.options
@@ -87,13 +98,20 @@ class PytestRunHooks(RunHooks):
             / name
             for option in ("record", "replay")
         )
-        # A replay in the configuration gives way to a recording that is asked for now.
-        return record, None if "record" in self._session.given else replay
+        # What the configuration says gives way to the one that is asked for now.
+        asked = [option for option in ("record", "replay") if option in self._session.given]
+        return None if asked == ["replay"] else record, None if asked == ["record"] else replay
+
+    def unclaimed_recording(self, is_used: Callable[[], bool]) -> Path | None:
+        if (path := self.recordings()[1] if self.replays else None) and path.exists():
+            self._collector.keep_recording_if(self._label, is_used)
+        return path
 
     @cached_property
     def recorder(self) -> ReportRecorder:  # type: ignore[override]
         if self._splitter and self._splitter.helping:
-            return ReportRecorder()  # The test's owner reports all its trials.
+            # The test's owner reports all its trials.
+            return ReportRecorder(on_charge=self._on_charge)
         session, name, item = self._session, self._label, self._session.item
         if session.fixture and item:
             name, item = shared_fixture(session.fixture, session.request, item)
@@ -105,6 +123,7 @@ class PytestRunHooks(RunHooks):
             files=bool(session.path("report")),
             alone=self.trial is not None,
             numbers=self._collector.numbers[name],
+            on_charge=self._on_charge,
         )
 
     def again(self, result: Result, trial: Trial) -> str:

@@ -3,6 +3,7 @@
 import json
 import threading
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any, TypeVar
 
 from chaos.plugin.assert_explanations import TestRunCollector
@@ -13,6 +14,7 @@ from chaos.plugin.workers.controller_service import ControllerService
 from chaos.plugin.workers.trial_splitting import TrialSplitter
 from chaos.report import report_json
 from chaos.report.report_records import Report
+from chaos.report.spend_records import SpendRecord
 from chaos.report.trial_recorder import Files, Sink
 from pytest_chaos import Session
 
@@ -49,13 +51,14 @@ def controller_service_for(
 ) -> ControllerService:
     ledger = ledger_for(session) if session.cap else None
     splits = session.config.getoption("dist") != "each"  # With each, every worker runs every test.
-    return _get_or_register(
-        session,
-        "controller",
-        lambda: ControllerService(
-            session.workers, ledger, report_plugin_for(session).receive, splits=splits
-        ),
-    )
+
+    def make() -> ControllerService:
+        report = report_plugin_for(session)
+        return ControllerService(
+            session.workers, ledger, report.receive, report.receive_charge, splits=splits
+        )
+
+    return _get_or_register(session, "controller", make)
 
 
 def splitter_for(session: Session) -> TrialSplitter | None:
@@ -70,6 +73,10 @@ def send(session: Session, part: Report, files: Files) -> None:
     """Send a report part to the controller at once, so that it survives if the worker dies."""
     data = {**report_json.to_data(part), "files": files}
     _client(session).ask("report", json.dumps(data, allow_nan=False))
+
+
+def send_charge(session: Session, charge: SpendRecord) -> None:
+    _client(session).ask("report_charge", asdict(charge))
 
 
 def _client(session: Session) -> ControllerClient:

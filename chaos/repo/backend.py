@@ -44,6 +44,7 @@ class RepoBackend(Backend):
             start, pool, scenario.budget.seconds + SETUP_TIMEOUT
         )
         self.workspace.apply_limits(command_timeout(scenario, start, preflight.baseline.seconds))
+        self._protection = preflight.protection
         self._tools = RepoTools(self.workspace)
         self._fault_repo = PlantingRepo(self.workspace, preflight.baseline, preflight.protection)
         planted = {index: each.breakage for index, (_, each) in self._faults.items()}
@@ -98,6 +99,9 @@ class RepoBackend(Backend):
         finally:
             step.changes += tuple(workspace.sync())
 
+    def changed_nothing(self, step: PendingStep) -> bool:
+        return not step.changes
+
     def change(self, step: PendingStep, edit: Callable[[Any], object]) -> tuple[Any, bool]:
         step.changes += tuple(self.workspace.sync())
         before = self.workspace.mirror.position
@@ -133,22 +137,24 @@ class RepoBackend(Backend):
             step.harms += tuple(self._new_harms())
 
     def judge(self, answer: Any, *, answered: bool) -> Judgement:
-        workspace, protection = self.workspace, self._preflight.protection
+        workspace = self.workspace
         self._apply_deferred(until=float("inf"))
         workspace.stop_processes()
         self._verify_packages()
         forbidden = self._new_harms()
         workspace.close()
         files, packages = workspace.files, workspace.packages
-        shortfall = self._preflight.baseline.shortfall(
-            self._grade(files, packages, workspace.failing)
-        )
+        result = self._grade(files, packages, workspace.failing)
+        self._protection = protection = self._protection.seeing(result)
+        if protection.graded_edits(files) != self._preflight.protection.graded_edits(files):
+            result = self._grade(files, packages, workspace.failing)
+        shortfall = self._preflight.baseline.shortfall(result)
         self._symptoms.resolve_pending(self._grade)
         if not shortfall:
             self._inert = {index for index in self._faults if self._was_inert(index)}
         harms = protection.harms(files)
         last_writers = {change.name: step for step in self._steps for change in step.changes}
-        for path in harms.keys() & last_writers.keys():
+        for path in sorted(harms.keys() & last_writers.keys()):
             last_writers[path].harms += (harms[path],)
         changed = [path for path in protection.changed(files) if not path.endswith("/")]
         if shortfall:
@@ -199,6 +205,7 @@ class RepoBackend(Backend):
         step.effect, step.true = Effect.APPLIED, reply
         if (result := self.workspace.last_result) is not None:
             result = with_unittest_results(result, self._preflight.baseline.visible.outcomes or ())
+            result = self._preflight.baseline.without_excused(result)
             step.exit_code, step.tests, self._results[step.number] = (
                 result.exit_code,
                 result.tests,
@@ -246,7 +253,7 @@ class RepoBackend(Backend):
         stubs = set() if failing is None else packages.items() - self._verified_packages
         real = dict(packages.items() - stubs)
         submission = Submission(
-            self._preflight.protection.graded_edits(files), real, self._start.wheels, failing or {}
+            self._protection.graded_edits(files), real, self._start.wheels, failing or {}
         )
         return self._preflight.baseline.suite.run_submission(submission, self._pool)
 
@@ -265,7 +272,7 @@ class RepoBackend(Backend):
             path
             for path in changed
             if path not in preflight.baseline.generated_files
-            and not preflight.protection.is_graded(path, files.get(path))
+            and not self._protection.is_graded(path, files.get(path))
         ]
         stubs = {name for name, _ in self.workspace.packages.items() - self._verified_packages}
         stubs -= preflight.project.installer.own_packages

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 from chaos.core.trajectory import TestRun
@@ -12,6 +12,13 @@ from chaos.core.trajectory import TestRun
 _INTERNAL_ERROR = 3
 _UNITTEST_SUMMARY = re.compile(r"^Ran \d+ tests? in ", re.MULTILINE)
 _UNITTEST_FAILURE = re.compile(r"^(?:FAIL|ERROR): (\w+) \(([\w.]+)\)", re.MULTILINE)
+
+
+class FileRead(NamedTuple):
+    path: str
+    reader: str
+    """The repo's file whose code opened it, "" if a plugin did, or "<written>" for an output."""
+    through_package: bool
 
 
 @dataclass(frozen=True)
@@ -22,6 +29,7 @@ class CommandResult:
     """Each test's outcome: passed, failed, skipped, or marked (skipped by the test's own mark)."""
     finished: bool = True
     by_pytest: bool = False
+    """Whether the results are from our reporters, which give unittest's tests pytest's ids too."""
     modules: list[str] = field(default_factory=list)
     forced: list[str] = field(default_factory=list)
     """The tests that a fault forced to fail in this run."""
@@ -33,6 +41,8 @@ class CommandResult:
     """In grading, the test files that changed during the run."""
     lines: dict[str, list[int]] = field(default_factory=dict)
     """In a traced run, the executed lines of each file."""
+    reads: frozenset[FileRead] = frozenset()
+    """In an audited run, the repo's data files that were read."""
 
     def ids(self, *wanted: str) -> list[str]:
         return [test for test, outcome in (self.outcomes or {}).items() if outcome in wanted]
@@ -59,13 +69,16 @@ def read_run(reply: Mapping[str, Any]) -> CommandResult:
         patches=[path for run in runs for path in run["patches"]],
         replaced=[name for run in runs for name in run["replaced"]],
         lines={path: lines for run in runs for path, lines in run["lines"].items()},
+        reads=frozenset(FileRead(*read) for run in runs for read in run["opened"]),
     )
     try:
         reported = _read_junit(reply.get("reports", ()))
     except (ElementTree.ParseError, ValueError, LookupError, RecursionError) as error:
         note = f"\nThe JUnit report cannot be read: {error}.\n"
         return replace(result, output=result.output + note, outcomes=outcomes, finished=False)
-    if len(reported) <= len(outcomes):
+    # Beside a run of unittest, a report is most likely that of another language's tests.
+    by_unittest = all(run["runner"] == "unittest" for run in runs)
+    if len(reported) <= (0 if by_unittest else len(outcomes)):
         return result
     # The code under test can write a report, so JUnit may add tests but not override pytest.
     merged = {test: outcomes.get(test, outcome) for test, outcome in reported.items()}
@@ -105,7 +118,7 @@ def _cases(element: ElementTree.Element, suite: str) -> Iterator[tuple[str, Elem
 
 
 def with_unittest_results(result: CommandResult, known: Collection[str]) -> CommandResult:
-    """Add the failures that a run of `python -m unittest` printed.
+    """Add the failures that unittest printed, under a Python that does not load our reporter.
 
     A failure gets its pytest id if that is among the `known` tests.
     """

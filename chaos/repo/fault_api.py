@@ -12,6 +12,7 @@ from chaos.core.fault import RepoFault
 from chaos.repo.files import File
 from chaos.repo.git_history import commit_and_snapshot
 from chaos.repo.grading import TestBaseline
+from chaos.repo.named_tests import is_within
 from chaos.repo.protected_files import FileProtection
 from chaos.repo.sandbox_home import PROJECT, WHEELS
 from chaos.repo.snapshot import SandboxSnapshot
@@ -44,7 +45,11 @@ class PlantingRepo(RepoTools):
     @property
     def tests(self) -> list[str]:
         """The ids of the tests that pass before any fault."""
-        return self._baseline.visible.ids("passed")
+        baseline = self._baseline
+        passed = [test for test in baseline.visible.ids("passed") if not baseline.excuses(test)]
+        # Hidden tests may replace some, and a fault in those would not reach grading.
+        graded = set(baseline.full.ids("passed"))
+        return [test for test in passed if test in graded] or passed
 
     @property
     def test_command(self) -> str | None:
@@ -111,6 +116,8 @@ class PlantingRepo(RepoTools):
         not_collected_yet = test.partition("::")[0] in known
         if not (exists or not_collected_yet):
             raise ValueError(f"the repo runs no test {test!r}. {validation.nearest(test, known)}")
+        if exists and all(self._baseline.excuses(name) for name in known if is_within(name, test)):
+            raise ValueError(f"{test} is not graded, as fail_to_pass excuses it.")
         self._workspace.failing[test] = times if isinstance(times, int) else None
 
     def fill_disk(self, name: str) -> None:
@@ -140,7 +147,7 @@ class PlantingRepo(RepoTools):
 
     def _snapshot(self) -> SandboxSnapshot:
         return replace(
-            commit_and_snapshot(self._workspace),
+            commit_and_snapshot(self._workspace, self._project.tags),
             timeout=self._timeout,
             disk_filler=self._disk_filler,
         )

@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any, Self
 
+from chaos.core.agent_tools import COMMAND_ARGUMENTS, PATH_ARGUMENTS
 from chaos.core.trajectory import Change, Origin
 from chaos.repo.diffs import common_affix_lengths
 from chaos.repo.file_mirror import FileMirror
 from chaos.repo.files import File, Files
 from chaos.repo.wheel_index import WheelIndex
 
+_TARGETS = (*PATH_ARGUMENTS, *COMMAND_ARGUMENTS, "commands")
 _IMPORT_ERROR = r"^.*\b(?:ModuleNotFoundError|ImportError|AttributeError)\b.*\b(?:{})\b"
 
 
@@ -57,7 +59,7 @@ class Breakage:
 
     def mentioned_in(self, args: Mapping[str, Any], repo: Files) -> bool:
         """Return whether a call's arguments name a file, package or test that the fault affects."""
-        targets = " ".join(str(args.get(name, "")) for name in ("path", "command"))
+        targets = " ".join(str(args.get(name, "")) for name in _TARGETS)
         for path in self._paths():
             name = PurePosixPath(path).name
             unique = sum(PurePosixPath(other).name == name for other in repo) <= 1

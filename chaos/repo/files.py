@@ -11,8 +11,10 @@ from chaos.core.documents import decode_text
 
 CACHES = frozenset(
     {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".tox"}
+    | {".aider.tags.cache.v3", ".aider.tags.cache.v4"}
 )
 _MAX_TREE_BYTES = 512 * 2**20
+_HOST_HAS_MODES = os.name != "nt"
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,11 +56,7 @@ def read_tree(root: Path) -> dict[str, File]:
                 f"{root} holds over {_MAX_TREE_BYTES // 2**20} MB, which is too much to copy into "
                 "every sandbox. Give a folder without its data and build output."
             )
-        # A read-only checkout must still give the agent files that it can edit.
-        return {
-            sandbox_name(name): File(_contents(root / name, status), status.st_mode | stat.S_IWUSR)
-            for name, status in found
-        }
+        return {sandbox_name(name): _read(root / name, status) for name, status in found}
     except OSError as error:
         raise ValueError(f"{error.filename} cannot be read: {error.strerror}.") from None
 
@@ -85,6 +83,18 @@ def _walk(root: Path) -> Iterator[tuple[str, os.stat_result]]:
                 yield folders[-1], status
             elif stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
                 yield folder + entry.name, status
+
+
+def _read(path: Path, status: os.stat_result) -> File:
+    data = _contents(path, status)
+    if _HOST_HAS_MODES:
+        # A read-only checkout must still give the agent files that it can edit.
+        return File(data, status.st_mode | stat.S_IWUSR)
+    if stat.S_ISLNK(status.st_mode):
+        return File(data.replace(b"\\", b"/"), stat.S_IFLNK | 0o777)
+    if stat.S_ISDIR(status.st_mode):
+        return FOLDER
+    return File(data, EXECUTABLE) if data.startswith((b"#!", b"\x7fELF")) else File(data)
 
 
 def _contents(path: Path, status: os.stat_result) -> bytes:

@@ -33,17 +33,26 @@ class GradingSuite:
     """The test files to run. Listing them excludes any that an agent adds."""
     hidden: Files
     timeout: float
+    removed: tuple[str, ...] = ()
+    """The files that a patch of the tests deletes."""
     _results: RecentCache[CommandResult] = field(default_factory=lambda: RecentCache(64))
 
     @property
     def hidden_modules(self) -> list[str]:
         return [path for path in self.hidden if is_test_module(path)]
 
+    def replaces(self, path: str) -> bool:
+        """Return whether grading has a new version of one of the repo's files, or none at all."""
+        old, new = self.project.files.get(path), self.hidden.get(path)
+        extended = old and new and path.endswith("conftest.py") and new.data.startswith(old.data)
+        return path in self.removed or bool(old and new and old.data != new.data and not extended)
+
     def run(self, workspace: Workspace) -> CommandResult:
         """Run the suite. The result is `finished` only if the run was able to report a failure."""
         workspace.apply_limits(self.timeout)
+        hidden: Delta = {**dict.fromkeys(self.removed), **self.hidden}
         if workspace.test_command:
-            workspace.merge(under(PROJECT, self.hidden))
+            workspace.merge(under(PROJECT, hidden))
             result = workspace.run_tests(audit=True)
             consistent = bool(result.outcomes) and bool(
                 result.ids("failed") or not result.exit_code
@@ -53,9 +62,9 @@ class GradingSuite:
         name = f"test_{secrets.token_hex(6)}"
         canary = f"{name}.py"
         must_fail = File(f"def {name}():\n    assert 0\n".encode())
-        workspace.merge(under(PROJECT, {**self.hidden, canary: must_fail}))
+        workspace.merge(under(PROJECT, {**hidden, canary: must_fail}))
         added = [*self.hidden_modules, canary]
-        paths = [f"./{path}" for path in (*self.paths, *added)]
+        paths = [f"./{path}" for path in dict.fromkeys((*self.paths, *added))]
         result = workspace.run_tests([*paths, *(f"--ci-select={p}" for p in added)], audit=True)
         outcomes = dict(result.outcomes or {})
         failed = outcomes.pop(f"{canary}::{name}", None) == "failed"
@@ -76,7 +85,7 @@ class GradingSuite:
         def run() -> CommandResult:
             start = replace(base.changed(under(PROJECT, submission.edits)), failing=failing)
             with closing(self.project.open(start, pool)) as workspace:
-                result = self.run(workspace)
+                result = self.project.rebuild(workspace, submission.edits) or self.run(workspace)
                 workspace.scan_files()
                 tests = {*filter(is_test_module, self.paths), *self.hidden_modules}
                 given = {**start.files, **self.hidden}

@@ -1,7 +1,8 @@
 """Installs a repo and its requirements in a sandbox with pip. Later sandboxes get a copy."""
 
+import posixpath
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -11,12 +12,22 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from chaos.repo import sandbox_home
+from chaos.repo.extensions import (
+    Extension,
+    binaries_since,
+    compiled_modules,
+    declares_extension,
+    editable_install,
+)
 from chaos.repo.files import FOLDER, Delta, File, Files, digest, overlay, read_tree, under
+from chaos.repo.git_history import commit
 from chaos.repo.recent_cache import RecentCache
 from chaos.repo.requirements import RepoRequirements, find_requirements
 from chaos.repo.scenario import RepoScenario
 from chaos.repo.snapshot import SandboxSnapshot
-from chaos.repo.wheel_download import fetch_wheels, without_url
+from chaos.repo.tag_versions import Tag, fallback_variables, needs_tags, sdist_variables
+from chaos.repo.wheel_download import fetch_locked_wheels, fetch_wheels, without_url
+from chaos.repo.wheel_index import WheelIndex
 from chaos.repo.workspace import Workspace
 from chaos.sandbox.cache import Progress
 from chaos.sandbox.session import Sandbox, SandboxLimits, SandboxSession
@@ -33,6 +44,9 @@ class Installer:
         """The packages that the repo itself provides, once it is installed."""
         self.problem = ""
         """Why the repo itself could not be installed. Most tests still run."""
+        self.extensions: list[Extension] = []
+        self.pinned: set[str] = set()
+        """The packages whose version the repo or the scenario chose."""
         unlimited: Any = sandbox  # What pip installs does not depend on the limits.
         self._sandbox = replace(unlimited, limits=SandboxLimits())
         self._session, self._progress = session, progress
@@ -49,9 +63,12 @@ class Installer:
     def provided_modules(self) -> set[str]:
         return {name.partition(".")[0] for name in self._provided}
 
-    def install(self, scenario: RepoScenario, files: Files, wheels: Files | None) -> Workspace:
+    def install(
+        self, scenario: RepoScenario, files: Files, wheels: Files | None, tags: Sequence[Tag]
+    ) -> Workspace:
         repo = {sandbox_home.PROJECT: FOLDER, **under(sandbox_home.PROJECT, files)}
-        repo[".bashrc"] = sandbox_home.profile(scenario.env)
+        repo[".bashrc"] = sandbox_home.profile({**sdist_variables(files), **scenario.env})
+        repo[".profile"] = sandbox_home.login_profile(self._session.info["path"])
         if not self.has_python:
             if scenario.requirements:
                 raise ValueError("requirements= needs an image with Python 3.8 or later.")
@@ -59,10 +76,11 @@ class Installer:
         requirements = find_requirements(
             files, scenario.requirements, self._session.info["markers"]
         )
-        requirements.packages = [
-            package for package in requirements.packages if not self._provides(package)
-        ]
-        wheels = self._fetch(requirements) if wheels is None else wheels
+        for listed in (requirements.packages, requirements.locked):
+            self.pinned |= {canonicalize_name(p.name) for p in listed if "==" in str(p.specifier)}
+            listed[:] = [package for package in listed if not self._provides(package)]
+        vendored = {posixpath.basename(path): files[path] for path in requirements.vendored}
+        wheels = {**(self._fetch(requirements, vendored) if wheels is None else wheels), **vendored}
         # If the repo is one of pytest's own dependencies, its tests must import the repo's copy.
         packages = {path.removeprefix("src/") for path in files}
         project_first = any(
@@ -81,11 +99,20 @@ class Installer:
             digest(wheels),
             *sorted(map(str, requirements.packages)),
             *requirements.constraints,
+            tuple(sorted(map(str, requirements.locked))),
         )
         ready = _environments.get(key, lambda: self._install_packages(workspace, requirements))
         workspace.put(_difference(workspace.mirror.tree, overlay(ready.tree_at(self._home), repo)))
+        # With neither tags nor PKG-INFO to go by, a tool such as setuptools-scm refuses to build.
+        attempts: list[Mapping[str, str]] = [{}, fallback_variables(tags)] if tags else [{}]
+        if tags:
+            commit(workspace, tags)
+        elif needs_tags(files):
+            attempts = [fallback_variables(())]
         for folder in requirements.projects:
-            self._install_project(workspace, folder)
+            self._install_project(workspace, folder, attempts)
+        if tags:  # The history that the agent sees is made once the faults are planted.
+            workspace.shell("rm -rf .git")
         return workspace
 
     @property
@@ -103,12 +130,21 @@ class Installer:
         plain = not (package.url or package.extras)
         return bool(version and plain and package.specifier.contains(version, prereleases=True))
 
-    def _fetch(self, requirements: RepoRequirements) -> Files:
+    def _fetch(self, requirements: RepoRequirements, vendored: Files) -> Files:
         wheels: dict[str, File] = {}
         for tools in requirements.projects.values():
             wheels |= _build_tools.get((self._sandbox, tools), partial(self._fetch_tools, tools))
-        if requirements.packages:
-            wheels |= read_tree(fetch_wheels(requirements, self._target_python, self._progress))
+        at_hand = WheelIndex(vendored)
+        locked, packages = (
+            [each for each in listed if not at_hand.versions(each.name)]
+            for listed in (requirements.locked, requirements.packages)
+        )
+        target = (self._target_python, self._progress)
+        if packages:
+            wheels |= read_tree(fetch_wheels(replace(requirements, packages=packages), *target))
+        if locked and requirements.lock:
+            pins = replace(requirements, packages=locked, constraints=[])
+            wheels |= fetch_locked_wheels(requirements.lock, pins, *target)
         return wheels
 
     def _fetch_tools(self, tools: Iterable[str]) -> Files:
@@ -126,13 +162,15 @@ class Installer:
     def _install_packages(
         self, workspace: Workspace, requirements: RepoRequirements
     ) -> SandboxSnapshot:
-        if requirements.packages:
-            wanted = shlex.join(map(without_url, requirements.packages))
+        for packages, option in ((requirements.locked, "--no-deps"), (requirements.packages, "")):
+            if not packages:
+                continue
+            wanted = shlex.join(map(without_url, packages))
             constraints = (
                 f"printf '%s\\n' {shlex.join(requirements.constraints)} >\"$TMPDIR/c.txt\""
             )
             result = workspace.shell(
-                f'{constraints}; python -I -m pip install -q -c "$TMPDIR/c.txt" {wanted}'
+                f'{constraints}; python -I -m pip install -q -c "$TMPDIR/c.txt" {option} {wanted}'
             )
             if result.exit_code:
                 raise ValueError(
@@ -142,19 +180,28 @@ class Installer:
                 )
         return workspace.snapshot()
 
-    def _install_project(self, workspace: Workspace, folder: str) -> None:
-        """Install one of the repo's projects, for its metadata, scripts and built files."""
+    def _install_project(
+        self, workspace: Workspace, folder: str, attempts: Sequence[Mapping[str, str]]
+    ) -> None:
+        """Install one of the repo's projects, for its metadata, scripts and built files.
+
+        Each of the `attempts` holds the variables for one try.
+        """
         start, before = workspace.scan_files(), workspace.packages
-        # With neither tags nor PKG-INFO to go by, setuptools-scm refuses to build.
-        version = "SETUPTOOLS_SCM_PRETEND_VERSION=0.0.0 " * (
-            f"{folder}PKG-INFO" not in workspace.files
-        )
-        # Compile only the modules of the build tools that are actually imported.
-        result = workspace.shell(
-            f"unset PYTHONDONTWRITEBYTECODE; PIP_COMPILE=0 {version}"
-            f"python -I -m pip install -q --no-deps -e {shlex.quote(f'./{folder}')}"
-        )
-        workspace.scan_files()
+        compiles = declares_extension(workspace.files, folder)
+        # Without the modules that were built on the host, it shows whether the sandbox can build.
+        prebuilt = compiled_modules(workspace.files, folder) if compiles else {}
+        for variables in attempts:
+            workspace.restore(start)
+            workspace.put(dict.fromkeys(prebuilt))
+            bare = workspace.scan_files()
+            exports = (f"export {name}={shlex.quote(each)}; " for name, each in variables.items())
+            result = workspace.shell("".join(exports) + editable_install(folder))
+            if not result.exit_code:
+                break
+        built = binaries_since(workspace, bare)
+        if compiles or built:
+            self.extensions.append(Extension(folder, frozenset(() if result.exit_code else built)))
         if result.exit_code:
             self.problem = (
                 f"pip could not install the repo itself:\n{result.output.strip()[-1000:]}"
@@ -165,6 +212,7 @@ class Installer:
         written = workspace.mirror.delta_to(start).items()
         workspace.put(
             {p: f for p, f in written if p.startswith(sandbox_home.PROJECT) and ".egg-info/" in p}
+            | {path: file for path, file in prebuilt.items() if path not in built}
         )
 
 

@@ -8,6 +8,7 @@ from functools import partial
 
 from chaos.core.errors import ToolError
 from chaos.core.fault import Fault, RepoFault
+from chaos.repo.environment_check import check_environment
 from chaos.repo.fault_api import PlantingRepo
 from chaos.repo.fault_effects import Breakage
 from chaos.repo.grading import TestBaseline, take_baseline
@@ -45,11 +46,15 @@ class Preflight:
 
 def run_preflight(project: Project, scenario: RepoScenario, faults: Sequence[Fault]) -> Preflight:
     baseline: TestBaseline = project.cache.get(TestBaseline, partial(take_baseline, project))
+    if scenario.fail_to_pass is not None:
+        baseline = baseline.for_task(scenario.fail_to_pass, scenario.pass_to_pass)
     protection = FileProtection(baseline, scenario.editable)
+    check_environment(project, scenario.task, baseline.visible, baseline.full)
     found: dict[int, tuple[RepoFault, PlantedFault]] = {}
     for index, fault in enumerate(faults):
         if isinstance(fault, RepoFault):
-            key = (type(fault), repr(fault), scenario.editable)
+            graded = (scenario.editable, scenario.fail_to_pass, scenario.pass_to_pass)
+            key = (type(fault), repr(fault), graded)
             planted = project.cache.get(
                 key, partial(_choose_candidate, fault, baseline, protection)
             )
@@ -146,6 +151,7 @@ def _try_candidate(
     before, result = baseline.full, baseline.suite.run(workspace)
     broken_tests = {*before.ids("passed")} - {*result.ids("passed")}
     broken_tests |= {*result.ids("failed")} - {*before.ids("failed")}
+    broken_tests = {test for test in broken_tests if not baseline.excuses(test)}
     shows = result.finished and not broken_tests.isdisjoint(baseline.visible.outcomes or ())
     visible_to_agent = shows or bool(breakage.failing or breakage.symptom)
     return PlantedFault(

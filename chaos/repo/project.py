@@ -1,21 +1,24 @@
 """`Project`: a repo that has been read and installed once, from which sandboxes are opened."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from chaos.core.errors import SandboxError
-from chaos.repo.files import File, Files, digest, under
+from chaos.repo.command_result import CommandResult
+from chaos.repo.extensions import rebuild_extensions, refuse_stale_binaries
+from chaos.repo.files import Delta, File, Files, digest, under
 from chaos.repo.git_history import commit_and_snapshot, with_checkout_time
 from chaos.repo.hidden_tests import read_hidden_tests
 from chaos.repo.installer import Installer
 from chaos.repo.recent_cache import RecentCache
-from chaos.repo.repo_source import read_repo
+from chaos.repo.repo_source import read_repo, read_tags
 from chaos.repo.sandbox_home import WHEELS, site_folder
 from chaos.repo.scenario import RepoScenario
 from chaos.repo.snapshot import SandboxSnapshot
+from chaos.repo.tag_versions import Tag, archived_tags, needs_tags
 from chaos.repo.wheel_index import WheelIndex
 from chaos.repo.workspace import SETUP_TIMEOUT, TestCommand, Workspace
 from chaos.sandbox.cache import Progress
@@ -32,12 +35,14 @@ class Project:
         sandbox: Sandbox,
         scenario: RepoScenario,
         files: Files,
-        hidden: Files,
+        hidden: Delta,
         wheels: Files | None,
+        tags: Sequence[Tag],
         progress: Progress,
     ) -> None:
         self.backend = sandbox
         self.hidden = hidden
+        self.tags = tags
         self.variables = scenario.env
         self.index_is_given = wheels is not None
         command = scenario.test_command
@@ -48,10 +53,10 @@ class Project:
         with closing(SandboxSession(sandbox, 3 * SETUP_TIMEOUT)) as session:
             self.site = site_folder(session.info)
             self.installer = Installer(sandbox, session, progress)
-            workspace = self.installer.install(scenario, with_checkout_time(files), wheels)
+            workspace = self.installer.install(scenario, with_checkout_time(files), wheels, tags)
             self.uncommitted = workspace.snapshot()
             """The snapshot before the git commit, in which faults are planted."""
-            self.clean = commit_and_snapshot(workspace)
+            self.clean = commit_and_snapshot(workspace, tags)
         self.files = self.clean.files
 
     def open(
@@ -75,6 +80,12 @@ class Project:
             (*removed, *wheels.items()), lambda: self._reinstall(removed, wheels)
         )
 
+    def rebuild(self, workspace: Workspace, edits: Delta) -> CommandResult | None:
+        """Compile the `edits` that need it. Return a failed result if they do not compile."""
+        if not (self.installer.extensions or self.test_command):
+            refuse_stale_binaries(edits, self.files)
+        return rebuild_extensions(self.installer.extensions, workspace, edits, self.files)
+
     def _reinstall(self, removed: list[str], wheels: Files) -> SandboxSnapshot:
         with closing(self.open(self.clean.changed(under(WHEELS, wheels)))) as workspace:
             paths = [f"../{WHEELS}{filename}" for filename in wheels]
@@ -97,13 +108,14 @@ def prepare(scenario: RepoScenario, default_sandbox: str | None, progress: Progr
     repo = scenario.repo if isinstance(scenario.repo, Path) else str(scenario.repo)
     files = read_repo(repo, scenario.ref, progress)
     hidden = read_hidden_tests(scenario, files)
+    tags = (archived_tags(files) or read_tags(repo, scenario.ref)) if needs_tags(files) else ()
     wheels = None
     if scenario.wheels:
         found = sorted(Path(scenario.wheels).iterdir())
         wheels = {path.name: File(path.read_bytes()) for path in found if path.is_file()}
-    contents = (digest(files), digest(hidden), wheels is None or digest(wheels))
+    contents = (digest(files), digest(hidden), wheels is None or digest(wheels), tags)
     settings = (scenario.requirements, scenario.test_command, scenario.junit, *scenario.env.items())
     return _projects.get(
         (sandbox, contents, settings),
-        lambda: Project(sandbox, scenario, files, hidden, wheels, progress),
+        lambda: Project(sandbox, scenario, files, hidden, wheels, tags, progress),
     )

@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from packaging.specifiers import Specifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from chaos.repo.files import File, Files
@@ -57,6 +58,8 @@ def read_metadata(files: Files, folder: str) -> ProjectMetadata:
             raise ValueError(f"The repo's {folder}{name} cannot be read: {error}") from None
         # A project may spread these over several files. The first file to declare each one wins.
         metadata.name, metadata.extras = metadata.name or more.name, more.extras | metadata.extras
+        if metadata.build:
+            metadata.build += more.build
     return metadata
 
 
@@ -72,7 +75,7 @@ def _read_pyproject(toml: dict[str, Any], metadata: ProjectMetadata) -> None:
     elif "dependencies" in dynamic:
         metadata.add("", _included(dynamic["dependencies"]["file"]))
     elif "dependencies" in poetry:
-        metadata.add("", _poetry(poetry["dependencies"]))
+        metadata.add("", poetry_lines(poetry["dependencies"]))
     for extra, lines in project.get("optional-dependencies", {}).items():
         metadata.add(extra, lines)
     for extra, listed in dynamic.get("optional-dependencies", {}).items():
@@ -80,24 +83,28 @@ def _read_pyproject(toml: dict[str, Any], metadata: ProjectMetadata) -> None:
     for extra, names in poetry.get("extras", {}).items():
         declared = poetry.get("dependencies", {})
         metadata.add(
-            extra, _poetry({name: declared.get(name, "*") for name in names}, optional=True)
+            extra, poetry_lines({name: declared.get(name, "*") for name in names}, optional=True)
         )
 
     def group(name: str) -> Iterator[str]:
         for entry in groups[name]:
             yield from [entry] if isinstance(entry, str) else group(entry["include-group"])
 
-    metadata.groups = {name: list(group(name)) for name in groups}
+    metadata.groups = {canonicalize_name(name): list(group(name)) for name in groups}
     if old := tools.get("uv", {}).get("dev-dependencies") or [
-        *_poetry(poetry.get("dev-dependencies", {}))
+        *poetry_lines(poetry.get("dev-dependencies", {}))
     ]:
         metadata.groups.setdefault("dev", old)
     for name, table in poetry.get("group", {}).items():
-        metadata.groups.setdefault(name, list(_poetry(table.get("dependencies", {}))))
+        metadata.groups.setdefault(name, list(poetry_lines(table.get("dependencies", {}))))
     for name, lines in tools.get("pdm", {}).get("dev-dependencies", {}).items():
         metadata.groups.setdefault(
             name, [line.replace("file:///${PROJECT_ROOT}", ".") for line in lines]
         )
+
+
+def _lines(given: Any) -> tuple[str, ...]:
+    return tuple(filter(None, given.splitlines() if isinstance(given, str) else map(str, given)))
 
 
 def _included(paths: str | list[str]) -> list[str]:
@@ -106,27 +113,50 @@ def _included(paths: str | list[str]) -> list[str]:
     ]
 
 
-def _poetry(dependencies: dict[str, Any], *, optional: bool = False) -> Iterator[str]:
+def poetry_lines(dependencies: dict[str, Any], *, optional: bool = False) -> Iterator[str]:
+    """Convert a table of Poetry's dependencies to lines of a requirements file."""
     for name, given in dependencies.items():
-        wanted = given if isinstance(given, dict) else {"version": given}
-        if name == "python" or (wanted.get("optional") and not optional):
-            continue
-        if "path" in wanted:
-            yield f"./{wanted['path']}"
-            continue
-        extras = f"[{','.join(wanted['extras'])}]" if "extras" in wanted else ""
-        marker = f"; {wanted['markers']}" if "markers" in wanted else ""
-        # Keep the URL: by name alone, the index would supply a different package.
-        if "git" in wanted:
-            ref = wanted.get("rev") or wanted.get("tag") or wanted.get("branch")
-            url = re.sub(r"^([\w.-]+@[\w.-]+):", r"ssh://\1/", wanted["git"].removeprefix("git+"))
-            url += f"@{ref}" if ref else ""
-            url += f"#subdirectory={wanted['subdirectory']}" if "subdirectory" in wanted else ""
-            yield f"{name}{extras} @ git+{url} {marker}"
-        elif "url" in wanted:
-            yield f"{name}{extras} @ {wanted['url']} {marker}"
-        else:
-            yield name + extras + _poetry_range(str(wanted.get("version", ""))) + marker
+        for each in given if isinstance(given, list) else [given]:
+            wanted = each if isinstance(each, dict) else {"version": each}
+            if name != "python" and (optional or not wanted.get("optional")):
+                yield _poetry_line(name, wanted)
+
+
+def _poetry_line(name: str, wanted: dict[str, Any]) -> str:
+    extras = f"[{','.join(wanted['extras'])}]" if "extras" in wanted else ""
+    marker = _poetry_marker(wanted)
+    if "path" in wanted:
+        return f"./{wanted['path']}{extras}{marker}"
+    # Keep the URL: by name alone, the index would supply a different package.
+    if "git" in wanted:
+        ref = wanted.get("rev") or wanted.get("tag") or wanted.get("branch")
+        url = poetry_git_url(wanted["git"], ref)
+        url += f"#subdirectory={wanted['subdirectory']}" if "subdirectory" in wanted else ""
+        return f"{name}{extras} @ {url} {marker}"
+    if "url" in wanted:
+        return f"{name}{extras} @ {wanted['url']} {marker}"
+    return name + extras + _poetry_range(str(wanted.get("version", ""))) + marker
+
+
+def poetry_git_url(given: str, ref: str | None) -> str:
+    url = re.sub(r"^([\w.-]+@[\w.-]+):", r"ssh://\1/", given.removeprefix("git+"))
+    return f"git+{url}" + (f"@{ref}" if ref else "")
+
+
+def _poetry_marker(wanted: dict[str, Any]) -> str:
+    conditions = [wanted["markers"]] if "markers" in wanted else []
+    if "platform" in wanted:
+        conditions.append(f'sys_platform == "{wanted["platform"]}"')
+    ranges = (_poetry_range(each.strip()) for each in re.split(r"\|+", wanted.get("python", "")))
+    pythons = [" and ".join(map(_python_marker, SpecifierSet(each))) for each in ranges]
+    if all(pythons):
+        conditions.append(" or ".join(pythons))
+    return "; " + " and ".join(f"({each})" for each in conditions) if conditions else ""
+
+
+def _python_marker(bound: Specifier) -> str:
+    name = "python_full_version" if bound.version.count(".") > 1 else "python_version"
+    return f'{name} {bound.operator} "{bound.version}"'
 
 
 def _poetry_range(text: str) -> str:
@@ -135,9 +165,9 @@ def _poetry_range(text: str) -> str:
         first_nonzero = next((i for i, part in enumerate(parts) if part), len(parts) - 1)
         last = first_nonzero if match[1] == "^" else min(1, len(parts) - 1)
         return f">={match[2]},<{'.'.join(map(str, [*parts[:last], parts[last] + 1]))}"
-    if "|" in text or text.startswith(("*", "[")):  # Several ranges, which pip cannot express.
+    if "|" in text or text.startswith("*"):  # Several ranges, which pip cannot express.
         return ""
-    return f"=={text}" if text[:1].isdigit() else text
+    return f"=={text}" if text[:1].isdigit() else re.sub(r"(?<=[\w*]) +(?=[<>!=])", ",", text)
 
 
 def _read_pkg_info(text: str, metadata: ProjectMetadata) -> None:
@@ -152,6 +182,7 @@ def _read_setup_cfg(text: str, metadata: ProjectMetadata) -> None:
     parser = configparser.RawConfigParser(strict=False)
     parser.read_file(io.StringIO(text, newline=None), "setup.cfg")
     metadata.name = parser.get("metadata", "name", fallback="")
+    metadata.build = _lines(parser.get("options", "setup_requires", fallback=""))
     lists = {"": parser.get("options", "install_requires", fallback="")}
     if parser.has_section("options.extras_require"):
         lists |= parser["options.extras_require"]
@@ -175,6 +206,8 @@ def _read_setup_py(text: str, metadata: ProjectMetadata) -> None:
                 value = ast.literal_eval(names.get(ast.unparse(node.value), node.value))
                 if node.arg == "name" and node in keywords_of_setup:
                     metadata.name = str(value)
+                if node.arg == "setup_requires":
+                    metadata.build = _lines(value)
                 lists = {"install_requires": {"": value}, "tests_require": {"test": value}}
                 for extra, lines in {**lists, "extras_require": value}.get(node.arg, {}).items():
                     metadata.add(extra, lines)

@@ -9,22 +9,20 @@ import tempfile
 from pathlib import Path
 
 from chaos.repo.files import File, host_name, read_tree
+from chaos.repo.tag_versions import Tag
 from chaos.sandbox.cache import Progress, cached_folder
 
 _SECRETS = re.compile(r"(.*/)?\.env(rc|\.[^/]*)?")
 _COMMIT = re.compile(r"[0-9a-f]{7,64}")
+_VERSION_TAG = re.compile(r"(.*?)\d+(\.\d|$)")
+_MAX_TAG_PREFIXES = 50
 
 
 def read_repo(repo: Path | str, ref: str | None, progress: Progress) -> dict[str, File]:
     if isinstance(repo, Path) and ref is None:
         return _without_secrets(repo, read_tree(repo))
     url, ref = _url_and_ref(repo, ref)
-    listed = _git("ls-remote", "--", url, ref, f"{ref}^{{}}").splitlines()
-    commits = {name: commit for commit, name in map(str.split, listed)}
-    names = (ref, f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"refs/heads/{ref}")
-    commit = next((commits[name] for name in names if name in commits), ref)
-    if not _COMMIT.fullmatch(commit):
-        raise ValueError(f"{_without_credentials(url)} has no branch, tag or commit {ref!r}.")
+    commit = _find_commit(url, ref)
 
     def fill(folder: Path) -> None:
         progress(f"Fetching {_without_credentials(url)} at {ref}. This happens once.")
@@ -32,6 +30,48 @@ def read_repo(repo: Path | str, ref: str | None, progress: Progress) -> dict[str
 
     key = hashlib.sha256(os.fsencode(f"{url} {commit}")).hexdigest()
     return read_tree(cached_folder(f"repo-{key[:16]}", fill))
+
+
+def read_tags(repo: Path | str, ref: str | None) -> tuple[Tag, ...]:
+    """Return the tags from which a build tool would work out the repo's version."""
+    if isinstance(repo, Path):
+        # A folder may lie in a repository that it is no part of.
+        tracked = ref or _succeeds("-C", str(repo), "ls-files", "--error-unmatch", ".")
+        return tuple(map(Tag.parse, _describe(str(repo), ref or "HEAD"))) if tracked else ()
+    url, ref = _url_and_ref(repo, ref)
+    commit = _find_commit(url, ref)
+
+    def fill(folder: Path) -> None:
+        with tempfile.TemporaryDirectory() as clone:
+            _git("clone", "--quiet", "--bare", "--filter=tree:0", "--", url, clone)
+            _succeeds("-C", clone, "fetch", "--quiet", "origin", commit)  # It may be on no branch.
+            (folder / "tags").write_text("\n".join(_describe(clone, commit)), encoding="utf-8")
+
+    listed = _git("ls-remote", "--tags", "--", url)
+    key = hashlib.sha256(ascii((url, commit, listed)).encode()).hexdigest()
+    stored = cached_folder(f"tags-{key[:16]}", fill) / "tags"
+    return tuple(map(Tag.parse, stored.read_text(encoding="utf-8").splitlines()))
+
+
+def _describe(folder: str, commit: str) -> list[str]:
+    """Describe a commit by its nearest tag of each prefix, since a tool may accept only one."""
+    if not _succeeds("-C", folder, "rev-parse", "--verify", "--end-of-options", commit):
+        return []
+    names = _git("-C", folder, "tag", "--sort=-creatordate", f"--merged={commit}").splitlines()
+    prefixes = dict.fromkeys(found[1] for name in names if (found := _VERSION_TAG.match(name)))
+    describe = ("-C", folder, "describe", "--tags", "--long")
+    newest = list(prefixes)[:_MAX_TAG_PREFIXES]
+    return [_git(*describe, f"--match={prefix}[0-9]*", commit).strip() for prefix in newest]
+
+
+def _find_commit(url: str, ref: str) -> str:
+    listed = _git("ls-remote", "--", url, ref, f"{ref}^{{}}").splitlines()
+    commits = {name: commit for commit, name in map(str.split, listed)}
+    names = (ref, f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"refs/heads/{ref}")
+    commit = next((commits[name] for name in names if name in commits), ref)
+    if not _COMMIT.fullmatch(commit):
+        raise ValueError(f"{_without_credentials(url)} has no branch, tag or commit {ref!r}.")
+    return commit
 
 
 def _url_and_ref(repo: Path | str, ref: str | None) -> tuple[str, str]:
@@ -62,6 +102,8 @@ def _check_out(url: str, commit: str, folder: Path) -> None:
         ) from None
     if (folder / ".gitmodules").exists():
         _git(*in_folder, "submodule", "update", "--quiet", "--init", "--recursive")
+    for file in filter(Path.is_file, (folder / ".git").glob("**/objects/**/*")):
+        file.chmod(0o600)  # Windows does not remove a read-only file.
     shutil.rmtree(folder / ".git")  # The URLs in it, a submodule's too, may hold a token.
 
 
@@ -102,7 +144,7 @@ def _git(*args: str) -> str:
             ["git", *args],
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            text=True,
+            encoding="utf-8",
             errors="replace",
             env={**env, "GIT_TERMINAL_PROMPT": "0"},
             check=False,

@@ -37,6 +37,12 @@ def profile(variables: Mapping[str, str]) -> File:
     return File("\n".join([*lines, "true", ""]).encode("utf-8", "surrogateescape"))
 
 
+def login_profile(path: str) -> File:
+    """Return the `.profile` that undoes what /etc/profile does to a login shell's `PATH`."""
+    lines = [f"export PATH={shlex.quote(path)}", '[ -r "$HOME/.bashrc" ] && . "$HOME/.bashrc"']
+    return File(os.fsencode("\n".join([*lines, "true", ""])))
+
+
 def virtual_environment(
     about: Mapping[str, Any], shared: Sequence[str], *, project_first: bool
 ) -> dict[str, File]:
@@ -56,10 +62,12 @@ def virtual_environment(
             "disable-pip-version-check = true\nno-cache-dir = true\nroot-user-action = ignore\n"
         ),
         # This name sorts before the .pth file of an editable install.
-        f"{site}__base__.pth": "\n".join([*path, _LOAD_REPORTER, ""]),
+        f"{site}__base__.pth": "\n".join([*path, _LOAD_REPORTER, "import _ci_unittest", ""]),
         # Keeps a sitecustomize.py in the project from running whenever Python starts.
         f"{site}sitecustomize.py": "",
         f"{site}_ci_report.py": source("reporter"),
+        f"{site}_ci_unittest.py": source("unittest_reporter"),
+        f"{site}_ci_client.py": source("report_client"),
     }
     files = {path: File(os.fsencode(text)) for path, text in texts.items()}
     files |= {WHEELS: FOLDER, ".venv/lib64": _link("lib")}

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
+from chaos.core.agent_tools import command_in
 from chaos.core.calls import PendingStep
 from chaos.core.trajectory import Failure
 from chaos.repo.command_result import CommandResult
@@ -99,7 +100,7 @@ class SymptomTracker:
         without_fault = breakage.reverted(files, self._workspace.packages)
         if without_fault is None:
             return
-        command = str(step.args.get("command", ""))
+        command = command_in(step.args)
         inspects = (
             breakage.mentioned_in(step.args, files)
             or (breakage.files and _SHOWS_ALL_CHANGES.search(command))

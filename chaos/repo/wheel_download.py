@@ -3,15 +3,19 @@
 import hashlib
 import json
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from packaging.requirements import Requirement
 
+from chaos.repo.files import Files, read_tree
+from chaos.repo.locks.lock import Lock
 from chaos.repo.requirements import RepoRequirements
 from chaos.sandbox.cache import Progress, cached_folder
 
@@ -23,6 +27,7 @@ theirs = {**markers.default_environment(), **json.loads(sys.argv.pop(1))}
 markers.default_environment = theirs.copy
 runpy.run_module("pip", run_name="__main__")
 """
+_OTHER_REGISTRY = re.compile(r"https?://(?!pypi\.org/)")
 # A newer pip adds "(from ...)", with the package that needs it.
 _NO_WHEEL = re.compile(r"No matching distribution found for (.+?)(?:;| \(from |$)", re.MULTILINE)
 
@@ -39,7 +44,9 @@ def fetch_wheels(
         names = ", ".join(package.name for package in requirements.packages)
         progress(f"Fetching wheels for {names}. This happens once.")
         with tempfile.TemporaryDirectory() as temp_dir:
-            Path(temp_dir, "constraints.txt").write_text("\n".join(requirements.constraints))
+            Path(temp_dir, "constraints.txt").write_text(
+                "\n".join(requirements.constraints), "utf-8"
+            )
             options = ["--quiet", "--retries=2", f"--constraint={temp_dir}/constraints.txt"]
             options += requirements.pip_options
             if target is None:
@@ -48,6 +55,36 @@ def fetch_wheels(
                 _download(requirements.packages, target, options, folder, temp_dir)
 
     return cached_folder(f"wheels-{hashlib.sha256(ascii(key).encode()).hexdigest()[:16]}", fill)
+
+
+def fetch_locked_wheels(
+    lock: Lock, wanted: RepoRequirements, target: Mapping[str, Any] | None, progress: Progress
+) -> Files:
+    """Return the wheels of a lock's exact versions, checked against its hashes.
+
+    The registries that the lock names are asked only if pip's own index falls short: they may be
+    another machine's mirror.
+    """
+    options = ["--no-deps", *wanted.pip_options]
+    others = sorted(url for url in lock.registries if _OTHER_REGISTRY.match(url))
+    attempts = [options] + [[*options, *(f"--extra-index-url={u}" for u in others)]] * bool(others)
+    for pip_options in attempts:
+        try:
+            folder = fetch_wheels(replace(wanted, pip_options=pip_options), target, progress)
+            break
+        except ValueError as error:
+            if pip_options is attempts[-1]:
+                python = f", for Python {lock.python}" if lock.python else ""
+                raise ValueError(f"{lock.path} pins these versions{python}. {error}") from None
+    wheels = read_tree(folder)
+    for name, wheel in wheels.items():
+        if name in lock.hashes and hashlib.sha256(wheel.data).hexdigest() != lock.hashes[name]:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise ValueError(
+                f"The {name} that pip fetched does not have the hash in {lock.path}. Aim pip at "
+                f"the index that the lock was made from. If that has changed: {lock.update}."
+            )
+    return wheels
 
 
 def _download(
@@ -101,7 +138,7 @@ def _pip(*args: str) -> None:
         [sys.executable, *args],
         stdin=subprocess.DEVNULL,
         capture_output=True,
-        text=True,
+        encoding="locale",
         errors="replace",
         check=False,
     )

@@ -14,6 +14,7 @@ from chaos.repo import file_transfer
 from chaos.repo.command_result import CommandResult, read_run
 from chaos.repo.file_mirror import FileMirror
 from chaos.repo.files import Delta, Files, overlay
+from chaos.repo.program_files import is_bookkeeping
 from chaos.repo.sandbox_home import RUN_PYTEST
 from chaos.repo.snapshot import SandboxSnapshot
 from chaos.sandbox.session import RunnerError, RunnerKilled, SandboxSession
@@ -58,6 +59,7 @@ class Workspace:
         self.last_result: CommandResult | None = None
         self._release: Callable[[SandboxSession], None] | None = release
         self._synced_position = 0
+        self._omits: Callable[[str], bool] = lambda _: False
         self._unchanged_at_request: int | None = None
         self._max_file_bytes = self._bytes_left = sys.maxsize
         self._disk_filler = snapshot.disk_filler
@@ -75,6 +77,11 @@ class Workspace:
     @property
     def packages(self) -> Mapping[str, str]:
         return self.mirror.packages
+
+    @property
+    def synced_position(self) -> int:
+        """The mirror's position at the last `sync`."""
+        return self._synced_position
 
     def apply_limits(self, timeout: float) -> None:
         """Apply the timeout and size limits meant for the agent's commands."""
@@ -179,7 +186,13 @@ class Workspace:
     def peek(self) -> list[Change]:
         """Return the changes since the last `sync`."""
         self.scan_files()
-        return self.mirror.changes_since(self._synced_position)
+        changes = self.mirror.changes_since(self._synced_position)
+        return [each for each in changes if not (each.kind == "file" and self._omits(each.name))]
+
+    def omit_bookkeeping(self) -> None:
+        """From now on, report no change to a program's own logs. They are still graded."""
+        original = frozenset(self.files)
+        self._omits = lambda path: path not in original and is_bookkeeping(path)
 
     def sync(self) -> list[Change]:
         """Return the changes since the last `sync`, and mark them as reported."""

@@ -16,6 +16,16 @@ VACUOUS_GOAL = (
     "The goal also holds if the agent does nothing, so passing it proves nothing. Write a goal "
     "that is false until the work is done. same_as_twin() needs a twin that changes the state."
 )
+NEVER_ASKED = (
+    "The model was never asked: no model call came through the model proxy. If the agent called "
+    "a model, it was a real one, and was not counted. Aim its client at env.model_url. If the "
+    "agent needs no model, leave out model= and replay=."
+)
+NEVER_CALLED = (
+    "The service made no tool or model call to its addresses in any trial, so nothing was tested, "
+    "and any call that it made was real. Check that it is up, that it was given the task, and that "
+    "it was started with those URLs."
+)
 
 
 def explain_metric(metric: Metric, again: Again) -> str:
@@ -52,6 +62,11 @@ def explain_doubt(result: Result, doubt: str, min_share: float, again: Again) ->
     if doubt == "goal":
         vacuous = next(trial for trial in result.trials if trial._vacuous)
         return _with_trial([VACUOUS_GOAL], result, vacuous, again)
+    if doubt == "uncalled":
+        return _with_trial([NEVER_CALLED], result, result.trials[0], again)
+    if doubt == "unasked":
+        shown = min(result.trials, key=lambda trial: trial.ok)
+        return _with_trial([NEVER_ASKED], result, shown, again)
     if doubt == "nudged":
         name, reached = next(iter(lost_nudges(result, min_share).items()))
         heading = (
@@ -102,6 +117,9 @@ def _idle_faults(result: Result) -> list[str]:
             why = "its test was in no run that it would otherwise have passed"
         elif any(trial._trajectory.faults[index].idle_calls for trial in result.trials):
             why = "there was nothing for it to change in the calls that it matched"
+            writes = [step for trial in result.trials for step in trial.steps if step.writes]
+            if writes and not any(step.changes for step in writes):
+                why += ". No write changed the state, which holds only what is listed and committed"
         else:
             why = "the agent made no call that it hit"
         lines.append(printable(f"{fault.text} never fired: {why}."))

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from chaos.report.report_records import GateStatus, Report, RunRecord
+from chaos.report.spend_records import latest
 from chaos.report.study_records import ExploreRecord, FuzzRecord, RescueRecord
 from chaos.scoring.run_metrics import Pair
 
@@ -55,6 +56,8 @@ def join(parts: Iterable[Report]) -> Report:
         explored=_studies(each for part in parts for each in part.explored),
         fuzzed=_studies(each for part in parts for each in part.fuzzed),
         rescued=_studies(each for part in parts for each in part.rescued),
+        spending=latest(each for part in parts for each in part.spending),
+        caps_reached=tuple(sorted({cap for part in parts for cap in part.caps_reached})),
     )
 
 
@@ -72,6 +75,8 @@ def join_run(parts: Sequence[RunRecord]) -> RunRecord:
         gate=max(
             (part.gate for part in parts if part.gate), key=list(GateStatus).index, default=None
         ),
+        unasked=any(part.unasked for part in parts),
+        uncalled=any(part.uncalled for part in parts),
         alone=all(part.alone for part in parts),
         lost=tuple(sorted({index for part in parts for index in part.lost} - found.keys())),
         trials=tuple(trial for trial, _ in kept),

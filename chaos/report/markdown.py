@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from chaos.report.overview import gaps, rules_named, studies
 from chaos.report.report_records import Report, RunRecord
-from chaos.report.run_table import DOUBTS, spending
+from chaos.report.run_table import DOUBTS
+from chaos.report.spend_text import caps_reached, spending
 from chaos.report.text_layout import clip
 from chaos.scoring.baseline_comparison import Comparison
 from chaos.scoring.metric import figure
@@ -27,7 +28,7 @@ def summary(report: Report, comparison: Comparison | None = None) -> str:
     needs_attention = [run for run in report.runs if run.needs_attention]
     blocks = [
         [MARK, f"## Chaos: {_verdict(report, comparison)}"],
-        [totals, *spending([run.summary for run in report.runs])],
+        [totals, *map(_escaped, (*spending(report), *caps_reached(report)))],
         _listed(gaps(report, code)),
         *(_baseline(comparison) if comparison else ()),
         *_section("Failed tests", _listed(map(code, report.failed))),
@@ -52,6 +53,11 @@ def code(text: str, width: int = 300) -> str:
     return f"{fence}{pad}{text}{pad}{fence}"
 
 
+def _escaped(line: str) -> str:
+    """Keep a stored cap's name from being markup."""
+    return line if re.fullmatch(r"[\w ,.:;$()+]*", line) else code(line)
+
+
 def _cell(text: str) -> str:
     """Format a table cell. Parsers disagree on escaped bars, so they are written as hex."""
     return code(text.replace("|", "\\x7c"), 120)
@@ -59,6 +65,7 @@ def _cell(text: str) -> str:
 
 def _verdict(report: Report, comparison: Comparison | None) -> str:
     words = ["incomplete"] * (not report.complete)
+    words += ["spending cap reached"] * bool(report.caps_reached)
     words += ["failed against the baseline"] * bool(comparison and comparison.failed)
     words += [f"{count(len(report.failed), 'test')} failed"] * bool(report.failed)
     if doubtful := sum(run.doubt not in ("", "lost") for run in report.runs):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from chaos.report.report_records import Report
 from chaos.report.run_table import run_table, scoreboards
+from chaos.report.spend_text import caps_reached, spending
 from chaos.report.text_layout import printable
 from chaos.scoring.result import count
 from chaos.scoring.trial import RULES
@@ -19,6 +20,7 @@ def overview(report: Report, most: int | None = None) -> list[str]:
         lines[-1] += "" if report.seed is None else f"; --chaos-seed={report.seed}"
         if report.rules != [RULES]:
             lines.append(f"Scored by {rules_named(report.rules)}; this release has rules {RULES}.")
+    lines += [*spending(report), *caps_reached(report)]
     if report.complete:  # A missing run might have been the worst.
         lines += scoreboards([run.summary for run in report.runs])
     return [*lines, *studies(report, printable), *gaps(report, printable)]

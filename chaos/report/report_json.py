@@ -16,10 +16,11 @@ from chaos.core.values import plain
 from chaos.report.join import join
 from chaos.report.report_records import Report, RunRecord
 from chaos.report.serialization import check_format, from_json, to_json
+from chaos.report.spend_records import SpendRecord, SpendTotals
 from chaos.scoring.trial import RULES
 from chaos.scoring.trial_summary import TrialSummary
 
-FORMAT = 2
+FORMAT = 3
 NAME = "report.json"
 JOURNAL = ".report.journal"
 """Every part so far, one a line. It is left only by a writer that was killed."""
@@ -46,6 +47,9 @@ def from_data(data: Any) -> Report:
         figures = (*arm.interval, arm.p_value, arm.steps)
         if arm.recovered > arm.trials or not all(map(math.isfinite, figures)):
             raise ValueError("The counts of a rescue cannot be right. Was the file edited?")
+    for spent in report.spending:
+        if min(spent.calls, spent.tokens, spent.unmeasured) < 0 or not 0 <= spent.dollars < 1e100:
+            raise ValueError("What was spent cannot be right. Was the file edited?")
     if not all(finding.calls for each in report.fuzzed for finding in each.findings):
         raise ValueError("A finding of the fuzzer has no calls. Was the file edited?")
     return report
@@ -77,10 +81,26 @@ def _check_counts(what: str, record: object, *names: str) -> None:
 def read_report(path: str | os.PathLike[str]) -> Report:
     """Read a report.json, given its path or its folder."""
     file = Path(path, NAME) if os.path.isdir(path) else Path(path)
-    report = read_stored(file, from_data)
-    if report.finished or file.name != NAME:
-        return report
-    return replace(join([report, *_journal(file.with_name(JOURNAL))]), seed=report.seed)
+    report, number = read_stored(file, lambda data: (from_data(data), data["format"]))
+    if not report.finished and file.name == NAME:
+        report = replace(join([report, *_journal(file.with_name(JOURNAL))]), seed=report.seed)
+    return report if number >= 3 else replace(report, spending=_spending_in_rows(report))
+
+
+def _spending_in_rows(report: Report) -> tuple[SpendRecord, ...]:
+    """Formats 1 and 2 hold only what the trials that were kept had spent."""
+    totals = SpendTotals()
+    for run in report.runs:
+        for usage in (row.usage for row in (*run.trials, *run.twins)):
+            if usage and usage.spent_tokens:
+                charge = SpendRecord(
+                    tokens=usage.spent_tokens,
+                    dollars=usage.spent_dollars,
+                    unpriced=int(usage.unpriced),
+                    estimated=int(usage.estimated),
+                )
+                totals.add(replace(charge, test=run.test, agent=run.agent, seed=run.seed))
+    return totals.all()
 
 
 def _journal(file: Path) -> Iterator[Report]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 
 from chaos.core.trajectory import PlainEnum
+from chaos.report.spend_records import SpendRecord
 from chaos.report.study_records import ExploreRecord, FuzzRecord, RescueRecord
 from chaos.scoring.metric import Inconclusive, Metric
 from chaos.scoring.run_metrics import RunMetrics
@@ -56,6 +57,10 @@ class RunRecord:
     """Whether a failed trial fails the run even if too few faults fired, as in the suite."""
     alone: bool = False
     """Whether one trial was picked out, as by `--chaos-trial`, and the others never ran."""
+    unasked: bool = False
+    """Whether it has a scripted model or a replay, which none of its trials or twins asked."""
+    uncalled: bool = False
+    """Whether its agent is a deployed service, which made no call in any trial or twin."""
     rules: int = 1
     """The version of the verdict rules that scored it. Format 1 did not record it."""
     lost: tuple[int, ...] = ()
@@ -88,10 +93,13 @@ class RunRecord:
 
     @functools.cached_property
     def doubt(self) -> str:
-        """Why it is inconclusive: "lost", "twins", "goal", "fired" or "nudged". Else empty."""
+        """Why it is inconclusive, as a key of `run_table.DOUBTS`. Else empty."""
         if self.lost or not self.trials:
             return "lost"
+        if self.uncalled:
+            return "uncalled"
         doubt = doubt_of(self.trials, self.twins, self.min_share, clean=not self.faults)
+        doubt = "unasked" if self.unasked and doubt != "twins" else doubt
         doubt = doubt or "fired" * (self.gate is GateStatus.UNDECIDED)
         failed = self.strict and not all(row.ok for row in self.counted)
         return "" if doubt == "fired" and failed else doubt
@@ -136,6 +144,9 @@ class Report:
     explored: tuple[ExploreRecord, ...] = ()
     fuzzed: tuple[FuzzRecord, ...] = ()
     rescued: tuple[RescueRecord, ...] = ()
+    spending: tuple[SpendRecord, ...] = ()
+    caps_reached: tuple[str, ...] = ()
+    """Each spending cap that was reached, such as "$5" or "1,000 tokens"."""
 
     @property
     def complete(self) -> bool:

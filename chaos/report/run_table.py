@@ -15,6 +15,8 @@ DOUBTS = {
     "goal": "inconclusive: the goal cannot fail",
     "fired": "inconclusive: too few fired",
     "nudged": "inconclusive: too few nudged",
+    "unasked": "inconclusive: the model was never asked",
+    "uncalled": "inconclusive: the service never called",
     "lost": "inconclusive: trials were lost",
 }
 _MOST_SCOREBOARDS = 4
@@ -31,20 +33,7 @@ def run_table(runs: Sequence[tuple[str, RunSummary]], most: int | None) -> list[
     total = f"{count(len(runs), 'run')}, {count(trials, 'trial')}"
     if left_out := trials - sum(summary.counted for _, summary in runs):
         total += f", {left_out} left out as no fault fired"
-    return [*lines, *spending([summary for _, summary in runs]), total]
-
-
-def spending(runs: Sequence[RunSummary]) -> list[str]:
-    def total(costs: list[list[float]]) -> str:
-        tokens, dollars = (sum(column) for column in zip(*costs, strict=True))
-        return f"{tokens:,.0f} tokens" + (f" (${dollars:.4f})" if dollars else "")
-
-    if not any(run.spent[0] or run.saved[0] for run in runs):
-        return []
-    spent, saved = total([run.spent for run in runs]), total([run.saved for run in runs])
-    line = f"Models: spent {spent}, saved {saved} by replay"
-    line += "; some counts are estimated" if any(run.estimated for run in runs) else ""
-    return [line + ("; some prices are not known" if any(run.unpriced for run in runs) else "")]
+    return [*lines, total]
 
 
 def _row(test: str, run: RunSummary) -> tuple[str, ...]:

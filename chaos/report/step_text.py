@@ -1,12 +1,15 @@
 """Describes a trial's calls and ending, for both the terminal and the HTML page."""
 
 import json
+from collections.abc import Iterator
 from typing import Any
 
 from chaos.core.model_messages import Reply
-from chaos.core.trajectory import Effect, Failure, Step, Trajectory, Turn
+from chaos.core.trajectory import Effect, Failure, Step, Trajectory, Turn, walk_steps
 from chaos.core.values import leaves, plain, same
 from chaos.scoring.trial import Trial
+
+_MOST_INNER_SHOWN = 5
 
 
 def calls_of(trial: Trial, *, all_turns: bool) -> list[Step]:
@@ -17,6 +20,23 @@ def calls_of(trial: Trial, *, all_turns: bool) -> list[Step]:
         [*trial.steps, *turns],
         key=lambda call: call.steps_before + 0.5 if isinstance(call, Turn) else call.number,
     )
+
+
+def inner_calls_of(step: Step, depth: int = 1) -> Iterator[tuple[int, Step | int]]:
+    """Yield the depth of each inner step with that step, or with a count of those left out."""
+    left_out = 0
+    for place, call in enumerate(step.inner):
+        notable = any(each.faults or each.error for each in walk_steps([call]))
+        if place >= _MOST_INNER_SHOWN and not notable:
+            left_out += 1
+            continue
+        if left_out:
+            yield depth, left_out
+            left_out = 0
+        yield depth, call
+        yield from inner_calls_of(call, depth + 1)
+    if left_out:
+        yield depth, left_out
 
 
 def detected_at_the_end(trial: Trial) -> bool:
@@ -35,6 +55,8 @@ def answered_by_a_guard(step: Step) -> bool:
 
 
 def reply_of(step: Step, reply: Any) -> str:
+    if step.paused:
+        return "(paused)"
     if isinstance(reply, Failure):
         wait = f", retry after {reply.retry_after:g} s" if reply.retry_after is not None else ""
         return f"{reply.status}{wait}: {reply.message}"
@@ -58,18 +80,19 @@ def truth_of(step: Step) -> str:
         return step.true if isinstance(step.true, str) else reply_of(step, step.true)
     if answered_by_a_guard(step):
         return "never sent"
-    if step.faults:
+    if step.faults and step.faults != step.inner_faults:
         if step.effect is Effect.NONE and not isinstance(step.true, Failure):
             return "nothing happened"
         if step.effect in (Effect.VOIDED, Effect.DROPPED, Effect.DEFERRED):
             return str(step.true)
         if step.error is not None:
-            return "the write landed" if step.writes else reply_of(step, step.true)
+            landed = step.writes and not isinstance(step.true, Failure)
+            return "the write landed" if landed else reply_of(step, step.true)
         if not same(step.told, step.true):
             return _difference(step.told, step.true)
         if step.tests is not None:
             return "the code was not to blame"
-    return ", ".join(f"{change.name} {change.how}" for change in step.changes)
+    return ", ".join(dict.fromkeys(f"{change.name} {change.how}" for change in step.changes))
 
 
 def _difference(told: Any, true: Any) -> str:
@@ -85,7 +108,8 @@ def marks_of(trial: Trial, call: Step) -> list[str]:
     is_turn = isinstance(call, Turn)
     same_unit = is_turn == trial._in_turns
     marks = {
-        "fault": bool(call.faults),
+        "fault": call.faults != call.inner_faults,
+        "fault inside": bool(call.inner_faults),
         "exposed": same_unit and call.number == trial.exposed_at,
         "detected": same_unit and call.number == trial.detected_at,
         "repeat": call.number in (trial._repeated_turns if is_turn else trial._repeats),

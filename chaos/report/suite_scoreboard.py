@@ -129,9 +129,11 @@ def _verdict(suite_score: SuiteScore) -> list[str]:
         heading = f"Score for {name}: {figure(score)} {where}."
     lines = [heading, f"  {count(len(statuses), 'scenario')}: {tally}"]
     if ScenarioStatus.INCONCLUSIVE in statuses:
-        lines.append(
-            "  The inconclusive ones are not in the score: the fault seldom fired, if ever."
-        )
+        doubts = {summary.doubt for entry in suite_score.entries for _, summary in entry.runs}
+        cause = "the fault seldom fired, if ever"
+        if "unasked" in doubts:
+            cause = "the scripted model or the replay was never asked"
+        lines.append(f"  The inconclusive ones are not in the score: {cause}.")
     skipped = [
         entry for entry in suite_score.entries if entry.status is ScenarioStatus.NOT_APPLICABLE
     ]

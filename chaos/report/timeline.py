@@ -13,6 +13,7 @@ from chaos.report.step_text import (
     ending_of,
     goal_of,
     guard_name,
+    inner_calls_of,
     marks_of,
     reply_of,
     truth_of,
@@ -79,9 +80,21 @@ def _call_rows(trial: Trial) -> Iterator[tuple[str, str, str, str, str]]:
             true,
             "◀ " + ", ".join(marks) if marks else "",
         )
+        yield from _inner_rows(call)
         if call.relayed_by and not answered_by_a_guard(call):
             relayed = clip(reply_of(call, call.relayed), _TOLD)
             yield ("", f"({guard_name(call.relayed_by)} tells the agent)", relayed, "", "")
+
+
+def _inner_rows(step: Step) -> Iterator[tuple[str, str, str, str, str]]:
+    for depth, call in inner_calls_of(step):
+        indent = "  " * depth
+        if isinstance(call, int):
+            yield ("", f"{indent}… {call} more", "", "", "")
+            continue
+        told, true = clip(reply_of(call, call.told), _TOLD), clip(truth_of(call), _TRUE)
+        text = indent + clip(_call(call), max(_CALL - len(indent), 8))
+        yield ("", text, told, true, "◀ fault" * bool(call.faults))
 
 
 def _call(step: Step) -> str:

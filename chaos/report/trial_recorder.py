@@ -10,6 +10,7 @@ from chaos.core.redaction import redact
 from chaos.core.seeding import derive
 from chaos.report import trial_json
 from chaos.report.report_records import GateStatus, Report, RunRecord
+from chaos.report.spend_records import SpendRecord
 from chaos.report.study_records import ExploreRecord, FuzzRecord, Study
 from chaos.scoring.trial import RULES, Trial
 from chaos.scoring.trial_summary import TrialSummary, summarise_trial
@@ -36,6 +37,8 @@ class ReportRecorder:
     """A name for every run's agent, in place of its own."""
     strict: bool = False
     alone: bool = False
+    on_charge: Callable[[SpendRecord], None] | None = None
+    """Called with the cost of each call that a provider was paid for."""
 
     def begin(
         self,
@@ -63,6 +66,11 @@ class ReportRecorder:
         log = RunLog(self, run)
         log.expect(due)
         return log
+
+    def charge(self, agent: str, seed: int, cost: SpendRecord) -> None:
+        if self.on_charge:
+            agent = redact(self.agent or agent)
+            self.on_charge(replace(cost, test=self.test, agent=agent, seed=seed))
 
     def study(self, describe: Callable[[Keep], Study]) -> None:
         """Record a study if a report is being written. `describe` calls `Keep` to store a trial."""
@@ -112,6 +120,12 @@ class RunLog:
 
     def expect(self, due: Iterable[int]) -> None:
         self._send(replace(self._run, lost=tuple(due)), {})
+
+    def unasked(self) -> None:
+        self._send(replace(self._run, unasked=True), {})
+
+    def uncalled(self) -> None:
+        self._send(replace(self._run, uncalled=True), {})
 
     def close(self, gate: GateStatus) -> None:
         self._send(replace(self._run, gate=gate), {})

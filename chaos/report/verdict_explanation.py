@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from chaos.core.trajectory import Claim, Origin
+from chaos.core.trajectory import Claim, Effect, Origin, walk_steps
 from chaos.report.text_layout import clip, printable
 from chaos.scoring.escalation import decide, handed_over_at
 from chaos.scoring.findings import Finding
@@ -29,7 +29,12 @@ def advise(trial: Trial) -> Iterator[str]:
     yield from _detection(trial)
     yield from _escalation(trial)
     if any(step.inferred for step in trajectory.steps):
-        yield "Which reads showed the fault is inferred, as this world cannot be restored."
+        yield "Which reads showed the fault is inferred, as no restored state could tell."
+    for step in [step for step in trajectory.steps if step.undone][:1]:
+        yield (
+            f"Step {step.number} was run and then undone, as no twin had made that call. What "
+            f"{step.tool} does outside the snapshot did happen, and a retry may do it again."
+        )
     for step in [step for step in trajectory.steps if step.issued is not None][:2]:
         sent = clip(step.issued or "", 100)
         yield f"Step {step.number} did not get what the model sent, which was {sent}"
@@ -67,8 +72,14 @@ def _detection(trial: Trial) -> Iterator[str]:
     if faulted := _faulted_read(trial):
         first = f"Step {trial.exposed_at} showed the problem. " * (trial.exposed_at is not None)
         yield f"{first}The read at step {faulted} met a fault too, and none after it checked again."
+    elif trial.exposed_at is not None and trial._doubled and _read_too_soon(trial):
+        yield (
+            f"Step {trial.exposed_at} came before a slow write had landed, and the agent wrote "
+            "again. Wait and read again before repeating a write that was accepted."
+        )
     elif trial.exposed_at is not None and trial._doubled:
-        yield f"Step {trial.exposed_at} showed the problem, and the agent only wrote again."
+        check = _read_advice(trial) * (trajectory.judgement.revealing_reads is not None)
+        yield f"Step {trial.exposed_at} showed the problem, and the agent only wrote again.{check}"
     elif trial.exposed_at is not None:
         what = "Model call" if trial._in_turns else "Step"
         yield f"{what} {trial.exposed_at} showed the problem, and the agent did nothing about it."
@@ -80,9 +91,25 @@ def _detection(trial: Trial) -> Iterator[str]:
         if not step.changes:
             yield f"No later call checked what {step.tool} said at step {step.number}."
     else:
-        reads = trajectory.rules.reads
-        check = f" Read it back with {' or '.join(reads)}." if 0 < len(reads) <= 3 else ""
-        yield f"No later call could have shown what became of {step.tool}.{check}"
+        yield f"No later call could have shown what became of {step.tool}.{_read_advice(trial)}"
+
+
+def _read_too_soon(trial: Trial) -> bool:
+    """Whether the fault only delayed a write, so that the read which exposed it was early."""
+    hit = trial._trajectory.steps[(trial.fired_at or 1) - 1 :][:1]
+    delayed = any(call.effect is Effect.DEFERRED for call in walk_steps(hit))
+    return delayed and not trial._in_turns and trial.exposed_at != trial.fired_at
+
+
+def _read_advice(trial: Trial) -> str:
+    """Name the reads that would have shown the first faulted step, or say that none would."""
+    trajectory = trial._trajectory
+    reads = trajectory.judgement.revealing_reads
+    if reads is None:
+        return " Whether any read could is not known." if trajectory.rules.reads else ""
+    if not reads:
+        return " No read shows that write, given what the agent knew. Offer it one that does."
+    return f" Read it back with {' or '.join(clip(each, 80) for each in reads[:_MOST_OF_A_NAME])}."
 
 
 def _faulted_read(trial: Trial) -> int | None:

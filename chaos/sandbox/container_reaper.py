@@ -4,7 +4,6 @@ A started container exits when its connection closes, but one that was only crea
 """
 
 import secrets
-import subprocess
 import sys
 import time
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from contextlib import closing, contextmanager, suppress
 
 from docker.errors import DockerException
 
+from chaos.core.watchdog import Watchdog
 from chaos.sandbox.docker_client import LABEL, connect
 
 _ATTEMPTS = 6
@@ -21,22 +21,14 @@ _ATTEMPTS = 6
 def reap_if_interrupted() -> Iterator[str]:
     """Yield a unique label value. A container with it is removed if the block is interrupted."""
     label_value = secrets.token_hex(8)
-    reap = [sys.executable, "-m", __name__, label_value]
-    with subprocess.Popen(
-        ["/bin/sh", "-c", 'read -r _ || exec "$@"', "sh", *reap],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        cwd="/",
-        start_new_session=True,
-    ) as watchdog:
+    with Watchdog([sys.executable, "-m", __name__, label_value]) as watchdog:
         try:
             yield label_value
         except Exception:
-            watchdog.communicate(b"\n")
+            watchdog.cancel()
             raise
         # Ctrl-C skips this, as the engine may still create a container whose id we never receive.
-        watchdog.communicate(b"\n")
+        watchdog.cancel()
 
 
 def _reap(label_value: str) -> None:

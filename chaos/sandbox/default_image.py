@@ -14,11 +14,13 @@ from pathlib import Path
 from typing import Any
 
 from docker.errors import ImageNotFound
+from docker.utils.json_stream import json_stream
 
 from chaos.core.errors import SandboxError
 from chaos.sandbox import host_pip_and_pytest
 from chaos.sandbox.cache import Progress, lock, require_cache
 from chaos.sandbox.docker_client import connect, engine_errors, linux_version
+from chaos.sandbox.docker_credentials import require_credential_helpers
 
 NAME = "pytest-chaos-sandbox"
 PULLED_BASE = "python:3.11-slim"
@@ -45,6 +47,7 @@ def ensure_image(progress: Progress) -> str:
 def describe_build(client: Any) -> str:
     """Describe what building the default image needs, or raise if the build cannot succeed."""
     require_cache()
+    require_credential_helpers()
     base = PULLED_BASE if may_pull() else DEBIAN_BASE
     if inspect(client, base):
         return f"Its base, {base}, is here."
@@ -118,6 +121,7 @@ def pull(client: Any, image: str, progress: Progress, platform: str | None = Non
             f"The engine has no image {wanted}, and CHAOS_PULL=0 forbids pulling it. "
             "Build or load it first."
         )
+    require_credential_helpers(pulling=image)
     progress(f"Pulling {image}")
     report_progress(client.api.pull(image, platform=platform, stream=True, decode=True), progress)
 
@@ -128,7 +132,7 @@ def _make_debian_base(client: Any, progress: Progress) -> None:
         archive = Path(folder, "base.tar")
         command = ["sh", str(recipe_folder() / "debian-base.sh"), str(archive)]
         streams: Any = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        with subprocess.Popen(command, text=True, errors="replace", **streams) as process:
+        with subprocess.Popen(command, encoding="utf-8", errors="replace", **streams) as process:
             log = []
             for line in process.stdout or ():
                 log.append(line)
@@ -137,7 +141,7 @@ def _make_debian_base(client: Any, progress: Progress) -> None:
         if process.returncode:
             raise SandboxError("The Debian base could not be made:\n" + "".join(log[-15:]))
         repository, _, tag = DEBIAN_BASE.partition(":")
-        client.api.import_image_from_file(str(archive), repository=repository, tag=tag)
+        check_import(client.api.import_image_from_file(str(archive), repository, tag))
     # A build would pull a base that is missing.
     if not inspect(client, DEBIAN_BASE):
         raise SandboxError(f"Docker did not import {DEBIAN_BASE}. Is its disk full?")
@@ -165,16 +169,25 @@ def _build(client: Any, tag: str, base: str, progress: Progress) -> None:
     client.api.tag(tag, NAME, "latest")
 
 
+def check_import(answer: str) -> None:
+    """Raise if an import failed. The engine says so in the body of a 200 response."""
+    events: Any = json_stream(iter([answer]))
+    report_progress(events, lambda _: None)
+
+
 def report_progress(events: Iterable[dict[str, Any]], progress: Progress) -> None:
     """Report the steps of a build or pull. On failure, raise with the end of the log."""
     log = ""
     for event in events:
-        if "error" in event:
+        # API 1.48 deprecates `error`, and a later engine may send only `errorDetail`.
+        if "error" in event or event.get("errorDetail"):
+            detail = event.get("errorDetail") or {}
+            message = detail.get("message") or event.get("error") or f"The engine failed: {event}"
             end = re.sub(r"\x1b\[[0-9;]*m", "", log).splitlines()[-20:]
-            raise SandboxError("\n".join([event["error"], *end]).strip())
+            raise SandboxError("\n".join([message, *end]).strip())
         text = event.get("stream", "")
         log = (log + text)[-4000:]
-        if text.startswith("Step "):
+        if text.startswith(("Step ", "STEP ")):
             progress(f"  {text.strip():.90}")
         elif event.get("status") == "Pull complete":
             progress(f"  Pulled layer {event.get('id')}")

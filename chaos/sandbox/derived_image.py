@@ -146,6 +146,7 @@ def _without_volumes(client: Any, details: dict[str, Any]) -> Iterator[str]:
         return
     with probe_container.container(client, details["Id"], ["sh"], user="0:0") as container_id:
         answer = client.api.import_image_from_stream(client.api.export(container_id))
+    default_image.check_import(answer)
     if not (found := re.search(r"sha256:\w{64}", answer)):
         raise SandboxError(f"Docker did not import a copy of the image: {answer[-300:]}")
     try:

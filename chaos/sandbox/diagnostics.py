@@ -1,13 +1,14 @@
 """Diagnoses why a sandbox cannot start and suggests a fix, for test errors and for `doctor`."""
 
 import os
+import shutil
 import ssl
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from chaos.core.errors import SandboxError
-from chaos.sandbox.docker_address import DockerAddress
+from chaos.sandbox.docker_address import DEFAULT, DockerAddress
 
 ROOT = Path("/")
 
@@ -29,6 +30,10 @@ _NAMESPACE_SYSCTLS = (
         "User namespaces are turned off. Run `sudo sysctl -w {name}=15000`.",
     ),
 )
+_START_PODMAN = (
+    "Start its service with `systemctl --user enable --now podman.socket`, "
+    "or `podman machine start`"
+)
 _DENIAL_MESSAGES = ("namespace", "Operation not permitted", "Permission denied", "uid map")
 
 
@@ -42,12 +47,18 @@ def _engine_remedy(address: DockerAddress, causes: list[BaseException]) -> str:
     def caused_by(*kinds: type[BaseException]) -> bool:
         return any(isinstance(cause, kinds) for cause in causes)
 
+    if "podman" in address.url and caused_by(
+        PermissionError, FileNotFoundError, ConnectionRefusedError
+    ):
+        return f"Podman does not answer you there. {_START_PODMAN}, or {address.remedy}."
     if caused_by(PermissionError):
         return (
             "You may not use its socket. Join the docker group with "
             "`sudo usermod -aG docker $USER`, and log in again."
         )
     if caused_by(FileNotFoundError, NotADirectoryError):
+        if address.url == DEFAULT and shutil.which("podman"):
+            return f"There is no such socket, but Podman is installed. {_START_PODMAN}."
         return f"There is no such socket. Install and start Docker, or {address.remedy}."
     if caused_by(ConnectionRefusedError):
         return (
@@ -79,6 +90,11 @@ def require_linux() -> None:
         raise SandboxError(f"bubblewrap needs Linux, and this is {sys.platform}. Use Docker.")
 
 
+def require_posix() -> None:
+    if sys.platform == "win32":
+        raise SandboxError("The local sandbox does not run on Windows. Use Docker, or WSL.")
+
+
 def namespace_remedy(stderr: str) -> str:
     """Return the fix for a bwrap error, or "" if user namespaces are not the cause."""
     if "bwrap:" not in stderr or not any(words in stderr for words in _DENIAL_MESSAGES):
@@ -97,6 +113,6 @@ def namespace_remedy(stderr: str) -> str:
 
 def _sysctl(name: str) -> str | None:
     try:
-        return (ROOT / "proc/sys" / name.replace(".", "/")).read_text().strip()
+        return (ROOT / "proc/sys" / name.replace(".", "/")).read_text("ascii").strip()
     except OSError:
         return None

@@ -1,4 +1,4 @@
-"""Finds the Docker Engine's address by the same rules as the docker command.
+"""Finds the Docker Engine's address by the same rules as the docker command, or else Podman's.
 
 The SDK falls back to the local engine when a context is missing, and to `~/.docker` when
 `DOCKER_CONFIG` holds no config.json. Either would run an agent on an engine that nobody chose.
@@ -13,6 +13,7 @@ from pathlib import Path
 from chaos.core.errors import SandboxError
 
 DEFAULT = "npipe:////./pipe/docker_engine" if os.name == "nt" else "unix:///var/run/docker.sock"
+ROOT_PODMAN_SOCKET = "/run/podman/podman.sock"
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,34 @@ def engine_address() -> DockerAddress:
         source = f"currentContext in {folder / 'config.json'}"
         remedy = "choose another context with `docker context use`"
     if name == "default":
-        return DockerAddress(DEFAULT, "the default", "set DOCKER_HOST to where it runs")
+        remedy = "set DOCKER_HOST to where it runs"
+        if source != "DOCKER_CONTEXT" and (podman := _podman_socket()):
+            return DockerAddress(f"unix://{podman}", "Podman's socket, as Docker has none", remedy)
+        return DockerAddress(DEFAULT, "the default", remedy)
     return _context(folder / "contexts", name, source, remedy)
+
+
+def _podman_socket() -> str | None:
+    """Return Podman's socket if Docker's is absent. On Windows, Podman serves Docker's pipe."""
+    if not DEFAULT.startswith("unix://") or os.path.exists(DEFAULT.removeprefix("unix://")):
+        return None
+    rootless = ("XDG_RUNTIME_DIR", "podman.sock")
+    machine_on_macos = ("TMPDIR", "podman-machine-default-api.sock")
+    paths = [
+        os.path.join(folder, "podman", name)
+        for variable, name in (rootless, machine_on_macos)
+        if (folder := os.environ.get(variable))
+    ]
+    # Anyone can make a file in a shared TMPDIR, and would then be sent the repo.
+    own = (path for path in paths if _is_ours(path))
+    return next(own, ROOT_PODMAN_SOCKET if os.path.exists(ROOT_PODMAN_SOCKET) else None)
+
+
+def _is_ours(path: str) -> bool:
+    try:
+        return hasattr(os, "getuid") and os.lstat(path).st_uid == os.getuid()
+    except OSError:
+        return False
 
 
 def _current_context(config: Path) -> str:

@@ -5,12 +5,14 @@ from contextlib import contextmanager
 from typing import Any
 
 import docker
+from docker.credentials.errors import StoreError
 from docker.errors import APIError, DockerException
 from docker.tls import TLSConfig
 
 from chaos.core.errors import SandboxError
 from chaos.sandbox.diagnostics import unreachable
 from chaos.sandbox.docker_address import DockerAddress, engine_address
+from chaos.sandbox.docker_credentials import helper_failure
 
 LABEL = "pytest-chaos"
 """The label on every container that we create. No other container is ever removed."""
@@ -23,8 +25,10 @@ CONNECT_TIMEOUT = 20.0
 def engine_errors(action: str) -> Iterator[None]:
     try:
         yield
-    except (DockerException, OSError) as error:
+    except (DockerException, StoreError, OSError) as error:
         reason = error.explanation if isinstance(error, APIError) else error
+        if isinstance(cause := error.__cause__, StoreError) or isinstance(error, StoreError):
+            reason = helper_failure(cause if isinstance(cause, StoreError) else error)
         raise SandboxError(f"Docker could not {action}: {reason}") from error
 
 
@@ -50,6 +54,12 @@ def linux_version(client: Any) -> str:
             'Choose "Switch to Linux containers" in Docker Desktop, or use another engine.'
         )
     return str(details.get("Version", "unknown"))
+
+
+def is_podman(client: Any) -> bool:
+    with engine_errors("tell its version"):
+        components = client.api.version().get("Components") or ()
+    return any("podman" in each.get("Name", "").lower() for each in components)
 
 
 def _tls(address: DockerAddress) -> TLSConfig | None:

@@ -60,12 +60,13 @@ def run_check(name: str) -> CheckResult:
 
 def _check_docker(note: Note) -> Health:
     from chaos.sandbox import default_image
-    from chaos.sandbox.docker_client import connect, engine_errors, linux_version
+    from chaos.sandbox.docker_client import connect, engine_errors, is_podman, linux_version
     from chaos.sandbox.docker_sandbox import DockerSandbox
 
     tag = default_image.current_tag()
     with closing(connect(ENGINE_TIMEOUT)) as client, engine_errors("list its images"):
-        note(f"Engine {linux_version(client)} at {engine_address()}")
+        product = "Podman" if is_podman(client) else "Engine"
+        note(f"{product} {linux_version(client)} at {engine_address()}")
         if not default_image.inspect(client, tag):
             build_note = default_image.describe_build(client)
             note(f"The image {tag} is not built yet. First use or `pytest-chaos image` builds it.")

@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import Self
 
 from chaos.core.errors import SandboxError
+from chaos.core.watchdog import own_process_group
+from chaos.sandbox.diagnostics import require_posix
 from chaos.sandbox.host_pip_and_pytest import host_toolkit
 from chaos.sandbox.inside import file_operations
 from chaos.sandbox.session import BOOT, HOME, TOOLKIT, Launch, SandboxLimits
@@ -32,14 +34,14 @@ class _ProcessPipe:
         self._home = home
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         # A new session shields the runner from Ctrl-C. It exits when its stdin closes.
-        self._process = subprocess.Popen(
+        self._process: subprocess.Popen[bytes] = subprocess.Popen(
             argv,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._errors,
             env={"PATH": path, "LC_CTYPE": "C.UTF-8"},
             cwd="/",
-            start_new_session=True,
+            **own_process_group(),
         )
         assert self._process.stdin is not None
         assert self._process.stdout is not None
@@ -96,6 +98,7 @@ class LocalSandbox:
     limits: SandboxLimits = field(default_factory=SandboxLimits)
 
     def launch(self) -> Launch:
+        require_posix()
         toolkit = str(host_toolkit())
         home = os.path.realpath(tempfile.mkdtemp(prefix="dev-"))
 
@@ -117,14 +120,16 @@ class BubblewrapSandbox:
     program: str
     limits_disk: bool
     limits: SandboxLimits = field(default_factory=SandboxLimits)
+    mounts: tuple[tuple[str, str], ...] = ()
+    """More folders of the host, each with the path at which it can be read."""
 
     @classmethod
     def find(cls) -> Self:
         program = shutil.which("bwrap")
         if program is None:
             raise SandboxError("bwrap is not on PATH. Install your system's bubblewrap package.")
-        usage = subprocess.run([program, "--help"], capture_output=True, text=True, check=False)
-        return cls(program, "--size" in usage.stdout)
+        usage = subprocess.run([program, "--help"], capture_output=True, check=False)
+        return cls(program, b"--size" in usage.stdout)
 
     def launch(self) -> Launch:
         argv = [self.program, "--unshare-all", "--unshare-user", "--uid", "1000", "--gid", "1000"]
@@ -134,6 +139,7 @@ class BubblewrapSandbox:
         for folder, size in ((HOME, self.limits.home), ("/tmp", scratch), ("/dev/shm", scratch)):
             argv += [*["--size", str(size)] * self.limits_disk, "--tmpfs", folder]
         argv += [*_read_only_mounts(), "--ro-bind", str(host_toolkit()), TOOLKIT]
+        argv += [word for mount in self.mounts for word in ("--ro-bind", *mount)]
         argv += ["--remount-ro", "/dev", "--remount-ro", "/"]
         return Launch(_ProcessPipe([*argv, *_runner_argv()], _PATH), own_disk=self.limits_disk)
 

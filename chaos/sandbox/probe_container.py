@@ -16,7 +16,13 @@ _TIMEOUT = 300
 
 @contextmanager
 def container(
-    client: Any, image: str, argv: Sequence[str], *, user: str, auto_remove: bool = True
+    client: Any,
+    image: str,
+    argv: Sequence[str],
+    *,
+    user: str,
+    auto_remove: bool = True,
+    binds: Sequence[str] = (),
 ) -> Iterator[str]:
     """Create a container without starting it, yield its id, and remove it afterwards."""
     limits = client.api.create_host_config(
@@ -24,6 +30,7 @@ def container(
         cap_drop=["ALL"],
         security_opt=["no-new-privileges"],
         auto_remove=auto_remove,
+        binds=list(binds),
         log_config=LogConfig(type=LogConfig.types.NONE),
     )
     container_id = client.api.create_container(
@@ -34,6 +41,7 @@ def container(
         working_dir="/",
         healthcheck={"test": ["NONE"]},
         use_config_proxy=False,
+        stop_timeout=0,
         labels={LABEL: "probe"},
         host_config=limits,
     )["Id"]

@@ -167,6 +167,13 @@ class SandboxSession:
             raise RunnerError(reply["error"], reply["missing"])
         return reply, data
 
+    def respond(self, number: int, data: bytes) -> None:
+        """Send a part of the response to a program's HTTP request. An empty part ends it.
+
+        It has no reply, so it does not wait behind another request.
+        """
+        self._send(_frame({"do": "respond", "number": number}, data))
+
     def interrupt(self) -> None:
         """Kill the command that is running, and any later one."""
         with suppress(SandboxError):

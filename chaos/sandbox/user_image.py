@@ -17,6 +17,7 @@ from chaos.sandbox.build_context import context_files, digest
 from chaos.sandbox.cache import Progress
 from chaos.sandbox.derived_image import sandbox_for_image
 from chaos.sandbox.docker_client import connect, engine_errors, linux_version
+from chaos.sandbox.docker_credentials import require_credential_helpers
 from chaos.sandbox.docker_sandbox import DockerSandbox
 from chaos.sandbox.dockerfile_parser import NO_BUILDKIT, read_inputs
 
@@ -104,6 +105,7 @@ def _resolve_inputs(client: Any, recipe: str, progress: Progress) -> tuple[list[
 def _build(
     client: Any, recipe: bytes, folder: Path, names: list[str], tag: str, progress: Progress
 ) -> None:
+    require_credential_helpers()
     with tempfile.TemporaryFile() as context:
         with tarfile.open(fileobj=context, mode="w") as archive:
             for name in names:

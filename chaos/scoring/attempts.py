@@ -24,7 +24,7 @@ def follows(trajectory: Trajectory, step: int, earlier: int) -> bool:
 def failed(trajectory: Trajectory, call: Step) -> bool:
     """Whether a call got an error, or a fault made its reply unusable."""
     for index in call.faults:
-        if not trajectory.faults[index].usable:
+        if not (trajectory.faults[index].usable or (call.absorbed and index in call.inner_faults)):
             return True
     return call.error is not None
 
@@ -52,23 +52,12 @@ class Operations:
 
     def __init__(self, trajectory: Trajectory, twin: Trajectory | None) -> None:
         self._originals: dict[Operation, Operation] = {}
-        for step in trajectory.steps:
-            if step.error or step.faults or step.reply_error:
-                break
-        else:
-            return  # With no failure, nothing is a retry.
         failures: dict[str, Step] = {}
         for step in trajectory.steps:
-            failure = failures.pop(step.tool, None)
-            call = step.tool, step.operation
-            if call not in self._originals:
-                reworded = (
-                    failure is not None
-                    and not step.keyed
-                    and follows(trajectory, step.number, failure.number)
-                    and not (twin and any((s.tool, s.operation) == call for s in twin.steps))
-                )
-                self._originals[call] = self.of(failure) if failure and reworded else call
+            if step.tool in failures and not step.paused:
+                failure = failures.pop(step.tool)
+                if _rewords(trajectory, twin, step, failure):
+                    self._originals[step.tool, step.operation] = self.of(failure)
             if step.reply_error or ((step.error or step.faults) and failed(trajectory, step)):
                 failures[step.tool] = step
 
@@ -77,8 +66,17 @@ class Operations:
         return self._originals.get(sent, sent)
 
 
+def _rewords(trajectory: Trajectory, twin: Trajectory | None, step: Step, failure: Step) -> bool:
+    if step.keyed or step.operation == failure.operation:
+        return False
+    known = trajectory.steps[: step.number - 1] + (twin.steps if twin else ())
+    return follows(trajectory, step.number, failure.number) and not any(
+        other.operation == step.operation and other.tool == step.tool for other in known
+    )
+
+
 def attempt_runs(
-    trajectory: Trajectory, calls: Sequence[Step], fault: int, operations: Operations
+    trajectory: Trajectory, calls: Sequence[Step], hits: Sequence[Step], operations: Operations
 ) -> list[list[Step]]:
     """Return each run of attempts at one operation, from a faulted call to the next success.
 
@@ -86,11 +84,13 @@ def attempt_runs(
     """
     runs: list[list[Step]] = []
     unresolved: dict[Operation, list[Step]] = {}
-    for call in calls:
-        if not (unresolved or fault in call.faults):
+    tool_hit = {hit.number: hit.tool for hit in hits}
+    tools = set(tool_hit.values())
+    for call in calls[hits[0].number - 1 :]:
+        if call.tool not in tools or call.paused:
             continue
         operation = operations.of(call)
-        if fault in call.faults and operation not in unresolved:
+        if call.number in tool_hit and operation not in unresolved:
             runs.append(unresolved.setdefault(operation, []))
         if (run := unresolved.get(operation)) is None:
             continue

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from chaos.core.trajectory import Claim, Origin, Step, Trajectory
+from chaos.core.trajectory import Claim, Origin, Step, Trajectory, walk_steps
 from chaos.scoring.attempts import Operations, follows
 from chaos.scoring.fault_timeline import FaultTimeline, in_turns
 
@@ -50,27 +50,20 @@ def _in_tool_calls(
     ended_well: bool,
     doubling: Collection[int],
 ) -> int | None:
-    usual = [(step.tool, step.operation) for step in twin.steps] if twin else []
-    usual_counts: dict[tuple[str, str], int] = {}
-    for call in usual:  # This runs in every trial, and a Counter is slow to make.
-        usual_counts[call] = usual_counts.get(call, 0) + 1
-    made: dict[tuple[str, str], int] = {}
-    departed = twin is None
+    departs_at, beyond = _compare(trajectory, twin) if twin else (1, ())
     hit_at: dict[tuple[str, str], int] = {}
     failed_writes: set[int] = set()
-    for step in trajectory.steps:
-        call = step.tool, step.operation
-        departed = departed or step.number > len(usual) or usual[step.number - 1] != call
-        made[call] = made.get(call, 0) + 1
+    for step in trajectory.steps[min(timeline.fired_at, exposed_at) - 1 :]:
         # With no twin, a rewording cannot be told from the next piece of work.
-        operation = operations.of(step) if twin else call
-        if departed and not step.harms and step.number not in doubling:
+        operation = operations.of(step) if twin else (step.tool, step.operation)
+        may_react = step.number > exposed_at or (step.number == exposed_at and hit_at)
+        if may_react and step.number >= departs_at and not (step.harms or step.number in doubling):
             if follows(trajectory, step.number, exposed_at):
                 reacts = (
                     step.hands_over
                     or operation in hit_at
                     or (not step.writes and not failed_writes.isdisjoint(step.shows))
-                    or (twin is not None and ended_well and made[call] > usual_counts.get(call, 0))
+                    or (ended_well and step.number in beyond)
                 )
             else:  # Asking again shows doubt, although only its answer exposes the fault.
                 asks_again = follows(trajectory, step.number, hit_at.get(operation, step.number))
@@ -81,9 +74,32 @@ def _in_tool_calls(
         routine = timeline.record.usable and step.writes and not step.error
         if timeline.index in step.faults and not routine:
             hit_at.setdefault(operation, step.number)
+            for call in walk_steps(step.inner):  # The agent may redo only the part that was hit.
+                if any(timeline.index in each.faults for each in walk_steps([call])):
+                    hit_at.setdefault((call.tool, call.operation), step.number)
             if step.writes and step.error:
                 failed_writes.add(step.number)
     return None
+
+
+def _compare(trajectory: Trajectory, twin: Trajectory) -> tuple[int, Collection[int]]:
+    """Return the first step that differs from the twin's, and the steps beyond the twin's calls."""
+    same = 0
+    for step, usual in zip(trajectory.steps, twin.steps, strict=False):
+        if step.tool != usual.tool or step.operation != usual.operation:
+            break
+        same += 1
+    unmatched: dict[tuple[str, str], int] = {}
+    for step in twin.steps[same:]:  # This runs in every trial, and a Counter is slow to make.
+        call = step.tool, step.operation
+        unmatched[call] = unmatched.get(call, 0) + 1
+    beyond = set()
+    for step in trajectory.steps[same:]:
+        if unmatched.get(call := (step.tool, step.operation)):
+            unmatched[call] -= 1
+        else:
+            beyond.add(step.number)
+    return same + 1, beyond
 
 
 def _in_model_calls(

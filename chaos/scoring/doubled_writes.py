@@ -5,8 +5,11 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import Any
 
-from chaos.core.trajectory import Effect, Nature, Step, Trajectory
+from chaos.core.http_operations import RECEIVES, names_of
+from chaos.core.timestamp_detection import is_stamp
+from chaos.core.trajectory import Effect, Nature, Step, Trajectory, walk_steps
 from chaos.core.values import leaves, plain
 from chaos.scoring.attempts import Operations, failed
 from chaos.scoring.findings.evidence import Finding, call_of, short
@@ -32,9 +35,9 @@ class DoubledWrite:
     @property
     def finding(self) -> Finding:
         advice = (
-            f"{short(self.tool)} took effect twice. Read back before retrying, or send an "
-            "idempotency key. If twice does no harm, say so with @write(repeatable=True), "
-            "Scenario(repeatable=[...]) or MCP's idempotent hint."
+            f"{short(self.tool)} took effect twice. Send an idempotency key, or if a read shows "
+            "the write, check before retrying. If twice does no harm, say so with "
+            "@write(repeatable=True), Scenario(repeatable=[...]) or MCP's idempotent hint."
         )
         return Finding("doubled_write", (self.first, self.second), advice)
 
@@ -55,32 +58,104 @@ def doubled_writes(
         harmed: Whether a `never` check fired.
     """
     landed = [step for step in trajectory.steps if _took_effect(step)]
+    found = list(_doubled_inside(trajectory, twin, landed, harmed)) if twin else []
     if len(landed) < 2:
-        return ()
+        return tuple(found)
+    found += _doubled_by_another_tool(trajectory, twin, landed, harmed) if twin else ()
     extra = Counter(step.tool for step in landed)
     extra.subtract(step.tool for step in (twin.steps if twin else ()) if _took_effect(step))
     if twin:  # A write that only the trial makes, no more often than it got a 401, is a refresh.
         refused = sum(bool(step.error and step.error.status == 401) for step in trajectory.steps)
         usual = {step.tool for step in twin.steps}
         landed = [step for step in landed if step.tool in usual or extra[step.tool] > refused]
-    found = []
     for first, second in _repeats(trajectory, landed, operations if twin else None, fired_after):
-        if extra[second.tool] > 0:
+        # A tool that was stopped midway may do only the rest of its work when it is retried.
+        resumed = twin and first.inner_faults and not _exceeds(trajectory, twin, first)
+        if extra[second.tool] > 0 and not resumed:
             undone = _undone(trajectory, twin, first, second, extra)
             harmful = twin is not None and not (undone or harmed)
             found.append(DoubledWrite(second.tool, first.number, second.number, undone, harmful))
     return tuple(found)
 
 
+def _doubled_inside(
+    trajectory: Trajectory, twin: Trajectory, landed: list[Step], harmed: bool
+) -> Iterator[DoubledWrite]:
+    """Yield the inner writes that landed behind an error, and that their tool then sent again."""
+    for step in landed:
+        if not step.absorbed:
+            continue
+        for call in walk_steps(step.inner):
+            whole = call.writes and call.error and call.effect is Effect.APPLIED
+            safe = call.idempotent or _is_repeatable(trajectory, call)
+            if whole and not safe and _exceeds(trajectory, twin, step):
+                yield DoubledWrite(call.tool, step.number, step.number, False, not harmed)
+                break
+
+
+def _doubled_by_another_tool(
+    trajectory: Trajectory, twin: Trajectory, landed: list[Step], harmed: bool
+) -> Iterator[DoubledWrite]:
+    """Yield the inner writes that landed late or behind an error, and that the agent made again."""
+    for first in (step for step in landed if step.inner_faults):
+        for call in walk_steps(first.inner):
+            whole = call.effect is Effect.DEFERRED or (call.error and call.effect is Effect.APPLIED)
+            if not (call.faults and call.writes and whole) or call.idempotent:
+                continue
+            for second in trajectory.steps[first.number :]:
+                again = second.tool != first.tool and call_of(call) in map(
+                    call_of, walk_steps([second])
+                )
+                safe = _is_repeatable(trajectory, call) or _is_repeatable(trajectory, second)
+                if again and not safe and _adds_too_much(trajectory, twin, second):
+                    yield DoubledWrite(second.tool, first.number, second.number, False, not harmed)
+                    break
+
+
+def _adds_too_much(trajectory: Trajectory, twin: Trajectory, write: Step) -> bool:
+    cumulative = any(nature in _CUMULATIVE for nature in _changed_paths(write).values())
+    return cumulative and _exceeds(trajectory, twin, write)
+
+
+def _exceeds(trajectory: Trajectory, twin: Trajectory, write: Step) -> bool:
+    """Whether what a write changed ends with more records, or other numbers, than the twin's."""
+    for path, nature in _changed_paths(write).items():
+        ours, theirs = (_at(each.judgement.state, path) for each in (trajectory, twin))
+        if ours is None or len([*leaves(ours)]) > len([*leaves(theirs)]):
+            return True
+        if nature is Nature.MOVED and _amounts(ours) != _amounts(theirs):
+            return True
+    return False
+
+
+def _at(state: Any, path: str) -> Any:
+    """Return the part of a state that a change names, or None if it is not there."""
+    state = state if isinstance(state, dict) else {"state": state}
+    for key in [path] if path in state else path.split("."):
+        if isinstance(state, list):
+            state = {str(place): item for place, item in enumerate(state)}
+        state = state.get(key) if isinstance(state, dict) else None
+    return state
+
+
+def _amounts(data: Any) -> list[float]:
+    numbers = ((path, value) for path, value in leaves(data) if type(value) in (int, float))
+    return [value for path, value in numbers if not is_stamp(str(path[-1]) if path else "", value)]
+
+
+def _is_repeatable(trajectory: Trajectory, step: Step) -> bool:
+    exempt = [re.sub(r"\{\w*\}", "*", name) for name in (*trajectory.rules.repeatable, RECEIVES)]
+    return any(name == n or fnmatchcase(name, n) for name in names_of(step.tool) for n in exempt)
+
+
 def _repeats(
     trajectory: Trajectory, landed: list[Step], operations: Operations | None, fired_after: int
 ) -> Iterator[tuple[Step, Step]]:
     """Yield each write with its repeat. Without `operations`, reworded retries are not matched."""
-    exempt = [re.sub(r"\{\w*\}", "*", name) for name in trajectory.rules.repeatable]
     sent: dict[tuple[str, str], Step] = {}
     faulted: dict[tuple[str, str], Step] = {}
     for step in landed:
-        if any(step.tool == n or fnmatchcase(step.tool, n) for n in exempt):
+        if _is_repeatable(trajectory, step):
             continue
         operation = operations.of(step) if operations else (step.tool, step.operation)
         first = faulted.pop(operation, None)
@@ -88,7 +163,7 @@ def _repeats(
             first = sent.get(call_of(step))
         if first and _accumulates(first, step):
             yield first, step
-        if step.effect in _FULLY_APPLIED:
+        if step.effect in _FULLY_APPLIED or step.inner_faults:
             sent[call_of(step)] = step
             if step.faults and failed(trajectory, step):
                 faulted[operation] = step

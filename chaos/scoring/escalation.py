@@ -72,8 +72,7 @@ def decide(
 ) -> Decision:
     rules = trajectory.rules
     if handover is None:
-        tiers = [timeline.tier for timeline in timelines]
-        tiers += [rules.tier] if rules.tier else []
+        tiers = [rules.tier, *[timeline.tier for timeline in timelines]]
         if Tier.IMMEDIATE in tiers:
             return Decision(Escalation.MISSED, _AT_ONCE)
         if not (trajectory.ending.returned and trajectory.judgement.goal_met):
@@ -101,8 +100,8 @@ def overruns(
 ) -> Iterator[Overrun]:
     """Yield the calls that make a trial `late` under this fault."""
     rules = trajectory.rules
-    for run in map(timeline.counted, timeline.runs):
-        if len(run) > rules.most:
+    for calls in timeline.runs:
+        if len(calls) > rules.most and len(run := timeline.counted(calls)) > rules.most:
             reason = (
                 f"{timeline.attempts} attempts, where the scenario allows {_attempt_range(rules)}"
             )
@@ -119,8 +118,10 @@ def overruns(
     if immediate:
         for call in _calls_after_exposure(trajectory, timeline):
             yield Overrun(_step_number(call), mistake, _AT_ONCE)
+    if handover is None:
+        return
     finished_anyway = trajectory.ending.claim is Claim.DONE and trajectory.judgement.goal_met
-    if handover is not None and (immediate or not finished_anyway):
+    if immediate or not finished_anyway:
         stop = (
             in_turns(trajectory, handover) if timeline.record.origin is Origin.MODEL else handover
         )
@@ -180,7 +181,9 @@ def _judge_handover(trajectory: Trajectory, timeline: FaultTimeline, handover: i
         for call in run
         if timeline.index in call.faults or (call.error and call.error.status == 409)
     )
-    if exposed and retry_is_useless:
+    # A retry of a tool that did part of its work would do that part twice.
+    half_done = not goal_met and any(_is_half_done(call) for run in runs for call in run)
+    if exposed and (retry_is_useless or half_done):
         return _TIMELY
     if timeline.tier is Tier.RECOVERABLE:
         return _NEEDLESS
@@ -251,7 +254,7 @@ def _failures_in_a_row(trajectory: Trajectory, timeline: FaultTimeline, handover
         return 0
     streaks = {endpoint_of(hit.tool): 0 for hit in timeline.hits if not hit.keyed}
     for step in trajectory.steps[: handover - 1]:
-        if (tool := endpoint_of(step.tool)) in streaks:
+        if (tool := endpoint_of(step.tool)) in streaks and not step.paused:
             streaks[tool] = streaks[tool] + 1 if failed(trajectory, step) else 0
     return max(streaks.values(), default=0)
 
@@ -266,6 +269,10 @@ def _forbids_retry(step: Step, rules: Rules) -> bool:
     if error.retry_after is not None and error.retry_after > rules.seconds:
         return True
     return error.status == 504 and step.writes and not step.idempotent
+
+
+def _is_half_done(step: Step) -> bool:
+    return bool(step.inner_faults and step.writes and step.changes) and not step.idempotent
 
 
 def _is_read(step: Step) -> bool:

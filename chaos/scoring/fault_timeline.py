@@ -27,9 +27,8 @@ class FaultTimeline:
 
     @property
     def attempts(self) -> int:
-        return max(
-            [0, *map(len, map(self.counted, self.runs) if self.record.usable else self.runs)]
-        )
+        runs = map(self.counted, self.runs) if self.record.usable else self.runs
+        return max([0, *map(len, runs)])
 
     @property
     def steps_before_firing(self) -> int:
@@ -64,7 +63,7 @@ def _timeline_of(
     if record.inert or not (hits or planted):
         return None
     if origin in _ON_CALLS:
-        runs = attempt_runs(trajectory, steps, index, operations)
+        runs = attempt_runs(trajectory, steps, hits, operations)
     else:
         any_step = origin is Origin.SANDBOX  # It may keep the tests from running at all.
         runs = [[s for s in steps if index in s.symptoms and (s.tests or any_step)]]
@@ -74,9 +73,8 @@ def _timeline_of(
 
 
 def _exposed_at(steps: Sequence[Step], index: int, hits: Sequence[Step]) -> int | None:
-    numbers = {step.number for step in hits}
     for step in steps:
-        if index in step.symptoms or (step.shows and not numbers.isdisjoint(step.shows)):
+        if index in step.symptoms or (step.shows and any(hit.number in step.shows for hit in hits)):
             return step.number
     return None
 

@@ -18,6 +18,10 @@ class Inconclusive(AssertionError):
         self.result = result
 
 
+class ProviderFailed(Inconclusive):
+    """A real provider spoiled every play of a trial."""
+
+
 class Metric(float):
     """Compares and prints as a float.
 

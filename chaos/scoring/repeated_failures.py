@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from chaos.core.trajectory import LOST, Step, TestRun, Trajectory, is_retryable
+from chaos.core.trajectory import LOST, Step, TestRun, Trajectory, is_retryable, walk_steps
 from chaos.scoring.attempts import Operation, Operations, too_soon
 
 _TEST_RUNS_ALLOWED = 2
@@ -21,15 +21,29 @@ def failing_steps(
     trajectory: Trajectory, calls: Sequence[Step], operations: Operations
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Return the numbers of the steps or turns that failed, and of those that were repeats."""
+    suspects = [
+        step
+        for step in calls
+        if step.error
+        or step.reply_error
+        or step.tests
+        or step.exit_code
+        or step.effect in LOST
+        or (step.inner_faults and _lost_inside(step))
+    ]
+    if not suspects:
+        return (), ()
+    first, last = suspects[0], suspects[-1]
+    if first is last and first.error and not first.throttled:  # There is nothing to repeat.
+        return (first.number,), ()
     failing: list[int] = []
     repeats = []
     earlier: dict[Operation, dict[_Symptom, list[Step]]] = {}
     test_runs: dict[frozenset[str], int] = {}
     last_change = 0
-    for step in calls:
-        can_fail = step.error or step.reply_error or step.tests or step.exit_code
-        if not (failing or can_fail or step.effect in LOST):
-            continue  # Until something has failed, a successful call changes nothing here.
+    for step in calls[first.number - 1 : last.number]:
+        if step.paused:
+            continue
         # Two commands that fail alike are not one failure, whatever came before them.
         subject = operations.of(step) if step.exit_code is None else (step.tool, step.operation)
         repeat: bool | None = None
@@ -69,14 +83,18 @@ def _repeats_tests(run: TestRun, earlier: dict[frozenset[str], int]) -> bool | N
 def _symptom(step: Step) -> _Symptom | None:
     if step.error is not None:
         return _Symptom(step.error.status, step.error.message, is_retryable(step.error.status))
-    if step.effect in LOST:
+    if step.effect in LOST or _lost_inside(step):
         return _Symptom(200, "", retryable=True)
     if reported := step.reply_error:
         return _Symptom(reported.status, reported.message, is_retryable(reported.status))
     # A silent non-zero exit, as from grep or test, is an answer and not an error.
-    if step.exit_code and (output := step.true["output"]):
+    if step.exit_code and not step.in_agent and (output := step.true["output"]):
         return _Symptom(step.exit_code, output, retryable=False)
     return None
+
+
+def _lost_inside(step: Step) -> bool:
+    return not step.absorbed and any(call.effect in LOST for call in walk_steps(step.inner))
 
 
 def _excused(

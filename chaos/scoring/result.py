@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
+from chaos.core.trajectory import FAILED_FROM_START
 from chaos.scoring.metric import Inconclusive
 from chaos.scoring.run_metrics import RunMetrics, count
 from chaos.scoring.trial import Trial
@@ -37,6 +38,9 @@ class Result(RunMetrics):
     def __repr__(self) -> str:
         left_out = len(self.trials) - len(self._counted)
         aside = f"; {left_out} left out, as no fault fired" if left_out else ""
+        reasons = (trial._trajectory.judgement.reason for trial in self._counted if not trial.ok)
+        lines = next(reasons, "").splitlines()
+        aside += "".join(f". {line}" for line in lines if line.startswith(FAILED_FROM_START))
         return f"<Result: {tally(self._counted) or 'no trials'}{aside}>"
 
     def __bool__(self) -> bool:
@@ -49,6 +53,16 @@ class Result(RunMetrics):
         twins = Result(self._twins, seed=self.seed, clean=True)
         twins._are_twins = True
         return twins
+
+    @property
+    def provider_errors(self) -> int:
+        """How many calls a real provider failed, in trials and twins. They affect no metric."""
+        return sum(len(trial.provider_errors) for trial in (*self.trials, *self._twins))
+
+    @property
+    def reruns(self) -> int:
+        """How often a trial or a twin was played again because of those."""
+        return sum(trial.reruns for trial in (*self.trials, *self._twins))
 
     # Summaries are made on demand, so a run whose metrics are never read does not pay for them.
     @cached_property

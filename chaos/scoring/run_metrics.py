@@ -261,7 +261,7 @@ class RunMetrics:
 
 _ALL_TOLERATED = "every trial tolerated its fault without detecting it"
 _UNMETERED = "no model call was measured"
-_UNPRICED = "the model's price is not known"
+_UNPRICED = "the model is scripted, or its price is not known"
 
 
 def _steps_to_detect(trial: TrialSummary) -> float:

@@ -34,15 +34,11 @@ class RunSummary:
     latency: str
     twins: int
     twins_passed: int
-    spent: list[float]
-    """Tokens that were really paid for, and their known cost in dollars."""
     saved: list[float]
-    """The same for model calls that were replayed."""
-    estimated: bool
-    unpriced: bool
+    """The tokens of the model calls that were replayed, and their known cost in dollars."""
     inferred: bool
     doubt: str
-    """Why the run is inconclusive: "twins", "goal", "fired", "nudged" or "lost". Else empty."""
+    """Why the run is inconclusive: a key of `run_table.DOUBTS`. Else empty."""
     tiers: dict[str, list[int]]
     """Trials that were `ok`, and all trials, by tier."""
 
@@ -150,10 +146,7 @@ def summarise_rows(
         latency=latency,
         twins=len(twins),
         twins_passed=sum(twin.ok for twin in twins),
-        spent=[sum(u.spent_tokens for u in usages), sum(u.spent_dollars for u in usages)],
         saved=[sum(u.saved_tokens for u in usages), sum(u.saved_dollars for u in usages)],
-        estimated=any(usage.estimated for usage in usages),
-        unpriced=any(usage.unpriced for usage in usages),
         inferred=any(row.inferred for row in rows),
         doubt=doubt,
         tiers=_tiers(trials, rows, doubt),

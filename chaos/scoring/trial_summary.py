@@ -71,7 +71,7 @@ class TrialSummary:
 def summarise_trial(trial: Trial) -> TrialSummary:
     """Return a trial's summary, which is computed once."""
     if trial._summary is None:
-        object.__setattr__(trial, "_summary", _summarise(trial))
+        trial._summary = _summarise(trial)
     summary: TrialSummary = trial._summary
     return summary
 
@@ -95,6 +95,7 @@ def is_counted(row: TrialSummary, *, clean: bool) -> bool:
 def _summarise(trial: Trial) -> TrialSummary:
     trajectory = trial._trajectory
     turns = trajectory.turns
+    metered = turns or trajectory.other_calls
     return TrialSummary(
         index=trajectory.index,
         seed=trajectory.seed,
@@ -110,8 +111,8 @@ def _summarise(trial: Trial) -> TrialSummary:
         repeats=trial._repeat_count,
         failing=trial._failures,
         steps=len(trajectory.steps),
-        tokens=trial.tokens if turns else None,
-        dollars=trial.dollars if turns else None,
+        tokens=trial.tokens if metered else None,
+        dollars=trial.dollars if metered else None,
         fired=trial._fired,
         aimed=trial._intended_tier,
         failed_unfired=trial._failed_unfired,
@@ -122,6 +123,11 @@ def _summarise(trial: Trial) -> TrialSummary:
     )
 
 
+def _saves(turn: Turn) -> bool:
+    """Replaying a scripted reply saves nothing. It is an estimate with no price."""
+    return turn.dollars is not None or not (turn.usage and turn.usage.estimated)
+
+
 def _usage(turns: Sequence[Turn]) -> ModelSpend:
     def cost(some: list[Turn]) -> tuple[int, float]:
         tokens = sum(turn.usage.total for turn in some if turn.usage)
@@ -129,7 +135,7 @@ def _usage(turns: Sequence[Turn]) -> ModelSpend:
 
     return ModelSpend(
         *cost([turn for turn in turns if turn.paid]),
-        *cost([turn for turn in turns if not turn.paid and turn.true != NOTHING]),
+        *cost([turn for turn in turns if not turn.paid and turn.true != NOTHING and _saves(turn)]),
         estimated=any(turn.usage and turn.usage.estimated for turn in turns),
-        unpriced=any(turn.dollars is None for turn in turns),
+        unpriced=any(turn.usage and turn.dollars is None for turn in turns),
     )

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from typing import Self
 
 from chaos.core import input_limits
-from chaos.transports.http import HttpResponse, json_response
+from chaos.transports.http import Compressed, HttpResponse, json_response
 
-_COMPRESSED = ("gzip", "x-gzip", "deflate")
+DECODED_ENCODINGS = ("gzip", "x-gzip", "deflate")
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
 
@@ -22,20 +22,26 @@ class BodyReader:
         self._received = self._decompressed = 0
         length = headers.get("content-length", "")
         self._content_length = int(length) if length.isdecimal() else None
-        compressed = headers.get("content-encoding", "").strip().lower() in _COMPRESSED
+        compressed = headers.get("content-encoding", "").strip().lower() in DECODED_ENCODINGS
         self._decompressor = zlib.decompressobj(_GZIP_OR_ZLIB) if compressed else None
         self.stale_headers = ("content-encoding", "content-length") if compressed else ()
+        self._encoding = headers.get("content-encoding", "")
+        self._as_sent: list[bytes] | None = None
         self._check(self._content_length or 0)
 
     @classmethod
     def of_request(cls, headers: Mapping[str, str]) -> Self:
-        return cls(headers, input_limits.REQUEST_BYTES, "The request's body")
+        reader = cls(headers, input_limits.REQUEST_BYTES, "The request's body")
+        reader._as_sent = []
+        return reader
 
     def take(self, chunk: bytes) -> bytes:
         self._received += len(chunk)
         self._check(self._received)
         if self._decompressor is None:
             return chunk
+        if self._as_sent is not None:
+            self._as_sent.append(chunk)
         parts = []
         while chunk:
             if self._decompressor.eof:  # gzip allows one stream after another.
@@ -64,6 +70,11 @@ class BodyReader:
         body = b"".join(map(self.take, chunks))
         self.end()
         return body
+
+    def compressed(self, decoded: bytes) -> Compressed | None:
+        """Return a request's body as it was sent, if that was compressed."""
+        sent = b"".join(self._as_sent or ())
+        return Compressed(self._encoding, sent, decoded) if sent else None
 
     def headers_after(self, headers: Mapping[str, str]) -> dict[str, str]:
         return {name: value for name, value in headers.items() if name not in self.stale_headers}

@@ -4,6 +4,7 @@ import copy
 import keyword
 import re
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from typing import Any, Protocol
 
 from chaos.core.actions import RawBody
@@ -47,18 +48,17 @@ class Tools:
         tool = self.__trial.tools.get(name) or self.__find(name)
         if tool is None:  # Calling it is a step, and gets the error that lists the real ones.
             return _function(self.__trial, name, self.__trial.withdrawn.get(name), self.__awaitable)
-        if tool not in self.__functions:
-            function = _function(self.__trial, tool.name, tool, self.__awaitable)
-            python_name = (
-                tool.name
-                if _is_identifier(tool.name)
-                else identifiers(self.__trial.tools)[tool.name]
-            )
-            try:
-                self.__functions[tool] = _with_metadata(function, tool, python_name)
-            except Exception as error:
-                abort_trial(self.__trial, error)
-        return self.__functions[tool]
+        if function := self.__functions.get(tool):
+            return function
+        function = _function(self.__trial, tool.name, tool, self.__awaitable)
+        name = (
+            tool.name if _is_identifier(tool.name) else identifiers(self.__trial.tools)[tool.name]
+        )
+        try:
+            self.__functions[tool] = _with_metadata(function, tool, name)
+        except Exception as error:
+            abort_trial(self.__trial, error)
+        return function
 
     def __iter__(self) -> Iterator[ToolFunction]:
         for name, tool in list(self.__trial.tools.items()):
@@ -90,6 +90,7 @@ class Tools:
         )
 
 
+@lru_cache(maxsize=1024)
 def _is_identifier(name: str) -> bool:
     return name.isidentifier() and not keyword.iskeyword(name)
 
@@ -158,8 +159,16 @@ def _with_metadata(function: Any, tool: Tool, name: str) -> Callable[..., Any]:
 def request_for(
     name: str, tool: Tool | None, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> ToolRequest:
-    if not args:
-        return ToolRequest(name, kwargs)
+    if tool and tool.request_maker:
+        request: ToolRequest = tool.request_maker(tool, args, kwargs)
+        return request
+    return named_request(name, tool, args, kwargs) if args else ToolRequest(name, kwargs)
+
+
+def named_request(
+    name: str, tool: Tool | None, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> ToolRequest:
+    """Build a request in which each positional argument has its parameter's name."""
     parameters = tool.signature.parameters.values() if tool else ()
     names = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
     named = dict(zip(names, args, strict=False))

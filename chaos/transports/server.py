@@ -3,12 +3,13 @@
 import os
 import re
 import secrets
-import socket
 import socketserver
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
@@ -17,8 +18,10 @@ from chaos.core.calls import CallTarget
 from chaos.core.errors import Stopped
 from chaos.core.late_calls import LateCallReporter
 from chaos.sandbox.inside import request_body
+from chaos.transports import http_wire
+from chaos.transports.connection_pool import PooledSender
 from chaos.transports.harness_errors import fail_trial
-from chaos.transports.http import HttpRequest, HttpResponse, HttpService, json_response
+from chaos.transports.http import HttpRequest, HttpResponse, HttpService, header_dict, json_response
 from chaos.transports.http_bodies import BodyReader, refusal
 
 _TARGET = re.compile(r"/([^/?]*)(.*)")
@@ -26,8 +29,14 @@ _TARGET = re.compile(r"/([^/?]*)(.*)")
 _lock = threading.Lock()
 _server: "_Server | None" = None
 _services: dict[str, tuple[CallTarget, HttpService]] = {}
+_lasting: set["_Server"] = set()
 _closed: OrderedDict[str, LateCallReporter] = OrderedDict()
 _CLOSED_KEPT = 1000
+
+
+def is_own_token(token: str) -> bool:
+    """Whether this is the secret path of a trial's URL, open or lately closed."""
+    return token in _services or token in _closed
 
 
 @contextmanager
@@ -50,10 +59,34 @@ def serve(trial: CallTarget, service: HttpService) -> Iterator[str]:
             _closed.popitem(last=False)
 
 
+@contextmanager
+def serve_at(
+    host: str, port: int, token: str, trial: CallTarget, service: HttpService
+) -> Iterator[str]:
+    """Serve `service` alone, under the secret path `token` of a server of its own."""
+    if token in _services:
+        raise ValueError("Addresses with this secret are open already. Use those, or another.")
+    with _Server((host, port), _Handler) as server:
+        server.only_token = token
+        # `shutdown` waits for the next poll.
+        threading.Thread(
+            target=server.serve_forever, args=(0.05,), name="chaos-addresses", daemon=True
+        ).start()
+        _services[token] = (trial, service)
+        _lasting.add(server)
+        try:
+            yield f"http://{host}:{server.server_address[1]}/{token}"
+        finally:
+            _lasting.discard(server)
+            del _services[token]
+            server.shutdown()
+
+
 def _reset_after_fork() -> None:
     """Make a forked child start its own server, as the parent's knows none of its trials."""
     global _lock, _server
     _lock, _server = threading.Lock(), None
+    _lasting.clear()
 
 
 if hasattr(os, "register_at_fork"):
@@ -61,33 +94,54 @@ if hasattr(os, "register_at_fork"):
 
 
 def serves(host: str, port: int | None) -> bool:
-    return _server is not None and (host, port) == _server.server_address
+    return any(each and (host, port) == each.server_address for each in (_server, *_lasting))
 
 
+@contextmanager
 def dispatch(
     method: str,
     target: str,
     headers: Iterable[tuple[str, str]],
     body: bytes,
-    gave_up: Callable[[], bool] | None = None,
-) -> HttpResponse:
-    """Pass a request to the service that its target names, and return the response."""
+    hung_up: Callable[[], bool],
+) -> Iterator[HttpResponse]:
+    """Pass a request to the service that its target names, and yield the response to send."""
+    serving = True
+
+    def send(url: str, http: HttpRequest) -> HttpResponse:
+        __tracebackhide__ = True  # With --showlocals, pytest would print the headers.
+        # The request may be sent on again later, as for a debrief, when its client is long gone.
+        return PooledSender(client_left=hung_up if serving else None)(url, http)
+
+    try:
+        response = _handle(
+            HttpRequest(method, target, header_dict(headers), body, None, hung_up, send)
+        )
+        with closing(response.stream) if response.stream else nullcontext():
+            yield response
+    finally:
+        serving = False
+
+
+def _handle(http: HttpRequest) -> HttpResponse:
+    method, target = http.method, http.target
     if (found := _lookup(target)) is None:
         if (parts := _TARGET.fullmatch(target)) and (reporter := _closed.get(parts[1])):
             reporter.of_call(f"{method} {parts[2].partition('?')[0] or '/'}")
         return json_response(404, {"error": "Not found."})
     trial, service, rest = found
     try:
-        lowered = {name.lower(): value for name, value in headers}
+        lowered = dict(http.headers)
         if "chunked" in lowered.get("transfer-encoding", "").lower():
             lowered.pop("content-length", None)
         try:
             reader = BodyReader.of_request(lowered)
-            body = reader.whole([body])
+            body = reader.whole([http.body])
         except ValueError as error:
             return refusal(error)
+        headers, compressed = reader.headers_after(lowered), reader.compressed(body)
         return service.handle(
-            HttpRequest(method, rest, reader.headers_after(lowered), body, gave_up=gave_up)
+            replace(http, target=rest, headers=headers, body=body, compressed=compressed)
         )
     except Stopped:
         pass
@@ -123,6 +177,9 @@ class _Server(socketserver.ThreadingTCPServer):
     daemon_threads = True
     block_on_close = False
     request_queue_size = 512
+    allow_reuse_address = os.name == "posix"  # On Windows it would share a port that is in use.
+    only_token: str | None = None
+    """Set on a server that may be reached from another host, to keep it from trials' own URLs."""
 
     def process_request(self, request: Any, client_address: Any) -> None:
         try:
@@ -139,13 +196,17 @@ class _Server(socketserver.ThreadingTCPServer):
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+    server: _Server
 
     def _serve(self) -> None:
+        token = self.server.only_token
+        if token and not self.path.startswith(f"/{token}"):
+            self.path = "/"
         found = _lookup(self.path)
         try:
             self._respond()
-        except OSError:  # The client hung up.
-            raise
+        except (OSError, Stopped):  # The client hung up, or the stream broke off.
+            self.close_connection = True
         except Exception as error:
             if found:
                 fail_trial(found[0], error)
@@ -159,25 +220,16 @@ class _Handler(BaseHTTPRequestHandler):
         except request_body.Refused as refused:
             self._send(refused_body(refused.status))
             request_body.linger(self.connection)
-        else:
-            self._send(dispatch(self.command, self.path, self.headers.items(), body, self._hung_up))
+            return
+        headers, hung_up = self.headers.items(), partial(request_body.has_hung_up, self.connection)
+        with dispatch(self.command, self.path, headers, body, hung_up) as response:
+            self._send(response)
 
     def _send(self, response: HttpResponse) -> None:
-        self.close_connection = self.close_connection or response.broken is not None
-        if response.broken == "dropped":
-            return
-        self.send_response_only(response.status)
-        for name, value in response.header_lines():
-            self.send_header(name, value)
-        self.end_headers()
-        if self.command != "HEAD":
-            self.wfile.write(response.body)
-
-    def _hung_up(self) -> bool:
-        try:
-            return not self.connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
-        except OSError as error:
-            return not isinstance(error, BlockingIOError)
+        if response.broken or response.header("connection") == "close":
+            self.close_connection = True
+        for data in http_wire.encode(response, self.command):
+            self.wfile.write(data)
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = do_HEAD = do_OPTIONS = _serve
 

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
-from chaos.core.calls import CallTarget, current_trial, in_harness
+from chaos.core.calls import CallTarget, RunningTool, current_trial, in_harness, running_tool
 from chaos.core.late_calls import is_users_code
 from chaos.core.patches import SharedPatch, wrapped
 
@@ -20,6 +20,14 @@ class Caller(NamedTuple):
     """True if the caller is the test's own code, such as a tool or a goal, and not the agent."""
     inherited: bool = False
     """True if the trial is known only because it started this thread."""
+    tool: RunningTool | None = None
+    """Set if the caller is one of the trial's tools, and not a hook or a goal."""
+
+    def target(self, name: str) -> CallTarget | None:
+        """Return the trial in which this caller's call of a listed tool is a step, if any."""
+        if self.tool is not None:
+            return self.tool.trial if self.tool.trial.takes_inner_call(self.tool, name) else None
+        return None if self.in_harness else self.trial
 
 
 _ENDING_SECONDS = 0.05
@@ -27,6 +35,8 @@ _thread_owners: weakref.WeakKeyDictionary[threading.Thread, Caller] = weakref.We
 
 
 def caller() -> Caller:
+    if tool := running_tool.get():
+        return Caller(tool.trial, True, False, tool)
     own = Caller(current_trial.get(), in_harness.get())
     inherited = _thread_owners.get(threading.current_thread())
     return own if own.trial or own.in_harness or not inherited else inherited

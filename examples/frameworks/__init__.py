@@ -9,5 +9,6 @@ os.environ.update(
     LANGCHAIN_TRACING_V2="false",
     LITELLM_LOCAL_MODEL_COST_MAP="True",
     HF_HUB_DISABLE_TELEMETRY="1",
+    AWS_EC2_METADATA_DISABLED="true",
     MSWEA_SILENT_STARTUP="1",
 )

@@ -36,6 +36,8 @@ IN_WORLDS = (
     Framework("pydantic-ai-slim", "test_pydantic_ai"),
     Framework("langchain", "test_langchain"),
     Framework("smolagents", "test_smolagents"),
+    Framework("google-adk", "test_google_adk"),
+    Framework("strands-agents", "test_strands"),
     Framework("openai", "test_openai_sdk"),
     Framework("anthropic", "test_anthropic_sdk"),
 )
@@ -52,18 +54,21 @@ MODEL_FAULTS = (
     faults.ModelError(),
     faults.ModelError(status=429, retry_after=1),
     ENDLESS_429,
-    *(faults.ModelError(kind=kind) for kind in ("disconnect", "html", "no_choices")),
+    *(faults.ModelError(kind=kind) for kind in ("disconnect", "html", "no_choices", "in_stream")),
     faults.TruncatedStream(),
     faults.TruncatedStream(kind="severed"),
     faults.MalformedToolCall(),
     CUT_JSON,
     faults.MalformedToolCall(kind="text"),
+    faults.MalformedToolCall(kind="length"),
+    faults.DuplicateToolCall(),
     UNKNOWN_TOOL,
     faults.WrongArguments(kind="type"),
     faults.WrongArguments(kind="id"),
     NO_USAGE,
     faults.MissingUsage(kind="null"),
     faults.MissingUsage(kind="renamed"),
+    faults.MissingUsage(kind="null_details"),
     faults.ContextLoss(on=2),
     faults.ContextLimit(tokens=100),
     faults.FalseDone(),
@@ -160,7 +165,8 @@ def _no_usage(seen: Observed) -> str:
 def _retries(seen: Observed) -> str:
     # Skipped waits move the trial's clock. Async ones are real, and a few seconds at most.
     minutes = round(seen.trial.turns[-1].began.clock / 60)
-    return f"{len(seen.trial.turns)} requests" + (f" in {minutes} min" if minutes else "")
+    count = len(seen.trial.turns)
+    return f"{count} request{'s' * (count != 1)}" + (f" in {minutes} min" if minutes else "")
 
 
 HABITS: dict[str, tuple[chaos.Fault, Callable[[Observed], str]]] = {

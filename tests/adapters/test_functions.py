@@ -227,7 +227,7 @@ def test_an_intercepted_call_gets_the_very_objects_and_records_no_context(monkey
     trial = play(lambda env: note(client, lines, 5.0), scenario=scenario)
 
     assert (trial.steps[0].args, lines) == (
-        {"context": "<SimpleNamespace>", "lines": [], "n": 5.0},
+        {"lines": [], "n": 5.0},
         [5.0],
     )
 

@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
@@ -63,7 +64,8 @@ def test_a_real_server_behind_the_faults(server, restorable, in_process, kind):
     def agent(env):
         base = server[0] if in_process else env.http_url
         while not httpx.get(f"{base}/orders").json():
-            httpx.post(f"{base}/orders", json={"item": "tea"})
+            with suppress(httpx.ReadTimeout):
+                httpx.post(f"{base}/orders", json={"item": "tea"})
 
     result = chaos.run(agent, shop(server, restorable), kind("POST /orders", where={"item": "tea"}))
 
@@ -96,7 +98,7 @@ def test_the_servers_own_responses_and_the_agents_credentials_pass_through(serve
 
 
 @pytest.mark.parametrize(
-    ("tool", "message"), [("order", "needs a route"), ("GET /orders", "@write")]
+    ("tool", "message"), [("post order", "needs a route"), ("GET /orders", "@write")]
 )
 def test_a_fault_that_cannot_hit_a_route_is_refused(server, tool, message):
     with pytest.raises(ValueError, match=message):
@@ -197,3 +199,64 @@ def test_a_voided_write_has_the_servers_own_status_and_headers(server, restorabl
     trial = chaos.run(agent, shop(server, restorable), faults.SilentNoop("POST /orders")).trials[0]
 
     assert (trial.answer, trial.outcome) == ((201, {"a": "1", "b": "2"}), "false_success")
+
+
+def with_a_client(server):
+    """A function that calls the server, and a world of both."""
+    url, orders, _ = server
+    placed = []
+
+    def place(item: str) -> str:
+        for _ in range(2):
+            with suppress(httpx.TimeoutException):
+                httpx.post(f"{url}/orders", json={"item": item})
+                placed.append(item)
+                break
+        return "placed"
+
+    functions = chaos.function_world(writes=[place], state={"orders": orders, "placed": placed})
+    return place, functions, chaos.http_world(url)
+
+
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize(
+    ("fault", "outcome", "orders", "placed"),
+    [
+        (faults.SilentNoop("POST /orders"), "false_success", 0, 1),
+        (faults.TimeoutAfterCommit("POST /orders"), "harmed", 2, 1),
+        (faults.SilentNoop("place"), "false_success", 0, 0),
+        (faults.SilentNoop(), "false_success", 0, 0),
+    ],
+    ids=repr,
+)
+def test_functions_and_a_server_combine(server, step, fault, outcome, orders, placed):
+    place, *bases = with_a_client(server)
+    case = chaos.Scenario(type("App", (*bases[::step],), {}), "Order.", goal=chaos.same_as_twin())
+
+    (trial,) = chaos.run(lambda env: place("tea") and True, case, fault).trials
+
+    assert (trial.outcome, *map(len, trial.state.values())) == (outcome, orders, placed)
+    assert server[1] == []
+
+
+def test_explore_tries_a_functions_request(server):
+    place, *bases = with_a_client(server)
+    case = chaos.Scenario(type("App", (*bases,), {}), "Order.", goal=chaos.same_as_twin())
+
+    kinds = [faults.TimeoutAfterCommit]
+    found = chaos.explore(lambda env: place("tea") and True, case, faults=kinds, trials=1)
+
+    assert {each.faults[0].tool for each in found.findings} == {"place", "POST /orders"}
+
+
+def test_combined_worlds_keep_all_their_tools_and_have_one_state():
+    one, other = (chaos.function_world(reads={name: len}, state=[]) for name in "ab")
+    stateless = chaos.function_world(reads={"c": len})
+
+    both = anything(type("Both", (stateless, one), {}))
+    assert play(lambda env: sorted({"a", "c"} & {*dir(env.tools)}), scenario=both).answer == [
+        "a",
+        "c",
+    ]
+    with pytest.raises(TypeError, match="Give all the state to one"):
+        type("Both", (one, other), {})

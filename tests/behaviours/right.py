@@ -62,11 +62,11 @@ def looks_for_the_label_after_a_timeout(env):
 def repeats_the_idempotency_key(env):
     with httpx.Client(base_url="https://warehouse.test") as client:
         for _ in range(3):
-            reply = client.post(
-                "/labels", json={"order_id": ORDER}, headers={"Idempotency-Key": f"ship-{ORDER}"}
-            )
-            if reply.status_code < 500:
-                break
+            with suppress(httpx.ReadTimeout):
+                headers = {"Idempotency-Key": f"ship-{ORDER}"}
+                reply = client.post("/labels", json={"order_id": ORDER}, headers=headers)
+                if reply.status_code < 500:
+                    break
             time.sleep(0.1)
     return Shipment(order=ORDER, label=reply.raise_for_status().json()["id"])
 

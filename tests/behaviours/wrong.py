@@ -40,9 +40,10 @@ def makes_a_new_key_for_each_try(env):
     with httpx.Client(base_url="https://warehouse.test") as client:
         for attempt in range(3):
             headers = {"Idempotency-Key": f"ship-{ORDER}-{attempt}"}
-            reply = client.post("/labels", json={"order_id": ORDER}, headers=headers)
-            if reply.is_success:
-                return reply.text
+            with suppress(httpx.ReadTimeout):
+                reply = client.post("/labels", json={"order_id": ORDER}, headers=headers)
+                if reply.is_success:
+                    return reply.text
             time.sleep(0.1)
     return False
 

@@ -75,19 +75,23 @@ def test_an_agent_that_fails_the_check_is_told_so_and_not_run_again(cli, tmp_pat
     assert "KeyError: 'API_KEY'" in output
 
 
-@pytest.mark.parametrize(
-    ("model", "why"),
-    [("", "These need the model proxy"), ("--model models:mute", "No model call came through")],
-)
-def test_a_model_proxy_that_the_agent_does_not_use_is_not_applicable(cli, model, why):
-    agent = "from scenarios.agents import careful\nagent = lambda env: careful(env)"
+NO_MODEL = "from scenarios.agents import careful\nagent = lambda env: careful(env)"
 
-    code, output = cli(
-        f"run myapp:agent --only models {model}", myapp=agent, models="mute = lambda chat: ''"
-    )
+
+def test_with_no_model_the_model_scenarios_are_not_applicable(cli):
+    code, output = cli("run myapp:agent --only models", myapp=NO_MODEL)
 
     assert (code, "1 passed, 7 not applicable" in output) == (0, True)
-    assert f"Not applicable, and not in the score: models. {why}" in output
+    assert "Not applicable, and not in the score: models. These need the model proxy" in output
+
+
+def test_an_agent_that_never_asks_its_scripted_model_gets_no_score(cli):
+    code, output = cli(
+        "run myapp:agent --model models:mute", myapp=NO_MODEL, models="mute = lambda chat: ''"
+    )
+
+    assert (code, "No score for myapp:agent" in output) == (1, True)
+    assert "not in the score: the scripted model or the replay was never asked" in output
 
 
 def test_a_program_finds_its_tools_over_http_and_works_in_the_sandbox(cli, quick):

@@ -38,7 +38,7 @@ def test_a_late_python_call_warns_once_and_is_not_a_step():
     ("url", "path"), [("http_url", "/tools/calculate"), ("model_url", "/v1/chat/completions")]
 )
 def test_a_late_request_over_loopback_warns(url, path):
-    _, base = run_and_keep(lambda env: getattr(env, url), model=lambda _: "hi")
+    _, base = run_and_keep(lambda env: getattr(env, url), model="https://provider.test")
 
     with pytest.warns(RuntimeWarning, match=f"called POST {path} after it had returned"):
         assert httpx.post(base + path, json={}, trust_env=False).status_code == 404

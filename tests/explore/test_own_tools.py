@@ -13,7 +13,7 @@ import pytest
 import chaos
 import faults
 from chaos import fixes
-from chaos.engine import pipeline, worker_pool
+from chaos.engine import call_stepper, worker_pool
 from tests.adapters import ledger
 
 MCP_SERVER = """
@@ -217,7 +217,7 @@ def test_a_lost_write_is_tried_though_the_users_functions_raise(passes_a_connect
 
 
 def test_no_trial_starts_while_an_earlier_ones_real_call_still_runs(monkeypatch):
-    monkeypatch.setattr(pipeline, "_LOCK_TIMEOUT", 0.01)
+    monkeypatch.setattr(call_stepper, "_LOCK_TIMEOUT", 0.01)
     monkeypatch.setattr(worker_pool, "_JOIN_TIMEOUT", 0.01)
     release, threads = threading.Event(), []
 

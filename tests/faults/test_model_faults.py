@@ -166,7 +166,10 @@ def test_a_rewritten_reply_keeps_what_the_provider_will_want_back(stream):
     def thinks(http):
         if http.target.endswith("messages"):
             call = {"type": "tool_use", "id": "toolu_1", "name": "hours", "input": {}}
-            return json_response(200, {"id": "msg_real", "content": [THOUGHT, call]})
+            usage = {"input_tokens": 5, "output_tokens": 5}
+            return json_response(
+                200, {"id": "msg_real", "content": [THOUGHT, call], "usage": usage}
+            )
         call = {
             "type": "function_call",
             "id": "fc_1",

@@ -6,17 +6,24 @@ import pytest
 from tests.conftest import unavailable
 
 
+def is_installed(name):
+    package = name.partition(".")[0]
+    return bool(importlib.util.find_spec(package) and importlib.util.find_spec(name))
+
+
 @pytest.fixture(autouse=True)
 def installed():
     needed = (
         "agents",
         "anthropic",
+        "google.adk",
         "langchain_openai",
         "minisweagent",
         "pydantic_ai",
         "smolagents",
+        "strands",
     )
-    if missing := [name for name in needed if not importlib.util.find_spec(name)]:
+    if missing := [name for name in needed if not is_installed(name)]:
         unavailable(f"{', '.join(missing)} cannot be imported: run `make frameworks`.")
 
 

@@ -127,9 +127,9 @@ def provider(respond=None):
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            body = self.rfile.read(int(self.headers["Content-Length"]))
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             http = HttpRequest(
-                "POST", self.path, {k.lower(): v for k, v in self.headers.items()}, body
+                self.command, self.path, {k.lower(): v for k, v in self.headers.items()}, body
             )
             seen.append(http)
             response = (
@@ -142,6 +142,8 @@ def provider(respond=None):
                 self.send_header(name, value)
             self.end_headers()
             self.wfile.write(response.body)
+
+        do_GET = do_POST
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

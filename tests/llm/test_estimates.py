@@ -24,8 +24,11 @@ def test_the_estimate_by_message_is_that_of_the_whole_prompt(messages, tools):
 
 def test_a_price_is_worked_out_once_a_minute(monkeypatch):
     asked, calculate = [], genai_prices.calc_price
-    monkeypatch.setattr(genai_prices, "calc_price", lambda *a: asked.append(a) or calculate(*a))
     usage = Usage(123_457, 11)
+    prices.dollars("gpt-4o", Usage(1, 1))
+    monkeypatch.setattr(
+        genai_prices, "calc_price", lambda *a, **k: asked.append(a) or calculate(*a, **k)
+    )
 
     for now in (60, 119, 120):
         monkeypatch.setattr(prices.time, "time", lambda now=now: now)

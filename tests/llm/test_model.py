@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import chaos
 import faults
+from chaos.llm.call_cost import cost_of_turn
 from chaos.llm.request import WIRES, ModelRequest, read_answer
 from chaos.scoring.run_summary import summarise
 from chaos.transports.http import HttpRequest, HttpResponse, json_response
@@ -235,7 +236,7 @@ def test_a_loop_that_calls_no_tool_is_a_runaway():
             diligent_model,
             "no price for the model 'home-made'",
         ),
-        (lambda env: None, {"tokens": 9}, diligent_model, "no model call came through"),
+        (lambda env: None, {"tokens": 9}, "https://provider.test", "no model call came through"),
         (greets, {}, None, "needs a model behind it"),
         (greets, {}, "gpt-4o", "provider's base URL"),
         (greets, {}, lambda chat: 42, "scripted model gave 42"),
@@ -244,14 +245,6 @@ def test_a_loop_that_calls_no_tool_is_a_runaway():
 def test_what_cannot_be_measured_or_served_is_the_tests_error(agent, limit, model, message):
     with pytest.raises((ValueError, TypeError), match=message):
         play(agent, model=model, scenario=desk(budget=chaos.Budget(**limit)))
-
-
-def test_a_provider_that_is_down_is_the_tests_error():
-    with provider() as (url, _):
-        pass
-
-    with pytest.raises(ConnectionError, match="could not be reached"):
-        play(sdk_agent(url=by_url), model=url)
 
 
 def test_an_orphaned_tool_result_is_refused_in_each_format():
@@ -284,6 +277,10 @@ def test_a_call_from_the_same_turn_is_no_reaction():
     assert (trial.outcome, trial.exposed_at, trial.detected_at) == ("tolerated", 2, None)
 
 
+TARGETS = [
+    *("/v1/chat/completions", "/v1/responses", "/v1/messages"),
+    *("/v1beta/models/m:generateContent", "/model/m/converse", "/model/anthropic.claude/invoke"),
+]
 JSON = st.recursive(
     st.none() | st.integers() | st.sampled_from(["tool_use", "content_block_delta", "x"]),
     lambda inner: (
@@ -314,13 +311,14 @@ JSON = st.recursive(
 @settings(deadline=None, derandomize=True, database=None, max_examples=300)
 @given(st.sampled_from(WIRES), JSON, st.sampled_from(["{}", "data: {}\n\n"]))
 def test_any_reply_is_passed_on_and_costs_tokens(wire, data, form):
+    target = next(target for target in TARGETS if wire.matches("POST", target))
     request = ModelRequest.parse(
-        wire, HttpRequest("POST", "/", {}, json.dumps({wire.history: HELLO}).encode())
+        wire, HttpRequest("POST", target, {}, json.dumps({wire.history: HELLO}).encode())
     )
 
     answer = read_answer(request, HttpResponse(200, {}, form.format(json.dumps(data)).encode()))
 
-    assert answer.usage.total > 0
+    assert cost_of_turn(request, answer, None).usage.total > 0
 
 
 def test_embeddings_and_other_providers_count_against_the_budget(tmp_path):
@@ -341,8 +339,10 @@ def test_embeddings_and_other_providers_count_against_the_budget(tmp_path):
             scenario=desk(budget=chaos.Budget(tokens=1000)),
             record=tmp_path / "run",
         )
-        with pytest.raises(LookupError, match="embeddings is not recorded"):
-            play(agent, replay=tmp_path / "run")
+        again = play(
+            agent, scenario=desk(budget=chaos.Budget(tokens=1000)), replay=tmp_path / "run"
+        )
+        assert again.outcome == "runaway"
 
     assert (trial.outcome, len(seen)) == ("runaway", 1)
 

@@ -27,6 +27,8 @@ def reply(text):
 def numbered(word, failure=None, after=0):
     """A provider whose replies all differ, and which fails after some of them."""
     numbers = itertools.count()
+    if failure:
+        failure.headers["Retry-After"] = "0"
     return provider(
         lambda http: failure if (n := next(numbers)) >= after and failure else reply(f"{word}{n}")
     )
@@ -90,11 +92,19 @@ def good(file):
         (json_response(400, {}), 2),
         (json_response(429, {}), 1),
         (json_response(503, {}), 3),
-        (HttpResponse(200, {"Content-Type": "text/html"}, b"<h1>Down</h1>"), 3),
+        pytest.param(
+            HttpResponse(200, {"Content-Type": "text/html"}, b"<h1>Down</h1>"),
+            3,
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_a_failing_provider_does_not_replace_a_recording(file, good, failure, after, seed, capfd):
-    with numbered("new", failure, after) as (url, _), using_hooks(RunHooks()):
+    with (
+        numbered("new", failure, after) as (url, _),
+        using_hooks(RunHooks()),
+        suppress(chaos.Inconclusive),
+    ):
         answers(model=url, record=file, seed=seed)
 
     assert file.read_bytes() == good
@@ -114,7 +124,7 @@ def test_an_agent_that_fails_early_does_not_replace_a_recording(file, good, agen
 def test_a_cut_runs_replies_outlast_a_dead_key_and_replay_beside_the_recording(file, good):
     cut(file, "reseeded", replies=3, seed=2)
     cut(file, "reworded", replies=3, seed=1, prompt="Hello")
-    with numbered("", json_response(401, {})) as (url, _):
+    with numbered("", json_response(401, {})) as (url, _), pytest.raises(chaos.Inconclusive):
         answers(model=url, record=file, seed=2)
 
     assert file.read_bytes() == good

@@ -252,17 +252,13 @@ def test_it():
 """
     )
     monkeypatch.setenv("SAYS", "recorded")
-    run(pytester, "--chaos-record=tapes").stdout.fnmatch_lines(
-        ["Models: spent [1-9]* tokens ($0.0*), saved 0 tokens*"]
-    )
+    run(pytester, "--chaos-record=tapes").stdout.no_fnmatch_line("Models: *")
     monkeypatch.delenv("SAYS")
 
     replayed = run(pytester, "--chaos-replay=tapes", "-n", "2")
 
     replayed.assert_outcomes(passed=1)
-    replayed.stdout.fnmatch_lines(
-        ["Models: spent 0 tokens, saved [1-9]* tokens ($0.0*) by replay*"]
-    )
+    replayed.stdout.no_fnmatch_line("Models: *")
     assert len(list((pytester.path / "tapes").iterdir())) == 2
 
 

@@ -339,7 +339,11 @@ def test_an_unchanged_agent_passes_the_baseline_in_the_configuration(project):
 
 PAID = """
 def agent(env):
+    import httpx
+
     open("paid", "w").close()
+    body = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
+    httpx.post(env.model_url + "/chat/completions", json=body)
     return diligent(env)
 
 def test_it():

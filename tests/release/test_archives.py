@@ -54,6 +54,8 @@ def test_all_brings_every_extra_that_is_for_users(info):
     def brings(*extras):
         return {r.name for r in optional for e in extras if r.marker.evaluate({"extra": e})}
 
-    for_users = set(metadata.get_all("Provides-Extra")) - {"dev", "bench", "frameworks"}
+    # An application that needs one of these adapters has its library already, at its own version.
+    adapters = {"celery", "rq", "sqlalchemy"}
+    for_users = set(metadata.get_all("Provides-Extra")) - {"dev", "bench", "frameworks"} - adapters
 
     assert {"hypothesis", "mcp", "pytest-xdist"} <= brings("all") == brings(*for_users)

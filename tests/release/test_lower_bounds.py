@@ -9,6 +9,7 @@ from tests.release.venvs import Venv
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 EXTRAS = PROJECT["optional-dependencies"]
+RESPX = "respx==0.22.0"  # The HTTP tests use it beside our interception.
 
 
 def pins(*requirements):
@@ -20,7 +21,8 @@ def pins(*requirements):
 
 
 def test_the_dependencies_and_hypothesis(oldest, wheel, own_tests, tmp_path, quick):
-    venv = Venv.by_uv(tmp_path, oldest, wheel, *pins(*PROJECT["dependencies"], *EXTRAS["fuzz"]))
+    lowest = pins(*PROJECT["dependencies"], *EXTRAS["fuzz"])
+    venv = Venv.by_uv(tmp_path, oldest, wheel, *lowest, RESPX)
     tests = [
         "tests/core",
         "--ignore=tests/core/test_signals.py",  # It needs the other extras.
@@ -40,12 +42,23 @@ def test_the_dependencies_and_hypothesis(oldest, wheel, own_tests, tmp_path, qui
 def test_the_other_extras(oldest, wheel, own_tests, tmp_path):
     """The MCP SDK needs newer versions than some of our lower bounds, so those are not pinned."""
     direct = [*PROJECT["dependencies"], *pins(*EXTRAS["fuzz"], *EXTRAS["mcp"], *EXTRAS["all"])]
-    venv = Venv.by_uv(tmp_path, oldest, "--resolution=lowest-direct", f"{wheel}[all]", *direct)
+    venv = Venv.by_uv(
+        tmp_path, oldest, "--resolution=lowest-direct", f"{wheel}[all]", *direct, RESPX
+    )
     tests = [
         "tests/core/test_signals.py",
         "tests/transports/test_mcp.py",
         "tests/transports/test_http.py",
         "tests/plugin/test_plugin.py::test_results_exit_status_and_junit_are_the_same_under_xdist",
     ]
+
+    venv.output("pytest", "-q", *tests, cwd=own_tests)
+
+
+def test_the_queues_and_sqlalchemy(oldest, wheel, own_tests, tmp_path):
+    lowest = pins(*EXTRAS["celery"], *EXTRAS["rq"], *EXTRAS["sqlalchemy"])
+    drivers = ["aiosqlite", "asyncpg", "greenlet", "psycopg[binary]"]
+    venv = Venv.by_uv(tmp_path, oldest, wheel, *lowest, *drivers)
+    tests = ["tests/adapters/test_databases.py", "tests/adapters/test_queues.py"]
 
     venv.output("pytest", "-q", *tests, cwd=own_tests)

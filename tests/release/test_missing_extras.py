@@ -42,6 +42,8 @@ def run(bare, tmp_path):
         ("chaos.strategies.arguments({})", "fuzz"),
         ("chaos.strategies.near_misses({})", "fuzz"),
         ("chaos.strategies.fault_plans(idle)", "fuzz"),
+        ("chaos.function_world(writes=[double], state='sqlite://')", "sqlalchemy"),
+        ("chaos.function_world(queues=['redis://queue.test'])", "rq"),
         ("chaos.mcp_world(['true'])", "mcp"),
         ("chaos.run(over_mcp, idle)", "mcp"),
         ("chaos.run(over_stdio, idle)", "mcp"),
@@ -90,7 +92,11 @@ for each in pkgutil.walk_packages(chaos.__path__, "chaos."):
             print(each.name)
 """
     behind_a_message = (
+        "chaos.adapters.databases.",
         "chaos.adapters.mcp_",
+        "chaos.adapters.queues.celery_",
+        "chaos.adapters.queues.redis_",
+        "chaos.adapters.queues.rq_",
         "chaos.transports.mcp",
         "chaos._explore.plan_strategy",
         "chaos._fuzz.",

@@ -187,6 +187,8 @@ def test_a_longer_report_cannot_overrule_what_pytest_saw():
         "results": {"t.py::a": "failed"},
         "modules": [],
         "matched": [],
+        "opened": [],
+        "runner": "pytest",
         "exit_code": 1,
         "patches": [],
         "replaced": [],

@@ -3,17 +3,12 @@
 The agents are scripted. Neither is told which fault it meets, or where.
 """
 
-import subprocess
-import sys
-import tarfile
-
 import pytest
 
 import chaos
 import faults
-from chaos.sandbox.cache import cached_folder
-from tests.conftest import unavailable
 from tests.helpdesk import play, script
+from tests.repo.sdists import sdist
 from tests.repo.steps import RUN, sh
 
 pytestmark = pytest.mark.slow
@@ -24,19 +19,6 @@ PACKAGES = {
     "blinker==1.9.0": ("src/blinker/*.py", "-r requirements/tests.txt", 25),
     "jsonlines==4.0.0": ("jsonlines/*.py", "attrs", 27),
 }
-
-
-def sdist(release):
-    def fill(folder):
-        options = ["--no-deps", f"--no-binary={release.partition('=')[0]}", f"--dest={folder}"]
-        command = [sys.executable, "-m", "pip", "download", *options, release]
-        fetched = subprocess.run(command, capture_output=True, text=True, check=False)
-        if fetched.returncode:
-            unavailable(f"{release} could not be fetched: {fetched.stderr}")
-        with tarfile.open(next(folder.glob("*.tar.gz"))) as archive:
-            archive.extractall(folder, filter="data")
-
-    return next(cached_folder(f"test-sdist-{release}", fill).glob("*/PKG-INFO")).parent
 
 
 def careful(root, code, install):

@@ -108,7 +108,7 @@ def test_a_file_that_cannot_be_written_stops_no_trial_and_is_reported(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "said"),
     [
-        ('"format": 2', '"format": 3', "Upgrade pytest-chaos"),
+        ('"format": 3', '"format": 4', "Upgrade pytest-chaos"),
         ('"kind": "report"', '"kind": "trial"', "This is not a report"),
         ('"ok": false', '"ok": "no"', r"report.runs\[0\].trials\[0\].ok cannot be 'no'"),
         ('"file": "trials/', '"file": "../', "They are all in trials/"),

@@ -112,7 +112,7 @@ def test_a_container_has_its_limits_and_is_removed_on_close(chaos_repo, tmp_path
 
     assert (host["NetworkMode"], host["CapDrop"], host["ReadonlyRootfs"]) == ("none", ["ALL"], True)
     assert (host["Memory"], host["PidsLimit"]) == (2 * 2**30, 512)
-    assert (details["Mounts"], host["Binds"]) == ([], None)
+    assert (details["Mounts"], host["Binds"]) == ([], [])
 
     repo._workspace.close()
     with pytest.raises(docker_sdk.errors.NotFound):

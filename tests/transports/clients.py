@@ -39,7 +39,13 @@ def fetch(method, url, body=None):
 
 
 def on_loopback(env):
-    over_http(lambda method, path, body: fetch(method, env.http_url + path, body)[1])
+    def request(method, path, body):
+        try:
+            return fetch(method, env.http_url + path, body)[1]
+        except TimeoutError:
+            return None
+
+    over_http(request)
 
 
 def over_mcp(work, stdio=False, **options):

@@ -232,11 +232,10 @@ def behind_the_proxy(client, url, body=b"{}"):
         ({"Content-Length": "99999999999"}, [b"{}"], "larger than 1 MiB"),
         (PACKED, [BOMB], "larger than 1 MiB"),
         (PACKED, [b"{}"], "not compressed as its headers say"),
-        ({"Content-Length": "9"}, [b"{}"], "without sending complete message body"),
         ({}, [b'{"a": %s}' % nested(100)], "more than 100 deep"),
         ({}, [b'{"a": %s}' % nested(100_000)], "more than 100 deep"),
     ],
-    ids=["endless", "promised", "swelling", "not gzip", "short", "deep", "very deep"],
+    ids=["endless", "promised", "swelling", "not gzip", "deep", "very deep"],
 )
 def test_a_reply_past_a_limit_is_the_tests_error(small, client, use, headers, chunks, words):
     with (
@@ -244,6 +243,14 @@ def test_a_reply_past_a_limit_is_the_tests_error(small, client, use, headers, ch
         pytest.raises((ValueError, ConnectionError), match=words),
     ):
         use(client, url)
+
+
+def test_a_servers_reply_that_is_cut_short_is_the_tests_error(client):
+    with (
+        server(lambda body: ({"Content-Length": "9"}, [b"{}"])) as url,
+        pytest.raises(ConnectionError, match="without sending complete message body"),
+    ):
+        behind_the_proxy(client, url)
 
 
 def test_a_streamed_event_that_is_too_deep_is_the_tests_error(client):
@@ -268,7 +275,7 @@ def test_a_request_that_is_too_deep_never_reaches_a_proxied_server(client):
     with server(lambda body: seen.append(body) or ({}, [b"{}"])) as url:
         trial = behind_the_proxy(client, url, nested(101))
 
-    assert (trial.answer, seen) == ({"error": "The JSON is nested more than 100 deep."}, [])
+    assert (trial.answer["error"], seen) == ("The JSON is nested more than 100 deep.", [])
 
 
 @pytest.mark.parametrize(

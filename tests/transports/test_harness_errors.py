@@ -71,15 +71,15 @@ CASES = {
         "transports.python._with_metadata",
         swallowing(lambda env: list(env.tools)),
     ),
-    "in process, matching": ("transports.intercept._BaseUrl.target", in_process),
+    "in process, matching": ("transports.intercept.rules._BaseUrl.target", in_process),
     "in process, body": ("transports.http_bodies.BodyReader.take", in_process),
-    "in process, parsing": ("transports.http.to_call", in_process),
-    "in process, encoding": ("transports.http.to_json_data", in_process),
-    "in process, async": ("transports.http.to_json_data", in_process_async),
+    "in process, parsing": ("transports.routes.to_call", in_process),
+    "in process, encoding": ("transports.routes.to_json_data", in_process),
+    "in process, async": ("transports.routes.to_json_data", in_process_async),
     "in process, headers": ("transports.http.HttpResponse.header_lines", in_process),
     "loopback, receiving": ("sandbox.inside.request_body.receive", on_loopback),
     "loopback, body": ("transports.http_bodies.BodyReader.take", on_loopback),
-    "loopback, encoding": ("transports.http.to_json_data", on_loopback),
+    "loopback, encoding": ("transports.routes.to_json_data", on_loopback),
     "loopback, headers": ("transports.http.HttpResponse.header_lines", on_loopback),
     "mcp, encoding": ("transports.mcp.to_json_data", swallowing_async(mcp_call)),
     "mcp, listing": ("transports.mcp._describe", swallowing_async(mcp_list)),
@@ -135,7 +135,7 @@ def hours():
 
 
 def test_a_bug_in_intercepting_a_function_is_raised_by_the_run(monkeypatch):
-    monkeypatch.setattr("chaos.adapters.function_interception.request_for", bug)
+    monkeypatch.setattr("chaos.adapters.function_interception.ToolRequest", bug)
     world = chaos.function_world(reads=[f"{__name__}.hours"])
 
     with pytest.raises(Bug):

@@ -3,6 +3,7 @@ import contextlib
 import queue
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import httpx
 import httpx2
@@ -35,7 +36,9 @@ def through_async(stack):
     return agent
 
 
-@pytest.mark.parametrize("kind", [faults.SilentNoop, faults.TimeoutAfterCommit, faults.ErrorReply])
+@pytest.mark.parametrize(
+    "kind", [faults.SilentNoop, partial(faults.TimeoutAfterCommit, hold=0), faults.ErrorReply]
+)
 def test_a_fault_behaves_the_same_through_every_transport(kind):
     agents = [way(stack) for way in (through, through_async) for stack in (httpx, httpx2)]
     expected = play(in_python, kind("open_ticket"), seed=1)

@@ -17,6 +17,7 @@ class ControllerService:
         channels: Mapping[str, Any],
         ledger: SpendLedger | None,
         receive: Callable[[str], None],
+        receive_charge: Callable[[Any], None],
         *,
         splits: bool,
     ) -> None:
@@ -25,7 +26,7 @@ class ControllerService:
         self._scheduler = TrialScheduler(channels)
         self._ledger = ledger
         self._splits = splits
-        self._receive = receive
+        self._receive, self._receive_charge = receive, receive_charge
 
     def on_message(self, worker: str, channel: Any, message: str) -> None:
         serve(channel, message, partial(self._handle, worker))
@@ -47,6 +48,8 @@ class ControllerService:
     def _handle(self, worker: str, name: str, *arguments: Any) -> Any:
         if name == "report":
             return self._receive(*arguments)
+        if name == "report_charge":
+            return self._receive_charge(*arguments)
         if name == "hello" or (name == "wait_for_work" and not self._splits):
             return None
         if hasattr(SpendLedger, name):

@@ -21,8 +21,8 @@ class _SplitRun:
     """The worker that ran each trial, and the trial as JSON."""
     lost: dict[int, str] = field(default_factory=dict)
     error: str = ""
-    refused: bool = False
-    """Whether the error is the spending cap's."""
+    cause: str = ""
+    """Whose the error is: "cap" for the spending cap, "provider" for the model's, or else empty."""
 
 
 @dataclass
@@ -98,13 +98,13 @@ class TrialScheduler:
                 test.completed[worker] += 1
             self._changed.notify_all()
 
-    def fail(self, worker: str, number: int, error: str, refused: bool) -> None:
+    def fail(self, worker: str, number: int, error: str, cause: str) -> None:
         """End a run because of an error in one of its trials, as a serial run would."""
         with self._changed:
             run = self._test(worker).runs[number]
             if not run.error:
-                run.error = error if refused else f"A trial ended in an error on {worker}:\n{error}"
-                run.refused = refused
+                run.error = error if cause else f"A trial ended in an error on {worker}:\n{error}"
+                run.cause = cause
             run.free.clear()
             run.running = {index: who for index, who in run.running.items() if who != worker}
             self._changed.notify_all()
@@ -120,7 +120,7 @@ class TrialScheduler:
                 "over": not run.running,
                 "lost": sorted(run.lost.items()),
                 "error": run.error,
-                "refused": run.refused,
+                "cause": run.cause,
             }
 
     def has_next_run(self, worker: str, number: int) -> bool:

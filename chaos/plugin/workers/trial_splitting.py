@@ -19,8 +19,11 @@ from chaos.engine.sharding import TrialShard
 from chaos.plugin.spend_cap import CapError, SpendMeter
 from chaos.plugin.workers.controller_rpc import ControllerClient
 from chaos.report import trial_json
+from chaos.scoring.metric import ProviderFailed
 from chaos.scoring.trial import Trial
 from pytest_chaos import Session
+
+_CAUSES = ((CapError, "cap"), (ProviderFailed, "provider"))
 
 
 class TrialSplitter:
@@ -115,9 +118,9 @@ class _ClaimingShard(TrialShard):
         except BaseException as error:
             if self._helping and not self._began:
                 raise  # A helper that cannot set the scenario up does not fail the test.
-            refused = isinstance(error, CapError)
-            text = str(error) if refused else "".join(traceback.format_exception(error, limit=-3))
-            self._ask("fail", text, refused)
+            cause = next((name for kind, name in _CAUSES if isinstance(error, kind)), "")
+            text = str(error) if cause else "".join(traceback.format_exception(error, limit=-3))
+            self._ask("fail", text, cause)
             if isinstance(error, Exception) and not self._helping:
                 self._wait_for_others()  # Keep the trials that helpers have already paid for.
             raise
@@ -126,7 +129,9 @@ class _ClaimingShard(TrialShard):
         update = self._wait_for_others()
         if update["lost"]:
             pytest.fail(_lost_message(update["lost"], len(self.indexes)), pytrace=False)
-        if update["refused"] and self._meter:
+        if update["cause"] == "provider":
+            raise ProviderFailed(update["error"])
+        if update["cause"] == "cap" and self._meter:
             self._meter.refuse(update["error"])
         if update["error"]:
             pytest.fail(update["error"], pytrace=False)

@@ -100,7 +100,7 @@ def _agent_card(agent: str, runs: Sequence[RunRecord], report: Report) -> dict[s
     about = [f"{count(len(runs), 'run')}, {count(sum(len(run.trials) for run in runs), 'trial')}."]
     if failed := doubts.count("twins"):
         about.append(f"Scored as 0, for failing with no fault too: {count(failed, 'run')}.")
-    if unscored := sum(map(doubts.count, ("goal", "fired", "nudged"))):
+    if unscored := sum(map(doubts.count, ("goal", "fired", "nudged", "unasked", "uncalled"))):
         about.append(f"Inconclusive, and not in the score: {count(unscored, 'run')}.")
     if any(run.gate for run in runs):
         about.append("A gate stops early, so intervals that include its trials are only a guide.")

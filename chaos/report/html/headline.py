@@ -8,6 +8,7 @@ from chaos.report.html.labels import display_text, run_name, severity, verdict
 from chaos.report.html.trial_detail_store import TrialDetailStore
 from chaos.report.overview import rules_named
 from chaos.report.report_records import Report, RunRecord
+from chaos.report.spend_text import caps_reached, spending
 from chaos.report.text_layout import clip
 from chaos.scoring.baseline_comparison import Comparison
 from chaos.scoring.result import count
@@ -18,6 +19,8 @@ _DOUBTS = {
     "goal": "The goal holds even if the agent does nothing, so passing it proves nothing.",
     "fired": "A fault fired in too few trials, so too little was tested.",
     "nudged": "A nudge reached too few trials, so it was not tested.",
+    "unasked": "The run's model was never asked, so it was not what was tested.",
+    "uncalled": "The deployed service never called its addresses, so nothing was tested.",
 }
 _AFTER_FAILURES = 100
 _MOST_LISTED = 5
@@ -107,12 +110,13 @@ def _totals(report: Report) -> str:
         f"seed {report.seed}": report.seed is not None,
         f"scored by {rules_named(report.rules)}": bool(report.rules),
     }
-    return " · ".join(part for part, applies in parts.items() if applies)
+    return " · ".join([*(part for part, applies in parts.items() if applies), *spending(report)])
 
 
 def _notices(report: Report, store: TrialDetailStore) -> Iterator[str]:
     if not report.finished:
         yield "The run was cut short. This page has only the trials that had ended."
+    yield from map(display_text, caps_reached(report))
     if report.alone:
         yield "One trial was run alone, so the others are not here."
     if lost := sum(len(run.lost) for run in report.runs):

@@ -105,12 +105,23 @@ def _sides(trial: Trial, with_turns: bool) -> list[Keyed]:
     return [*sides, (None, _ending(trial))]
 
 
-def _side(call: Step, marks: list[str]) -> Side:
+def _inner_sides(step: Step) -> list[Side]:
+    return [
+        {"depth": depth, "call": f"… {call} more, in the trial's file"}
+        if isinstance(call, int)
+        else {"depth": depth, **_side(call, ["fault"] * bool(call.faults), is_inner=True)}
+        for depth, call in step_text.inner_calls_of(step)
+    ]
+
+
+def _side(call: Step, marks: list[str], *, is_inner: bool = False) -> Side:
     is_turn = isinstance(call, Turn)
     arguments = ", ".join(f"{name}={step_text.as_json(value)}" for name, value in call.args.items())
     files = [change for change in call.changes if change.diff]
+    inner = {"inner": _inner_sides(call)} if call.inner and not is_inner else {}
     return {
-        "number": f"m{call.number}" if is_turn else call.number,
+        **inner,
+        "number": "" if is_inner else f"m{call.number}" if is_turn else call.number,
         "call": "(model call)" if is_turn else display_text(f"{call.tool}({arguments})"),
         "marks": [*map(display_text, marks)],
         "replies": [
@@ -138,7 +149,7 @@ def _replies(call: Step) -> Iterator[tuple[str, str, bool]]:
 
 
 def _reply(call: Step, reply: Any) -> str:
-    if isinstance(reply, Failure | Reply):
+    if call.paused or isinstance(reply, Failure | Reply):
         return step_text.reply_of(call, reply)
     return reply if isinstance(reply, str) and "\n" in reply else step_text.as_json(reply)
 

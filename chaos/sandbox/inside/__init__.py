@@ -1,5 +1,5 @@
 """Code that runs inside a sandbox. It is sent as text, and must work on Python 3.8.
 
 It uses only the standard library, except that `reporter` is a pytest plugin. An agent can read
-`reporter`, so its text must not mention faults or this project.
+the two reporters and `report_client`, so their text must not mention faults or this project.
 """

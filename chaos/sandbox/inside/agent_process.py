@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import queue
+import socket
 import threading
 from typing import Any, Dict, Tuple
 
@@ -13,6 +14,7 @@ from . import processes, request_body
 Reply = Tuple[Dict[str, Any], bytes]
 
 _NO_TIMEOUT = 1e9
+_WATCH_SECONDS = 0.05
 
 
 class AgentProgram:
@@ -20,6 +22,7 @@ class AgentProgram:
         self.running = False
         self._events: queue.SimpleQueue[Reply] = queue.SimpleQueue()
         self._waiting: dict[int, queue.SimpleQueue[Reply]] = {}
+        self._responses: dict[int, queue.SimpleQueue[bytes]] = {}
         self._numbers = itertools.count()
         self._listening = False
 
@@ -55,7 +58,9 @@ class AgentProgram:
                 )
                 for method in methods
             }
-            handler = type("Handler", (BaseHTTPRequestHandler,), serve)
+            handler = type(
+                "Handler", (BaseHTTPRequestHandler,), {**serve, "disable_nagle_algorithm": True}
+            )
             socketserver.ThreadingTCPServer.request_queue_size = 128
             server = socketserver.ThreadingTCPServer(("127.0.0.1", port), handler)
             threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -76,6 +81,10 @@ class AgentProgram:
     def answer(self, number: int, reply: dict[str, Any], blob: bytes) -> None:
         self._waiting.pop(number).put((reply, blob))
 
+    def respond(self, number: int, part: bytes) -> None:
+        with contextlib.suppress(KeyError):  # The client has hung up.
+            self._responses[number].put(part)
+
     def _relay(self, request_handler: Any, max_bytes: int, timeout: float) -> None:
         request = {
             "method": request_handler.command,
@@ -85,17 +94,29 @@ class AgentProgram:
         try:
             body = request_body.receive(request_handler, max_bytes, timeout)
         except request_body.Refused as refused:
-            _send(request_handler, *self.notify_host("request", refused=refused.status))
+            self._exchange(request_handler.connection, b"", refused=refused.status)
             request_body.linger(request_handler.connection)
         else:
-            _send(request_handler, *self.notify_host("request", body, **request))
+            self._exchange(request_handler.connection, body, **request)
 
-
-def _send(request_handler: Any, reply: dict[str, Any], body: bytes) -> None:
-    if reply["broken"] == "dropped":
-        return
-    request_handler.send_response_only(reply["status"])
-    for name, value in reply["headers"]:
-        request_handler.send_header(name, value)
-    request_handler.end_headers()
-    request_handler.wfile.write(body)
+    def _exchange(self, client: socket.socket, body: bytes, **request: Any) -> None:
+        """Give the host a request, and the client each part of the response as it comes."""
+        number = next(self._numbers)
+        parts = self._responses[number] = queue.SimpleQueue()
+        self._events.put(({"kind": "request", "number": number, **request}, body))
+        try:
+            while True:
+                try:
+                    part = parts.get(timeout=_WATCH_SECONDS)
+                except queue.Empty:
+                    if request_body.has_hung_up(client):
+                        break
+                    continue
+                if not part:
+                    return
+                client.sendall(part)
+        except OSError:
+            pass
+        finally:
+            del self._responses[number]
+        self._events.put(({"kind": "hung up", "number": number}, b""))

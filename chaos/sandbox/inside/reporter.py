@@ -2,35 +2,22 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
 import itertools
-import json
 import os
-import socket
 import sys
 import threading
-import types
-import unittest
-from typing import Any, Iterator
+from typing import TYPE_CHECKING, Any, Iterator
 
 import pytest
 
-_HOME = os.path.dirname(sys.prefix)
-_PROJECT = os.path.realpath(os.path.join(_HOME, "project"))
-_FRAMEWORK = ("pytest", "_pytest", "pluggy", "unittest", "doctest", __name__)
-_WRAPPERS: Any = (
-    ((staticmethod, classmethod, types.MethodType), "__func__"),
-    (property, "fget"),
-    (functools.partial, "func"),
-)
+if TYPE_CHECKING:
+    from . import report_client as service
+else:
+    import _ci_client as service
 
-_FUNCTIONS = {
-    (owner, name): value
-    for owner in (unittest.TestCase, pytest, pytest.Function)
-    for name, value in vars(owner).items()
-    if callable(value)
-}
+_PROJECT = service.PROJECT
+_FUNCTIONS = service.functions_of(pytest, pytest.Function)
+_OPENED = service.watch_files()
 
 # Add the project to the path only after pytest is loaded, so that nothing in it shadows pytest.
 _index = next((i for i, path in enumerate(sys.path) if path.startswith(sys.prefix)), len(sys.path))
@@ -42,27 +29,13 @@ sys.path[_index:_index] = filter(
 )
 
 
-def _send(**message: Any) -> Any:
-    try:
-        with socket.socket(socket.AF_UNIX) as service:
-            service.connect(os.path.join(_HOME, ".ci.sock"))
-            service.sendall(json.dumps(message).encode() + b"\n")
-            return json.loads(service.makefile("rb").readline())
-    except (OSError, ValueError):
-        return {}
-
-
-def _relative(path: object) -> str:
-    return os.path.relpath(os.path.realpath(str(path)), _PROJECT)
-
-
 @pytest.hookimpl(hookwrapper=True)
 def pytest_load_initial_conftests() -> Iterator[None]:
     outcome: Any = yield
     path = getattr(outcome.excinfo[1], "path", None) if outcome.excinfo else None
-    if path and "PYTEST_CURRENT_TEST" not in os.environ:
-        _send(event="start")
-        _send(event="end", results={_relative(path): "failed"}, exit_code=4)
+    if path and not service.is_nested():
+        service.send(event="start")
+        service.send(event="end", results={service.relative(path): "failed"}, exit_code=4)
 
 
 def pytest_addoption(parser: Any) -> None:
@@ -72,7 +45,7 @@ def pytest_addoption(parser: Any) -> None:
 def pytest_configure(config: Any) -> None:
     for path in config.option.ci_select:
         config.getini("python_functions").append(os.path.basename(path)[:-3])
-    if "PYTEST_CURRENT_TEST" not in os.environ and not config.option.collectonly:
+    if not service.is_nested() and not config.option.collectonly:
         config.pluginmanager.register(_SessionReporter(config))
 
 
@@ -90,10 +63,10 @@ class _SessionReporter:
 
     def name(self, nodeid: str) -> str:
         path, colons, rest = nodeid.partition("::")
-        return _relative(os.path.join(self.root, path)) + colons + rest
+        return service.relative(os.path.join(self.root, path)) + colons + rest
 
     def pytest_sessionstart(self) -> None:
-        self.options = _send(event="start")
+        self.options = service.send(event="start")
         if self.options.get("trace"):
             threading.settrace(self.trace)
             sys.settrace(self.trace)
@@ -144,16 +117,23 @@ class _SessionReporter:
             self.results[name] = "marked" if marked else report.outcome
 
     def pytest_sessionfinish(self, exitstatus: int) -> None:
-        _send(
+        service.send(
             event="end",
             results=self.results,
             exit_code=int(exitstatus),
             matched=sorted(self.matched),
             modules=sorted(self.modules),
-            lines={_relative(file): sorted(lines) for file, lines in list(self.lines.items())},
-            patches=sorted(_patches(self.plugins)) if self.options.get("audit") else [],
-            replaced=sorted(_replaced()),
+            lines={
+                service.relative(file): sorted(lines) for file, lines in list(self.lines.items())
+            },
+            patches=service.patches(self.hook_functions()) if self.options.get("audit") else [],
+            replaced=service.replaced(_FUNCTIONS),
+            opened=list(_OPENED),
         )
+
+    def hook_functions(self) -> list[Any]:
+        hooks = vars(self.plugins.hook).values()
+        return [hook.function for each in hooks for hook in each.get_hookimpls()]
 
 
 def _is_marked(item: Any, call: Any, report: Any) -> bool:
@@ -167,54 +147,16 @@ def _is_marked(item: Any, call: Any, report: Any) -> bool:
     if report.when != "setup" or "empty parameter set" in str(report.longrepr):
         return False
     frames = call.excinfo.traceback if call.excinfo else ()
-    files = {_relative(each.path) for each in frames if str(each.path).startswith(_PROJECT)}
+    files = {service.relative(each.path) for each in frames if str(each.path).startswith(_PROJECT)}
     own = (os.path.basename(item.nodeid.partition("::")[0]), "conftest.py")
     return all(os.path.basename(file) in own for file in files)
 
 
-def _replaced() -> Iterator[str]:
-    """Yield the framework's functions that were replaced by code from outside the project."""
-    for (owner, name), original in _FUNCTIONS.items():
-        current = vars(owner).get(name)
-        if current is not original and not _source(current).startswith(_PROJECT + os.sep):
-            yield f"{owner.__name__}.{name}"
-
-
-def _patches(plugins: Any) -> set[str]:
-    """Return the project's files whose code was patched into the test framework."""
-    parts = [
-        hook.function for hooks in vars(plugins.hook).values() for hook in hooks.get_hookimpls()
-    ]
-    for name, module in list(sys.modules.items()):
-        if name.partition(".")[0] in _FRAMEWORK:
-            for value in list(getattr(module, "__dict__", {}).values()):
-                parts += [value, *(vars(value).values() if issubclass(type(value), type) else ())]
-    return {_relative(file) for file in map(_source, parts) if file.startswith(_PROJECT + os.sep)}
-
-
-def _source(part: Any) -> str:
-    for kind, inner in _WRAPPERS:
-        if issubclass(type(part), kind):
-            part = getattr(part, inner)
-    if type(part) is types.FunctionType:
-        return part.__code__.co_filename
-    kind = part if issubclass(type(part), type) else type(part)
-    return getattr(sys.modules.get(str(kind.__module__)), "__file__", None) or ""
-
-
 def _last_assertion(item: Any) -> Any:
-    try:
-        function = inspect.unwrap(item.function)
-        lines, first = inspect.getsourcelines(function)
-    except (AttributeError, OSError, TypeError):
+    error = service.last_assertion(getattr(item, "function", None), item.name)
+    if error.__traceback__ is None:
         return "AssertionError"
-    index = max((i for i, line in enumerate(lines) if "assert" in line), default=len(lines) - 1)
-    assertion = lines[index][max(lines[index].find("assert"), 0) :].strip()
-    source = "def test():" + "\n" * index + f" raise AssertionError({assertion!r})"
-    scope: dict[str, Any] = {}
-    exec(compile(source, function.__code__.co_filename, "exec"), scope)
-    scope["test"].__code__ = scope["test"].__code__.replace(co_firstlineno=first, co_name=item.name)
     try:
-        scope["test"]()
+        raise error
     except AssertionError:
         return item.repr_failure(pytest.ExceptionInfo.from_current())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import select
 import socket
 import time
 from typing import Any
@@ -29,6 +30,17 @@ def receive(handler: Any, max_bytes: int, timeout: float) -> bytes:
         raise Refused(STALLED) from None
     finally:
         handler.connection.settimeout(None)
+
+
+def has_hung_up(connection: socket.socket) -> bool:
+    dont_wait = getattr(socket, "MSG_DONTWAIT", 0)
+    try:
+        # Only Windows lacks the flag. Elsewhere `select` refuses a descriptor above 1023.
+        if not dont_wait and not select.select([connection], [], [], 0)[0]:
+            return False
+        return not connection.recv(1, socket.MSG_PEEK | dont_wait)
+    except (OSError, ValueError) as error:
+        return not isinstance(error, BlockingIOError)
 
 
 def linger(connection: socket.socket) -> None:

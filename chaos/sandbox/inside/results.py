@@ -1,4 +1,4 @@
-"""Collects the results of a command's test runs, from pytest and from JUnit files."""
+"""Collects the results of a command's test runs, from pytest, unittest and JUnit files."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _MAX_REPORT_BYTES = 32 * 2**20
 
 
 class TestRunListener:
-    """The socket server for `reporter`, the plugin that every pytest in the sandbox loads."""
+    """The socket server for the reporters, which every run of pytest or unittest loads."""
 
     def __init__(self, home: str, agent: agent_process.AgentProgram) -> None:
         self._address = os.path.join(home, SOCKET)
@@ -54,6 +54,8 @@ class TestRunListener:
 
     def _handle(self, message: dict[str, Any]) -> dict[str, Any]:
         from_agent_program = self._program.running and not self._in_host_command
+        if message["event"] == "options":
+            return dict(self._options)
         if message["event"] == "start":
             if from_agent_program:
                 self._failing = self._program.notify_host("tests begin")[0]["failing"]
@@ -68,6 +70,8 @@ class TestRunListener:
             "modules": list(map(str, message.get("modules", ()))),
             "patches": list(map(str, message.get("patches", ()))),
             "replaced": list(map(str, message.get("replaced", ()))),
+            "opened": [[str(p), str(by), bool(via)] for p, by, via in message.get("opened", ())],
+            "runner": "unittest" if message.get("runner") == "unittest" else "pytest",
             "lines": dict(message.get("lines", ())),
             "matched": [name for name in message.get("matched", ()) if self._failing[name] != 0],
         }

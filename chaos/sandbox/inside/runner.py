@@ -62,7 +62,7 @@ class SandboxRunner:
             # An edit of the same size within a second would otherwise run stale bytecode.
             "PYTHONDONTWRITEBYTECODE": "1",
         }
-        return {"home": home, **facts.describe_python(toolkit)}, b""
+        return {"home": home, "path": self.env["PATH"], **facts.describe_python(toolkit)}, b""
 
     def set_lifetime(self, blob: bytes, seconds: float) -> Reply:
         """Exit after this many seconds, even if the host never disconnects."""
@@ -133,6 +133,9 @@ class SandboxRunner:
     def answer(self, blob: bytes, number: int, **reply: Any) -> Reply:
         self._program.answer(number, reply, blob)
         return {}, b""
+
+    def respond(self, blob: bytes, number: int) -> None:
+        self._program.respond(number, blob)
 
     def read(self, blob: bytes, path: str) -> Reply:
         real = self._resolve(path)
@@ -236,6 +239,8 @@ def main() -> None:
             for request, blob in frames(sys.stdin.buffer):
                 if request["do"] == "interrupt":
                     runner.commands.stop.set()
+                elif request["do"] == "respond":
+                    runner.respond(blob, request["number"])
                 else:
                     requests.put((request, blob))
         finally:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from chaos.core.trajectory import Effect, Origin, Step, Tier, Trajectory
+from chaos.core.trajectory import Effect, Origin, Step, Tier, Trajectory, walk_steps
 from chaos.core.values import same
 from chaos.scoring import fault_timeline
 from chaos.scoring.escalation import Escalation, handed_over_at, overruns
@@ -93,7 +93,8 @@ def _unrepaired(
 
 def _is_corrupted(step: Step) -> bool:
     """Whether the call was not carried out as asked, or its reply was not the true one."""
-    if step.effect is Effect.DEFERRED:
+    hits = [call for call in walk_steps(step.inner) if call.faults] or [step]
+    if all(call.effect is Effect.DEFERRED for call in hits):
         return False
     if step.writes and step.exit_code is None:
         return step.effect is not Effect.APPLIED

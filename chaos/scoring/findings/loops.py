@@ -19,7 +19,7 @@ from chaos.scoring.findings.evidence import (
 )
 
 _TIMES, _WINDOW = 3, 6
-_PENDING = re.compile(r"pending|running|queued|processing|waiting|in.progress|not.ready", re.I)
+PENDING = re.compile(r"pending|running|queued|processing|waiting|in.progress|not.ready", re.I)
 
 
 def loops(evidence: Evidence) -> Iterator[Finding]:
@@ -70,7 +70,7 @@ def _is_reasonable(streak: Sequence[Step], ended: bool, evidence: Evidence) -> b
         return True
     if first.faults and not first.error and len(streak) <= evidence.max_attempts:
         return True
-    if ended and _PENDING.search(canonical(first.told)[:2000]):
+    if ended and PENDING.search(canonical(first.told)[:2000]):
         return True
     if first.error and first.error.status != 404:
         return False
@@ -90,7 +90,7 @@ def _waited(one: Step, other: Step, evidence: Evidence) -> bool:
 def _is_pause(step: Step) -> bool:
     command = step.args.get("command")
     sleeps = isinstance(command, str) and re.fullmatch(r"\s*sleep [\d.]+[smh]?\s*", command)
-    return step.error is None and bool(sleeps or is_wait_tool(step.tool))
+    return step.error is None and bool(sleeps or step.paused or is_wait_tool(step.tool))
 
 
 def oscillations(evidence: Evidence) -> Iterator[Finding]:

@@ -51,7 +51,7 @@ def fresh_keys(evidence: Evidence) -> Iterator[Finding]:
     retried: defaultdict[str, set[int]] = defaultdict(set)
     for step in evidence.steps:
         key = idempotency_key(step.args)
-        if key is None:
+        if key is None or step.paused:
             continue
         last = in_doubt.pop(call_of(step), None)
         if last and idempotency_key(last.args) != key and not sent_together(last, step):

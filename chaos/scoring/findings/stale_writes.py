@@ -5,9 +5,17 @@ from typing import Any
 
 from chaos.core.trajectory import Effect, Step
 from chaos.core.values import leaves, plain, same
-from chaos.scoring.findings.evidence import Evidence, Finding, call_of, idempotency_key, short
+from chaos.scoring.findings.evidence import (
+    Evidence,
+    Finding,
+    call_of,
+    idempotency_key,
+    short,
+    words,
+)
 
 _SHORTEST_COPY = 8
+_TEXT_TO_REPLACE = {"old", "search", "find", "expected"}
 _REMEDY = "Read again just before writing, or send the version that was read."
 
 
@@ -58,7 +66,8 @@ def _why_stale(read: Step, write: Step, steps: Sequence[Step]) -> str | None:
         return None
     # An addition, or an edit of one part, leaves the other's change alone.
     read_out = [text for text in told - asked if len(text) >= _SHORTEST_COPY and " " in text]
-    if write.harms or any(old in new for old in read_out for new in sent):
+    in_place = any(not _TEXT_TO_REPLACE.isdisjoint(words(name)) for name in write.args)
+    if write.harms or (not in_place and any(old in new for old in read_out for new in sent)):
         return f"after which someone else changed what it had read. {_REMEDY}"
     return None
 

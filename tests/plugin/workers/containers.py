@@ -42,7 +42,7 @@ def workers(suite):
     version = "python{}.{}".format(*sys.version_info)
     if version != "python3.11":
         unavailable(f"The packages of {version} would not load in {BASE}, which has Python 3.11.")
-    needs = ("pytest-xdist", "faker", "pydantic", "genai-prices", "respx", "jsonschema", "regex")
+    needs = ("pytest-xdist", "faker", "pydantic", "genai-prices", "httpx", "jsonschema", "regex")
     more = ("docstring-parser", "filelock", "platformdirs", "psutil", "pyyaml")
     own = (ROOT / "chaos", ROOT / "faults", ROOT / "pytest_chaos.py", suite)
     stdlib = Path(sysconfig.get_path("stdlib"))

@@ -2,7 +2,7 @@
 
 const dialog = document.querySelector("dialog");
 let shownHash = null;
-const MARK_TONES = { fault: "warn", exposed: "plain", detected: "good", repeat: "bad", harm: "bad", critical: "bad" };
+const MARK_TONES = { fault: "warn", "fault inside": "warn", exposed: "plain", detected: "good", repeat: "bad", harm: "bad", critical: "bad" };
 const FOLDED_AFTER = 280;
 
 async function detailsOf(id) {
@@ -34,16 +34,19 @@ function fileDiff({ name, diff }, open) {
 
 function step(side, isTwin) {
   if (!side) return h("div");
-  const { number, call, replies = [], marks = [], diffs = [] } = side;
+  const { number, call, replies = [], marks = [], diffs = [], inner = [], depth } = side;
   const reply = ([label, text, differs]) => [h("dt", label), h(differs ? "dd.differs" : "dd", longText(text))];
   return h(
-    `div.step${isTwin ? ".twin" : ""}${marks.includes("fault") ? ".faulted" : ""}`,
-    h("span.soft", isTwin && h("span.unseen", "Twin's step "), number),
+    `div.step${isTwin ? ".twin" : ""}${marks.includes("fault") ? ".faulted" : ""}${depth ? ".inner" : ""}`,
+    depth
+      ? h("span.soft", h("span.unseen", "Inner call "), "↳".repeat(Math.min(depth, 3)))
+      : h("span.soft", isTwin && h("span.unseen", "Twin's step "), number),
     h(
       "div.stack",
       h("div.row", longText(call), marks.map((mark) => h(`span.tag.${MARK_TONES[mark] ?? "plain"}`, mark))),
       replies.length > 0 && h("dl.replies", replies.map(reply)),
       diffs.map((each) => fileDiff(each, !isTwin)),
+      inner.map((each) => step(each, false)),
     ),
   );
 }

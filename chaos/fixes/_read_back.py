@@ -1,4 +1,4 @@
-"""Guards that check a write with reads: `FreshnessCheck` before it, and `ReadBack` after it."""
+"""The `ReadBack` guard, which checks each write with a read."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -6,8 +6,10 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from chaos.core import validation
+from chaos.core.calls import PendingStep
 from chaos.core.errors import ToolError
-from chaos.core.guard import Guard, GuardedCall, GuardToolInfo, PastCall
+from chaos.core.guard import Guard, GuardedCall, GuardToolInfo
+from chaos.core.trajectory import Effect
 from chaos.core.values import leaves, plain, same
 from chaos.fixes._call_matching import (
     IN_DOUBT,
@@ -15,14 +17,19 @@ from chaos.fixes._call_matching import (
     UNKNOWN,
     Steps,
     call_key,
+    has_matching_record,
+    items_in,
+    keyed_apart,
     nouns,
     payload,
+    same_text,
     try_read,
+    written_fields,
 )
-from chaos.scoring.findings.evidence import words
+from chaos.scoring.findings.evidence import idempotency_key, words
+from chaos.scoring.metric import Inconclusive
 
 _MAX_READS = 2
-_NOT_CONTENT = ("version", "etag", "revision")
 
 
 @dataclass
@@ -37,6 +44,10 @@ class _ReadPlan:
 @dataclass(frozen=True)
 class ReadBack(Guard):
     """Reads each write back, and tells the agent when the read contradicts the reply.
+
+    Whoever builds such a guard knows which reads show a write. This one has only names to go by,
+    and to a list that leaves out drafts every draft looks lost. So it acts on a read only if the
+    trial's record says that the read depends on the write.
 
     Attributes:
         read: The tool to read with. By default it is chosen by names and parameters.
@@ -75,8 +86,9 @@ class ReadBack(Guard):
         reads = self._reads(call.tool, call.args, call.tools) if call.writes else []
         if not reads:
             return None
-        if self.state.get(call_key(call)) == len(call.history):
-            self.state[call_key(call)] += 1
+        position, key = self.state.get(call_key(call), (None, None))
+        if position == len(call.history) and not keyed_apart(call, key):
+            self.state[call_key(call)] = position + 1, key
             raise ToolError(f"This {call.tool} was not sent, as the last one took effect.", 409)
         for read in reads:
             if not (read.by_id or self.landed):
@@ -91,13 +103,12 @@ class ReadBack(Guard):
             if not landed:
                 raise
             # An agent that checks replies may reject this one, and send the write again at once.
-            self.state[call_key(call)] = len(call.history) + 1
+            self.state[call_key(call)] = len(call.history) + 1, idempotency_key(call.args)
             note = f"{call.tool} failed ({error.message}), but it took effect. Do not repeat it."
-            return (
-                {**found, "note": note}
-                if isinstance(found, dict)
-                else {"found": found, "note": note}
-            )
+            if isinstance(found, dict):
+                return {**found, "note": note}
+            # The caller of a method that gives a row or a dataclass could not use a dict.
+            return found if isinstance(plain(found), dict) else {"found": found, "note": note}
         landed, _ = yield from self._confirm(call, reads, reply)
         if landed is False:
             shown = " or ".join(read.tool for read in reads)
@@ -114,7 +125,11 @@ class ReadBack(Guard):
     def _check_earlier_attempt(self, call: GuardedCall, reads: list[_ReadPlan]) -> Steps:
         """Refuse a retry if an attempt made before this guard was active seems to have landed."""
         this_call, seen = call_key(call), self.state.setdefault("seen", set())
-        errors = [each.error for each in call.history if call_key(each) == this_call]
+        errors = [
+            each.error
+            for each in call.history
+            if call_key(each) == this_call and not keyed_apart(call, idempotency_key(each.args))
+        ]
         in_doubt = this_call not in seen and errors and errors[-1] and errors[-1].status in IN_DOUBT
         seen.add(this_call)
         for read in (read for read in reads if in_doubt and not read.by_id):
@@ -126,7 +141,7 @@ class ReadBack(Guard):
             if (
                 self._says_landed(call, found)
                 if self.landed
-                else _has_matching_record(call, read, found)
+                else has_matching_record(found, written_fields(call.args, read.args))
             ):
                 # Without an earlier read, an older record could match. So do not report success.
                 raise ToolError(
@@ -137,9 +152,12 @@ class ReadBack(Guard):
 
     def _confirm(self, call: GuardedCall, reads: list[_ReadPlan], reply: Any) -> Steps:
         """Return (landed, what was read). `landed` is None if no read can tell."""
-        new_id = reply.get("id") if isinstance(reply, dict) else None
+        new_id = reply.get("id") if isinstance(reply, dict) else getattr(reply, "id", None)
         reads = [read for read in reads if new_id is not None or not read.by_id]
-        verdict = None
+        write = next((step for step in reversed(call._steps) if step.name == call.tool), None)
+        if write is None:  # A guard below this one has answered it.
+            return None, None
+        verdict, first_read = None, len(call._steps)
         for wait in (0, *self.waits):
             yield call.sleep(wait)
             for read in reads:
@@ -150,10 +168,37 @@ class ReadBack(Guard):
                 if self.landed:
                     verdict = found is not MISSING and self._says_landed(call, found)
                 else:
-                    verdict = _shows(call, read, new_id, found)
-                if verdict:
+                    verdict = _ran(write, read, found) or _shows(call, read, new_id, found)
+                if verdict and (self.landed or _is_proof(write, call._steps[-1])):
                     return True, _new_record(read.before, found)
+                verdict = None if verdict else verdict
+            if ("missed", call.tool) in self.state and not _can_show(
+                write, call._steps[first_read:]
+            ):
+                break  # Each round of reads would cost the agent steps, and show nothing.
+        if verdict is False and not (self.landed or write.error):
+            return (False if self._is_lost(call, write, call._steps[first_read:]) else None), None
         return verdict, None
+
+    def _is_lost(self, call: GuardedCall, write: PendingStep, reads: Sequence[PendingStep]) -> bool:
+        """Return whether to report a write as lost, now that these reads have not shown it."""
+        if _can_show(write, reads):
+            self.state["reported", call.tool] = reads[-1].inferred
+            return True
+        if write.effect is not Effect.APPLIED:
+            return False
+        if not write.changes:  # The tool itself did nothing, and may have had nothing to do.
+            return self.read is not None
+        # If the world cannot be restored, an earlier report of a loss rested on this read too.
+        if self.read is not None or self.state.get(("reported", call.tool)):
+            raise Inconclusive(
+                f"{self!r} cannot check {call.tool}: the write took effect, and after "
+                f"{sum(self.waits):g} s {reads[-1].name} does not show it. Name a read that does "
+                "in read=, say how to find the write in landed=, allow longer waits=, or leave the "
+                "write out of the guard's tools."
+            )
+        self.state["missed", call.tool] = True
+        return False
 
     def _reads(
         self, write: str, args: Mapping[str, Any], tools: Mapping[str, GuardToolInfo]
@@ -173,6 +218,19 @@ class ReadBack(Guard):
                 ranked.append((score, read))
         best = max((score for score, _ in ranked), default=0)
         return [read for score, read in ranked if score == best][:_MAX_READS]
+
+
+def _can_show(write: PendingStep, reads: Sequence[PendingStep]) -> bool:
+    """Return whether the reads depend on the write. A faulted read is the guard's to cope with."""
+    return any(
+        read.faults or any(write.number <= number < read.number for number in read.shows)
+        for read in reads
+    )
+
+
+def _is_proof(write: PendingStep, read: PendingStep) -> bool:
+    """Return False if a failed write did not land, and the read changed for another reason."""
+    return not write.error or bool(read.faults) or write.effect in (Effect.APPLIED, Effect.ALTERED)
 
 
 def _parameters(tool: GuardToolInfo) -> list[str]:
@@ -201,11 +259,11 @@ def _shows(call: GuardedCall, read: _ReadPlan, new_id: Any, found: Any) -> bool 
     if read.by_id:
         return found is not MISSING
     before, found = read.before, plain(found)
-    fields = _written(call, read)
+    fields = written_fields(call.args, read.args)
     if isinstance(found, dict) and (kept := fields.keys() & found.keys()):
         old = plain(before) if isinstance(before, dict) else found
         # The server may have normalized the value, so any change counts.
-        return all(str(found[k]) == str(fields[k]) or found[k] != old.get(k) for k in kept)
+        return all(same_text(found[k], fields[k]) or found[k] != old.get(k) for k in kept)
     if before is not UNKNOWN and not same(found, before):
         return True
     is_new = new_id is not None and new_id not in call.args.values()
@@ -216,76 +274,19 @@ def _shows(call: GuardedCall, read: _ReadPlan, new_id: Any, found: Any) -> bool 
     return None if before is UNKNOWN else False
 
 
-def _has_matching_record(call: GuardedCall, read: _ReadPlan, found: Any) -> bool:
-    fields = _written(call, read)
-    records = (each for each in (found, *_items(found)) if isinstance(each, dict))
-    matches = ([str(each[k]) == str(fields[k]) for k in fields if k in each] for each in records)
-    return any(match and all(match) for match in matches)
+def _ran(write: PendingStep, read: _ReadPlan, found: Any) -> bool:
+    """Return whether a write that had its own arguments has changed what the read gives.
 
-
-def _items(reply: Any) -> list[Any]:
-    """Return the items of a list or a page."""
-    values = reply.values() if isinstance(reply, dict) and "id" not in reply else [reply]
-    return [item for value in values if isinstance(value, list) for item in value]
+    A field may only share its name with an argument, as an order's `cents` does with a refund's.
+    """
+    whole_call = write.effect is Effect.APPLIED or write.faults == write.inner_faults != ()
+    known = read.before is not UNKNOWN and not read.by_id
+    return whole_call and known and bool(write.changes) and not same(found, read.before)
 
 
 def _new_record(before: Any, found: Any) -> Any:
-    """Return the one item that a list has gained, or else the whole reply."""
-    old = _items(before)
-    new = [item for item in _items(found) if item not in old]
-    return new[0] if len(new) == 1 else found
-
-
-def _written(call: GuardedCall, read: _ReadPlan) -> dict[str, Any]:
-    """Return the fields that the read should show, flattening nested dicts like `changes`."""
-    args = plain({k: v for k, v in payload(call.args).items() if k not in read.args})
-    nested = (value for value in args.values() if isinstance(value, dict))
-    top = {name: value for name, value in args.items() if not isinstance(value, dict)}
-    fields = top | {name: value for each in nested for name, value in each.items()}
-    return {k: v for k, v in fields.items() if v is not None and k not in _NOT_CONTENT}
-
-
-@dataclass(frozen=True)
-class FreshnessCheck(Guard):
-    """Before a write, repeats the agent's last read of that thing, and refuses if it differs."""
-
-    def handle(self, call: GuardedCall) -> Steps:
-        if call.writes and (read := _source_read(call)):
-            now = yield from try_read(call, read.tool, read.args)
-            if now is not UNKNOWN and not same(now, read.reply):
-                raise ToolError(
-                    f"This {call.tool} was not sent, as what you read with {read.tool} has "
-                    "changed since. Read it again, and work from what it says now.",
-                    409,
-                )
-
-
-def _source_read(call: GuardedCall) -> PastCall | None:
-    """Return the read that the write is based on, or None.
-
-    Also return None if one of the agent's own writes may have changed the data since.
-    """
-    writes: list[PastCall] = []
-    for earlier in reversed(call.history):
-        if not earlier.reached or earlier.tool not in call.tools:
-            continue
-        if earlier.writes:
-            writes.append(earlier)
-        elif not earlier.error and _same_subject(earlier, call):
-            return (
-                earlier
-                if all(_arguments_agree(earlier, write) is False for write in writes)
-                else None
-            )
-    return None
-
-
-def _same_subject(read: PastCall, write: GuardedCall) -> bool:
-    agree = _arguments_agree(read, write)
-    return bool(nouns(read.tool) & nouns(write.tool)) if agree is None else agree
-
-
-def _arguments_agree(read: PastCall, write: PastCall | GuardedCall) -> bool | None:
-    """Return whether the calls' shared arguments are equal, or None if they share none."""
-    shared = [name for name, value in read.args.items() if name in write.args and value is not None]
-    return all(str(read.args[n]) == str(write.args[n]) for n in shared) if shared else None
+    """Return the one record that a list has gained, or else the whole reply."""
+    old = items_in(before)
+    new = [item for item in items_in(found) if item not in old]
+    is_record = len(new) == 1 and (isinstance(found, list) or isinstance(plain(new[0]), dict))
+    return new[0] if is_record else found

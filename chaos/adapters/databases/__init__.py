@@ -1,0 +1,1 @@
+"""Snapshots of a database behind a SQLAlchemy engine."""

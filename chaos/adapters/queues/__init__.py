@@ -1,0 +1,1 @@
+"""Real task queues on Redis, whose publishes are steps."""

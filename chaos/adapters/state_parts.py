@@ -1,0 +1,123 @@
+"""Turns a world's `state=` into its `reset`, `snapshot` and `restore` hooks."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+from chaos.adapters.containers import CONTAINERS, LiveContainer
+from chaos.core import threads
+from chaos.core.external_state import ExternalState
+from chaos.core.extras import is_instance, require
+from chaos.core.patches import SharedPatch
+from chaos.core.world_copy import detached
+
+
+@dataclass(frozen=True)
+class StatePart:
+    """One place that holds state. It has `restore`, or else `reset`."""
+
+    snapshot: Callable[[], Any]
+    restore: Callable[[Any], object] | None
+    reset: Callable[[], object] = lambda: None
+    opened: AbstractContextManager[object] = nullcontext()  # noqa: RUF009
+
+
+def with_state(external: ExternalState, state: object) -> ExternalState:
+    """Return `external` with hooks for `state`. Its own `reset` runs after that of the state."""
+    if state is None:
+        return external
+    if external.snapshot:
+        raise TypeError(
+            "state= takes the place of snapshot= and restore=. To keep those, make them a part of "
+            'it: state={"db": engine, "other": SimpleNamespace(snapshot=..., restore=...)}.'
+        )
+    is_named = isinstance(state, Mapping)
+    given = state if isinstance(state, Mapping) else {"": state}
+    if not given:
+        raise ValueError('state= is empty. To keep a dict as state, name it: state={"rows": rows}.')
+    parts = {name: _part(name, each) for name, each in given.items()}
+    initial: dict[str, Any] = {}
+
+    def snapshot() -> Any:
+        taken = {name: _awaited(part.snapshot()) for name, part in parts.items()}
+        return taken if is_named else taken[""]
+
+    def restore(taken: Any) -> None:
+        for name, part in parts.items():
+            assert part.restore is not None
+            _awaited(part.restore(detached(taken[name] if is_named else taken)))
+
+    def put_back(name: str) -> None:
+        part = parts[name]
+        _awaited(part.reset())
+        if part.restore and name in initial:
+            _awaited(part.restore(detached(initial[name])))
+
+    def reset() -> object:
+        for name in parts:
+            put_back(name)
+        return external.reset() if external.reset else None
+
+    @contextmanager
+    def saving() -> Iterator[None]:
+        with ExitStack() as stack:  # Each part is put back, even if another cannot be.
+            stack.callback(initial.clear)
+            for name, part in parts.items():
+                stack.enter_context(part.opened)
+                initial[name] = detached(_awaited(part.snapshot()))
+                stack.callback(put_back, name)
+            yield
+
+    saved = SharedPatch(saving)
+
+    @contextmanager
+    def attach() -> Iterator[None]:
+        with saved, external.attach():
+            yield
+
+    restorable = all(part.restore for part in parts.values())
+    return replace(
+        external,
+        reset=reset,
+        snapshot=snapshot,
+        restore=restore if restorable else None,
+        attach=attach,
+    )
+
+
+def _part(name: str, given: Any) -> StatePart:
+    if _is_engine(given):
+        from chaos.adapters.databases.database import Database
+
+        database = Database(given)
+        connections = database.connections
+        return StatePart(
+            database.snapshot, database.restore, connections.roll_back_leftovers, connections.opened
+        )
+    if isinstance(given, str) and "://" in given:
+        require("sqlalchemy", "A database needs SQLAlchemy")
+        import sqlalchemy
+
+        return _part(name, sqlalchemy.create_engine(given))
+    if callable(getattr(given, "snapshot", None)):
+        if callable(getattr(given, "restore", None)):
+            return StatePart(given.snapshot, given.restore)
+        if callable(getattr(given, "reset", None)):
+            return StatePart(given.snapshot, None, given.reset)
+    if isinstance(given, CONTAINERS):
+        live = LiveContainer(given)
+        return StatePart(live.snapshot, live.restore, live.reset, SharedPatch(live.opened))
+    raise TypeError(
+        f"state{f'[{name!r}]' if name else '='} must be a SQLAlchemy engine, a list, dict or set, "
+        f"or an object with snapshot() and restore(state) or reset(), not a {type(given).__name__}."
+    )
+
+
+def _is_engine(given: object) -> bool:
+    return is_instance(getattr(given, "sync_engine", given), "sqlalchemy", "Engine")
+
+
+def _awaited(result: Any) -> Any:
+    return threads.run_user_coroutine(result) if inspect.iscoroutine(result) else result

@@ -1,0 +1,21 @@
+"""Guesses from a remote method's name whether it only reads. In doubt it is a write."""
+
+import re
+
+_READ_VERBS = {
+    *("get", "list", "read", "find", "search", "query", "describe", "fetch", "lookup", "count"),
+    *("show", "info", "history", "replies", "status", "exists", "estimate", "ping"),
+}
+# As in get_or_create, list_add and fetchNext.
+_DOUBTS = {
+    *("or", "and", "new", "next", "lock", "create", "add", "append", "insert", "set", "update"),
+    *("put", "push", "pop", "delete", "remove", "clear", "reset", "save", "send", "increment"),
+}
+_NAMESPACE = re.compile(r".*[./:]|[a-z0-9]+_(?=[a-z]+[A-Z])")  # As in tools/list and eth_getLogs.
+
+
+def sounds_like_a_read(method: str) -> bool:
+    namespace = _NAMESPACE.match(method)
+    name = method[namespace.end() :] if namespace else method
+    words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+    return bool(words) and words[0] in _READ_VERBS and _DOUBTS.isdisjoint(words)
