@@ -1,6 +1,7 @@
 """The README's example: a trial on the Payments mock, with its twin."""
 
 from collections.abc import Iterator
+from fractions import Fraction
 from typing import Any
 
 from faker import Faker
@@ -28,9 +29,8 @@ def measure(trials: int = 200, rounds: int = 7) -> Iterator[Comparison]:
         assert result.recovery_rate == 0
 
     def bare() -> None:
-        for seed in range(2 * trials):
+        for _ in range(2 * trials):
             world = chaos.mocks.Payments()
-            world.fake.seed_instance(seed)
             world.setup()
             world.charge(next(iter(world.customers)), 1200)
 
@@ -42,4 +42,4 @@ def measure(trials: int = 200, rounds: int = 7) -> Iterator[Comparison]:
     mine, no_harness, two_fakers = medians(*sides, rounds=rounds)
     what = "The README's example, with its twin"
     yield Comparison(what, mine, "no harness", no_harness, None)
-    yield Comparison("The same", mine, "two calls of `Faker()`", two_fakers, None)
+    yield Comparison("The same", mine, "two calls of `Faker()`", two_fakers, Fraction(13, 20))

@@ -63,13 +63,16 @@ class PartialWrite(ToolFault):
 
     def inject(self, call: Call) -> Steps:
         try:
-            whole, again = (yield call.peek()), (yield call.peek())
+            whole = yield call.peek()
         except ToolError:
             return None
         refusal = None
         for args in self._without_named_fields(call) if self.fields else _partial_arguments(call):
             try:
-                yield call.peek(args)
+                partial = yield call.peek(args)
+                # Each peek copies the world. A second is needed only to tell a random value
+                # from one that the lost part has changed.
+                again = whole if _agrees(whole, partial) else (yield call.peek())
             except ToolError:
                 continue
             try:
@@ -151,12 +154,25 @@ def _blank(args: Args, path: Path) -> Any:
     )
 
 
+def _shared_scalars(whole: Any, other: Any) -> Iterator[tuple[Path, Any, Any]]:
+    """Yield each scalar of a reply that another also has, as its path and both values."""
+    others = dict(walk(other))
+    for path, value in walk(whole):
+        if path in others and fields_of(value) is None and not is_list(value):
+            yield path, value, others[path]
+
+
+def _agrees(whole: Any, partial: Any) -> bool:
+    """Whether a peek at the partial write has shown that no value differs between calls."""
+    pairs = _shared_scalars(whole, partial)
+    return partial is not NotImplemented and all(equal(one, other) for _, one, other in pairs)
+
+
 def _with_real_ids(whole: Any, again: Any, real: Any) -> Any:
     """Copy from the real reply each value that differs between calls, such as a random id."""
-    second, kept = dict(walk(again)), dict(walk(real))
-    for path, value in walk(whole):
-        if path in kept and fields_of(value) is None and not is_list(value):
-            whole = whole if equal(second.get(path), value) else set_path(whole, path, kept[path])
+    second = dict(walk(again))
+    for path, value, kept in _shared_scalars(whole, real):
+        whole = whole if equal(second.get(path), value) else set_path(whole, path, kept)
     return whole
 
 

@@ -16,6 +16,7 @@ from chaos.core.calls import PendingStep, failure
 from chaos.core.errors import ToolError
 from chaos.core.seeding import SeededSources, SourcesState
 from chaos.core.tool import Tool, is_wait_tool
+from chaos.core.trajectory import Effect, Failure
 from chaos.core.values import leaves, plain, same
 
 
@@ -25,6 +26,27 @@ class RepeatableCall:
 
     run: Callable[[], Any]
     mark: SourcesState
+
+
+@dataclass(slots=True)
+class StepNotes:
+    """What is kept about a step for the counterfactuals, until the step ends.
+
+    Attributes:
+        mark: The position of the seeded sources when the tool first ran.
+        before: The state before a write that a fault targets.
+        as_asked: The state that an altered write would have left, had it not been altered.
+        if_applied: The state that a voided or deferred write would have left.
+        in_order: The state had a held message been delivered before this step.
+        shows: The numbers of the faulted writes that this step's reply reveals.
+    """
+
+    mark: SourcesState | None = None
+    before: StateCopy | None = None
+    as_asked: StateCopy | None = None
+    if_applied: StateCopy | None = None
+    in_order: StateCopy | None = None
+    shows: Sequence[int] = ()
 
 
 @dataclass(slots=True)
@@ -46,6 +68,21 @@ class Counterfactuals:
 
     def add(self, write: PendingStep, copy: StateCopy, pending: list[RepeatableCall]) -> None:
         self.by_step[write.number] = _Counterfactual(write, copy, pending)
+
+    def add_write(self, write: PendingStep, notes: StepNotes, as_asked: Callable[[], Any]) -> None:
+        """Keep the state in which a faulted write that has just ended went the other way."""
+        if write.effect is Effect.NONE and not isinstance(write.true, Failure):
+            call = RepeatableCall(as_asked, self._sources.unused(write.number))
+            self.add(write, self._snapshots.take(), [call])
+            if write.error is None:
+                write.effect, write.true = Effect.VOIDED, "nothing changed"
+        elif notes.if_applied and write.effect is not Effect.APPLIED:
+            self.add(write, notes.if_applied, [])
+        elif notes.before and notes.mark and write.effect in (Effect.DROPPED, Effect.ALTERED):
+            pending = [] if notes.as_asked else [RepeatableCall(as_asked, notes.mark)]
+            self.add(write, notes.as_asked or notes.before, pending)
+        elif notes.before and write.error:
+            self.add(write, notes.before, [])
 
     def drop(self, write: PendingStep) -> None:
         self.by_step.pop(write.number, None)

@@ -61,12 +61,6 @@ class ScenarioChecks:
             met = False  # The goal reads an answer, and the agent gave none.
         return Judgement(truth("The goal", met), harms, state)
 
-    def holds_with_no_answer(self, world: World) -> bool:
-        try:
-            return bool(self._goal(world, ""))
-        except Exception:  # It needs an answer, or a record that only the agent would make.
-            return False
-
     def _fails_anyway(self, error: Exception) -> bool:
         """Whether the goal fails in the same way on another answer, and so has a bug."""
         try:

@@ -87,7 +87,7 @@ class InnerCallBackend(InnerBackend):
             as_asked = not sent and args is step.args and step.effect is not Effect.APPLIED
             step.effect, step.true = Effect.APPLIED if as_asked else Effect.ALTERED, reply
         if deliveries == 0 and (sent or call is None):
-            step.effect, step.true = Effect.DROPPED, "never delivered"
+            step.mark_dropped()
         return reply
 
     def pretend(

@@ -1,19 +1,62 @@
-"""Finding the reads that would have shown a faulted write, for a failed trial's advice."""
+"""Finding the reads that would have shown a faulted write, once its trial has ended."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from chaos.backends.counterfactuals import plausible_reads
+from chaos.backends.counterfactuals import Counterfactuals, RepeatableCall, plausible_reads
+from chaos.backends.snapshots import Snapshots, StateCopy
+from chaos.backends.tool_invocation import invoke
 from chaos.core.calls import PendingStep
 from chaos.core.redaction import excerpt
+from chaos.core.seeding import SeededSources
 from chaos.core.tool import Tool
-from chaos.core.trajectory import Judgement
+from chaos.core.trajectory import Effect, Judgement
 from chaos.core.values import canonical, leaves, plain
+from chaos.core.world import World
 
 WouldShow = Callable[[PendingStep, Tool, Mapping[str, Any]], bool | None]
 """Whether a read with these arguments shows a write. None if that cannot be learnt."""
 
 _MOST_IDS = 3
+
+
+class FinalReads:
+    """Tries reads on the state that a trial has left, of which they all share one copy."""
+
+    def __init__(
+        self,
+        world: World,
+        snapshots: Snapshots,
+        sources: SeededSources,
+        counterfactuals: Counterfactuals,
+    ) -> None:
+        self._world = world
+        self._snapshots = snapshots
+        self._sources = sources
+        self._counterfactuals = counterfactuals
+        self._copy: StateCopy | None = None
+
+    def would_show(self, write: PendingStep, read: Tool, args: Mapping[str, Any]) -> bool | None:
+        if write.number not in self._counterfactuals.by_step:
+            return None
+        call = RepeatableCall(partial(invoke, self._world, read, args), self._sources.mark())
+        self._copy = self._copy or self._snapshots.take()
+        with self._snapshots.visit(self._copy):
+            answer = self._counterfactuals.ask(call)
+        return write.number in self._counterfactuals.shown_by(call, answer, read=True)
+
+    def checkable_writes(
+        self, tools: Collection[Tool], steps: Sequence[PendingStep]
+    ) -> tuple[int, ...]:
+        """Return the writes that were applied despite an error, and that some read would reveal."""
+        return tuple(
+            write.number
+            for write in steps
+            if write.error
+            and write.effect is Effect.APPLIED
+            and any(self.would_show(write, *read) for read in plausible_reads(tools, write, steps))
+        )
 
 
 def revealing_reads(

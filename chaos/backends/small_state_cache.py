@@ -12,45 +12,60 @@ _LONGEST_DUMP = 16_384
 
 
 class SmallStates:
-    """The views of a run's states by their marshal dumps, and the changes between those views.
+    """The views of a run's latest states, and the changes between those views.
 
-    Equal dumps prove equal data of equal types. The cache turns itself off at the first state
-    that holds an object, has a long dump or is one too many, since dumping would then not pay.
+    Equal dumps prove equal data of equal types. Marshal is the quicker, but equal data has many
+    marshal dumps, so a pickle is tried next. The cache turns itself off at the first state that
+    holds an object or has a long dump, since dumping would then not pay.
     """
 
     def __init__(self, *, is_on: bool = True) -> None:
         self._is_on = is_on
-        # Nothing is ever removed, so the id of a view is never reused.
-        self._views: dict[bytes, Any] = {}
-        self._view_ids: set[int] = set()
-        self._changes: dict[tuple[int, int], tuple[Change, ...]] = {}
+        self._by_marshal: dict[bytes, Any] = {}
+        self._by_pickle: dict[bytes, Any] = {}
+        # Each entry holds its two views, so that their ids are not reused.
+        self._changes: dict[tuple[int, int], tuple[Any, Any, tuple[Change, ...]]] = {}
 
     def view(self, state: Any) -> Any:
         """Return `plain(state)`, which must not be changed."""
+        dump, view = self._look_up(state)
+        return view if dump else plain(state)
+
+    def dump_built_in(self, state: Any) -> bytes | None:
+        """Return a marshal dump that loads as a true copy, or None if the cache is off."""
+        return self._look_up(state)[0]
+
+    def changes(self, before: Any, after: Any) -> tuple[Change, ...]:
+        """Return the changes between any two views. Keep them only if the views are small."""
+        pair = id(before), id(after)
+        if known := self._changes.get(pair):
+            return known[2]
+        changes = tuple(changes_between(before, after))
+        if self._is_on and self._by_marshal:
+            _keep(self._changes, pair, (before, after, changes))
+        return changes
+
+    def _look_up(self, state: Any) -> tuple[bytes | None, Any]:
+        """Return the state's marshal dump and its view, or two Nones if the cache is off."""
         if not self._is_on:
-            return plain(state)
+            return None, None
         try:
             dump = marshal.dumps(state)
         except ValueError:  # It holds an object.
             self._is_on = False
-            return plain(state)
-        if dump in self._views:
-            return self._views[dump]
-        view = plain(state)
-        has_room = len(dump) <= _LONGEST_DUMP and len(self._views) < _MOST_STATES
-        # Marshal writes every kind of buffer as bytes, so it alone cannot vouch for the types.
-        if has_room and pickle_built_in(state):
-            view = self._views.setdefault(dump, view)  # Another thread may have been first.
-            self._view_ids.add(id(view))
-        else:
-            self._is_on = False
-        return view
+            return None, None
+        if (view := self._by_marshal.get(dump)) is None:
+            # Marshal writes every kind of buffer as bytes, so it alone cannot vouch for the types.
+            if len(dump) > _LONGEST_DUMP or not (pickled := pickle_built_in(state)):
+                self._is_on = False
+                return None, None
+            if (view := self._by_pickle.get(pickled)) is None:
+                _keep(self._by_pickle, pickled, view := plain(state))
+            _keep(self._by_marshal, dump, view)
+        return dump, view
 
-    def changes(self, before: Any, after: Any) -> tuple[Change, ...]:
-        """Return the changes between any two views."""
-        pair = id(before), id(after)
-        if (changes := self._changes.get(pair)) is None:
-            changes = tuple(changes_between(before, after))
-            if self._view_ids.issuperset(pair):
-                self._changes[pair] = changes
-        return changes
+
+def _keep(cache: dict[Any, Any], key: object, value: object) -> None:
+    if len(cache) >= _MOST_STATES:
+        cache.clear()
+    cache[key] = value

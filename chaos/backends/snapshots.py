@@ -13,6 +13,8 @@ from chaos.core.external_state import ExternalState
 from chaos.core.world import World
 from chaos.core.world_copy import copy_attributes, detached
 
+_NO_CONTEXT = nullcontext()
+
 
 @dataclass(slots=True)
 class StateCopy:
@@ -20,7 +22,7 @@ class StateCopy:
 
     Attributes:
         state: The copy, or None while it is only `marshalled`.
-        marshalled: A large state of built-in data. Most copies are never visited, and loading one
+        marshalled: A state of built-in data. Most copies are never visited, and loading one
             takes several times as long as dumping it.
         scan: What the copy's next view starts from.
     """
@@ -42,28 +44,22 @@ class Snapshots:
         return self._viewer.view(self._world.__dict__)
 
     def take(self) -> StateCopy:
-        if (last := self._viewer.last) and last.is_built_in:
-            self.view()  # A tool may have stored an object since.
-        return self._copy()
+        attributes = self._world.__dict__
+        if dump := self._viewer.dump_built_in(attributes):
+            return StateCopy(None, dump, self._viewer.last)
+        with self.without_gc():
+            return StateCopy(copy_attributes(self._world, attributes), None, self._viewer.last)
 
-    def view_and_take(self) -> tuple[Any, StateCopy]:
-        return self.view(), self._copy()
+    def without_gc(self) -> AbstractContextManager[None]:
+        """Return a context in which to make or load a copy. It matters only for a large state."""
+        return gc_paused() if self._viewer.last else _NO_CONTEXT
 
     def visit(self, other: StateCopy) -> AbstractContextManager[None]:
         """Make a copy the world's state for a while. The copy keeps what is done to it."""
         if other.marshalled:
-            with gc_paused():
+            with self.without_gc():
                 other.state, other.marshalled = marshal.loads(other.marshalled), None
         return _Swap(self._world, self._viewer, other)
-
-    def _copy(self) -> StateCopy:
-        attributes, scan = self._world.__dict__, self._viewer.last
-        if scan and scan.is_built_in:
-            return StateCopy(None, marshal.dumps(attributes), scan)
-        if scan is None:
-            return StateCopy(copy_attributes(self._world, attributes))
-        with gc_paused():
-            return StateCopy(copy_attributes(self._world, attributes), None, scan)
 
 
 @dataclass(slots=True)
@@ -87,7 +83,7 @@ class CustomSnapshots(Snapshots):
         return self._view_of(self._snapshot())
 
     def take(self) -> StateCopy:
-        return self._copy()
+        return StateCopy(detached(self._snapshot()))
 
     @contextmanager
     def visit(self, other: StateCopy) -> Iterator[None]:
@@ -104,9 +100,6 @@ class CustomSnapshots(Snapshots):
                 f"{type(self._world).__name__}.restore(state) did not bring the state back: "
                 "snapshot() still gives what it gave before the call."
             )
-
-    def _copy(self) -> StateCopy:
-        return StateCopy(detached(self._snapshot()))
 
     def _view_of(self, state: Any) -> Any:
         return self._viewer.view(state)

@@ -328,6 +328,8 @@ class ViewCache:
     is_large: bool | None = None
     initial: Scan | None = None
     small: SmallStates = field(default_factory=SmallStates)
+    # Marshal dumps of large states that were found to hold only built-in data.
+    built_in: deque[bytes] = field(default_factory=partial(deque, maxlen=_MOST_DUMPS))
 
 
 class StateViewer:
@@ -353,3 +355,21 @@ class StateViewer:
             cache.initial = scan
         self.last = scan
         return scan.views[0]
+
+    def dump_built_in(self, state: Any) -> bytes | None:
+        """Return a marshal dump that loads as a true copy, or None if the state holds an object."""
+        cache = self._cache
+        if not cache.is_large:
+            return cache.small.dump_built_in(state)
+        if not (self.last and self.last.is_built_in):
+            return None
+        try:
+            dump = marshal.dumps(state)
+        except ValueError:  # A tool has stored an object since the last view.
+            return None
+        if dump not in cache.built_in.copy():  # Another thread may be adding one.
+            self.view(state)  # Marshal would also take an array, and give it back as bytes.
+            if not self.last.is_built_in:
+                return None
+            cache.built_in.appendleft(dump)
+        return dump

@@ -4,50 +4,31 @@ import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
-from chaos.backends.counterfactuals import Counterfactuals, RepeatableCall, plausible_reads
+from chaos.backends.counterfactuals import Counterfactuals, RepeatableCall, StepNotes
+from chaos.backends.dry_runs import DryRuns
 from chaos.backends.goal_and_never_checks import ScenarioChecks
 from chaos.backends.held_messages import HeldMessage
-from chaos.backends.revealing_reads import revealing_reads
+from chaos.backends.revealing_reads import FinalReads, revealing_reads
 from chaos.backends.snapshots import CustomSnapshots, StateCopy
 from chaos.backends.tool_invocation import Message, deliver_late, invoke, invoke_delivering
+from chaos.backends.vacuous_goals import ends_on_a_lost_write, goal_holds_initially
 from chaos.backends.world_factory import WorldFactory
 from chaos.core.agent_tools import AgentResult
 from chaos.core.calls import Backend, PendingStep, TrialStart, failure
-from chaos.core.clock import Clock
 from chaos.core.error_replies import may_be_error
 from chaos.core.errors import Paused, ToolError, blame
-from chaos.core.same_as_twin import SameAsTwin, TrialHistory
-from chaos.core.seeding import SeededSources, SourcesState
+from chaos.core.same_as_twin import TrialHistory
+from chaos.core.seeding import SeededSources
 from chaos.core.tool import Tool
-from chaos.core.trajectory import LOST, Effect, Failure, Judgement, walk_steps
+from chaos.core.trajectory import Effect, Failure, Judgement
 from chaos.core.values import holds_opaque
 from chaos.core.world_copy import refusal
 
-
-@dataclass(slots=True)
-class _StepNotes:
-    """What the backend keeps about a step until the step ends.
-
-    Attributes:
-        mark: The position of the seeded sources when the tool first ran.
-        before: The state before a write that a fault targets.
-        if_applied: The state that a voided or deferred write would have left.
-        in_order: The state had a held message been delivered before this step.
-        shows: The numbers of the faulted writes that this step's reply reveals.
-    """
-
-    mark: SourcesState | None = None
-    before: StateCopy | None = None
-    if_applied: StateCopy | None = None
-    in_order: StateCopy | None = None
-    shows: Sequence[int] = ()
-
-
-_NO_NOTES = _StepNotes()
+_NO_NOTES = StepNotes()
 
 
 class WorldBackend(Backend):
@@ -72,15 +53,12 @@ class WorldBackend(Backend):
         self._checks = ScenarioChecks(scenario, world)
         self._counterfactuals = Counterfactuals(self._snapshots, self._sources)
         self._first_view = self._view = self._snapshots.view()
-        # These two save work within a step. They are dropped whenever the state may change.
-        self._view_after_write: Any = None
-        self._unvisited: StateCopy | None = None
+        self._view_after_write: Any = None  # It is dropped whenever the state may change.
+        self._dry_runs = DryRuns(self._snapshots)
         self._steps: list[PendingStep] = []
-        self._notes: defaultdict[int, _StepNotes] = defaultdict(_StepNotes)
+        self._notes: defaultdict[int, StepNotes] = defaultdict(StepNotes)
         self._deferred: list[tuple[float, PendingStep, RepeatableCall]] = []
-        self._past: list[StateCopy] = []
         self._held: HeldMessage | None = None
-        self._final_copy: StateCopy | None = None
 
     @property
     def has_counterfactuals(self) -> bool:
@@ -89,38 +67,26 @@ class WorldBackend(Backend):
     def apply(self, step: PendingStep, args: Mapping[str, Any], deliveries: int = 1) -> Any:
         tool = step.tool
         assert tool is not None
-        if not (tool.writes or step.targeted):
-            return self._read(step, partial(invoke, self._world, tool, args))
         if deliveries == 0 and tool.delivery is None:
-            reply = self.pretend(step, args)
-            if step.effect is Effect.VOIDED:
-                step.effect, step.true = Effect.DROPPED, "never delivered"
-            return reply
-        if step.targeted and tool.writes:
-            self._keep_state_before(step)
-        sent: list[Message] = []
+            return self.drop(step, args)
         altered = tool.writes and (deliveries > 1 or args is not step.args)
-        unaltered = self._view_after_dry_run(step) if altered else None
+        unaltered = (
+            self._keep_state_before(step, altered) if step.targeted and tool.writes else None
+        )
+        sent: list[Message] = []
         run = partial(invoke, self._world, tool, args)
         if deliveries != 1:
             run = partial(invoke_delivering, self._world, tool, args, deliveries, sent)
         reply, call = self._perform(step, run)
         if call and tool.writes and self._counterfactuals.by_step:
-            # A write that changed nothing, such as taking from an empty queue, is in effect a read.
-            self._view_after_write = self._snapshots.view()
-            if self._view_after_write == self._view:
-                self._probe(step, partial(self._counterfactuals.shown_by, call, reply, read=False))
-            elif tool.delivery:
-                self._counterfactuals.repeat(call)
-            else:
-                self._probe(step, partial(self._counterfactuals.follow, call, reply))
+            self._follow_write(step, call, reply)
         as_asked = not sent and args is step.args and step.effect is not Effect.APPLIED
         if altered and not as_asked and step.effect is Effect.NONE:
-            self._view_after_write = self._snapshots.view()
+            self._view_after_write = self._view_after_write or self._snapshots.view()
             as_asked = unaltered == self._view_after_write and not holds_opaque(unaltered)
         step.effect, step.true = Effect.APPLIED if as_asked else Effect.ALTERED, reply
         if sent and not deliveries:
-            step.effect, step.true = Effect.DROPPED, "never delivered"
+            step.mark_dropped()
         return reply
 
     def pretend(
@@ -132,7 +98,7 @@ class WorldBackend(Backend):
     ) -> Any:
         assert step.tool is not None
         run = partial(invoke, self._world, step.tool, args)
-        before, copy = self._snapshots.view_and_take()
+        before, copy = self._snapshots.view(), self._snapshots.take()
         after = before
 
         def on_the_copy() -> Any:
@@ -155,31 +121,23 @@ class WorldBackend(Backend):
         return reply
 
     def peek(self, step: PendingStep, args: Mapping[str, Any]) -> Any:
-        with self._snapshots.visit(self._take()):
-            reply = self._dry_run(step, args)
+        reply = self._dry_runs.reply(step, args, self._dry_run)
         if isinstance(reply, ToolError):
             raise reply
         return reply
 
     def will_change_nothing(self, step: PendingStep) -> bool:
-        with self._snapshots.visit(self._take()):
-            before = self._snapshots.view()
-            refused = isinstance(self._dry_run(step, step.args), ToolError)
-            return not refused and self._snapshots.view() == before and not holds_opaque(before)
+        return self._dry_runs.changes_nothing(step, self._dry_run)
 
     def changed_nothing(self, step: PendingStep) -> bool:
         self._view_after_write = view = self._view_after_write or self._snapshots.view()
         return view == self._view and not holds_opaque(view)
 
     def remember(self) -> None:
-        self._past.append(self._snapshots.take())
+        self._dry_runs.remember()
 
     def recall(self, step: PendingStep) -> Iterator[Any]:
-        for copy in reversed(self._past):
-            with self._snapshots.visit(copy):
-                reply = self._dry_run(step, step.args)
-            if reply is not NotImplemented:
-                yield reply
+        return self._dry_runs.past_replies(step, self._dry_run)
 
     def hold(
         self,
@@ -252,7 +210,7 @@ class WorldBackend(Backend):
 
     def before(self, step: PendingStep) -> None:
         self._steps.append(step)
-        self._unvisited = None
+        self._dry_runs.forget()
         if self._deferred:
             self._apply_deferred(until=self._clock.waited)
         if (held := self._held) and (tool := step.tool) and step.name in self.tools:
@@ -274,7 +232,8 @@ class WorldBackend(Backend):
                 self._record_write(step)
             self._counterfactuals.supersede(step)
             if step.faults:
-                self._add_counterfactual(step, notes)
+                as_asked = partial(invoke, self._world, step.tool, step.args)
+                self._counterfactuals.add_write(step, notes, as_asked)
         if held and notes.in_order and step.changes:
             self._deliver_held()
             if step.effect is Effect.APPLIED:
@@ -298,63 +257,21 @@ class WorldBackend(Backend):
             return judgement
         if not answered:
             judgement = replace(judgement, checkable=self._checkable_writes())
-        if self._ends_on_a_lost_write() and self._goal_holds_initially():
+        if ends_on_a_lost_write(self._steps) and goal_holds_initially(
+            self._worlds, self._world, self._snapshots, self._steps, self._seed
+        ):
             judgement = replace(judgement, vacuous=True)
         return judgement
 
-    def _ends_on_a_lost_write(self) -> bool:
-        """Whether a write was lost, and none landed after it."""
-        for step in reversed(self._steps):
-            if step.effect in LOST:
-                return True
-            if step.inner_faults and not step.absorbed:
-                return any(each.effect in LOST for each in walk_steps(step.inner))
-            if step.changes and step.tool and step.tool.writes:
-                break
-        return False
-
-    def _goal_holds_initially(self) -> bool:
-        """Whether the goal holds in the world as it was set up, with an empty answer."""
-        if isinstance(self._scenario.goal, SameAsTwin):
-            return False  # `ScenarioChecks.judge` has already checked this.
-        external, world = self._world._chaos_external, self._world
-        if any(step.changes for step in self._steps):
-            if external and not (external.reset or external.restore):
-                return False
-            left = self._snapshots.take() if external and external.restore else None
-            world = self._worlds.make(SeededSources(self._seed, Clock(self._seed)))
-            holds = self._checks.holds_with_no_answer(world)
-            if external and left:
-                external.put_back(left.state[1])
-            return holds
-        return self._checks.holds_with_no_answer(world)
+    @cached_property
+    def _final_reads(self) -> FinalReads:
+        return FinalReads(self._world, self._snapshots, self._sources, self._counterfactuals)
 
     def _checkable_writes(self) -> tuple[int, ...]:
-        """Return the writes that were applied despite an error, and that some read would reveal."""
-        checkable = []
-        for write in self._steps:
-            if (
-                write.error
-                and write.effect is Effect.APPLIED
-                and write.number in self._counterfactuals.by_step
-            ):
-                reads = plausible_reads(self.tools.values(), write, self._steps)
-                if any(write.number in self._shown_by(*read) for read in reads):
-                    checkable.append(write.number)
-        return tuple(checkable)
+        return self._final_reads.checkable_writes(self.tools.values(), self._steps)
 
     def _would_show(self, write: PendingStep, read: Tool, args: Mapping[str, Any]) -> bool | None:
-        if write.number not in self._counterfactuals.by_step:
-            return None
-        return write.number in self._shown_by(read, args)
-
-    def _shown_by(self, read: Tool, args: Mapping[str, Any]) -> list[int]:
-        """Try a read once the trial has ended. All such reads share one copy of the state."""
-        call = RepeatableCall(partial(invoke, self._world, read, args), self._sources.mark())
-        self._final_copy = self._final_copy or self._snapshots.take()
-        with self._snapshots.visit(self._final_copy):
-            answer = self._counterfactuals.ask(call)
-        return self._counterfactuals.shown_by(call, answer, read=True)
+        return self._final_reads.would_show(write, read, args)
 
     def _deliver_held(self) -> None:
         held, self._held = self._held, None
@@ -363,14 +280,6 @@ class WorldBackend(Backend):
             call.run()
             self._counterfactuals.repeat(call)
             self._record_changes(held.step)
-
-    def _take(self) -> StateCopy:
-        """Copy the state. A fault may try several calls in a row, which can share one dump."""
-        copy = self._unvisited or self._snapshots.take()
-        if copy.marshalled:
-            self._unvisited = copy
-            return replace(copy)
-        return copy
 
     def _dry_run(self, step: PendingStep, args: Mapping[str, Any]) -> Any:
         """Return a call's reply or `ToolError`, using up no id. Use it while visiting a copy."""
@@ -381,12 +290,6 @@ class WorldBackend(Backend):
         except ToolError as error:
             return error
 
-    def _view_after_dry_run(self, step: PendingStep) -> Any:
-        """Return the state that the call would leave if no fault altered it."""
-        with self._snapshots.visit(self._take()):
-            self._dry_run(step, step.args)
-            return self._snapshots.view()
-
     def _void_or_defer(
         self, step: PendingStep, call: RepeatableCall, lands_in: float | None
     ) -> None:
@@ -396,34 +299,15 @@ class WorldBackend(Backend):
             step.effect, step.true = Effect.DEFERRED, f"lands {lands_in:g} s later"
             self._deferred.append((self._clock.waited + lands_in, step, call))
 
-    def _read(self, step: PendingStep, run: Callable[[], Any]) -> Any:
-        """Do as `_perform` does for the usual step: a read that no fault targets."""
-        self._view_after_write = self._unvisited = None
-        mark = self._sources.mark() if self._counterfactuals.by_step else None
-        try:
-            step.true = reply = self._run_tool(step, run)
-        except ToolError as error:
-            step.true = failure(error)
-            if mark:
-                self._probe_read(step, RepeatableCall(run, mark))
-            raise
-        if mark:
-            self._probe_read(step, RepeatableCall(run, mark))
-        step.effect = Effect.APPLIED
-        return reply
-
-    def _probe_read(self, step: PendingStep, call: RepeatableCall) -> None:
-        self._probe(step, partial(self._counterfactuals.shown_by, call, step.true, read=True))
-
     def _perform(
         self, step: PendingStep, run: Callable[[], Any], instead: Callable[[], Any] | None = None
     ) -> tuple[Any, RepeatableCall | None]:
         """Run a tool, and note which faulted writes its reply reveals."""
-        self._view_after_write = self._unvisited = None
+        self._view_after_write = None
+        self._dry_runs.forget()
         writes = step.tool is not None and step.tool.writes
-        has_counterfactuals = bool(self._counterfactuals.by_step)
-        repeatable = step.targeted or has_counterfactuals
-        call = RepeatableCall(run, self._sources.mark()) if repeatable else None
+        probes = bool(self._counterfactuals.by_step)
+        call = RepeatableCall(run, self._sources.mark()) if step.targeted or probes else None
         if call and step.targeted and self._notes[step.number].mark is None:
             self._notes[step.number].mark = call.mark
         shared = self._isolation.class_state() if writes and self._isolation.class_data else None
@@ -432,24 +316,37 @@ class WorldBackend(Backend):
         except ToolError as error:
             step.true = failure(error)
             # A write that is refused only because an earlier one was lost shows that too.
-            if call and has_counterfactuals:
-                self._probe(
-                    step, partial(self._counterfactuals.shown_by, call, step.true, read=not writes)
-                )
+            if call and probes:
+                self._probe(step, call, step.true, read=not writes)
             raise
         if shared:
             self._isolation.check_class_state(shared)
-        if call and has_counterfactuals and not writes:
-            self._probe(step, partial(self._counterfactuals.shown_by, call, reply, read=True))
+        if call and probes and not writes:
+            self._probe(step, call, reply, read=True)
         return reply, call
 
-    def _keep_state_before(self, step: PendingStep) -> None:
-        if self._notes[step.number].before is None:
-            self._notes[step.number].before = self._take()
+    def _keep_state_before(self, write: PendingStep, altered: bool) -> Any:
+        """Prepare a write's counterfactual. If it is altered, return the view had it not been."""
+        notes = self._notes[write.number]
+        copy, view = self._dry_runs.as_asked(write, self._dry_run) if altered else (None, None)
+        if notes.before is None:
+            notes.before, notes.as_asked = self._dry_runs.take(), copy
+        return view
 
-    def _probe(self, step: PendingStep, shown: Callable[[], list[int]]) -> None:
+    def _follow_write(self, write: PendingStep, call: RepeatableCall, reply: Any) -> None:
+        """Carry a write that has just run over to the counterfactuals of earlier ones."""
+        self._view_after_write = self._snapshots.view()
+        # A write that changed nothing, such as taking from an empty queue, is in effect a read.
+        if self._view_after_write == self._view:
+            self._probe(write, call, reply, read=False)
+        elif write.tool and write.tool.delivery:
+            self._counterfactuals.repeat(call)
+        else:
+            self._notes[write.number].shows = self._counterfactuals.follow(call, reply)
+
+    def _probe(self, step: PendingStep, call: RepeatableCall, answer: Any, *, read: bool) -> None:
         """Repeat a step in the counterfactuals, to learn which faulted writes it reveals."""
-        self._notes[step.number].shows = shown()
+        self._notes[step.number].shows = self._counterfactuals.shown_by(call, answer, read=read)
 
     def _record_revealed(self, step: PendingStep, writes: Sequence[int]) -> None:
         """Record the faulted writes that a step reveals, if the agent got the tool's own answer."""
@@ -468,22 +365,6 @@ class WorldBackend(Backend):
     def _record_write(self, step: PendingStep) -> None:
         self._record_changes(step, self._view_after_write)
 
-    def _add_counterfactual(self, step: PendingStep, notes: _StepNotes) -> None:
-        """Keep the state in which a faulted write went the other way, to compare reads with."""
-        assert step.tool is not None
-        as_asked = partial(invoke, self._world, step.tool, step.args)
-        if step.effect is Effect.NONE and not isinstance(step.true, Failure):
-            call = RepeatableCall(as_asked, self._sources.unused(step.number))
-            self._counterfactuals.add(step, self._snapshots.take(), [call])
-            if step.error is None:
-                step.effect, step.true = Effect.VOIDED, "nothing changed"
-        elif notes.if_applied and step.effect is not Effect.APPLIED:
-            self._counterfactuals.add(step, notes.if_applied, [])
-        elif notes.before and notes.mark and step.effect in (Effect.DROPPED, Effect.ALTERED):
-            self._counterfactuals.add(step, notes.before, [RepeatableCall(as_asked, notes.mark)])
-        elif notes.before and step.error:
-            self._counterfactuals.add(step, notes.before, [])
-
     def _apply_deferred(self, until: float) -> None:
         due = sorted((each for each in self._deferred if each[0] <= until), key=lambda e: e[0])
         self._deferred = [each for each in self._deferred if each[0] > until]
@@ -498,6 +379,7 @@ class WorldBackend(Backend):
     def _record_changes(self, step: PendingStep, view: Any = None) -> None:
         """Add to a step the changes and harms since the last record. `view` is the state now."""
         before, after = self._view, self._snapshots.view() if view is None else view
-        self._view, self._view_after_write, self._unvisited = after, None, None
+        self._view, self._view_after_write = after, None
+        self._dry_runs.forget()
         step.changes += self._worlds.changes_between(before, after)
         step.harms += self._checks.new_harms()

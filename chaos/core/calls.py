@@ -153,6 +153,9 @@ class PendingStep:
             self.reply_error = Failure(400, result.complaint)
         return result.value
 
+    def mark_dropped(self) -> None:
+        self.effect, self.true = Effect.DROPPED, "never delivered"
+
     def take_truth(self) -> None:
         """Note that the agent was told what was true."""
         self.told, self.error = self.true, self.true if isinstance(self.true, Failure) else None
@@ -342,6 +345,13 @@ class Backend:
     ) -> Any:
         """Return the call's real reply, but undo its write, or delay it by `lands_in` seconds."""
         raise NotImplementedError
+
+    def drop(self, step: PendingStep, args: Mapping[str, Any]) -> Any:
+        """As `pretend`, for a tool with no delivery step, whose whole call is the lost message."""
+        reply = self.pretend(step, args)
+        if step.effect is Effect.VOIDED:
+            step.mark_dropped()
+        return reply
 
     def peek(self, step: PendingStep, args: Mapping[str, Any]) -> Any:
         """Return the call's reply without changing the state, or `NotImplemented` if it cannot."""

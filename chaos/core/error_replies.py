@@ -137,7 +137,7 @@ def _error_signals(reply: Any, *, wrapped: bool = False) -> Iterator[str]:
 
 
 def _field_signals(reply: dict[str, Any], wrapped: bool) -> Iterator[str]:
-    is_record = any(_words(key)[-1:] in (["id"], ["name"]) for key in reply)
+    is_record = any(map(_identifies_a_record, reply))
     if wrapped and is_record:  # Such as the one job in a list, which has failed.
         return
     for key, value in reply.items():
@@ -161,6 +161,11 @@ def _is_error_field(name: str, value: Any) -> bool:
 
 def _words(key: str) -> list[str]:
     return re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", key).lower())
+
+
+@lru_cache(maxsize=4096)
+def _identifies_a_record(key: str) -> bool:
+    return _words(key)[-1:] in (["id"], ["name"])
 
 
 @lru_cache(maxsize=4096)

@@ -54,9 +54,9 @@ class _LazyGenerator(Generator):
         return [*super().__dir__(), *_default_providers()[1]]
 
 
-def seeded_faker(seed: int) -> Faker:
+def faker_drawing_on(random: Random) -> Faker:
     generator = _LazyGenerator(locale=DEFAULT_LOCALE, use_weighting=True)
-    generator.random = Random(0)  # Or Faker would make one, and seed it from the system first.
-    generator.seed_instance(seed)
+    generator.random = random
+    generator._is_seeded = True  # Or some providers would draw on the system's randomness.
     # Faker loads nothing for the base package, and its default providers for an empty list.
     return Faker(providers=["faker.providers"], generator=generator)

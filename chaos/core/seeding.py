@@ -35,11 +35,18 @@ class SourcesState:
 
 
 class SeededSources:
-    """One world's id counter, Faker and clock."""
+    """One world's id counter, random generator, Faker and clock.
+
+    The generator and the Faker are made on first use. Until there is a Faker, which its user may
+    keep hold of, every draw goes through `random`. So a call that draws nothing can be marked and
+    repeated without copying the generator's state.
+    """
 
     def __init__(self, seed: int, clock: Clock) -> None:
         self.faker: Faker | None = None
         self._generator: Any = None
+        self._random: Random | None = None
+        self._random_state: Any = None  # Where the generator stands, if that is known.
         self._seed = seed
         self._clock = clock
         self._last_id = 0
@@ -48,16 +55,21 @@ class SeededSources:
     @property
     def fake(self) -> "Faker":
         if self.faker is None:
-            from chaos.core.lazy_faker import seeded_faker
+            from chaos.core.lazy_faker import faker_drawing_on
 
-            self.faker = seeded_faker(self._seed)
-            self._generator = self.faker.factories[0]
+            faker = faker_drawing_on(self.random)
+            self._generator, self.faker = faker.factories[0], faker
         return self.faker
 
     @property
     def random(self) -> Random:
-        """`fake.random`, without the cost of Faker's proxy."""
-        random: Random = (self.fake if self.faker is None else self._generator).random
+        """`fake.random`, without the cost of a Faker. Do not keep it beyond one call."""
+        random: Random | None = self._random if self.faker is None else self._generator.random
+        if random is None:
+            random = self._random = Random(self._seed)
+            if self._random_state:
+                random.setstate(self._random_state)
+        self._random_state = None
         return random
 
     @property
@@ -77,7 +89,9 @@ class SeededSources:
 
     def mark(self) -> SourcesState:
         if self.faker is None:
-            return SourcesState(self._last_id, self._clock.elapsed, self._seed)
+            if self._random and not self._random_state:
+                self._random_state = self._random.getstate()
+            return SourcesState(self._last_id, self._clock.elapsed, self._seed, self._random_state)
         unique = {name: set(values) for name, values in self.faker.unique._seen.items()}
         state = self.random.getstate()
         return SourcesState(self._last_id, self._clock.elapsed, self._seed, state, unique)
@@ -90,20 +104,21 @@ class SeededSources:
 
     def repeat(self, mark: SourcesState, run: Callable[[], T]) -> T:
         """Call `run` with the ids, data and time that followed `mark`, and use none up."""
-        last_id, seed = self._last_id, self._seed
-        present = None if self.faker is None else self.mark()
-        self._last_id, self._seed, self._pinned = mark.last_id, mark.seed, mark.elapsed
-        if present:
-            self._move_faker_to(mark)
+        present, random = self.mark(), self._random
+        self._move_to(mark, None)
+        self._pinned = mark.elapsed
         try:
             return run()
         finally:
-            self._last_id, self._seed, self._pinned = last_id, seed, None
-            if self.faker is not None:  # `run` may have been the first to use it.
-                self._move_faker_to(present or SourcesState(last_id, mark.elapsed, seed))
+            self._pinned = None
+            self._move_to(present, random)
 
-    def _move_faker_to(self, mark: SourcesState) -> None:
-        assert self.faker is not None
+    def _move_to(self, mark: SourcesState, random: Random | None) -> None:
+        """`random` is a generator that already stands at `mark`, if there is one."""
+        self._last_id, self._seed = mark.last_id, mark.seed
+        if self.faker is None:
+            self._random, self._random_state = random, mark.random
+            return
         if mark.random is None:
             self.faker.seed_instance(mark.seed)
         else:

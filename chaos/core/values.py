@@ -244,6 +244,8 @@ def _same_json(one: Any, other: Any, depth: int) -> bool:
         items = enumerate(one)
     elif kind in _ATOMS:
         return bool(one == other)
+    elif kind is float:
+        return repr(one) == repr(other)  # NaN is the same as NaN, and 0.0 is not -0.0.
     else:
         raise _Unusual
     for key, item in items:

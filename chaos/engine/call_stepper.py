@@ -25,7 +25,7 @@ Progress = ToolResponse | UserCall | float
 @dataclass(slots=True, eq=False)
 class OpenCall:
     request: ToolRequest
-    entry: Callable[[ToolRequest], ToolResponse | Work]
+    entry: Callable[[ToolRequest], Work]
     work: Work | None = None
 
 
@@ -148,10 +148,7 @@ class CallStepper:
         context.clock.pause()
         try:
             if call.work is None:
-                started = call.entry(call.request)
-                if isinstance(started, ToolResponse):
-                    return started
-                call.work = started
+                call.work = call.entry(call.request)
             try:
                 progress = next(call.work)
             except StopIteration as done:
@@ -162,7 +159,7 @@ class CallStepper:
         except Stopped:
             raise
         except BaseException as error:
-            context.fail(_safe_to_raise(error))
+            context.fail(error)
             raise Stopped("This trial is over.") from None
         finally:
             context.clock.resume()
@@ -184,12 +181,3 @@ class CallStepper:
                     context.check_open()
                 return False
         return True
-
-
-def _safe_to_raise(error: BaseException) -> BaseException:
-    """Wrap a tool's `StopIteration`, which would silently end a loop that the run is part of."""
-    if not isinstance(error, StopIteration):
-        return error
-    wrapper = RuntimeError("A tool or a check raised StopIteration.")
-    wrapper.__cause__ = error
-    return wrapper

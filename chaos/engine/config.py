@@ -16,7 +16,7 @@ from chaos.core.trajectory import Setup
 from chaos.engine import config_checks
 from chaos.engine.command import Command
 from chaos.engine.deployed import DeployedAgent
-from chaos.engine.injection import TargetedFault
+from chaos.engine.fault_targets import TargetedFault
 from chaos.engine.preset import Preset, check_preset
 from chaos.engine.run_hooks import RunHooks, current_hooks
 from chaos.engine.scenario_adapters import ScenarioAdapter, adapt

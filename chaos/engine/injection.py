@@ -1,56 +1,31 @@
-"""The fault layer of the tool pipeline: picks the faults for a step and performs their actions."""
+"""The fault layer of the tool pipeline: picks the faults for a step, and nests them around it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from chaos.core import actions
 from chaos.core.agent_tools import cannot
-from chaos.core.brokers import PUBLISH
 from chaos.core.calls import NOTHING, Backend, PendingStep, Work
-from chaos.core.errors import Paused, Restarted, ToolError, WrappedException
-from chaos.core.fault import ToolFault
+from chaos.core.errors import Paused, Restarted, ToolError
 from chaos.core.http_operations import names_of
 from chaos.core.tool import Tool
-from chaos.core.trajectory import Effect, FaultRecord, Step, Trajectory, walk_steps
-from chaos.core.values import clone, clone_each, same
-from chaos.engine.active_fault import NO_REPLY, ActiveFault, CallSeed, FaultInjection
+from chaos.core.trajectory import Effect, FaultRecord, Trajectory
+from chaos.core.values import clone_each
+from chaos.engine.active_fault import ActiveFault
 from chaos.engine.context import TrialContext
-from chaos.engine.escalation_tools import ASK, ESCALATE
+from chaos.engine.fault_actions import NothingToChange, Selected, ToolInjection
+from chaos.engine.fault_targets import QueueHistory, TargetedFault
 from chaos.engine.persistent_effects import (
     ForbiddenCalls,
     QueuedReplies,
     RateLimits,
     ToolChanges,
-    never_check,
 )
-from chaos.engine.read_comparison import contradicts, last_other_reply
+from chaos.engine.read_comparison import contradicts
 
-_SIMULATIONS = (
-    actions.Pretend,
-    actions.Hold,
-    actions.Peek,
-    actions.Recall,
-    actions.Again,
-)
-_NEED_THE_TOOL = (actions.Hold, actions.Again, actions.Advertise)
 _RETRY_SECONDS = 0.002
-_Selected = Sequence[tuple[ActiveFault, CallSeed]]
-
-
-class _NothingToChange(Exception):
-    """Ends the script of a fault on writes, whose call has turned out to change nothing."""
-
-
-@dataclass(frozen=True)
-class TargetedFault:
-    """A tool fault, its place in the run, and which tools it can hit."""
-
-    index: int
-    fault: ToolFault
-    hits: Callable[[Tool], bool]
 
 
 class FaultLayer:
@@ -81,7 +56,9 @@ class FaultLayer:
             if target.fault.needs == "past":
                 self._keep_history.append(self._faults[-1][1])
         self._believable: list[PendingStep] = []
-        self._has_queues = backend.has_queues
+        self._queue_history = (
+            QueueHistory(context.steps, self.twin or ()) if backend.has_queues else None
+        )
 
     @property
     def indexes(self) -> set[int]:
@@ -94,10 +71,9 @@ class FaultLayer:
         persists = self.rate_limits or self.queued_replies
         return bool(persists) or not all(active.used_up for _, active in self._faults)
 
-    def let_pass(self, step: PendingStep) -> bool:
+    def let_pass(self, step: PendingStep, tool: Tool) -> bool:
         """Take a step that may go straight to the backend. Return False if it needs `handle`."""
-        tool = step.tool
-        if tool is None or tool is ESCALATE or tool is ASK or tool.renamed or tool.in_agent:
+        if self.backend.has_user_tools or tool.renamed or tool.in_agent:
             return False
         if self.forbidden_calls or self.queued_replies or self.tool_changes.withdrawn:
             return False
@@ -148,7 +124,7 @@ class FaultLayer:
             context.faults_in_progress -= 1
 
     def through(
-        self, selected: _Selected, step: PendingStep, args: Mapping[str, Any], deliveries: int
+        self, selected: Selected, step: PendingStep, args: Mapping[str, Any], deliveries: int
     ) -> Work:
         """Run the first of the selected faults, with the rest and then the backend below it."""
         if not selected:
@@ -168,10 +144,10 @@ class FaultLayer:
             twin=self.twin,
             ran=partial(self._has_run, active.last_spared),
         )
-        injection = _ToolInjection(self, active, selected[1:], step, args, deliveries)
+        injection = ToolInjection(self, active, selected[1:], step, args, deliveries)
         try:
             return (yield from injection.run(call))
-        except _NothingToChange:
+        except NothingToChange:
             return injection.genuine
         except ToolError as error:
             if active.index in step.symptoms:
@@ -203,10 +179,7 @@ class FaultLayer:
 
     def _drop(self, step: PendingStep) -> Work:
         yield from self.rehearse(step, None, None)
-        reply = self.backend.pretend(step, step.args)
-        if step.effect is Effect.VOIDED:
-            step.effect, step.true = Effect.DROPPED, "never delivered"
-        return reply
+        return self.backend.drop(step, step.args)
 
     def wait_to_simulate(self) -> Work:
         """Wait until the backend may try a call on other state than the real one."""
@@ -256,10 +229,10 @@ class FaultLayer:
                 active.idle += active.hits  # The backend has found that they changed nothing.
         return {active.index: active.record() for _, active in self._faults}
 
-    def _select(self, step: PendingStep, tool: Tool) -> _Selected:
+    def _select(self, step: PendingStep, tool: Tool) -> Selected:
         matching = []
         for target, active in self._faults:
-            if self._matches(target, step):
+            if target.matches(step, self._queue_history):
                 matching.append(active)
                 if self.rate_limits:
                     self.rate_limits.enforce(active, step, self.context.clock, self.tools)
@@ -271,29 +244,13 @@ class FaultLayer:
                 active.last_spared = step.number
         return selected
 
-    def _matches(self, target: TargetedFault, step: PendingStep) -> bool:
-        """A queue's fault that is aimed at a tool which publishes is for the tool's messages."""
-        candidates = [step]
-        if self._has_queues and target.fault.family == "queues":
-            if step.name != PUBLISH:
-                candidates = [] if _may_publish(step.name, self.twin) else [step]
-            elif step.is_inner:
-                calls = walk_steps([self.context.steps[step.number - 1]])
-                candidates = [each for each in calls if step in walk_steps([each])]
-        return any(
-            each.tool
-            and target.hits(each.tool)
-            and _has_arguments(each, each.tool, target.fault.where)
-            for each in candidates
-        )
-
     def _is_idle(self, active: ActiveFault, step: PendingStep) -> bool:
         return self.needs_a_change(active, step) and self.backend.will_change_nothing(step)
 
     def _put_back(self, step: PendingStep, tool: Tool) -> None:
         """Leave a paused call out of every fault's `on` and `times`."""
         for target, active in self._faults:
-            if self._matches(target, step):
+            if target.matches(step, self._queue_history):
                 active.put_back(step.name, step.operation, fired=active.index in step.faults)
         step.faults = step.symptoms = ()
 
@@ -302,201 +259,3 @@ class FaultLayer:
             step.number > after and step.effect is Effect.APPLIED and tool in names_of(step.name)
             for step in self.steps
         )
-
-
-class _ToolInjection(FaultInjection):
-    ACTIONS = actions.TOOL_ACTIONS
-
-    record: PendingStep
-    _interfered = False
-    """Whether the script has asked for something other than the call as it was sent."""
-    _refusal: ToolError | None = None
-    """Set once a user's own write has run with other arguments, and failed. It must not rerun."""
-
-    def __init__(
-        self,
-        layer: FaultLayer,
-        active: ActiveFault,
-        below: _Selected,
-        step: PendingStep,
-        args: Mapping[str, Any],
-        deliveries: int,
-    ) -> None:
-        super().__init__(active, step)
-        self._layer = layer
-        self._below = below
-        self._args = args
-        self._deliveries = deliveries
-
-    @property
-    def _is_spent(self) -> bool:
-        """Whether a parallel call has used up the fault while the agent ran this one itself."""
-        active, step = self.active, self.record
-        in_agent = step.tool is not None and step.tool.in_agent
-        return in_agent and active.used_up and active.index not in step.faults
-
-    def pass_on(self) -> Work:
-        if self._refusal:
-            self.active.fire(self.record, visibly=True)
-            raise self._refusal
-        return self._layer.through(self._below, self.record, self._args, self._deliveries)
-
-    def changed_reply(self, told: Any) -> bool:
-        active, step = self.active, self.record
-        if self._interfered and step.effect not in (Effect.APPLIED, Effect.NONE):
-            active.fire(step)
-        if self.genuine is NO_REPLY:
-            return True
-        changed = not same(told, self.genuine)
-        if changed and active.index not in step.faults:
-            active.reply_only += (step.number,)
-        return changed
-
-    def perform(self, action: actions.Action) -> Work:
-        if isinstance(action, _NEED_THE_TOOL) and self.record.tool and self.record.tool.in_agent:
-            raise cannot(self.record.name, "reorder, repeat, rename or withdraw")
-        if isinstance(action, _SIMULATIONS):
-            yield from self._layer.wait_to_simulate()
-        if isinstance(action, (actions.Proceed, actions.Pretend, actions.Hold)):
-            reply = self._refusal or (yield from self._deliver(action))
-            if self._is_spent and isinstance(reply, ToolError):
-                raise reply
-            if self._is_spent or (
-                self.record.effect is Effect.APPLIED and self._changed_nothing(action)
-            ):
-                raise _NothingToChange
-            return reply
-        if isinstance(action, actions.Wait):
-            self.active.fire(self.record, visibly=True)
-            yield action.seconds
-            return None
-        if isinstance(action, (actions.Recall, actions.Peek, actions.Again)):
-            return self._look(action)
-        if isinstance(action, actions.Edit):
-            yield from self._layer.wait_to_edit(self.record)
-        return self._side_effect(action)
-
-    def _deliver(self, action: actions.Proceed | actions.Pretend | actions.Hold) -> Work:
-        """Take the call to the backend in some form, and return its reply or its error."""
-        step, args, backend = self.record, self._args, self._layer.backend
-        as_sent = True
-        try:
-            if isinstance(action, actions.Proceed):
-                assert step.tool is not None
-                as_sent = same(action.args, args)
-                if step.effect is Effect.APPLIED or not (as_sent or step.tool.writes):
-                    self.active.fire(step)
-                self._interfered |= action.deliveries != 1 or not as_sent
-                sent = args if as_sent else clone(dict(action.args))
-                deliveries = self._deliveries * action.deliveries
-                answer = yield from self._layer.through(self._below, step, sent, deliveries)
-            elif isinstance(action, actions.Pretend):
-                self._interfered = True
-                yield from self._layer.rehearse(step, action.lands_in, action.reply)
-                if self._is_spent:
-                    answer = backend.apply(step, args)
-                else:
-                    answer = backend.pretend(step, args, action.lands_in, action.reply)
-            else:
-                overtakes = partial(_overtakes, step, action)
-                answer = backend.hold(step, args, overtakes, partial(self.active.fire, step))
-        except ToolError as error:
-            self.error_below = error if as_sent else None
-            self.reply, self.genuine = None, NO_REPLY
-            if not as_sent and backend.has_user_tools:
-                self.reply = NO_REPLY  # If the script gives up, the call is passed on.
-                self._refusal = error if _write_ran(step, action) else None
-            return error
-        self.reply, self.genuine = clone(answer), answer
-        return self.reply
-
-    def _changed_nothing(self, action: actions.Action) -> bool:
-        layer, active, step = self._layer, self.active, self.record
-        if active.needs == "any" or self.genuine is NO_REPLY or active.index in step.faults:
-            return False
-        if not layer.needs_a_change(active, step):
-            return False
-        return isinstance(action, actions.Pretend) or layer.backend.changed_nothing(step)
-
-    def _look(self, action: actions.Recall | actions.Peek | actions.Again) -> Any:
-        """Return a reply or an error that is not the step's own."""
-        step, backend = self.record, self._layer.backend
-        if isinstance(action, actions.Recall):
-            old = clone(last_other_reply(step, backend, self._layer.steps))
-            if old is not NotImplemented and not isinstance(old, ToolError):
-                self.reply = old
-            return old
-        effect, true = step.effect, step.true
-        try:
-            if isinstance(action, actions.Peek):
-                return backend.peek(step, action.args)
-            return backend.apply(step, self._args)
-        except ToolError as error:
-            return error
-        finally:
-            step.effect, step.true = effect, true
-
-    def _side_effect(self, action: actions.Action) -> Any:
-        active, step, layer = self.active, self.record, self._layer
-        if isinstance(action, (actions.Raise, actions.Restart, actions.Reveal)):
-            active.fire(step, visibly=True)
-        elif isinstance(action, (actions.Harm, actions.Advertise)):
-            active.fire(step)
-        match action:
-            case actions.Edit(edit):
-                result, changed = layer.backend.change(step, edit)
-                if changed:
-                    active.fire(step)
-                return result
-            case actions.Forbid(name):
-                layer.backend.forbid(name, never_check(action, step, layer.steps))
-            case actions.Harm(name):
-                step.harms += (name,)
-            case actions.ForbidCall():
-                layer.forbidden_calls.append((action, step))
-                active.instructs = True
-            case actions.AnswerNext(reply):
-                layer.queued_replies.add(active, step, reply)
-            case actions.Advertise(None):
-                layer.tool_changes.withdraw(active, step.name)
-            case actions.Advertise(renamed) if renamed:
-                layer.tool_changes.rename(active, step.name, renamed)
-            case actions.Raise(exception, error):
-                raise WrappedException(exception, error)
-            case actions.Restart():
-                raise Restarted
-        return None
-
-
-def _write_ran(step: PendingStep, action: actions.Action) -> bool:
-    """Whether a failed call got as far as the body of a write, as its arguments were valid."""
-    assert step.tool is not None
-    assert isinstance(action, actions.Proceed)
-    try:
-        step.tool.signature.bind(**action.args)
-        step.tool.arguments(action.args)
-    except (ToolError, TypeError):
-        return False
-    return step.tool.writes
-
-
-def _overtakes(held: PendingStep, hold: actions.Hold, step: PendingStep) -> bool:
-    is_retry = same(step.args, held.args)  # A retry is not another message.
-    return step.name == held.name and not is_retry and bool(hold.overtakes(step.args))
-
-
-def _may_publish(tool: str, twin: Sequence[Step] | None) -> bool:
-    calls = [step for step in walk_steps(twin or ()) if step.tool == tool]
-    return not calls or any(step.tool == PUBLISH for step in walk_steps(calls))
-
-
-def _has_arguments(step: PendingStep, tool: Tool, wanted: Mapping[str, Any] | None) -> bool:
-    if not wanted:
-        return True
-    args = {**tool.parameters.defaults, **step.args}
-    return all(name in args and _equal(args[name], value) for name, value in wanted.items())
-
-
-def _equal(sent: Any, wanted: Any) -> bool:
-    numbers = {type(sent), type(wanted)} <= {int, float}
-    return bool(sent == wanted) if numbers else same(sent, wanted)

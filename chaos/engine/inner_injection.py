@@ -7,7 +7,8 @@ from chaos.core.calls import InnerBackend, PendingStep, Work
 from chaos.core.fault import ToolFault
 from chaos.core.tool import Tool
 from chaos.core.trajectory import Effect
-from chaos.engine.injection import FaultLayer, TargetedFault
+from chaos.engine.fault_targets import TargetedFault
+from chaos.engine.injection import FaultLayer
 from chaos.engine.persistent_effects import QueuedReplies
 
 AFTER_THE_TOOL = float("-inf")

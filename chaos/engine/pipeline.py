@@ -4,7 +4,7 @@
 
 Each layer is a generator. `CallStepper` advances it while holding the trial's lock, and releases
 the lock whenever it yields: a number of seconds to wait, or a call of the user's own tool. A call
-that meets no guard or fault, and cannot have to wait, is answered at once with no generator.
+that no fault can touch goes from the step recorder straight to the backend.
 
 A call that a user's tool makes goes to `InnerCalls` instead.
 """
@@ -33,8 +33,9 @@ from chaos.engine.call_stepper import CallStepper, OpenCall
 from chaos.engine.call_waiting import await_call, wait_for
 from chaos.engine.context import TrialContext
 from chaos.engine.escalation_tools import ASK, ESCALATE
+from chaos.engine.fault_targets import TargetedFault
 from chaos.engine.guards import GuardLayer
-from chaos.engine.injection import FaultLayer, TargetedFault
+from chaos.engine.injection import FaultLayer
 from chaos.engine.inner_calls import InnerCalls
 from chaos.engine.step_recorder import StepRecorder
 from chaos.transports.harness_errors import abort_trial
@@ -68,7 +69,7 @@ class ToolPipeline:
         self.withdrawn = self.faults.tool_changes.withdrawn
         self._recorder = recorder = StepRecorder(context, backend, self.faults, handover_tools)
         self.guards: GuardLayer | None = None
-        self._entry: Callable[[ToolRequest], ToolResponse | Work] = recorder.handle
+        self._entry: Callable[[ToolRequest], Work] = recorder.handle
         if guards:
             self.guards = GuardLayer(context, backend, recorder, tools, guards, guards_from)
             self._entry = self.guards.handle
@@ -107,8 +108,9 @@ class ToolPipeline:
     def record_agents_calls(self, calls: Sequence[tuple[ToolRequest, Moment, AgentResult]]) -> None:
         """Record parallel calls that the agent has already run, each with when it began."""
 
-        def record(_: ToolRequest) -> ToolResponse:
+        def record(_: ToolRequest) -> Work:
             self._recorder.record_finished(calls)
+            yield from ()
             return ToolResponse()
 
         self._stepper.advance(OpenCall(calls[0][0], record))

@@ -20,7 +20,7 @@ from chaos.core.scenario import Scenario, check_tool_names
 from chaos.core.tool import Tool
 from chaos.core.trajectory import Rules, parse_tier
 from chaos.core.world_source import WorldSource
-from chaos.engine.injection import TargetedFault
+from chaos.engine.fault_targets import TargetedFault
 from chaos.engine.run_hooks import RunHooks
 from chaos.repo.scenario import RepoScenario
 

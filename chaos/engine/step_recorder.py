@@ -11,7 +11,7 @@ from chaos.core.values import canonical, clone, clone_each
 from chaos.engine.context import TrialContext
 from chaos.engine.escalation_tools import ASK, ESCALATE, call_builtin
 from chaos.engine.injection import FaultLayer
-from chaos.engine.parallel_calls import CallSite, ParallelCalls, is_notable
+from chaos.engine.parallel_calls import ParallelCalls, is_notable
 
 _NO_RESPONSE = ToolResponse()
 
@@ -30,16 +30,12 @@ class StepRecorder:
         self._faults = faults
         self._handover_tools = handover_tools
 
-    def handle(self, request: ToolRequest) -> ToolResponse | Work:
-        """Record one call of the agent. Return its response, or work that will return that."""
+    def handle(self, request: ToolRequest) -> Work:
+        """Record one call of the agent. Return work that will return its response."""
         context, step = self._context, self.open_step(request)
         if context.turns and request.turn is None:
             context.pending_tool_calls.claim(step, self._faults.tools)
-        # A user's own tool runs outside the lock, and a reply to an unseen site may be delayed.
-        may_wait = context.bookkeeping_only or not request.site.visible
-        if may_wait or request.refusal or not self._faults.let_pass(step):
-            return self.run_step(step, request)
-        return self._run_at_once(step, request.site)
+        return self.run_step(step, request)
 
     def record_finished(self, calls: Sequence[tuple[ToolRequest, Moment, AgentResult]]) -> None:
         """Record parallel calls that the agent has already run, each with when it began."""
@@ -98,9 +94,12 @@ class StepRecorder:
                     yield 0.0
                 step.told = call_builtin(backend, step, tool)
             else:
-                step.told = yield from self._faults.handle(step, tool)
-                if step.unfinished_faults:
-                    yield from self._faults.finish_inner_faults(step)
+                if self._faults.let_pass(step, tool):
+                    step.told = backend.apply(step, step.args)
+                else:
+                    step.told = yield from self._faults.handle(step, tool)
+                    if step.unfinished_faults:
+                        yield from self._faults.finish_inner_faults(step)
                 step.reply_error = backend.read_error(step)
             if request.timed_out:
                 raise Abandoned
@@ -130,27 +129,6 @@ class StepRecorder:
                 parallel.replied(step, site)
         elif site:
             site.replies_given = parallel.replies
-        return response
-
-    def _run_at_once(self, step: PendingStep, site: CallSite) -> ToolResponse:
-        """Do as `run_step` does, for a step that no fault can touch and that never has to wait."""
-        backend, parallel = self._backend, self.parallel
-        if parallel.notable:
-            step.alongside = parallel.alongside(step, site)
-        try:
-            backend.before(step)
-            step.told = backend.apply(step, step.args)
-            if reply_error := backend.read_error(step):
-                step.reply_error = reply_error
-            response = self._succeed(step)
-        except ToolError as error:
-            response = record_failure(step, error, failure(error))
-        except Paused as pause:
-            response = record_pause(step, pause)
-        self._close_step(step)
-        if is_notable(step):
-            parallel.ended(step, site)
-            parallel.replied(step, site)
         return response
 
     def _succeed(self, step: PendingStep) -> ToolResponse:
