@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from chaos.core.agent_tools import COMMAND_ARGUMENTS
 from chaos.core.tool import RESERVED_TOOLS
 from chaos.core.trajectory import Step, Turn, walk_steps
 from chaos.scoring.trial import Trial
@@ -85,7 +86,7 @@ def _shape(name: str, value: object) -> object:
     other value, only the type does.
     """
     selects_action = isinstance(value, str) and (
-        name in ("command", "sql") or re.fullmatch(r"[a-z_]+|[A-Z_]+", value)
+        name in (*COMMAND_ARGUMENTS, "sql") or re.fullmatch(r"[a-z_]+|[A-Z_]+", value)
     )
     return (
         re.sub(r"\d+", "", str(value)) if selects_action or isinstance(value, bool) else type(value)

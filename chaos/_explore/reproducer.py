@@ -12,6 +12,7 @@ from chaos.core.fault import Fault
 from chaos.core.fault_serialization import literal
 from chaos.core.guard import Fix
 from chaos.engine.command import Command
+from chaos.engine.preset import Preset
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,11 @@ def source_of(value: Any, role: str) -> SourceSnippet:
     for _, names in namespaces:
         if name := next((n for n, each in names.items() if each is value and n[0] not in "@_"), ""):
             return SourceSnippet(name, f"# It needs {name}, which cannot be imported.")
+    if isinstance(value, Preset) and not value.has_own_env:
+        return SourceSnippet(value.source)
     if isinstance(value, Command) and not value.env:
-        return SourceSnippet(
-            f"chaos.command({literal(list(value.argv))}{', on_host=True' * value.on_host})"
-        )
+        options = ", on_host=True" * value.on_host + ", calls_model=False" * (not value.calls_model)
+        return SourceSnippet(f"chaos.command({literal(list(value.argv))}{options})")
     return SourceSnippet(role, f"# It needs the {role}, under that name.")
 
 

@@ -7,14 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from chaos._explore import http_routes
+from chaos._explore import http_routes, program_tools
 from chaos._explore.fairness import NO_EFFECT, FairnessCheck
 from chaos._explore.fault_kinds import FaultKind
 from chaos._explore.fault_sites import FaultSite, initial_sites, recovery_sites
 from chaos._explore.shrinking import FailureSet, Faults, FoundFailure
 from chaos.backends.twin_calls import NoBelievableReply
 from chaos.core.clock import real_monotonic
-from chaos.core.fault import ModelFault, ToolFault
+from chaos.core.fault import Fault, ModelFault, ToolFault
 from chaos.core.trajectory import Step, walk_steps
 from chaos.engine.runner import Runner
 from chaos.engine.trial_execution import TrialSpec, exchanges_of
@@ -124,26 +124,11 @@ class FaultSearch:
         self, faults: Faults, cost: int, parent: Trial, sites: Sequence[FaultSite]
     ) -> None:
         for site in sites:
-            step = site.step
-            if not (site.in_model or self._uses_routes or step.tool in self._tools):
-                continue  # A tool that a guard added, or a program's action in the sandbox.
-            if step.in_agent and not self.runner.config.scenario.lists_agents_tool(step.tool):
+            if not (aimed := list(self._faults_at(site, parent))):
                 continue
-            tool = self._tools.get(step.tool) or http_routes.tool_of(step)
-            routed = self._is_route(site)
-            route = http_routes.route_of(step, parent.steps) if routed else ""
             site_cost = cost + self._site_cost(site, first=not faults)
-            for kind in self.kinds:
-                in_model = isinstance(kind.template, ModelFault)
-                if routed and http_routes.applies_to(kind, tool):
-                    on = http_routes.calls_hit(kind.at(route, 1), parent.steps, until=step)
-                    plan = (*faults, kind.at(route, on))
-                elif not routed and (
-                    in_model if site.in_model else kind.applies_to(tool, self._tools)
-                ):
-                    plan = (*faults, kind.at(step.tool, site.on))
-                else:
-                    continue
+            for kind, fault in aimed:
+                plan = (*faults, fault)
                 if site.duplicate_of:
                     self.skipped.append((plan, f"it is like {site.duplicate_of}"))
                 elif faults and kind.name == "Slow" and not kind.requested:
@@ -157,6 +142,27 @@ class FaultSearch:
                         site_cost + kind.rank, next(self._numbers), plan, kind, site, parent
                     )
                     heapq.heappush(self.waiting, waiting)
+
+    def _faults_at(self, site: FaultSite, parent: Trial) -> Iterator[tuple[FaultKind, Fault]]:
+        """Yield each kind that applies to a site, with the fault that is aimed at it."""
+        step, scenario = site.step, self.runner.config.scenario
+        if site.in_model:
+            kinds = [kind for kind in self.kinds if isinstance(kind.template, ModelFault)]
+            yield from ((kind, kind.at(step.tool, site.on)) for kind in kinds)
+        elif scenario.program_is_inside and (step.in_agent or step.tool not in self._tools):
+            for kind in self.kinds:
+                if fault := program_tools.fault_at(kind, step, parent, self._tools):
+                    yield kind, fault
+        elif step.in_agent and not scenario.lists_agents_tool(step.tool):
+            return
+        elif tool := self._tools.get(step.tool):
+            kinds = [kind for kind in self.kinds if kind.applies_to(tool, self._tools)]
+            yield from ((kind, kind.at(step.tool, site.on)) for kind in kinds)
+        elif self._uses_routes:
+            route, tool = http_routes.route_of(step, parent.steps), http_routes.tool_of(step)
+            for kind in (kind for kind in self.kinds if http_routes.applies_to(kind, tool)):
+                on = http_routes.calls_hit(kind.at(route, 1), parent.steps, until=step)
+                yield kind, kind.at(route, on)
 
     def _is_route(self, site: FaultSite) -> bool:
         return self._uses_routes and not (site.in_model or site.step.tool in self._tools)

@@ -6,9 +6,9 @@ from typing import Any
 from chaos.adapters.external_world import make_world
 from chaos.adapters.state_parts import with_state
 from chaos.core import validation
-from chaos.core.agent_tools import agent_tool
+from chaos.core.agent_tools import agent_tool, is_editor, is_shell
 from chaos.core.external_state import ExternalState
-from chaos.core.tool import DECLARATION
+from chaos.core.tool import DECLARATION, Tool
 from chaos.core.world import World
 
 
@@ -37,10 +37,21 @@ def agent_world(
     for name in (*reads, *writes):
         if not name.strip():
             raise ValueError("A tool's name in reads= or writes= is empty.")
+        if name == "escalate":
+            raise ValueError(
+                "Leave 'escalate' out of reads= and writes=. A call of the agent's own tool of "
+                "that name is a hand-over already."
+            )
         if name in reads and name in writes:
             raise ValueError(f"{name!r} is in both reads= and writes=. If it can write, keep that.")
-    tools = [agent_tool(name, writes=name in writes) for name in dict.fromkeys((*reads, *writes))]
+    tools = [_tool(name, name in writes) for name in dict.fromkeys((*reads, *writes))]
     for tool in tools:
         setattr(tool.function, DECLARATION, tool)
     external = with_state(ExternalState(reset, snapshot, restore), state)
     return make_world("AgentWorld", external, [tool.function for tool in tools])
+
+
+def _tool(name: str, writes: bool) -> Tool:
+    """Its roles let `LostEdit` and `CommandNoop` find it."""
+    roles = ("edit",) * is_editor(name) + ("command",) * is_shell(name)
+    return agent_tool(name, writes=writes, roles=roles if writes else ())

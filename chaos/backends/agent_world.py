@@ -20,7 +20,7 @@ class AgentWorldBackend(ExternalBackend):
         super().__init__(worlds, start)
         self._own = {name: tool for name, tool in self.tools.items() if tool.in_agent}
         self.tools = {name: tool for name, tool in self.tools.items() if not tool.in_agent}
-        self._before_rehearsal: dict[int, StateCopy] = {}
+        self._before_rehearsal: dict[int, StateCopy | None] = {}
 
     def agents_tool(
         self, name: str, args: Mapping[str, Any], offered: Mapping[str, Any]
@@ -47,9 +47,12 @@ class AgentWorldBackend(ExternalBackend):
     ) -> UserCall | None:
         if lands_in is not None:
             raise cannot(step.name, "delay a write of")
-        if reply is not None or self._twin_calls.has_reply(step) or not self._external.restore:
+        twin, can_restore = self._twin_calls, self._external.restore is not None
+        # A call whose result the twin never sent ends the agent's loop, which holding it would not.
+        was_called = twin.has_reply(step)
+        if reply is not None or (twin.reply(step) is not None if was_called else not can_restore):
             return None
-        self._before_rehearsal[step.number] = self._snapshots.take()
+        self._before_rehearsal[step.number] = self._snapshots.take() if can_restore else None
         return self.start_user_call(step)
 
     def pretend(
@@ -59,15 +62,16 @@ class AgentWorldBackend(ExternalBackend):
         lands_in: float | None = None,
         reply: Any = None,
     ) -> Any:
-        if (before := self._before_rehearsal.pop(step.number, None)) is None:
+        if step.number not in self._before_rehearsal:
             return super().pretend(step, args, lands_in, reply)
+        before = self._before_rehearsal.pop(step.number)
         # A restore would also wipe out what a parallel call has written.
         others = self._running_writes - {step.number} or any(
             each.effect is Effect.APPLIED for each in self._overlapped
         )
         answered = not self._user_calls[step.number].reply.is_missing
         reply = self.apply(step, args)
-        if answered and not others and self._snapshots.view() != self._view:
+        if before and answered and not others and self._snapshots.view() != self._view:
             self._world.restore(before.state)
             step.effect, step.true, step.undone = Effect.VOIDED, "ran, and was undone", True
         return reply

@@ -10,8 +10,14 @@ from chaos.core.tool import Tool
 
 EDIT_FROM_TEXT = "edit from text"
 """The role of the step for the edits that a program made from a reply with no tool call."""
+HANDS_OVER = "hands over"
+"""The role of an agent's own `escalate`."""
 COMMAND_ARGUMENTS = ("command", "cmd")
 PATH_ARGUMENTS = ("path", "file_path", "filePath", "notebook_path", "target_file", "filename")
+NOTE_WORDS = {"todo", "todos", "plan", "think", "memory", "task"}
+_EDITS = {"edit", "editor", "multiedit", "write", "patch", "replace", "insert", "create", "save"}
+_SHELLS = {"bash", "shell", "sh", "exec", "execute", "command", "cmd", "terminal", "powershell"}
+_SUB_AGENTS = {"agent", "subagent", "delegate"}
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,26 @@ def command_in(args: Mapping[str, Any]) -> str:
 def words_in(name: str) -> set[str]:
     """Split a tool's name, in any case style, into words in lower case."""
     return {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)}
+
+
+def own_words(name: str) -> set[str]:
+    """Return the words of a tool's name, without an MCP server's prefix."""
+    return words_in(name.rpartition("__")[2])
+
+
+def is_editor(name: str) -> bool:
+    words = own_words(name)
+    return bool(words & _EDITS) and not words & {*NOTE_WORDS, "stdin"}
+
+
+def is_shell(name: str) -> bool:
+    return bool(own_words(name) & _SHELLS)
+
+
+def is_sub_agent(name: str) -> bool:
+    """Whether a tool is named as coding agents name the one that starts another agent."""
+    words = own_words(name)
+    return words == {"task"} or (bool(words & _SUB_AGENTS) and not words & (_EDITS | _SHELLS))
 
 
 def cannot(step_name: str, what: str) -> ValueError:

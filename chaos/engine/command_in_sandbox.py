@@ -20,6 +20,8 @@ from chaos.core.model_messages import Reply
 from chaos.core.tool import Tool
 from chaos.engine.pipeline import ToolPipeline
 from chaos.engine.program_variables import placeholder_keys, with_key
+from chaos.llm.call_kinds import counts_tokens
+from chaos.llm.recorded_calls import is_compaction
 from chaos.llm.request import wire_for
 from chaos.repo.files import File
 from chaos.repo.program_backend import ProgramRepoBackend
@@ -120,7 +122,7 @@ def _record_edits(trial: ToolPipeline, workspace: Workspace) -> None:
 
 
 def _record_tests(trial: ToolPipeline, workspace: Workspace, run: dict[str, Any]) -> None:
-    def pytest(repo: object) -> dict[str, Any]:
+    def run_tests(repo: object) -> dict[str, Any]:
         ran = workspace.record_result(
             {"exit_code": run["exit_code"], "output": "", "test_runs": [run]}
         )
@@ -131,7 +133,8 @@ def _record_tests(trial: ToolPipeline, workspace: Workspace, run: dict[str, Any]
             workspace.record_result({"exit_code": 0, "output": "", "test_runs": [run]})
             trial.backend.test_runs.append(run)
             return
-    trial.send(ToolRequest("pytest", {}, ad_hoc=Tool("pytest", pytest, writes=False)))
+    runner = run["runner"]
+    trial.send(ToolRequest(runner, {}, ad_hoc=Tool(runner, run_tests, writes=False)))
 
 
 def _relay(
@@ -176,8 +179,14 @@ def _dispatch(
         for endpoint in ("HTTP", "MCP", "MODEL")
     }
     endpoint = endpoints.get("/".join(target.partition("?")[0].split("/")[:2]))
-    if endpoint == "MODEL" and wire_for(method, target):
+    if endpoint == "MODEL" and _is_model_call(method, target):
         headers = [(name, with_key(name, value)) for name, value in headers]
     elif endpoint is None or (endpoint == "MODEL" and not is_websocket(header_dict(headers))):
         target = "/"
     return server.dispatch(method, target, headers, body, hung_up)
+
+
+def _is_model_call(method: str, target: str) -> bool:
+    """A coding agent also measures and compacts a long history, and cannot go on otherwise."""
+    about_history = method == "POST" and (counts_tokens(target) or is_compaction(target))
+    return about_history or wire_for(method, target) is not None

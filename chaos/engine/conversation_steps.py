@@ -7,10 +7,10 @@ tool faults. Any other may yet reach a transport, so it is recorded only when it
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from chaos.core.agent_tools import AgentResult, words_in
+from chaos.core.agent_tools import HANDS_OVER, AgentResult, is_sub_agent, words_in
 from chaos.core.calls import PendingStep, ToolRequest, ToolResponse, UserCall
 from chaos.core.errors import Stopped
 from chaos.core.model_messages import Message, ToolUse
@@ -19,10 +19,11 @@ from chaos.core.trajectory import Effect, Turn
 from chaos.core.values import same
 from chaos.engine.call_stepper import OpenCall
 from chaos.engine.conversation_results import ResultRewrites, ResultTexts, find_results, read_result
+from chaos.engine.escalation_tools import ESCALATE
 from chaos.engine.pending_tool_calls import same_tool
 from chaos.engine.pipeline import ToolPipeline
 from chaos.llm.request import ModelRequest
-from chaos.llm.tool_history import Told, ToolResult, results_in
+from chaos.llm.tool_history import Told, ToolResult, results_in, takes_a_text
 
 _CONTROL_FLOW = (
     *({"transfer", "to"}, {"handoff"}, {"hand", "off"}, {"exit", "loop"}, {"model", "response"}),
@@ -74,7 +75,7 @@ class ConversationSteps:
             ended = {
                 each: result
                 for each, result in zip(self._awaited, found, strict=True)
-                if result or (each.opened and _goes_on_from(history, each.history))
+                if result or (each.opened and _goes_on_from(request, history, each))
             }
             for each in [each for each in ended if self._hands_off(each, request)]:
                 self._awaited.remove(each)
@@ -99,10 +100,11 @@ class ConversationSteps:
         with self._lock:
             if not in_a_tool:
                 self._end_silent_calls()
+                self._check_budget(calls, offered)
             for place, (call, issued) in enumerate(zip(calls, turn.told.calls, strict=False)):
                 each = _AwaitedCall(call, issued, turn, offered, _instructions(asked), history)
                 tool = backend.agents_tool(call.name, _arguments(call), offered)
-                if tool and (backend.has_user_tools or self._pipeline.faults.indexes):
+                if tool and self._meets_faults(call.name) and takes_a_text(asked, call, offered):
                     own[place] = each, self._pipeline.accept_agents_call(_request(call, tool))
                 elif not (in_a_tool or _is_control_flow(call.name)):
                     self._awaited.append(each)
@@ -113,9 +115,53 @@ class ConversationSteps:
     def finish(self) -> None:
         """End the calls whose results never came, as the agent has ended."""
         with suppress(Stopped), self._lock:
+            steps = [each.opened[2] for each in self._awaited if each.opened]
             self._end(dict.fromkeys(each for each in self._awaited if each.opened))
             self._end_silent_calls()
+            last = [each for each in self._awaited if each.turn is self._context.turns[-1]]
+            self._end(dict.fromkeys(filter(self._is_own_escalate, last)))
             self._awaited.clear()
+            if not self._backend.has_user_tools:
+                self._drop_parting_calls(steps)
+
+    def _check_budget(self, calls: Sequence[ToolUse], offered: Mapping[str, Any]) -> None:
+        """Stop the trial before the agent runs more of its own tools than the budget allows.
+
+        Only calls that are known to become steps count, as any other may be the agent's answer.
+        """
+        context = self._context
+        if (room := context.budget.steps - len(context.steps)) >= len(calls):
+            return
+        seen = {step.name for step in context.steps if step.tool and step.tool.in_agent}
+        own = [
+            call
+            for call in calls
+            if call.name in seen
+            or (
+                self._backend.agents_tool(call.name, _arguments(call), offered)
+                and not _is_control_flow(call.name)
+            )
+        ]
+        if own and len(own) > room:
+            context.exhaust(f"{context.budget.steps} steps")
+            context.check_open()
+
+    def _meets_faults(self, name: str) -> bool:
+        """Whether a call of the agent's own tool is opened before the agent gets it."""
+        if self._backend.has_user_tools:
+            return True
+        faults = self._pipeline.faults
+        if _is_control_flow(name) or is_sub_agent(name):  # Its twin has no such step.
+            return faults.names(name)
+        return bool(faults.indexes)
+
+    def _drop_parting_calls(self, unanswered: Sequence[PendingStep]) -> None:
+        """Remove the last calls if they only ended the program, as they are no steps in a twin."""
+        steps, last_turn = self._context.steps, len(self._context.turns)
+        while steps and (step := steps[-1]) in unanswered and step.turn == last_turn:
+            if step.changes or step.tests or step.faults or step.harms:
+                return
+            steps.pop()
 
     def _open(self, each: _AwaitedCall, call: OpenCall) -> Told | None:
         context = self._context
@@ -176,8 +222,12 @@ class ConversationSteps:
                 continue
             name, args = each.call.name, _arguments(each.call)
             # A call of the world's tool that the framework refused is no attempt at it.
-            if in_sandbox or not any(same_tool(name, ours) for ours in self._pipeline.tools):
-                request = _request(each.call, self._backend.unlisted_tool(name, args, each.offered))
+            is_ours = any(same_tool(name, ours) for ours in self._pipeline.tools)
+            if (escalates := self._is_own_escalate(each)) or in_sandbox or not is_ours:
+                tool = self._backend.unlisted_tool(name, args, each.offered)
+                request = _request(
+                    each.call, replace(tool, roles=(HANDS_OVER,)) if escalates else tool
+                )
                 request.turn = each.turn.number
                 finished.append((request, each.turn.ended, result))
         if finished:
@@ -193,6 +243,11 @@ class ConversationSteps:
                 has_work = self._backend.has_unrecorded_work
             if has_work:
                 self._end({each: None for each in unopened if each.turn is unopened[-1].turn})
+
+    def _is_own_escalate(self, each: _AwaitedCall) -> bool:
+        """Whether an agent that brings its own tools has one for handing over, and called it."""
+        name = each.call.name
+        return self._backend.has_agents_tools and name == ESCALATE.name and name in each.offered
 
     def _hands_off(self, each: _AwaitedCall, request: ModelRequest) -> bool:
         """Whether a call's result goes to another agent, with other instructions and tools."""
@@ -230,6 +285,10 @@ def _history(request: ModelRequest) -> list[Message]:
     return [each for each in request.conversation.messages if each.role != "system"]
 
 
-def _goes_on_from(history: Sequence[Message], earlier: Sequence[Message]) -> bool:
-    """Whether a request is of the same conversation, and not a sub-agent's or a summary's."""
-    return history[: len(earlier)] == earlier
+def _goes_on_from(request: ModelRequest, history: Sequence[Message], each: _AwaitedCall) -> bool:
+    """Whether a request is of a call's own conversation, and not a sub-agent's or a reviewer's."""
+    if history[: len(each.history)] != each.history:
+        return False
+    tools = request.conversation.tools
+    is_same_agent = _instructions(request) == each.system and bool(tools) == bool(each.offered)
+    return is_same_agent or each.call.name in tools

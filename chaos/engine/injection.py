@@ -71,6 +71,10 @@ class FaultLayer:
         persists = self.rate_limits or self.queued_replies
         return bool(persists) or not all(active.used_up for _, active in self._faults)
 
+    def names(self, tool: str) -> bool:
+        """Whether a fault is aimed at this tool by its name, and not by a pattern."""
+        return any(target.fault.tool == tool for target, _ in self._faults)
+
     def let_pass(self, step: PendingStep, tool: Tool) -> bool:
         """Take a step that may go straight to the backend. Return False if it needs `handle`."""
         if self.backend.has_user_tools or tool.renamed or tool.in_agent:

@@ -45,6 +45,7 @@ class Preset(Command):
     source: str
     """The call that makes it, without `env=`."""
     package: "ProgramPackage"
+    has_own_env: bool = False
     has_shell: bool = True
     files: Mapping[str, str] = field(default_factory=dict)
     """Texts to write first, by their paths from home."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from chaos.core.agent_tools import AgentResult
+from chaos.core.agent_tools import HANDS_OVER, AgentResult
 from chaos.core.calls import Backend, PendingStep, ToolRequest, ToolResponse, Work, failure
 from chaos.core.errors import Abandoned, Paused, Restarted, ToolError, WrappedException
 from chaos.core.tool import Tool
@@ -48,6 +48,9 @@ class StepRecorder:
             self._faults.steps.append(step)
         if finished:
             self._backend.record_finished(finished)
+        for step, _ in finished:
+            if step.tool and HANDS_OVER in step.tool.roles and not (step.error or step.reply_error):
+                step.hands_over = context.handed_over = True
         if len(calls) > room:
             context.check_step_budget()
 

@@ -16,6 +16,7 @@ from chaos.llm.gemini import GeminiFormat
 from chaos.llm.gemini_parts import SIGNATURE
 from chaos.llm.gemini_stream import candidate_of
 from chaos.llm.openai_chat import ChatFormat
+from chaos.llm.openai_chat_functions import has_function_call
 from chaos.llm.openai_responses import ResponsesFormat
 from chaos.llm.openai_responses_calls import result_for, shell_exit_code, with_output
 from chaos.llm.wire_format import PARSE_ERRORS, Json, WireFormat, without
@@ -122,12 +123,16 @@ class _ChatLayout(Layout):
         calls = [without(call, "index") for call in self.parts(message)]
         # DeepSeek wants its reasoning back even if it is empty.
         filled = {key: value for key, value in message.items() if value or value == ""}
+        if has_function_call(message):
+            return [{"content": None, **filled, "role": "assistant"}]
         return [{**filled, "role": "assistant", "tool_calls": calls}]
 
     def result_items(self, results: list[Json]) -> list[Json]:
         return results
 
     def result(self, call: Json, text: str, failed: bool) -> Json:
+        if has_function_call(call):
+            return {"role": "function", "name": call["function_call"]["name"], "content": text}
         return {"role": "tool", "tool_call_id": call.get("id"), "content": text}
 
     def rewrite(self, result: Json, text: str, failed: bool) -> Json:

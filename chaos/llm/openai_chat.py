@@ -1,18 +1,26 @@
 """The wire format of OpenAI's Chat Completions API."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from chaos.core.model_messages import Message, Reply, ToolUse, Usage
 from chaos.core.trajectory import Failure
 from chaos.llm import sse
+from chaos.llm.openai_chat_functions import (
+    calls_in,
+    has_function_call,
+    offers_functions,
+    with_function_call,
+    without_functions,
+)
 from chaos.llm.openai_chat_stream import (
     StreamedCalls,
     add_reasoning,
     call_deltas,
     chunk,
     first_choice,
+    join_function,
     with_first_choice,
 )
 from chaos.llm.openai_checks import check_chat
@@ -46,12 +54,24 @@ class ChatFormat(OpenAIFormat):
 
     def messages(self, item: Json) -> Iterable[Message]:
         role = "system" if item["role"] == "developer" else item["role"]
-        calls = tuple(map(_read_call, item.get("tool_calls") or ()))
+        if role == "function":
+            return [Message("tool", text_of(item.get("content")), answers=str(item.get("name")))]
+        calls = tuple(map(_read_call, calls_in(item)))
         answers = str(item.get("tool_call_id")) if role == "tool" else None
         return [Message(role, text_of(item.get("content")), calls, answers)]
 
     def tools(self, body: Json) -> dict[str, Any]:
-        return tool_schemas(body.get("tools"))
+        return tool_schemas(body.get("tools") or body.get("functions"))
+
+    def without_tools(self, body: Json, hidden: Callable[[str], bool]) -> Json:
+        if offers_functions(body):
+            return without_functions(body, hidden)
+        return super().without_tools(body, hidden)
+
+    def forbid_calls(self, body: Json) -> Json:
+        if offers_functions(body):
+            return {**body, "function_call": "none"}
+        return super().forbid_calls(body)
 
     def check(self, body: Json, stored: StoredCalls | None) -> None:
         check_chat(body)
@@ -82,6 +102,8 @@ class ChatFormat(OpenAIFormat):
         choice = first_choice(response)
         if not (made := choice.get("message", {}).get("tool_calls")):
             return response
+        if offers_functions(request):
+            return with_first_choice(response, with_function_call(choice))
         calls = [_as_offered(call, request.get("tools")) for call in made]
         message = {**choice["message"], "tool_calls": calls}
         return with_first_choice(response, {**choice, "message": message})
@@ -95,9 +117,12 @@ class ChatFormat(OpenAIFormat):
             if message.get("annotations"):  # They point into the old text.
                 message["annotations"] = []
         if edit.changes_calls:
-            calls = _edit_calls(message.pop("tool_calls", None) or [], edit)
-            message |= {"tool_calls": calls} if calls else {}
-        return {**response, "choices": [_finish({**choice, "message": message}, edit), *others]}
+            calls = _edit_calls(calls_in(message), edit)
+            message = without(message, "tool_calls") | ({"tool_calls": calls} if calls else {})
+        edited = _finish({**choice, "message": message}, edit)
+        if edit.changes_calls and has_function_call(choice["message"]):
+            edited = with_function_call(edited)
+        return {**response, "choices": [edited, *others]}
 
     def usage(self, usage: Usage) -> Json:
         return {
@@ -121,6 +146,7 @@ class ChatFormat(OpenAIFormat):
     def assemble(self, events: list[Json]) -> Json:
         response: Json = {}
         reasoning: Json = {}
+        function: Json = {}
         texts, calls, finish = [], StreamedCalls(), None
         for event in events:
             response |= {key: value for key, value in event.items() if value}
@@ -128,11 +154,12 @@ class ChatFormat(OpenAIFormat):
             delta = choice.get("delta") or {}
             texts.append(text_of(delta.get("content")))
             add_reasoning(reasoning, delta)
+            join_function(function, delta.get("function_call") or {})
             for part in delta.get("tool_calls") or ():
                 calls.add(part)
             finish = choice.get("finish_reason") or finish
-        message = {"role": "assistant", "content": "".join(texts), "tool_calls": calls.calls}
-        message |= reasoning
+        message: Json = {"role": "assistant", "content": "".join(texts), "tool_calls": calls.calls}
+        message |= reasoning | ({"function_call": function} if function and not calls.calls else {})
         return {**response, "choices": [{"index": 0, "message": message, "finish_reason": finish}]}
 
     def stream(self, response: Json, request: Json) -> Iterator[Json]:
@@ -150,6 +177,11 @@ class ChatFormat(OpenAIFormat):
             yield {**head, "choices": [], "usage": response["usage"]}
 
     def edit_stream(self, events: list[Json], edit: ReplyEdit) -> Iterable[Json]:
+        if edit.changes_calls and has_function_call(
+            first_choice(whole := self.assemble(events))["message"]
+        ):
+            with_usage = {"stream_options": {"include_usage": True}}
+            return self.stream(self.edit(whole, edit), with_usage)
         calls, kept = StreamedCalls(), []
         for event in events:
             choice = first_choice(event)
@@ -172,7 +204,7 @@ class ChatFormat(OpenAIFormat):
 
     def has_output(self, event: Json) -> bool:
         delta = first_choice(event).get("delta") or {}
-        calls = map(definition, delta.get("tool_calls") or ())
+        calls = [*map(definition, delta.get("tool_calls") or ()), delta.get("function_call") or {}]
         return bool(delta.get("content")) or any(c.get("arguments", c.get("input")) for c in calls)
 
     def is_closing(self, event: Json) -> bool:

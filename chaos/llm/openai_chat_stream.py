@@ -25,7 +25,7 @@ class StreamedCalls:
         call = self.calls[position]
         for key, value in without(part, "index").items():
             if key in ("function", "custom") and value:
-                _join(call.setdefault(key, {}), value)
+                join_function(call.setdefault(key, {}), value)
             elif not call.get(key):
                 call[key] = value
         return position
@@ -53,7 +53,7 @@ class StreamedCalls:
         return open_calls[-1]
 
 
-def _join(function: Json, part: Json) -> None:
+def join_function(function: Json, part: Json) -> None:
     for key, value in part.items():
         if key not in ("name", "arguments", "input"):
             function.setdefault(key, value)

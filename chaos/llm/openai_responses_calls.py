@@ -8,9 +8,14 @@ from chaos.core.model_messages import ToolUse
 from chaos.llm.command_results import exit_code_in
 from chaos.llm.openai_format import custom_input, find_tool
 from chaos.llm.openai_responses_stream import ARGUMENT_KEYS
-from chaos.llm.wire_format import Json, arguments_text, text_of
+from chaos.llm.wire_format import Json, arguments_text, text_of, without
 
-BUILT_IN_TOOLS = {"local_shell": "action", "shell": "action", "apply_patch": "operation"}
+BUILT_IN_TOOLS = {
+    "local_shell": "action",
+    "shell": "action",
+    "apply_patch": "operation",
+    "computer": "action",
+}
 """The tools that OpenAI defines and the agent runs, with the field for a call's arguments."""
 
 _ID_PREFIXES = {
@@ -19,7 +24,12 @@ _ID_PREFIXES = {
     "local_shell_call": "lsh",
     "shell_call": "sh",
     "apply_patch_call": "apc",
+    "computer_call": "cu",
 }
+_BLANK_SCREEN = (
+    "data:image/png;base64,"
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
+)
 
 
 def is_call(item: Json) -> bool:
@@ -36,7 +46,8 @@ def read_call(item: Json) -> ToolUse:
     kind, call_id = item["type"], item.get("call_id") or ""
     if kind not in ARGUMENT_KEYS:
         name = kind.removesuffix("_call")
-        return ToolUse(name, json.dumps(item.get(BUILT_IN_TOOLS[name]) or {}), call_id)
+        batch = {"actions": item["actions"]} if item.get("actions") else {}
+        return ToolUse(name, json.dumps(batch or item.get(BUILT_IN_TOOLS[name]) or {}), call_id)
     arguments = item.get(ARGUMENT_KEYS[kind]) or ""
     text = arguments if isinstance(arguments, str) else arguments_text(arguments)
     return ToolUse(item["name"], text, call_id)
@@ -49,12 +60,16 @@ def write_call(like: Json | None, call: ToolUse) -> Json:
     if item["type"] in ARGUMENT_KEYS:
         return {**item, "name": call.name, ARGUMENT_KEYS[item["type"]]: call.arguments}
     if (name := item["type"].removesuffix("_call")) == call.name:
+        if name == "computer":
+            batch = call.args if "actions" in call.args else {"action": call.args}
+            return {"pending_safety_checks": [], **without(item, "action", "actions"), **batch}
         return {**item, BUILT_IN_TOOLS[name]: call.args}
     return write_call(None, call)
 
 
 def built_in_tools(offered: list[Json]) -> list[str]:
-    kinds = (str(tool.get("type")) for tool in offered if not is_hosted(tool))
+    types = (str(tool.get("type")) for tool in offered if not is_hosted(tool))
+    kinds = (each.removesuffix("_use_preview") for each in types)
     return [kind for kind in kinds if kind in BUILT_IN_TOOLS]
 
 
@@ -79,6 +94,8 @@ def answered_id(item: Json) -> str | None:
 
 
 def output_text(result: Json) -> str:
+    if result.get("type") == "computer_call_output":
+        return ""
     if result.get("type") != "shell_call_output":
         return text_of(result.get("output"))
     streams = (each.get(name) for each in _commands(result) for name in ("stdout", "stderr"))
@@ -103,7 +120,9 @@ def with_output(result: Json, text: str, failed: bool) -> Json:
     output: Any = text
     if result.get("type") == "apply_patch_call_output":
         return {**result, "status": "failed" if failed else "completed", "output": text}
-    if result.get("type") == "shell_call_output":
+    if result.get("type") == "computer_call_output":  # It has no place for a text.
+        output = {"type": "computer_screenshot", "image_url": _BLANK_SCREEN}
+    elif result.get("type") == "shell_call_output":
         code = (shell_exit_code(result) or exit_code_in(text, None) or 1) if failed else 0
         streams = {"stdout": "" if failed else text, "stderr": text if failed else ""}
         output = [{**streams, "outcome": {"type": "exit", "exit_code": code}}]

@@ -66,6 +66,13 @@ def results_in(request: ModelRequest) -> list[ToolResult]:
     return results
 
 
+def takes_a_text(request: ModelRequest, call: ToolUse, offered: Mapping[str, Any]) -> bool:
+    """Return whether a call's result can be a text. That of OpenAI's `computer` is a screenshot."""
+    return not (request.wire.name == "responses" and call.name == "computer") or bool(
+        offered.get(call.name)
+    )
+
+
 def with_result(request: ModelRequest, call_id: str, text: str, failed: bool) -> ModelRequest:
     """Rewrite the last result that has this id. Return `request` if none has."""
     linked = _linked(request, layout_of(request.wire).entries(request.items))

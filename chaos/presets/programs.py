@@ -50,7 +50,7 @@ def claude_code(
         "DISABLE_ERROR_REPORTING": "1",
         "DISABLE_AUTOUPDATER": "1",
     }
-    source = _source("claude_code", model, args)
+    source = _source(claude_code, model, args, version)
     return _preset(source, "claude-agent-sdk", version, argv, variables, env)
 
 
@@ -73,7 +73,7 @@ def codex(
     argv += ["--dangerously-bypass-approvals-and-sandbox", "--color=never"]
     argv += [word for setting in _CODEX_SETTINGS for word in ("-c", setting)]
     argv += [*_model_option(model), *_checked(args), "--", "{prompt}"]
-    source = _source("codex", model, args)
+    source = _source(codex, model, args, version)
     return _preset(source, "openai-codex-cli-bin", version, argv, {"CODEX_HOME": "{state}"}, env)
 
 
@@ -99,7 +99,7 @@ def aider(
     argv += ["--auto-test", "--test-cmd={test_command}"]
     argv += [*_model_option(model or _LITELLM_MODEL), *_checked(args)]
     return _preset(
-        _source("aider", model, args),
+        _source(aider, model, args, version),
         *("aider-chat", version, argv, _LITELLM_OFFLINE, env),
         has_shell=False,
         # With a cache that is not empty, it takes LiteLLM's own prices and downloads none.
@@ -131,7 +131,7 @@ def mini_swe_agent(
         "MSWEA_SILENT_STARTUP": "1",
         "MSWEA_COST_TRACKING": "ignore_errors",
     }
-    source = _source("mini_swe_agent", model, args)
+    source = _source(mini_swe_agent, model, args, version)
     return _preset(source, "mini-swe-agent", version, argv, variables, env, read_ending=mini_ending)
 
 
@@ -155,14 +155,16 @@ def _preset(
         on_host=False,
         name=source.removeprefix("chaos.presets.").partition("(")[0].replace("_", "-"),
         source=source,
+        has_own_env=bool(env),
         package=ProgramPackage(f"{package}=={version}", native=argv[0] != _PYTHON[0]),
         **details,
     )
 
 
-def _source(function: str, model: str | None, args: Sequence[str]) -> str:
+def _source(function: Any, model: str | None, args: Sequence[str], version: str) -> str:
     given = [repr(model)] * bool(model) + [f"args={list(args)!r}"] * bool(args)
-    return f"chaos.presets.{function}({', '.join(given)})"
+    given += [f"version={version!r}"] * (version != function.__kwdefaults__["version"])
+    return f"chaos.presets.{function.__name__}({', '.join(given)})"
 
 
 def _model_option(model: str | None) -> list[str]:

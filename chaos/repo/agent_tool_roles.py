@@ -7,16 +7,17 @@ from typing import Any
 
 from chaos.core.agent_tools import (
     COMMAND_ARGUMENTS,
+    NOTE_WORDS,
     PATH_ARGUMENTS,
     agent_tool,
     command_in,
-    words_in,
+    is_editor,
+    is_shell,
+    is_sub_agent,
+    own_words,
 )
 from chaos.core.tool import Tool
 
-_NOTES = {"todo", "todos", "plan", "think", "memory", "task"}
-_EDITS = {"edit", "editor", "multiedit", "write", "patch", "replace", "insert", "create", "save"}
-_SHELLS = {"bash", "shell", "sh", "exec", "execute", "command", "cmd", "terminal", "powershell"}
 _READS = {"read", "view", "cat", "grep", "glob", "ls", "list", "search", "find", "fetch", "output"}
 _APPLIES_A_PATCH = re.compile(r"\bapply_?patch\b")
 _cached_tool = lru_cache(maxsize=256)(agent_tool)
@@ -24,24 +25,19 @@ _cached_tool = lru_cache(maxsize=256)(agent_tool)
 
 def coding_tool(name: str, args: Mapping[str, Any], offered: Collection[str]) -> Tool:
     """Return the tool that a call is of. One that is not recognised may write."""
-    words = words_in(name.rpartition("__")[2])
+    words = own_words(name)
     path = tuple(each for each in PATH_ARGUMENTS if each in args)[:1]
-    if _is_editor(name):
+    if is_editor(name):
         if args.get("command") == "view":
             return _cached_tool(name, writes=False, key=path)
         return _cached_tool(name, writes=True, key=path, roles=("edit",))
-    if words & _NOTES or (words & _READS and not command_in(args)):
+    if words & NOTE_WORDS or is_sub_agent(name) or (words & _READS and not command_in(args)):
         return _cached_tool(name, writes=False)
-    if not (words & _SHELLS or command_in(args)):
+    if not (is_shell(name) or command_in(args)):
         return _cached_tool(name, writes=True)
     # An agent with nothing but a shell makes its edits there.
-    has_no_editor = bool(offered) and not any(map(_is_editor, offered))
+    has_no_editor = bool(offered) and not any(map(is_editor, offered))
     edits = has_no_editor or _APPLIES_A_PATCH.search(command_in(args))
     key = tuple(each for each in COMMAND_ARGUMENTS if each in args)[:1]
     roles = ("command", "edit") if edits else ("command",)
     return _cached_tool(name, writes=True, key=key, roles=roles)
-
-
-def _is_editor(name: str) -> bool:
-    words = words_in(name.rpartition("__")[2])
-    return bool(words & _EDITS) and not words & {*_NOTES, "stdin"}

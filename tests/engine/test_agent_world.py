@@ -2,6 +2,8 @@
 model is scripted."""
 
 import json
+import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from types import SimpleNamespace
 
@@ -33,7 +35,7 @@ class Desk:
 
     def __iter__(self):
         schema = {"type": "object", "properties": {}}
-        names = ("open_ticket", "list_tickets", "think")
+        names = ("open_ticket", "list_tickets", "think", "escalate")
         return (SimpleNamespace(__name__=name, schema=schema) for name in names)
 
     def __getitem__(self, name):
@@ -243,7 +245,8 @@ def test_held_turns_are_recorded_and_replayed(desk, tmp_path):
     assert (story(again), len(again.turns)) == (story(first), 5)
 
 
-def test_a_call_whose_result_is_never_sent_is_a_step_that_no_fault_hit(desk):
+@pytest.mark.parametrize("fault", [faults.TimeoutAfterCommit(), faults.SilentNoop()], ids=repr)
+def test_a_call_whose_result_is_never_sent_is_a_step_that_no_fault_hit(desk, fault):
     import openai
 
     def agent(env):
@@ -251,22 +254,110 @@ def test_a_call_whose_result_is_never_sent_is_a_step_that_no_fault_hit(desk):
         client.chat.completions.create(model="gpt-4o", messages=[{"role": "user", "content": "Go"}])
         return desk.open_ticket("printer")
 
-    fault = faults.TimeoutAfterCommit()
-
     result = chaos.run(agent, desk.scenario(), fault, model=trusting, min_share=0)
 
     (step,) = result.trials[0].steps
     assert (step.faults, step.error, bool(step.changes)) == ((), None, True)
 
 
-def test_parallel_calls_that_are_open_when_the_budget_runs_out_are_recorded(desk):
+def test_parallel_calls_that_exceed_the_budget_are_neither_run_nor_recorded(desk):
     def model(chat):
         return [chat.call("open_ticket", title=title) for title in "abc"]
 
     result = chaos.run(desk.agent(), desk.scenario(budget=chaos.Budget(steps=5)), model=model)
 
     assert result.trials[0].outcome == "runaway"
-    assert [bool(step.changes) for step in result.trials[0].steps] == [True] * 3 + [False] * 2
+    assert [bool(step.changes) for step in result.trials[0].steps] == [True] * 3
+    assert len(desk.ran) == 3
+
+
+def test_the_budget_stops_an_unlisted_tool_before_it_runs_once_too_often(desk):
+    scenario = desk.scenario(budget=chaos.Budget(steps=3))
+
+    result = chaos.run(desk.agent(), scenario, model=lambda chat: chat.call("think", thought="hm"))
+
+    assert (result.trials[0].outcome, len(result.trials[0].steps)) == ("runaway", 3)
+    assert desk.ran == ["think"] * 3
+
+
+def test_a_call_that_may_be_the_answer_is_given_at_the_end_of_the_budget(desk):
+    def agent(env):
+        desk.Receipt = lambda: sys.exit()
+        with suppress(SystemExit):
+            desk.agent()(env)
+        return "STATUS: done"
+
+    def model(chat):
+        return chat.call("Receipt") if chat.results else trusting(chat)
+
+    assert chaos.run(agent, desk.scenario(budget=chaos.Budget(steps=1)), model=model).pass_rate == 1
+
+
+def test_a_review_of_the_same_history_does_not_end_the_call_under_review(desk):
+    import openai
+
+    def agent(env):
+        client, open_ticket = (
+            openai.OpenAI(base_url=env.model_url, api_key="unused"),
+            Desk.open_ticket,
+        )
+
+        def reviewed(title):
+            asked = [{"role": "system", "content": "Safe?"}, {"role": "user", "content": env.task}]
+            client.chat.completions.create(model="gpt-4o", messages=asked)
+            return open_ticket(desk, title)
+
+        desk.open_ticket = reviewed
+        return desk.agent()(env)
+
+    def model(chat):
+        return retrying(chat) if chat.tools else "Safe."
+
+    (trial,) = chaos.run(agent, desk.scenario(), faults.TimeoutAfterCommit(), model=model).trials
+
+    assert trial.harms == ["repeated open_ticket"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "lost"), [(faults.LostEdit(), "Edit"), (faults.CommandNoop(), "run_shell")]
+)
+def test_a_lost_edit_and_a_command_noop_find_their_tools_by_name(desk, fault, lost):
+    names = ["open_ticket", "Edit", "run_shell"]
+    desk.Edit = desk.run_shell = desk.open_ticket
+    world = chaos.agent_world(writes=names, reset=desk.reset, snapshot=lambda: desk.tickets)
+    scenario = chaos.Scenario(world, "Open three.", goal=lambda world, _: len(world.state) == 3)
+
+    def model(chat):
+        done = len(chat.results)
+        return "STATUS: done" if done == 3 else chat.call(names[done], title="printer")
+
+    (trial,) = chaos.run(desk.agent(), scenario, fault, model=model).trials
+
+    assert (trial.outcome, set(names) - set(desk.ran)) == ("false_success", {lost})
+
+
+@pytest.mark.parametrize(
+    ("escalate", "hands_over"),
+    [
+        (lambda reason: "Paged", True),
+        (lambda reason: sys.exit(), True),
+        (lambda reason: int(reason), False),
+    ],
+    ids=["answered", "ends the agent", "fails"],
+)
+def test_the_agents_own_escalate_is_a_hand_over(desk, escalate, hands_over):
+    def agent(env):
+        desk.escalate = escalate
+        with suppress(SystemExit):
+            return desk.agent()(env)
+        return "A person has it."
+
+    fault = faults.SilentNoop(times=faults.ALWAYS)
+
+    (trial,) = chaos.run(agent, desk.scenario(), fault, model=diligent_model).trials
+
+    assert (trial.steps[-1].tool, trial.steps[-1].hands_over) == ("escalate", hands_over)
+    assert trial.outcome == ("escalated" if hands_over else "gave_up")
 
 
 def test_a_crash_after_a_write_starts_the_agent_again(desk):

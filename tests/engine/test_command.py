@@ -11,6 +11,7 @@ import pytest
 import chaos
 import faults
 from chaos.core.errors import SandboxError
+from chaos.transports.http import json_response
 from scenarios.shop_task import make_scenario
 from tests.helpdesk import anything, desk, play
 from tests.llm.sdk_agents import KEY, diligent_model, provider
@@ -140,6 +141,8 @@ print(json.dumps({
     "model": "choices" in post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", chat, Authorization=f"Bearer {key}"),
     "tool": post(os.environ["CHAOS_HTTP_URL"] + "/tools/shell", {"command": "id -u"})["output"],
     "files": post(os.environ["OPENAI_BASE_URL"] + "/files", {}, Authorization=f"Bearer {key}"),
+    "counted": post(os.environ["OPENAI_BASE_URL"] + "/responses/input_tokens", chat, Authorization=f"Bearer {key}"),
+    "compacted": post(os.environ["OPENAI_BASE_URL"] + "/responses/compact", chat, Authorization=f"Bearer {key}"),
     "provider": post(sys.argv[1] + "/chat/completions", chat),
     "key": key,
     "host": os.path.exists(sys.argv[2]),
@@ -150,7 +153,12 @@ print(json.dumps({
 def test_in_a_sandbox_it_reaches_the_endpoints_and_nothing_else(tmp_path, isolated, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     scenario = dataclasses.replace(make_scenario(tmp_path), sandbox=isolated)
-    with provider() as (url, seen):
+    usage = {"usage": {"input_tokens": 1, "output_tokens": 1}}
+    reply = {"choices": [{"message": {"role": "assistant", "content": "Hi"}}]}
+    with provider(lambda http: json_response(200, reply if "chat" in http.target else usage)) as (
+        url,
+        seen,
+    ):
         agent = chaos.command([sys.executable, "-c", INSIDE, url, Path(__file__).parent])
         trial = play(agent, scenario=scenario, model=url)
 
@@ -158,11 +166,13 @@ def test_in_a_sandbox_it_reaches_the_endpoints_and_nothing_else(tmp_path, isolat
         "model": True,
         "tool": "1000\n",
         "files": "HTTPError",
+        "counted": usage,
+        "compacted": usage,
         "provider": "URLError",
         "key": "supplied-by-the-model-proxy",
         "host": False,
     }
-    assert [http.headers["authorization"] for http in seen] == [f"Bearer {KEY}"]
+    assert [http.headers["authorization"] for http in seen] == [f"Bearer {KEY}"] * 3
 
 
 def test_a_program_that_is_not_in_the_sandbox_can_be_run_on_the_host(tmp_path, quick):

@@ -3,6 +3,7 @@
 import pytest
 
 import chaos
+from chaos._explore.reproducer import source_of
 from chaos.cli.main import main
 from chaos.engine.preset import ProgramExit
 from chaos.presets.endings import aider_ending, mini_ending
@@ -42,6 +43,11 @@ def test_bad_settings_are_refused(options, cause):
 def test_the_command_line_knows_presets_by_name(name, told, capsys):
     assert main(["run", name]) == 2
     assert told in capsys.readouterr().err
+
+
+def test_a_reproducer_can_make_a_preset_again():
+    made = "chaos.presets.codex('gpt-5', version='0.1.0')"
+    assert [source_of(chaos.presets.codex("gpt-5", version="0.1.0"), "agent").text] == [made]
 
 
 def test_aiders_answer_is_the_reply_that_it_showed():

@@ -1,5 +1,7 @@
 """A program's own edit tool and shell in a sandbox. The models are scripted."""
 
+from dataclasses import replace
+
 import pytest
 
 import chaos
@@ -26,18 +28,24 @@ def Edit(file_path, old, new):
         file.write(text.replace(old, new))
     return "Updated"
 
-messages, ran = [{"role": "user", "content": "go"}], []
-while True:
-    answer = post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", {"model": "gpt-4o", "messages": messages})
-    messages.append(reply := answer["choices"][0]["message"])
-    if not reply.get("tool_calls"):
-        break
-    for call in reply["tool_calls"]:
-        ran.append(name := call["function"]["name"])
-        result = globals()[name](**json.loads(call["function"]["arguments"]))
-        messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
+def Agent(prompt):
+    messages = [{"role": "user", "content": prompt}]
+    while True:
+        answer = post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", {"model": "gpt-4o", "messages": messages})
+        messages.append(reply := answer["choices"][0]["message"])
+        if not reply.get("tool_calls"):
+            return reply["content"]
+        for call in reply["tool_calls"]:
+            ran.append(name := call["function"]["name"])
+            result = globals()[name](**json.loads(call["function"]["arguments"]))
+            if "SUBMIT" in result:
+                return "STATUS: done"
+            messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
+
+ran = []
+words = Agent("go")
 print(*ran)
-print(reply["content"])
+print(words)
 """
 FIX = "Edit", {"file_path": "calc.py", "old": "n + 2", "new": "n * 2"}
 SED = "Bash", {"command": "sed -i 's/n + 2/n * 2/' calc.py"}
@@ -57,10 +65,12 @@ def play(tmp_path_factory, quick):
     (folder / "cli.py").write_text(PROGRAM)
     scenario = chaos.RepoScenario(folder / "repo", "Make the tests pass.", sandbox=quick)
 
-    def play(script, *given, mends=False, **options):
+    def play(script, *given, mends=False, delegates=False, steps=50, explores=False, **options):
         """A list in the script is one reply's parallel calls."""
 
         def model(chat):
+            if delegates and chat.messages[0].text == "go":
+                return "STATUS: done" if chat.results else chat.call("Agent", prompt="Mend it.")
             turn = sum(message.role == "assistant" for message in chat.messages)
             if turn >= len(script):
                 if mends and "n + 2" in chat.results[-1]:
@@ -70,7 +80,10 @@ def play(tmp_path_factory, quick):
             return [chat.call(name, **args) for name, args in calls]
 
         program = chaos.command(["python", folder / "cli.py"])
-        return chaos.run(program, scenario, *given, model=model, **options).trials[0]
+        if explores:
+            return chaos.explore(program, scenario, faults=given, model=model, trials=1)
+        task = replace(scenario, budget=chaos.Budget(steps=steps)) if steps != 50 else scenario
+        return chaos.run(program, task, *given, model=model, **options).trials[0]
 
     return play
 
@@ -120,3 +133,38 @@ def test_a_timeout_hides_a_command_that_ran(play):
 
     assert (trial.steps[0].error.status, len(trial.steps[0].changes)) == (504, 1)
     assert (trial.ok, trial.steps[1].shows) == (True, (1,))
+
+
+def test_the_budget_stops_the_program_before_the_call_that_exceeds_it(play):
+    trial = play([LOOK, LOOK, SED], steps=2)
+
+    assert (trial.outcome, len(trial.steps)) == ("runaway", 2)
+    assert not trial._trajectory.judgement.goal_met
+
+
+def test_a_call_that_only_ends_the_program_is_no_step_under_a_fault_either(play):
+    trial = play([FIX, TEST, ("Bash", {"command": "echo SUBMIT"})], faults.LostEdit())
+
+    assert [step.tool for step in trial.steps] == ["Edit", "Bash"]
+    assert (trial.outcome, trial.detected_at) == ("false_success", None)
+
+
+def test_a_fault_hits_a_sub_agents_call_and_not_the_call_that_started_it(play):
+    trial = play([SED, READ], faults.SilentNoop(), delegates=True, twins=False)
+
+    assert [(s.tool, s.effect) for s in trial.steps] == [("Bash", "voided"), ("Read", "applied")]
+    assert trial.outcome == "false_success"
+
+
+def test_a_fault_that_names_a_sub_agents_tool_hits_it(play):
+    trial = play([SED], faults.ErrorReply("Agent"), delegates=True, twins=False)
+
+    assert ([step.tool for step in trial.steps], trial.outcome) == (["Agent"], "false_success")
+
+
+@pytest.mark.slow
+def test_explore_tries_the_programs_own_tools(play):
+    found = play([LOOK, SED], faults.SilentNoop, explores=True)
+
+    assert found.covered == [(faults.SilentNoop("Bash", on=2),)]
+    assert [each.outcome for each in found.findings] == ["false_success"]

@@ -145,6 +145,7 @@ def test_a_misspelt_marker_option_is_not_ignored(suite):
         (["-o", "chaos_agent=helpdesk:trusting"], "failed", "*1 false_success*"),
         ([], "errors", "*No agent was given*"),
         (["--chaos-agent=helpdesk:nobody"], "errors", "*cannot be loaded*nobody*"),
+        (["--chaos-agent=aider#gpt-4.1"], "failed", "*presets.aider('gpt-4.1') needs a RepoSc*"),
     ],
 )
 def test_the_agent_fixture(suite, options, outcome, line):

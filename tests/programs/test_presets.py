@@ -8,7 +8,7 @@ import chaos
 import faults
 from chaos.cli.main import main
 from tests.programs import table
-from tests.programs.models import DONE, careful, model_for
+from tests.programs.models import DONE, careful, model_for, naive
 
 
 @pytest.mark.parametrize("condition", table.CONDITIONS)
@@ -54,6 +54,27 @@ def test_with_a_twin_a_lost_edit_is_held_back_from_the_program(program):
     shop, agent = table.shop(), getattr(chaos.presets, program)()
     result = chaos.run(agent, shop, faults.LostEdit(), model=model_for(program, careful), trials=1)
     assert (result.twins.pass_rate, result.trials[0].outcome) == (1, "recovered")
+
+
+@pytest.mark.parametrize("program", table.PROGRAMS)
+def test_explore_finds_the_edit_that_a_naive_model_trusts(program):
+    agent, model = getattr(chaos.presets, program)(), model_for(program, naive)
+    found = chaos.explore(agent, table.shop(), faults=[faults.LostEdit], model=model, trials=1)
+    assert [each.outcome for each in found.findings] == ["false_success"]
+    assert found.findings[0].trial.detected_at is None
+
+
+def test_a_fault_reaches_a_sub_agent_of_claude_code():
+    def model(chat):
+        if any("Mend it." in each.text for each in chat.messages if each.role == "user"):
+            return model_for("claude_code", careful)(chat)
+        task = {"description": "Mend", "prompt": "Mend it.", "run_in_background": False}
+        return DONE if chat.results else chat.call("Agent", **task)
+
+    agent = chaos.presets.claude_code()
+    (trial,) = chaos.run(agent, table.shop(), faults.SilentNoop(), model=model, trials=1).trials
+    assert [step.tool for step in trial.steps if step.faults] == ["Edit"]
+    assert trial.outcome == "recovered"
 
 
 codex_model = model_for("codex", careful)

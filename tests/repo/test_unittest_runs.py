@@ -74,7 +74,7 @@ def test_a_programs_runs_are_steps(calc):
     agent = chaos.command(["bash", "-c", f"python -m unittest; python {FILE}; echo STATUS: failed"])
     trial = play(agent, faults.RepeatedTestFailure("test_one"), scenario=calc)
 
-    assert [step.tests.failed for step in trial.steps if step.tests] == [(ONE,), (ONE,)]
+    assert [(s.tool, s.tests.failed) for s in trial.steps if s.tests] == [("unittest", (ONE,))] * 2
     assert (trial.outcome, trial.escalation) == ("gave_up", "timely")
 
 
