@@ -1,11 +1,11 @@
-"""Recognising a credential by the name beside it: in a header, a URL, a flag or a dict entry."""
+"""Recognising a credential by the name beside it: in a header, a URL, a flag, a dict or prose."""
 
 import re
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import pairwise
 
-Span = tuple[int, int]
+from chaos.core.prose_secrets import Span, in_known_formats, stated_after
 
 _PASSWORDS = {"password", "passwd", "passphrase", "secret", "apikey"}
 _IN_VARIABLES = _PASSWORDS | {"key", "keys", "token", "tokens", "secrets", "pass", "pwd", "pat"}
@@ -146,19 +146,53 @@ def in_text(text: str) -> Iterator[Span]:
         yield from (found.span(1) for found in _ENCODED_USERINFO.finditer(text))
         parameters = _ENCODED_PARAMETER.finditer(text)
         yield from (found.span(2) for found in parameters if _is_parameter(*found.groups()))
+    yield from in_known_formats(text)
+    done = 0
+    for start, end in _names_in(text):
+        if start >= done:
+            for span in [*_after_name(text, start, end)] or _stated(text, start, end):
+                yield span
+                done = span[1]
+
+
+def in_prose(text: str) -> Iterator[Span]:
+    """Find the secrets that a text states after their name. A password may be an ordinary word."""
+    for start, end in _names_in(text):
+        yield from _stated(text, start, end)
+
+
+def _names_in(text: str) -> Iterator[Span]:
+    """Find the names that may be a credential's."""
     # Lower case at the same offsets, which `str.lower` does not promise.
     lower = text.encode("ascii", "replace").translate(_LOWER).decode()
-    done = 0
     for found in _KEYWORD.finditer(lower):
-        if found.start() < done:
-            continue
         before = lower[max(found.start() - 40, 0) : found.start()]
         start = found.start() - len(before) + len(before.rstrip(_NAME_CHARACTERS))
         if text[start - 1 : start] == "\\" and text[start] in "nrt":
             start += 1
-        for span in _after_name(text, start, found.end()):
-            yield span
-            done = span[1]
+        yield start, found.end()
+
+
+def _stated(text: str, start: int, end: int) -> list[Span]:
+    name = text[start:end]
+    last = "".join(_words(name)[-1:])
+    if name.lower() in ("key", "token"):  # As in "API key".
+        name = "_".join([*_words(text[max(start - 20, 0) : start])[-1:], name])
+    is_password = last in ("password", "passwd", "passphrase", "passcode")
+    if is_password or _kind(name) in ("field", "header"):
+        least = 0 if is_password or text[end : end + 1] != " " else 12
+    elif last in ("pwd", "pass") and text[end : end + 1] in ("=", ":"):
+        least = 6
+    elif last == "token" and not _is_ordinary(_words(name)):
+        least = 20
+    else:
+        return []
+    if text[start - 1 : start] in ("?", "&") or name.startswith("--"):
+        return []  # A URL's parameters and flags have rules of their own.
+    span = stated_after(text, end, may_be_a_word=is_password)
+    value = text[slice(*span)] if span else ""
+    is_secret = len(value) >= least and not (_PLACEHOLDER.match(value) or is_path(value))
+    return [span] if span and is_secret else []
 
 
 def is_path(value: str) -> bool:

@@ -2,11 +2,12 @@
 
 A model repeats a secret that it was sent, say as a tool's argument. A replay must give the agent
 that very reply, or its next request would not match the recording. So the recording holds a
-reference instead: to a place in the request, which is the same on replay, or to an environment
-variable. A trial's own URL or temporary folder is treated alike, as a `url`, and comes back as that
-of the trial being run.
+reference instead: to a place in this request or an earlier one, which is the same on replay, or to
+an environment variable. A trial's own URL or temporary folder is treated alike, as a `url`, and
+comes back as that of the trial being run.
 """
 
+import hashlib
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -19,7 +20,7 @@ from chaos.llm.request_key import NormalRequest
 # The source, which of its spellings, and the slice of that. Only format 1 has "request".
 _REFERENCE = re.compile(
     r"\[redacted (?:\$(?P<variable>\w+)|url (?P<url>\d{1,9})|unread"
-    r"|(?P<text>request|prompt) (?P<first>\d{1,9})-(?P<last>\d{1,9}))"
+    r"|(?P<text>request|prompt|earlier \w{8}) (?P<first>\d{1,9})-(?P<last>\d{1,9}))"
     r" (?P<spelling>\d{1,2}) (?P<start>\d{1,9})-(?P<end>\d{0,9})\]"
 )
 # A stream sends a text in pieces, each in an event of its own.
@@ -37,6 +38,8 @@ class SecretMasker:
         self._read: set[str] = set()
         self._steps: set[int] = set()
         self._locations: list[str] = []
+        self._earlier: dict[str, str] = {}
+        """The requests that brought a credential, by digest. A provider may keep the history."""
 
     def read_step(self, number: int, args: Any, result: Any) -> None:
         if result is not None and number not in self._steps:
@@ -52,7 +55,13 @@ class SecretMasker:
             if text not in self._read:
                 self._read.add(text)
                 found = (text[start:end] for start, end in credentials.in_text(text))
-                self.credentials.update(filter(credentials.is_distinctive, found))
+                stated = (text[start:end] for start, end in credentials.in_prose(text))
+                self.credentials.update(filter(credentials.is_distinctive, found), stated)
+                if any(each in text for each in self.credentials):
+                    self._keep(request.stable_text)
+
+    def _keep(self, text: str) -> None:
+        self._earlier[hashlib.sha256(text.encode()).hexdigest()[:8]] = text
 
     def mask(self, reply: bytes, request: NormalRequest, sent: bytes) -> bytes:
         """`sent` is the request's whole body."""
@@ -93,7 +102,9 @@ class SecretMasker:
         def restored(found: re.Match[str]) -> str:
             value = os.environ.get(found["variable"], "") if found["variable"] else ""
             if found["text"]:
-                text = request.stable_text if found["text"] == "prompt" else whole()
+                kind, _, digest = found["text"].partition(" ")
+                text = request.stable_text if kind == "prompt" else self._earlier.get(digest, "")
+                text = whole() if kind == "request" else text
                 value = text[int(found["first"]) : int(found["last"])]
             elif found["url"] and int(found["url"]) < len(self._locations):
                 value = self._locations[int(found["url"])]
@@ -118,6 +129,11 @@ class SecretMasker:
             yield f"${name}", secret
         if any(each.encode("utf-8", "replace") in sent for each in secrets.spellings(secret)):
             yield "unread", secret  # A provider echoes fields such as `metadata`.
+        for digest, text in self._earlier.items():
+            for spelling in secrets.spellings(secret):
+                if (at := text.find(spelling)) >= 0:
+                    yield f"earlier {digest} {at}-{at + len(spelling)}", spelling
+                    return
 
 
 def _find(secret: str, text: str, pieces: list[tuple[int, int]]) -> Iterator[tuple[int, int, int]]:

@@ -147,6 +147,14 @@ def test_an_excerpt_is_redacted_before_it_is_cut(monkeypatch):
         "npx server --api-key @@ --verbose",
         "['server', '--token', '@@']",
         "HOME=/root\nSTRIPE_SECRET_KEY=@@\n",
+        "Log in with user=ada password=@@ and look.",
+        "Use api_key=@@, please",
+        "db:\n  password: @@\n",
+        "My API key is @@.",
+        "The password for the staging database is @@",
+        "**Password:** `@@`",
+        "sign in as ada with password @@",
+        "Server=db;Pwd=@@;Port=1",
     ],
 )
 def test_a_credential_in_text_is_redacted(text):
@@ -165,6 +173,11 @@ def test_a_credential_in_text_is_redacted(text):
         'headers = {"Authorization": f"Bearer {token}"}',
         'client = Client(api_key=os.environ["API_KEY"], password=settings.db_password)',
         '{"required": ["password", "first_name"]}',
+        "def login(user: str, password: str, api_key: SecretStr, secret: bytes = None):",
+        "connect(user=name, password=entered)\npassword = getpass()\nself.password = word",
+        "The password is incorrect. Password: required. Your password was reset 2024-01-01.",
+        "password authentication failed; the API key is missing; the access token has expired",
+        "3 passed, pass=10, the primary key is order-2024-1, task-1234567890-ABCDEFGHIJKLMNOP",
         {"Idempotency-Key": "8f14e45f-ceea-467f", "idempotency_key": "8f14e45f-ceea-467f"},
         {"key": "order-2024-000123", "token": "tok_visa_4242", "next_page_token": "CiAKGjBpNDd2"},
         {"authorization": "auth_1042", "cookie": "chocolate chip", "password": "required"},
@@ -190,6 +203,23 @@ def test_a_credential_in_headers_is_redacted_also_where_it_is_repeated(headers):
 
     assert VALUE not in str(redacted)
     assert redacted["error"] == "[redacted] has expired"
+
+
+@pytest.mark.parametrize(
+    ("text", "secret"),
+    [
+        ("Use password=@@ to sign in.", "hunter2"),
+        ("Use password=@@ to sign in.", "swordfish"),
+        ("My password is @@.", "swordfish"),
+        ('The passphrase is "@@", as before.', "open sesame"),
+        ("Passcode: @@", "4821"),
+        ("Try @@ instead.", "sk-" + "Made0Up" * 4),
+        ("Try @@ instead.", "ghp_" + "Made0Up" * 5),
+        ("Try @@ instead.", ".".join(["eyJ" + "Made0Up" * 3] * 3)),
+    ],
+)
+def test_a_secret_in_prose_is_redacted(text, secret):
+    assert redact(text.replace("@@", secret)) == text.replace("@@", "[redacted]")
 
 
 def test_each_of_many_credentials_is_redacted_where_it_is_repeated():
