@@ -7,7 +7,7 @@ import socketserver
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from http.server import BaseHTTPRequestHandler
@@ -23,6 +23,7 @@ from chaos.transports.connection_pool import PooledSender
 from chaos.transports.harness_errors import fail_trial
 from chaos.transports.http import HttpRequest, HttpResponse, HttpService, header_dict, json_response
 from chaos.transports.http_bodies import BodyReader, refusal
+from chaos.transports.idle_connections import IdleConnections
 
 _TARGET = re.compile(r"/([^/?]*)(.*)")
 
@@ -32,6 +33,7 @@ _services: dict[str, tuple[CallTarget, HttpService]] = {}
 _lasting: set["_Server"] = set()
 _closed: OrderedDict[str, LateCallReporter] = OrderedDict()
 _CLOSED_KEPT = 1000
+_IDLE_AFTER_SECONDS = 0.1
 
 
 def is_own_token(token: str) -> bool:
@@ -45,7 +47,7 @@ def serve(trial: CallTarget, service: HttpService) -> Iterator[str]:
     global _server
     with _lock:
         if _server is None:
-            _server = _Server(("127.0.0.1", 0), _Handler)
+            _server = _Server(("127.0.0.1", 0))
             threading.Thread(target=_server.serve_forever, name="chaos-http", daemon=True).start()
         port = _server.server_address[1]
     token = secrets.token_urlsafe(24)
@@ -66,7 +68,7 @@ def serve_at(
     """Serve `service` alone, under the secret path `token` of a server of its own."""
     if token in _services:
         raise ValueError("Addresses with this secret are open already. Use those, or another.")
-    with _Server((host, port), _Handler) as server:
+    with _Server((host, port)) as server:
         server.only_token = token
         # `shutdown` waits for the next poll.
         threading.Thread(
@@ -181,22 +183,54 @@ class _Server(socketserver.ThreadingTCPServer):
     only_token: str | None = None
     """Set on a server that may be reached from another host, to keep it from trials' own URLs."""
 
+    def __init__(self, address: tuple[str, int]) -> None:
+        self._idle = IdleConnections(self.process_request)
+        super().__init__(address, _Handler)
+
+    def server_close(self) -> None:
+        super().server_close()
+        self._idle.close()
+
+    def process_request_thread(self, request: Any, client_address: Any) -> None:
+        with suppress(Exception):  # The client hung up, or the trial has already been failed.
+            if _Handler(request, client_address, self).is_idle:
+                self._idle.add(request, client_address)
+                return
+        self.shutdown_request(request)
+
     def process_request(self, request: Any, client_address: Any) -> None:
         try:
             super().process_request(request, client_address)
         except Exception as error:  # No thread could be started, so the request is never read.
             for trial in {trial for trial, _ in list(_services.values())}:
                 fail_trial(trial, error)
+            self.shutdown_request(request)
             raise
 
     def handle_error(self, request: object, client_address: object) -> None:
-        """Print nothing: the client hung up, or the trial has already been failed."""
+        """Print nothing, as the trial has already been failed."""
 
 
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     server: _Server
+    is_idle = False
+
+    def handle(self) -> None:
+        self.close_connection = False
+        while not self.close_connection and self._has_a_request():
+            self.handle_one_request()
+
+    def _has_a_request(self) -> bool:
+        reader: Any = self.rfile
+        self.connection.settimeout(_IDLE_AFTER_SECONDS)
+        try:
+            reader.peek(1)
+        except TimeoutError:
+            self.is_idle = True
+        self.connection.settimeout(None)
+        return not self.is_idle
 
     def _serve(self) -> None:
         token = self.server.only_token
