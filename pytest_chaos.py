@@ -69,6 +69,8 @@ class Session:
         return self.config.rootpath / str(self.ini[name]) if name in self.ini else None
 
     def pytest_sessionstart(self) -> None:
+        if self.cap and not self.config.pluginmanager.has_plugin("dsession"):  # xdist's controller.
+            _plugin().cap_the_session(self)
         if any(map(self.path, WHOLE_RUN)) and not self.is_worker:
             _plugin().handle_sigterm(self)
             _plugin().report_plugin_for(self).open()

@@ -10,6 +10,9 @@ from chaos.llm.spend_cap import SpendCap
 
 _RETRIEVAL = re.compile(r"/responses/([^/?]+)(/cancel)?/?(\?|$)")
 
+UNDER_WAY = (None, "queued", "in_progress")
+"""The statuses of a response that has not ended."""
+
 
 @dataclass(frozen=True)
 class BackgroundResponse:

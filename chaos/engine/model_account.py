@@ -24,8 +24,7 @@ class TrialAccount:
         __tracebackhide__ = True
         if self._cap is None:
             return None
-        context, usage = self._context, Usage(sent, max(most_written, _ASSUMED_REPLY))
-        quote = Quote(model, sent, usage.total, prices.dollars(model, usage, provider))
+        context, quote = self._context, quote_for(model, sent, most_written, provider)
         debriefing = context.is_over
         while (reservation := self._cap.reserve(quote, held)) is None:
             if not debriefing:
@@ -57,6 +56,11 @@ class TrialAccount:
             self._cap.charge(model, taken_back, None)
             if error := self._cap.charge(model, as_record(cost), reservation):
                 self._context.fail(error)
+
+
+def quote_for(model: str, sent: int, most_written: int, provider: str | None) -> Quote:
+    usage = Usage(sent, max(most_written, _ASSUMED_REPLY))
+    return Quote(model, sent, usage.total, prices.dollars(model, usage, provider))
 
 
 def as_record(cost: CallCost, sign: int = 1) -> SpendRecord:

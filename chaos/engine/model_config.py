@@ -1,7 +1,7 @@
 """A run's `model=`, `record=` and `replay=`: what answers and records its model calls."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,6 +10,7 @@ from chaos.core import validation
 from chaos.core.atomic_files import locked
 from chaos.core.trajectory import Claim, Ending
 from chaos.engine.model_interception import model_intercept_rules
+from chaos.engine.model_outside_calls import counting_outside_trials
 from chaos.engine.model_proxy import ModelProxy, ModelSource
 from chaos.engine.model_recording import KnownReplies
 from chaos.engine.run_hooks import RunHooks
@@ -114,9 +115,25 @@ class ModelConfig:
         return ModelSource(model=self._model, known=known, meter=self._meter)
 
     def intercept_rules(self, proxy: ModelProxy, *, limited: bool) -> list["InterceptRule"]:
-        limited = limited or self._replays or self._meter.cap is not None
-        recorded = self._replays or self.records
-        return model_intercept_rules(proxy, self._model, limited=limited, recorded=recorded)
+        background = proxy.background
+        return model_intercept_rules(
+            proxy,
+            self._model,
+            lambda target: background.retrieved_by(target) is not None,
+            limited=limited or self._is_limited,
+            recorded=self._replays or self.records,
+        )
+
+    def counting_every_call(self, *, limited: bool) -> AbstractContextManager[None]:
+        """Surround a run. Under a limit, count the calls of goals, hooks and child processes."""
+        if not (limited or self._is_limited):
+            return nullcontext()
+        provider = self._model if isinstance(self._model, Provider) else Provider(None)
+        return counting_outside_trials(lambda: self._meter, provider, capped=bool(self._meter.cap))
+
+    @property
+    def _is_limited(self) -> bool:
+        return self._replays or callable(self.given) or self._meter.cap is not None
 
     def save(self, name: str, ending: Ending, *, clean: bool) -> None:
         if self._recorder:

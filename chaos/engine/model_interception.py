@@ -1,12 +1,13 @@
 """Decides which of the agent's HTTP requests are model calls, for the model proxy to take."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from chaos.core import threads
+from chaos.llm.aws_signing import signed_for
 from chaos.llm.call_kinds import (
     CallKind,
     has_a_common_path,
@@ -17,28 +18,30 @@ from chaos.llm.call_kinds import (
 )
 from chaos.llm.recorded_calls import is_always_recorded
 from chaos.llm.sources import Provider, Script
-from chaos.transports.http import HttpRequest, HttpResponse, is_websocket
+from chaos.transports.http import HttpRequest, HttpResponse, HttpService, is_grpc, is_websocket
 from chaos.transports.upstream import UpstreamError, open_stream
 
 if TYPE_CHECKING:
-    from chaos.engine.model_proxy import ModelProxy
     from chaos.transports.intercept import InterceptRule
 
 
 def model_intercept_rules(
-    proxy: "ModelProxy", model: Provider | Script, *, limited: bool, recorded: bool
+    proxy: HttpService,
+    model: Provider | Script,
+    is_awaited: Callable[[str], bool],
+    *,
+    limited: bool,
+    recorded: bool,
 ) -> list["InterceptRule"]:
     """Catch calls to the provider. If `limited`, as by a cap or a replay, catch those to any host.
 
-    Free calls are left alone, but for those that a run which is `recorded` or replayed needs.
+    Free calls are left alone, but for those that a run which is `recorded` or replayed needs,
+    and those whose target `is_awaited`, as it retrieves a background response.
     """
     from chaos.transports.intercept import InterceptRule
 
     base_url = model.base_url if isinstance(model, Provider) else ""
     guarded, service = limited or not base_url, _ModelCallsOnly(proxy)
-
-    def is_awaited(target: str) -> bool:
-        return proxy.background.retrieved_by(target) is not None
 
     def may_matter(method: str, host: str, target: str, headers: Mapping[str, str]) -> bool:
         costs = kind_of(method, host, target, headers) is not CallKind.FREE
@@ -52,7 +55,7 @@ def model_intercept_rules(
     def to_any_host(method: str, host: str, target: str, headers: Mapping[str, str]) -> bool:
         if not may_matter(method, host, target, headers):
             return is_awaited(target)
-        common = method == "POST" and has_a_common_path(target)
+        common = method == "POST" and has_a_common_path(target) and not is_grpc(headers)
         return common or is_for_a_provider(host, target, headers)
 
     def in_a_known_format(method: str, host: str, target: str, headers: Mapping[str, str]) -> bool:
@@ -72,19 +75,19 @@ def model_intercept_rules(
 class _ModelCallsOnly:
     """Passes on untouched what only has a model call's path, such as a chat service's /messages."""
 
-    proxy: "ModelProxy"
+    proxy: HttpService
     any_host: bool = False
 
     def handle(self, http: HttpRequest) -> HttpResponse:
         if self._is_unrelated(http):
-            return threads.in_thread(partial(_pass_on, http)).result()
+            return threads.in_thread(partial(pass_on, http)).result()
         return self.proxy.handle(http)
 
     async def ahandle(self, http: HttpRequest) -> HttpResponse:
         if self._is_unrelated(http):
             import asyncio
 
-            return await asyncio.wrap_future(threads.in_thread(partial(_pass_on, http)))
+            return await asyncio.wrap_future(threads.in_thread(partial(pass_on, http)))
         return await self.proxy.ahandle(http)
 
     def _is_unrelated(self, http: HttpRequest) -> bool:
@@ -100,9 +103,10 @@ class _ModelCallsOnly:
         )
 
 
-def _pass_on(http: HttpRequest) -> HttpResponse:
+def pass_on(http: HttpRequest) -> HttpResponse:
+    """Send an intercepted request to where it was going."""
     assert http.url is not None
     try:
-        return open_stream(http.url, http)
+        return open_stream(http.url, signed_for(http.url, http))
     except UpstreamError as error:
         return error.response

@@ -6,7 +6,7 @@ transport -> steps -> rewriting -> metering and record -> faults -> recording ->
 import contextvars
 import copy
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -23,9 +23,12 @@ from chaos.engine.generator_driver import run_to_end
 from chaos.engine.model_calls import Delivery, OpenCalls
 from chaos.engine.model_fetching import Fetched, Fetcher, ProviderCall, is_cancelled, without_keys
 from chaos.engine.model_injection import ForgottenTurns, PendingTurn, ProviderError
+from chaos.engine.model_limits import ModelLimits
 from chaos.engine.model_metering import MeteringLayer
+from chaos.engine.model_other_calls import OtherCallMeter
 from chaos.engine.model_recording import KnownReplies, RecordingLayer
 from chaos.engine.model_rewriting import RewritingLayer
+from chaos.engine.model_stream_usage import UsageAsker
 from chaos.engine.model_streaming import ClientChannel
 from chaos.engine.model_turns import TurnRecorder
 from chaos.engine.pipeline import ToolPipeline
@@ -75,9 +78,12 @@ class ModelProxy:
         self._recording = RecordingLayer(context, source.known, pipeline.backend.task)
         self.rewriting = RewritingLayer(pipeline, name, self._now, self._recording.name_of)
         self.steps = ConversationSteps(pipeline)
-        self._metering = MeteringLayer(context, model, source.meter, replays=source.known.offline)
-        self.background = self._metering.background
-        self.other_calls = self._metering.other_calls
+        self._limits = ModelLimits(context, model, source.meter, replays=source.known.offline)
+        self._metering = MeteringLayer(context, model, self._limits)
+        self._others = OtherCallMeter(context, model, self._limits)
+        self._usage = UsageAsker(model)
+        self.background = self._limits.background
+        self.other_calls = self._others.calls
         self.exchanges = self._recording.exchanges
         self.api_keys: set[str] = set()
         self._turns = TurnRecorder(context, self.exchanges, self._metering)
@@ -93,7 +99,7 @@ class ModelProxy:
         return {active.index: active.record() for active in self._faults}
 
     def check_measured(self, ending: Ending) -> None:
-        self._metering.check_measured(ending)
+        self._limits.check_measured(ending)
 
     def debrief(self) -> str | None:
         """Ask the model where it struggled, outside the trial's budget and record, if it can."""
@@ -168,13 +174,13 @@ class ModelProxy:
         call = ProviderCall(client, self._start(subject_of(http)), self.api_keys)
 
         def send() -> HttpResponse:
-            assert isinstance(model, Provider)  # Otherwise the metering layer answers or refuses.
+            assert isinstance(model, Provider)  # Otherwise it is answered or refused before.
             fetched = self._fetcher.fetch(call, partial(model.send, http), streams=False)
             if not is_telemetry(http.target):  # No agent depends on its answer.
                 self._note_trouble(call, fetched)
             return fetched.http
 
-        response = self._metering.other_call(http, send, self._recording.other_call)
+        response = self._others.handle(http, send, self._recording.other_call)
         return partial(call.deliver, response, failed=response.status >= 400)
 
     def _note_trouble(self, call: ProviderCall, fetched: Fetched) -> None:
@@ -195,12 +201,12 @@ class ModelProxy:
         pending = PendingTurn(
             forgotten.remove_from(request), partial(self._ask, call), forgotten.forget
         )
-        client.filter = partial(self._metering.for_client, request)
+        client.filter = partial(self._for_client, request)
         selected: list[tuple[ActiveFault, CallSeed]] = []
         told: Reply | Failure
         answer = None
         try:
-            self._metering.admit(request)
+            self._limits.admit_turn()
             with self._lock:
                 selected = [(each, seed) for each in self._faults if (seed := each.select())]
                 call.hold = bool(selected) or self.steps.may_hold_back
@@ -231,6 +237,9 @@ class ModelProxy:
                 return held.follow_up(request, answer, results)
             response = shown.http
         return partial(call.deliver, response, failed=isinstance(told, Failure))
+
+    def _for_client(self, request: ModelRequest, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        return chunks if self._metering.from_script else self._usage.for_client(request, chunks)
 
     def _record(
         self, call: ProviderCall, request: ModelRequest, pending: PendingTurn, told: Reply | Failure
@@ -273,7 +282,7 @@ class ModelProxy:
             with self._metering.paying(request):
                 call.paid = True
                 if isinstance(model, Provider):
-                    send = partial(self._metering.send, request, model)
+                    send = partial(self._usage.send, request, model)
                     fetched = self._fetcher.fetch(call, send, streams=request.stream)
                 else:
                     fetched = self._fetcher.from_script(call, partial(model, request))

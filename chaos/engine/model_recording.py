@@ -291,7 +291,7 @@ class RecordingLayer:
         return self._outliner.lines(*request.shown(self._facts()), self._masker.credentials)
 
     def _other_miss(self, http: HttpRequest, request: NormalRequest) -> HttpResponse:
-        """The metering layer passes a free call on after a `LookupError`, as format 1 needs."""
+        """`OtherCallMeter` passes a free call on after a `LookupError`, as format 1 needs."""
         call = redact(f"The call {http.method} {http.target.partition('?')[0]}")
         if not self._known.has_every_call:
             raise self._miss(call, request, "")

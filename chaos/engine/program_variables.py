@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from chaos.core.secrets import KEY_VARIABLES
 from chaos.llm.aws_signing import HOST_CREDENTIALS, default_region
+from chaos.llm.default_urls import uses_vertex
 from chaos.llm.provider_paths import VERTEX_SUFFIX
 
 PLACEHOLDER_KEY = "supplied-by-the-model-proxy"
@@ -19,7 +20,6 @@ _BASE_URLS = {
     "GOOGLE_VERTEX_BASE_URL": VERTEX_SUFFIX,
     "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": "",
 }
-_USE_VERTEX = ("GOOGLE_GENAI_USE_VERTEXAI", "GOOGLE_GENAI_USE_ENTERPRISE")
 # An SDK would prefer a placeholder to the credentials that these variables lead it to.
 _GOOGLE_CREDENTIALS = ("GOOGLE_API_KEY", "GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_CLOUD_PROJECT")
 _AWS_PROFILE = ("AWS_PROFILE", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE")
@@ -29,8 +29,7 @@ def base_urls(model_url: str, given: Mapping[str, str]) -> dict[str, str]:
     """Return the SDKs' base URLs for a program whose `env=` is `given`."""
     urls = {name: model_url + path for name, path in _BASE_URLS.items()}
     variables = {**os.environ, **given}
-    if any(variables.get(name, "").lower() in ("1", "true") for name in _USE_VERTEX):
-        # google-genai reads Gemini's variable if only the environment chooses Vertex.
+    if uses_vertex(variables):
         urls["GOOGLE_GEMINI_BASE_URL"] = urls["GOOGLE_VERTEX_BASE_URL"]
     # Some programs choose Azure wherever this is set.
     return urls | ({"AZURE_OPENAI_ENDPOINT": model_url} if _uses_azure(variables) else {})

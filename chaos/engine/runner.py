@@ -55,6 +55,8 @@ class Runner:
             cleanup.enter_context(sigterm_raises(TerminatedExit))
             if config.model:
                 cleanup.enter_context(config.model.running(config.seed, config.hooks))
+                limited = config.budget._needs_the_model
+                cleanup.enter_context(config.model.counting_every_call(limited=limited))
                 cleanup.enter_context(noting_signers(config.model.given))
             open_backend = config.scenario.prepare(
                 config.faults, config.hooks, cleanup, max_trials, config.concurrency

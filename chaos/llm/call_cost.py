@@ -16,6 +16,7 @@ from chaos.transports.http import HttpRequest, HttpResponse
 _MODEL_IN_PATH = re.compile(r"/(?:models?|deployments)/(.+?)(?::[a-z]\w*[A-Z]\w*|:predict|/[^/]+)$")
 _MODEL_IN_FORM = re.compile(rb'name="model"\r\n(?:.+\r\n)*\r\n(.+)\r\n')
 _EMBEDDING = re.compile(r"embed\w*$", re.IGNORECASE)
+_OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,17 @@ def cost_of_other(
     return CallCost(
         replace(used.tokens, estimated=estimated), dollars, model_named(data) or asked_for
     )
+
+
+def output_limit(request: ModelRequest) -> int:
+    """Return the most tokens that a turn lets the model write, or 0 if it does not say."""
+    limits = (n for key in _OUTPUT_LIMITS if type(n := request.body.get(key)) is int)
+    return min(max(limits, default=0), 10**9)
+
+
+def tokens_sent(http: HttpRequest) -> int:
+    """Estimate a request in any format. Most of a form is a file, whose size says little."""
+    return 0 if "multipart" in http.headers.get("content-type", "") else len(http.body) // 4
 
 
 def model_asked_for(http: HttpRequest) -> str:

@@ -4,10 +4,11 @@ import re
 from collections.abc import Mapping
 from enum import Enum, auto
 
+from chaos.core.redaction import redact
 from chaos.llm import prices
 from chaos.llm.call_cost import merged_events, model_asked_for
 from chaos.llm.request import wire_for
-from chaos.transports.http import HttpRequest, is_websocket
+from chaos.transports.http import HttpRequest, is_grpc, is_websocket
 
 
 class CallKind(Enum):
@@ -48,6 +49,11 @@ _COMMON_PATH = re.compile(
 )
 """Paths that providers use, and that other services may use too."""
 _MODEL_SOCKET = re.compile(r"/v1/(realtime|responses)$|/openai/realtime$|BidiGenerate")
+_MODEL_RPC = re.compile(
+    r"^/(google\.(ai\.generativelanguage|cloud\.aiplatform)\.\w+"
+    r"\.(Generative|Prediction|Text|Discuss)Service|xai_api\.(Chat|Sample|Embedder|Image|Video)"
+    r"|inference\.GRPCInferenceService(?=/Model(Stream)?Infer))/(?!Count)"
+)
 _PROVIDERS_HOST = re.compile(
     r"(generativelanguage|([\w-]+-)?aiplatform(\.[\w.]+)?)\.googleapis\.com"
     r"|[\w-]+\.(openai|services\.ai)\.azure\.com|([\w-]+\.)?api\.openai\.com"
@@ -61,7 +67,7 @@ _PROVIDERS_SDK = re.compile(r"(Async)?(Azure)?(OpenAI|Anthropic\w*|Groq)/|.*goog
 def kind_of(method: str, host: str, target: str, headers: Mapping[str, str]) -> CallKind:
     """Classify a request that is known to be for a provider."""
     path = path_of(target)
-    if is_websocket(headers) or (method == "POST" and _UNCOUNTABLE.search(path)):
+    if cannot_be_carried(headers) or (method == "POST" and _UNCOUNTABLE.search(path)):
         return CallKind.UNCOUNTABLE
     if wire_for(method, target) and "/threads/" not in path:
         return CallKind.TURN
@@ -73,6 +79,8 @@ def kind_of(method: str, host: str, target: str, headers: Mapping[str, str]) -> 
 def is_for_a_provider(host: str, target: str, headers: Mapping[str, str]) -> bool:
     """Return whether the host, the path or the client shows that a model provider is asked."""
     path = path_of(target)
+    if is_grpc(headers):
+        return _MODEL_RPC.search(path) is not None
     return bool(
         (_MODEL_SOCKET if is_websocket(headers) else _PROVIDERS_PATH).search(path)
         or "anthropic-version" in headers
@@ -80,6 +88,17 @@ def is_for_a_provider(host: str, target: str, headers: Mapping[str, str]) -> boo
         or _PROVIDERS_HOST.fullmatch(host)
         or prices.provider_at(f"https://{host}{path}") not in (None, *_SHARED_HOSTS)
     )
+
+
+def cannot_be_carried(headers: Mapping[str, str]) -> bool:
+    """Return whether a call is in a protocol that the model proxy can only refuse."""
+    return is_websocket(headers) or is_grpc(headers)
+
+
+def described(http: HttpRequest) -> str:
+    how = "a websocket to" if is_websocket(http.headers) else http.method
+    how = "the gRPC call" if is_grpc(http.headers) else how
+    return str(redact(f"{how} {http.target.partition('?')[0]:.200}"))
 
 
 def counts_tokens(target: str) -> bool:

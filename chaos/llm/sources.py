@@ -55,6 +55,15 @@ class Provider:
         return open_stream(url, signed_for(url, http))
 
 
+def destination(model: Provider | Script, http: HttpRequest) -> str:
+    """Return the URL that a request was sent to, or else the provider's. It may be empty."""
+    return http.url or (model.base_url if isinstance(model, Provider) else "")
+
+
+def host_of(model: Provider | Script, http: HttpRequest) -> str:
+    return urlsplit(destination(model, http)).hostname or ""
+
+
 class ScriptedModel:
     """Answers requests with a user's function of the conversation, in each request's format."""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, NoReturn, Protocol
 
 from chaos.report.spend_records import SpendRecord
 
@@ -37,6 +37,9 @@ class SpendCap(Protocol):
         """Count a call, and end its reservation. Return an error if it could not be counted."""
 
     def release(self, reservation: int) -> None: ...
+
+    def refuse(self, refusal: str) -> NoReturn:
+        """Raise, and fail the test even if the error is caught."""
 
 
 @dataclass

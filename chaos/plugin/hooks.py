@@ -14,10 +14,12 @@ from chaos.core.signals import Terminated, sigterm_raises
 from chaos.engine.config_checks import check_faults
 from chaos.engine.deployed import addresses as addresses
 from chaos.plugin import session_services
+from chaos.plugin.node_ids import id_of
 from chaos.plugin.report_plugin import ReportPlugin
 from chaos.plugin.run_hooks import PytestRunHooks
 from chaos.presets.by_name import find_agent
 from chaos.repo.scenario import Folder, RepoScenario
+from chaos.report.spend_records import SpendRecord
 from pytest_chaos import Session
 
 
@@ -38,12 +40,30 @@ def run_hooks_for(session: Session) -> PytestRunHooks:
         if session.is_worker
         else report_plugin_for(session).add
     )
-    on_charge = (
-        partial(session_services.send_charge, session)
-        if session.is_worker
-        else report_plugin_for(session).spending.add
-    )
-    return PytestRunHooks(session, session_services.collector_for(session, sink), on_charge)
+    collector = session_services.collector_for(session, sink)
+    return PytestRunHooks(session, collector, _on_charge(session))
+
+
+def _on_charge(session: Session) -> Callable[[SpendRecord], None]:
+    if session.is_worker:
+        return partial(session_services.send_charge, session)
+    return report_plugin_for(session).spending.add
+
+
+def cap_the_session(session: Session) -> None:
+    """Until the session ends, hold the model calls outside any run to the cap too."""
+    from chaos.engine.model_outside_calls import counting_outside_trials
+    from chaos.llm.sources import Provider
+    from chaos.llm.spend_cap import Meter
+
+    def meter() -> Meter:
+        charge, test = _on_charge(session), id_of(session.item) if session.item else ""
+        cap = session_services.meter_for(session)
+        return Meter(cap, lambda cost: charge(dataclasses.replace(cost, test=test)))
+
+    stack = ExitStack()
+    stack.enter_context(counting_outside_trials(meter, Provider(None), capped=True))
+    session.config.add_cleanup(stack.close)
 
 
 def controller_service_for(session: Session) -> Any:

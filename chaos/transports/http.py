@@ -33,6 +33,10 @@ def is_websocket(headers: Mapping[str, str]) -> bool:
     return "websocket" in headers.get("upgrade", "").lower()
 
 
+def is_grpc(headers: Mapping[str, str]) -> bool:
+    return headers.get("content-type") == "application/grpc"
+
+
 def header_dict(lines: Iterable[tuple[Any, Any]]) -> dict[str, str]:
     """Join repeated headers under their names in lower case. A byte becomes one character."""
     headers: dict[str, str] = {}

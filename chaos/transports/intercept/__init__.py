@@ -5,11 +5,11 @@ from contextlib import ExitStack
 
 from chaos.core.patches import SharedPatch
 from chaos.transports.intercept.patching import ClientPatches
-from chaos.transports.intercept.rules import InterceptRule, answering
+from chaos.transports.intercept.rules import InterceptRule, answering, answering_outside_trials
 from chaos.transports.intercept.unsupported import watch
 from chaos.transports.thread_attribution import following_threads
 
-__all__ = ["InterceptRule", "answering", "hold", "patched_clients"]
+__all__ = ["InterceptRule", "answering", "answering_outside_trials", "hold", "patched_clients"]
 
 # For each module that is patched, the module here that does it.
 _CLIENTS = {
@@ -20,6 +20,8 @@ _CLIENTS = {
     "aiohttp.client": "aiohttp_client",
     "http.client": "stdlib_client",
     "urllib.request": "stdlib_client",
+    "grpc._channel": "grpc_client",
+    "grpc.aio._channel": "grpc_client",
     "websockets.asyncio.client": "websockets_client",
     "websockets.legacy.client": "websockets_client",
     "websockets.sync.client": "websockets_client",

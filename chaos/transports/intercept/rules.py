@@ -1,8 +1,9 @@
 """Decides whether a request is for a trial, and for which of its services."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 from urllib.parse import urlsplit
 
@@ -72,7 +73,11 @@ _Rule = tuple[_BaseUrl | None, InterceptRule]
 
 # A trial that has ended keeps its rules, so requests from its leftover threads are still refused.
 _RULES = "_chaos_intercept_rules"
-_active_trials: set[CallTarget] = set()
+_active_trials: dict[CallTarget, int] = {}
+"""Each has a number, by which its child processes name it. 0 stands for no trial."""
+_numbers = itertools.count(1)
+_cut_short: set[int] = set()
+_outside_trials: list[list[_Rule]] = []
 _unwatched_clients: list[str] = []
 
 
@@ -81,13 +86,59 @@ def answering(trial: CallTarget, rules: Sequence[InterceptRule]) -> Iterator[Non
     """Intercept a trial's requests during the block. The first rule that matches wins."""
     if _unwatched_clients:
         raise RuntimeError(_unwatched_clients[0])
-    parsed = [(None if c.base_url is None else _BaseUrl(c.base_url), c) for c in rules]
-    setattr(trial, _RULES, parsed)
-    _active_trials.add(trial)
+    setattr(trial, _RULES, _parsed(rules))
+    _active_trials[trial] = number = next(_numbers)
     try:
         yield
     finally:
-        _active_trials.discard(trial)
+        if not trial.agent_returned:
+            _cut_short.add(number)
+        del _active_trials[trial]
+
+
+@contextmanager
+def answering_outside_trials(rules: Sequence[InterceptRule]) -> Iterator[None]:
+    """During the block, intercept the requests that no trial takes. The latest block wins."""
+    _outside_trials.append(parsed := _parsed(rules))
+    try:
+        yield
+    finally:
+        _outside_trials[:] = (each for each in _outside_trials if each is not parsed)
+
+
+def _parsed(rules: Sequence[InterceptRule]) -> list[_Rule]:
+    return [(None if each.base_url is None else _BaseUrl(each.base_url), each) for each in rules]
+
+
+def callers_number() -> int:
+    """Return the number of the trial that a process started now belongs to."""
+    trials = _trials_of(caller())
+    return _active_trials.get(trials[0], 0) if len(trials) == 1 else 0
+
+
+def find_for_child(
+    number: int, method: str, url: str, headers: Mapping[str, str]
+) -> tuple[CallTarget | None, HttpService, str] | None:
+    """Return the trial, the service and the target for a child process's model call."""
+    parsed, active = _Url.parse(url), _active_trials.copy()
+    trial = next((each for each in active if active[each] == number), None)
+    if number and trial is None:
+        if method == "POST" and number not in _cut_short:
+            _fail_every_trial(parsed.host, "a process that an earlier trial started", "process")
+        raise Stopped("This trial is over.")
+    if trial and (found := _match(trial, method, parsed, headers, True)):
+        return trial, *found
+    found = _match_outside(method, parsed, headers)
+    return (None, *found) if found else None
+
+
+def send_model_calls_to(service: HttpService) -> None:
+    """In a forked child, whose trials are only copies, give their model calls to `service`."""
+    for rules in (*(getattr(trial, _RULES) for trial in _active_trials), *_outside_trials):
+        rules[:] = (
+            (base, replace(rule, service=service) if rule.from_tools else rule)
+            for base, rule in rules
+        )
 
 
 @contextmanager
@@ -151,30 +202,45 @@ def find(
     )
     if len(matches) > 1 or (matches and outlived):
         origin = "an earlier trial" if outlived else "no trial"
-        error = RuntimeError(
-            f"A request to {parsed.host} came from a thread that {origin} started, so it is "
-            "not known whose it is. Use env.http_url and env.model_url, or a thread for each trial."
-        )
-        for trial in list(_active_trials):
-            trial.fail(error)
+        _fail_every_trial(parsed.host, f"a thread that {origin} started", "thread")
         raise Stopped("This trial is over.")
+    if not matches and (found := _match_outside(method, parsed, headers)):
+        return InterceptedCall(None, found[0], method, url, found[1], headers)
     return matches[0] if matches else None
+
+
+def _fail_every_trial(host: str, origin: str, kind: str) -> None:
+    error = RuntimeError(
+        f"A request to {host} came from {origin}, so it is not known whose it is. Use "
+        f"env.http_url and env.model_url, or a {kind} for each trial."
+    )
+    for trial in list(_active_trials):
+        trial.fail(error)
 
 
 def _match(
     trial: CallTarget, method: str, url: _Url, headers: Mapping[str, str], in_harness: bool
 ) -> tuple[HttpService, str] | None:
-    """Return the service that wants a request, and the request's target there."""
     rules: Sequence[_Rule] = getattr(trial, _RULES, ())
     try:
-        for base, rule in rules:
-            target = base.target(url) if base else url.path
-            if (
-                target is not None
-                and (rule.from_tools or not in_harness)
-                and rule.wants(method, url.host, target, headers)
-            ):
-                return rule.service, target
+        usable = (each for each in rules if each[1].from_tools or not in_harness)
+        return _first_to_want(usable, method, url, headers)
     except Exception as error:
         abort_trial(trial, error)
+
+
+def _match_outside(
+    method: str, url: _Url, headers: Mapping[str, str]
+) -> tuple[HttpService, str] | None:
+    return _first_to_want(itertools.chain(*reversed(_outside_trials)), method, url, headers)
+
+
+def _first_to_want(
+    rules: Iterable[_Rule], method: str, url: _Url, headers: Mapping[str, str]
+) -> tuple[HttpService, str] | None:
+    """Return the service that wants a request, and the request's target there."""
+    for base, rule in rules:
+        target = base.target(url) if base else url.path
+        if target is not None and rule.wants(method, url.host, target, headers):
+            return rule.service, target
     return None

@@ -36,6 +36,10 @@ def _websocket_host(protocol: Any, uri: Any, *args: Any, **kwargs: Any) -> str |
     return str(uri.host)
 
 
+def _grpc_host(channel: Any, target: Any, *args: Any, **kwargs: Any) -> str | None:
+    return str(target).rpartition("/")[2].partition(":")[0]
+
+
 _WEBSOCKETS = {"websockets.client:ClientProtocol.__init__": _websocket_host}
 _WATCHED: dict[str, dict[str, _HostOf]] = {
     **{
@@ -54,6 +58,8 @@ _WATCHED: dict[str, dict[str, _HostOf]] = {
     "websockets.legacy.client": {
         "websockets.legacy.client:WebSocketClientProtocol.handshake": _websocket_host
     },
+    "grpc._channel": {"grpc._channel:Channel.__init__": _grpc_host},
+    "grpc.aio._channel": {"grpc.aio._channel:Channel.__init__": _grpc_host},
     # These are patched only to get past a mock. Their requests are caught further down.
     "requests.sessions": {},
     "urllib.request": {},
