@@ -4,7 +4,7 @@ import os
 import re
 import secrets
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
@@ -121,7 +121,11 @@ class DeployedAgent:
             context.fail(error)
             raise
         self._trials += 1
-        return self._send_task(env)
+        with self._router.sending():
+            return self._send_task(env)
+
+    def _running(self) -> AbstractContextManager[None]:
+        return self._router.watching_for_late_calls(self._settle)
 
     def _watch(self) -> Callable[[], bool]:
         """Return a check that trials have run from now on, and the service made no call in any."""

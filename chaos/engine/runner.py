@@ -13,6 +13,7 @@ from chaos.core.seeding import derive
 from chaos.core.signals import TerminatedExit, sigterm_raises
 from chaos.core.trajectory import Trajectory
 from chaos.engine.config import RunConfig
+from chaos.engine.deployed import DeployedAgent
 from chaos.engine.parallel_calls import patched_pools
 from chaos.engine.time_patches import patched_time
 from chaos.engine.trial_execution import RunResources, TrialExecution, TrialSpec
@@ -63,6 +64,8 @@ class Runner:
             )
             cleanup.enter_context(patched_time)
             cleanup.enter_context(patched_pools)
+            if isinstance(config.agent, DeployedAgent):
+                cleanup.enter_context(config.agent._running())
             self._resources = RunResources(open_backend, callers_loop, user_loop, cleanup)
             self._max_trials = max_trials
             yield self

@@ -31,6 +31,7 @@ TRIAL_KEY = "chaos-trial"
 _TARGET = re.compile(r"/(http|mcp|model)([/?].*|)")
 _TRIAL_ID = re.compile(rf"(?:^|,)\s*{TRIAL_KEY}\s*=\s*(\w+)")
 _LONGEST_SETTLING = _SETTLING_AFTER_A_TIMEOUT = 10  # Times `settle`.
+_LONGEST_WATCH = 30  # Times `settle`.
 _NO_TRIAL = (
     "pytest-chaos refused this call, as no trial is running, or its own trial is over. These "
     "addresses reach a trial only while chaos.run is running an agent from their agent()."
@@ -47,6 +48,8 @@ class _Attachment:
 
     Attributes:
         last_heard: When the trial ended, or the last late call came.
+        broke_silence: Whether a late call came when the service had seemed to be done.
+        is_sending: Whether the agent function still waits for the service.
         late_call: The first call that came after the end, and did not name its trial.
     """
 
@@ -55,24 +58,35 @@ class _Attachment:
     name: str
     settle: float
     id: str = field(default_factory=lambda: secrets.token_hex(8))
+    ended: float = 0.0
     last_heard: float = 0.0
+    broke_silence: bool = False
+    is_sending: bool = False
     late_call: str | None = None
     was_checked: bool = False
 
-    def wait_until_quiet(self) -> bool:
+    def wait_until_quiet(self, *, and_answered: bool = False) -> bool:
         """Return False if the calls go on and on."""
         deadline = real_monotonic() + _LONGEST_SETTLING * self.settle
-        while (now := real_monotonic()) < self.last_heard + self.settle:
-            if now > deadline:
+        while real_monotonic() < self.last_heard + self.settle or (
+            and_answered and self.is_sending
+        ):
+            if real_monotonic() > deadline:
                 return False
             real_sleep(POLL_SECONDS)
         return True
 
     def doubt(self) -> Inconclusive:
+        if self.is_sending:
+            return Inconclusive(
+                f"The service had still not answered long after {self.name} had ended, so its "
+                "calls would land in the next trial. Have it stop when a call gets a 410, or have "
+                "it pass on the addresses' headers(env), which name the trial, and set settle=0."
+            )
         return Inconclusive(
             f"The service called {self.late_call} after {self.name} had ended. The call was "
-            "refused, and one that came later still would land in the next trial. Have the agent "
-            "function wait until the service has finished, or have the service pass on the "
+            "refused, but one that came at another moment would land in the next trial. Have the "
+            "agent function wait until the service has finished, or have the service pass on the "
             "addresses' headers(env), which name the trial."
         )
 
@@ -106,7 +120,8 @@ class TrialRouter:
     """An `HttpService` for `/http`, `/mcp` and `/model`, which one trial at a time is attached to.
 
     A request does not say whose it is, unless the service passes on the trial's id. So the next
-    trial waits until the service has been quiet, and a late call makes the run inconclusive.
+    trial waits until the service has been quiet, the run ends with a longer watch, and a late call
+    makes the run inconclusive.
 
     Attributes:
         calls: How many tool and model calls have reached a trial.
@@ -116,11 +131,49 @@ class TrialRouter:
         self.between_trials = _BetweenTrials(self)
         self.latest: _Attachment | None = None
         self.calls = 0
+        self._unnamed_calls = 0
+        self._watches: list[list[_Attachment]] = []
         self._turn = threading.Lock()
         self._is_closed = self._has_warned = False
 
     def close(self) -> None:
         self._is_closed = True
+
+    @contextmanager
+    def watching_for_late_calls(self, settle: float) -> Iterator[None]:
+        """Surround a run. Raise if the service makes calls so late that they could cross trials.
+
+        Such a call cannot be told from the next trial's own. But the last trial has no next one,
+        so it is watched for as long as a call of the first would have had to wait to reach it.
+        """
+        before, unnamed, trials = self.latest, self._unnamed_calls, list[_Attachment]()
+        self._watches.append(trials)
+        try:
+            yield
+        finally:
+            self._watches[:] = (each for each in self._watches if each is not trials)
+        if not trials or self._unnamed_calls == unnamed:
+            return
+        last, longest = trials[-1], _LONGEST_WATCH * settle
+        is_recent = before and last.ended - before.ended < longest
+        first = before if before and is_recent else trials[0]
+        until = last.ended + min(last.ended - first.ended, longest)
+        while not (late := next((t for t in trials if t.broke_silence), None)):
+            if real_monotonic() >= until or self.latest is not last:
+                return
+            real_sleep(POLL_SECONDS)
+        raise late.doubt()
+
+    @contextmanager
+    def sending(self) -> Iterator[None]:
+        """Surround the agent function, which may go on waiting when its trial has been stopped."""
+        attachment = self.latest
+        assert attachment is not None
+        attachment.is_sending = bool(attachment.settle)
+        try:
+            yield
+        finally:
+            attachment.is_sending = False
 
     def attach(self, pipeline: ToolPipeline, endpoints: TrialEndpoints, settle: float) -> None:
         """Wait for the trial before, and send requests to this one until it is closed."""
@@ -132,9 +185,11 @@ class TrialRouter:
         while not self._turn.acquire(timeout=POLL_SECONDS):
             pipeline.context.check_open()
         endpoints.keep(self._holding_the_turn(attachment))
-        if (before := self.latest) and not before.wait_until_quiet():
+        if (before := self.latest) and not before.wait_until_quiet(and_answered=True):
             raise before.doubt()
         self.latest, self._has_warned = attachment, False
+        for trials in self._watches:
+            trials.append(attachment)
         self.between_trials.tools = dict(pipeline.tools)
         endpoints.after_judging = partial(self._settle, attachment)
 
@@ -153,6 +208,7 @@ class TrialRouter:
         is_another_trials = named and latest and named[1] != latest.id
         if pipeline and endpoints and not (pipeline.is_over or is_another_trials):
             self.calls += call is not None
+            self._unnamed_calls += call is not None and not named
             try:
                 return endpoints.service(kind).handle(http)
             except Stopped:
@@ -174,14 +230,15 @@ class TrialRouter:
             yield
         finally:
             attachment.pipeline = attachment.endpoints = None
-            attachment.last_heard = attachment.last_heard or real_monotonic()
+            attachment.ended = attachment.ended or real_monotonic()
+            attachment.last_heard = attachment.last_heard or attachment.ended
             attachment.was_checked = True
             self._turn.release()
 
     def _settle(self, attachment: _Attachment, ending: Ending) -> None:
         """Wait out an ended trial. Raise if the service was still at work when it had answered."""
         assert attachment.pipeline is not None
-        attachment.last_heard = real_monotonic()
+        attachment.ended = attachment.last_heard = real_monotonic()
         timed_out = "Timeout" in (ending.raised or "").partition(":")[0]
         if timed_out or (ending.exhausted or "").endswith("seconds"):
             attachment.settle *= _SETTLING_AFTER_A_TIMEOUT  # It has not answered, so is still busy.
@@ -193,7 +250,8 @@ class TrialRouter:
     def _note_late_call(self, latest: _Attachment, call: str, *, is_named: bool) -> None:
         if not is_named:
             latest.last_heard, latest.late_call = real_monotonic(), latest.late_call or call
-        if (is_named or latest.was_checked) and not self._has_warned:
+            latest.broke_silence |= latest.was_checked and not latest.is_sending
+        if (is_named or (latest.was_checked and not self._watches)) and not self._has_warned:
             self._has_warned = True
             with suppress(RuntimeWarning):  # Under -W error, the service must still be answered.
                 warnings.warn(

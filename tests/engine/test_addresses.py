@@ -134,6 +134,45 @@ def test_a_call_after_the_answer_makes_the_run_inconclusive(addresses, calculate
     assert late == [410]
 
 
+@pytest.mark.filterwarnings("ignore:The service called")
+def test_a_call_too_late_for_settle_that_lands_in_the_next_trial_is_found_out(addresses, calculate):
+    timers = []
+
+    def answers_early(env):
+        if timers:  # The trial before does this one's work.
+            timers[-1].join()
+        else:
+            calculate()
+        timers.append(threading.Timer(0.6, calculate))
+        timers[-1].start()
+        return 42
+
+    with pytest.raises(chaos.Inconclusive, match=r"POST /calculate after trial \d had ended"):
+        chaos.run(addresses.agent(answers_early, settle=0.1), SUMS, trials=3)
+    timers[-1].join()
+
+
+@pytest.mark.slow
+def test_the_next_trial_waits_for_a_service_that_is_still_to_answer(addresses, calculate):
+    short = chaos.Scenario(SUMS.world, SUMS.task, goal=SUMS.goal, budget=chaos.Budget(steps=1))
+    plays, late = iter([True, False]), []
+
+    def service():
+        calculate(), calculate()
+        time.sleep(4)
+        late.append(calculate().status_code)
+
+    def send_task(env):
+        if next(plays):
+            pool.submit(service).result()
+        return pool.submit(lambda: calculate().json()).result()
+
+    with ThreadPoolExecutor(1) as pool, pytest.warns(RuntimeWarning, match="abandoned"):
+        result = chaos.run(addresses.agent(send_task, settle=0.5), short, trials=2)
+
+    assert (late, [trial.outcome for trial in result.trials]) == ([410], ["runaway", "passed"])
+
+
 def test_a_call_that_names_an_earlier_trial_never_lands_in_the_next(addresses, calculate):
     headers, late = [], []
 
