@@ -10,10 +10,12 @@ from typing import Any
 
 from chaos.adapters.code_swap import DECLINED, diverting, is_awaited_at_once
 from chaos.adapters.context_parameters import is_data
+from chaos.adapters.effect_watching import FunctionWatcher
 from chaos.adapters.external_world import function_method
 from chaos.adapters.function_lookup import InterceptionPoint, find_function
 from chaos.adapters.function_replies import reply_for_caller, reply_for_record
 from chaos.adapters.function_signature import FunctionSignature, Named
+from chaos.backends.outside_effects import EFFECT_WATCHER
 from chaos.core import library_records
 from chaos.core.calls import CallTarget, ToolRequest
 from chaos.core.passed_objects import NEEDED_OBJECTS, MissingObject, PassedObjects
@@ -72,6 +74,7 @@ class FunctionInterceptor:
         self._gives_coroutines = _is_async(found.call) and not hasattr(found.call, "__wrapped__")
         body = _as_body(partial(self._call_for_world, {}), self._is_async)
         self.method = function_method(self.name, body, found.signature.of_tool, found.description)
+        setattr(self.method, EFFECT_WATCHER, FunctionWatcher(self.sites, self._objects))
         setattr(self.method, MAKES_REQUESTS, self._request_from_env)
         setattr(
             self.method, NEEDED_OBJECTS, [*filter(found.signature.needs, found.signature.context)]

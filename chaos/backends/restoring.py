@@ -1,7 +1,8 @@
 """The backend of external state that can be restored. Only reads are ever repeated on it."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ from chaos.backends.external import ExternalBackend
 from chaos.backends.forks import Fork
 from chaos.backends.inferred_exposure import infer_shown
 from chaos.backends.likeness import alike, varies
+from chaos.backends.outside_effects import OutsideEffects
 from chaos.backends.snapshots import ExternalSnapshots, StateCopy
 from chaos.backends.tool_invocation import NotRepeatable, invoke
 from chaos.backends.twin_writes import KeptState, KnownWrite, TwinWrites
@@ -37,6 +39,7 @@ class RestoringBackend(ExternalBackend):
         self._undone: dict[tuple[str, str], tuple[PendingStep, KnownWrite]] = {}
         self._unprobed: list[PendingStep] = []
         self._shown: set[int] = set()
+        self._effects = OutsideEffects(self.tools, worlds.unrepeatable_reads)
 
     @property
     def has_counterfactuals(self) -> bool:
@@ -58,12 +61,21 @@ class RestoringBackend(ExternalBackend):
     ) -> UserCall:
         if self._is_replayed(step):
             return UserCall(partial(self._replay, step), None)
+        if within and within.is_repetition:
+            self._effects.check_repeatable(step.name, within)
         return super().user_call(step, args, within)
 
     def run_as(self, scope: PendingStep | RunningTool, run: Callable[[], Any]) -> Any:
         if isinstance(scope, PendingStep) and self._is_replayed(scope):
             return self._replay(scope)
-        return super().run_as(scope, run)
+        with self._watching(scope):
+            return super().run_as(scope, run)
+
+    async def arun_as(
+        self, scope: PendingStep | RunningTool, run: Callable[[], Awaitable[Any]]
+    ) -> Any:
+        with self._watching(scope):
+            return await super().arun_as(scope, run)
 
     def apply(self, step: PendingStep, args: Mapping[str, Any], deliveries: int = 1) -> Any:
         assert step.tool is not None
@@ -83,9 +95,13 @@ class RestoringBackend(ExternalBackend):
         lands_in: float | None = None,
         reply: Any = None,
     ) -> Any:
+        assert step.tool is not None
         self._check_arguments(step, args)
         unaltered = args is step.args and not self._must_run(step)
         known = self._known(step, self._view) if unaltered else None
+        can_go_unrun = unaltered and not (self._is_probe or _is_mock(step.tool))
+        if known is None and can_go_unrun and (reply is not None or self._twin_made(step)):
+            return self.leave_unrun(step, args, lands_in, reply)
         if known is None or _changes_nothing(known):
             return self._run_and_undo(step, args, lands_in)
         self._unrun[step.number] = known
@@ -121,6 +137,22 @@ class RestoringBackend(ExternalBackend):
     def judge(self, answer: Any, *, answered: bool) -> Judgement:
         self._probe_waiting_steps()
         return super().judge(answer, answered=answered)
+
+    def _watching(self, scope: PendingStep | RunningTool) -> AbstractContextManager[None]:
+        if not isinstance(scope, PendingStep) or scope.tool is None:
+            return nullcontext()
+        if scope.tool.writes:
+            self._effects.check_first_run(scope)
+            return nullcontext()
+        others, made = self._running_writes - {scope.number}, len(self._steps)
+
+        def was_alone() -> bool:
+            return not (others or any(s.tool and s.tool.writes for s in self._steps[made:]))
+
+        return self._effects.observing_read(scope.name, was_alone)
+
+    def _twin_made(self, write: PendingStep) -> bool:
+        return any(not call.error for call in self._twin_calls.similar_calls(write))
 
     def _keep(self) -> KeptState:
         assert isinstance(self._snapshots, ExternalSnapshots)
@@ -168,8 +200,11 @@ class RestoringBackend(ExternalBackend):
         before, run = self._keep(), partial(invoke, self._world, step.tool, args)
         if self._is_replayed(step):
             run = partial(self._replay, step)
-        with self._snapshots.visit(before.copy()):
+        self._effects.check_first_run(step)
+        with self._effects.undoing_write(step) as mark, self._snapshots.visit(before.copy()):
+            mark()
             reply, _ = self._perform(step, run, instead=run)
+            mark()
             after = self._keep()
         if after.view == before.view and not holds_opaque(after.view):
             step.effect, step.true = Effect.APPLIED, reply  # There was nothing to lose.
@@ -214,7 +249,8 @@ class RestoringBackend(ExternalBackend):
         scope = RunningTool(trial, step, is_repetition=True)
         run = partial(self.run_as, scope, partial(invoke, self._world, tool, args))
         try:
-            return self._sources.repeat(self._sources.mark(), run)
+            with self._effects.repeating_read(tool.name, scope):
+                return self._sources.repeat(self._sources.mark(), run)
         except Paused:
             raise NotRepeatable from None
         finally:

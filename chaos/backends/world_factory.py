@@ -26,6 +26,7 @@ class WorldFactory:
         self._source = source
         self.isolation = IsolationCheck(kind)
         self.twin_writes = TwinWrites()
+        self.unrepeatable_reads: set[str] = set()
         self._views = ViewCache()
         self.changes_between = self._views.small.changes
         self._errors = ErrorReader(scenario.is_error)

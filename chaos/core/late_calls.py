@@ -49,7 +49,11 @@ class LateCallReporter:
 
 def is_users_code(code: CodeType) -> bool:
     """Libraries leave threads and tasks of their own, such as for tracing, which call no tool."""
-    return not code.co_filename.startswith(_library_folders())
+    return is_users_file(code.co_filename)
+
+
+def is_users_file(path: str) -> bool:
+    return not path.startswith(_library_folders())
 
 
 @cache

@@ -35,5 +35,8 @@ class PassedObjects:
                 return value
         return NotImplemented
 
+    def all(self) -> list[Any]:
+        return [*self._known.copy().values()]
+
     def clear(self) -> None:
         self._known.clear()

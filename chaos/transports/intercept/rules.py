@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 from urllib.parse import urlsplit
 
+from chaos.backends.tool_invocation import NotRepeatable
 from chaos.core.calls import CallTarget
 from chaos.core.errors import Stopped
 from chaos.transports import server
@@ -191,6 +192,10 @@ def find(
             return None
         return InterceptedCall(None, LoopbackService(), method, url, parsed.path, headers)
     sender = caller()
+    repeated = sender.tool if sender.tool and sender.tool.is_repetition else None
+    if repeated and _match(repeated.trial, method, parsed, headers, True):
+        repeated.is_spoiled = True  # Its model call would be paid for, and be a turn, again.
+        raise NotRepeatable
     from_harness = sender.in_harness and sender.target(f"{method} {parsed.path}") is None
     matches = [
         InterceptedCall(trial, found[0], method, url, found[1], headers)
