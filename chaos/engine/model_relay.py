@@ -32,7 +32,7 @@ from chaos.transports.sending import request_target
 _TARGET = re.compile(rf"/(\d{{1,18}})/(https?|{REGIONAL})/([^/?]+)(.*)")
 
 
-class _Relay:
+class _ChildRelay:
     """It is served until this process ends, as a child may outlive the run that started it."""
 
     def __init__(self) -> None:
@@ -133,7 +133,7 @@ def _relaying() -> Iterator[None]:
         _relay.is_active = False
 
 
-_relay = _Relay()
+_relay = _ChildRelay()
 relaying_children = SharedPatch(_relaying)
 
 if hasattr(os, "register_at_fork"):
