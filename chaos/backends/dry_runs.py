@@ -53,10 +53,13 @@ class DryRuns:
 
     def changes_nothing(self, write: PendingStep, run: DryRun) -> bool:
         """Whether a write would be accepted, and leave the state as it is."""
-        with self._snapshots.without_gc(), self._snapshots.visit(self.take()):
-            before = self._snapshots.view()
-            refused = isinstance(run(write, write.args), ToolError)
-            return not refused and self._snapshots.view() == before and not holds_opaque(before)
+        with self._snapshots.without_gc():
+            with self._snapshots.visit(copy := self.take()):
+                before = copy.first_view or self._snapshots.view()
+                refused = isinstance(run(write, write.args), ToolError)
+                unchanged = not refused and self._snapshots.view() == before
+            del copy
+        return unchanged and not holds_opaque(before)
 
     def remember(self) -> None:
         self._past.append(self._snapshots.take())

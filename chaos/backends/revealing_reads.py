@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from chaos.backends.counterfactuals import Counterfactuals, RepeatableCall, plausible_reads
@@ -12,11 +14,14 @@ from chaos.core.redaction import excerpt
 from chaos.core.seeding import SeededSources
 from chaos.core.tool import Tool
 from chaos.core.trajectory import Effect, Judgement
-from chaos.core.values import canonical, leaves, plain
+from chaos.core.values import leaves, plain, same
 from chaos.core.world import World
 
 WouldShow = Callable[[PendingStep, Tool, Mapping[str, Any]], bool | None]
 """Whether a read with these arguments shows a write. None if that cannot be learnt."""
+
+_Candidate = tuple[dict[str, Any], str | None]
+"""A read's arguments, and the name of the option among them that it sets, if any."""
 
 _MOST_IDS = 3
 
@@ -66,39 +71,55 @@ def revealing_reads(
     write = next((step for step in steps if step.faults), None)
     if write is None or write.tool is None or not write.tool.writes:
         return None
-    later = steps[write.number :]
-    repeated = write.changes and any(step.name == write.name and step.changes for step in later)
-    if judgement.goal_met and not (judgement.harms or repeated):
+    if judgement.goal_met and not (judgement.harms or _may_be_doubled(write, steps)):
         return None
-    found: dict[str, str] = {}
-    asked: set[tuple[str, str]] = set()
+    found: list[str] = []
     is_known = True
-    for read, args, option in _candidates(tools, write, steps):
-        if read.name not in found and (call := (read.name, canonical(args))) not in asked:
-            asked.add(call)
+    for read, calls in _candidates(tools, write, steps):
+        asked: list[Mapping[str, Any]] = []
+        for args, option in calls:
+            if any(same(args, each) for each in asked):
+                continue
+            asked.append(args)
             shows = would_show(write, read, args)
             is_known &= shows is not None
             if shows:
-                found[read.name] = read.name + option
-    return tuple(found.values()) if found or is_known else None
+                setting = f"({option}={excerpt(args[option], 60)})" if option else ""
+                found.append(read.name + setting)
+                break
+    return tuple(found) if found or is_known else None
+
+
+def _may_be_doubled(write: PendingStep, steps: Sequence[PendingStep]) -> bool:
+    """Whether a later step may have repeated a write's effect. Under another key it has not."""
+    is_keyed = write.tool is not None and write.tool.key and not write.inner_faults
+    return bool(write.changes) and any(
+        step.name == write.name
+        and step.changes
+        and (step.operation == write.operation or not is_keyed)
+        for step in steps[write.number :]
+    )
 
 
 def _candidates(
     tools: Iterable[Tool], write: PendingStep, steps: Sequence[PendingStep]
-) -> Iterator[tuple[Tool, dict[str, Any], str]]:
-    """Yield calls that the agent could have made, each with the text of any option that it sets."""
+) -> Iterator[tuple[Tool, Iterator[_Candidate]]]:
+    """Yield each read tool, with the calls of it that the agent could have made."""
     told = leaves(plain(write.told)) if write.error is None else ()
     ids = [v for path, v in told if not path or str(path[-1]).lower().endswith("id")][:_MOST_IDS]
-    tried: set[str] = set()
-    for read, args in plausible_reads(tools, write, steps):
-        yield read, args, ""
-        if read.name in tried:
-            continue
-        tried.add(read.name)
-        yield from ((read, {**args, name: each}, "") for name in args for each in ids)
-        for name, schema in read.schema.get("properties", {}).items():
-            for value in _values(name, schema, write):
-                yield read, {**args, name: value}, f"({name}={excerpt(value, 60)})"
+    for read, calls in groupby(plausible_reads(tools, write, steps), key=itemgetter(0)):
+        yield read, _variants(read, [args for _, args in calls], ids, write)
+
+
+def _variants(
+    read: Tool, plausible: list[dict[str, Any]], ids: list[Any], write: PendingStep
+) -> Iterator[_Candidate]:
+    first, *others = plausible
+    yield first, None
+    yield from (({**first, name: each}, None) for name in first for each in ids)
+    for name, schema in read.schema.get("properties", {}).items():
+        yield from (({**first, name: value}, name) for value in _values(name, schema, write))
+    yield from ((args, None) for args in others)
 
 
 def _values(name: str, schema: Mapping[str, Any], write: PendingStep) -> Iterator[Any]:

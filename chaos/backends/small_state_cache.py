@@ -28,12 +28,8 @@ class SmallStates:
 
     def view(self, state: Any) -> Any:
         """Return `plain(state)`, which must not be changed."""
-        dump, view = self._look_up(state)
+        dump, view = self.dump_and_view(state)
         return view if dump else plain(state)
-
-    def dump_built_in(self, state: Any) -> bytes | None:
-        """Return a marshal dump that loads as a true copy, or None if the cache is off."""
-        return self._look_up(state)[0]
 
     def changes(self, before: Any, after: Any) -> tuple[Change, ...]:
         """Return the changes between any two views. Keep them only if the views are small."""
@@ -45,8 +41,8 @@ class SmallStates:
             _keep(self._changes, pair, (before, after, changes))
         return changes
 
-    def _look_up(self, state: Any) -> tuple[bytes | None, Any]:
-        """Return the state's marshal dump and its view, or two Nones if the cache is off."""
+    def dump_and_view(self, state: Any) -> tuple[bytes | None, Any]:
+        """Return a marshal dump that loads as a true copy, and the view. Nones if it is off."""
         if not self._is_on:
             return None, None
         try:

@@ -25,11 +25,13 @@ class StateCopy:
         marshalled: A state of built-in data. Most copies are never visited, and loading one
             takes several times as long as dumping it.
         scan: What the copy's next view starts from.
+        first_view: The view of the state as it was copied, if that came at no cost.
     """
 
     state: Any
     marshalled: bytes | None = None
     scan: Scan | None = None
+    first_view: Any = None
 
 
 class Snapshots:
@@ -45,8 +47,9 @@ class Snapshots:
 
     def take(self) -> StateCopy:
         attributes = self._world.__dict__
-        if dump := self._viewer.dump_built_in(attributes):
-            return StateCopy(None, dump, self._viewer.last)
+        dump, view = self._viewer.dump_and_view(attributes)
+        if dump:
+            return StateCopy(None, dump, self._viewer.last, view)
         with self.without_gc():
             return StateCopy(copy_attributes(self._world, attributes), None, self._viewer.last)
 

@@ -42,7 +42,7 @@ _DICTS = frozenset({dict, defaultdict, OrderedDict, Counter})
 _LISTS = frozenset({list, tuple, deque})
 LARGE = 300
 """A container is split if it holds more values than this, at any depth."""
-_CHUNKS = 32
+_CHUNKS = 64
 _MOST_DUMPS = 4
 _MOST_ROWS_TO_WEIGH = 200
 _DEEPEST_SPLIT = 8
@@ -182,12 +182,13 @@ class _Scanner:
     def scan(self, value: Any, members: Any, last: Scan | None, depth: int) -> Scan:
         self.converted[id(value)] = (value, "<cycle>")
         is_dict = isinstance(members, dict)
-        keys = plain_keys(members) if is_dict else None
+        key_types = {*map(type, members)} if is_dict else set()
+        keys = ([*members] if key_types <= {str} else plain_keys(members)) if is_dict else None
         rows = [*members.values()] if is_dict else [*members]
         parts = self._parts(rows, keys, last, depth + 1)
         is_built_in = (
             type(value) in (dict, list, tuple)
-            and (not is_dict or SCALARS.issuperset(map(type, members)))
+            and key_types <= SCALARS
             and all(part.is_built_in for part in parts)
         )
         is_object = isinstance(members, ObjectFields) or bool(
@@ -248,7 +249,7 @@ class _Scanner:
         return self.scan(row, members, last, depth)
 
     def _split(self, rows: list[Any], total: int, depth: int) -> Iterator[Scan | _Chunk]:
-        size = max(total // _CHUNKS, _CHUNKS // 4)
+        size = max(total // _CHUNKS, _CHUNKS // 8)
         weighs = total <= _MOST_ROWS_TO_WEIGH and depth < _DEEPEST_SPLIT
         large = [at for at, row in enumerate(rows) if _is_large(row)] if weighs else []
         start = 0
@@ -328,8 +329,8 @@ class ViewCache:
     is_large: bool | None = None
     initial: Scan | None = None
     small: SmallStates = field(default_factory=SmallStates)
-    # Marshal dumps of large states that were found to hold only built-in data.
-    built_in: deque[bytes] = field(default_factory=partial(deque, maxlen=_MOST_DUMPS))
+    # The latest large states of built-in data that were copied: each one's marshal dump and scan.
+    copied: deque[tuple[bytes, Scan]] = field(default_factory=partial(deque, maxlen=_MOST_DUMPS))
 
 
 class StateViewer:
@@ -356,20 +357,26 @@ class StateViewer:
         self.last = scan
         return scan.views[0]
 
-    def dump_built_in(self, state: Any) -> bytes | None:
-        """Return a marshal dump that loads as a true copy, or None if the state holds an object."""
+    def dump_and_view(self, state: Any) -> tuple[bytes | None, Any]:
+        """Return a marshal dump that loads as a true copy, and the view.
+
+        Both are None unless the state is known to hold only built-in data.
+        """
         cache = self._cache
         if not cache.is_large:
-            return cache.small.dump_built_in(state)
+            return cache.small.dump_and_view(state)
         if not (self.last and self.last.is_built_in):
-            return None
+            return None, None
         try:
             dump = marshal.dumps(state)
         except ValueError:  # A tool has stored an object since the last view.
-            return None
-        if dump not in cache.built_in.copy():  # Another thread may be adding one.
-            self.view(state)  # Marshal would also take an array, and give it back as bytes.
-            if not self.last.is_built_in:
-                return None
-            cache.built_in.appendleft(dump)
-        return dump
+            return None, None
+        for known, scan in cache.copied.copy():  # Another thread may be adding one.
+            if dump == known:
+                self.last = scan
+                return known, scan.views[0]
+        view = self.view(state)
+        if not self.last.is_built_in:  # Marshal also takes an array, and gives it back as bytes.
+            return None, None
+        cache.copied.appendleft((dump, self.last))
+        return dump, view

@@ -98,8 +98,8 @@ class WorldBackend(Backend):
     ) -> Any:
         assert step.tool is not None
         run = partial(invoke, self._world, step.tool, args)
-        before, copy = self._snapshots.view(), self._snapshots.take()
-        after = before
+        copy = self._dry_runs.take()
+        before = after = copy.first_view or self._snapshots.view()
 
         def on_the_copy() -> Any:
             nonlocal after

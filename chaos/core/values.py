@@ -235,7 +235,11 @@ def _same_json(one: Any, other: Any, depth: int) -> bool:
         raise _Unusual
     if kind is dict:
         # To a dict, the key 1 is the key True.
-        if one.keys() != other.keys() or not _TEXT.issuperset(map(type, one)):
+        if not _TEXT.issuperset(map(type, one)):
+            raise _Unusual
+        if one.keys() != other.keys():
+            if len(one) != len(other):
+                return False
             raise _Unusual
         items = one.items()
     elif kind is list:

@@ -140,7 +140,7 @@ def test_views_and_copies_equal_a_full_conversion_after_any_change(rows, data, l
         seen.append((view, full_view(vars(world))))
         assert [json.dumps(view) for view, _ in seen] == [text for _, text in seen]
 
-    with mock.patch.multiple(state_json_cache, LARGE=large, _CHUNKS=8):
+    with mock.patch.multiple(state_json_cache, LARGE=large, _CHUNKS=16):
         for _ in range(2):
             world = chaos.World()
             vars(world).update(copy.deepcopy(initial))
