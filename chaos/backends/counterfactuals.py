@@ -129,7 +129,7 @@ class Counterfactuals:
                 each.pending.clear()
                 before = None if read else self._snapshots.take()
                 other = self.ask(call)
-                if same(real, other):
+                if real == other if type(real) is Failure else same(real, other):
                     continue
                 if before is None:
                     again = self.ask(call)

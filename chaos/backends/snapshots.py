@@ -14,6 +14,7 @@ from chaos.core.world import World
 from chaos.core.world_copy import copy_attributes, detached
 
 _NO_CONTEXT = nullcontext()
+_load_without_gc = gc_paused()(marshal.loads)
 
 
 @dataclass(slots=True)
@@ -54,14 +55,14 @@ class Snapshots:
             return StateCopy(copy_attributes(self._world, attributes), None, self._viewer.last)
 
     def without_gc(self) -> AbstractContextManager[None]:
-        """Return a context in which to make or load a copy. It matters only for a large state."""
+        """Return a context in which to make or try a copy. It matters only for a large state."""
         return gc_paused() if self._viewer.last else _NO_CONTEXT
 
     def visit(self, other: StateCopy) -> AbstractContextManager[None]:
         """Make a copy the world's state for a while. The copy keeps what is done to it."""
         if other.marshalled:
-            with self.without_gc():
-                other.state, other.marshalled = marshal.loads(other.marshalled), None
+            load = _load_without_gc if other.scan else marshal.loads
+            other.state, other.marshalled = load(other.marshalled), None
         return _Swap(self._world, self._viewer, other)
 
 

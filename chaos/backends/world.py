@@ -98,7 +98,7 @@ class WorldBackend(Backend):
     ) -> Any:
         assert step.tool is not None
         run = partial(invoke, self._world, step.tool, args)
-        copy = self._dry_runs.take()
+        copy = self._dry_runs.take(step)
         before = after = copy.first_view or self._snapshots.view()
 
         def on_the_copy() -> Any:
@@ -170,6 +170,7 @@ class WorldBackend(Backend):
             return super().ask(question)
         if not callable(user):
             return user[min(self._questions, len(user)) - 1]
+        self._dry_runs.forget()
         with blame("the scenario's user"):
             alone = len(inspect.signature(user).parameters) == 1
             return str(user(question) if alone else user(self._world, question))
@@ -210,7 +211,6 @@ class WorldBackend(Backend):
 
     def before(self, step: PendingStep) -> None:
         self._steps.append(step)
-        self._dry_runs.forget()
         if self._deferred:
             self._apply_deferred(until=self._clock.waited)
         if (held := self._held) and (tool := step.tool) and step.name in self.tools:
@@ -330,7 +330,7 @@ class WorldBackend(Backend):
         notes = self._notes[write.number]
         copy, view = self._dry_runs.as_asked(write, self._dry_run) if altered else (None, None)
         if notes.before is None:
-            notes.before, notes.as_asked = self._dry_runs.take(), copy
+            notes.before, notes.as_asked = self._dry_runs.take(write), copy
         return view
 
     def _follow_write(self, write: PendingStep, call: RepeatableCall, reply: Any) -> None:

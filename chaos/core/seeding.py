@@ -64,12 +64,7 @@ class SeededSources:
     @property
     def random(self) -> Random:
         """`fake.random`, without the cost of a Faker. Do not keep it beyond one call."""
-        random: Random | None = self._random if self.faker is None else self._generator.random
-        if random is None:
-            random = self._random = Random(self._seed)
-            if self._random_state:
-                random.setstate(self._random_state)
-        self._random_state = None
+        random: Random = self._own_random() if self.faker is None else self._generator.random
         return random
 
     @property
@@ -104,21 +99,33 @@ class SeededSources:
 
     def repeat(self, mark: SourcesState, run: Callable[[], T]) -> T:
         """Call `run` with the ids, data and time that followed `mark`, and use none up."""
-        present, random = self.mark(), self._random
-        self._move_to(mark, None)
-        self._pinned = mark.elapsed
+        outer = self._last_id, self._seed, self._random, self._random_state
+        present = None if self.faker is None else self.mark()
+        self._last_id, self._seed, self._pinned = mark.last_id, mark.seed, mark.elapsed
+        self._random, self._random_state = None, mark.random
+        if present:
+            self._move_faker_to(mark)
         try:
             return run()
         finally:
+            self._last_id, self._seed, self._random, self._random_state = outer
             self._pinned = None
-            self._move_to(present, random)
+            if present:
+                self._move_faker_to(present)
+            elif self.faker is not None:  # `run` was the first to use it.
+                self._generator.random = self._own_random()
+                self.faker.unique.clear()
 
-    def _move_to(self, mark: SourcesState, random: Random | None) -> None:
-        """`random` is a generator that already stands at `mark`, if there is one."""
-        self._last_id, self._seed = mark.last_id, mark.seed
-        if self.faker is None:
-            self._random, self._random_state = random, mark.random
-            return
+    def _own_random(self) -> Random:
+        if self._random is None:
+            self._random = Random(self._seed)
+            if self._random_state:
+                self._random.setstate(self._random_state)
+        self._random_state = None  # The caller is about to draw.
+        return self._random
+
+    def _move_faker_to(self, mark: SourcesState) -> None:
+        assert self.faker is not None
         if mark.random is None:
             self.faker.seed_instance(mark.seed)
         else:

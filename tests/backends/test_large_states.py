@@ -257,3 +257,43 @@ def test_a_write_converts_only_the_rows_near_it(row):
     after = snapshots.view()["rows"]
 
     assert 1 <= sum(after[key] is not before[key] for key in after) <= 30
+
+
+@pytest.mark.parametrize("rows", [1, 500])
+def test_a_copy_keeps_a_buffer_that_was_stored_since_the_last_view(rows):
+    world = chaos.World()
+    world.rows, world.held = [[n] for n in range(rows)], "text"
+    snapshots = snapshots_of(world, state_json_cache.ViewCache())
+    snapshots.view()
+    snapshots.take()
+
+    world.held = bytearray(b"text")
+    with snapshots.visit(snapshots.take()):
+        assert type(world.held) is bytearray
+
+
+def test_a_partial_write_tries_the_tool_on_two_copies_and_a_read_reveals_it():
+    runs = []
+
+    class Notes(chaos.World):
+        def setup(self):
+            self.notes = []
+
+        @chaos.write
+        def add(self, notes: list[str]):
+            runs.append(notes)
+            self.notes += notes
+            return self.notes
+
+        @chaos.read
+        def show(self):
+            return self.notes
+
+    def agent(env):
+        return env.tools.add(["a", "b"]), env.tools.show()
+
+    scenario = chaos.Scenario(Notes, "Add.", goal=lambda world, _: len(world.notes) == 2)
+    (trial,) = chaos.run(agent, scenario, faults.PartialWrite("add"), twins=False).trials
+
+    assert (trial.answer, trial.exposed_at) == ((["a", "b"], ["a"]), 2)
+    assert runs == [["a", "b"], ["a"], ["a"]]

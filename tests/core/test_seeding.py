@@ -53,3 +53,28 @@ def test_a_worlds_faker_has_every_method_and_can_be_copied():
 
     assert set(dir(fake)) == set(dir(faker.Faker()))
     assert copy.deepcopy(fake).name() == fake.name()
+
+
+class Desk(chaos.mocks.Payments):
+    @chaos.write
+    def open_ticket(self, tags: list[str]):
+        self.ticket = [self.fake.unique.random_int(), self.fake.binary(4).hex(), tags]
+        return self.ticket
+
+
+@pytest.mark.parametrize("first", ["open_ticket", "charge"])
+def test_a_call_that_is_tried_on_a_copy_uses_up_no_fake_data(first):
+    class Peeking(chaos.ToolFault):
+        def inject(self, call):
+            tried = yield call.peek()
+            return [tried, (yield call.proceed())]
+
+    def agent(env):
+        calls = {"open_ticket": [["a"]], "charge": [env.task, 5]}
+        return [env.tools[name](*calls[name]) for name in (first, *calls)]
+
+    scenario = chaos.Scenario(Desk, lambda world: min(world.customers), goal=lambda *_: True)
+    result = chaos.run(agent, scenario, Peeking(times=3), trials=2)
+
+    for trial, twin in zip(result.trials, result.twins, strict=True):
+        assert trial.answer == [[reply, reply] for reply in twin.answer]
