@@ -76,5 +76,5 @@ def test_a_call_that_is_tried_on_a_copy_uses_up_no_fake_data(first):
     scenario = chaos.Scenario(Desk, lambda world: min(world.customers), goal=lambda *_: True)
     result = chaos.run(agent, scenario, Peeking(times=3), trials=2)
 
-    for trial, twin in zip(result.trials, result.twins, strict=True):
+    for trial, twin in zip(result.trials, result.twins.trials, strict=True):
         assert trial.answer == [[reply, reply] for reply in twin.answer]
