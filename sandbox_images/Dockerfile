@@ -2,9 +2,12 @@
 ARG BASE=python:3.11-slim
 FROM ${BASE}
 
+# More of Debian's packages, for a base that was pulled. One that debian-base.sh made has them.
+ARG PACKAGES=
+
 RUN if ! command -v git >/dev/null; then \
         apt-get update \
-        && apt-get install -y --no-install-recommends git patch procps \
+        && apt-get install -y --no-install-recommends git patch procps ${PACKAGES} \
         && rm -rf /var/lib/apt/lists/*; \
     fi
 

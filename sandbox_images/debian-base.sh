@@ -1,9 +1,11 @@
 #!/bin/sh
 # Makes a root file system for `docker import` from Debian's packages, with no image registry.
-# Usage: debian-base.sh OUTPUT.tar
+# Usage: debian-base.sh OUTPUT.tar [PACKAGE...]
 set -eu
 
 output=$1
+shift
+packages="python3 python3-venv python3-pip python-is-python3 git procps patch libstdc++6 $*"
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
@@ -33,6 +35,4 @@ if ! mmdebstrap=$(command -v mmdebstrap); then
     mmdebstrap=$work/unpacked/usr/bin/mmdebstrap
 fi
 
-"$mmdebstrap" --variant=essential \
-    --include=python3,python3-venv,python3-pip,python-is-python3,git,procps,patch,libstdc++6 \
-    "$suite" "$output" ${sources:+"$sources"}
+"$mmdebstrap" --variant=essential --include="$packages" "$suite" "$output" ${sources:+"$sources"}

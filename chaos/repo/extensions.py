@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from chaos.repo.command_result import CommandResult
-from chaos.repo.files import Delta, File, Files
+from chaos.repo.files import Delta, File, Files, folders_of
 from chaos.repo.sandbox_home import PROJECT
 from chaos.repo.workspace import Workspace
 from chaos.scoring.metric import Inconclusive
@@ -20,6 +20,7 @@ _SOURCE = re.compile(
     r".*\.([ch](c|h|pp|xx)?|inc|pyx|pxd|pxi|rs|f|f90|pyf|i|cu)(\.in)?"
     r"|(.*/)?(CMakeLists\.txt|meson\.build|Cargo\.toml)"
 )
+_C_SOURCE = re.compile(r".*\.(c|cc|cpp|cxx|pyx)")
 _BINARY = re.compile(r".*\.so(\.\d+)*")
 _MODULE = re.compile(r".*\.(cpython-[\w-]+|abi3)\.so")
 _COMPILER_ERROR = re.compile(r"(\S+:\d+:\d+: (fatal )?error: .*|error\[E\d+\]: .*)")
@@ -37,6 +38,13 @@ def editable_install(folder: str) -> str:
 def declares_extension(files: Files, folder: str) -> bool:
     texts = (files[folder + name].text for name in _BUILD_FILES if folder + name in files)
     return any(map(_DECLARATION.search, texts))
+
+
+def needs_compiler(files: Files) -> bool:
+    """Return whether a project of the repo declares an extension in C, C++ or Cython."""
+    sources = (path for path in files if _C_SOURCE.fullmatch(path) and _is_source(path))
+    folders = {folder for path in sources for folder in ("", *folders_of(path))}
+    return any(declares_extension(files, folder) for folder in folders)
 
 
 def compiled_modules(files: Files, folder: str) -> dict[str, File]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from chaos.core.errors import SandboxError
 from chaos.repo.command_result import CommandResult
-from chaos.repo.extensions import rebuild_extensions, refuse_stale_binaries
+from chaos.repo.extensions import needs_compiler, rebuild_extensions, refuse_stale_binaries
 from chaos.repo.files import Delta, File, Files, digest, under
 from chaos.repo.git_history import commit_and_snapshot, with_checkout_time
 from chaos.repo.hidden_tests import read_hidden_tests
@@ -22,7 +22,7 @@ from chaos.repo.tag_versions import Tag, archived_tags, needs_tags
 from chaos.repo.wheel_index import WheelIndex
 from chaos.repo.workspace import SETUP_TIMEOUT, TestCommand, Workspace
 from chaos.sandbox.cache import Progress
-from chaos.sandbox.selection import choose
+from chaos.sandbox.selection import choose, with_compiler
 from chaos.sandbox.session import Sandbox, SandboxLimits, SandboxSession
 from chaos.sandbox.warm_pool import SandboxPool
 
@@ -104,9 +104,11 @@ def prepare(scenario: RepoScenario, default_sandbox: str | None, progress: Progr
     """Return the scenario's project as it is on disk now. An unchanged project is reused."""
     image = scenario.image if isinstance(scenario.image, str | None) else Path(scenario.image)
     chosen: Any = choose(scenario.sandbox or default_sandbox or "auto", image, progress)
-    sandbox = replace(chosen, limits=SandboxLimits(scenario.memory_mb * 2**20))
     repo = scenario.repo if isinstance(scenario.repo, Path) else str(scenario.repo)
     files = read_repo(repo, scenario.ref, progress)
+    if chosen.name == "docker" and image is None and needs_compiler(files):
+        chosen = with_compiler(chosen, progress)
+    sandbox = replace(chosen, limits=SandboxLimits(scenario.memory_mb * 2**20))
     hidden = read_hidden_tests(scenario, files)
     tags = (archived_tags(files) or read_tags(repo, scenario.ref)) if needs_tags(files) else ()
     wheels = None

@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import tarfile
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -24,14 +24,22 @@ from chaos.sandbox.docker_credentials import require_credential_helpers
 
 NAME = "pytest-chaos-sandbox"
 PULLED_BASE = "python:3.11-slim"
-DEBIAN_BASE = "pytest-chaos-base:debian"
+DEBIAN_BASE = "pytest-chaos-base"
 
 BUILD_TIMEOUT = 1800
 
+_BASE_SCRIPT = "debian-base.sh"
+_COMPILERS = ("gcc", "g++", "libc6-dev", "make")
+_PYTHON_HEADERS = "python3-dev"  # The pulled base has its own.
 
-def ensure_image(progress: Progress) -> str:
-    """Build the default image if the engine lacks it, and return its tag."""
-    tag = current_tag()
+
+def ensure_image(progress: Progress, *, compiler: bool = False) -> str:
+    """Build the default image if the engine lacks it, and return its tag.
+
+    With `compiler`, it is the larger variant that can build C and C++ extensions.
+    """
+    tag = current_tag(compiler=compiler)
+    packages = _COMPILERS if compiler else ()
     with closing(connect(BUILD_TIMEOUT)) as client, engine_errors(f"provide the image {tag}"):
         if inspect(client, tag):
             return tag
@@ -40,7 +48,9 @@ def ensure_image(progress: Progress) -> str:
             if not inspect(client, tag):
                 describe_build(client)
                 progress(f"Building the sandbox image {tag}. This happens once.")
-                _build(client, tag, _base(client, progress), progress)
+                _build(client, tag, _base(client, packages, progress), packages, progress)
+                if not compiler:
+                    client.api.tag(tag, NAME, "latest")
     return tag
 
 
@@ -48,7 +58,7 @@ def describe_build(client: Any) -> str:
     """Describe what building the default image needs, or raise if the build cannot succeed."""
     require_cache()
     require_credential_helpers()
-    base = PULLED_BASE if may_pull() else DEBIAN_BASE
+    base = _base_tag(())
     if inspect(client, base):
         return f"Its base, {base}, is here."
     if may_pull():
@@ -83,11 +93,18 @@ def recipe_folder() -> Path:
     return in_wheel if in_wheel.is_dir() else in_checkout
 
 
-def current_tag() -> str:
-    recipe = (
-        recipe_folder() / "Dockerfile"
-    ).read_bytes() + host_pip_and_pytest.fingerprint().encode()
-    return f"{NAME}:{hashlib.sha256(recipe).hexdigest()[:12]}"
+def current_tag(*, compiler: bool = False) -> str:
+    settings = (host_pip_and_pytest.fingerprint(), *(_COMPILERS if compiler else ()))
+    return f"{NAME}:{'cc-' * compiler}{_recipe_hash(('Dockerfile', _BASE_SCRIPT), settings)}"
+
+
+def _base_tag(packages: Sequence[str]) -> str:
+    return PULLED_BASE if may_pull() else f"{DEBIAN_BASE}:{_recipe_hash([_BASE_SCRIPT], packages)}"
+
+
+def _recipe_hash(names: Iterable[str], settings: Sequence[str]) -> str:
+    recipe = [(recipe_folder() / name).read_bytes() for name in names]
+    return hashlib.sha256(ascii([*recipe, *settings]).encode()).hexdigest()[:12]
 
 
 def inspect(client: Any, image: str) -> dict[str, Any]:
@@ -98,12 +115,14 @@ def inspect(client: Any, image: str) -> dict[str, Any]:
         return {}
 
 
-def _base(client: Any, progress: Progress) -> str:
-    base = PULLED_BASE if may_pull() else DEBIAN_BASE
+def _base(client: Any, packages: Sequence[str], progress: Progress) -> str:
+    if packages and not may_pull():
+        packages = (*packages, _PYTHON_HEADERS)
+    base = _base_tag(packages)
     if inspect(client, base):
         return base
-    if base == DEBIAN_BASE:
-        _make_debian_base(client, progress)
+    if base != PULLED_BASE:
+        _make_debian_base(client, base, packages, progress)
         return base
     try:
         with engine_errors(f"pull {base}"):
@@ -126,11 +145,11 @@ def pull(client: Any, image: str, progress: Progress, platform: str | None = Non
     report_progress(client.api.pull(image, platform=platform, stream=True, decode=True), progress)
 
 
-def _make_debian_base(client: Any, progress: Progress) -> None:
+def _make_debian_base(client: Any, base: str, packages: Sequence[str], progress: Progress) -> None:
     progress("Making its base from Debian's packages, which takes a minute or two.")
     with tempfile.TemporaryDirectory() as folder:
         archive = Path(folder, "base.tar")
-        command = ["sh", str(recipe_folder() / "debian-base.sh"), str(archive)]
+        command = ["sh", str(recipe_folder() / _BASE_SCRIPT), str(archive), *packages]
         streams: Any = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         with subprocess.Popen(command, encoding="utf-8", errors="replace", **streams) as process:
             log = []
@@ -140,14 +159,14 @@ def _make_debian_base(client: Any, progress: Progress) -> None:
                     progress("  " + line[3:].rstrip())
         if process.returncode:
             raise SandboxError("The Debian base could not be made:\n" + "".join(log[-15:]))
-        repository, _, tag = DEBIAN_BASE.partition(":")
+        repository, _, tag = base.partition(":")
         check_import(client.api.import_image_from_file(str(archive), repository, tag))
     # A build would pull a base that is missing.
-    if not inspect(client, DEBIAN_BASE):
-        raise SandboxError(f"Docker did not import {DEBIAN_BASE}. Is its disk full?")
+    if not inspect(client, base):
+        raise SandboxError(f"Docker did not import {base}. Is its disk full?")
 
 
-def _build(client: Any, tag: str, base: str, progress: Progress) -> None:
+def _build(client: Any, tag: str, base: str, packages: Sequence[str], progress: Progress) -> None:
     context = io.BytesIO()
     with tarfile.open(fileobj=context, mode="w", dereference=True) as archive:
         archive.add(recipe_folder() / "Dockerfile", "Dockerfile")
@@ -158,15 +177,14 @@ def _build(client: Any, tag: str, base: str, progress: Progress) -> None:
         fileobj=context,
         custom_context=True,
         tag=tag,
-        buildargs={"BASE": base},
-        network_mode="none" if base == DEBIAN_BASE else None,
+        buildargs={"BASE": base, "PACKAGES": " ".join(packages)},
+        network_mode=None if base == PULLED_BASE else "none",
         pull=False,
         forcerm=True,
         rm=True,
         decode=True,
     )
     report_progress(events, progress)
-    client.api.tag(tag, NAME, "latest")
 
 
 def check_import(answer: str) -> None:

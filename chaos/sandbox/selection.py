@@ -13,6 +13,7 @@ from chaos.sandbox.session import Sandbox, SandboxSession
 
 # Under `auto`, an engine that failed once is not tried again for every test.
 _docker_failures: dict[tuple[DockerAddress | str, str | None], SandboxError] = {}
+_without_compiler: set[DockerAddress] = set()
 _verified: set[tuple[Sandbox, DockerAddress | None]] = set()
 
 
@@ -44,6 +45,20 @@ def choose(name: str, image: str | Path | None, progress: Progress) -> Sandbox:
             f"docker: {_docker_failures[engine]}\nbubblewrap: {error}\n"
             'sandbox="local" needs neither, but runs the agent\'s commands on the host unisolated.'
         ) from None
+
+
+def with_compiler(default: Sandbox, progress: Progress) -> Sandbox:
+    """Return the variant of the default Docker sandbox that has a compiler, if it can be built."""
+    from chaos.sandbox.default_image import ensure_image
+    from chaos.sandbox.docker_sandbox import DockerSandbox
+
+    if (engine := engine_address()) not in _without_compiler:
+        try:
+            return DockerSandbox(ensure_image(progress, compiler=True))
+        except SandboxError as error:
+            _without_compiler.add(engine)
+            progress(f"The sandbox has no compiler, as that image could not be built. {error}")
+    return default
 
 
 def find_bubblewrap() -> Sandbox:
