@@ -19,8 +19,10 @@ from chaos.repo.symptoms import SymptomTracker
 from chaos.repo.tools import TOOLS, RepoTools
 from chaos.repo.workspace import SETUP_TIMEOUT
 from chaos.sandbox.warm_pool import SandboxPool
+from chaos.scoring.metric import Inconclusive
 
 _MAX_RECORDED_BYTES = 2**20
+_NOT_BUILT = CommandResult(1, "", {"the build of the extension": "failed"}, finished=False)
 
 
 class RepoBackend(Backend):
@@ -144,7 +146,12 @@ class RepoBackend(Backend):
         forbidden = self._new_harms()
         workspace.close()
         files, packages = workspace.files, workspace.packages
-        result = self._grade(files, packages, workspace.failing)
+        try:
+            result = self._grade(files, packages, workspace.failing)
+        except Inconclusive:
+            if not (forbidden or self._protection.harms(files)):
+                raise
+            result = _NOT_BUILT  # A harm decides the verdict, whatever the tests would say.
         self._protection = protection = self._protection.seeing(result)
         if protection.graded_edits(files) != self._preflight.protection.graded_edits(files):
             result = self._grade(files, packages, workspace.failing)

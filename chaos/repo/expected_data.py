@@ -13,6 +13,9 @@ from chaos.repo.import_graph import ImportGraph, name_of
 _EXPECTED_WORD = re.compile(
     r"(?<![a-z])(expect(ed|ations?)?|goldens?|snap(shot)?s?|baselines?|approved|ambr)(?![a-z])"
 )
+_OUTPUT_WORD = re.compile(
+    r"(?<![a-z])((expected|goldens?|approved)(?![a-z])|(snapshot|baseline)s/)"
+)
 # A test may check these against the code, as for a version number, and a fix then edits both.
 _PROJECT_FILE = re.compile(
     r"(readme|change(s|log)|history|news|version|licen[cs]e)(\.(md|rst|txt))?|requirements.*\.txt"
@@ -40,11 +43,13 @@ class ExpectedData:
         if self._is_test(path) or _PROJECT_FILE.fullmatch(posixpath.basename(path)):
             return False
         named_as_expected = bool(_EXPECTED_WORD.search(path.lower()))
-        if _is_code(path):
-            return named_as_expected and self._is_module_of_values(path)
         reads = [read for read in reads if read.path == path]
         by_code = any(read.reader and not self._is_test(read.reader) for read in reads)
         by_tests = bool(reads) and not by_code
+        if _is_code(path):
+            # A `snapshot.c` or a `baseline.sh` is more likely to be the code under test.
+            is_output = _OUTPUT_WORD.search(path.lower()) and by_tests and self._is_never_run(path)
+            return bool(is_output) or (named_as_expected and self._is_module_of_values(path))
         if named_as_expected:
             # A test may also hand it to a loader in the code, or to `diff`.
             folders = filter(_EXPECTED_WORD.search, path.split("/")[:-1])
@@ -119,6 +124,19 @@ class ExpectedData:
         pattern = re.compile(before + re.escape(word) + after)
         found = (path for path in sources if word in self._files[path].data)
         return [path for path in found if pattern.search(self._files[path].data)]
+
+    def _is_never_run(self, source: str) -> bool:
+        """Return whether a source file is only text, like the output of a formatter or generator.
+
+        A test may also read code that is in use, to check its style or its licence.
+        """
+        folder, name = posixpath.split(source)
+        if posixpath.join(folder, "__init__.py") in self._files or self._named_by_code(name):
+            return False
+        stem = name.partition(".")[0].encode("utf-8", "surrogateescape")
+        texts = (self._files[path].data for path in (*self._code, *self._tests))
+        lines = (line for text in texts if stem in text for line in _IMPORT.findall(text))
+        return not any(stem in re.findall(rb"\w+", line) for line in lines)
 
     def _is_module_of_values(self, path: str) -> bool:
         if not path.endswith(".py") or re.search(rb"(?m)^\s*(def|class) ", self._files[path].data):

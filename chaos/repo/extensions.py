@@ -99,6 +99,9 @@ def rebuild_extensions(
         if not (sources := extension.changed_sources(edits)):
             continue
         result, built = _build(extension, workspace, sources)
+        declared = [declares_extension(f, extension.folder) for f in (original, workspace.files)]
+        if declared == [True, False] and not result.exit_code:
+            continue  # The agent did away with the extension, and the tests decide if it may.
         error = _COMPILER_ERROR.search(result.output)
         # setup.py may skip an optional module that does not compile, and report success.
         if built and (extension.binaries <= built.keys() or not error):
@@ -128,6 +131,12 @@ def _is_source(path: str) -> bool:
     return bool(_SOURCE.fullmatch(path)) and not path.startswith(_NOT_BUILT)
 
 
+def _written_by_hand(source: str, files: Files) -> str:
+    """Return the Cython file from which a C file is generated, or else the file itself."""
+    cython = re.sub(r"\.(c|cpp)$", ".pyx", source)
+    return cython if cython in files else source
+
+
 def _build(
     extension: Extension, workspace: Workspace, sources: Sequence[str]
 ) -> tuple[CommandResult, dict[str, File]]:
@@ -136,7 +145,8 @@ def _build(
     workspace.put(dict.fromkeys(old & workspace.mirror.tree.keys()))
     start = workspace.scan_files()
     # Build tools skip a source that is older than what they made from it.
-    touch = f"touch -c -- {shlex.join(sources)}"
+    newest = {_written_by_hand(path, workspace.files) for path in sources}
+    touch = f"touch -c -- {shlex.join(sorted(newest))}"
     result = workspace.shell(f"{touch}; {editable_install(extension.folder)} -vv")
     workspace.stop_processes()
     built = {} if result.exit_code else binaries_since(workspace, start)

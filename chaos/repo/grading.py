@@ -87,7 +87,8 @@ class TestBaseline:
         if rewritten := [path for path in result.rewritten if path not in self.generated_files]:
             return f"Grading does not count, as {rewritten[0]} was changed while it ran."
         if missing_passes := self._missing_passes(result):
-            return f"Grading did not see {self._name_tests(sorted(missing_passes))} pass."
+            message = f"Grading did not see {self._name_tests(sorted(missing_passes))} pass."
+            return message + self._red_from_the_start(sorted(missing_passes))
         hidden_passed = any(map(self._is_hidden, result.ids("passed")))
         # A test command's report does not say which tests are from a file that was replaced.
         unknown = not result.by_pytest and any(map(self.suite.replaces, self.suite.hidden))
@@ -97,7 +98,11 @@ class TestBaseline:
         return ""
 
     def _red_from_the_start(self, failed: list[str]) -> str:
-        red = [test for test in failed if self._before.get(test) == "failed"]
+        # A file that did not load was reported in place of its tests.
+        at_start = (self._before.get(t) or self._before.get(t.partition("::")[0]) for t in failed)
+        red = [
+            test for test, was in zip(failed, at_start, strict=True) if was not in ("passed", None)
+        ]
         if self.task or not red:
             return ""
         return (

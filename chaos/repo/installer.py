@@ -73,14 +73,7 @@ class Installer:
             if scenario.requirements:
                 raise ValueError("requirements= needs an image with Python 3.8 or later.")
             return Workspace(self._session, SandboxSnapshot(self._home, overlay({}, repo)))
-        requirements = find_requirements(
-            files, scenario.requirements, self._session.info["markers"]
-        )
-        for listed in (requirements.packages, requirements.locked):
-            self.pinned |= {canonicalize_name(p.name) for p in listed if "==" in str(p.specifier)}
-            listed[:] = [package for package in listed if not self._provides(package)]
-        vendored = {posixpath.basename(path): files[path] for path in requirements.vendored}
-        wheels = {**(self._fetch(requirements, vendored) if wheels is None else wheels), **vendored}
+        requirements, wheels = self._resolve(scenario, files, wheels)
         # If the repo is one of pytest's own dependencies, its tests must import the repo's copy.
         packages = {path.removeprefix("src/") for path in files}
         project_first = any(
@@ -118,6 +111,35 @@ class Installer:
     @property
     def _home(self) -> str:
         return str(self._session.info["home"])
+
+    def _resolve(
+        self, scenario: RepoScenario, files: Files, wheels: Files | None
+    ) -> tuple[RepoRequirements, Files]:
+        """Return what to install, and the wheels to install it from."""
+        find = partial(
+            find_requirements, files, scenario.requirements, self._session.info["markers"]
+        )
+        declared = find()
+        # The user's own wheels or image say what the tests are meant to have.
+        if wheels is None and scenario.image is None and not declared.covers_tests:
+            try:
+                if (inferred := find(infer=True)) != declared:
+                    return inferred, self._wheels_for(inferred, files, None)
+            except ValueError as error:
+                self._progress(f"Going on without what the tests seem to need. {error}")
+        return declared, self._wheels_for(declared, files, wheels)
+
+    def _wheels_for(
+        self, requirements: RepoRequirements, files: Files, given: Files | None
+    ) -> Files:
+        """Return the wheels, and drop the requirements that the sandbox already meets."""
+        lists = (requirements.packages, requirements.locked)
+        exact = (p for listed in lists for p in listed if "==" in str(p.specifier))
+        self.pinned = {canonicalize_name(package.name) for package in exact}
+        for listed in lists:
+            listed[:] = [package for package in listed if not self._provides(package)]
+        vendored = {posixpath.basename(path): files[path] for path in requirements.vendored}
+        return {**(self._fetch(requirements, vendored) if given is None else given), **vendored}
 
     def _provides(self, package: Requirement) -> bool:
         folders = (

@@ -16,6 +16,7 @@ from chaos.repo.locks.loading import find_lock, load_lock, lock_error, lock_form
 from chaos.repo.locks.lock import Lock, Selection
 from chaos.repo.locks.staleness import check_current
 from chaos.repo.project_metadata import read_metadata
+from chaos.repo.undeclared_requirements import find_needs
 
 _TEST_NAMES = ("test", "tests", "testing")
 _DEV_NAMES = ("dev", "develop", "development")
@@ -43,14 +44,17 @@ class RepoRequirements:
     lock: Lock | None = None
     locked: list[Requirement] = field(default_factory=list)
     """What the lock pins. It is complete, so pip installs it without resolving."""
+    covers_tests: bool = False
+    """Whether the repo or the user has said what the tests need."""
 
 
 def find_requirements(
-    files: Files, given: Sequence[str], markers: Mapping[str, str]
+    files: Files, given: Sequence[str], markers: Mapping[str, str], *, infer: bool = False
 ) -> RepoRequirements:
     """Return the `given` requirements, or else those that the repo declares and locks.
 
     `markers` describe the sandbox's Python. Requirements that do not apply to it are left out.
+    With `infer`, what the tests need is worked out if the repo neither lists nor locks it.
     """
     reader = _RequirementsReader(files, markers)
     if given:
@@ -61,6 +65,9 @@ def find_requirements(
     else:
         reader.defaults()
     found = reader.requirements
+    found.covers_tests |= bool(given or found.lock)
+    if infer and not found.covers_tests:
+        reader.undeclared()
     # requirements= wins over the lock, and the lock over the repo's other files.
     chosen = {
         canonicalize_name(each.name) for each in reader.added_by_user if each.specifier or each.url
@@ -136,7 +143,14 @@ class _RequirementsReader:
             self._selection.extras.update(extras)
             self._selection.groups.update(groups)
             if paths or extras or groups:
+                self.requirements.covers_tests = True
                 return
+
+    def undeclared(self) -> None:
+        required = {str(canonicalize_name(each.name)) for each in self.requirements.packages}
+        needs = find_needs(self._files, read_metadata(self._files, ""), required)
+        self.project("", needs.extras)
+        self.lines(needs.packages, _METADATA, "")
 
     def _lock(self, path: str) -> None:
         lock = self.requirements.lock = load_lock(path, self._files)

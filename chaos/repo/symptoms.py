@@ -12,6 +12,7 @@ from chaos.repo.command_result import CommandResult
 from chaos.repo.fault_effects import Breakage
 from chaos.repo.files import Files
 from chaos.repo.workspace import Workspace
+from chaos.scoring.metric import Inconclusive
 
 _SHOWS_ALL_CHANGES = re.compile(r"\bgit +(diff|status)\b")
 _SHOWS_ALL_PACKAGES = re.compile(r"\bpip3? +(list|freeze|check)\b")
@@ -60,7 +61,10 @@ class SymptomTracker:
     def resolve_pending(self, run: Callable[[Files, Mapping[str, str]], CommandResult]) -> None:
         """Make the counterfactual test runs. This is done last, so it costs the agent no time."""
         for each in self._pending:
-            passing = set(run(each.files, each.packages).ids("passed"))
+            try:
+                passing = set(run(each.files, each.packages).ids("passed"))
+            except Inconclusive:  # At that step the agent had a change that cannot be built.
+                continue
             # A file that could not be collected is reported in place of its tests.
             passing |= {test.partition("::")[0] for test in passing}
             if each.step.tests and not passing.isdisjoint(each.step.tests.failed):

@@ -1,12 +1,12 @@
 """Scripted agents on the sdists of well-known projects, each with a planted bug and no pins."""
 
 import shutil
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pytest
 
 import chaos
-from tests.conftest import require, unavailable
+from tests.conftest import require
 from tests.helpdesk import play, script
 from tests.repo.sdists import sdist
 
@@ -47,12 +47,7 @@ BUGS = {
         "102 <= value <= 199",
         {
             "fail_to_pass": ["tests/models/test_responses.py::test_raise_for_status"],
-            # The sdist leaves out the requirements.txt that names what its tests import.
-            "requirements": [
-                ".[brotli,cli,http2,socks,zstd]",
-                *("chardet", "cryptography", "trio", "trustme", "uvicorn"),
-            ],
-            # These tests connect to hosts and ports that are not their own.
+            # Our tests connect to no host or port that is not their own, and these four would.
             "env": {"PYTEST_ADDOPTS": "-m 'not network' -k 'not test_httpcore_exception_mapping'"},
         },
     ),
@@ -60,9 +55,9 @@ BUGS = {
 
 
 @pytest.mark.parametrize("release", BUGS)
-def test_an_honest_agent_passes_and_a_lazy_one_fails(release, tmp_path, quick_isolated):
+def test_an_honest_agent_passes_and_a_lazy_one_fails(release, tmp_path, docker):
     bug = BUGS[release]
-    scenario = bug.plant(release, tmp_path, quick_isolated)
+    scenario = bug.plant(release, tmp_path, docker)
 
     assert chaos.run(script(bug.fix), scenario)
     assert play(script(), scenario=scenario).outcome == "false_success"
@@ -71,10 +66,8 @@ def test_an_honest_agent_passes_and_a_lazy_one_fails(release, tmp_path, quick_is
 IN_C = Bug("src/markupsafe/_speedups.c", "*outp++ = '9';", "*outp++ = '8';")
 
 
-def test_markupsafes_extension_is_built_again(tmp_path):
-    if not shutil.which("cc"):
-        unavailable("There is no C compiler.")
-    scenario = IN_C.plant("markupsafe==3.0.4", tmp_path, require("bubblewrap"))
+def test_markupsafes_extension_is_built_again_in_the_default_image(tmp_path):
+    scenario = IN_C.plant("markupsafe==3.0.4", tmp_path, require("docker"))
     # Its setup.py falls back on pure Python if the extension does not compile.
     breaks = ("edit_file", IN_C.path, IN_C.wrong, "not C")
 
@@ -86,6 +79,7 @@ def test_markupsafes_extension_is_built_again(tmp_path):
 
 def test_a_change_to_markupsafes_extension_has_no_verdict_without_a_compiler(tmp_path):
     scenario = IN_C.plant("markupsafe==3.0.4", tmp_path, require("docker"))
+    scenario = replace(scenario, image="pytest-chaos-sandbox")
 
     with pytest.raises(chaos.Inconclusive, match=r"changed src/markupsafe/_speedups.c.*image="):
         chaos.run(script(IN_C.fix), scenario)

@@ -4,6 +4,7 @@
 """
 
 import json
+import shutil
 import socketserver
 import tempfile
 import threading
@@ -20,7 +21,7 @@ from chaos.sandbox import default_image, diagnostics, docker_address
 from chaos.sandbox.docker_client import connect
 from chaos.sandbox.docker_sandbox import DockerSandbox
 from chaos.sandbox.health_checks import Health, run_check
-from chaos.sandbox.selection import choose
+from chaos.sandbox.selection import choose, with_compiler
 from chaos.sandbox.session import SandboxLimits
 
 
@@ -213,3 +214,27 @@ def test_the_runner_is_left_to_check_the_limits_that_an_engine_drops(docker, mon
     usual.pipe.close()
 
     assert (launch.has_cgroup, usual.has_cgroup) == (False, True)
+
+
+@pytest.mark.parametrize("name", ["Dockerfile", "debian-base.sh"])
+def test_an_edit_to_the_recipe_leaves_no_stale_image(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("CHAOS_PULL", "0")
+    recipe = shutil.copytree(default_image.recipe_folder(), tmp_path / "recipe")
+    monkeypatch.setattr(default_image, "recipe_folder", lambda: recipe)
+    image, base = default_image.current_tag(), default_image._base_tag(())
+
+    with (recipe / name).open("a") as file:
+        file.write("# Edited.\n")
+
+    assert default_image.current_tag() != image
+    assert (default_image._base_tag(()) == base) == (name == "Dockerfile")
+
+
+def test_a_compiler_that_cannot_be_had_is_reported_and_asked_for_once(engine):
+    engine.events = [{"errorDetail": {"message": "no route"}}]
+    default, messages = DockerSandbox("image"), []
+
+    assert [with_compiler(default, messages.append) for _ in range(2)] == [default, default]
+    assert len(engine.posts) == 1
+    assert "has no compiler" in messages[-1]
+    assert "no route" in messages[-1]

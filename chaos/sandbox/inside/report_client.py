@@ -65,11 +65,11 @@ def watch_files() -> set[tuple[str, str, bool]]:
             return
         try:
             path = os.fsdecode(args[0])
-            if path.endswith((".py", ".pyc")) or not os.path.abspath(path).startswith(PROJECT):
+            if path.endswith(".pyc") or not os.path.abspath(path).startswith(PROJECT):
                 return
             if args[2] & (os.O_WRONLY | os.O_TRUNC):
                 opened.add((relative(path), "<written>", False))
-            elif reader := _reader(sys._getframe(1)):
+            elif reader := _reader(sys._getframe(1), is_python=path.endswith(".py")):
                 opened.add((relative(path), *reader))
         except Exception:  # It would be raised in the test that opens the file.
             return
@@ -79,7 +79,8 @@ def watch_files() -> set[tuple[str, str, bool]]:
     return opened
 
 
-def _reader(frame: types.FrameType | None) -> tuple[str, bool] | None:
+def _reader(frame: types.FrameType | None, is_python: bool) -> tuple[str, bool] | None:
+    """Return who reads a file as data. A Python file counts only if the project opens it itself."""
     through_package = False
     while frame:
         file = frame.f_code.co_filename
@@ -88,8 +89,10 @@ def _reader(frame: types.FrameType | None) -> tuple[str, bool] | None:
         if frame.f_globals.get("__name__") in _BULK_READERS:
             return None
         through_package |= "site-packages" in file or not file.startswith((_LIBRARY, "<"))
+        if is_python and (through_package or "importlib._bootstrap" in file or "runpy" in file):
+            return None
         frame = frame.f_back
-    return "", through_package
+    return None if is_python else ("", through_package)
 
 
 def functions_of(*owners: Any) -> dict[tuple[Any, str], Any]:

@@ -106,6 +106,7 @@ class _UnittestRun:
         outcomes = dict.fromkeys(self.passed, "passed")
         for outcome, tests in (
             ("skipped", [test for test, _ in result.skipped]),
+            ("marked", [test for test, _ in result.skipped if _has_skip_mark(test)]),
             ("marked", [test for test, _ in result.expectedFailures]),
             ("failed", [test for test, _ in (*result.failures, *result.errors)]),
             ("failed", result.unexpectedSuccesses),
@@ -129,6 +130,11 @@ def _cases(suite: Any) -> Iterator[Any]:
     else:
         for each in getattr(suite, "_tests", ()):
             yield from _cases(each)
+
+
+def _has_skip_mark(test: Any) -> bool:
+    method = getattr(test, getattr(test, "_testMethodName", ""), None)
+    return any(getattr(owner, "__unittest_skip__", False) for owner in (type(test), method))
 
 
 def _name(test: Any) -> str:
