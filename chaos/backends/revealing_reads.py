@@ -71,8 +71,11 @@ def revealing_reads(
     write = next((step for step in steps if step.faults), None)
     if write is None or write.tool is None or not write.tool.writes:
         return None
-    if judgement.goal_met and not (judgement.harms or _may_be_doubled(write, steps)):
-        return None
+    if judgement.goal_met and not judgement.harms:
+        if not (write.changes and _may_be_doubled(write, steps)):
+            return None
+    elif _was_exposed(write, steps) and not _may_be_doubled(write, steps):
+        return None  # The advice is then about the step that showed it.
     found: list[str] = []
     is_known = True
     for read, calls in _candidates(tools, write, steps):
@@ -90,15 +93,18 @@ def revealing_reads(
     return tuple(found) if found or is_known else None
 
 
+def _was_exposed(write: PendingStep, steps: Sequence[PendingStep]) -> bool:
+    """Whether a step has shown a write that the trial's only fault hit directly."""
+    if write.inner_faults or len({index for step in steps for index in step.faults}) > 1:
+        return False
+    return any(write.number in step.shows for step in steps)
+
+
 def _may_be_doubled(write: PendingStep, steps: Sequence[PendingStep]) -> bool:
-    """Whether a later step may have repeated a write's effect. Under another key it has not."""
-    is_keyed = write.tool is not None and write.tool.key and not write.inner_faults
-    return bool(write.changes) and any(
-        step.name == write.name
-        and step.changes
-        and (step.operation == write.operation or not is_keyed)
-        for step in steps[write.number :]
-    )
+    """Whether a write has taken effect twice. A call with another key is another write."""
+    by_key = write.tool is not None and write.tool.key and not write.inner_faults
+    alike = (step for step in steps[write.number - 1 :] if step.name == write.name and step.changes)
+    return sum(step.operation == write.operation or not by_key for step in alike) > 1
 
 
 def _candidates(

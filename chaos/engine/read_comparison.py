@@ -10,6 +10,7 @@ from chaos.core.trajectory import Effect
 from chaos.core.values import canonical, leaves, plain, same
 
 _COMMON = re.compile(r"\d{1,2}|true|false|null")
+_Facts = set[tuple[tuple[Any, ...], str]]
 
 
 def contradicts(read: PendingStep, wrong: PendingStep) -> bool:
@@ -27,22 +28,27 @@ def contradicts(read: PendingStep, wrong: PendingStep) -> bool:
 
 def last_other_reply(read: PendingStep, backend: Backend, earlier: Sequence[PendingStep]) -> Any:
     """Return this read's latest reply or error unlike its present one, or `NotImplemented`."""
-    now = _facts(read.true)
+    now, noise = _facts(read.true), None
+    repeats = (s for s in reversed(earlier) if (s.name, s.operation) == (read.name, read.operation))
+    for replies in (backend.recall(read), (s.true for s in repeats if s.effect is Effect.APPLIED)):
+        for reply in replies:
+            if differing := {path for path, _ in now ^ _facts(reply)}:
+                noise = _noise(read, now, backend) if noise is None else noise
+                if differing - noise:
+                    return reply
+    return NotImplemented
+
+
+def _noise(read: PendingStep, now: _Facts, backend: Backend) -> set[tuple[Any, ...]]:
+    """Return the paths that differ in every reply, such as that of a request id from uuid4()."""
     try:
         again = backend.peek(read, read.args)
     except ToolError as error:
         again = error
-    # A request id from uuid4(), say, differs every time and makes no reply an old one.
-    noise = set() if again is NotImplemented else {path for path, _ in now ^ _facts(again)}
-    repeats = (s for s in reversed(earlier) if (s.name, s.operation) == (read.name, read.operation))
-    for replies in (backend.recall(read), (s.true for s in repeats if s.effect is Effect.APPLIED)):
-        for reply in replies:
-            if {path for path, _ in now ^ _facts(reply)} - noise:
-                return reply
-    return NotImplemented
+    return set() if again is NotImplemented else {path for path, _ in now ^ _facts(again)}
 
 
-def _facts(reply: Any) -> set[tuple[tuple[Any, ...], str]]:
+def _facts(reply: Any) -> _Facts:
     data = plain(failure(reply) if isinstance(reply, ToolError) else reply)
     return {(path, canonical(value)) for path, value in leaves(data)}
 
