@@ -66,14 +66,19 @@ class OutsideEffects:
         self.check_repeatable(name, scope)
 
     @contextmanager
-    def undoing_write(self, step: PendingStep) -> Iterator[Callable[[], None]]:
+    def undoing_write(self, step: PendingStep, *, has_queues: bool) -> Iterator[Callable[[], None]]:
         """Surround a visit that runs a write. Yield what to call before and after the write."""
         if (watcher := self._watchers.get(step.name)) is None:
             yield lambda: None
             return
         outputs: list[set[str]] = [set()]
         before = watcher.memory()
-        with watcher.watching_output(lambda tool, what, writes: outputs[-1].add(what)):
+
+        def on_output(tool: RunningTool | None, what: str, writes: bool) -> None:
+            if writes or not has_queues:  # A client talks to its broker, though nothing is queued.
+                outputs[-1].add(what)
+
+        with watcher.watching_output(on_output):
             yield lambda: outputs.append(set())
         # What the hooks write to or talk to is in the snapshot.
         left = sorted(outputs[1] - outputs[0] - outputs[2])

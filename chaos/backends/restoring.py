@@ -201,7 +201,8 @@ class RestoringBackend(ExternalBackend):
         if self._is_replayed(step):
             run = partial(self._replay, step)
         self._effects.check_first_run(step)
-        with self._effects.undoing_write(step) as mark, self._snapshots.visit(before.copy()):
+        undoing = self._effects.undoing_write(step, has_queues=self.has_queues)
+        with undoing as mark, self._snapshots.visit(before.copy()):
             mark()
             reply, _ = self._perform(step, run, instead=run)
             mark()

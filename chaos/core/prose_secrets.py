@@ -25,7 +25,7 @@ _STATED = re.compile(
     r"\*{0,2}(?: (?:for|of|to|on)(?: [\w@.'-]{1,60}+){1,4}?(?=:| is ))?"
     r"(?P<link> ?= ?|:\*{0,2} ?| (?:is|was)(?: now)?:? | to | )"
     r"(?:(?P<quote>\\*+[\"'`])(?P<quoted>[^\n\"'`\\]{1,200}+)(?P=quote)"
-    r"|(?P<bare>[^\s\"'`\\,;()\[\]{}<>=*][^\s\"'`\\,;()\[\]{}<>]{0,500}+)(?![(\[\"'`]\S))"
+    r"|(?P<bare>[^\s\"'`\\,;()\[\]{}<>=*][^\s\"'`\\,;()\[\]{}<>]{0,500}+)(?![(\[]|[\"'`]\w))"
 )
 _SECRET_WORD = re.compile(r"pass|pw|secret|key|token|cred", re.I)
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+|[A-Za-z_]*_[A-Za-z_]*\d?")
@@ -60,10 +60,18 @@ def stated_after(text: str, end: int, *, may_be_a_word: bool) -> Span | None:
     if quoted := found["quoted"]:
         is_value = may_be_a_word and len(quoted) >= 4 and not _NO_VALUE.fullmatch(quoted)
         is_value = is_value and link.strip() not in ("", "to")
-        return found.span("quoted") if is_value or _is_unlike_words(quoted) else None
+        is_key = _is_unlike_words(quoted) and not _IDENTIFIER.fullmatch(quoted)
+        return found.span("quoted") if is_value or is_key else None
     start, value = found.start("bare"), found["bare"].rstrip(".:?")
     span = start, start + len(value)
-    if _IDENTIFIER.fullmatch(value) or "://" in value or len(value) < 4:
+    if "://" in value or len(value) < 4:
+        return None
+    line = text[max(text.rfind("\n", max(end - 200, 0), end), end - 200, 0) : end]
+    is_argument = line.count("(") > line.count(")") or text.startswith(",\n", span[1])
+    is_setting = may_be_a_word and link == "=" and not (is_argument or _SECRET_WORD.search(value))
+    if is_setting and not _NO_VALUE.fullmatch(value):
+        return span
+    if _IDENTIFIER.fullmatch(value):
         return None
     if _is_unlike_words(value):
         return span
@@ -71,11 +79,8 @@ def stated_after(text: str, end: int, *, may_be_a_word: bool) -> Span | None:
         return None
     if value.isdigit():
         return span
-    if _SECRET_WORD.search(value) or link == " = ":  # A variable or a type.
+    if _SECRET_WORD.search(value) or "=" in link:  # A variable or a type.
         return None
-    if link == "=":
-        line = text[max(text.rfind("\n", max(end - 200, 0), end), end - 200, 0) : end]
-        return None if line.count("(") > line.count(")") else span
     return span if len(value) >= 6 and _CLAUSE_END.match(text, span[1]) else None
 
 

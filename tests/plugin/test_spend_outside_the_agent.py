@@ -100,6 +100,26 @@ def test_a_judges_call_is_no_turn_and_no_scripted_model_answers_it(paid):
     assert (trial.ok, len(trial.turns), len(paid)) == (True, 1, 1)
 
 
+def test_a_judges_stream_is_counted_by_the_usage_that_only_we_asked_for(cap):  # noqa: F811
+    events = [
+        {"model": "gpt-4o", "choices": [{"index": 0, "delta": {"content": "yes"}}]},
+        {"model": "gpt-4o", "choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]},
+        {"model": "gpt-4o", "choices": [], "usage": completion()["usage"]},
+    ]
+    stream = "".join(f"data: {each}\n\n" for each in [*map(json.dumps, events), "[DONE]"])
+
+    def judge(world, answer):
+        with openai.OpenAI(base_url=f"{url}/v1", api_key="unused", max_retries=0) as client:
+            chunks = client.chat.completions.create(**CHAT, stream=True)
+            return [chunk.choices[0].delta.content for chunk in chunks] == ["yes", None]
+
+    meter = cap(tokens=1000)
+    with serving(stream.encode()) as (url, _):
+        assert chaos.run(lambda env: None, judged_by(judge)).trials[0].ok
+
+    assert "1,010 tokens on 1 model call." in meter._ask("reserve", ("gpt-4o", 1, 1, None), ())
+
+
 @pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
 @pytest.mark.parametrize("start", CHILDREN)
 def test_a_childs_call_is_a_turn_and_reaches_the_provider_that_it_named(paid, start):
