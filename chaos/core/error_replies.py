@@ -24,6 +24,8 @@ _ERROR_TEXT = re.compile(
 )
 _ERROR_FIELDS = {"error", "iserror", "errormessage", "exception", "traceback"}
 _SIGNAL_FIELDS = {*_ERROR_FIELDS, "errors", "ok", "success", "status", "statuscode"}
+_ERROR_STATUSES = ("error", "ERROR")
+_FAILED_STATUSES = ("fail", "failed", "failure")
 _WRAPPERS = {"result", "response", "data"}
 _BATCH_FIELDS = {"result", "error", "data", "errors", "extensions"}
 _STATUS = re.compile(r"(?:error|status|code|http)\W{0,3}([45]\d\d)\b", re.I)
@@ -93,7 +95,11 @@ def may_be_error(reply: Any) -> bool:
         if len(reply) != 1:
             return _is_batch(reply)
         reply = reply[0]
-    return type(reply) is not dict or len(reply) > _MOST_CACHED_KEYS or _may_signal(*reply)
+    if type(reply) is not dict or len(reply) > _MOST_CACHED_KEYS:
+        return True
+    if (keys := _signal_keys(*reply)) == ("status",) and type(reply["status"]) is str:
+        return reply["status"] in (*_ERROR_STATUSES, *_FAILED_STATUSES)  # Most are a record's.
+    return bool(keys)
 
 
 def _is_batch(reply: list[Any]) -> bool:
@@ -102,10 +108,10 @@ def _is_batch(reply: list[Any]) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _may_signal(*keys: Any) -> bool:
-    """Cached, as a tool's replies mostly have the same keys."""
+def _signal_keys(*keys: Any) -> tuple[Any, ...]:
+    """Return the keys that may signal an error. Cached, as a tool's replies mostly share theirs."""
     names = _SIGNAL_FIELDS | _WRAPPERS if len(keys) == 1 else _SIGNAL_FIELDS
-    return any(type(key) is not str or _field_name(key) in names for key in keys)
+    return tuple(key for key in keys if type(key) is not str or _field_name(key) in names)
 
 
 def _text(reply: Any) -> str:
@@ -145,7 +151,7 @@ def _field_signals(reply: dict[str, Any], wrapped: bool) -> Iterator[str]:
             yield value if isinstance(value, str) else key
     fields = {_field_name(key): value for key, value in reply.items()}
     explained = fields.keys() & {"message", "reason", "detail"}
-    if explained and not is_record and fields.get("status") in ("fail", "failed", "failure"):
+    if explained and not is_record and fields.get("status") in _FAILED_STATUSES:
         yield fields["status"]
 
 
@@ -153,7 +159,7 @@ def _is_error_field(name: str, value: Any) -> bool:
     if name in ("ok", "success"):
         return value is False
     if name in ("status", "statuscode"):
-        return value in ("error", "ERROR") or (type(value) is int and 400 <= value < 600)
+        return value in _ERROR_STATUSES or (type(value) is int and 400 <= value < 600)
     if name == "errors":  # A number is a count of something.
         return isinstance(value, list | dict | str) and bool(value)
     return name in _ERROR_FIELDS and bool(value) and type(value) not in (int, float)

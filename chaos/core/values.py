@@ -253,7 +253,10 @@ def _same_json(one: Any, other: Any, depth: int) -> bool:
     else:
         raise _Unusual
     for key, item in items:
-        if item is not other[key] and not _same_json(item, other[key], depth - 1):
+        if item is (theirs := other[key]):
+            continue
+        is_text = type(item) is str is type(theirs)
+        if not (item == theirs if is_text else _same_json(item, theirs, depth - 1)):
             return False
     return True
 
