@@ -5,6 +5,11 @@ TESTS := LC_ALL=C.UTF-8 $(BIN)/python -m pytest -n auto --maxprocesses=4 --dist 
 	--ignore=tests/frameworks --ignore=tests/release --ignore=tests/published --ignore=tests/podman \
 	--ignore=tests/programs
 
+# uv installs in a tenth of pip's time. It does not read pip's settings, so it is told pip's index.
+INDEX = $${PIP_INDEX_URL:-$$($(BIN)/python -m pip config get global.index-url 2>/dev/null)}
+INSTALL = index=$(INDEX); \
+	$(BIN)/uv pip install --quiet --python $(VENV) $${index:+--default-index "$$index"} --editable
+
 # Finds the names that Windows lacks in code that runs on the host. Leaving out the libraries makes
 # it quick, and makes its other errors meaningless.
 AS_WINDOWS := --config-file= --platform=win32 --cache-dir=.mypy_cache/win32 --no-site-packages \
@@ -62,14 +67,15 @@ image: $(VENV)/.has-all
 	$(BIN)/pytest-chaos image
 
 $(VENV)/.has-everything: pyproject.toml | $(VENV)/.made
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev,frameworks]'
+	$(INSTALL) '.[dev,frameworks]'
 	touch $@ $(VENV)/.has-all $(VENV)/.has-dev $(VENV)/.has-frameworks
 
 $(VENV)/.has-%: pyproject.toml | $(VENV)/.made
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	$(INSTALL) '.[$*]'
 	touch $@
 
 $(VENV)/.made:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
 	touch $@

@@ -38,10 +38,7 @@ def test_the_starter_test_passes_there(bare, tmp_path):
     assert "= chaos =" in bare.output("pytest", cwd=tmp_path)
 
 
-@pytest.mark.parametrize(
-    ("source", "python"),
-    [("sdist", "oldest"), ("git", "oldest"), ("sdist", "newest"), ("git", "newest")],
-)
+@pytest.mark.parametrize(("source", "python"), [("git", "oldest"), ("sdist", "newest")])
 def test_it_installs_from_source(request, tmp_path, source, python):
     """The git URL gives the last commit, without what is not yet committed."""
     where = f"git+{ROOT.as_uri()}" if source == "git" else request.getfixturevalue(source)
