@@ -6,15 +6,12 @@ from typing import Any
 
 import mcp
 
+from chaos._fuzz import server_errors
 from chaos._fuzz.call_outcome import SERVER_DIED, CallOutcome, timed_out
 from chaos._fuzz.timeout import CallTimedOut, result_within
 from chaos.adapters.mcp_client import McpConnection, is_closed, reply_from_result
 from chaos.core.errors import ToolError
-from chaos.core.redaction import redact
 
-_INTERNAL_ERROR = -32603
-# With no reason after it, this is how the Python SDK reports an exception that nobody caught.
-_UNCAUGHT = re.compile(r"\AError executing tool \S+\Z|Traceback \(most recent call last\)")
 _BAD_OUTPUT = re.compile("structured content|Output validation error|Invalid schema for tool")
 
 
@@ -38,12 +35,7 @@ def call(
             return CallOutcome(
                 "crash", f"ended the server. {last_line:.200}".strip(), origin=SERVER_DIED
             )
-        text = redact(str(error))
-        if text.startswith("Output validation error"):
-            return CallOutcome("reply", None, f"broke its output schema: {text:.200}")
-        if getattr(error, "code", None) == _INTERNAL_ERROR or _UNCAUGHT.search(text):
-            return CallOutcome("crash", f"failed inside the server: {text[-200:]!r}")
-        return CallOutcome("refusal", str(error))
+        return server_errors.classify(str(error), getattr(error, "code", None))
     except RuntimeError as error:
         if not _BAD_OUTPUT.search(str(error)):
             raise
