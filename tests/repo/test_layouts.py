@@ -181,8 +181,9 @@ def test_a_unittest_case_passes_only_by_its_own_assertions(task, call, outcome):
 
 
 def test_a_package_that_the_repo_forgot_to_declare_is_named(task):
+    files = {"memory.py": "import psutil", "test_calc.py": f"import memory\n{TEST}"}
     with pytest.raises(ValueError, match="They need psutil, which no agent could install"):
-        play(script(), scenario=task({"test_calc.py": f"import psutil\n{TEST}"}))
+        play(script(), scenario=task(files))
 
 
 def test_a_dependency_cannot_be_broken_where_there_is_none(task):
