@@ -116,10 +116,7 @@ class ExternalBackend(WorldBackend):
         tool = step.tool
         assert tool is not None
         if deliveries == 0 and tool.delivery is None:
-            reply = self.pretend(step, args)
-            if step.effect is Effect.VOIDED:
-                step.effect, step.true = Effect.DROPPED, "never delivered"
-            return reply
+            return self.drop(step, args)
         sent: list[Message] = []
         run = partial(invoke, self._world, tool, args)
         if deliveries != 1:
@@ -130,7 +127,7 @@ class ExternalBackend(WorldBackend):
             as_asked = self._made_no_difference(step, args)
         step.effect, step.true = Effect.APPLIED if as_asked else Effect.ALTERED, reply
         if sent and not deliveries:
-            step.effect, step.true = Effect.DROPPED, "never delivered"
+            step.mark_dropped()
         return reply
 
     def pretend(

@@ -52,6 +52,8 @@ def page(
 
 def mentions(query: str, *texts: str) -> bool:
     """Whether each word of the query is somewhere in the texts, in any case."""
+    if not query:
+        return True
     whole = " ".join(texts).casefold()
     return all(word in whole for word in query.casefold().split())
 
