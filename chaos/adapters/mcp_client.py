@@ -2,9 +2,6 @@
 
 import asyncio
 import atexit
-import dataclasses
-import inspect
-import keyword
 import re
 import tempfile
 from collections.abc import Coroutine, Mapping, Sequence
@@ -14,14 +11,15 @@ from typing import Any, TypeVar
 import mcp
 from mcp import types
 
-from chaos.adapters.external_world import SERVED_BY, as_method
+from chaos.adapters.external_world import SERVED_BY
 from chaos.adapters.mcp_transports import over_http, over_stdio
+from chaos.adapters.schema_tool import schema_tool
 from chaos.core import input_limits, secrets, threads, validation
 from chaos.core.command_line import split_words
 from chaos.core.documents import check_depth, parse_json
 from chaos.core.errors import ToolError
 from chaos.core.redaction import redact
-from chaos.core.tool import DECLARATION, RESERVED_TOOLS, read, write
+from chaos.core.tool import RESERVED_TOOLS
 from chaos.core.values import plain
 from chaos.transports.mcp import all_tools
 
@@ -31,15 +29,6 @@ _START_SECONDS = 120
 _TOO_DEEP = "recursion limit exceeded"  # As the SDK's parser says, at 200 levels.
 # The SDK has a class for these only from 2.4, and several frameworks pin it below that.
 _CLOSED = re.compile(r"Connection closed$|SSE stream (ended|failed)")
-_TYPES: dict[object, Any] = {
-    "string": str,
-    "integer": int,
-    "number": float,
-    "boolean": bool,
-    "array": list,
-    "object": dict,
-    "null": type(None),
-}
 
 
 class McpConnection:
@@ -184,75 +173,18 @@ def reply_from_result(result: types.CallToolResult) -> Any:
 
 
 def tool_method(connection: McpConnection, tool: types.Tool, reads: bool) -> Any:
-    signature = _signature(tool.input_schema)
-    properties = tool.input_schema.get("properties") or {}
-
     def call(world: object, /, **arguments: Any) -> Any:
-        # None stands for "left out" in the signature, and the server may not take it.
-        absent = {
-            name
-            for name, value in arguments.items()
-            if value is None
-            and name in signature.parameters
-            and name not in tool.input_schema.get("required", ())
-            if name in properties
-        }
-        return connection.call(tool.name, {k: v for k, v in arguments.items() if k not in absent})
+        return connection.call(tool.name, arguments)
 
     reads = reads or bool(tool.annotations and tool.annotations.read_only_hint)
     # The agent's own `escalate` and `ask` keep their names.
     name = f"{tool.name}_" if tool.name in RESERVED_TOOLS else tool.name
-    method = (read if reads else write)(name=name)(
-        as_method(call, name, signature, tool.description)
-    )
-    setattr(
-        method,
-        DECLARATION,
-        dataclasses.replace(
-            getattr(method, DECLARATION),
-            given_schema=tool.input_schema,
-            repeatable=bool(tool.annotations and tool.annotations.idempotent_hint),
-        ),
+    repeatable = bool(tool.annotations and tool.annotations.idempotent_hint)
+    method = schema_tool(
+        call, name, tool.input_schema, tool.description, writes=not reads, repeatable=repeatable
     )
     setattr(method, SERVED_BY, (connection, tool.name))
     return method
-
-
-def _signature(schema: dict[str, Any]) -> inspect.Signature:
-    required = schema.get("required") or ()
-    properties = schema.get("properties") or {}
-    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    parameters = [
-        inspect.Parameter(name, kind, annotation=_hint(part))
-        if name in required
-        else inspect.Parameter(
-            name,
-            kind,
-            annotation=_hint(part) | None,
-            default=part.get("default") if isinstance(part, dict) else None,
-        )
-        for name, part in sorted(properties.items(), key=lambda item: item[0] not in required)
-        if name.isidentifier() and not keyword.iskeyword(name)
-    ]
-    if len(parameters) < len(properties) or schema.get("additionalProperties"):
-        parameters.append(inspect.Parameter("_others", inspect.Parameter.VAR_KEYWORD))
-    return inspect.Signature(parameters)
-
-
-def _hint(schema: Any) -> Any:
-    """Approximate a JSON Schema as a type annotation. The server does the real validation."""
-    if not isinstance(schema, dict):
-        return Any
-    kind = schema.get("type")
-    if kind == "array":
-        return list[_hint(schema.get("items"))]  # type: ignore[misc]
-    options = schema.get("anyOf") or [{**schema, "type": each} for each in kind or ()]
-    if isinstance(kind, str) or not options:
-        return _TYPES.get(kind or None, Any)
-    hint = _hint(options[0])
-    for option in options[1:]:
-        hint |= _hint(option)
-    return hint
 
 
 def _parsed(text: str) -> Any:
