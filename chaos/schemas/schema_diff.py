@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 from fractions import Fraction
@@ -13,6 +14,7 @@ from chaos.schemas.regex_inclusion import includes
 from chaos.schemas.schema_expansion import Shape, Shapes
 
 _MAX_BREAKS = 200
+_NEGATION = re.compile("un|de|dis|no[nt]?")
 _NON_CONSTRAINTS = {"$ref", "default", "description", "title"}
 
 
@@ -29,16 +31,28 @@ def output_breaks(old: Schema, new: Schema) -> list[str]:
     return _OutputComparison(old, new).messages("output field", "the output")
 
 
-def match_renames(
+def guess_successors(
     lost: Iterable[str], added: Iterable[str], similarity: Callable[[str, str], float]
 ) -> dict[str, str]:
-    """Map removed names to added names whose similarity is at least 0.9, the best first."""
+    """Map removed names to added names whose similarity is at least 0.9, the best first.
+
+    A pair is only a hint for the reader, so nothing is concluded from it.
+    """
     pairs: dict[str, str] = {}
     scores = [(similarity(before, after), before, after) for before in lost for after in added]
     for score, before, after in sorted(scores, key=lambda each: -each[0]):
-        if score >= 0.9 and before not in pairs and after not in pairs.values():
+        is_free = before not in pairs and after not in pairs.values()
+        if score >= 0.9 and is_free and not _are_opposites(before, after):
             pairs[before] = after
     return pairs
+
+
+def _are_opposites(one: str, other: str) -> bool:
+    """Whether one name is the other with a negating prefix on a word, as `unlock_user` is."""
+    short, long = sorted((re.sub(r"[\W_]", "", name.lower()) for name in (one, other)), key=len)
+    return any(
+        long[: found.start()] + long[found.end() :] == short for found in _NEGATION.finditer(long)
+    )
 
 
 class _SchemaComparison:
@@ -74,7 +88,7 @@ class _SchemaComparison:
     ) -> Iterator[_SchemaBreak]:
         raise NotImplementedError
 
-    def renamed(self, old: Shape, new: Shape) -> dict[str, str]:
+    def successors(self, old: Shape, new: Shape) -> dict[str, str]:
         lost = [name for name in old.names if name not in new.names]
         added = [name for name in new.names if name not in old.names]
 
@@ -92,7 +106,7 @@ class _SchemaComparison:
             )
             return spelling + described + (_kinds(a) == _kinds(b)) * (0.9 if alone else 0.3)
 
-        return match_renames(lost, added, similarity)
+        return guess_successors(lost, added, similarity)
 
     def items(self, old: Shape, new: Shape) -> Iterator[_SchemaBreak]:
         prefix = max(old.prefix, new.prefix)
@@ -153,27 +167,25 @@ class _InputComparison(_SchemaComparison):
             yield from self._fields(old, new)
 
     def _fields(self, old: Shape, new: Shape) -> Iterator[_SchemaBreak]:
-        renamed = self.renamed(old, new)
+        successors = self.successors(old, new)
         for name in old.names:
-            before, now, step = old.property_schemas(name), renamed.get(name, name), f".{name}"
-            if now != name:
-                yield _SchemaBreak(step, f"was renamed to {now}")
-            elif name not in new.names and (new.names or not new.is_open):
-                yield _SchemaBreak(step, "was removed")
+            before, step = old.property_schemas(name), f".{name}"
+            if name not in new.names and (new.names or not new.is_open):
+                yield _removal(name, successors.get(name), new.required)
                 continue
-            yield from self.within(step, before, new.property_schemas(now))
-            if name not in old.required and now in new.required:
+            yield from self.within(step, before, new.property_schemas(name))
+            if name not in old.required and name in new.required:
                 yield _SchemaBreak(step, "is now required")
             elif name not in old.required:
                 was = _keyword_values(self.old.of(before), "default")[:1]
-                has = _keyword_values(self.new.of(new.property_schemas(now)), "default")[:1]
+                has = _keyword_values(self.new.of(new.property_schemas(name)), "default")[:1]
                 if was and _canonical_json(was) != _canonical_json(has or [None]):
                     outcome = (
                         f"now defaults to {_format_values(has)}" if has else "now has no default"
                     )
                     yield _SchemaBreak(step, f"defaulted to {_format_values(was)}, and {outcome}")
         for name in new.required:
-            if name not in old.names and name not in renamed.values():
+            if name not in old.names and name not in successors.values():
                 yield _SchemaBreak(f".{name}", "is new and required")
         if old.is_open or (not old.names and not any(p is self.old.root for p in old.parts)):
             patterned = {
@@ -211,11 +223,10 @@ class _OutputComparison(_SchemaComparison):
         elif kind == "array":
             yield from self.items(old, new)
         elif kind == "object":
-            renamed = self.renamed(old, new)
+            successors = self.successors(old, new)
             for name in old.names:
                 if name not in new.names:
-                    fate = f"renamed to {renamed[name]}" if name in renamed else "removed"
-                    yield _SchemaBreak(f".{name}", f"was {fate}")
+                    yield _removal(name, successors.get(name))
                     continue
                 if name in old.required and name not in new.required:
                     yield _SchemaBreak(f".{name}", "may now be absent")
@@ -224,6 +235,12 @@ class _OutputComparison(_SchemaComparison):
                 )
             if old.describes_extras:
                 yield from self.within(".*", old.property_schemas(None), new.property_schemas(None))
+
+
+def _removal(name: str, successor: str | None, required: Sequence[str] = ()) -> _SchemaBreak:
+    state = "new and required" if successor in required else "new"
+    hint = "" if successor is None else f"; {successor} is {state}, and may replace it"
+    return _SchemaBreak(f".{name}", f"was removed{hint}")
 
 
 def _identity(shapes: list[Shape]) -> object:

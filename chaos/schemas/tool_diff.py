@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 
 from chaos.schemas.keywords import SchemaError
-from chaos.schemas.schema_diff import input_breaks, match_renames, output_breaks
+from chaos.schemas.schema_diff import guess_successors, input_breaks, output_breaks
 from chaos.schemas.tool_definitions import ToolDefinition, ToolDefinitions
 
 
@@ -17,11 +17,12 @@ class BreakingChange:
 
 
 def breaking_changes(old: ToolDefinitions, new: ToolDefinitions) -> Iterator[BreakingChange]:
-    renamed, reasons = _renamed(old, new), {each.name: each.reason for each in new.skipped}
+    successors, reasons = _successors(old, new), {each.name: each.reason for each in new.skipped}
     for name in removed_tools(old, new):
-        yield BreakingChange(name, f"renamed to {renamed[name]}" if name in renamed else "removed")
+        hint = f"; {successors[name]} is new, and may replace it" if name in successors else ""
+        yield BreakingChange(name, f"removed{hint}")
     for tool in old:
-        name = renamed.get(tool.name, tool.name)
+        name = tool.name
         if same_name := [each for each in new if each.name == name]:
             try:
                 found = min((_compare_tool(tool, n) for n in same_name), key=len)
@@ -58,7 +59,7 @@ def _compare_tool(old: ToolDefinition, new: ToolDefinition) -> list[str]:
     return found
 
 
-def _renamed(old: ToolDefinitions, new: ToolDefinitions) -> dict[str, str]:
+def _successors(old: ToolDefinitions, new: ToolDefinitions) -> dict[str, str]:
     known, kept = _names(old), _names(new)
     lost = {tool.name: tool for tool in old if tool.name not in kept}
     added = {tool.name: tool for tool in new if tool.name not in known}
@@ -72,4 +73,4 @@ def _renamed(old: ToolDefinitions, new: ToolDefinitions) -> dict[str, str]:
         same = bool(a.schema.get("properties")) and a.schema == b.schema
         return spelling + described + 0.3 * same
 
-    return match_renames(lost, added, similarity)
+    return guess_successors(lost, added, similarity)

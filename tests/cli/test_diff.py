@@ -68,8 +68,17 @@ def test_narrowing_an_input_breaks_and_widening_it_does_not(diff, wide, narrow, 
     [
         (fields(a=TEXT), fields("b", a=TEXT, b=TEXT), "b is new and required"),
         (fields(a=TEXT, b=WHOLE), fields(a=TEXT), "b was removed"),
-        (fields("q", q=TEXT), fields("text", text=TEXT), "q was renamed to text"),
-        (fields(user_id=TEXT), fields(userId=TEXT), "user_id was renamed to userId"),
+        (
+            fields("q", q=TEXT),
+            fields("text", text=TEXT),
+            "q was removed; text is new and required, and may replace it",
+        ),
+        (
+            fields(user_id=TEXT),
+            fields(userId=TEXT),
+            "user_id was removed; userId is new, and may replace it",
+        ),
+        (fields(locked=TEXT), fields(unlocked=TEXT), "locked was removed"),
         (
             fields(a={"default": 1}),
             fields(a={"default": True}),
@@ -134,13 +143,36 @@ def test_tools_that_are_gone_are_found_in_the_prompt(diff, tmp_path):
     assert diff(old, [tool(name="search", description="Look up.")], "--prompt=prompt") == (
         1,
         [
-            "find_user: renamed to search",
+            "find_user: removed; search is new, and may replace it",
             "wipe: removed",
             "prompt:2: mentions find_user, which is gone",
             "prompt:3: mentions wipe, which is gone",
             "2 breaking changes.",
         ],
     )
+
+
+def test_a_guessed_successor_is_a_hint_from_which_nothing_is_concluded(diff):
+    old = tool(fields(id=TEXT), "get_user")
+    new = tool(fields("page", id=WHOLE, page=WHOLE), "get_users")
+    replies = [[tool(outputSchema=fields(**{name: TEXT}))] for name in ("user_id", "userId")]
+
+    assert diff([old], [new])[1] == [
+        "get_user: removed; get_users is new, and may replace it",
+        "1 breaking change.",
+    ]
+    assert diff(*replies)[1][0] == (
+        "t: output field user_id was removed; userId is new, and may replace it"
+    )
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("lock_user", "unlock_user"), ("userDeactivate", "user_activate")]
+)
+def test_the_opposite_tool_is_no_successor(diff, old, new):
+    before, after = ([tool(fields(id=TEXT), name)] for name in (old, new))
+
+    assert diff(before, after) == (1, [f"{old}: removed", "1 breaking change."])
 
 
 def test_a_tool_that_cannot_be_read_is_never_passed_in_silence(diff):
