@@ -7,7 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from chaos.adapters.external_world import as_method
-from chaos.core.tool import DECLARATION, read, write
+from chaos.core.frozen_time import real_datetime_module
+from chaos.core.tool import DECLARATION, PythonView, Tool, read, write
 
 _TYPES = {
     "string": str,
@@ -39,10 +40,21 @@ def schema_tool(
     method = as_method(body, name, _wire_signature(schema), description)
     method = (write if writes else read)(name=name)(method)
     tool = dataclasses.replace(
-        getattr(method, DECLARATION), given_schema=schema, repeatable=repeatable, validates=False
+        getattr(method, DECLARATION),
+        given_schema=schema,
+        repeatable=repeatable,
+        validates=False,
+        make_view=_view,
     )
     setattr(method, DECLARATION, tool)
     return method
+
+
+def _view(tool: Tool) -> PythonView:
+    with real_datetime_module():
+        from chaos.adapters.schema_signature import SchemaSignature
+
+    return SchemaSignature(tool.schema, tool.description)
 
 
 def _with_usable_root(given: Any) -> dict[str, Any]:

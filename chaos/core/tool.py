@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
 from chaos.core import validation
 from chaos.core.frozen_time import real_datetime_module
@@ -42,6 +42,17 @@ def is_wait_tool(name: str) -> bool:
     return _WAITS.search(name) is not None
 
 
+class PythonView(Protocol):
+    """How a tool looks as a function in `env.tools`, if that is not how it was declared."""
+
+    signature: inspect.Signature
+    annotations: dict[str, Any]
+    description: str
+
+    def to_json(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the tool's arguments for the function's, or raise `TypeError`."""
+
+
 @dataclass(frozen=True, eq=False)
 class Tool:
     """A declared tool: its function, and what faults and transports need to know about it."""
@@ -63,6 +74,11 @@ class Tool:
     # Whether the agent runs it itself, and for a coding agent's, "edit" or "command".
     in_agent: bool = False
     roles: tuple[str, ...] = ()
+    make_view: "Callable[[Tool], PythonView] | None" = None
+
+    @cached_property
+    def view(self) -> PythonView | None:
+        return self.make_view(self) if self.make_view else None
 
     @cached_property
     def request_maker(self) -> Callable[..., Any] | None:

@@ -149,9 +149,10 @@ async def asend(trial: CallTarget, make_request: Callable[[], ToolRequest]) -> T
 
 def _with_metadata(function: Any, tool: Tool, name: str) -> Callable[..., Any]:
     function.__name__ = function.__qualname__ = name
-    function.__doc__ = tool.description
-    function.__signature__ = tool.signature
-    function.__annotations__ = {**tool.annotations}
+    shown = tool.view or tool
+    function.__doc__ = shown.description
+    function.__signature__ = shown.signature
+    function.__annotations__ = {**shown.annotations}
     described: Callable[..., Any] = function
     return described
 
@@ -162,14 +163,20 @@ def request_for(
     if tool and tool.request_maker:
         request: ToolRequest = tool.request_maker(tool, args, kwargs)
         return request
-    return named_request(name, tool, args, kwargs) if args else ToolRequest(name, kwargs)
+    request = named_request(name, tool, args, kwargs) if args else ToolRequest(name, kwargs)
+    if tool and tool.view:
+        try:
+            request.args = tool.view.to_json(request.args)
+        except TypeError as error:
+            request.refusal = tool.parameters.refusal(str(error))
+    return request
 
 
 def named_request(
     name: str, tool: Tool | None, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> ToolRequest:
     """Build a request in which each positional argument has its parameter's name."""
-    parameters = tool.signature.parameters.values() if tool else ()
+    parameters = (tool.view or tool).signature.parameters.values() if tool else ()
     names = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
     named = dict(zip(names, args, strict=False))
     extra = {f"#{place}": value for place, value in enumerate(args, 1) if place > len(names)}
