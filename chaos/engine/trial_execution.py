@@ -207,8 +207,7 @@ class TrialExecution:
         if self._endpoints and self._endpoints.intercepts:
             from chaos.transports import intercept
 
-            # Never released, or the agent's next request would go to the real host.
-            intercept.hold(ExitStack())
+            intercept.hold_for_good()  # Or the agent's next request would go to the real host.
         if self._task is not None:
             threads.retire_agent_loop(self._task.on.thread)
 

@@ -44,10 +44,16 @@ def caller() -> Caller:
 
 def _patches() -> ExitStack:
     patches = ExitStack()
-    patches.callback(_report_running_threads)
     patches.enter_context(wrapped(threading.Thread, "start", _inheriting_start))
     patches.enter_context(wrapped(ThreadPoolExecutor, "submit", _inheriting_submit))
     return patches
+
+
+def _following() -> ExitStack:
+    stack = ExitStack()
+    stack.callback(_report_running_threads)
+    stack.enter_context(patched_threads)
+    return stack
 
 
 def _report_running_threads() -> None:
@@ -69,8 +75,10 @@ def _runs_users_code(thread: threading.Thread) -> bool:
     return any(is_users_code(each.f_code) for each, _ in traceback.walk_stack(frame))
 
 
-following_threads = SharedPatch(_patches)
+patched_threads = SharedPatch(_patches)
 """While this is active, a new thread or pool job belongs to the trial that started it."""
+following_threads = SharedPatch(_following)
+"""The same for a run. When the last run ends, it reports the threads that agents left running."""
 
 
 def _inheriting_start(start: Callable[[threading.Thread], None]) -> Callable[..., None]:

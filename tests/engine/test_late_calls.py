@@ -5,11 +5,13 @@ import contextlib
 import re
 import threading
 import warnings
+from contextlib import nullcontext
 
 import httpx
 import pytest
 
 import chaos
+from chaos.transports.thread_attribution import patched_threads
 
 SUMS = chaos.Scenario(chaos.mocks.Calculator, "6 * 7", goal=lambda *_: True)
 
@@ -79,7 +81,8 @@ def test_a_task_that_is_left_running_warns_unless_the_agent_cancelled_it(cancels
 
 
 @pytest.mark.parametrize("kind", ["thread", "timer"])
-def test_a_thread_that_outlives_the_interception_of_a_function_warns(kind):
+@pytest.mark.parametrize("patches", [nullcontext(), patched_threads], ids=["", "held for good"])
+def test_a_thread_that_outlives_the_interception_of_a_function_warns(kind, patches):
     done = threading.Event()
     thread = (
         threading.Thread(target=lambda: done.wait(60))
@@ -89,8 +92,9 @@ def test_a_thread_that_outlives_the_interception_of_a_function_warns(kind):
     world = chaos.function_world(reads=[f"{__name__}.ping"])
 
     try:
-        with pytest.warns(
-            RuntimeWarning, match=f"left the thread {re.escape(thread.name)} running"
+        with (
+            patches,
+            pytest.warns(RuntimeWarning, match=f"left the thread {re.escape(thread.name)} running"),
         ):
             chaos.run(
                 lambda env: thread.start(), chaos.Scenario(world, "Go.", goal=lambda *_: True)

@@ -8,6 +8,7 @@ import pytest
 
 import chaos
 import faults
+from chaos.transports.intercept import patched_clients
 from tests.transports.http_clients import CLIENTS, Handler, post, serving
 from tests.transports.test_clients import SUM, run
 
@@ -114,6 +115,18 @@ def test_raises_arrives_as_it_is_through_an_intercepted_client(server, kind, cli
     assert got is fault.raises
 
 
+@pytest.fixture
+def unpatched():
+    """A monkeypatch, with the clients freed of the patches that an abandoned agent leaves."""
+    holders = range(patched_clients._users)
+    for _ in holders:
+        patched_clients.__exit__()
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        yield monkeypatch
+    for _ in holders:
+        patched_clients.__enter__()
+
+
 @pytest.mark.parametrize(
     ("client", "module", "owner", "method"),
     [
@@ -126,12 +139,12 @@ def test_raises_arrives_as_it_is_through_an_intercepted_client(server, kind, cli
     ],
 )
 def test_a_client_that_cannot_be_intercepted_is_an_error_once_it_is_used(
-    server, monkeypatch, client, module, owner, method
+    server, unpatched, client, module, owner, method
 ):
     kind = getattr(importlib.import_module(module), owner)
-    monkeypatch.delattr(kind, method)
+    unpatched.delattr(kind, method)
     for base in kind.__bases__:
-        monkeypatch.delattr(base, method, raising=False)
+        unpatched.delattr(base, method, raising=False)
     server.seen.clear()
 
     def agent_with(name):
@@ -143,11 +156,11 @@ def test_a_client_that_cannot_be_intercepted_is_an_error_once_it_is_used(
     assert server.seen == []
 
 
-def test_a_client_that_cannot_even_be_watched_is_an_error_at_once(monkeypatch):
+def test_a_client_that_cannot_even_be_watched_is_an_error_at_once(unpatched):
     import aiohttp
 
-    monkeypatch.delattr(aiohttp.BaseConnector, "connect")
-    monkeypatch.delattr(aiohttp.client, "ClientRequest")
+    unpatched.delattr(aiohttp.BaseConnector, "connect")
+    unpatched.delattr(aiohttp.client, "ClientRequest")
 
     with pytest.raises(RuntimeError, match="cannot intercept this version of aiohttp"):
         run(lambda env: None)

@@ -7,9 +7,16 @@ from chaos.core.patches import SharedPatch
 from chaos.transports.intercept.patching import ClientPatches
 from chaos.transports.intercept.rules import InterceptRule, answering, answering_outside_trials
 from chaos.transports.intercept.unsupported import watch
-from chaos.transports.thread_attribution import following_threads
+from chaos.transports.thread_attribution import following_threads, patched_threads
 
-__all__ = ["InterceptRule", "answering", "answering_outside_trials", "hold", "patched_clients"]
+__all__ = [
+    "InterceptRule",
+    "answering",
+    "answering_outside_trials",
+    "hold",
+    "hold_for_good",
+    "patched_clients",
+]
 
 # For each module that is patched, the module here that does it.
 _CLIENTS = {
@@ -39,3 +46,9 @@ def hold(run: ExitStack) -> None:
         run.enter_context(patched_clients)
         run.enter_context(following_threads)
         _holders.add(run)
+
+
+def hold_for_good() -> None:
+    """Keep the patches in place until the process ends."""
+    patched_clients.__enter__()
+    patched_threads.__enter__()
