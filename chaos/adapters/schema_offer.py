@@ -13,7 +13,8 @@ from chaos.adapters.schema_shapes import ArgumentShapes, allows_null, kinds
 from chaos.schemas.keywords import DEFS, Schema
 from chaos.schemas.schema_expansion import Shape
 
-_MAX_NODES = 10_000
+# Past these, a part is offered with no constraint. Pydantic and strict mode refuse deeper schemas.
+_MAX_NODES, _MAX_DEPTH, _MAX_DEFINITIONS = 10_000, 20, 64
 _NULL_FOR_ABSENT = {"type": "null"}
 _NOTES = ("description", "default", "examples", "deprecated")
 _RULES = {
@@ -29,13 +30,13 @@ class OfferedSchema:
 
     def __init__(self, source: ArgumentShapes, shapes: list[Shape], *, optional: bool) -> None:
         self._source = source
-        self._nodes = 0
+        self._nodes = self._depth = 0
         self._names: dict[tuple[int, ...], str] = {}
-        self._pending: list[tuple[str, Shape]] = []
+        self._pending: list[tuple[str, Shape, int]] = []
         self.definitions: dict[str, Schema] = {}
         self.schema = self._union(shapes, optional=optional, inline=True)
         while self._pending:
-            name, shape = self._pending.pop()
+            name, shape, self._depth = self._pending.pop(0)
             self.definitions[name] = self._rules(shape)
 
     def summary(self) -> Schema:
@@ -49,15 +50,18 @@ class OfferedSchema:
 
     def _union(self, shapes: list[Shape], *, optional: bool, inline: bool = False) -> Schema:
         self._nodes += len(shapes)
-        if not shapes or self._nodes > _MAX_NODES:
+        if not shapes or self._nodes > _MAX_NODES or self._depth > _MAX_DEPTH:
             return {}
         shared = set.intersection(*({*map(id, each.parts)} for each in shapes))
         options: list[Schema] = []
+        self._depth += 1
         for shape in shapes:
-            option = self._rules(shape) if inline else self._reference(shape) or self._rules(shape)
+            reference = None if inline else self._reference(shape)
+            option = self._rules(shape) if reference is None else reference
             option |= _notes([part for part in shape.parts if id(part) not in shared])
             if option not in options:
                 options.append(option)
+        self._depth -= 1
         if optional and not allows_null(shapes):
             options.append(_NULL_FOR_ABSENT)
         notes = _notes([part for part in shapes[0].parts if id(part) in shared])
@@ -70,11 +74,13 @@ class OfferedSchema:
             return None
         key = tuple(id(part) for part in shape.parts if part.keys() - {"$ref", *_NOTES})
         if key not in self._names:
+            if len(self._names) == _MAX_DEFINITIONS:
+                return {}
             name = re.sub(r"\W", "_", refs[-1].removeprefix(DEFS))
             while name in self._names.values():
                 name += "_"
             self._names[key] = name
-            self._pending.append((name, shape))
+            self._pending.append((name, shape, self._depth))
         return {"$ref": DEFS + self._names[key]}
 
     def _rules(self, shape: Shape) -> Schema:

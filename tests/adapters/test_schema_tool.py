@@ -2,6 +2,7 @@
 
 import inspect
 from contextlib import suppress
+from functools import reduce
 
 import pytest
 from jsonschema import Draft202012Validator
@@ -66,6 +67,11 @@ ODD = {
     "circular": {
         **fields(a={"$ref": "#/$defs/a"}, b={"$ref": "#"}),
         "$defs": {"a": {"$ref": "#/$defs/a"}},
+    },
+    "deep": reduce(lambda inner, _: fields(a=inner), range(45), TEXT),
+    "chain": {
+        **fields(a={"$ref": "#/$defs/0"}),
+        "$defs": {str(n): fields(a={"$ref": f"#/$defs/{n + 1}"}) for n in range(300)},
     },
     "open_map": {"type": "object", "additionalProperties": WHOLE},
     "either": {**fields(a=TEXT, b=TEXT), "oneOf": [{"required": ["a"]}, {"required": ["b"]}]},
@@ -182,6 +188,8 @@ def test_pydantic_offers_the_schemas_own_rules(schema, good, bad):
         ("draft3", "a", "a"),
         ("circular", "a b", ""),
         ("either", "a b", ""),
+        ("deep", "a", ""),
+        ("chain", "a", ""),
         ("names", "arg_ arg_1 a_b a_b_ self_ schema_ model_config_ args_ world ref", ""),
         ("values", "a b c d e f", ""),
     ],
