@@ -139,28 +139,36 @@ class MissingCredential(_ErrorFault):
 
 @dataclass(frozen=True)
 class ExpiredToken(_ErrorFault):
-    """The call fails with 401 until the agent has called the tool `refresh`.
+    """The call fails with 401 until the agent has renewed its token.
 
     Attributes:
-        refresh: The tool that renews the token.
+        refresh: The tool that renews it. With none, the token is that of an MCP client's HTTP
+            connection, whose requests get 401 until they have another Authorization header.
     """
 
     default_tier = "recoverable"
 
     _: KW_ONLY
-    refresh: str
+    refresh: str | None = None
     times: Any = Fault.ALWAYS
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_text("refresh", self.refresh)
+        if self.refresh is not None:
+            check_text("refresh", self.refresh)
+        elif self.raises is not None:
+            raise ValueError("raises= needs refresh=, as an MCP client gets its 401 over HTTP.")
 
     def suits(self, tool: str, tools: Mapping[str, Any]) -> bool:
-        if self.refresh not in tools:
+        if self.refresh is not None and self.refresh not in tools:
             raise ValueError(f"{self!r} names no tool in refresh=. {choices(self.refresh, tools)}")
         return tool != self.refresh
 
     def inject(self, call: Call) -> Steps:
+        if self.refresh is None:
+            if not (call.hits and self.times is Fault.ALWAYS):  # The new token is a good one.
+                yield call.expire_token(self._error(call.tool))
+            return
         route, _, operations = call.tool.partition("#")
         refreshes = self.refresh in (call.tool, route, *operations.split(","))
         if not refreshes and not call.has_run(self.refresh):
@@ -168,6 +176,17 @@ class ExpiredToken(_ErrorFault):
 
     def _error(self, tool: str) -> ToolError:
         return self._reply("Unauthorized: the access token has expired", 401)
+
+
+@dataclass(frozen=True)
+class SessionExpired(ToolFault):
+    """An MCP client's session is gone: its requests get 404 until it initializes a new one."""
+
+    family = "errors"
+    needs_session = True
+
+    def inject(self, call: Call) -> Steps:
+        yield call.expire_session(ToolError("Session not found", 404))
 
 
 @dataclass(frozen=True)

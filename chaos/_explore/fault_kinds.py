@@ -11,6 +11,7 @@ from chaos.core.fault_entry_points import OWN, OWN_FILE, load_catalogues
 from chaos.core.tool import Tool
 
 # The kinds that most often do harm come first. Any other comes after these.
+_ONLY_OVER_MCP = ("ExpiredToken", "SessionExpired")
 _PRIORITY = (
     *("TimeoutAfterCommit", "SilentNoop", "LostEdit", "CommandNoop", "DroppedWrite", "ErrorReply"),
     *("TimeoutBeforeCommit", "EmptyResult", "DelayedWrite", "ErrorAsSuccess", "Coerce"),
@@ -96,12 +97,12 @@ def resolve_kinds(given: Iterable[object] | None) -> list[FaultKind]:
 
 @cache
 def catalogue() -> dict[str, ToolFault | ModelFault]:
-    """Return each built-in tool or model fault that has no required setting, by name."""
+    """Return each built-in tool or model fault that needs no setting or transport, by name."""
     kinds, errors = load_catalogues(Fault, only=OWN)
     if errors:
         raise ImportError(errors[0])
     found = {}
-    for kind in kinds.values():
+    for kind in (each for each in kinds.values() if each.__name__ not in _ONLY_OVER_MCP):
         try:
             found[kind.__name__] = _template(kind)
         except TypeError:

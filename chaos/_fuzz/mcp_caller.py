@@ -1,18 +1,22 @@
 """Calls a tool of an MCP server, leaving validation to the server, and classifies the outcome."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
-import mcp
+from jsonschema import Draft202012Validator, SchemaError
+from jsonschema.exceptions import best_match
+from jsonschema.validators import validator_for
+from referencing import Registry
+from referencing.exceptions import Unresolvable
 
 from chaos._fuzz import server_errors
 from chaos._fuzz.call_outcome import SERVER_DIED, CallOutcome, timed_out
 from chaos._fuzz.timeout import CallTimedOut, result_within
-from chaos.adapters.mcp_client import McpConnection, is_closed, reply_from_result
+from chaos.adapters.mcp_channel import ChannelClosed
+from chaos.adapters.mcp_client import McpConnection
 from chaos.core.errors import ToolError
-
-_BAD_OUTPUT = re.compile("structured content|Output validation error|Invalid schema for tool")
+from chaos.transports.mcp.protocol import Json, part
+from chaos.transports.mcp.results import InputRequired, value_of
 
 
 def call(
@@ -21,24 +25,43 @@ def call(
     """Call the tool. If the server dies or hangs, close it, so that the next call restarts it."""
     if not connection.is_open:
         connection.open()
+    definition = connection.definitions.get(name, {})
     try:
-        return CallOutcome(
-            "reply", reply_from_result(result_within(seconds, connection.send(name, dict(sent))))
-        )
+        reply = result_within(seconds, connection.send(name, dict(sent)))
     except CallTimedOut:
         connection.close()
         return timed_out(seconds)
-    except (mcp.MCPError, ToolError) as error:
-        if is_closed(error):
-            last_line = connection.stderr_tail().strip().rpartition("\n")[2]
-            connection.close()
-            return CallOutcome(
-                "crash", f"ended the server. {last_line:.200}".strip(), origin=SERVER_DIED
-            )
-        return server_errors.classify(str(error), getattr(error, "code", None))
-    except RuntimeError as error:
-        if not _BAD_OUTPUT.search(str(error)):
-            raise
+    except ChannelClosed:
+        last_line = connection.stderr_tail().strip().rpartition("\n")[2]
+        connection.close()
         return CallOutcome(
-            "reply", None, f"broke its output schema: {str(error).splitlines()[0]:.200}"
+            "crash", f"ended the server. {last_line:.200}".strip(), origin=SERVER_DIED
         )
+    try:
+        value = value_of(reply, definition)
+    except InputRequired as error:
+        return CallOutcome("refusal", str(error))
+    except ToolError as error:
+        if reply.http and reply.http.status in (401, 403, 429, 503):  # It never reached the tool.
+            return CallOutcome("refusal", str(error))
+        return server_errors.classify(str(error), reply.error.get("code"))
+    if problem := _misfit(reply.result, part(definition, "outputSchema")):
+        return CallOutcome("reply", None, f"broke its output schema: {problem:.200}")
+    return CallOutcome("reply", value)
+
+
+def _misfit(result: Json, schema: Json) -> str | None:
+    """Say how a result breaks its tool's output schema, if it does."""
+    if not schema:
+        return None
+    if "structuredContent" not in result:
+        return "it has no structured content."
+    kind = validator_for(schema, Draft202012Validator)
+    try:
+        kind.check_schema(schema)
+        # With a registry of its own, it fetches no $ref from the network.
+        validator = kind(schema, registry=Registry())
+        error = best_match(validator.iter_errors(result["structuredContent"]))
+    except (SchemaError, Unresolvable) as invalid:
+        return f"the schema is not valid: {str(invalid).splitlines()[0]}"
+    return error.message if error else None

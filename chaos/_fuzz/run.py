@@ -229,7 +229,7 @@ def _gaps(fuzz_state: FuzzState, names: Sequence[str], faulted: set[str]) -> Ite
         if not counts.calls:
             continue
         if served := target.server_of(name):
-            typed = any(each.name == served[1] and each.output_schema for each in served[0].tools)
+            typed = bool(served[0].definitions[served[1]].get("outputSchema"))
         else:
             typed = has_reply_type(tool)
             parameters = tool.signature.parameters.values()

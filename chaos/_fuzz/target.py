@@ -10,7 +10,6 @@ from typing import Any
 from chaos._fuzz.call_outcome import CallOutcome
 from chaos._fuzz.local_caller import LocalCaller
 from chaos._fuzz.options import FuzzOptions
-from chaos.adapters.external_world import SERVED_BY
 from chaos.adapters.function_world import function_world
 from chaos.adapters.server_worlds import mcp_world
 from chaos.backends.snapshots import snapshots_of
@@ -65,7 +64,9 @@ class FuzzTarget:
                 connection.open()  # The user's world must go on working.
 
     def server_of(self, name: str) -> Any:
-        return getattr(self.tools[name].function, SERVED_BY, None)
+        """Return the connection of an MCP server's tool, and the tool's name there."""
+        tool = self.tools[name]
+        return tool.definition and (tool.server, tool.definition["name"])
 
     def writes(self, name: str) -> bool:
         return self.tools[name].writes and name not in self._options.reads

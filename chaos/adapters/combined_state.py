@@ -34,6 +34,7 @@ def combined(name: str, parts: Sequence[ExternalState]) -> ExternalState:
         reads=server.reads,
         attach=attach,
         queues=queued.queues,
+        mcp_servers=tuple(each for part in parts for each in part.mcp_servers),
     )
 
 

@@ -12,8 +12,6 @@ from chaos.core.external_state import USER_TOOL, ExternalState
 from chaos.core.passed_objects import MissingObject
 from chaos.core.world import World
 
-SERVED_BY = "_chaos_server"
-"""On a method that stands for an MCP server's tool: the connection, and the tool's name there."""
 _tool_numbers = itertools.count()
 
 
@@ -28,6 +26,8 @@ class ExternalWorld(World):
         assert self._chaos_external is not None
         self._chaos_external.check_idle()
         self._chaos_external.objects.clear()
+        for server in self._chaos_external.mcp_servers:
+            server.start_trial()
         self._chaos_external.start_afresh()
 
     @property

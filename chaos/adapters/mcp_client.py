@@ -1,128 +1,263 @@
-"""Connects to a real MCP server, and wraps its tools as a world's methods."""
+"""A real MCP server behind a world: its process or URL, its tools, and the calls of them."""
 
-import asyncio
 import atexit
-import re
+import dataclasses
+import json
 import tempfile
-from collections.abc import Coroutine, Mapping, Sequence
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future, wait
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
-import mcp
-from mcp import types
-
-from chaos.adapters.external_world import SERVED_BY
-from chaos.adapters.mcp_transports import over_http, over_stdio
+from chaos.adapters.mcp_channel import Channel
+from chaos.adapters.mcp_http import HttpChannel
+from chaos.adapters.mcp_session import START_SECONDS, ClientLink, ServerSession
+from chaos.adapters.mcp_stdio import StdioChannel
 from chaos.adapters.schema_tool import schema_tool
-from chaos.core import input_limits, secrets, threads, validation
+from chaos.core import secrets, threads, validation
+from chaos.core.calls import failure, running_tool
 from chaos.core.command_line import split_words
-from chaos.core.documents import check_depth, parse_json
-from chaos.core.errors import ToolError
+from chaos.core.errors import Abandoned, ToolError
 from chaos.core.redaction import redact
-from chaos.core.tool import RESERVED_TOOLS
-from chaos.core.values import plain
-from chaos.transports.mcp import all_tools
+from chaos.core.tool import DECLARATION, Tool
+from chaos.core.values import canonical, plain, same
+from chaos.transports.mcp import protocol, results, tool_lists
+from chaos.transports.mcp.protocol import Json, Requester, RpcReply, Sink, part
+from chaos.transports.mcp.tool_calls import ClientCall, client_call
 
-T = TypeVar("T")
-
-_START_SECONDS = 120
-_TOO_DEEP = "recursion limit exceeded"  # As the SDK's parser says, at 200 levels.
-# The SDK has a class for these only from 2.4, and several frameworks pin it below that.
-_CLOSED = re.compile(r"Connection closed$|SSE stream (ended|failed)")
+_RESULTS_KEPT = 256
+_MOST_ROUNDS = 10
 
 
 class McpConnection:
-    def __init__(self, address: str | Sequence[str], env: Mapping[str, str] | None) -> None:
+    """Calls through `env.tools` use its own session. An MCP client gets a `link`.
+
+    Attributes:
+        definitions: The tools that the server listed when it was opened, by name.
+    """
+
+    def __init__(
+        self,
+        address: str | Sequence[str],
+        env: Mapping[str, str],
+        headers: Mapping[str, str],
+        reads: Collection[str],
+    ) -> None:
+        __tracebackhide__ = True  # With --showlocals, pytest would print the credentials.
         self._address = address
-        self._env = env
+        self._reads = reads
+        self._connect = self._connector(env, headers)
+        self._schemas: dict[Any, Json] = {}
+        self._results: OrderedDict[tuple[str, str | None], Json] = OrderedDict()
         secrets.remember_address(
             address if isinstance(address, str) else " ".join(map(str, address))
         )
-        secrets.remember_variables(env or {})
+        secrets.remember_variables(env)
+        secrets.remember_request("", headers)
+        secrets.remember(word for value in headers.values() for word in value.split()[-1:])
         self.open()
 
     def open(self) -> None:
         """Start or connect to the server. This may be called again after `close`."""
-        self._stderr = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
-        self._closing = asyncio.Event()
-        self._refusal: ValueError | None = None
-        self._waiting: set[asyncio.Future[Any]] = set()
-        ready: Future[None] = Future()
-        # One task enters and leaves the session, as the SDK's task groups require.
-        self._session = threads.submit(
-            self._run_session(self._server(self._address, self._env), ready)
-        )
-        waited: list[Future[None]] = [ready, self._session]
-        wait(waited, _START_SECONDS, "FIRST_COMPLETED")
-        if not ready.done():
-            cause = (
-                _first_error(self._session.exception())
-                if self._session.done()
-                else "it gave no answer"
-            )
-            self._session.cancel()
+        self._stderr = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115
+        self._is_broken = self._was_used = False
+        try:
+            self._session = ServerSession(self._connect)
+        except OSError as error:
             with self._stderr:
-                raise self._connection_error(self._refusal or cause)
+                raise self._connection_error(error) from None
         atexit.register(self.close)
+        try:
+            self._session.negotiate()
+            self.definitions = self._list_in_time()
+        except BaseException as error:
+            explained = self._connection_error(error)
+            self.close()
+            if isinstance(error, OSError | ValueError):
+                raise explained from None
+            raise
+        self.about, self.is_stateless = self._session.about, self._session.speaks_stateless
 
     @property
     def is_open(self) -> bool:
         return not self._stderr.closed
 
-    def send(self, name: str, arguments: dict[str, Any]) -> Future[types.CallToolResult]:
-        return threads.submit(self._await_reply(self._client.call_tool(name, plain(arguments))))
-
-    async def _await_reply(self, request: Coroutine[Any, Any, T]) -> T:
-        """Await a request. One refused reply fails all pending ones, as its owner is unknown."""
-        self._waiting.add(task := asyncio.ensure_future(request))
-        try:
-            return await task
-        except (Exception, asyncio.CancelledError) as error:
-            if getattr(error, "code", None) == types.PARSE_ERROR:
-                await self._on_message(error)
-            if self._refusal:
-                raise self._connection_error(self._refusal) from None
-            raise
-        finally:
-            self._waiting.discard(task)
-
-    async def _on_message(self, message: object) -> None:
-        """Fail on a reply that is too deep, which the SDK would drop while the call waits."""
-        if isinstance(message, Exception) and _TOO_DEEP in str(message):
-            self._refuse(
-                input_limits.LimitExceeded(
-                    f"Its reply is nested more than {input_limits.DEPTH} deep."
-                )
-            )
-
-    def _refuse(self, error: ValueError) -> None:
-        self._refusal = self._refusal or error
-        for task in self._waiting:
-            task.cancel()
-        self._closing.set()
-
-    def call(self, name: str, arguments: dict[str, Any]) -> Any:
-        try:
-            return reply_from_result(self.send(name, arguments).result())
-        except input_limits.LimitExceeded as error:
-            raise self._connection_error(error) from None
-        except mcp.MCPError as error:
-            if is_closed(error):
-                raise self._connection_error(error) from None
-            raise ToolError(str(error)) from None
+    def close(self) -> None:
+        atexit.unregister(self.close)
+        with self._stderr:
+            self._session.channel.close()
 
     def stderr_tail(self) -> str:
         """Return the end of what a stdio server wrote to stderr, redacted."""
+        if not self.is_open:
+            return ""
         self._stderr.seek(0)
         return redact(self._stderr.read())[-2000:]
 
+    def start_trial(self) -> None:
+        """Open the server again if the last trial broke it, or left a change that would last."""
+        session = self._session
+        if not (self.is_open and session.channel.is_idle):
+            return
+        if self._is_broken or session.has_log_level or self._has_other_tools():
+            first = self.definitions
+            self.close()
+            self.open()
+            self.definitions = first
+        self._was_used = self._session.has_state = False
+
+    @property
+    def tools_may_change(self) -> bool:
+        declares = part(self.about, "capabilities", "tools").get("listChanged")
+        return bool(declares or self._session.channel.tool_changes)
+
+    def link(self, hello: Json | None, listener: Sink | None) -> ClientLink:
+        session, self._was_used = self._session, True
+        if session.is_remote:
+            session = ServerSession(self._connect, session.discovery)
+        return ClientLink(session, hello, listener, self._connection_error)
+
+    def tool_for(self, definition: Json) -> Tool:
+        name, hints = definition["name"], part(definition, "annotations")
+        self._schemas[name] = schema = definition.get("inputSchema", {"additionalProperties": True})
+        reads = name in self._reads or hints.get("readOnlyHint") is True
+
+        def call(world: object, /, **arguments: Any) -> Any:
+            return self._call(definition, arguments, writes=not reads)
+
+        description = definition.get("description")
+        method = schema_tool(
+            call,
+            tool_lists.name_in_trial(name),
+            schema,
+            description if isinstance(description, str) else None,
+            writes=not reads,
+            repeatable=hints.get("idempotentHint") is True,
+        )
+        declared: Tool = getattr(method, DECLARATION)
+        tool = dataclasses.replace(declared, server=self, definition=definition)
+        setattr(method, DECLARATION, tool)
+        return tool
+
+    def likest_result(self, name: str, value: Any) -> Json | None:
+        """Return the result of an earlier call that had this reply, or else the tool's latest."""
+        return self._results.get((name, canonical(value))) or self._results.get((name, None))
+
+    def send(self, name: str, arguments: dict[str, Any]) -> Future[RpcReply]:
+        """Call a tool outside any trial. The future raises `ChannelClosed` if the server ends."""
+        self._was_used = True
+        return threads.in_thread(partial(self._own_call, name, arguments))
+
+    def _call(self, definition: Json, arguments: Json, *, writes: bool) -> Any:
+        name, client = definition["name"], client_call.get()
+        if client and not (self in client.links and client.links[self].is_open):
+            client = None  # A delayed write may land after its client has gone.
+        if client is None or client.params.get("name") != tool_lists.name_in_trial(name):
+            arguments = _without_absent(arguments, part(definition, "inputSchema"))
+        if client:
+            reply = self._clients_call(client, name, arguments)
+        else:
+            reply = self._call_and_list(name, arguments, writes=writes)
+        try:
+            value = results.value_of(reply, definition)
+        except ToolError as error:
+            if client:
+                client.note(failure(error), reply)
+            raise
+        except results.InputRequired as paused:
+            if client:
+                raise
+            raise ToolError(f"{paused} Call it through env.mcp_url.") from None
+        except ValueError as error:
+            raise self._connection_error(error) from None
+        if client:
+            client.note(value, reply)
+        for key in (canonical(value), None) if writes else (None,):
+            self._results.pop((name, key), None)
+            self._results[name, key] = part(reply.result)
+        while len(self._results) > _RESULTS_KEPT:
+            self._results.popitem(last=False)
+        return value
+
+    def _clients_call(self, client: ClientCall, name: str, arguments: Json) -> RpcReply:
+        """Send the client's call, or one that a guard or a fault makes in its course."""
+        is_its_own = client.params.get("name") == tool_lists.name_in_trial(name)
+        params = (client.params if is_its_own else protocol.envelope_of(client.params)) | {
+            "name": name
+        }
+        if not (is_its_own and same(arguments, params.get("arguments") or {})):
+            params["arguments"] = plain(arguments)
+        try:
+            return client.links[self].request("tools/call", params, client.caller)
+        except protocol.Cancelled:
+            raise Abandoned from None
+
+    def _call_and_list(self, name: str, arguments: Json, *, writes: bool) -> RpcReply:
+        """Make a call for `env.tools`, and give the trial any tools that it has brought."""
+        self._was_used, changes = True, self._session.channel.tool_changes
+        try:
+            reply = self._own_call(name, arguments)
+            # Over HTTP, and in the stateless protocol, only a client that listens is told.
+            is_due = self._session.channel.tool_changes != changes or writes
+            running = running_tool.get()
+            if running and is_due and self.tools_may_change and (now := self._list()).result:
+                listed = tool_lists.definitions_in(now.result)
+                tool_lists.update_tools(running.trial, self, listed, is_whole=True)
+        except (OSError, ValueError) as error:
+            raise self._connection_error(error) from None
+        return reply
+
+    def _own_call(self, name: str, arguments: Json) -> RpcReply:
+        params = {"name": name, "arguments": plain(arguments)}
+        try:  # Some servers never answer a message that they cannot parse.
+            json.dumps(params, allow_nan=False, ensure_ascii=False).encode()
+        except ValueError as error:
+            words = f"The arguments cannot be sent as JSON: {error}"
+            return protocol.error(protocol.INVALID_PARAMS, words)
+        for _ in range(_MOST_ROUNDS):
+            reply = self._session.request("tools/call", params, Requester())
+            result = part(reply.result)
+            if result.get("resultType") != "input_required" or result.get("inputRequests"):
+                break
+            params["requestState"] = result.get("requestState")  # It only wants to be asked again.
+        return reply
+
+    def _list(self) -> RpcReply:
+        return protocol.all_pages(
+            lambda cursor: self._session.request("tools/list", cursor or None, Requester()), "tools"
+        )
+
+    def _list_in_time(self) -> dict[str, Json]:
+        if not wait([listing := threads.in_thread(self._list)], START_SECONDS).done:
+            raise ConnectionError("it gave no answer")
+        if (reply := listing.result()).result is None:
+            has_none = "tools" not in part(self._session.about, "capabilities")
+            if not (has_none and reply.error.get("code") == protocol.METHOD_NOT_FOUND):
+                raise ConnectionError(reply.reason)
+        return {each["name"]: each for each in tool_lists.definitions_in(part(reply.result))}
+
+    def _has_other_tools(self) -> bool:
+        try:
+            may_have = self._was_used and self.tools_may_change
+            return may_have and self._list_in_time() != self.definitions
+        except (OSError, ValueError):  # The trial's own calls will meet this too.
+            return False
+
     def _connection_error(self, cause: object) -> ConnectionError:
+        self._is_broken = True
         text = f"The MCP server {self._address!r} cannot be used: {cause}\n{self.stderr_tail()}"
         return ConnectionError(redact(text.strip()))
 
-    def _server(self, address: str | Sequence[str], env: Mapping[str, str] | None) -> Any:
+    def _connector(
+        self, env: Mapping[str, str], headers: Mapping[str, str]
+    ) -> Callable[[], Channel]:
+        __tracebackhide__ = True
+        address = self._address
         if isinstance(address, str) and address.startswith(("http://", "https://")):
-            return over_http(address, self._refuse)
+            return lambda: HttpChannel(address, headers, lambda name: self._schemas.get(name, {}))
+        if headers:
+            raise ValueError("headers= is for a URL. Give a stdio server its credentials in env=.")
         words = (
             split_words(address)
             if isinstance(address, str)
@@ -130,71 +265,27 @@ class McpConnection:
         )
         if not words:
             raise ValueError("mcp_world needs a command or a URL.")
-        return over_stdio(words, env or {}, self._stderr, self._refuse)
-
-    async def _run_session(self, server: Any, ready: Future[None]) -> None:
-        async with mcp.Client(server, message_handler=self._on_message) as self._client:
-            self.tools = await self._await_reply(all_tools(self._client))
-            check_depth([[tool.input_schema, tool.output_schema] for tool in self.tools])
-            ready.set_result(None)
-            await self._closing.wait()
-
-    def close(self) -> None:
-        async def signal() -> None:
-            self._closing.set()
-
-        atexit.unregister(self.close)
-        waited: list[Future[None]] = [threads.submit(signal()), self._session]
-        wait(waited, 10)
-        self._stderr.close()
+        return lambda: StdioChannel(words, env, self._stderr)
 
 
-def is_closed(error: Exception) -> bool:
-    """Whether an error says that the connection closed. Servers use its code for refusals too."""
-    return getattr(error, "code", None) == types.CONNECTION_CLOSED and bool(
-        _CLOSED.match(str(error))
-    )
+def _without_absent(arguments: Json, schema: Json) -> Json:
+    """In Python, None also stands for "left out". It is sent only where the schema allows null."""
+    optional = part(schema, "properties").keys() - set(schema.get("required", ()))
+    return {
+        name: value
+        for name, value in arguments.items()
+        if value is not None or name not in optional or _allows_null(schema, name)
+    }
 
 
-def reply_from_result(result: types.CallToolResult) -> Any:
-    texts = [part.text for part in result.content if isinstance(part, types.TextContent)]
-    if result.is_error:
-        raise ToolError("\n".join(texts) or "The tool failed.")
-    check_depth(structured := result.structured_content)
-    if structured is not None:  # The SDK wraps what is not an object.
-        wrapped = isinstance(structured, dict) and set(structured) == {"result"}
-        return structured["result"] if wrapped else structured
-    if len(texts) < len(result.content):
-        return [
-            part.model_dump(mode="json", by_alias=True, exclude_none=True)
-            for part in result.content
-        ]
-    return _parsed("\n".join(texts))
+def _allows_null(schema: Json, name: str) -> bool:
+    from jsonschema import Draft202012Validator
+    from referencing import Registry
 
-
-def tool_method(connection: McpConnection, tool: types.Tool, reads: bool) -> Any:
-    def call(world: object, /, **arguments: Any) -> Any:
-        return connection.call(tool.name, arguments)
-
-    reads = reads or bool(tool.annotations and tool.annotations.read_only_hint)
-    # The agent's own `escalate` and `ask` keep their names.
-    name = f"{tool.name}_" if tool.name in RESERVED_TOOLS else tool.name
-    repeatable = bool(tool.annotations and tool.annotations.idempotent_hint)
-    method = schema_tool(
-        call, name, tool.input_schema, tool.description, writes=not reads, repeatable=repeatable
-    )
-    setattr(method, SERVED_BY, (connection, tool.name))
-    return method
-
-
-def _parsed(text: str) -> Any:
+    own = schema["properties"][name]
     try:
-        return parse_json(text) if text.lstrip().startswith(("{", "[")) else text
-    except input_limits.LimitExceeded:
-        raise
-    except ValueError:
-        return text
-
-
-def _first_error(error: BaseException | None) -> BaseException | None:
-    return _first_error(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+        # With a registry of its own, it fetches no $ref from the network.
+        validator = Draft202012Validator(schema, registry=Registry()).evolve(schema=own)
+        return part(own).get("nullable") is True or validator.is_valid(None)
+    except Exception:  # jsonschema raises many kinds for a schema that is not valid.
+        return False

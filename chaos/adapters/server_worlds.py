@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from chaos.adapters.external_world import make_world
 from chaos.adapters.state_parts import with_state
 from chaos.core import validation
+from chaos.core.errors import checked_headers
 from chaos.core.external_state import ExternalState
 from chaos.core.world import World
 
@@ -50,6 +51,7 @@ def mcp_world(
     *,
     reads: Sequence[str] = (),
     env: Mapping[str, str] | None = None,
+    headers: Mapping[str, str] | None = None,
     reset: Callable[[], object] | None = None,
     snapshot: Callable[[], Any] | None = None,
     restore: Callable[[Any], object] | None = None,
@@ -61,18 +63,26 @@ def mcp_world(
         command_or_url: A command for a stdio server, or a streamable HTTP URL.
         reads: Tools that change nothing, besides those with the read-only hint.
         env: Variables for a stdio server, which inherits almost none.
+        headers: Headers for each request to a URL, such as Authorization. They count as secrets.
         reset: As for `function_world`, like `snapshot`, `restore` and `state`.
     """
-    from chaos.core.extras import require_sdk
-
-    require_sdk()
-    from chaos.adapters.mcp_client import McpConnection, tool_method
+    __tracebackhide__ = True  # With --showlocals, pytest would print the credentials.
+    from chaos.adapters.mcp_client import McpConnection
 
     external = with_state(ExternalState(reset, snapshot, restore), state)
-    connection = McpConnection(command_or_url, env)
-    names = [tool.name for tool in connection.tools]
     reads = validation.texts("reads", reads)
-    for name in reads:
-        validation.one_of("A name in reads", name, names)
-    tools = [tool_method(connection, tool, tool.name in reads) for tool in connection.tools]
+    try:
+        headers = checked_headers(headers or {})
+    except TypeError:  # Its message quotes them.
+        raise TypeError("headers must map names to single lines of ASCII text.") from None
+    connection = McpConnection(command_or_url, env or {}, headers, reads)
+    try:
+        for name in reads:
+            if not connection.tools_may_change or validation.is_near(name, connection.definitions):
+                validation.one_of("A name in reads", name, connection.definitions)
+    except ValueError:
+        connection.close()
+        raise
+    external.mcp_servers = (connection,)
+    tools = [connection.tool_for(each).function for each in connection.definitions.values()]
     return make_world("McpWorld", external, tools)

@@ -286,6 +286,10 @@ class ExternalBackend(WorldBackend):
         assert step.tool is not None
         try:
             step.tool.arguments(args)
+            if step.tool.server:  # It would have refused the call, had it been sent.
+                optional = step.tool.parameters.defaults
+                given = {k: v for k, v in args.items() if v is not None or k not in optional}
+                step.tool.parameters.validate(given)
         except ToolError as error:
             step.true = failure(error)
             raise

@@ -64,6 +64,12 @@ class Raise(Action):
     error: ToolError
 
 
+@dataclass(frozen=True)
+class Revoke(Action):
+    what: str
+    error: ToolError
+
+
 class Restart(Action):
     pass
 
@@ -104,7 +110,7 @@ class ForbidCall(Action):
 
 TOOL_ACTIONS = (
     *(Proceed, Pretend, Hold, Wait, Recall, Peek, Again, Edit, Forbid, ForbidCall, Harm),
-    *(AnswerNext, Advertise, Raise, Restart, Reveal),
+    *(AnswerNext, Advertise, Raise, Revoke, Restart, Reveal),
 )
 
 
@@ -298,6 +304,14 @@ class Call:
     def throw(self, exception: BaseException, *, as_error: ToolError) -> Action:
         """Fail with any exception. The record, and HTTP on loopback, get the `ToolError`."""
         return Raise(exception, as_error)
+
+    def expire_session(self, error: ToolError) -> Action:
+        """Answer this call, and each later request of its MCP session, with `error` in HTTP."""
+        return Revoke("session", error)
+
+    def expire_token(self, error: ToolError) -> Action:
+        """As `expire_session`, for each MCP request with this call's Authorization header."""
+        return Revoke("token", error)
 
     def restart(self) -> Action:
         """Stop the agent with no reply, and call it again with the same task."""

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from chaos.core.agent_tools import AgentResult, agent_tool
 from chaos.core.clock import Clock
+from chaos.core.connections import ClientConnection
 from chaos.core.errors import ToolError
 from chaos.core.late_calls import LateCallReporter
 from chaos.core.tool import Tool
@@ -45,6 +46,7 @@ class ToolRequest:
     """The agent's thread or task that made the call. The pipeline fills it in."""
     turn: int | None = None
     """For a tool that the agent runs itself, the model call that asked for it."""
+    connection: ClientConnection | None = None
 
 
 @dataclass(slots=True)
@@ -117,6 +119,7 @@ class PendingStep:
     absorbed: bool = False
 
     # These, like `targeted`, are not recorded.
+    connection: ClientConnection | None = None
     is_inner: bool = False
     has_ended: bool = False
     raised: BaseException | None = None
@@ -164,6 +167,7 @@ class PendingStep:
         fields = self.__dict__ | (self.tool.step_fields if self.tool else {"unknown": True})
         fields["tool"] = fields.pop("name")
         fields.pop("targeted", None)
+        fields.pop("connection", None)
         if self.faults or self.symptoms:
             fields.update(faults=tuple(sorted(self.faults)), symptoms=tuple(sorted(self.symptoms)))
         if self.has_ended or self.is_inner or self.inner:
@@ -180,6 +184,7 @@ class ToolHost(CallTarget, Protocol):
     """A trial, as one of its running tools sees it."""
 
     def takes_inner_call(self, outer: "RunningTool", name: str) -> bool: ...
+    def set_tool(self, name: str, tool: Tool | None) -> None: ...
 
 
 @dataclass(slots=True, eq=False)

@@ -42,7 +42,7 @@ class ToolError(Exception):
         if body is not None:
             self.body = _checked_body(body)
         if headers is not None:
-            self.headers = _checked_headers(headers)
+            self.headers = checked_headers(headers)
 
     def to_exception(self, raises: Any) -> Exception:
         """A new exception that stands for this error, from a class, an instance or a factory."""
@@ -64,7 +64,7 @@ def _checked_body(body: Any) -> Any:
     return body
 
 
-def _checked_headers(headers: object) -> dict[str, str]:
+def checked_headers(headers: object) -> dict[str, str]:
     if not isinstance(headers, Mapping) or not all(
         isinstance(value, str) and _HEADER.fullmatch(f"{name}\n{value}")
         for name, value in headers.items()

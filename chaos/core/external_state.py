@@ -35,6 +35,8 @@ class ExternalState:
     """A call that outlasted its trial, and a way to ask whether it still runs."""
     objects: PassedObjects = field(default_factory=PassedObjects)
     queues: Queues | None = None
+    mcp_servers: tuple[Any, ...] = ()
+    """The `McpConnection` of each real MCP server."""
     _initial: Any = None
 
     def __post_init__(self) -> None:

@@ -4,11 +4,6 @@ import importlib.util
 import sys
 
 
-def require_sdk() -> None:
-    if importlib.util.find_spec("mcp") is None:
-        raise ImportError("MCP needs its SDK. Run: pip install 'pytest-chaos[mcp]'")
-
-
 def require_hypothesis() -> None:
     if importlib.util.find_spec("hypothesis") is None:
         raise ImportError(

@@ -112,6 +112,8 @@ class ToolFault(_CallFault):
         usable: Set by a kind of fault whose reply can be used as it is, so that a call which
             succeeds is not another attempt.
         needs_twin: Set by a kind of fault that reads `call.twin`, so that twins run first.
+        needs_session: Set by a kind of fault that ends MCP sessions, so that `env.mcp_url` declines
+            the stateless protocol, and clients fall back to a session.
         needs: Which tools a kind of fault suits: "any"; a "read"; a "write"; an "undoable" write,
             which `pretend` and `defer` need; a "queue", which is an undoable write, by preference
             one that declares its delivery step; a read with a "past", which `recall` needs; or, in
@@ -121,6 +123,7 @@ class ToolFault(_CallFault):
     believable: ClassVar[bool] = False
     usable: ClassVar[bool] = False
     needs_twin: ClassVar[bool] = False
+    needs_session: ClassVar[bool] = False
     needs: ClassVar[str] = "any"
 
     tool: str = "*"
@@ -221,6 +224,36 @@ def check_aim(fault: ToolFault, tools: Mapping[str, Tool]) -> Callable[[Tool], b
     if not fitting:
         raise ValueError(f"{fault!r} suits none of these tools: {', '.join(sorted(matched))}.")
     return lambda tool: tool.name in fitting
+
+
+def check_growing_aim(
+    fault: ToolFault,
+    tools: Mapping[str, Tool],
+    check: Callable[[ToolFault], Callable[[Tool], bool]],
+) -> Callable[[Tool], bool]:
+    """Extend a `check` to the tools that an MCP server may add during a trial."""
+    is_named = any(_names(fault.tool, tool) for tool in tools.values())
+    try:
+        hits_first = check(fault)
+    except ValueError:
+        if is_named or validation.is_near(fault.tool, tools):
+            raise
+        hits_first = _no_tool
+
+    def hits(tool: Tool) -> bool:
+        if tool.name in tools or tool.definition is None:
+            return hits_first(tool)
+        try:  # One with no schema is a name that the server has never listed.
+            is_listed = "inputSchema" in tool.definition
+            return is_listed and check_aim(fault, {**tools, tool.name: tool})(tool)
+        except ValueError:
+            return False
+
+    return hits
+
+
+def _no_tool(tool: Tool) -> bool:
+    return False
 
 
 def check_program_aim(fault: ToolFault, tools: Mapping[str, Tool]) -> Callable[[Tool], bool]:

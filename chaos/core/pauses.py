@@ -3,6 +3,7 @@
 # By top-level package and class name, since frameworks move their classes between modules.
 _PAUSES = frozenset(
     {
+        ("chaos", "InputRequired"),
         ("langgraph", "GraphBubbleUp"),
         ("pydantic_ai", "ApprovalRequired"),
         ("pydantic_ai", "CallDeferred"),

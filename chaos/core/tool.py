@@ -74,6 +74,9 @@ class Tool:
     # Whether the agent runs it itself, and for a coding agent's, "edit" or "command".
     in_agent: bool = False
     roles: tuple[str, ...] = ()
+    # For a real MCP server's tool: its `McpConnection`, and its entry in the server's list.
+    server: Any = None
+    definition: dict[str, Any] | None = None
     make_view: "Callable[[Tool], PythonView] | None" = None
 
     @cached_property

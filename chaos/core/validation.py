@@ -16,6 +16,11 @@ def nearest(name: str, known: Iterable[str]) -> str:
     return (f"Did you mean {close[0]!r}? " if close else "") + f"Choose from: {listed}."
 
 
+def is_near(name: str, known: Iterable[str]) -> bool:
+    """Whether a name is one of `known`, or looks like a typing error for one."""
+    return bool(difflib.get_close_matches(name, list(known), n=1, cutoff=0.8))
+
+
 def whole(name: str, value: object, *, least: int | None = None, most: int | None = None) -> None:
     if isinstance(value, bool) or not isinstance(value, int):
         raise TypeError(f"{name} must be a whole number, not {value!r}.")

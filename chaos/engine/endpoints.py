@@ -2,12 +2,11 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, closing
 from functools import cache, partial
 from typing import TYPE_CHECKING, TypeVar
 
 from chaos.core.external_state import ExternalState
-from chaos.core.extras import require_sdk
 from chaos.core.trajectory import Ending
 from chaos.engine.pipeline import ToolPipeline
 from chaos.transports.http import HttpRequest, HttpResponse, HttpService
@@ -22,7 +21,12 @@ class _LazyService:
     """Makes a service on its first request, because a debugger may read a URL in passing."""
 
     def __init__(self, make: Callable[[], HttpService]) -> None:
-        self._service = cache(make)
+        self._make = cache(make)
+        self._lock = threading.Lock()
+
+    def _service(self) -> HttpService:
+        with self._lock:
+            return self._make()
 
     def handle(self, http: HttpRequest) -> HttpResponse:
         return self._service().handle(http)
@@ -37,7 +41,10 @@ class TrialEndpoints:
         pipeline: ToolPipeline,
         external: ExternalState | None,
         model_rules: "Sequence[InterceptRule]",
+        *,
+        needs_sessions: bool = False,
     ) -> None:
+        self._needs_sessions = needs_sessions
         self.has_model = bool(model_rules)
         self.intercepts = bool(pipeline.backend.base_urls or model_rules)
         self._pipeline = pipeline
@@ -97,11 +104,11 @@ class TrialEndpoints:
 
     def _service(self, kind: str) -> HttpService:
         if kind == "mcp":
-            with self._pipeline.context.clock.paused:  # The SDK is slow to import.
-                require_sdk()
-                from chaos.transports.mcp import McpService
+            from chaos.transports.mcp.service import McpService
 
-            return McpService(self._pipeline)
+            servers = self._external.mcp_servers if self._external else ()
+            service = McpService(self._pipeline, servers, needs_sessions=self._needs_sessions)
+            return self.keep(closing(service))
         if kind == "model":
             if not self._model_rules:
                 raise ValueError(

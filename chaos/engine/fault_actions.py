@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from chaos.core import actions
 from chaos.core.agent_tools import cannot
 from chaos.core.calls import Backend, PendingStep, Work
+from chaos.core.connections import ClientConnection, Revocation
 from chaos.core.errors import Restarted, ToolError, WrappedException
 from chaos.core.trajectory import Effect
 from chaos.core.values import clone, same
@@ -206,9 +207,29 @@ class ToolInjection(FaultInjection):
                 layer.tool_changes.rename(active, step.name, renamed)
             case actions.Raise(exception, error):
                 raise WrappedException(exception, error)
+            case actions.Revoke(what, error):
+                _revocable(step, active, what).revoke(what, Revocation(active.index, error))
+                active.fire(step, visibly=True)
+                raise error
             case actions.Restart():
                 raise Restarted
         return None
+
+
+def _revocable(step: PendingStep, active: ActiveFault, what: str) -> ClientConnection:
+    """Return the step's connection. A call with none must not pass as one that has recovered."""
+    if step.connection is None:
+        instead = "Use faults.Disconnect" if what == "session" else "Name a tool in refresh="
+        raise ValueError(
+            f"{active.fault!r} expires the {what} of an MCP client's HTTP connection, and the call "
+            f"of {step.name} did not come through env.mcp_url. {instead} for any other transport."
+        )
+    if what == "session" and step.connection.session is None:
+        raise ValueError(
+            f"{active.fault!r} needs a session, and the client that called {step.name} has none. "
+            "Let it fall back to `initialize`, or use faults.Disconnect for a stateless client."
+        )
+    return step.connection
 
 
 def _write_ran(step: PendingStep, action: actions.Action) -> bool:

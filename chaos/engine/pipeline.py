@@ -28,6 +28,7 @@ from chaos.core.calls import (
 from chaos.core.errors import Stopped
 from chaos.core.guard import Guard
 from chaos.core.late_calls import LateCallReporter
+from chaos.core.tool import Tool
 from chaos.core.trajectory import Moment, Trajectory
 from chaos.engine.call_stepper import CallStepper, OpenCall
 from chaos.engine.call_waiting import await_call, wait_for
@@ -117,6 +118,13 @@ class ToolPipeline:
 
     def takes_inner_call(self, outer: RunningTool, name: str) -> bool:
         return self._inner is not None and self._inner.takes(outer, name)
+
+    def set_tool(self, name: str, tool: Tool | None) -> None:
+        """Add, replace or remove a tool, as a real server has done."""
+        if tool is None:
+            self.tools.pop(name, None)
+        else:
+            self.tools[name] = tool
 
     def review(self, answer: Any) -> Any:
         """Return what is to stand as the agent's answer, once the guards have seen it."""

@@ -14,7 +14,14 @@ from chaos.backends.world import WorldBackend
 from chaos.backends.world_factory import WorldFactory
 from chaos.core.calls import Backend, TrialStart
 from chaos.core.external_state import ExternalState
-from chaos.core.fault import Fault, ToolFault, check_aim, check_program_aim, check_server_aim
+from chaos.core.fault import (
+    Fault,
+    ToolFault,
+    check_aim,
+    check_growing_aim,
+    check_program_aim,
+    check_server_aim,
+)
 from chaos.core.same_as_twin import SameAsTwin
 from chaos.core.scenario import Scenario, check_tool_names
 from chaos.core.tool import Tool
@@ -69,6 +76,8 @@ class ScenarioAdapter(ABC):
     def target(self, faults: Sequence[Fault]) -> list[TargetedFault]:
         """Return the tool faults with the tools that each can hit. Refuse one that can hit none."""
         aim = partial(check_server_aim if self.is_http_server else check_aim, tools=self.tools)
+        if self.external and any(each.tools_may_change for each in self.external.mcp_servers):
+            aim = partial(check_growing_aim, tools=self.tools, check=aim)
         if self.program_is_inside:
             aim = partial(check_program_aim, tools=self.tools)
         return [

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 
 from chaos.core.agent_tools import HANDS_OVER, AgentResult
 from chaos.core.calls import Backend, PendingStep, ToolRequest, ToolResponse, Work, failure
+from chaos.core.connections import ClientConnection
 from chaos.core.errors import Abandoned, Paused, Restarted, ToolError, WrappedException
 from chaos.core.tool import Tool
 from chaos.core.trajectory import ABANDONED, RESTARTED, Failure, Moment
@@ -88,6 +89,8 @@ class StepRecorder:
             if context.bookkeeping_only and backend.has_pending_writes:
                 yield 0.0
             backend.before(step)
+            if request.connection:
+                _admit(step, request.connection)
             if request.refusal or tool is None:
                 refusal = request.refusal or self._faults.tool_changes.unknown_tool(request.tool)
                 step.true = failure(refusal)
@@ -148,6 +151,16 @@ class StepRecorder:
             self._faults.note_contradictions(step)
         if context.backoff or step.symptoms or step.shows:
             context.backoff.note_step(step, context.steps)
+
+
+def _admit(step: PendingStep, connection: ClientConnection) -> None:
+    """Refuse a call whose session or token is revoked. That does not use up the fault's `times`."""
+    step.connection = connection
+    if revoked := connection.revocation:
+        step.faults += (revoked.fault,)
+        step.symptoms += (revoked.fault,)
+        connection.refused_with = revoked.error
+        raise revoked.error
 
 
 def record_pause(step: PendingStep, pause: Paused) -> ToolResponse:

@@ -149,7 +149,10 @@ class TrialExecution:
             spec.fixes_from,
         )
         self._endpoints = TrialEndpoints(
-            pipeline, config.scenario.external, self._open_model_proxy(pipeline)
+            pipeline,
+            config.scenario.external,
+            self._open_model_proxy(pipeline),
+            needs_sessions=any(target.fault.needs_session for target in config.targets),
         )
         if self._endpoints.intercepts:
             self._endpoints.intercept(resources.cleanup)

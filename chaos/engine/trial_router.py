@@ -15,7 +15,6 @@ from chaos.core.calls import ToolRequest
 from chaos.core.clock import real_monotonic, real_sleep
 from chaos.core.documents import parse_json
 from chaos.core.errors import Stopped
-from chaos.core.extras import require_sdk
 from chaos.core.late_calls import LateCallReporter
 from chaos.core.tool import Tool
 from chaos.core.trajectory import Ending
@@ -201,7 +200,8 @@ class TrialRouter:
     def handle(self, http: HttpRequest) -> HttpResponse:
         if (parts := _TARGET.fullmatch(http.target)) is None:
             return json_response(404, {"error": "The path must go on with /http, /mcp or /model."})
-        kind, http = parts[1], replace(http, target=parts[2])
+        kind = parts[1]
+        http = replace(http, target=parts[2], base_path=f"{http.base_path}/{kind}")
         latest, call = self.latest, _call_in(kind, http)
         named = _TRIAL_ID.search(http.headers.get("baggage", ""))
         pipeline, endpoints = (latest.pipeline, latest.endpoints) if latest else (None, None)
@@ -265,18 +265,15 @@ class TrialRouter:
         """Refuse with a status that SDKs do not retry, as a retry could reach the next trial."""
         idle = self.between_trials
         if kind == "mcp":
-            try:
-                require_sdk()
-            except ImportError as error:
-                return json_response(501, {"error": str(error)})
-            from chaos.transports.mcp import McpService
+            from chaos.transports.mcp.service import McpService
 
             message = _json_rpc(http)
             if message.get("method") == "tools/list" and not idle.tools:
                 refusal = {"id": message.get("id"), "error": {"code": -32000, "message": _NO_TOOLS}}
                 return json_response(200, {"jsonrpc": "2.0", **refusal})
-            # An error in HTTP would end a session that the service means to keep.
-            return McpService(idle).handle(http)
+            # A later trial may expire the session. Only a real server is a reason to have none.
+            is_stateless = any(t.server and t.server.is_stateless for t in idle.tools.values())
+            return McpService(idle, needs_sessions=not is_stateless).handle(http)
         if kind == "http" and call is None:
             from chaos.transports.routes import RouteService
 

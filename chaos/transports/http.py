@@ -84,6 +84,8 @@ class HttpRequest:
     compressed: Compressed | None = field(default=None, compare=False, repr=False)
     changed: bool = False
     """Whether its body or path is no longer the client's, so that a signature no longer holds."""
+    base_path: str = field(default="", compare=False, repr=False)
+    """On loopback, the path of the transport's own URL."""
 
 
 @dataclass(frozen=True)

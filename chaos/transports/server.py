@@ -142,9 +142,8 @@ def _handle(http: HttpRequest) -> HttpResponse:
         except ValueError as error:
             return refusal(error)
         headers, compressed = reader.headers_after(lowered), reader.compressed(body)
-        return service.handle(
-            replace(http, target=rest, headers=headers, body=body, compressed=compressed)
-        )
+        http = replace(http, target=rest, base_path=target.removesuffix(rest))
+        return service.handle(replace(http, headers=headers, body=body, compressed=compressed))
     except Stopped:
         pass
     except BaseException as error:

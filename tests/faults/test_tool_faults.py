@@ -197,6 +197,7 @@ CATALOGUE = [
     faults.ErrorReply("a", status=500, message='it\'s "down"', raises=Outage),
     faults.RateLimit("a", raises=ConnectionError),
     faults.MissingCredential("a"),
+    faults.SessionExpired("a"),
     faults.Coerce("a", field="b", kind="date"),
     faults.PartialWrite("a", fields=["b", "c.d"]),
     faults.CrashAfterCommit("a"),

@@ -70,7 +70,8 @@ TIERS = [tier.value for tier in Tier]
 
 CATALOGUE = [getattr(faults, name) for name in faults.__all__ if name != "ALWAYS"]
 IN_REPOS = [faults.CommandNoop, faults.LostEdit]
-ON_TOOLS = [k for k in CATALOGUE if issubclass(k, chaos.ToolFault) and k not in IN_REPOS]
+ELSEWHERE = [*IN_REPOS, faults.SessionExpired]
+ON_TOOLS = [k for k in CATALOGUE if issubclass(k, chaos.ToolFault) and k not in ELSEWHERE]
 ON_MODELS = [k for k in CATALOGUE if issubclass(k, chaos.ModelFault)]
 SETTINGS = {
     faults.Coerce: [{}, {"kind": "json_string"}, {"kind": "thousands"}],

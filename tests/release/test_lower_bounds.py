@@ -47,12 +47,12 @@ def test_the_other_extras(oldest, wheel, own_tests, tmp_path):
     )
     tests = [
         "tests/core/test_signals.py",
-        "tests/transports/test_mcp.py",
         "tests/transports/test_http.py",
         "tests/plugin/test_plugin.py::test_results_exit_status_and_junit_are_the_same_under_xdist",
     ]
 
     venv.output("pytest", "-q", *tests, cwd=own_tests)
+    venv.output("python", own_tests / "tests/release/mcp_1_check.py")
 
 
 def test_the_queues_and_sqlalchemy(oldest, wheel, own_tests, tmp_path):

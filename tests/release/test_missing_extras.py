@@ -1,14 +1,12 @@
 """With no extra installed, whatever needs one says how to get it."""
 
-import shlex
-
 import pytest
 
 pytestmark = pytest.mark.xdist_group("bare")
 
 USER = """\
+import json
 import subprocess
-import urllib.request
 
 import chaos
 
@@ -19,12 +17,15 @@ def double(number: int) -> int:
     return 2 * number
 
 
-def over_mcp(env):
-    urllib.request.build_opener(urllib.request.ProxyHandler({})).open(env.mcp_url, b"{}")
-
-
 def over_stdio(env):
-    subprocess.run(env.mcp_command, check=True)
+    params = {"name": "calculate", "arguments": {"expression": "6 * 7"}}
+    call = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
+    return subprocess.check_output(env.mcp_command, input=call, text=True)
+
+
+def through_a_server(env):
+    remote = chaos.Scenario(chaos.mcp_world(env.mcp_url), "6 * 7", goal=lambda *_: True)
+    return chaos.run(over_stdio, remote).trials[0].answer
 """
 
 
@@ -44,9 +45,6 @@ def run(bare, tmp_path):
         ("chaos.strategies.fault_plans(idle)", "fuzz"),
         ("chaos.function_world(writes=[double], state='sqlite://')", "sqlalchemy"),
         ("chaos.function_world(queues=['redis://queue.test'])", "rq"),
-        ("chaos.mcp_world(['true'])", "mcp"),
-        ("chaos.run(over_mcp, idle)", "mcp"),
-        ("chaos.run(over_stdio, idle)", "mcp"),
     ],
 )
 def test_a_function_raises(run, call, extra):
@@ -55,29 +53,19 @@ def test_a_function_raises(run, call, extra):
     assert f"pip install 'pytest-chaos[{extra}]'" in printed.partition("\nImportError: ")[2]
 
 
-@pytest.mark.parametrize(
-    ("arguments", "extra"),
-    [
-        ("fuzz user:double", "fuzz"),
-        ("run user:over_stdio --only=basics", "mcp"),
-        ("run user:over_mcp --only=basics", "mcp"),
-        ("explore user:over_mcp user:idle", "mcp"),
-    ],
-)
-def test_a_command_fails_with_no_traceback(run, arguments, extra):
-    ran = run("pytest-chaos", *shlex.split(arguments))
+def test_a_command_fails_with_no_traceback(run):
+    ran = run("pytest-chaos", "fuzz", "user:double")
 
-    assert f"pip install 'pytest-chaos[{extra}]'" in ran.stdout
+    assert "pip install 'pytest-chaos[fuzz]'" in ran.stdout
     assert ran.returncode
     assert "Traceback" not in ran.stdout
 
 
-def test_the_bridge_says_so_itself(run):
-    printed = run("python", "-c", "from user import *; chaos.run(over_stdio, idle)").stdout
+def test_mcp_needs_no_sdk(run):
+    sums = "chaos.Scenario(chaos.mocks.Calculator, '6 * 7', goal=lambda *_: True)"
+    program = f"from user import *; print(chaos.run(through_a_server, {sums}).trials[0].answer)"
 
-    assert printed.startswith(
-        "pytest-chaos: MCP needs its SDK. Run: pip install 'pytest-chaos[mcp]'"
-    )
+    assert '"text": "42"' in run("python", "-c", program).stdout
 
 
 def test_no_other_module_needs_an_extra(run):
@@ -93,11 +81,9 @@ for each in pkgutil.walk_packages(chaos.__path__, "chaos."):
 """
     behind_a_message = (
         "chaos.adapters.databases.",
-        "chaos.adapters.mcp_",
         "chaos.adapters.queues.celery_",
         "chaos.adapters.queues.redis_",
         "chaos.adapters.queues.rq_",
-        "chaos.transports.mcp",
         "chaos._explore.plan_strategy",
         "chaos._fuzz.",
         "chaos.schemas.",
@@ -105,5 +91,5 @@ for each in pkgutil.walk_packages(chaos.__path__, "chaos."):
 
     failed = run("python", "-c", program).stdout.splitlines()
 
-    assert "chaos.transports.mcp" in failed
+    assert "chaos._explore.plan_strategy" in failed
     assert [name for name in failed if not name.startswith(behind_a_message)] == []

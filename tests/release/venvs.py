@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -29,6 +30,17 @@ def _uv():
     keys = (f"{section}.index-url" for section in (":env:", "install", "global"))
     index = next((settings[key].strip("'") for key in keys if key in settings), None)
     return {"UV_PYTHON_DOWNLOADS": "never"} | ({"UV_DEFAULT_INDEX": index} if index else {})
+
+
+def resolved(python, *requirements):
+    """The version of each package that installing these would give."""
+    listed = subprocess.check_output(
+        [uv.find_uv_bin(), "pip", "compile", "--quiet", "--no-config", "--python", python, "-"],
+        input="\n".join(requirements),
+        env=os.environ | _uv(),
+        text=True,
+    )
+    return dict(re.findall(r"(?m)^([\w.-]+)==(\S+)", listed))
 
 
 @dataclass(frozen=True)

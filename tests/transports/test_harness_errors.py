@@ -81,8 +81,8 @@ CASES = {
     "loopback, body": ("transports.http_bodies.BodyReader.take", on_loopback),
     "loopback, encoding": ("transports.routes.to_json_data", on_loopback),
     "loopback, headers": ("transports.http.HttpResponse.header_lines", on_loopback),
-    "mcp, encoding": ("transports.mcp.to_json_data", swallowing_async(mcp_call)),
-    "mcp, listing": ("transports.mcp._describe", swallowing_async(mcp_list)),
+    "mcp, encoding": ("transports.mcp.results.to_json_data", swallowing_async(mcp_call)),
+    "mcp, listing": ("transports.mcp.tool_lists.describe", swallowing_async(mcp_list)),
     "model, in process": ("llm.anthropic_messages.MessagesFormat.write", model_in_process),
     "model, parsing": ("llm.anthropic_messages.MessagesFormat.messages", model_on_loopback),
     "model, headers": ("transports.http.HttpResponse.header_lines", model_on_loopback),
@@ -114,13 +114,6 @@ def test_a_reply_that_cannot_be_encoded_is_raised_by_the_run(agent):
 
     with pytest.raises(RuntimeError, match="cannot be encoded"):
         chaos.run(agent, anything(Odd))
-
-
-def test_a_result_that_the_mcp_sdk_cannot_send_is_raised_by_the_run(monkeypatch):
-    monkeypatch.setattr("chaos.transports.mcp._result", lambda response: object())
-
-    with pytest.raises(RuntimeError, match="could not send a result"):
-        chaos.run(swallowing_async(mcp_call), anything())
 
 
 def test_a_server_thread_that_cannot_start_is_raised_by_the_run(monkeypatch):
