@@ -153,8 +153,6 @@ class McpConnection:
         name, client = definition["name"], client_call.get()
         if client and not (self in client.links and client.links[self].is_open):
             client = None  # A delayed write may land after its client has gone.
-        if client is None or client.params.get("name") != tool_lists.name_in_trial(name):
-            arguments = _without_absent(arguments, part(definition, "inputSchema"))
         if client:
             reply = self._clients_call(client, name, arguments)
         else:
@@ -266,26 +264,3 @@ class McpConnection:
         if not words:
             raise ValueError("mcp_world needs a command or a URL.")
         return lambda: StdioChannel(words, env, self._stderr)
-
-
-def _without_absent(arguments: Json, schema: Json) -> Json:
-    """In Python, None also stands for "left out". It is sent only where the schema allows null."""
-    optional = part(schema, "properties").keys() - set(schema.get("required", ()))
-    return {
-        name: value
-        for name, value in arguments.items()
-        if value is not None or name not in optional or _allows_null(schema, name)
-    }
-
-
-def _allows_null(schema: Json, name: str) -> bool:
-    from jsonschema import Draft202012Validator
-    from referencing import Registry
-
-    own = schema["properties"][name]
-    try:
-        # With a registry of its own, it fetches no $ref from the network.
-        validator = Draft202012Validator(schema, registry=Registry()).evolve(schema=own)
-        return part(own).get("nullable") is True or validator.is_valid(None)
-    except Exception:  # jsonschema raises many kinds for a schema that is not valid.
-        return False

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from chaos.adapters.mcp_channel import Channel, ChannelClosed, Pending
 from chaos.adapters.mcp_http import HttpChannel
+from chaos.core.clock import real_monotonic, real_sleep
 from chaos.transports.mcp import protocol
 from chaos.transports.mcp.protocol import Json, Requester, RpcReply, Sink, part
 
@@ -18,6 +19,7 @@ OWN_HELLO: Json = {
 }
 START_SECONDS = 120
 _PROBE_SECONDS = 5
+_DRAIN_SECONDS = 1
 
 
 class ServerSession:
@@ -234,6 +236,10 @@ class ClientLink:
     def close(self) -> None:
         if self.is_open:
             self.is_open = False
+            # The next trial must find this client's subscriptions ended.
+            deadline = real_monotonic() + _DRAIN_SECONDS
+            while self._under_way and real_monotonic() < deadline:
+                real_sleep(protocol.POLL_SECONDS / 10)
             self._release()
 
     def _resume(self) -> None:
@@ -247,8 +253,9 @@ class ClientLink:
         channel = self._session.channel
         if self.is_open:
             return
-        if self.listener in channel.listeners:
-            channel.listeners.remove(self.listener)
+        if self.listener:
+            with suppress(ValueError):
+                channel.listeners.remove(self.listener)
         if self._under_way:
             return
         if self._session.is_remote:

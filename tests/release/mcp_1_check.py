@@ -5,7 +5,7 @@ import sys
 from contextlib import asynccontextmanager, suppress
 
 from mcp import ClientSession, McpError, StdioServerParameters, stdio_client, types
-from mcp.client.streamable_http import streamable_http_client
+from mcp.client.streamable_http import streamablehttp_client
 from mcp.server.fastmcp import Context, FastMCP
 from pydantic import BaseModel
 
@@ -41,7 +41,7 @@ async def connected(where):
         return types.ElicitResult(action="accept", content={"name": "ann"})
 
     transport = (
-        streamable_http_client(where)
+        streamablehttp_client(where)
         if isinstance(where, str)
         else stdio_client(StdioServerParameters(command=where[0], args=where[1:]))
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import cast
 
 from chaos.core.calls import CallTarget, ToolHost, ToolRequest
+from chaos.core.tool import RESERVED_TOOLS
 from chaos.transports.mcp import protocol, tool_lists
 from chaos.transports.mcp.protocol import Json, Link, McpServer, Requester, RpcReply, part, success
 from chaos.transports.mcp.tool_calls import ClientCall, call_tool
@@ -45,7 +46,7 @@ class ClientRequest:
         return min(replies, key=_unhelpfulness)
 
     def call(self, request: ToolRequest) -> RpcReply:
-        if self.links and not self._is_known(request.tool):
+        if self.links and not (self._is_known(request.tool) or request.tool in RESERVED_TOOLS):
             for server in self.links:
                 if server.tools_may_change:
                     self._whole_list(server)

@@ -63,9 +63,12 @@ def failure_result(failure: Failure) -> Json:
 def result_of(value: Any, definition: Json | None = None, real: Json | None = None) -> Json:
     """Return the result for a reply, in the form of a `real` result of the same tool."""
     data, definition = to_json_data(value), definition or {}
+    if real is not None and same(data, _value_in(real, definition)):
+        return real
+    wrapped_type = part(definition, "outputSchema", "properties", "result").get("type")
+    if _wraps(definition) and wrapped_type == "string" and TEXT not in part(data):
+        data = _rendered(data)  # Such a tool would give any data as text.
     if real is not None:
-        if same(data, _value_in(real, definition)):
-            return real
         if real.get("structuredContent") is not None:
             return _with_data(real, definition, data)
         return {**real, "content": _with_content(real, data)}

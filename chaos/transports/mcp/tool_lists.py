@@ -19,13 +19,24 @@ def definitions_in(result: Json) -> list[Json]:
     by_name: dict[str, Json] = {}
     for entry in entries:
         if isinstance(name := part(entry).get("name"), str) and name.strip():
-            by_name.setdefault(name, {**entry, "inputSchema": _repaired(entry.get("inputSchema"))})
+            by_name.setdefault(name, _repaired(entry))
     return list(by_name.values())
 
 
-def _repaired(given: Any) -> Json:
-    schema = {"type": "object", **part(given)}
-    if "properties" in schema:  # PHP writes an empty object as [].
+def _repaired(entry: Json) -> Json:
+    """PHP, for one, writes an empty object as []."""
+    objects = ("outputSchema", "annotations", "_meta")
+    kept = {k: v for k, v in entry.items() if k not in objects or isinstance(v, dict | None)}
+    kept["inputSchema"] = _repaired_schema(entry.get("inputSchema"))
+    kept["inputSchema"].setdefault("type", "object")
+    if kept.get("outputSchema"):
+        kept["outputSchema"] = _repaired_schema(kept["outputSchema"])
+    return kept
+
+
+def _repaired_schema(given: Any) -> Json:
+    schema = dict(part(given))
+    if "properties" in schema:
         schema["properties"] = {
             name: each if isinstance(each, dict | bool) else {}
             for name, each in part(schema, "properties").items()
