@@ -243,9 +243,8 @@ def check_growing_aim(
     def hits(tool: Tool) -> bool:
         if tool.name in tools or tool.definition is None:
             return hits_first(tool)
-        try:  # One with no schema is a name that the server has never listed.
-            is_listed = "inputSchema" in tool.definition
-            return is_listed and check_aim(fault, {**tools, tool.name: tool})(tool)
+        try:
+            return not tool.is_unlisted and check_aim(fault, {**tools, tool.name: tool})(tool)
         except ValueError:
             return False
 

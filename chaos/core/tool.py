@@ -122,7 +122,13 @@ class Tool:
     def step_fields(self) -> dict[str, Any]:
         """What each `Step` of this tool records about it."""
         fields = {"writes": self.writes, "keyed": self.key != (), "idempotent": self.idempotent}
+        fields |= {"unknown": True} if self.is_unlisted else {}
         return fields | {"in_agent": True} if self.in_agent else fields
+
+    @property
+    def is_unlisted(self) -> bool:
+        """Whether it stands for a name that a client called, and its MCP server has not listed."""
+        return self.definition is not None and "inputSchema" not in self.definition
 
     @cached_property
     def is_async(self) -> bool:

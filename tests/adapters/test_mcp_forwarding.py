@@ -60,7 +60,7 @@ def remote(url, folder):
     return library(url, folder)
 
 
-class Again(chaos.Guard):
+class Again(chaos.fixes.Guard):
     def handle(self, call):
         try:
             yield call.proceed()

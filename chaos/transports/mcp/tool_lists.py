@@ -63,14 +63,14 @@ def update_tools(trial: ToolHost, server: McpServer, listed: list[Json], *, is_w
 
 def as_offered(trial: CallTarget, server: McpServer, listed: list[Json]) -> list[Json]:
     """Return a page of a server's list, less the tools that the trial no longer offers."""
-    tools = (trial.tools.get(name_in_trial(each["name"])) for each in listed)
-    return [describe(tool) for tool in tools if tool and tool.server is server]
+    pairs = ((trial.tools.get(name_in_trial(each["name"])), each) for each in listed)
+    return [describe(tool, each) for tool, each in pairs if tool and tool.server is server]
 
 
-def describe(tool: Tool) -> Json:
-    if tool.definition is not None:
+def describe(tool: Tool, listed: Json | None = None) -> Json:
+    if definition := listed or tool.definition:
         drifted = {"inputSchema": tool.schema} if tool.renamed else {}
-        return {**tool.definition, "name": tool.name, **drifted}
+        return {**definition, "name": tool.name, **drifted}
     # Clients call read-only tools without approval, and `escalate` calls a person.
     read_only = not tool.writes and tool.name != "escalate"
     return {
