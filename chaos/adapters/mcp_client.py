@@ -263,4 +263,9 @@ class McpConnection:
         )
         if not words:
             raise ValueError("mcp_world needs a command or a URL.")
-        return lambda: StdioChannel(words, env, self._stderr)
+
+        def start() -> Channel:
+            self._stderr.truncate(0)  # An error is to quote this process alone.
+            return StdioChannel(words, env, self._stderr)
+
+        return start

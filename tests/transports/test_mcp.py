@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import sys
 
 import pytest
 
@@ -76,3 +77,28 @@ def test_a_repo_is_served_too(tmp_path, quick):
     trial = play(over_mcp(fixes), scenario=scenario)
 
     assert (trial.answer, trial.outcome) == ([], "passed")
+
+
+RECONNECTING = """
+import json, sys, urllib.error, urllib.request
+
+def post(method, params, session=None):
+    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).encode()
+    headers = {"Mcp-Session-Id": session} if session else {}
+    return urllib.request.urlopen(urllib.request.Request(sys.argv[1], body, headers))
+
+for _ in range(2):
+    session = post("initialize", {}).headers["Mcp-Session-Id"]
+    try:
+        call = {"name": "read_file", "arguments": {"path": "shipping.py"}}
+        print(json.load(post("tools/call", call, session))["result"]["isError"])
+    except urllib.error.HTTPError as error:
+        print(error.code)
+"""
+
+
+def test_a_program_in_the_sandbox_has_a_session_that_can_expire(tmp_path, quick):
+    scenario = dataclasses.replace(make_scenario(tmp_path), sandbox=quick)
+    agent = chaos.command([sys.executable, "-c", RECONNECTING, "{mcp_url}"])
+
+    assert play(agent, faults.SessionExpired("read_file"), scenario=scenario).answer == "404\nFalse"

@@ -16,6 +16,7 @@ TEXT, CONTENT = "_text", "_content"
 """The keys of a reply for the text, and the other blocks, that come beside structured content."""
 
 _INDENT = re.compile(r"\s*[\[{]\n( +)")
+_COMPACT, _SPACED = re.compile(r'":\S|,"'), re.compile(r'": |", ')
 
 
 class InputRequired(Exception):
@@ -184,7 +185,7 @@ def _rendered(data: Any, like: str = "") -> str:
     if isinstance(data, str):
         return data
     indent = _INDENT.match(like)
-    is_compact = '":' in like and '": ' not in like
+    is_compact = _COMPACT.search(like) and not _SPACED.search(like)
     return json.dumps(
         data,
         ensure_ascii=False,
