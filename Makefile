@@ -20,7 +20,7 @@ AS_WINDOWS := --config-file= --platform=win32 --cache-dir=.mypy_cache/win32 --no
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow published lint image frameworks frameworks-table bench release-check podman \
-	programs programs-table
+	programs programs-table fuzz-sweep fuzz-table
 
 demo: $(VENV)/.has-all
 	$(BIN)/python -m scenarios.demo
@@ -39,6 +39,12 @@ podman: $(VENV)/.has-dev
 
 published: $(VENV)/.has-dev
 	$(BIN)/python -m pytest -n 2 --dist worksteal tests/published
+
+fuzz-sweep: $(VENV)/.has-dev
+	$(BIN)/python -m pytest tests/published/test_planted_servers.py
+
+fuzz-table: $(VENV)/.has-dev
+	$(BIN)/python -m tests.published.fuzz_servers
 
 frameworks: $(VENV)/.has-frameworks
 	$(BIN)/python -m pytest -n 2 --dist worksteal tests/frameworks

@@ -3,11 +3,12 @@
 import os
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
-from chaos._fuzz.options import EXAMPLES, MAX_REPLY, SECONDS, Invariants, make_options
+from chaos._fuzz.options import EXAMPLES, MAX_REPLY, SECONDS, Hook, Invariants, make_options
 from chaos._fuzz.result import FuzzReport, describe
 from chaos.core.extras import require_hypothesis
 
@@ -26,6 +27,11 @@ def fuzz(
     invariants: Invariants = (),
     seconds: float = SECONDS,
     max_reply: int = MAX_REPLY,
+    values: Mapping[str, Sequence[Any]] | None = None,
+    reset: Hook | None = None,
+    snapshot: Hook | None = None,
+    env: Mapping[str, str] | None = None,
+    headers: Mapping[str, str] | None = None,
     calls: Sequence[tuple[Any, ...]] | None = None,
 ) -> FuzzReport:
     """Check tools against their contracts. They are called for real.
@@ -42,6 +48,11 @@ def fuzz(
         invariants: Functions of the world that must give True after every call.
         seconds: The time after which a call counts as a hang.
         max_reply: The length, in characters, above which a reply counts as huge.
+        values: Values that work, by "argument" or "tool.argument". Most calls take one of them.
+        reset: For a function or a server, puts its state back before each example.
+        snapshot: For a function or a server, gives its state. Either may be "module:name".
+        env: Variables for a server that is started from its command.
+        headers: HTTP headers for a server at a URL.
         calls: Make only these calls, with no search. A finding's `line` uses this.
     """
     options = make_options(
@@ -54,13 +65,20 @@ def fuzz(
         invariants=invariants,
         seconds=seconds,
         max_reply=max_reply,
+        values=values,
+        reset=reset,
+        snapshot=snapshot,
+        env=env,
+        headers=headers,
     )
     require_hypothesis()
     from chaos._fuzz import run
     from chaos._fuzz.reproducer import TargetSource
     from chaos._fuzz.target import FuzzTarget
 
-    source = TargetSource.of(target, invariants, sys._getframe(1))
+    source = TargetSource.of(
+        target, {"invariants": invariants, "reset": reset, "snapshot": snapshot}, sys._getframe(1)
+    )
     fuzz_target = FuzzTarget(target, options)
     if calls is None:
         report = run.search(fuzz_target, options, source)
@@ -85,7 +103,7 @@ def fuzz_tests(target: Any, **given: Any) -> Callable[..., None]:
     from chaos._fuzz.reproducer import TargetSource
     from chaos._fuzz.target import FuzzTarget
 
-    source = TargetSource.of(target, given.get("invariants", ()), sys._getframe(1))
+    source = TargetSource.of(target, given, sys._getframe(1))
     fuzz_target = FuzzTarget(target, options)
     fuzz_target.close()
     names = list(fuzz_target.tools if options.tools is None else options.tools)
@@ -93,21 +111,25 @@ def fuzz_tests(target: Any, **given: Any) -> Callable[..., None]:
     if allowed and (options.invariants or any(map(fuzz_target.writes, allowed))):
         names.append(_SEQUENCES)
 
+    @cache
+    def any_accepted() -> bool:
+        return run.accepts_any(fuzz_target, options, allowed)
+
     @pytest.mark.chaos
     @pytest.mark.parametrize("tool", names)
     def test(tool: str) -> None:
-        if tool == _SEQUENCES:
-            report = run.search(fuzz_target, options, source, singles=False)
-        elif allowed and tool not in allowed:
+        if allowed and tool not in (*allowed, _SEQUENCES):
             pytest.skip(f"{tool} is {run.WRITE_NOT_ALLOWED}")
-        else:
-            report = run.search(
-                fuzz_target, replace(options, tools=(tool,)), source, sequences=False
-            )
+        single = tool != _SEQUENCES
+        chosen = replace(options, tools=(tool,)) if single else options
+        try:
+            report = run.search(fuzz_target, chosen, source, singles=single, sequences=not single)
+        except run.InconclusiveSearch as inconclusive:
+            if any_accepted():
+                pytest.skip(str(inconclusive))
+            raise
         if report.findings:
             pytest.fail(str(report), pytrace=False)
-        if not any(each.accepted for each in report.tools.values()):
-            pytest.skip(f"No call succeeded. {describe(report.gaps)}")
         _warn(report)
 
     return test

@@ -20,6 +20,8 @@ class CallOutcome:
     """Equal for two crashes that have one cause."""
     deliberate: bool = False
     """Whether the crash looks like deliberate validation of the input."""
+    ambiguous: bool = False
+    """Whether the refusal came in a form that the server may also give to a crash."""
 
     def __str__(self) -> str:
         if self.kind == "reply":

@@ -7,6 +7,7 @@ from typing import Any
 
 from chaos._fuzz.call_outcome import CallOutcome
 from chaos._fuzz.fuzz_state import FuzzCall, FuzzState
+from chaos._fuzz.result import as_call
 from chaos.core.errors import blame
 from chaos.core.validation import truth
 
@@ -20,7 +21,7 @@ class FuzzSession:
         self.outcomes: list[CallOutcome] = []
         self.state = self.target.state(self.world)
         self.ended = False
-        self.used_keys: set[tuple[str, str]] = set()
+        self.used_keys = set() if self.target.resets else fuzz_state.used_keys
         self.last_keyed_write: dict[str, dict[str, Any]] = {}
         """The last write with an idempotency key. Another tool's write clears it."""
         self._broken = set(self._broken_invariants())
@@ -43,6 +44,13 @@ class FuzzSession:
         self.outcomes.append(outcome)
         self.ended = outcome.kind in ("crash", "hang")
         return outcome
+
+    def doubt(self, check: str, what: str) -> None:
+        """Note that `check` can only guess about the last call. The shortest note is kept."""
+        last, doubts = self.calls[-1], self.fuzz_state.doubts
+        note = f"{as_call(last.tool, self.resolve_links(last.sent))} {what}"
+        if self.fuzz_state.is_enabled(check):
+            doubts[last.tool, check] = min(doubts.get((last.tool, check), note), note, key=len)
 
     def refresh_state(self) -> Any:
         self.state = self.target.state(self.world)

@@ -1,6 +1,6 @@
 """The fuzzer's data types: calls, problems, and the state shared by a run."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -40,6 +40,18 @@ class Problem:
     """Whether reproducing it costs a timeout or a server restart."""
 
 
+@dataclass(frozen=True)
+class NoOp:
+    """A write that reported success and changed nothing."""
+
+    calls: tuple[FuzzCall, ...]
+    """The write, after the calls that led up to it."""
+    reply: Any
+    state: Any
+    new: list[tuple[str, Any]]
+    """The values that it sent and the state lacks, each with its argument's name."""
+
+
 @dataclass
 class FuzzState:
     """The settings and statistics that all sessions of a fuzzing run share."""
@@ -50,7 +62,18 @@ class FuzzState:
     seconds: float
     valid: defaultdict[str, CallCounts] = field(default_factory=lambda: defaultdict(CallCounts))
     near: defaultdict[str, CallCounts] = field(default_factory=lambda: defaultdict(CallCounts))
-    refusals: dict[str, str] = field(default_factory=dict)
+    refusals: defaultdict[str, deque[tuple[dict[str, Any], str]]] = field(
+        default_factory=lambda: defaultdict(lambda: deque(maxlen=50))
+    )
+    """Each tool's latest valid calls that were refused, as arguments and reason."""
+    ambiguous: dict[str, dict[str, None]] = field(default_factory=dict)
+    """Each tool's refusals that may have been crashes, as an ordered set."""
+    doubts: dict[tuple[str, str], str] = field(default_factory=dict)
+    """By tool and check, a call that the check could only guess about."""
+    used_keys: set[tuple[str, str]] = field(default_factory=set)
+    """The idempotency keys sent so far, each with its tool, where there is no reset."""
+    accepted_writes: list[FuzzCall] = field(default_factory=list)
+    """The successful writes, in order, of a server that has no reset."""
     effective: set[str] = field(default_factory=set)
     """The writes that have been seen to change something."""
     additive: set[str] = field(default_factory=set)
@@ -59,9 +82,7 @@ class FuzzState:
     """The tools that gave a huge reply, even if that check is off."""
     hung: set[str] = field(default_factory=set)
     """The tools that hung while the hang check was off."""
-    no_op_counts: Counter[str] = field(default_factory=Counter)
-    """How often a write said that it had done something, and nothing changed."""
-    no_op_example: dict[str, tuple[FuzzCall, ...]] = field(default_factory=dict)
+    no_ops: defaultdict[str, list[NoOp]] = field(default_factory=lambda: defaultdict(list))
     unobservable: set[str] = field(default_factory=set)
     """The writes whose effect may lie outside the state that can be seen."""
 

@@ -11,19 +11,31 @@ from chaos._fuzz.result import short
 from chaos.core.redaction import is_shown
 from chaos.core.values import Opaque, leaves
 
-_NOTHING_DONE = re.compile(r"(?i)already|unchanged|no.?changes?|not.?modified|nothing|no.?op\b")
+_NOTHING_DONE = re.compile(
+    r"(?i)already|unchanged|no.?changes?|not.?modified|nothing|no.?op\b|ignored|skipped|duplicate"
+)
+_EFFECTS = {
+    *("changed", "updated", "deleted", "removed", "created", "modified", "affected", "added"),
+    *("inserted", "saved", "stored", "accepted", "applied", "new", "improved"),
+}
 _REMOVAL_VERBS = re.compile(
     r"delete|remove|clear|drop|purge|cancel|revoke|discard|release|reset|receive|pop|take|poll"
     r"|forget|erase|evict|destroy|dismiss"
     r"|un(set|assign|subscribe|link|lock|tag|label|pin|follow|block|register)"
 )
-_STATE_VERBS = re.compile("enable|disable|start|stop|ensure|flush|sync|refresh|on|off|lock|logout")
 _INCIDENTAL = re.compile(r"idempoten|request_?id|reason|version|etag|timeout|token|password")
-_ABSENT = object()
+ABSENT = object()
+
+Differences = dict[tuple[Any, ...], tuple[Any, Any]]
+"""The old and the new value, by path."""
 
 
 def words(name: object) -> list[str]:
     return re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", str(name)).lower())
+
+
+def stems(name: object) -> set[str]:
+    return {word.removesuffix("s") for word in words(name)}
 
 
 def atoms(data: Any) -> Iterator[Any]:
@@ -49,19 +61,13 @@ def says_nothing_was_done(reply: Any, may_be_null: bool) -> bool:
     if reply in (False, []):
         return True
     fields = reply if isinstance(reply, dict) else {}
-    counts = ("changed", "updated", "deleted", "removed", "created", "modified", "affected")
-    if any(value in (0, []) and set(words(key)) & set(counts) for key, value in fields.items()):
+    if any(value in (0, []) and set(words(key)) & _EFFECTS for key, value in fields.items()):
         return True
     return bool(_NOTHING_DONE.search(json.dumps(reply)))
 
 
 def is_removal(tool: str) -> bool:
     return any(_REMOVAL_VERBS.fullmatch(word) for word in words(tool))
-
-
-def sets_state(tool: str) -> bool:
-    """Return whether the tool may rightly do nothing, like `enable()` when already enabled."""
-    return is_removal(tool) or any(_STATE_VERBS.fullmatch(word) for word in words(tool))
 
 
 def rounded_integers(arguments: Any) -> dict[int, int]:
@@ -108,9 +114,9 @@ def is_in(state: Any, value: Any) -> bool:
     return type(value) is float and abs(value) < 0.01
 
 
-def differences(one: Any, other: Any) -> dict[tuple[Any, ...], tuple[Any, Any]]:
+def differences(one: Any, other: Any) -> Differences:
     ours, theirs = dict(leaves(one)), dict(leaves(other))
-    pairs = {path: (ours.get(path, _ABSENT), theirs.get(path, _ABSENT)) for path in ours | theirs}
+    pairs = {path: (ours.get(path, ABSENT), theirs.get(path, ABSENT)) for path in ours | theirs}
     return {
         path: (a, b)
         for path, (a, b) in pairs.items()
@@ -118,14 +124,14 @@ def differences(one: Any, other: Any) -> dict[tuple[Any, ...], tuple[Any, Any]]:
     }
 
 
-def change(before: Any, after: Any) -> str:
+def change(before: Any, after: Any, among: Differences | None = None) -> str:
     """Describe one difference between two states."""
-    found = differences(before, after)
-    path, (old, new) = max(found.items(), key=lambda item: item[1][1] is not _ABSENT)
+    found = among or differences(before, after)
+    path, (old, new) = max(found.items(), key=lambda item: item[1][1] is not ABSENT)
     where = ".".join(map(str, path)) or "the state"
     if not (is_shown(before, path) and is_shown(after, path)):
         return f"{where} changed"
-    old, new = ("absent" if each is _ABSENT else short(each, 60) for each in (old, new))
+    old, new = ("absent" if each is ABSENT else short(each, 60) for each in (old, new))
     return f"{where} went from {old} to {new}"
 
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from chaos._fuzz.call_sequence import FuzzSession, is_idempotency_key
-from chaos._fuzz.heuristics import words
+from chaos._fuzz.heuristics import stems, words
 from chaos.core.values import leaves
 
 _IDS = frozenset({"id", "ids", "uuid", "key", "slug", "sku", "path", "ref", "cursor"})
@@ -83,18 +83,14 @@ def choose_value(pool: list[KnownValue], name: str, drawn: Any, pick: int) -> Kn
 @lru_cache(maxsize=8192)
 def _rank(name: str, key: str, context: tuple[str, ...]) -> int:
     """Score how well a known value's field matches the parameter `name`. 0 is the best."""
-    wanted, field = _stems(name), _stems(key)
+    wanted, field = stems(name), stems(key)
     subject = wanted - _IDS
-    context_words = field.union(*map(_stems, context))
+    context_words = field.union(*map(stems, context))
     if field & _IDS and (subject <= context_words if subject else wanted == field):
         return 0
     if field == wanted or (subject and subject == field):
         return 1
     return 2 if field & _IDS or subject & context_words else 3
-
-
-def _stems(name: str) -> set[str]:
-    return {word.removesuffix("s") for word in words(name)}
 
 
 def _values(data: Any, source: str, index: int | None) -> Iterator[KnownValue]:

@@ -1,6 +1,8 @@
 """Calls a tool of an MCP server, leaving validation to the server, and classifies the outcome."""
 
+import json
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from jsonschema import Draft202012Validator, SchemaError
@@ -56,12 +58,18 @@ def _misfit(result: Json, schema: Json) -> str | None:
         return None
     if "structuredContent" not in result:
         return "it has no structured content."
-    kind = validator_for(schema, Draft202012Validator)
     try:
-        kind.check_schema(schema)
-        # With a registry of its own, it fetches no $ref from the network.
-        validator = kind(schema, registry=Registry())
+        validator = _validator(json.dumps(schema))
         error = best_match(validator.iter_errors(result["structuredContent"]))
     except (SchemaError, Unresolvable) as invalid:
         return f"the schema is not valid: {str(invalid).splitlines()[0]}"
     return error.message if error else None
+
+
+@lru_cache(maxsize=256)
+def _validator(text: str) -> Any:
+    """Return a schema's validator. Checking the schema takes longer than most calls."""
+    kind = validator_for(schema := json.loads(text), Draft202012Validator)
+    kind.check_schema(schema)
+    # With a registry of its own, it fetches no $ref from the network.
+    return kind(schema, registry=Registry())

@@ -10,6 +10,9 @@ from chaos._fuzz.call_sequence import FuzzSession, observation
 from chaos._fuzz.fuzz_state import FuzzCall, Violation
 from chaos._fuzz.result import as_call
 
+# A reply that is one of two at random passes for stable once in 2**13 times.
+_REPEATS = 6
+
 
 def near_miss(session: FuzzSession, call: FuzzCall, outcome: CallOutcome) -> str:
     """Describe how the near miss behaved unlike the intended call, or return "".
@@ -27,16 +30,23 @@ def near_miss(session: FuzzSession, call: FuzzCall, outcome: CallOutcome) -> str
     ):
         return ""
     # What differs between two equal calls, such as a time or a random id, is no evidence.
-    nondeterministic = {
-        *heuristics.differences(expected, session.counterfactual(meant)[1]),
-        *heuristics.differences(first, session.counterfactual(call)[1]),
-    }
-    stable = [path for path in found if not _touches(path, nondeterministic)]
-    if not stable:
+    stable = list(found)
+    for _ in range(_REPEATS):
+        nondeterministic = {
+            *heuristics.differences(expected, session.counterfactual(meant)[1]),
+            *heuristics.differences(first, session.counterfactual(call)[1]),
+        }
+        if not (stable := [path for path in stable if not _touches(path, nondeterministic)]):
+            return ""
+    if outcome.kind == "reply" and session.target.accepts(
+        call.tool, session.resolve_links(call.sent)
+    ):
+        session.doubt("near_miss", "ignored a misspelt field, as its schema allows")
         return ""
     intended = as_call(call.tool, session.resolve_links(call.meant))
     if outcome.kind == intended_outcome.kind and all(path[0] == "state" for path in stable):
-        changed = heuristics.change(expected["state"], first["state"])
+        changes = {path[1:]: found[path][::-1] for path in stable}
+        changed = heuristics.change(expected["state"], first["state"], changes)
         return f"leaves another state than {intended}, from which {changed}"
     return f"{outcome}, but {intended} {intended_outcome}. Refuse it, or treat the two alike."
 

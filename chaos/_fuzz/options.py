@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from chaos._fuzz.given_values import check_values
 from chaos._fuzz.result import CHECKS
 from chaos.core import validation
 from chaos.engine.import_by_name import load
 
 Invariant = Callable[[Any], object]
 Invariants = Mapping[str, Invariant] | Sequence[Invariant] | Invariant | str
+Hook = Callable[[], Any] | str
 
 EXAMPLES = 100
 SECONDS = 5.0
@@ -28,6 +30,11 @@ class FuzzOptions:
     invariants: Mapping[str, Invariant]
     seconds: float
     max_reply: int
+    values: Mapping[str, list[Any]]
+    hooks: Mapping[str, Any]
+    """Those of `reset` and `snapshot` that were given."""
+    connection: Mapping[str, Any]
+    """Those of `env` and `headers` that were given."""
 
 
 def make_options(
@@ -41,6 +48,11 @@ def make_options(
     invariants: Invariants = (),
     seconds: float = SECONDS,
     max_reply: int = MAX_REPLY,
+    values: Mapping[str, Sequence[Any]] | None = None,
+    reset: Hook | None = None,
+    snapshot: Hook | None = None,
+    env: Mapping[str, str] | None = None,
+    headers: Mapping[str, str] | None = None,
 ) -> FuzzOptions:
     validation.whole("examples", examples, least=1)
     if seed is not None:
@@ -62,6 +74,13 @@ def make_options(
         _by_name(invariants),
         seconds,
         max_reply,
+        check_values({} if values is None else values),
+        {
+            name: load(hook, [Path.cwd()]) if isinstance(hook, str) else hook
+            for name, hook in (("reset", reset), ("snapshot", snapshot))
+            if hook is not None
+        },
+        {name: given for name, given in (("env", env), ("headers", headers)) if given},
     )
 
 

@@ -3,8 +3,10 @@
 import ast
 import inspect
 import linecache
+import os
+import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
@@ -14,25 +16,36 @@ from typing import Any
 
 from chaos._fuzz.fuzz_state import FuzzCall
 from chaos._fuzz.options import EXAMPLES, MAX_REPLY, SECONDS, FuzzOptions
+from chaos.core.redaction import redact
+
+_SHORTEST_SECRET = 4
 
 
 @dataclass(frozen=True)
 class TargetSource:
-    """Python expressions for the target and the invariants."""
+    """Python expressions for the target, and for the options that are functions."""
 
     target: str
-    invariants: str
+    functions: Mapping[str, str]
 
     @classmethod
-    def of(cls, target: Any, invariants: Any, caller: FrameType | None) -> "TargetSource":
+    def of(cls, target: Any, given: Mapping[str, Any], caller: FrameType | None) -> "TargetSource":
         written = _arguments_written(caller)
-        return cls(
-            _expression(target, caller) or written.get("target", "target"),
-            _expression(invariants, caller) or written.get("invariants", "invariants"),
-        )
+
+        def source(name: str, value: Any) -> str:
+            spread = f"{written['**']}[{name!r}]" if "**" in written else name
+            return _expression(value, caller) or written.get(name, spread)
+
+        names = [name for name in ("invariants", "reset", "snapshot") if given.get(name)]
+        return cls(source("target", target), {name: source(name, given[name]) for name in names})
 
     def line(
-        self, options: FuzzOptions, seed: int, check: str, calls: Sequence[FuzzCall] | None
+        self,
+        options: FuzzOptions,
+        seed: int,
+        check: str,
+        calls: Sequence[FuzzCall] | None,
+        values: Mapping[str, Mapping[str, list[Any]]],
     ) -> str:
         """Return an assertion that replays `calls`, or the whole search if `calls` is None."""
         called = None if calls is None else {call.tool for call in calls}
@@ -45,16 +58,46 @@ class TargetSource:
             "skip": list(options.skip),
             "seconds": options.seconds,
             "max_reply": options.max_reply,
+            "values": {
+                f"{tool}.{name}": listed
+                for tool, arguments in (values.items() if calls is None else ())
+                for name, listed in arguments.items()
+            },
             "calls": [
                 (call.tool, call.sent, *([] if call.meant is None else [call.meant]))
                 for call in calls or ()
             ],
         }
         defaults = {"examples": EXAMPLES, "seconds": SECONDS, "max_reply": MAX_REPLY}
-        parts = [f"{name}={v!r}" for name, v in given.items() if v != defaults.get(name, [])]
-        if check == "invariant":
-            parts.append(f"invariants={self.invariants}")
-        return f"assert not chaos.fuzz({self.target}, {', '.join(parts)}).findings"
+        parts = [
+            f"{name}={v!r}" for name, v in given.items() if v not in (defaults.get(name), [], {})
+        ]
+        parts += (
+            f"{name}={source}"
+            for name, source in self.functions.items()
+            if name != "invariants" or check == "invariant"
+        )
+        secrets = [f"{name}={_without_secrets(each)}" for name, each in options.connection.items()]
+        start = "import os; " if any("os.environ[" in each for each in secrets) else ""
+        arguments = ", ".join([redact(", ".join([self.target, *parts])), *secrets])
+        return f"{start}assert not chaos.fuzz({arguments}).findings"
+
+
+def _without_secrets(given: Mapping[str, str]) -> str:
+    """Return an expression for `env` or `headers` that reads each secret from the environment."""
+
+    def source(name: str, value: str) -> str:
+        if redact({name: value}) == {name: value}:
+            return repr(value)
+        scheme, _, credential = value.rpartition(" ")
+        for variable, held in os.environ.items():
+            if held == value:
+                return f"os.environ[{variable!r}]"
+            if held == credential and scheme.isalpha() and len(held) >= _SHORTEST_SECRET:
+                return f"{scheme + ' '!r} + os.environ[{variable!r}]"
+        return f"os.environ[{re.sub('[^A-Z0-9]', '_', name.upper())!r}]"
+
+    return f"{{{', '.join(f'{name!r}: {source(name, value)}' for name, value in given.items())}}}"
 
 
 def _expression(value: Any, caller: FrameType | None) -> str | None:
@@ -94,6 +137,6 @@ def _arguments_written(caller: FrameType | None) -> dict[str, str]:
                 first = {"target": node.args[0]} if node.args else {}
                 written = {name: ast.unparse(value) for name, value in (first | named).items()}
                 for spread in (each.value for each in node.keywords if not each.arg):
-                    written.setdefault("invariants", f"{ast.unparse(spread)}['invariants']")
+                    written["**"] = ast.unparse(spread)
                 return written
     return {}

@@ -1,8 +1,10 @@
 """The result of `fuzz`: its findings, its gaps in coverage, and its call counts."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import astuple, dataclass, field
 from typing import Any
+from zlib import crc32
 
 from chaos.core.redaction import redact
 from chaos.report import study_records
@@ -51,6 +53,12 @@ class FuzzFinding:
     message: str
     before: Calls
     line: str
+
+    @property
+    def test(self) -> str:
+        """`line` as a test function, to paste in a file that imports `chaos`."""
+        name = re.sub(r"\W", "_", f"test_{self.tool}_{self.check}", flags=re.ASCII)
+        return f"def {name}_{crc32(self.line.encode()):08x}():\n    {self.line}\n"
 
     def __repr__(self) -> str:
         return f"<{self.check}: {as_call(self.tool, self.arguments)} {self.message}>"
@@ -107,6 +115,7 @@ class FuzzReport:
         rows = [
             f"  {name:{width}}  {each.accepted} accepted, {each.refused} refused"
             + (f", {each.broken} broken" if each.broken else "")
+            + f" ({each.accepted / max(each.calls, 1):.0%} got through)"
             for name, each in self.tools.items()
         ]
         parts = ["\n".join([self._headline(), *rows]), *map(str, self.findings)]

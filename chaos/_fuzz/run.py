@@ -2,14 +2,15 @@
 
 import inspect
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from chaos._fuzz.call_sequence import BrokenLink
+from chaos._fuzz import fresh_start
 from chaos._fuzz.contract_checks import check_calls_in_new_world
 from chaos._fuzz.fuzz_state import FuzzCall, FuzzState, Problem
 from chaos._fuzz.local_caller import has_reply_type
+from chaos._fuzz.obstacles import describe_obstacle
 from chaos._fuzz.options import FuzzOptions
 from chaos._fuzz.reproducer import TargetSource
 from chaos._fuzz.result import CallCounts, FuzzFinding, FuzzGap, FuzzReport, describe, short
@@ -18,8 +19,6 @@ from chaos._fuzz.target import FuzzTarget
 from chaos.core import validation
 from chaos.core.redaction import redact
 from chaos.engine.run_hooks import current_hooks
-from chaos.schemas.normalization import normalize
-from chaos.schemas.schema_expansion import Shapes
 from chaos.scoring.metric import Inconclusive
 
 WRITE_NOT_ALLOWED = (
@@ -27,6 +26,10 @@ WRITE_NOT_ALLOWED = (
     "writes= (--write) to call it for real, or in reads= (--read) if it changes nothing."
 )
 _STATE_CHECKS = "read_changes_state, refusal_changes_state, write_changes_nothing and idempotency"
+
+
+class InconclusiveSearch(Inconclusive):
+    """No valid call was accepted, so the checks never reached the tools' code."""
 
 
 def search(
@@ -50,12 +53,27 @@ def search(
         findings = [_finding(fuzz_state, source, each) for each in found.confirmed_problems()]
         findings += (_finding(fuzz_state, source, each, one_case=False) for each in no_ops)
     gaps = [FuzzGap(name, WRITE_NOT_ALLOWED) for name in chosen if name not in names]
-    gaps += found.gaps
+    gaps += [*found.gaps, *_doubts(fuzz_state, names, findings)]
     gaps += _gaps(fuzz_state, names if singles else [], {each.tool for each in findings})
     report = _report(fuzz_state, findings, gaps, names)
     if not report.tools:
         raise Inconclusive(f"No tool was called. {describe(gaps)}")
+    if not findings and not any(fuzz_state.valid[name].accepted for name in names):
+        why = f"No valid call was accepted. {describe_obstacle(fuzz_state, names)}"
+        raise InconclusiveSearch(f"{why.strip()}\n\n{report}")
     return report
+
+
+def accepts_any(target: FuzzTarget, options: FuzzOptions, names: Sequence[str]) -> bool:
+    """Return whether a valid call of any of the tools is accepted."""
+    fuzz_state = _new_state(target, replace(options, skip=(*options.skip, "near_miss")))
+    with target.running():
+        found = FuzzSearch(fuzz_state, "accepts")
+        for name in names:
+            found.single_calls(name)
+            if fuzz_state.valid[name].accepted:
+                return True
+    return False
 
 
 def replay(
@@ -69,7 +87,7 @@ def replay(
             _build_finding(fuzz_state, source, each, each.calls, each.calls) for each in problems
         ]
     names = list(dict.fromkeys(call.tool for call in calls))
-    return _report(fuzz_state, findings, [], names)
+    return _report(fuzz_state, findings, list(_doubts(fuzz_state, names, findings)), names)
 
 
 def _new_state(target: FuzzTarget, options: FuzzOptions) -> FuzzState:
@@ -113,26 +131,25 @@ def _report(
 def _finding(
     fuzz_state: FuzzState, source: TargetSource, problem: Problem, *, one_case: bool = True
 ) -> FuzzFinding:
-    """Minimize a problem: resolve its links, and drop the calls and arguments it does not need."""
-    linked = problem.calls
-    calls = problem.resolved_calls
     if not one_case:
-        return _build_finding(fuzz_state, source, problem, calls[-1:], None)
+        return _build_finding(fuzz_state, source, problem, problem.resolved_calls[-1:], None)
+    smallest = _minimized(fuzz_state, problem)
+    if smallest and fuzz_state.accepted_writes:
+        smallest = fresh_start.after_restart(fuzz_state, smallest, problem)
+    if smallest:
+        return _build_finding(fuzz_state, source, smallest, smallest.resolved_calls, smallest.calls)
+    flaky = f"{problem.message} (not when tried again: it needs chance, or state left behind)"
+    return _build_finding(
+        fuzz_state, source, replace(problem, message=flaky), problem.resolved_calls, None
+    )
 
-    def reproduce(candidate: Sequence[FuzzCall]) -> Problem | None:
-        with suppress(BrokenLink):
-            return next(
-                (
-                    p
-                    for p in check_calls_in_new_world(fuzz_state, candidate)
-                    if p.cause == problem.cause
-                ),
-                None,
-            )
-        return None
 
+def _minimized(fuzz_state: FuzzState, problem: Problem) -> Problem | None:
+    """Resolve a problem's links, and drop the calls and arguments that it does not need."""
+    linked, calls = problem.calls, problem.resolved_calls
+    reproduce = partial(fresh_start.reproduce, fuzz_state, problem)
     if problem.costly and len(calls) == 1:
-        return _build_finding(fuzz_state, source, problem, calls, calls)
+        return problem
     if smallest := reproduce(calls[-1:]) or (len(calls) > 1 and reproduce(calls)) or None:
         for index in reversed(range(len(smallest.calls) - 1)):
             smallest = reproduce(smallest.calls[:index] + smallest.calls[index + 1 :]) or smallest
@@ -149,11 +166,8 @@ def _finding(
                     for each in _with_smaller_number(fuzz_state, smallest.calls, index, name)
                 )
                 smallest = next(filter(None, tries), smallest)
-        return _build_finding(fuzz_state, source, smallest, smallest.calls, smallest.calls)
-    if linked != calls and (smallest := reproduce(linked)):
-        return _build_finding(fuzz_state, source, smallest, smallest.resolved_calls, smallest.calls)
-    flaky = f"{problem.message} (not when tried again: it needs chance, or state left behind)"
-    return _build_finding(fuzz_state, source, replace(problem, message=flaky), calls, None)
+        return smallest
+    return reproduce(linked) if linked != calls else None
 
 
 def _optional(fuzz_state: FuzzState, call: FuzzCall) -> list[str]:
@@ -174,9 +188,8 @@ def _with_smaller_number(
     if index >= len(calls) or (call := calls[index]).meant is not None:
         return
     if type(number := call.sent.get(name)) is int:
-        shapes = Shapes(normalize(fuzz_state.target.tools[call.tool].schema))
         for small in range(min(abs(number), 2)):
-            if shapes.accepts([shapes.root], sent := call.sent | {name: small}):
+            if fuzz_state.target.accepts(call.tool, sent := call.sent | {name: small}):
                 yield [*calls[:index], FuzzCall(call.tool, sent), *calls[index + 1 :]]
 
 
@@ -195,8 +208,29 @@ def _build_finding(
 ) -> FuzzFinding:
     tool, check, _ = problem.cause
     before = tuple((call.tool, call.sent) for call in shown[:-1])
-    line = source.line(fuzz_state.options, fuzz_state.seed, check, replayed)
-    return FuzzFinding(tool, check, shown[-1].sent, redact(problem.message), before, redact(line))
+    options, target = fuzz_state.options, fuzz_state.target
+    text = repr([(call.sent, call.meant) for call in replayed or ()])
+    if redact(text) != text:  # A redacted argument would not replay, so repeat the search.
+        replayed = None
+    if check == "write_changes_nothing" and target.resets:  # Other tools' findings must not count.
+        options = replace(options, tools=(tool,))
+    line = source.line(options, fuzz_state.seed, check, replayed, target.values)
+    return FuzzFinding(tool, check, shown[-1].sent, redact(problem.message), before, line)
+
+
+def _doubts(
+    fuzz_state: FuzzState, names: Sequence[str], findings: Sequence[FuzzFinding]
+) -> Iterator[FuzzGap]:
+    """Yield a gap for each guess. Correct tools cause them too, so they give no warning."""
+    found = {(each.tool, each.check) for each in findings}
+    for (name, check), note in fuzz_state.doubts.items():
+        if name in names and (name, check) not in found:
+            yield FuzzGap(name, redact(f"{check} can only guess: {note}."), _expected=True)
+    for name, texts in fuzz_state.ambiguous.items():
+        if name in names and fuzz_state.is_enabled("crash"):
+            shown = ", ".join(map(short, sorted(texts, key=len)[:2]))
+            why = f"crash can only guess: errors such as {shown} may be refusals, or uncaught."
+            yield FuzzGap(name, why, _expected=True)
 
 
 def _gaps(fuzz_state: FuzzState, names: Sequence[str], faulted: set[str]) -> Iterator[FuzzGap]:
@@ -204,9 +238,8 @@ def _gaps(fuzz_state: FuzzState, names: Sequence[str], faulted: set[str]) -> Ite
     if options.skip:
         yield FuzzGap(None, f"Switched off: {', '.join(options.skip)}.", _expected=True)
     if not target.shows_state:
-        factory = "function_world" if not any(map(target.server_of, target.tools)) else "mcp_world"
         why = f"There is no way to see state, so {_STATE_CHECKS} were not checked."
-        yield FuzzGap(None, f"{why} Give {factory} a snapshot=.", _expected=target.is_function)
+        yield FuzzGap(None, f"{why} Give a snapshot= (--snapshot).", _expected=target.is_function)
     if not target.resets and any(map(target.writes, names)):
         why = "With no reset= or restore=, each example began with what the others left behind."
         yield FuzzGap(None, why, _expected=True)
@@ -215,13 +248,14 @@ def _gaps(fuzz_state: FuzzState, names: Sequence[str], faulted: set[str]) -> Ite
         if counts.broken and not counts.accepted and name not in faulted:
             yield FuzzGap(name, "no valid input succeeded, and some crashed or hung.")
         elif counts.refused and not counts.accepted and not counts.broken:
-            last = short(fuzz_state.refusals[name])
-            yield FuzzGap(name, f"every valid input was refused, so no success was checked: {last}")
+            last = short(fuzz_state.refusals[name][-1][1])
+            why = f"every valid input was refused, so no success was checked ({last})."
+            yield FuzzGap(name, f"{why} {describe_obstacle(fuzz_state, [name])}".strip())
         elif counts.accepted and target.writes(name) and target.shows_state:
             if name in fuzz_state.effective or name in faulted:
                 pass
             elif name in fuzz_state.unobservable:
-                yield FuzzGap(name, "no effect of it can be seen. Override the world's snapshot().")
+                yield FuzzGap(name, "no effect of it can be seen. Make the snapshot cover it.")
             else:
                 yield FuzzGap(
                     name, "it never changed anything, and things may have been already so."

@@ -8,7 +8,7 @@ from hypothesis import given, stateful
 from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument, Unsatisfiable
 
-from chaos._fuzz import contract_checks
+from chaos._fuzz import contract_checks, lost_writes
 from chaos._fuzz.call_sequence import FuzzSession
 from chaos._fuzz.call_strategies import CallStrategies, DrawnCall, is_large
 from chaos._fuzz.fuzz_state import FuzzCall, FuzzState, Problem, ProblemKey
@@ -29,14 +29,17 @@ class FuzzSearch:
         self._strategies: dict[str, CallStrategies] = {}
         self._unusable: dict[str, str] = {}
         self._exhausted: set[str] = set()
-        self._listings: list[str] | None = None
+        self._listings: list[FuzzCall] | None = None
         for name, tool in self._target.tools.items():
             if needed := getattr(tool.function, NEEDED_OBJECTS, None):
                 self._unusable[name] = f"{needed[0]} takes an object, so bind one to it first."
             elif self._target.may_call(name):
                 try:
                     self._strategies[name] = CallStrategies(
-                        name, tool.schema, use_known_values=not self._target.is_function
+                        name,
+                        tool.schema,
+                        self._target.values.get(name, {}),
+                        use_known_values=not self._target.is_function,
                     )
                 except Exception as error:
                     self._unusable[name] = str(error).partition("\n")[0]
@@ -116,22 +119,19 @@ class FuzzSearch:
         ]
 
     def no_op_writes(self, names: Sequence[str]) -> list[Problem]:
-        """Return a problem for each write whose successful calls never changed anything.
-
-        For a write such as `close(id)`, one such call proves nothing, but many do.
-        """
+        """Return a problem for each write that never changed anything, and should have."""
         fuzz_state, found = self._fuzz_state, []
         for name in names:
-            cause, no_op_counts = (
-                ProblemKey(name, "write_changes_nothing"),
-                fuzz_state.no_op_counts[name],
-            )
-            if name in fuzz_state.effective or cause in self.problems or not no_op_counts:
+            cause, no_ops = ProblemKey(name, lost_writes.CHECK), fuzz_state.no_ops[name]
+            if name in fuzz_state.effective or cause in self.problems:
                 continue
-            if no_op_counts >= _MIN_NO_OP_CALLS or name in self._exhausted:
-                message = f"reports success, but none of its {fuzz_state.valid[name].accepted} "
-                calls = fuzz_state.no_op_example[name]
-                found.append(Problem(cause, f"{message}calls changed anything", calls, calls))
+            enough = len(no_ops) >= _MIN_NO_OP_CALLS or name in self._exhausted
+            if enough and (why := lost_writes.never_effective(self._target.tools[name], no_ops)):
+                accepted, calls = fuzz_state.valid[name].accepted, no_ops[0].calls
+                message = (
+                    f"reports success, but none of its {accepted} calls changed anything, {why}"
+                )
+                found.append(Problem(cause, message, calls, calls))
         return [each for each in found if each.cause.check not in fuzz_state.options.skip]
 
     def _search_single_calls(
@@ -149,17 +149,25 @@ class FuzzSearch:
             and other not in self._costly_tools()
         ]
         before = st.lists(st.one_of(writes), max_size=_MAX_SETUP_CALLS) if writes else st.just([])
-        tried = 0
+        tried: list[DrawnCall] = []
 
         def example(step: DrawnCall, setup: list[DrawnCall]) -> None:
-            nonlocal tried
-            tried += 1
+            tried.append(step)
             hypothesis_search.attempt([*setup, step], lambda: self._run_clamped_first(setup, step))
 
         examples = self._fuzz_state.options.examples
         hypothesis_search.run(lambda decorate: decorate(given(last, before)(example))(), examples)
-        if kind == "valid" and tried < examples:
-            self._exhausted.add(name)
+        if kind == "valid" and tried:
+            if len(tried) < examples:
+                self._exhausted.add(name)
+            self._send_json_text(tried[0])
+
+    def _send_json_text(self, plain: DrawnCall) -> None:
+        """Send JSON as text on purpose, since a short search may never draw any."""
+        for step in self._strategies[plain.tool].with_json_text(plain):
+            if step.tool not in self._costly_tools():
+                for problem in self._run_clamped_first([], step):
+                    self.problems.setdefault(problem.cause, problem)
 
     def _run_clamped_first(self, first: list[DrawnCall], step: DrawnCall) -> list[Problem]:
         """Try the call with small numbers first, as a size of 2**32 could exhaust memory."""
@@ -201,24 +209,24 @@ class FuzzSearch:
         if self._listings is None:
             self._listings = self._find_listings()
         session = FuzzSession(self._fuzz_state)
-        for name in self._listings:
-            session.send(FuzzCall(name, {}))
+        for call in self._listings:
+            session.send(call)
         if self._listings:
             session.refresh_state()
         return session
 
-    def _find_listings(self) -> list[str]:
+    def _find_listings(self) -> list[FuzzCall]:
         found = []
-        for name, steps in self._strategies.items():
-            if len(self._strategies) > 1 and not self._target.writes(name) and steps.accepts({}):
-                session = FuzzSession(self._fuzz_state)
-                before, outcome = session.state, session.send(FuzzCall(name, {}))
-                useful = (
-                    outcome.kind == "reply" and outcome.data and before == session.refresh_state()
-                )
-                if useful and len(repr(outcome.data)) <= self._fuzz_state.options.max_reply:
-                    found.append((not isinstance(outcome.data, dict | list), name))
-        return [name for _, name in sorted(found)[:_MAX_LISTINGS]]
+        for name, steps in self._strategies.items() if len(self._strategies) > 1 else ():
+            if not self._target.writes(name) and (sent := steps.plainest()) is not None:
+                session, call = FuzzSession(self._fuzz_state), FuzzCall(name, sent)
+                before, outcome = session.state, session.send(call)
+                is_text = not isinstance(outcome.data, dict | list)
+                useful = outcome.kind == "reply" and outcome.data and not (sent and is_text)
+                small = len(repr(outcome.data)) <= self._fuzz_state.options.max_reply
+                if useful and small and before == session.refresh_state():
+                    found.append((is_text, name, call))
+        return [call for *_, call in sorted(found)[:_MAX_LISTINGS]]
 
     def _costly_tools(self) -> set[str]:
         return self._fuzz_state.hung | {

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from chaos._fuzz.call_outcome import CallOutcome
+from chaos._fuzz.given_values import assign_values
 from chaos._fuzz.local_caller import LocalCaller
 from chaos._fuzz.options import FuzzOptions
+from chaos._fuzz.server_errors import ServerLog
 from chaos.adapters.function_world import function_world
 from chaos.adapters.server_worlds import mcp_world
 from chaos.backends.snapshots import snapshots_of
@@ -20,6 +22,8 @@ from chaos.core.seeding import SeededSources
 from chaos.core.tool import DECLARATION, Tool
 from chaos.core.world import World
 from chaos.engine.import_by_name import load
+from chaos.schemas.normalization import normalize
+from chaos.schemas.schema_expansion import Shapes
 
 _IMPORT_PATH = re.compile(r"[\w./\\-]+:[A-Za-z_][\w.]*")
 
@@ -41,8 +45,14 @@ class FuzzTarget:
         )
         self.resets = external is None or bool(external.reset or external.restore)
         self.shows_state = external is None or external.snapshot is not None
+        is_url = isinstance(target, str) and target.startswith(("http://", "https://"))
+        self.restarts = self._owns_server and not is_url and not self.resets
+        """Whether restarting the server is the only way to make it forget earlier examples."""
+        self._shapes: dict[str, Shapes] = {}
+        self._logs: dict[Any, ServerLog] = {}
         try:
             self._check_names()
+            self.values = assign_values(options.values, self.tools)
         except ValueError:
             self.close()
             raise
@@ -62,6 +72,16 @@ class FuzzTarget:
                 connection.close()
             elif not self._owns_server and not connection.is_open:
                 connection.open()  # The user's world must go on working.
+
+    def restart(self) -> None:
+        """Stop a server that was started for this run. The next call starts it again."""
+        self.close()
+
+    def accepts(self, name: str, arguments: Mapping[str, Any]) -> bool:
+        """Return whether the tool's schema allows the arguments."""
+        if name not in self._shapes:
+            self._shapes[name] = Shapes(normalize(self.tools[name].schema))
+        return self._shapes[name].accepts([self._shapes[name].root], arguments)
 
     def server_of(self, name: str) -> Any:
         """Return the connection of an MCP server's tool, and the tool's name there."""
@@ -96,7 +116,11 @@ class FuzzTarget:
         if served := self.server_of(tool.name):
             from chaos._fuzz import mcp_caller
 
-            return mcp_caller.call(served[0], served[1], sent, seconds)
+            connection, name = served
+            # SDK 1 does not speak the stateless protocol.
+            log = ServerLog(connection.stderr_tail, may_be_sdk_1=not connection.is_stateless)
+            outcome = mcp_caller.call(connection, name, sent, seconds)
+            return self._logs.setdefault(connection, log).settle(outcome)
         return self._local.call(world, tool, sent, meant, seconds)
 
     def _check_names(self) -> None:
@@ -115,6 +139,11 @@ class FuzzTarget:
 
 def _as_world(target: Any, options: FuzzOptions) -> type[World]:
     if isinstance(target, type) and issubclass(target, World):
+        for name in (*options.hooks, *options.connection):
+            raise ValueError(
+                f"{name}= is not for a world. Give it to the mcp_world or function_world that "
+                f"makes {target.__name__}. A World class starts afresh and shows its own state."
+            )
         return target
     if isinstance(target, World):
         raise TypeError(f"Give the class {type(target).__name__}, as each example makes its own.")
@@ -124,10 +153,15 @@ def _as_world(target: Any, options: FuzzOptions) -> type[World]:
     if callable(target) and not isinstance(target, type):
         name = getattr(getattr(target, "func", target), "__name__", type(target).__name__)
         name = "function" if name == "<lambda>" else re.sub("^(ask|escalate)$", r"\1_", name)
-        return function_world(reads={name: target})
+        for option in options.connection:
+            raise ValueError(f"{option}= is for an MCP server, and {name} is a function.")
+        if name in options.writes:
+            return function_world(writes={name: target}, **options.hooks)
+        return function_world(reads={name: target}, **options.hooks)
     words = [target] if isinstance(target, Path) else target
     if isinstance(words, Sequence) and all(isinstance(word, str | Path) for word in words):
-        return mcp_world(words if isinstance(words, str) else list(map(str, words)))
+        address = words if isinstance(words, str) else list(map(str, words))
+        return mcp_world(address, **options.hooks, **options.connection)
     raise TypeError(
         "The target must be a function, a World class, or an MCP server's command or URL, not "
         f"{target!r:.80}. For several functions, use chaos.function_world."

@@ -34,6 +34,12 @@ def _sometimes_leap(days: st.SearchStrategy[Any]) -> st.SearchStrategy[Any]:
 
 
 _WORDS = st.text("abcdefghijklmnopqrstuvwxyz", min_size=1, max_size=8)
+_JSON_SCALARS = st.integers(-9, 99) | _WORDS | st.booleans() | st.none()
+_JSON_TEXTS = st.one_of(
+    st.dictionaries(_WORDS, _JSON_SCALARS, max_size=2),
+    st.lists(_JSON_SCALARS, max_size=2),
+    _JSON_SCALARS,
+).map(json.dumps)
 # These names are reserved, so a tool that is handed one reaches nobody.
 _HOSTS = _WORDS.map("{}.test".format)
 _URLS = st.builds("https://{}/{}".format, _HOSTS, st.just("") | _WORDS)
@@ -79,7 +85,7 @@ def strings(shape: Shape) -> st.SearchStrategy[str]:
         if least > _LONG:
             return st.text(_CHARACTERS, min_size=1).map(lambda text: (text * least)[:least])
         texts = st.text(_CHARACTERS, min_size=least, max_size=None if most > 10**4 else int(most))
-        return sometimes_long(texts, int(min(most, _LONGEST_TEXT)))
+        return _free_text(texts, least, most)
     sources = formats + [matching(pattern, plain=bool(formats)) for pattern in patterns]
 
     def resized(text: str) -> str:
@@ -89,6 +95,19 @@ def strings(shape: Shape) -> st.SearchStrategy[str]:
         return next((t for t in tries if all(re.search(p, t) for p in patterns)), text)
 
     return st.one_of(sources).map(resized).filter(lambda text: least <= len(text) <= most)
+
+
+def _free_text(texts: st.SearchStrategy[str], least: float, most: float) -> st.SearchStrategy[str]:
+    """Mix in plain words and text that holds JSON, which random characters never form."""
+    longest = int(min(most, _LONGEST_TEXT))
+    sources = [sometimes_long(texts, longest)] * 5 + [sometimes_long(_WORDS, longest), _JSON_TEXTS]
+
+    @st.composite
+    def mixed(draw: st.DrawFn) -> str:
+        text: str = draw(sources[draw(st.integers(0, len(sources) - 1))])
+        return text if least <= len(text) <= most else draw(texts)
+
+    return mixed()
 
 
 def sometimes_long(short: st.SearchStrategy[Any], most: int) -> st.SearchStrategy[Any]:

@@ -119,7 +119,6 @@ def test_a_sound_function_is_clean(function):
 
 def test_an_echo_of_an_error_is_not_one():
     assert not found(echo, calls=[("echo", {"text": "Error: disk full"})])
-    assert found(lambda: "Error: disk full")[0].check == "hidden_error"
 
 
 @pytest.mark.parametrize(
@@ -128,14 +127,17 @@ def test_an_echo_of_an_error_is_not_one():
         ('{"error": "no city"}', ["hidden_error"]),
         ([{"error": "no city"}], ["hidden_error"]),
         ({"result": {"error": "no city"}}, ["hidden_error"]),
-        ({"status": "failed", "message": "no city"}, ["hidden_error"]),
+        ({"status": "failed", "message": "no such city"}, ["hidden_error"]),
+        ({"status": "failed", "message": "3 tests failed"}, []),
         ([{"id": 7, "error": "disk full"}], []),
         ({"job_id": 7, "status": "failed", "reason": "disk full"}, []),
         ("{not JSON", []),
     ],
 )
 def test_an_error_is_seen_through_its_wrapping_but_a_failed_record_is_none(reply, checks):
-    assert [each.check for each in found(lambda: reply, calls=[("function", {})])] == checks
+    assert [
+        each.check for each in found(lambda city: reply, calls=[("function", {"city": "a"})])
+    ] == checks
 
 
 def long_text(value: str):
@@ -201,8 +203,8 @@ def test_a_tool_that_hangs_is_left_alone_even_with_that_check_off():
     def stuck(count: int) -> None:
         spins()
 
-    with pytest.warns(UserWarning, match="not fuzzed further"):
-        assert chaos.fuzz(stuck, skip="hang", seconds=0.05).tools["stuck"].calls == 1
+    with pytest.raises(chaos.Inconclusive, match=r"(?s)from 1 call.*not fuzzed further"):
+        chaos.fuzz(stuck, skip="hang", seconds=0.05)
 
 
 @pytest.mark.filterwarnings("ignore:Not fuzzed")
@@ -215,14 +217,9 @@ def test_it_works_off_the_main_thread_and_inside_a_running_loop():
     assert asyncio.run(inside())[0].arguments == {"names": []}
 
 
-def test_refusing_every_input_is_reported_as_a_gap():
-    def closed(day: int) -> str:
-        raise chaos.ToolError("Closed today.")
+def test_a_report_has_no_truth_value():
+    report = chaos.fuzz(echo, examples=1)
 
-    with pytest.warns(UserWarning, match="every valid input was refused.*Closed today"):
-        report = chaos.fuzz(closed, examples=5)
-
-    assert not report.findings
     with pytest.raises(TypeError, match=r"assert not report\.findings"):
         bool(report)
 
@@ -302,3 +299,13 @@ def test_under_pytest_each_tool_is_an_item_and_a_failure_reads_well(pytester):
             f"  Again: assert not chaos.fuzz(*:first', seed={seed}, calls=*",
         ]
     )
+
+
+def test_the_line_replays_generated_values_of_arguments_named_like_secrets():
+    def sign_in(api_key: str) -> None:
+        assert len(api_key) < 12 or "redacted" in api_key
+
+    (finding,) = found(sign_in, examples=100, skip="near_miss")
+
+    assert "redacted" not in finding.line
+    assert fails(finding.line, target=sign_in)

@@ -1,12 +1,16 @@
 """A real MCP server, over stdio."""
 
+import json
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 
 import chaos
 from tests.fuzz.findings import fails, found
+from tests.fuzz.scripted_server import answer
 from tests.helpdesk import play
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Not fuzzed")]
@@ -72,3 +76,34 @@ def test_a_server_is_started_from_its_command_and_so_is_the_line_to_paste():
 
     assert repr(FRAIL) in finding.line
     assert fails(finding.line)
+
+
+def test_a_header_reaches_the_server_and_the_line_reads_it_from_the_environment(monkeypatch):
+    monkeypatch.setenv("DESK_TOKEN", "tok-5f1c9a77e2")
+    seen = set()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            seen.add(self.headers["Authorization"])
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            reply = answer(request["method"], request.get("params") or {})
+            body = json.dumps({"jsonrpc": "2.0", "id": request.get("id"), **reply}).encode()
+            self.send_response(200 if "id" in request else 202)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(body if "id" in request else b"")
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        try:
+            (finding,) = found(
+                f"http://127.0.0.1:{server.server_port}/mcp",
+                headers={"Authorization": "Bearer tok-5f1c9a77e2"},
+                calls=[("fail", {"error": '["Internal server error", "", -32603]'})],
+            )
+            assert fails(finding.line)
+        finally:
+            server.shutdown()
+
+    assert seen == {"Bearer tok-5f1c9a77e2"}
+    assert "'Bearer ' + os.environ['DESK_TOKEN']" in finding.line
