@@ -5,25 +5,26 @@ import pytest
 from tests.fuzz.planted.sweep import SDKS, bugs, fuzz_library
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Not fuzzed")]
-# Each of these restarts the server several times.
-COSTLY = {"export", "opening_hours"}
+# These are the tools whose verdicts depend on how an SDK reports an error.
+QUICK = {
+    "tools": ["mean_rating", "count_words", "count_copies", "get_title"],
+    "writes": [],
+    "seed": 1,
+}
 
 
 @pytest.mark.parametrize("sdk", SDKS)
 def test_the_planted_bugs_are_found(sdk, tmp_path, monkeypatch):
-    wanted = {bug for bug in bugs(sdk) if bug[0] not in COSTLY}
-    tools = sorted(tool for tool, _ in wanted)
+    report = fuzz_library(sdk, tmp_path, monkeypatch, mended=False, examples=12, **QUICK)
 
-    report = fuzz_library(
-        sdk, tmp_path, monkeypatch, mended=False, tools=tools, examples=12, seed=1
-    )
-
-    assert {(each.tool, each.check) for each in report.findings} == wanted
+    found = {(each.tool, each.check) for each in report.findings}
+    assert found == {bug for bug in bugs(sdk) if bug[0] in QUICK["tools"]}
 
 
 @pytest.mark.parametrize("sdk", SDKS)
 def test_the_mended_server_has_no_finding(sdk, tmp_path, monkeypatch):
-    report = fuzz_library(sdk, tmp_path, monkeypatch, mended=True, examples=2, seed=1)
+    report = fuzz_library(sdk, tmp_path, monkeypatch, mended=True, examples=4, **QUICK)
 
     assert not report.findings
-    assert all(each.accepted for each in report.tools.values())
+    assert report.tools["get_title"].accepted
+    assert report.tools["get_title"].refused

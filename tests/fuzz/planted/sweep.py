@@ -7,7 +7,7 @@ from tests.fuzz.environments import python_with
 from tests.fuzz.planted import library
 
 SDKS = {"sdk2": "mcp>=2.3,<3", "sdk1": "mcp>=1.30,<2", "fastmcp": "fastmcp>=4.2,<5"}
-WRITES = ["lend", "set_motto", "fine", "submit_pages"]
+WRITES = ("lend", "set_motto", "fine", "submit_pages")
 
 
 def bugs(sdk):
@@ -28,11 +28,11 @@ def bugs(sdk):
     }
 
 
-def fuzz_library(sdk, folder, monkeypatch, *, mended, **options):
+def fuzz_library(sdk, folder, monkeypatch, *, mended, writes=WRITES, **options):
     monkeypatch.setenv("LIBRARY", state := str(folder / "library.json"))
     return chaos.fuzz(
         [python_with(SDKS[sdk]), str(Path(__file__).with_name(f"on_{sdk}.py"))],
-        writes=WRITES,
+        writes=writes,
         reset=library.reset,
         snapshot=library.load,
         env={"LIBRARY": state, "MENDED": "1" * mended, "FASTMCP_CHECK_FOR_UPDATES": "off"},
