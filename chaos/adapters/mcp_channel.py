@@ -3,7 +3,7 @@
 import itertools
 import threading
 from abc import ABC, abstractmethod
-from concurrent.futures import Future, InvalidStateError, wait
+from concurrent.futures import FIRST_COMPLETED, Future, InvalidStateError, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -12,6 +12,7 @@ from chaos.transports.mcp import protocol
 from chaos.transports.mcp.protocol import SUBSCRIPTION, Json, Requester, RpcReply, Sink, part
 
 _LATE_REPLY_SECONDS = 1.0
+_BUSY_SECONDS = 10.0
 
 
 class ChannelClosed(ConnectionError):
@@ -111,10 +112,21 @@ class Channel(ABC):
                 self._cancel(pending, params)
                 is_call = pending.message["method"] == "tools/call"
                 deadline = real_monotonic() + _LATE_REPLY_SECONDS * is_call
+                if is_call and not protocol.is_stateless(pending.message.get("params")):
+                    self._wait_while_busy(pending)
             if deadline is not None and real_monotonic() >= deadline:
                 pending.is_dropped = True
                 pending.settle(protocol.Cancelled())
         return pending.reply.result()
+
+    def _wait_while_busy(self, call: Pending) -> None:
+        """A server whose tool blocks it reads no cancellation, and answers a ping only after."""
+        if not wait([call.reply], _LATE_REPLY_SECONDS).done:
+            ping = self.start("ping", None, Requester())
+            wait([call.reply, ping.reply], _BUSY_SECONDS, FIRST_COMPLETED)
+            wait([call.reply], protocol.POLL_SECONDS)
+            ping.is_dropped = True
+            ping.settle(protocol.Cancelled())
 
     def _cancel(self, pending: Pending, params: Json) -> None:
         params = {**params, "requestId": pending.message["id"]}

@@ -7,12 +7,13 @@ import tempfile
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future, wait
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 from chaos.adapters.mcp_channel import Channel
 from chaos.adapters.mcp_http import HttpChannel
-from chaos.adapters.mcp_session import START_SECONDS, ClientLink, ServerSession
+from chaos.adapters.mcp_session import START_SECONDS, AroundRestart, ClientLink, ServerSession
 from chaos.adapters.mcp_stdio import StdioChannel
 from chaos.adapters.schema_tool import schema_tool
 from chaos.core import secrets, threads, validation
@@ -43,10 +44,12 @@ class McpConnection:
         env: Mapping[str, str],
         headers: Mapping[str, str],
         reads: Collection[str],
+        around_restart: AroundRestart = nullcontext,
     ) -> None:
         __tracebackhide__ = True  # With --showlocals, pytest would print the credentials.
         self._address = address
         self._reads = reads
+        self._around_restart = around_restart
         self._connect = self._connector(env, headers)
         self._schemas: dict[Any, Json] = {}
         self._results: OrderedDict[tuple[str, str | None], Json] = OrderedDict()
@@ -61,9 +64,9 @@ class McpConnection:
     def open(self) -> None:
         """Start or connect to the server. This may be called again after `close`."""
         self._stderr = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115
-        self._is_broken = self._was_used = False
+        self._is_broken = self._was_used = self._may_write_late = False
         try:
-            self._session = ServerSession(self._connect)
+            self._session = ServerSession(self._connect, around_restart=self._around_restart)
         except OSError as error:
             with self._stderr:
                 raise self._connection_error(error) from None
@@ -100,7 +103,8 @@ class McpConnection:
         session = self._session
         if not (self.is_open and session.channel.is_idle):
             return
-        if self._is_broken or session.has_log_level or self._has_other_tools():
+        is_spoiled = self._is_broken or self._may_write_late or session.has_log_level
+        if is_spoiled or self._has_other_tools():
             first = self.definitions
             self.close()
             self.open()
@@ -144,6 +148,8 @@ class McpConnection:
         """Return the result of an earlier call that had this reply, or else the tool's latest."""
         return self._results.get((name, canonical(value))) or self._results.get((name, None))
 
+    with_text_revised = staticmethod(results.with_text_revised)
+
     def send(self, name: str, arguments: dict[str, Any]) -> Future[RpcReply]:
         """Call a tool outside any trial. The future raises `ChannelClosed` if the server ends."""
         self._was_used = True
@@ -154,7 +160,7 @@ class McpConnection:
         if client and not (self in client.links and client.links[self].is_open):
             client = None  # A delayed write may land after its client has gone.
         if client:
-            reply = self._clients_call(client, name, arguments)
+            reply = self._clients_call(client, name, arguments, writes=writes)
         else:
             reply = self._call_and_list(name, arguments, writes=writes)
         try:
@@ -178,7 +184,9 @@ class McpConnection:
             self._results.popitem(last=False)
         return value
 
-    def _clients_call(self, client: ClientCall, name: str, arguments: Json) -> RpcReply:
+    def _clients_call(
+        self, client: ClientCall, name: str, arguments: Json, *, writes: bool
+    ) -> RpcReply:
         """Send the client's call, or one that a guard or a fault makes in its course."""
         is_its_own = client.params.get("name") == tool_lists.name_in_trial(name)
         params = (client.params if is_its_own else protocol.envelope_of(client.params)) | {
@@ -189,6 +197,7 @@ class McpConnection:
         try:
             return client.links[self].request("tools/call", params, client.caller)
         except protocol.Cancelled:
+            self._may_write_late |= writes and not self._session.is_remote
             raise Abandoned from None
 
     def _call_and_list(self, name: str, arguments: Json, *, writes: bool) -> RpcReply:

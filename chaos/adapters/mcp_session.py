@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import wait
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 
 from chaos.adapters.mcp_channel import Channel, ChannelClosed, Pending
@@ -21,6 +21,9 @@ START_SECONDS = 120
 _PROBE_SECONDS = 5
 _DRAIN_SECONDS = 1
 
+AroundRestart = Callable[[], AbstractContextManager[object]]
+"""Gives a context for a restart within a trial, which ends once the new process answers."""
+
 
 class ServerSession:
     """A channel, and the era that it is in.
@@ -36,8 +39,14 @@ class ServerSession:
         has_log_level: Whether a client has set one, which no request can undo.
     """
 
-    def __init__(self, connect: Callable[[], Channel], discovery: RpcReply | None = None) -> None:
+    def __init__(
+        self,
+        connect: Callable[[], Channel],
+        discovery: RpcReply | None = None,
+        around_restart: AroundRestart = nullcontext,
+    ) -> None:
         self._connect = connect
+        self._around_restart = around_restart
         self._lock = threading.RLock()
         self.discovery = discovery or protocol.no_such_method()
         self._open()
@@ -75,7 +84,7 @@ class ServerSession:
 
     def negotiate(self) -> None:
         """Find out which era the server speaks, and open it."""
-        probe = self.channel.start("server/discover", _stateless(None, OWN_HELLO), Requester())
+        probe = self._probe()
         if wait([probe.reply], _PROBE_SECONDS).done:
             try:
                 self.discovery = probe.reply.result()
@@ -92,8 +101,8 @@ class ServerSession:
     def initialize(self, hello: Json, listener: Sink | None) -> RpcReply:
         """Open a session for a client, which the server is to see as it is."""
         with self._lock:
-            if self._is_stateless and not self.is_remote and not self._restart_if_unused():
-                reply = protocol.success(
+            if self._is_stateless and not self.is_remote:
+                reply = self._restart_if_unused(hello, listener) or protocol.success(
                     {**self.about, "protocolVersion": protocol.agreed_version(hello)}
                 )
             else:
@@ -101,8 +110,8 @@ class ServerSession:
                 reply = self._greet(hello, listener)
                 if reply.result is None and earlier and not self.is_remote:  # It takes only one.
                     is_new = part(earlier, "capabilities") != part(hello, "capabilities")
-                    restarted = is_new and self._restart_if_unused()
-                    reply = self._greet(hello, listener) if restarted else self.greeting
+                    restarted = self._restart_if_unused(hello, listener) if is_new else None
+                    reply = restarted or self.greeting
             if listener and reply.result is not None and listener not in self.channel.listeners:
                 self.channel.listeners.append(listener)
             return reply
@@ -163,15 +172,22 @@ class ServerSession:
     def _go_stateless(self) -> bool:
         if not self.speaks_stateless:
             return False
-        if self.hello is None or self.is_remote or self._restart_if_unused():
+        if self.hello is None or self.is_remote or self._restart_if_unused(None, None):
             self._is_stateless = True
         return self._is_stateless
 
-    def _restart_if_unused(self) -> bool:
+    def _restart_if_unused(self, hello: Json | None, listener: Sink | None) -> RpcReply | None:
+        """Return a new process's reply to `hello`, or with none, to the stateless handshake."""
         if self.has_state or not self.channel.is_idle:
-            return False
-        self.restart()
-        return True
+            return None
+        with self._around_restart():
+            self.restart()
+            return (
+                _within_start_time(self._probe()) if hello is None else self._greet(hello, listener)
+            )
+
+    def _probe(self) -> Pending:
+        return self.channel.start("server/discover", _stateless(None, OWN_HELLO), Requester())
 
     def _greet(self, hello: Json, listener: Sink | None = None) -> RpcReply:
         reply = _within_start_time(self.channel.start("initialize", hello, Requester()))

@@ -16,7 +16,7 @@ from chaos.core import input_limits
 from chaos.core.documents import parse_json
 from chaos.core.process_reaper import ProcessReaper
 from chaos.core.watchdog import own_process_group
-from chaos.transports.mcp.protocol import Json
+from chaos.transports.mcp.protocol import INVALID_REQUEST, PARSE_ERROR, Json, part
 
 # What the SDKs' clients pass on, so that a server lacks in a test what it lacks in production.
 _INHERITED = ("HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER")
@@ -25,6 +25,7 @@ _INHERITED_ON_WINDOWS = (
     *("PROCESSOR_ARCHITECTURE", "SYSTEMROOT", "TEMP", "USERNAME", "USERPROFILE"),
 )
 _EXIT_SECONDS = 2
+_UNREADABLE = (PARSE_ERROR, INVALID_REQUEST)
 
 
 class StdioChannel(Channel):
@@ -104,7 +105,10 @@ class StdioChannel(Channel):
             raise
         except ValueError:  # Many servers print a banner or a log there.
             return
-        if isinstance(message, dict):
-            # Nothing says which request a log or a question is about, so take the latest.
-            requests = [each for each in self._open_requests() if not each.is_subscription]
-            self._receive(message, requests[-1] if requests else None)
+        if part(message).get("jsonrpc") != "2.0":  # A log in JSON may have an id or an error too.
+            return
+        # Nothing says which request a log or a question is about, so take the latest.
+        requests = [each for each in self._open_requests() if not each.is_subscription]
+        # Some servers answer a notification with an error, which is no request's reply.
+        is_stray = "error" in message and part(message, "error").get("code") not in _UNREADABLE
+        self._receive(message, requests[-1] if requests and not is_stray else None)

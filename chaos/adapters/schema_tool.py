@@ -3,12 +3,14 @@
 import dataclasses
 import inspect
 import keyword
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any
 
 from chaos.adapters.external_world import as_method
 from chaos.core.frozen_time import real_datetime_module
 from chaos.core.tool import DECLARATION, PythonView, Tool, read, write
+from chaos.core.values import plain
 
 _TYPES = {
     "string": str,
@@ -45,9 +47,32 @@ def schema_tool(
         repeatable=repeatable,
         validates=False,
         make_view=_view,
+        find_misfit=_SchemaCheck(schema).misfit,
     )
     setattr(method, DECLARATION, tool)
     return method
+
+
+class _SchemaCheck:
+    def __init__(self, schema: dict[str, Any]) -> None:
+        self._schema = schema
+
+    def misfit(self, arguments: Mapping[str, Any]) -> str | None:
+        error = next(self._validator.iter_errors(plain(dict(arguments))), None)
+        return f"{error.json_path}: {error.message:.200}" if error else None
+
+    @cached_property
+    def _validator(self) -> Any:
+        with real_datetime_module():
+            from jsonschema import Draft202012Validator
+
+            from chaos.schemas.keywords import SchemaError
+            from chaos.schemas.normalization import normalize
+
+        try:
+            return Draft202012Validator(normalize(self._schema))
+        except SchemaError:
+            return Draft202012Validator({"required": self._schema.get("required", [])})
 
 
 def _view(tool: Tool) -> PythonView:

@@ -1,6 +1,8 @@
 """Worlds that put a real server behind the faults."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -9,6 +11,7 @@ from chaos.adapters.state_parts import with_state
 from chaos.core import validation
 from chaos.core.errors import checked_headers
 from chaos.core.external_state import ExternalState
+from chaos.core.values import same
 from chaos.core.world import World
 
 if TYPE_CHECKING:
@@ -75,7 +78,8 @@ def mcp_world(
         headers = checked_headers(headers or {})
     except TypeError:  # Its message quotes them.
         raise TypeError("headers must map names to single lines of ASCII text.") from None
-    connection = McpConnection(command_or_url, env or {}, headers, reads)
+    around_restart = partial(_keeping_state, external)
+    connection = McpConnection(command_or_url, env or {}, headers, reads, around_restart)
     try:
         for name in reads:
             if not connection.tools_may_change or validation.is_near(name, connection.definitions):
@@ -86,3 +90,16 @@ def mcp_world(
     external.mcp_servers = (connection,)
     tools = [connection.tool_for(each).function for each in connection.definitions.values()]
     return make_world("McpWorld", external, tools)
+
+
+@contextmanager
+def _keeping_state(external: ExternalState) -> Iterator[None]:
+    """Put back what a server loses by a restart, if `snapshot=` shows that it has lost anything."""
+    before = external.take()
+    is_steady = same(before, external.take())
+    yield
+    if is_steady and not same(before, external.take()):
+        if external.restore:
+            external.put_back(before)
+        else:
+            external.start_afresh()

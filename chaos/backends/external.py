@@ -44,7 +44,7 @@ from chaos.core.errors import Paused, Restarted, ToolError, WrappedException
 from chaos.core.external_state import USER_TOOL
 from chaos.core.tool import RESERVED_TOOLS
 from chaos.core.trajectory import RESTARTED, Change, Effect, Failure, Judgement, walk_steps
-from chaos.core.values import clone, holds_opaque
+from chaos.core.values import clone, holds_opaque, same
 from chaos.core.world import World
 
 
@@ -137,7 +137,7 @@ class ExternalBackend(WorldBackend):
         lands_in: float | None = None,
         reply: Any = None,
     ) -> Any:
-        if self.is_still_to_pause(step):
+        if self.is_still_to_pause(step) or self._may_be_refused(step, args):
             return self.apply(step, args)
         return self.leave_unrun(step, args, lands_in, reply)
 
@@ -156,7 +156,7 @@ class ExternalBackend(WorldBackend):
 
     def peek(self, step: PendingStep, args: Mapping[str, Any]) -> Any:
         assert step.tool is not None
-        step.tool.arguments(args)
+        step.tool.check(args)
         return NotImplemented
 
     def remember(self) -> None:
@@ -282,14 +282,22 @@ class ExternalBackend(WorldBackend):
     def note_unfinished_call(self, tool: str, still_running: Callable[[], bool]) -> None:
         self._external.unfinished = tool, still_running
 
+    def _may_be_refused(self, step: PendingStep, args: Mapping[str, Any]) -> bool:
+        """Whether a call must be sent and not faked, as the tool itself may well refuse it.
+
+        The twin knows better than the schema: many servers take "3" for an integer.
+        """
+        tool = step.tool
+        if tool is None or tool.find_misfit is None:
+            return False
+        if tried := [each for each in self._twin_calls.same_calls(step) if same(each.args, args)]:
+            return all(each.error for each in tried)
+        return tool.is_unlisted or tool.find_misfit(tool.arguments(args)) is not None
+
     def _check_arguments(self, step: PendingStep, args: Mapping[str, Any]) -> None:
         assert step.tool is not None
         try:
             step.tool.arguments(args)
-            if step.tool.server:  # It would have refused the call, had it been sent.
-                optional = step.tool.parameters.defaults
-                given = {k: v for k, v in args.items() if v is not None or k not in optional}
-                step.tool.parameters.validate(given)
         except ToolError as error:
             step.true = failure(error)
             raise

@@ -96,6 +96,8 @@ class RestoringBackend(ExternalBackend):
         reply: Any = None,
     ) -> Any:
         assert step.tool is not None
+        if self._may_be_refused(step, args):
+            return self.apply(step, args)
         self._check_arguments(step, args)
         unaltered = args is step.args and not self._must_run(step)
         known = self._known(step, self._view) if unaltered else None
@@ -112,7 +114,7 @@ class RestoringBackend(ExternalBackend):
         assert step.tool is not None
         if not step.tool.writes or _is_mock(step.tool):
             return WorldBackend.peek(self, step, args)
-        step.tool.arguments(args)
+        step.tool.check(args)
         known = self._known(step, self._view) if args == step.args else None
         return clone(known.reply) if known and not varies(known.reply) else NotImplemented
 

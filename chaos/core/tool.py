@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
 from chaos.core import validation
+from chaos.core.errors import ToolError
 from chaos.core.frozen_time import real_datetime_module
 from chaos.core.http_route import Route
 from chaos.core.values import canonical
@@ -78,6 +79,8 @@ class Tool:
     server: Any = None
     definition: dict[str, Any] | None = None
     make_view: "Callable[[Tool], PythonView] | None" = None
+    # For a tool whose body validates a call: says how arguments break its schema, if they do.
+    find_misfit: Callable[[Mapping[str, Any]], str | None] | None = None
 
     @cached_property
     def view(self) -> PythonView | None:
@@ -167,6 +170,12 @@ class Tool:
             if advertised in values:
                 values[own] = values.pop(advertised)
         return values
+
+    def check(self, args: Mapping[str, Any]) -> None:
+        """Raise a `ToolError` for arguments that the tool should refuse, without running it."""
+        values = self.arguments(args)
+        if self.find_misfit and (problem := self.find_misfit(values)):
+            raise ToolError(f"Invalid call to {self.name}: {problem}")
 
     def operation(self, args: Mapping[str, Any]) -> str:
         """Return text that is equal for two calls of this tool that are the same operation."""

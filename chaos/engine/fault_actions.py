@@ -79,6 +79,11 @@ class ToolInjection(FaultInjection):
         in_agent = step.tool is not None and step.tool.in_agent
         return in_agent and active.used_up and active.index not in step.faults
 
+    def run(self, call: Any) -> Work:
+        told = yield from super().run(call)
+        server = self.record.tool.server if self.record.tool else None
+        return server.with_text_revised(self.genuine, told) if server else told
+
     def pass_on(self) -> Work:
         if self._refusal:
             self.active.fire(self.record, visibly=True)
@@ -238,7 +243,7 @@ def _write_ran(step: PendingStep, action: actions.Action) -> bool:
     assert isinstance(action, actions.Proceed)
     try:
         step.tool.signature.bind(**action.args)
-        step.tool.arguments(action.args)
+        step.tool.check(action.args)
     except (ToolError, TypeError):
         return False
     return step.tool.writes

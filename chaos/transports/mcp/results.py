@@ -82,6 +82,19 @@ def result_of(value: Any, definition: Json | None = None, real: Json | None = No
     return result
 
 
+def with_text_revised(real: Any, told: Any) -> Any:
+    """Return a reply whose data a fault has changed, with prose that no longer tells the truth."""
+    prose = part(real).get(TEXT)
+    if not isinstance(prose, str) or part(told).get(TEXT) != prose:
+        return told
+    revised = _revised(prose, _data_alone(real), _data_alone(told))
+    return {k: revised if k == TEXT else v for k, v in told.items() if revised or k != TEXT}
+
+
+def _data_alone(reply: Json) -> Json:
+    return {name: each for name, each in reply.items() if name not in (TEXT, CONTENT)}
+
+
 def text_block(text: str) -> Json:
     """A lone surrogate is escaped, since clients would refuse the whole message for it."""
     return {"type": "text", "text": text.encode("utf-8", "backslashreplace").decode()}
@@ -101,10 +114,11 @@ def _with_data(real: Json, definition: Json, value: Any) -> Json:
     old, before = _data_in(real, definition), _value_in(real, definition)
     data, prose, others = value, None, None
     if before is not old and isinstance(value, dict):
-        data = {name: each for name, each in value.items() if name not in (TEXT, CONTENT)}
+        data = _data_alone(value)
         data = data if isinstance(old, dict) else data.get("result", data)
         prose, others = value.get(TEXT), value.get(CONTENT)
-    keeps_prose = prose is not None and prose == before.get(TEXT)
+    said = part(before).get(TEXT, "") if prose is not None else ""
+    keeps_prose = bool(said) and prose in (said, _revised(said, old, data))
     content: list[Any] = []
     has_data = False
     for block in _blocks(real):
