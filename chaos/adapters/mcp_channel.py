@@ -12,7 +12,7 @@ from chaos.transports.mcp import protocol
 from chaos.transports.mcp.protocol import SUBSCRIPTION, Json, Requester, RpcReply, Sink, part
 
 _LATE_REPLY_SECONDS = 1.0
-_BUSY_SECONDS = 10.0
+_BUSY_SECONDS = 5.0  # Less than a trial waits, at its end, for the calls under way.
 
 
 class ChannelClosed(ConnectionError):
