@@ -5,9 +5,9 @@ import dataclasses
 import json
 import tempfile
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -50,6 +50,7 @@ class McpConnection:
         self._address = address
         self._reads = reads
         self._around_restart = around_restart
+        self._user_loop: threads.LoopSource | None = None
         self._connect = self._connector(env, headers)
         self._schemas: dict[Any, Json] = {}
         self._results: OrderedDict[tuple[str, str | None], Json] = OrderedDict()
@@ -66,7 +67,7 @@ class McpConnection:
         self._stderr = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115
         self._is_broken = self._was_used = self._may_write_late = False
         try:
-            self._session = ServerSession(self._connect, around_restart=self._around_restart)
+            self._session = ServerSession(self._connect, around_restart=self._restarting)
         except OSError as error:
             with self._stderr:
                 raise self._connection_error(error) from None
@@ -100,7 +101,7 @@ class McpConnection:
 
     def start_trial(self) -> None:
         """Open the server again if the last trial broke it, or left a change that would last."""
-        session = self._session
+        session, self._user_loop = self._session, threads.user_loop.get()
         if not (self.is_open and session.channel.is_idle):
             return
         is_spoiled = self._is_broken or self._may_write_late or session.has_log_level
@@ -243,6 +244,16 @@ class McpConnection:
             if not (has_none and reply.error.get("code") == protocol.METHOD_NOT_FOUND):
                 raise ConnectionError(reply.reason)
         return {each["name"]: each for each in tool_lists.definitions_in(part(reply.result))}
+
+    @contextmanager
+    def _restarting(self) -> Iterator[None]:
+        """A client's request has a thread of its own, and async hooks need the trial's loop."""
+        token = threads.user_loop.set(self._user_loop)
+        try:
+            with self._around_restart():
+                yield
+        finally:
+            threads.user_loop.reset(token)
 
     def _has_other_tools(self) -> bool:
         try:

@@ -12,6 +12,8 @@ import faults
 from tests.helpdesk import anything, play, script
 from tests.transports.clients import over_mcp
 
+COMMAND = [sys.executable, str(Path(__file__).with_name("bank_server.py"))]
+
 
 def bank(folder, *, restores=False):
     def restore(state):
@@ -20,7 +22,7 @@ def bank(folder, *, restores=False):
 
     return anything(
         chaos.mcp_world(
-            [sys.executable, str(Path(__file__).with_name("bank_server.py")), str(folder)],
+            [*COMMAND, str(folder)],
             reset=lambda: restore({"paid": "", "held": "seeded"}),
             snapshot=lambda: {name: (folder / name).read_text() for name in ("paid", "held")},
             restore=restore if restores else None,
@@ -95,6 +97,21 @@ def test_a_restart_for_a_client_keeps_what_reset_set_up(tmp_path, restores):
 
     assert first.answer != second.answer
     assert second.state["held"] == "seeded"
+
+
+def test_async_hooks_keep_their_loop_through_a_restart(tmp_path):
+    async def snapshot():
+        loops.add(asyncio.get_running_loop())
+
+    async def run():
+        agent = over_mcp(lambda client, env: client.call_tool("pid"), elicitation_callback=run)
+        await chaos.arun(agent, anything(world))
+        return asyncio.get_running_loop()
+
+    loops = set()
+    world = chaos.mcp_world([*COMMAND, str(tmp_path)], reset=lambda: None, snapshot=snapshot)
+
+    assert {asyncio.run(run())} == loops
 
 
 def cancelling(name):
