@@ -3,6 +3,7 @@
 import atexit
 import dataclasses
 import json
+import os
 import tempfile
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -96,7 +97,8 @@ class McpConnection:
         """Return the end of what a stdio server wrote to stderr, redacted."""
         if not self.is_open:
             return ""
-        self._stderr.seek(0)
+        # Far more is redacted than is kept, so that no secret is cut in two and missed.
+        self._stderr.seek(max(0, self._stderr.seek(0, os.SEEK_END) - 32_000))
         return redact(self._stderr.read())[-2000:]
 
     def start_trial(self) -> None:
