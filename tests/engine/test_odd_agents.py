@@ -55,7 +55,8 @@ def by_loop_in_each_thread(env):
 
 
 def by_loopback(env):
-    with ThreadPoolExecutor(16) as threads, httpx.Client(base_url=env.http_url) as client:
+    client = httpx.Client(base_url=env.http_url, timeout=60)  # For a busy machine.
+    with ThreadPoolExecutor(16) as threads, client:
         return sorted(threads.map(lambda _: client.post("/add").json(), range(100)))
 
 
