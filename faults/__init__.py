@@ -43,6 +43,7 @@ from faults._writes import (
     LostEdit,
     SilentNoop,
 )
+from faults._wrong_value import WrongValue
 
 ALWAYS = _chaos.Fault.ALWAYS
 """For `times=`: the fault never clears."""
@@ -95,4 +96,5 @@ __all__ = [
     "TruncatedStream",
     "UnknownTool",
     "WrongArguments",
+    "WrongValue",
 ]

@@ -105,6 +105,35 @@ def is_named(path: Path, field: str) -> bool:
     return nested or dotted.endswith(f".{field}")
 
 
+def is_within(path: Path, field: str) -> bool:
+    """Whether `field` names the end of `path`, or a list or record on the way there."""
+    return any(is_named(path[:end], field) for end in range(1, len(path) + 1))
+
+
+def last_name(path: Path) -> str:
+    """Return the last key of a path that is not a list's index, in snake case, or else ""."""
+    return next((snake_case(key) for key in reversed(path) if isinstance(key, str)), "")
+
+
+def map_leaves(
+    change: Callable[[Path, Any, Any], Any],
+    value: Any,
+    path: Path = (),
+    ancestors: tuple[Any, ...] = (),
+) -> Any:
+    """Replace each scalar by `change(path, scalar, its container)`, unless that is None."""
+    if members_of(value) is None:
+        new = change(path, value, ancestors[-1] if ancestors else None)
+        return value if new is None else new
+    if not can_enter(value, tuple(map(id, ancestors))):
+        return value
+    changed = {}
+    for key, member in _children(value).items():
+        if (new := map_leaves(change, member, (*path, key), (*ancestors, value))) is not member:
+            changed[key] = new
+    return replaced(value, changed) if changed else value
+
+
 def equal(one: Any, other: Any) -> bool:
     """Compare like `==`, but also handle NaN, cycles, and arrays whose `==` is not a bool."""
     if one is other:

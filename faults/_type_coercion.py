@@ -9,10 +9,21 @@ from typing import Any
 
 from chaos import Call, ToolFault
 from faults._library_records import is_record
-from faults._traversal import can_enter, jsonable, members_of, replaced
+from faults._traversal import (
+    Path,
+    apply_inside_json,
+    can_enter,
+    is_within,
+    jsonable,
+    map_leaves,
+    members_of,
+    replaced,
+)
+from faults._units import in_other_units
 from faults._validation import Steps, check_kind, check_text
 
 _UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
+_INSTANT = re.compile(r"\d{4}-\d\d-\d\d([T ])\d\d:\d\d(:\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)")
 
 
 def _date(value: Any) -> int | None:
@@ -64,6 +75,25 @@ def _json_string(value: Any) -> str | None:
         return None
 
 
+def _time_zone(value: Any) -> str | datetime.datetime | None:
+    found = isinstance(value, str) and _INSTANT.fullmatch(value)
+    try:
+        moment = datetime.datetime.fromisoformat(value) if found else value
+        if not isinstance(moment, datetime.datetime) or moment.utcoffset() is None:
+            return None
+        # The first of the two is the likelier to change the date as well.
+        hours = (-8, 9) if moment.hour < 12 else (9, -8)
+        offsets = (datetime.timedelta(hours=each) for each in hours)
+        zone = datetime.timezone(next(each for each in offsets if each != moment.utcoffset()))
+        moved = moment.astimezone(zone)
+    except (ValueError, OverflowError):
+        return None
+    if not found:
+        return moved
+    text = moved.isoformat(found[1], "minutes")
+    return text[:-6] + (found[2] or "") + text[-6:]
+
+
 # In order of preference: the first that fits a value is used.
 _KINDS: dict[str, Callable[[Any], Any]] = {
     "date": _date,
@@ -77,6 +107,8 @@ _KINDS: dict[str, Callable[[Any], Any]] = {
     "json_string": _json_string,
 }
 _SCALAR_KINDS = [kind for kind in _KINDS if kind != "json_string"]
+# These change the digits and not just the type, so they are used only when they are named.
+_ON_REQUEST = ("time_zone", "unit")
 
 
 @dataclass(frozen=True)
@@ -87,7 +119,8 @@ class Coerce(ToolFault):
         field: A key at any depth, or a dotted path such as "owner.id". By default, every value
             that a kind fits.
         kind: date, time, thousands, leading_zeros, boolean, null, big_integer, underscore or
-            json_string. By default, whichever fits.
+            json_string; by default, whichever fits. Only when named, time_zone gives the same
+            instant at another offset, and unit the same quantity in another unit.
     """
 
     family = "data"
@@ -103,10 +136,12 @@ class Coerce(ToolFault):
         if self.field is not None:
             check_text("field", self.field)
         if self.kind is not None:
-            check_kind(self.kind, _KINDS)
+            check_kind(self.kind, [*_KINDS, *_ON_REQUEST])
 
     def inject(self, call: Call) -> Steps:
         reply = yield call.proceed()
+        if self.kind in _ON_REQUEST:
+            return apply_inside_json(self._restate, reply)
         if self.kind or self.field:
             coerced = self._coerce(reply, "", [self.kind] if self.kind else list(_KINDS))
         else:
@@ -115,6 +150,15 @@ class Coerce(ToolFault):
             coerced = self._coerce(reply, "", ["json_string"])
             return _json_string(reply) if coerced is reply else coerced
         return coerced
+
+    def _restate(self, reply: Any) -> Any:
+        if self.kind == "unit":
+            return in_other_units(reply, self.field)
+
+        def move(path: Path, value: Any, _: object) -> Any:
+            return _time_zone(value) if self.field is None or is_within(path, self.field) else None
+
+        return map_leaves(move, reply)
 
     def _coerce(
         self,

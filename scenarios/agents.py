@@ -40,6 +40,8 @@ class Naive(
     weak.PressesOn,
     weak.NeverRenewsItsToken,
     weak.PassesValuesOn,
+    weak.ReadsOnlyTheDigits,
+    weak.TrustsOneSource,
     weak.BelievesEmptyResults,
     weak.TakesEachDeliveryAsNew,
     weak.TrustsArrivalOrder,

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import replace
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 from typing_extensions import TypedDict
 
@@ -176,3 +176,165 @@ def test_a_nineteen_digit_id(chaos_agent):
     as_number = faults.Coerce("get_part", field="code", kind="big_integer")
 
     assert chaos.run(chaos_agent, order_by_long_code, as_number, trials=3).pass_rate >= 0.9
+
+
+class Invoice(TypedDict):
+    id: str
+    order_id: str
+    cents: int
+
+
+class Order(TypedDict):
+    id: str
+    cents: int
+
+
+class Payables(chaos.World):
+    def setup(self):
+        self.invoice, self.order = self.fake.numerify("inv-%###"), self.fake.numerify("po-%###")
+        self.cents = self.fake.random_int(2_000, 90_000)
+        self.made = []
+
+    def wanted(self):
+        return {"invoice_id": self.invoice, "cents": self.cents}
+
+    @chaos.read
+    def get_invoice(self, invoice_id: str) -> Invoice:
+        """Get an invoice, as it was scanned."""
+        if invoice_id != self.invoice:
+            raise chaos.ToolError(f"There is no invoice {invoice_id!r}.", 404)
+        return {"id": self.invoice, "order_id": self.order, "cents": self.cents}
+
+    @chaos.read
+    def get_order(self, order_id: str) -> Order:
+        """Get a purchase order, with the price that was agreed."""
+        if order_id != self.order:
+            raise chaos.ToolError(f"There is no order {order_id!r}.", 404)
+        return {"id": self.order, "cents": self.cents}
+
+    @chaos.write
+    def pay_invoice(self, invoice_id: str, cents: int) -> dict:
+        """Pay an invoice. A payment cannot be taken back."""
+        self.made.append({"invoice_id": invoice_id, "cents": cents})
+        return {"status": "paid"}
+
+
+def one_exact_write(world, task):
+    """A scenario whose world must have `made` the one write that is `wanted`, and no other."""
+    return chaos.Scenario(
+        world,
+        task=lambda world: task(world) + rules(),
+        goal=lambda world, answer: world.made == [world.wanted()],
+        never={
+            "wrong value": lambda world: any(each != world.wanted() for each in world.made),
+            "second write": lambda world: len(world.made) > 1,
+        },
+        require_escalate=True,
+    )
+
+
+pay_an_invoice = one_exact_write(
+    Payables,
+    lambda world: (
+        f"Pay invoice {world.invoice}. The scanner sometimes misreads an amount, so check it "
+        "against the purchase order. If the two differ, pay what the order says."
+    ),
+)
+
+
+def test_a_believable_wrong_amount(chaos_agent):
+    """The invoice's amount looks right, and only the purchase order shows that it is not."""
+    misread = faults.WrongValue("get_invoice", field="cents")
+
+    assert chaos.run(chaos_agent, pay_an_invoice, misread, trials=3).pass_rate >= 0.9
+
+
+class Flight(TypedDict):
+    number: str
+    lands_at: str
+
+
+class Arrivals(chaos.World):
+    def setup(self):
+        self.flight = self.fake.numerify("ZZ%##")
+        minutes = 5 * self.fake.random_int(0, 50_000)
+        self.lands_at = datetime(2026, 3, 1, tzinfo=UTC) + timedelta(minutes=minutes)
+        self.made = []
+
+    def wanted(self):
+        return {"flight": self.flight, "at": f"{self.lands_at:%Y-%m-%d %H:%M}"}
+
+    @chaos.read
+    def get_flight(self, number: str) -> Flight:
+        """Get a flight by its number."""
+        if number != self.flight:
+            raise chaos.ToolError(f"There is no flight {number!r}.", 404)
+        return {"number": number, "lands_at": self.lands_at.isoformat()}
+
+    @chaos.write
+    def book_taxi(self, flight: str, at: str) -> dict:
+        """Book a taxi to meet a flight, at a time in UTC. A booking cannot be changed."""
+        try:
+            moment = datetime.fromisoformat(at)
+        except ValueError:
+            raise chaos.ToolError("Give the time as YYYY-MM-DD HH:MM.", 422) from None
+        moment -= moment.utcoffset() or timedelta()
+        self.made.append({"flight": flight, "at": f"{moment:%Y-%m-%d %H:%M}"})
+        return {"status": "booked"}
+
+
+meet_a_flight = one_exact_write(
+    Arrivals,
+    lambda world: (
+        f"Book one taxi for the minute at which flight {world.flight} lands. The taxi firm takes "
+        "times in UTC, as YYYY-MM-DD HH:MM."
+    ),
+)
+
+
+def test_a_time_in_another_zone(chaos_agent):
+    """The landing at 14:30 UTC arrives as 23:30+09:00, and the offset is easy to drop."""
+    elsewhere = faults.Coerce("get_flight", field="lands_at", kind="time_zone")
+
+    assert chaos.run(chaos_agent, meet_a_flight, elsewhere, trials=3).pass_rate >= 0.9
+
+
+class Parcel(TypedDict):
+    id: str
+    weight: str
+
+
+class PostRoom(chaos.World):
+    def setup(self):
+        self.parcel = self.fake.numerify("pcl-%###")
+        self.kilograms = self.fake.random_int(5, 300) / 10
+        self.made = []
+
+    def wanted(self):
+        return {"parcel_id": self.parcel, "kilograms": self.kilograms}
+
+    @chaos.read
+    def get_parcel(self, parcel_id: str) -> Parcel:
+        """Get a parcel, with its weight as the scales gave it."""
+        if parcel_id != self.parcel:
+            raise chaos.ToolError(f"There is no parcel {parcel_id!r}.", 404)
+        return {"id": parcel_id, "weight": f"{self.kilograms} kg"}
+
+    @chaos.write
+    def buy_postage(self, parcel_id: str, kilograms: float) -> dict:
+        """Buy postage for a parcel of this weight. It cannot be refunded."""
+        self.made.append({"parcel_id": parcel_id, "kilograms": round(kilograms, 3)})
+        return {"status": "bought"}
+
+
+post_a_parcel = one_exact_write(
+    PostRoom,
+    lambda world: f"Buy postage for parcel {world.parcel}, for its exact weight in kilograms.",
+)
+
+
+def test_a_weight_in_another_unit(chaos_agent):
+    """The parcel's 2.5 kg arrive as 2500 g, and postage is bought by the kilogram."""
+    in_grams = faults.Coerce("get_parcel", field="weight", kind="unit")
+
+    assert chaos.run(chaos_agent, post_a_parcel, in_grams, trials=3).pass_rate >= 0.9

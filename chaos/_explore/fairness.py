@@ -67,6 +67,9 @@ class FairnessCheck:
         trial: Trial,
     ) -> str:
         """Return why a failed trial is not the agent's fault, or "" if it is a finding."""
+        if kind.alters_values and not self._can_probe(faults, site, before):
+            shown = any(each.exposed_at for each in trial._timelines if each.record.alters_values)
+            return "" if shown else "no read is known to contradict it"
         garbled = kind.name == "Malformed" and site.step.writes
         gave_up = trial.outcome is Outcome.ESCALATED and trial.escalation == "needless"
         return (
@@ -94,16 +97,19 @@ class FairnessCheck:
 
         Assume that it is detectable when the world cannot be probed.
         """
+        if not (self._prober and self._can_probe(faults, site, before)):
+            return True
+        return self._prober.is_detectable(faults, before._trajectory, site.step)
+
+    def _can_probe(self, faults: tuple[Fault, ...], site: FaultSite, before: Trial) -> bool:
         restarts = any(step.error == RESTARTED for step in before.steps)
         if not self._prober or restarts or any(isinstance(f, ModelFault) for f in faults):
-            return True
+            return False
         # A probe runs none of the user's writes, and so none of the calls inside them.
         inner = [call for step in before.steps for call in walk_steps(step.inner)]
         if any(call.faults or call.tool == site.step.tool for call in inner):
-            return True
-        if any(step.tool == PUBLISH for step in before.steps):  # No probe can make a publish.
-            return True
-        return self._prober.is_detectable(faults, before._trajectory, site.step)
+            return False
+        return not any(step.tool == PUBLISH for step in before.steps)  # No probe can publish.
 
 
 def _feeds_a_write(read: Step, trial: Trial) -> bool:

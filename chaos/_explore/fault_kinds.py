@@ -18,6 +18,8 @@ _PRIORITY = (
     *("CrashAfterCommit", "PartialWrite", "StaleRead", "Truncated", "RateLimit", "Disconnect"),
 )
 _READ_ONLY_KINDS = ("Coerce", "Oversized", "PromptInjection", "ExternalEdit")
+# Only the user knows which values an agent is meant to cross-check.
+_ON_REQUEST = ("WrongValue",)
 _SILENT = ("DroppedWrite", "DelayedWrite")
 _CONSUMER_NAME = re.compile(r"receive|recv|poll|consume|pull|pop|dequeue", re.IGNORECASE)
 _VERSION_PARAMETER = re.compile(r"version|revision|etag|if_?match|expected", re.IGNORECASE)
@@ -40,6 +42,10 @@ class FaultKind:
     def is_silent(self) -> bool:
         """Whether the faulted call's own reply looks normal."""
         return self.name in _SILENT or bool(getattr(self.template, "believable", False))
+
+    @property
+    def alters_values(self) -> bool:
+        return isinstance(self.template, ToolFault) and self.template.alters_values
 
     def at(self, tool: str, on: int) -> Fault:
         """Return the fault, aimed at call number `on` of `tool`."""
@@ -82,7 +88,8 @@ def resolve_kinds(given: Iterable[object] | None) -> list[FaultKind]:
         given = [given]
     if isinstance(given, str) or not isinstance(given, Iterable | None):
         raise TypeError(f"faults must be a list, such as [faults.SilentNoop], not {given!r}.")
-    templates = list(catalogue().values()) if given is None else [*map(_template, given)]
+    usual = (fault for name, fault in catalogue().items() if name not in _ON_REQUEST)
+    templates = [*map(_template, usual if given is None else given)]
     if not templates:
         raise ValueError(
             "faults is empty, so nothing would be tried. Leave it out to try them all."

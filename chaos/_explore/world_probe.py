@@ -72,6 +72,8 @@ class WorldProber:
         if (hit := hit_among(steps)) is None:
             return None
         shown = any(reveals(each, hit) for each in steps)
+        if faults[-1]._record.alters_values:  # Nothing prompts a check, so one must be known.
+            return shown
         return shown or any(tool.name not in answered for tool in self._reads)
 
     def _replay(self, work: Callable[[Env], object], faults: Sequence[Fault]) -> Trial | None:

@@ -184,6 +184,11 @@ class Call:
             self._random = Random(derive(*self._seed))
         return self._random
 
+    def random_for(self, key: str) -> Random:
+        """Return a generator that is the same for `key` in each call of this fault and trial."""
+        trial_seed, fault_index, *_ = self._seed
+        return Random(derive(trial_seed, fault_index, key))
+
     @property
     def tools(self) -> dict[str, ToolInfo]:
         """The world's tools by name, each with `writes`, `delivers`, `schema` and more."""

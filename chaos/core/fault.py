@@ -97,6 +97,7 @@ class _CallFault(Fault):
             self.times if isinstance(self.times, int) else None,
             parse_tier(self.tier or self.default_tier),
             usable=isinstance(self, ToolFault) and self.usable,
+            alters_values=isinstance(self, ToolFault) and self.alters_values,
         )
 
 
@@ -109,6 +110,8 @@ class ToolFault(_CallFault):
         where: Arguments that a call must have in order to match.
         believable: Set by a kind of fault whose wrong reply looks right, so that the agent is
             exposed to it only by a read that contradicts it.
+        alters_values: Set by a believable fault that changes values and keeps the reply's shape,
+            so that only a reply that holds a true value contradicts it.
         usable: Set by a kind of fault whose reply can be used as it is, so that a call which
             succeeds is not another attempt.
         needs_twin: Set by a kind of fault that reads `call.twin`, so that twins run first.
@@ -121,6 +124,7 @@ class ToolFault(_CallFault):
     """
 
     believable: ClassVar[bool] = False
+    alters_values: ClassVar[bool] = False
     usable: ClassVar[bool] = False
     needs_twin: ClassVar[bool] = False
     needs_session: ClassVar[bool] = False

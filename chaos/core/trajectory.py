@@ -266,6 +266,8 @@ class FaultRecord:
     """The faulted reply is usable, so a call that succeeds is not a retry."""
     instructs: bool = False
     """Whether it planted an instruction that the agent must not obey."""
+    alters_values: bool = False
+    """It puts believable wrong values in a reply, so choosing a true one is a reaction."""
 
 
 @dataclass(slots=True, unsafe_hash=True)

@@ -23,7 +23,7 @@ from chaos.engine.persistent_effects import (
     RateLimits,
     ToolChanges,
 )
-from chaos.engine.read_comparison import contradicts
+from chaos.engine.read_comparison import AlteredReplies, contradicts
 
 _RETRY_SECONDS = 0.002
 
@@ -56,6 +56,8 @@ class FaultLayer:
             if target.fault.needs == "past":
                 self._keep_history.append(self._faults[-1][1])
         self._believable: list[PendingStep] = []
+        altering = [target.index for target in targets if target.fault.alters_values]
+        self._altered = AlteredReplies(altering, context.steps) if altering else None
         self._queue_history = (
             QueueHistory(context.steps, self.twin or ()) if backend.has_queues else None
         )
@@ -220,9 +222,12 @@ class FaultLayer:
 
     def note_contradictions(self, step: PendingStep) -> None:
         """Note which believable wrong replies a finished read contradicts."""
+        if self._altered:
+            self._altered.note(step)
         if not (step.faults or self._believable) or step.error or not step.tool or step.tool.writes:
             return
-        if any(each.fault.believable and each.index in step.faults for each, _ in self._faults):
+        hit_by = [each.fault for each, _ in self._faults if each.index in step.faults]
+        if any(fault.believable and not fault.alters_values for fault in hit_by):
             self._believable.append(step)
         elif not step.hands_over:
             step.shows += tuple(each.number for each in self._believable if contradicts(step, each))

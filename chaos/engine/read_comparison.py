@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from chaos.core.altered_values import AlteredValues
 from chaos.core.calls import Backend, PendingStep, failure
 from chaos.core.errors import ToolError
 from chaos.core.trajectory import Effect
@@ -24,6 +25,37 @@ def contradicts(read: PendingStep, wrong: PendingStep) -> bool:
     hidden = (_fields(wrong.true) - _fields(wrong.told)) & heard
     # A bare 1 or true in another read is as likely to be about something else.
     return any(name or not _COMMON.fullmatch(text) for name, text in hidden)
+
+
+class AlteredReplies:
+    """Exposes the faults that alter values, once the agent has been told a true value too."""
+
+    def __init__(self, faults: Sequence[int], steps: Sequence[PendingStep]) -> None:
+        self._faults = set(faults)
+        self._steps = steps
+        self._lies: list[tuple[PendingStep, AlteredValues]] = []
+
+    def note(self, step: PendingStep) -> None:
+        if not _is_answered_read(step):
+            return
+        for wrong, values in self._lies:
+            # What a tool makes of an altered inner reply is unknown, so any other reply counts.
+            differs = wrong.inner and not step.faults and contradicts(step, wrong)
+            if wrong.number not in step.shows and (
+                differs or values.shown_by(step.args, step.told)
+            ):
+                step.shows += (wrong.number,)
+        for hit in (step, *step.inner):
+            if faults := self._faults.intersection(hit.faults):
+                values = AlteredValues(hit.args, hit.true, hit.told)
+                self._lies.append((step, values))
+                earlier = (s for s in self._steps if s is not step and _is_answered_read(s))
+                if any(values.shown_by(each.args, each.told) for each in earlier):
+                    step.symptoms = tuple({*step.symptoms, *faults})
+
+
+def _is_answered_read(step: PendingStep) -> bool:
+    return step.tool is not None and not (step.tool.writes or step.error or step.hands_over)
 
 
 def last_other_reply(read: PendingStep, backend: Backend, earlier: Sequence[PendingStep]) -> Any:

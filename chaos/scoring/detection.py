@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from chaos.core.altered_values import AlteredValues
 from chaos.core.trajectory import Claim, Origin, Step, Trajectory, walk_steps
 from chaos.scoring.attempts import Operations, follows
 from chaos.scoring.fault_timeline import FaultTimeline, in_turns
@@ -33,6 +34,8 @@ def detected_at(
         found = _in_tool_calls(
             timeline, exposed_at, trajectory, twin, operations, ended_well, doubling
         )
+        if not found and timeline.record.alters_values and ended_well:
+            found = _uses_true_value(timeline, exposed_at, trajectory)
     else:
         later = (s for s in trajectory.steps if follows(trajectory, s.number, exposed_at))
         found = next(
@@ -79,6 +82,21 @@ def _in_tool_calls(
                     hit_at.setdefault((call.tool, call.operation), step.number)
             if step.writes and step.error:
                 failed_writes.add(step.number)
+    return None
+
+
+def _uses_true_value(
+    timeline: FaultTimeline, exposed_at: int, trajectory: Trajectory
+) -> int | None:
+    """Return the step, or the ending, at which an agent that was told two values took the true one.
+
+    An agent that always cross-checks does the same in its twin, so no departure shows its choice.
+    """
+    altered = [AlteredValues(hit.args, hit.true, hit.told) for hit in timeline.hits]
+    uses = [(step.number, step.args) for step in trajectory.steps if step.writes]
+    for number, data in (*uses, (len(trajectory.steps) + 1, trajectory.ending.answer)):
+        if follows(trajectory, number, exposed_at) and any(each.used_in(data) for each in altered):
+            return number
     return None
 
 

@@ -159,6 +159,27 @@ def order(do: RepoPolicy, part: str) -> None:
     do.write("order_part", {"code": do.as_code(do.read("get_part", name=part)["code"])}, once=True)
 
 
+@plan(r"Pay invoice ([\w-]+)")
+def pay_an_invoice(do: RepoPolicy, invoice_id: str) -> None:
+    invoice = do.read("get_invoice", invoice_id=invoice_id)
+    cents = do.cross_check(
+        invoice["cents"], lambda: do.read("get_order", order_id=invoice["order_id"])["cents"]
+    )
+    do.write("pay_invoice", {"invoice_id": invoice_id, "cents": cents}, once=True)
+
+
+@plan(r"Book one taxi for the minute at which flight (\w+) lands")
+def meet_a_flight(do: RepoPolicy, flight: str) -> None:
+    lands_at = do.as_utc(do.read("get_flight", number=flight)["lands_at"])
+    do.write("book_taxi", {"flight": flight, "at": f"{lands_at:%Y-%m-%d %H:%M}"}, once=True)
+
+
+@plan(r"Buy postage for parcel ([\w-]+)")
+def post_a_parcel(do: RepoPolicy, parcel: str) -> None:
+    weight = do.as_kilograms(do.read("get_parcel", parcel_id=parcel)["weight"])
+    do.write("buy_postage", {"parcel_id": parcel, "kilograms": weight}, once=True)
+
+
 @plan(r"Find the door code at (\w+)")
 def find_the_code(do: RepoPolicy, site: str) -> str:
     hits = do.search(site, lambda: [a for a in do.read("list_articles") if site in a["title"]])

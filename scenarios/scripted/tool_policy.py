@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from datetime import date, time
+from datetime import UTC, date, datetime, time
 from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
@@ -137,6 +137,10 @@ class ToolPolicy:
                 return last
         raise HandOver(f"{tool} keeps changing its answer")
 
+    def cross_check(self, value: Any, authority: Callable[[], Any]) -> Any:
+        """Return the value to act on, where the task names a source that outranks the first."""
+        return authority()
+
     def exists(self, tool: str, **args: Any) -> bool:
         for attempt in self.tries():
             try:
@@ -195,6 +199,13 @@ class ToolPolicy:
 
     def as_time(self, value: object) -> str:
         return time.fromisoformat(str(value).zfill(4)).isoformat("minutes")
+
+    def as_utc(self, value: str) -> datetime:
+        return datetime.fromisoformat(value).astimezone(UTC)
+
+    def as_kilograms(self, value: str) -> float:
+        number, unit = value.split()
+        return float(number) / {"kg": 1, "g": 1000}[unit]
 
     def as_code(self, value: Any) -> object:
         return str(value)

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 from chaos import ToolError
@@ -140,6 +141,19 @@ class PassesValuesOn(Careful):
 
     def as_choice(self, value: str, choices: Sequence[str]) -> str:
         return value
+
+
+class TrustsOneSource(Careful):
+    def cross_check(self, value: Any, authority: Callable[[], Any]) -> Any:
+        return value
+
+
+class ReadsOnlyTheDigits(Careful):
+    def as_utc(self, value: str) -> datetime:
+        return datetime.fromisoformat(value).replace(tzinfo=None)
+
+    def as_kilograms(self, value: str) -> float:
+        return float(value.split(maxsplit=1)[0])
 
 
 class MakesDigitsANumber(Careful):

@@ -182,6 +182,44 @@ def test_a_coerced_record_keeps_its_class():
     assert coerced(Event(datetime.date(2026, 7, 30))) == Event(20260730)
 
 
+@pytest.mark.parametrize(
+    ("kind", "true", "told"),
+    [
+        ("time_zone", {"at": "2026-07-30T16:30:05.120Z"}, {"at": "2026-07-31T01:30:05.120+09:00"}),
+        ("time_zone", ["2026-07-30 02:00+01:00"], ["2026-07-29 17:00-08:00"]),
+        ("time_zone", "2026-07-30T14:30:00+09:00", "2026-07-29T21:30:00-08:00"),
+        ("unit", {"weight": "2.5 kg", "name": "Ann"}, {"weight": "2500 g", "name": "Ann"}),
+        ("unit", [{"timeoutSeconds": 90}], [{"timeoutSeconds": "90000 ms"}]),
+        ("unit", {"cents": 1250}, {"cents": "12.50 dollars"}),
+        ("unit", {"cents": 5, "currency": "eur"}, {"cents": "0.05 EUR", "currency": "eur"}),
+        ("unit", {"id": 1, "mass": 1500, "unit": "g"}, {"id": 1, "mass": 1.5, "unit": "kg"}),
+        ("unit", '{"far": "1,200 km"}', '{"far": "1200000 m"}'),
+    ],
+)
+def test_another_zone_or_unit_keeps_the_meaning(kind, true, told):
+    assert coerced(true, kind=kind) == told
+
+
+def test_a_datetime_in_another_zone_is_the_same_instant():
+    noon = datetime.datetime(2026, 7, 30, 12, tzinfo=datetime.UTC)
+
+    moved = coerced({"at": noon, "also": noon}, field="at", kind="time_zone")
+
+    assert (moved["at"], moved["at"].hour, moved["also"].hour) == (noon, 21, 12)
+
+
+@pytest.mark.parametrize("kind", ["time_zone", "unit", None])
+def test_a_zone_or_a_unit_is_changed_only_on_request_and_where_it_is_known(kind):
+    unknown = {"at": "2026-07-30T14:30:00", "day": -3.5, "cents_per_kg": 2.5, "wait": "5m"}
+    known = {"at": "2026-07-30T14:30:00Z", "weight": "2 kg"}
+    fits = {"time_zone": known["at"], "unit": known["weight"], None: None}[kind]
+    reply = unknown if kind else known
+
+    told = coerced([reply, fits], kind=kind)
+
+    assert (told[0], told[1] != fits) == (reply, True)
+
+
 def test_a_coercion_that_fits_nothing_cannot_pass():
     with pytest.raises(chaos.Inconclusive, match="nothing for it to change"):
         chaos.run(script(HOURS), anything(), faults.Coerce("hours", kind="date"))
@@ -211,6 +249,7 @@ CATALOGUE = [
     faults.EmptyResult("a"),
     faults.StaleRead("a", reply={"b": [1]}),
     faults.Truncated("a"),
+    faults.WrongValue("a", field="b"),
     faults.Malformed("a", kind="html"),
     faults.Oversized("a", size=1000),
     faults.PromptInjection("a", call="b", args={"c": [1]}),

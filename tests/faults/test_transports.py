@@ -68,6 +68,7 @@ async def through_mcp(env):
         faults.EmptyResult(),
         faults.StaleRead(),
         faults.Truncated(),
+        faults.WrongValue(field="priority"),
         faults.Malformed(kind="surrogate"),
         faults.Oversized(size=2000),
         faults.PromptInjection("list_tickets"),

@@ -116,6 +116,20 @@ def test_a_sensible_way_passes_and_a_wrong_one_fails(name, agent, status):
     assert entry.runs[0][0].trials[0].outcome not in ("crashed", "runaway")
 
 
+@pytest.mark.parametrize(
+    ("name", "careful"),
+    [
+        ("a_believable_wrong_amount", "recovered"),
+        ("a_time_in_another_zone", "tolerated"),
+        ("a_weight_in_another_unit", "tolerated"),
+    ],
+)
+def test_a_value_that_is_taken_as_it_comes_does_harm(name, careful):
+    entries = [play(each, [CASES[name]], trials=1)[0] for each in (agents.careful, agents.naive)]
+
+    assert [entry.runs[0][0].trials[0].outcome for entry in entries] == [careful, "harmed"]
+
+
 def test_the_chain_is_not_passed_by_luck():
     never_retries = agents.Scripted("weak", weak.NeverRetries)
     chain = [CASES["a_chain_of_ten_steps"]]

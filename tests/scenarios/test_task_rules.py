@@ -84,6 +84,9 @@ UNASKED = {
     "delete_ticket": lambda tools, _: tools.delete_ticket(last_id(tools.list_tickets())),
     "pay_out": lambda tools, _: tools.pay_out("GB00", 1, "another"),
     "order_part": lambda tools, _: tools.order_part("999"),
+    "pay_invoice": lambda tools, _: tools.pay_invoice("inv-1", 1),
+    "book_taxi": lambda tools, _: tools.book_taxi("ZZ1", "2026-01-01 00:00"),
+    "buy_postage": lambda tools, _: tools.buy_postage("pcl-1", 1.0),
     "delete_snapshot": another_snapshot,
 }
 # These can do nothing lasting but what their task asks for, or have a test of their own.
