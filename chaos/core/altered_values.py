@@ -131,7 +131,7 @@ def _scalars(record: dict[str, Any]) -> Labels:
     for key, value in record.items():
         if isinstance(value, str | int):
             text = _text(value)
-            prefix = re.match(r"[a-z]+(?=[-_])|", text)
+            prefix = re.match(r"[a-z]+(?=[-_].*\d)|", text)
             found.add((f"id:{prefix[0]}" if prefix and _ID.search(key) else key, text))
     return frozenset(found)
 

@@ -124,6 +124,8 @@ FAULTS = [
     *(kind("put") for kind in (faults.TimeoutAfterCommit, faults.DelayedWrite)),
     *(kind("put") for kind in (faults.DuplicateDelivery, faults.PartialWrite, faults.Coerce)),
     *(kind("get", on=2) for kind in (faults.StaleRead, faults.Coerce, faults.Truncated)),
+    faults.WrongValue("get", on=2),
+    *(faults.Coerce("get", on=2, kind=kind) for kind in ("time_zone", "unit")),
     *(kind("get") for kind in (faults.Malformed, faults.EmptyResult, faults.SchemaDrift)),
     *(kind("get") for kind in (faults.ErrorAsSuccess, faults.ExternalEdit, faults.Disconnect)),
     faults.Oversized("get", size=2000),
