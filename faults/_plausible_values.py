@@ -69,9 +69,8 @@ def plausible_other(value: Any, name: str, call: Call) -> Any:
     known = enum.Enum | str | int | float | Decimal | datetime.date | datetime.time | UUID
     if not isinstance(value, known | datetime.timedelta):
         return None
-    random = call.random_for(str(value))
     with suppress(OverflowError, ValueError):  # Such as a date at the end of the calendar.
-        return _other(value, name, random)
+        return _other(value, name, call.random_for(str(value)))
     return None
 
 
@@ -120,7 +119,7 @@ def _whole(value: int, random: Random) -> int:
     digits = str(value)
     if value < 10:
         return random.choice([n for n in (value - 1, value + 1) if 1 <= n <= 9])
-    step = 10 ** min(len(digits) - len(digits.rstrip("0")), len(digits) - 2)
+    step: int = 10 ** min(len(digits) - len(digits.rstrip("0")), len(digits) - 2)
     change = max(value * random.randint(5, 30) // 100 // step, 1) * step
     fitting = [n for n in (value - change, value + change) if len(str(n)) == len(digits)]
     return random.choice(fitting)

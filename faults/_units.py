@@ -88,7 +88,8 @@ def _labelled_number(fields: dict[Any, Any]) -> tuple[Any, Any] | None:
 
 
 def _is_number(value: Any) -> bool:
-    return type(value) in (int, float, Decimal) and value == value and abs(value) < 10**18
+    is_finite = type(value) in (int, float, Decimal) and Decimal(value).is_finite()
+    return is_finite and abs(value) < 10**18
 
 
 def _as_text(number: str, unit: str, fields: dict[Any, Any]) -> str | None:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from chaos.core.fault import Fault
+from chaos.core.fault import Fault, ToolFault
 from chaos.core.scenario import Budget
 from chaos.core.tool import Tool
 from chaos.core.trajectory import Step, Trajectory
@@ -72,7 +72,8 @@ class WorldProber:
         if (hit := hit_among(steps)) is None:
             return None
         shown = any(reveals(each, hit) for each in steps)
-        if faults[-1]._record.alters_values:  # Nothing prompts a check, so one must be known.
+        # Nothing prompts an agent to doubt an altered value, so a read must be known to show it.
+        if isinstance(last := faults[-1], ToolFault) and last.alters_values:
             return shown
         return shown or any(tool.name not in answered for tool in self._reads)
 
