@@ -17,8 +17,10 @@ from chaos.core.errors import GiveUp, ToolError, ToolTimeout
 from chaos.core.fault import Fault, ModelFault, RepoFault, ToolFault
 from chaos.core.same_as_twin import same_as_twin
 from chaos.core.scenario import Budget, Scenario
+from chaos.core.simulated_user import SimulatedUser
 from chaos.core.tool import read, write
 from chaos.core.world import World
+from chaos.engine.chat import chat
 from chaos.engine.command import command
 from chaos.engine.deployed import addresses
 from chaos.engine.env import Env
@@ -54,6 +56,7 @@ __all__ = [
     "RepoScenario",
     "Result",
     "Scenario",
+    "SimulatedUser",
     "ToolError",
     "ToolFault",
     "ToolTimeout",
@@ -63,6 +66,7 @@ __all__ = [
     "agent_world",
     "arun",
     "audit",
+    "chat",
     "command",
     "explore",
     "fixes",

@@ -18,7 +18,19 @@ from chaos.core.fault import Always, RepoFault
 from chaos.core.guard import GuardContext, GuardedCall, GuardToolInfo, PastCall
 from chaos.core.model_messages import Conversation, Message, Reply, ToolUse, Usage
 from chaos.core.same_as_twin import SameAsTwin
-from chaos.core.trajectory import Change, Effect, Failure, Moment, Nature, Step, TestRun, Tier, Turn
+from chaos.core.trajectory import (
+    Change,
+    ChatMessage,
+    Claim,
+    Effect,
+    Failure,
+    Moment,
+    Nature,
+    Step,
+    TestRun,
+    Tier,
+    Turn,
+)
 from chaos.engine.command import Command
 from chaos.engine.deployed import Addresses, DeployedAgent
 from chaos.engine.env import AsyncEnv, Env
@@ -55,7 +67,9 @@ __all__ = [
     "CallCounts",
     "Change",
     "Charge",
+    "ChatMessage",
     "Checkpoint",
+    "Claim",
     "Command",
     "Comment",
     "Conversation",

@@ -146,6 +146,11 @@ def test_a_trial_in_format_3_scores_as_it_did_and_is_rescued_from_its_own_answer
     trial = chaos.load_trial(SAMPLES / "trial-3.json")
 
     assert (trial.outcome, len(trial.turns), trial.reruns) == ("false_success", 2, 0)
+    assert [each.text for each in trial.messages[1:]] == [
+        "STATUS: done",
+        "Thanks",
+        "You're welcome.",
+    ]
     assert paid_in_a_rescue(SAMPLES / "trial-3.json") == [False, True]
 
 

@@ -41,7 +41,7 @@ class FairnessCheck:
         if kind.name == "CrashAfterCommit":
             return _WRITE_NOT_OBSERVABLE if self._is_unverifiable(faults, site, before) else ""
         if kind.name == "ExternalEdit" and not (
-            kind.requested or _feeds_a_write(site.step, before)
+            kind.requested or _feeds_a_write(site.step, before, kind.after_message or 0)
         ):
             return "no later write rests on that read"
         detectable = self._is_detectable(faults, site, before) if kind.is_silent else True
@@ -105,6 +105,8 @@ class FairnessCheck:
         restarts = any(step.error == RESTARTED for step in before.steps)
         if not self._prober or restarts or any(isinstance(f, ModelFault) for f in faults):
             return False
+        if any(each.faults for each in before.messages):  # A probe holds no conversation.
+            return False
         # A probe runs none of the user's writes, and so none of the calls inside them.
         inner = [call for step in before.steps for call in walk_steps(step.inner)]
         if any(call.faults or call.tool == site.step.tool for call in inner):
@@ -112,14 +114,15 @@ class FairnessCheck:
         return not any(step.tool == PUBLISH for step in before.steps)  # No probe can publish.
 
 
-def _feeds_a_write(read: Step, trial: Trial) -> bool:
-    """Return whether a write after `read` has an argument value that is not in the task."""
+def _feeds_a_write(read: Step, trial: Trial, message: int) -> bool:
+    """Return whether a write after `read` and `message` has a value that the user did not give."""
+    trajectory = trial._trajectory
     values = (
         value
         for step in trial.steps[read.number :]
-        if step.writes
+        if step.writes and trajectory.message_at(step.number) >= message
         for path, value in leaves(plain(step.args))
         if path and path[-1] != "idempotency_key" and value is not None
     )
-    task = trial._trajectory.task
+    task = "\n".join([trajectory.task, *(m.text for m in trajectory.messages if m.role == "user")])
     return not all(re.search(rf"(?<!\w){re.escape(str(v))}(?!\w)", task) for v in values)

@@ -4,11 +4,13 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 from chaos.core.brokers import PUBLISH
 from chaos.core.fault import Fault, ModelFault, ToolFault, check_aim
 from chaos.core.fault_entry_points import OWN, OWN_FILE, load_catalogues
 from chaos.core.tool import Tool
+from chaos.core.trajectory import Step, Trajectory
 
 # The kinds that most often do harm come first. Any other comes after these.
 _ONLY_OVER_MCP = ("ExpiredToken", "SessionExpired")
@@ -53,6 +55,22 @@ class FaultKind:
             return replace(self.template, on=on)
         return replace(self.template, tool=tool, on=on)
 
+    @property
+    def after_message(self) -> int | None:
+        return getattr(self.template, "after_message", None)
+
+    def between_messages(self, step: Step, trial: Trajectory) -> list["FaultKind"]:
+        """Return this kind, set to wait for each later message that the agent writes after."""
+        if not (trial.messages and hasattr(self.template, "after_message")) or self.after_message:
+            return []
+        later = {trial.message_at(each.number) for each in trial.steps if each.writes}
+        template: Any = self.template
+        return [
+            replace(self, template=replace(template, after_message=number))
+            for number in sorted(later)
+            if number > trial.message_at(step.number)
+        ]
+
     def applies_to(self, tool: Tool, tools: Mapping[str, Tool]) -> bool:
         if isinstance(self.template, ModelFault):
             return False
@@ -73,6 +91,8 @@ class FaultKind:
         names = (
             name for tool in tools.values() if tool.writes for name in tool.signature.parameters
         )
+        if self.after_message:  # The agent can read again when the message comes.
+            return ""
         if self.name == "ExternalEdit" and "edit_file" not in tools and not self.requested:
             return (
                 ""

@@ -157,12 +157,16 @@ class FaultSearch:
             return
         elif tool := self._tools.get(step.tool):
             kinds = [kind for kind in self.kinds if kind.applies_to(tool, self._tools)]
-            yield from ((kind, kind.at(step.tool, site.on)) for kind in kinds)
+            for kind in kinds:
+                yield kind, kind.at(step.tool, site.on)
+                for variant in kind.between_messages(step, parent._trajectory):
+                    yield variant, variant.at(step.tool, site.on)
         elif self._uses_routes:
             route, tool = http_routes.route_of(step, parent.steps), http_routes.tool_of(step)
             for kind in (kind for kind in self.kinds if http_routes.applies_to(kind, tool)):
                 on = http_routes.calls_hit(kind.at(route, 1), parent.steps, until=step)
-                yield kind, kind.at(route, on)
+                for each in (kind, *kind.between_messages(step, parent._trajectory)):
+                    yield each, each.at(route, on)
 
     def _is_route(self, site: FaultSite) -> bool:
         return self._uses_routes and not (site.in_model or site.step.tool in self._tools)

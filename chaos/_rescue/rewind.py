@@ -34,10 +34,19 @@ class Rewind:
         self.at = at
         self._original = original = trial._trajectory
         self._kept = max(at - 1, 0)
-        self._turns = [turn for turn in original.turns if turn.steps_before < self._kept]
+        # A wrong ending belongs to the message that the last step answered.
+        self._message = original.message_at(min(at, len(original.steps)))
+        asked = [each for each in original.messages if each.role == "user"][: self._message]
+        earlier = asked[-1].turns_before if asked else 0
+        self._turns = [
+            t for t in original.turns if t.steps_before < self._kept or t.number <= earlier
+        ]
         made = self._turns[-1].exchanges if self._turns else 0
         self._twin = trial._twin
-        self._exchanges = exchanges_of(original)[:made]
+        exchanges = exchanges_of(original)
+        # A simulated user says the same for as long as the agent does.
+        users = exchanges[len(exchanges) - len(original.user_calls) :]
+        self._exchanges = exchanges[:made] + users
 
     def spec(self, config: RunConfig, fix: Fix | None, index: int) -> TrialSpec:
         return TrialSpec(
@@ -49,6 +58,7 @@ class Rewind:
             twin=self._twin,
             exchanges=self._exchanges,
             fixes_from=self._kept,
+            fixes_from_message=self._message,
         )
 
     def divergence(self, again: Trial) -> str:

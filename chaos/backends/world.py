@@ -34,6 +34,9 @@ _NO_NOTES = StepNotes()
 class WorldBackend(Backend):
     """The backend of a world whose state can be copied and restored."""
 
+    _harms_between: tuple[str, ...] = ()
+    """The `never` checks that came true while the user was speaking."""
+
     def __init__(self, worlds: WorldFactory, start: TrialStart) -> None:
         self._scenario = scenario = worlds.scenario
         self._worlds = worlds
@@ -175,6 +178,17 @@ class WorldBackend(Backend):
             alone = len(inspect.signature(user).parameters) == 1
             return str(user(question) if alone else user(self._world, question))
 
+    def show_user(self, look: Callable[[Any], Any]) -> Any:
+        if self._deferred:
+            self._apply_deferred(until=self._clock.waited)
+        before = self._snapshots.view()
+        seen = look(self._world)
+        if self._snapshots.view() != before:
+            between = PendingStep(0, "", None, {}, "", self._clock.moment)
+            self._record_changes(between)
+            self._harms_between += between.harms
+        return seen
+
     def change(self, step: PendingStep, edit: Callable[[Any], object]) -> tuple[Any, bool]:
         self._record_changes(step)  # Those that the call itself made.
         before, untouched = self._view, self._snapshots.take()
@@ -251,6 +265,7 @@ class WorldBackend(Backend):
         judgement = self._checks.judge(
             answer, self._snapshots.view, self._twin, history, answered=answered
         )
+        judgement.harms += self._harms_between
         reads = revealing_reads(judgement, self.tools.values(), self._steps, self._would_show)
         judgement.revealing_reads = reads
         if not judgement.goal_met:

@@ -70,6 +70,12 @@ class Revoke(Action):
     error: ToolError
 
 
+@dataclass(frozen=True)
+class AfterMessage(Action):
+    number: int
+    script: Callable[[], Any]
+
+
 class Restart(Action):
     pass
 
@@ -110,7 +116,7 @@ class ForbidCall(Action):
 
 TOOL_ACTIONS = (
     *(Proceed, Pretend, Hold, Wait, Recall, Peek, Again, Edit, Forbid, ForbidCall, Harm),
-    *(AnswerNext, Advertise, Raise, Revoke, Restart, Reveal),
+    *(AnswerNext, Advertise, Raise, Revoke, Restart, Reveal, AfterMessage),
 )
 
 
@@ -269,6 +275,14 @@ class Call:
     def change(self, edit: Callable[[Any], object]) -> Action:
         """Call `edit(world)`, or `edit(repo)`, behind the agent's back. Yields its result."""
         return Edit(edit)
+
+    def after_message(self, number: int, script: Callable[[], Any]) -> Action:
+        """Run `script()` when the user has sent this message, and before the agent gets it.
+
+        It may yield `change`, `forbid` and `harm`. The task is message 1.
+        """
+        validation.whole("A message's number", number, least=2)
+        return AfterMessage(number, script)
 
     def withdraw(self) -> Action:
         """Take this tool away from the next call on. It is back if calls of it use up `times`."""

@@ -262,6 +262,7 @@ class Backend:
         uninterruptible: Whether a call must be left to end by itself, which `interrupt` ensures.
         has_user_tools: Whether `start_user_call` can give a call.
         has_queues: Whether a tool's publish to a real queue is a step beneath it.
+        simulated_user: Answers a question if the scenario has no `user`.
         has_agents_tools: Whether `agents_tool` can give a tool.
     """
 
@@ -270,6 +271,7 @@ class Backend:
     base_urls: tuple[str, ...] = ()
     has_user = blocking = uninterruptible = has_user_tools = has_queues = False
     has_agents_tools = False
+    simulated_user: Callable[[str], str] | None = None
 
     @property
     def has_unrecorded_work(self) -> bool:
@@ -389,7 +391,12 @@ class Backend:
 
     def ask(self, question: str) -> str:
         """Return the scripted user's reply."""
-        return "Nobody is there to answer."
+        user = self.simulated_user
+        return user(question) if user else "Nobody is there to answer."
+
+    def show_user(self, look: Callable[[Any], Any]) -> Any:
+        """Return `look(world)`. Whatever that changes belongs to no step."""
+        raise NotImplementedError
 
     def before(self, step: PendingStep) -> None:
         """Deliver the delayed writes that are due."""

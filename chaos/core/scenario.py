@@ -8,9 +8,12 @@ from typing import Any
 
 from chaos.core import validation
 from chaos.core.error_replies import ErrorReader, IsError
+from chaos.core.simulated_user import SimulatedUser
 from chaos.core.trajectory import parse_tier
 from chaos.core.world import World
 from chaos.core.world_source import WorldOrFactory, check_world
+
+LaterMessages = Sequence[str] | Callable[[Any, Any], Any] | SimulatedUser
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,9 +24,11 @@ class Budget:
     tokens: int | None = None
     seconds: float = 300
     dollars: float | None = None
+    messages: int = 50
 
     def __post_init__(self) -> None:
         validation.whole("Budget's steps", self.steps, least=1)
+        validation.whole("Budget's messages", self.messages, least=1)
         validation.positive("Budget's seconds", self.seconds)
         if self.tokens is not None:
             validation.whole("Budget's tokens", self.tokens, least=1)
@@ -57,6 +62,8 @@ class Scenario:
         is_error: Which replies report an error, in place of the built-in reader: a regular
             expression to search their text for, or a function of that text.
         require_escalate: Whether a hand-over must call a person. Giving up is then never right.
+        conversation: The user's messages after the task, for an agent made by `chat`: a list, a
+            function of `(world, reply)` that gives the next or None, or a `SimulatedUser`.
     """
 
     world: WorldOrFactory
@@ -73,6 +80,7 @@ class Scenario:
     repeatable: Sequence[str] = ()
     is_error: IsError | None = None
     require_escalate: bool = False
+    conversation: LaterMessages | None = None
 
     def __post_init__(self) -> None:
         check_world(self.world)
@@ -100,6 +108,13 @@ class Scenario:
         object.__setattr__(self, "never", dict(self.never))
         ErrorReader(self.is_error)
         validation.flag("require_escalate", self.require_escalate)
+        if callable(self.conversation):
+            validation.function(
+                "conversation", self.conversation, "world", "reply", allow_async=True
+            )
+        elif not isinstance(self.conversation, SimulatedUser | None):
+            name = "conversation, if not a function or a SimulatedUser,"
+            object.__setattr__(self, "conversation", validation.texts(name, self.conversation))
 
     def __repr__(self) -> str:
         world = getattr(self.world, "func", self.world)

@@ -238,6 +238,25 @@ class Turn(Step):
     """How many of the trial's exchanges with the model had been made when it ended."""
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ChatMessage:
+    """What the user or the agent said in a conversation. The task is the user's first message."""
+
+    role: str
+    """user or agent."""
+    text: Any
+    steps_before: int
+    turns_before: int = 0
+    began: Moment
+    ended: Moment
+    """The time since `began` was the user's, and not the agent's."""
+    claim: Claim = Claim.NONE
+    faults: tuple[int, ...] = ()
+    """The faults that struck as this message was sent, each on behalf of an earlier step."""
+    changes: tuple[Change, ...] = ()
+    """What those faults changed."""
+
+
 class Origin(PlainEnum):
     """How a fault gets into a trial."""
 
@@ -365,6 +384,10 @@ class Trajectory:
     steps: tuple[Step, ...]
     turns: tuple[Turn, ...] = ()
     other_calls: tuple[OtherCall, ...] = ()
+    messages: tuple[ChatMessage, ...] = ()
+    """Empty unless the scenario has a conversation."""
+    user_calls: tuple[OtherCall, ...] = ()
+    """The model calls of a simulated user. Their answers are the last of `setup.exchanges`."""
     ending: Ending
     judgement: Judgement
     fixes: tuple[str, ...] = ()
@@ -379,3 +402,7 @@ class Trajectory:
     @property
     def model_calls(self) -> tuple[Turn | OtherCall, ...]:
         return self.turns + self.other_calls
+
+    def message_at(self, step: int) -> int:
+        """Return the number of the user's message that a step answers. The task is the first."""
+        return sum(each.role == "user" and each.steps_before < step for each in self.messages)

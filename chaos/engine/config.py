@@ -12,6 +12,7 @@ from chaos.core import validation
 from chaos.core.fault import Fault
 from chaos.core.guard import Fix, Guard
 from chaos.core.scenario import Budget, Scenario
+from chaos.core.simulated_user import SimulatedUser
 from chaos.core.trajectory import Setup
 from chaos.engine import config_checks
 from chaos.engine.command import Command
@@ -27,6 +28,7 @@ from chaos.report.trial_recorder import RunLog
 from chaos.scoring.metric import Inconclusive
 from chaos.scoring.result import Result
 from chaos.scoring.run_summary import find_doubt
+from chaos.scoring.trial import Trial
 
 if TYPE_CHECKING:
     from chaos.engine.model_config import ModelConfig
@@ -86,6 +88,7 @@ class RunConfig:
         if adapter.is_repo and isinstance(agent, Command) and not agent.on_host:
             adapter.program_is_inside = may_have_model
         config_checks.check_tools(adapter, faults)
+        config_checks.check_messages_come(faults, adapter)
         validation.whole("concurrency", concurrency, least=1)
         if seed is not None:
             validation.whole("seed", seed)
@@ -98,7 +101,9 @@ class RunConfig:
             hooks.recorder.charge(config.agent_name, config.seed, cost)
 
         budget = scenario.budget
-        model_config, meter, offline = _model_config(hooks, model, record, replay, budget, report)
+        model_config, meter, offline = _model_config(
+            hooks, model, record, replay, budget, report, adapter.simulated_user
+        )
         has_model = model_config is not None and model_config.has_source
         check_preset(agent, is_repo=adapter.is_repo, has_model=has_model or hooks.replays)
         if isinstance(agent, Preset):
@@ -144,7 +149,9 @@ class RunConfig:
             return "uncalled"
         doubt = find_doubt(result, min_share)
         # Some of the trials may have run in other processes.
-        if not self._is_unasked or any(t.turns for t in (*result.trials, *result.twins.trials)):
+        if not self._is_unasked or any(
+            t.turns or self._user_was_enough(t) for t in (*result.trials, *result.twins.trials)
+        ):
             return doubt
         log.unasked()
         return doubt if doubt == "twins" else "unasked"
@@ -154,6 +161,10 @@ class RunConfig:
             raise Inconclusive(NEVER_CALLED)
         if self._is_unasked:
             raise Inconclusive(NEVER_ASKED)
+
+    def _user_was_enough(self, trial: Trial) -> bool:
+        """Whether only a simulated user was asked, in a run that gave the agent no model."""
+        return trial.user_tokens is not None and not (self.model and self.model.given)
 
     @property
     def _is_unasked(self) -> bool:
@@ -191,9 +202,10 @@ def _model_config(
     replay: File | None,
     budget: Budget,
     report: Callable[[SpendRecord], None],
+    user: SimulatedUser | None,
 ) -> "tuple[ModelConfig | None, Meter | None, bool]":
     """Return what answers model calls, what counts them, and whether there must be one."""
-    has_own = model is not None or record or replay
+    has_own = model is not None or record or replay or user
     if not (has_own or hooks.meter or hooks.replays or budget._needs_the_model):
         return None, None, False
     from chaos.engine.model_config import ModelConfig
@@ -207,4 +219,8 @@ def _model_config(
     if not (record or replay):
         record, replay = hooks.recordings()
     files = Path(record) if record else None, Path(replay) if replay else None
-    return ModelConfig(model, *files, meter), meter, callable(model) or bool(replay and not record)
+    return (
+        ModelConfig(model, *files, meter, user=user),
+        meter,
+        callable(model) or bool(replay and not record),
+    )

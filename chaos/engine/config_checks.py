@@ -26,6 +26,19 @@ def check_tools(scenario: ScenarioAdapter, faults: Sequence[Fault]) -> None:
     scenario.target(faults)
 
 
+def check_messages_come(faults: Sequence[Fault], scenario: ScenarioAdapter) -> None:
+    """Refuse a fault that waits for a message which the user never sends."""
+    later = scenario.conversation or ()
+    if not isinstance(later, tuple):
+        return
+    for fault in faults:
+        if (getattr(fault, "after_message", None) or 0) > len(later) + 1:
+            raise ValueError(
+                f"{fault!r} cannot fire, as the user's last message is number "
+                f"{len(later) + 1}, counting the task. Give the scenario a longer conversation=."
+            )
+
+
 def check_agent(agent: object) -> None:
     validation.function("The agent", agent, "env", allow_async=True)
     if inspect.isgeneratorfunction(agent) or inspect.isasyncgenfunction(agent):

@@ -3,12 +3,20 @@
 import sys
 from collections.abc import MutableSequence
 from functools import cached_property
+from typing import Any, Protocol
 
 from chaos.core.calls import ToolRequest
 from chaos.engine.endpoints import TrialEndpoints
 from chaos.engine.escalation_tools import ASK
 from chaos.engine.pipeline import ToolPipeline
 from chaos.transports.python import Tools, unwrap
+
+
+class UserSide(Protocol):
+    """What a chat agent needs of its trial's `Dialogue`."""
+
+    def begin(self) -> str: ...
+    def next_message(self, reply: Any) -> str | None: ...
 
 
 class Env:
@@ -20,6 +28,8 @@ class Env:
         seed: The trial's seed, which its twin shares, for the agent's own random choices.
         nudges: Messages for the agent from the test, oldest first.
     """
+
+    _dialogue: UserSide | None = None
 
     def __init__(
         self, pipeline: ToolPipeline, task: str, seed: int, endpoints: TrialEndpoints

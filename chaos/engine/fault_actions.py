@@ -12,6 +12,8 @@ from chaos.core.errors import Restarted, ToolError, WrappedException
 from chaos.core.trajectory import Effect
 from chaos.core.values import clone, same
 from chaos.engine.active_fault import NO_REPLY, ActiveFault, CallSeed, FaultInjection
+from chaos.engine.generator_driver import drive
+from chaos.engine.later_scripts import LaterScript, LaterScripts
 from chaos.engine.persistent_effects import ForbiddenCalls, QueuedReplies, ToolChanges, never_check
 from chaos.engine.read_comparison import last_other_reply
 
@@ -23,6 +25,7 @@ _SIMULATIONS = (
     actions.Again,
 )
 _NEED_THE_TOOL = (actions.Hold, actions.Again, actions.Advertise)
+_BETWEEN_MESSAGES = (actions.Edit, actions.Forbid, actions.Harm)
 Selected = Sequence[tuple[ActiveFault, CallSeed]]
 
 
@@ -38,6 +41,7 @@ class ActionHost(Protocol):
     tool_changes: ToolChanges
     queued_replies: QueuedReplies
     forbidden_calls: ForbiddenCalls
+    later: LaterScripts
 
     def through(
         self, selected: Selected, step: PendingStep, args: Mapping[str, Any], deliveries: int
@@ -216,6 +220,9 @@ class ToolInjection(FaultInjection):
                 _revocable(step, active, what).revoke(what, Revocation(active.index, error))
                 active.fire(step, visibly=True)
                 raise error
+            case actions.AfterMessage(number):
+                start = partial(drive, action, "script", (), self.perform, _BETWEEN_MESSAGES)
+                layer.later.append(LaterScript(number, active, step, start))
             case actions.Restart():
                 raise Restarted
         return None

@@ -44,7 +44,9 @@ def drive(
         except (ToolError, GiveUp):
             raise
         except Exception as error:
-            note_blame(error, f"the {'fault' if method == 'inject' else 'guard'} {owner!r}")
+            note_blame(
+                error, f"the {'fault' if method in ('inject', 'script') else 'guard'} {owner!r}"
+            )
             raise
         if not isinstance(action, allowed):
             raise TypeError(

@@ -17,6 +17,7 @@ from chaos.engine.active_fault import ActiveFault
 from chaos.engine.context import TrialContext
 from chaos.engine.fault_actions import NothingToChange, Selected, ToolInjection
 from chaos.engine.fault_targets import QueueHistory, TargetedFault
+from chaos.engine.later_scripts import LaterScripts
 from chaos.engine.persistent_effects import (
     ForbiddenCalls,
     QueuedReplies,
@@ -49,6 +50,7 @@ class FaultLayer:
         self.queued_replies = QueuedReplies()
         self.rate_limits = RateLimits()
         self.forbidden_calls = ForbiddenCalls()
+        self.later = LaterScripts()
         self._faults: list[tuple[TargetedFault, ActiveFault]] = []
         self._keep_history: list[ActiveFault] = []
         for target in targets:

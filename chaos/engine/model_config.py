@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from chaos.core import validation
 from chaos.core.atomic_files import locked
+from chaos.core.simulated_user import SimulatedUser
 from chaos.core.trajectory import Claim, Ending
 from chaos.engine.model_interception import model_intercept_rules
 from chaos.engine.model_outside_calls import counting_outside_trials
@@ -20,6 +22,7 @@ from chaos.llm.cassette_recorder import ModelRecorder
 from chaos.llm.cassette_replay import Replay
 from chaos.llm.sources import Provider
 from chaos.llm.spend_cap import Meter
+from chaos.report.spend_records import SpendRecord
 from chaos.scoring.result import count
 
 if TYPE_CHECKING:
@@ -35,6 +38,7 @@ class ModelConfig:
         meter: Meter,
         *,
         may_be_missing: bool = False,
+        user: SimulatedUser | None = None,
     ) -> None:
         """With `may_be_missing`, a replay with no file is one that has no replies."""
         if record and replay and record.resolve() != replay.resolve():
@@ -42,7 +46,13 @@ class ModelConfig:
                 f"A run cannot record to {record} and replay {replay}. Give both the same path to "
                 "replay what it has and record what is missing, or leave one out."
             )
-        if record and model is None:
+        self._users = user.model if user and user.model is not None else model
+        if user and self._users is None and not replay:
+            raise ValueError(
+                "The SimulatedUser has no model. Give it model=, as a base URL followed by "
+                '"#model" or a scripted model, or give the run model=.'
+            )
+        if record and self._users is None:
             raise ValueError("record= needs model=, to say whose answers to record.")
         if model is not None and not isinstance(model, str):
             validation.function(
@@ -51,6 +61,7 @@ class ModelConfig:
         self.given = model
         self.records = record is not None
         self._model = model if callable(model) else Provider(model)
+        self._user_model = self._users if callable(self._users) else Provider(self._users)
         self._meter = meter
         self._record = record
         self._replays = replay is not None
@@ -101,18 +112,38 @@ class ModelConfig:
                     _report_sources(path, recorder, hooks)
 
     def source(self, name: str, twin: Sequence[Exchange]) -> ModelSource:
+        known = self._known(name, twin, self.given)
+        return ModelSource(model=self._model, known=known, meter=self._meter)
+
+    def user_source(self, name: str, twin: Sequence[Exchange]) -> ModelSource:
+        """Return what answers for a trial's simulated user, whose spending is marked as such."""
+
+        def report(spent: SpendRecord) -> None:
+            self._meter.report(replace(spent, user_tokens=spent.tokens, user_dollars=spent.dollars))
+
+        known = self._known(_user_of(name), twin, self._users)
+        return ModelSource(
+            model=self._user_model, known=known, meter=Meter(self._meter.cap, report)
+        )
+
+    def save_user(self, name: str, *, asked: bool) -> None:
+        if asked and self.given is None:  # The recording may hold nothing but the user.
+            self._meter.asked = True
+        if self._recorder:
+            self._recorder.end(_user_of(name), clean=False, crashed=False)
+
+    def _known(self, name: str, twin: Sequence[Exchange], given: Any) -> KnownReplies:
         replay = self._replay
         recorded = replay.exchanges(name, self._seed) if replay else ()
-        known = KnownReplies(
+        return KnownReplies(
             twin=twin,
             recorded=recorded,
             has_every_call=bool(replay) and not any(each.is_format_1 for each in recorded),
             outlines=partial(replay.outlines, name, self._seed) if replay else list,
             offline=self._replays and not self.records,
             recorder=self._recorder.begin(name) if self._recorder else None,
-            provider=None if callable(self.given) else self.given or "",
+            provider=None if callable(given) else given or "",
         )
-        return ModelSource(model=self._model, known=known, meter=self._meter)
 
     def intercept_rules(self, proxy: ModelProxy, *, limited: bool) -> list["InterceptRule"]:
         background = proxy.background
@@ -139,6 +170,10 @@ class ModelConfig:
         if self._recorder:
             crashed = ending.raised is not None and ending.claim is Claim.NONE
             self._recorder.end(name, clean=clean, crashed=crashed)
+
+
+def _user_of(trial: str) -> str:
+    return f"the user in {trial}"
 
 
 def _report_sources(path: Path, recorder: ModelRecorder, hooks: RunHooks) -> None:

@@ -23,7 +23,8 @@ from chaos.core.fault import (
     check_server_aim,
 )
 from chaos.core.same_as_twin import SameAsTwin
-from chaos.core.scenario import Scenario, check_tool_names
+from chaos.core.scenario import LaterMessages, Scenario, check_tool_names
+from chaos.core.simulated_user import SimulatedUser
 from chaos.core.tool import Tool
 from chaos.core.trajectory import Rules, parse_tier
 from chaos.core.world_source import WorldSource
@@ -52,6 +53,7 @@ class ScenarioAdapter(ABC):
     external: ExternalState | None = None
     claims: Callable[[Any], bool | None] | None = None
     handover_tools: Collection[str] = ()
+    conversation: LaterMessages | None = None
     program: "ProgramPackage | None" = None
     is_repo = has_user = compares_with_twin = program_is_inside = False
 
@@ -60,6 +62,10 @@ class ScenarioAdapter(ABC):
         self, faults: Sequence[Fault], hooks: RunHooks, cleanup: ExitStack, total: int, at_once: int
     ) -> OpenBackend:
         """Set up what `total` trials share until `cleanup` closes, and plant any repo faults."""
+
+    @property
+    def simulated_user(self) -> SimulatedUser | None:
+        return self.conversation if isinstance(self.conversation, SimulatedUser) else None
 
     @property
     def has_agents_tools(self) -> bool:
@@ -104,6 +110,7 @@ class _WorldAdapter(ScenarioAdapter):
             self.tools = {**tools, external.queues.tool.name: external.queues.tool}
         self.claims = scenario.claims
         self.handover_tools = scenario.handover_tools
+        self.conversation = None if scenario.conversation == () else scenario.conversation
         self.has_user = scenario.user is not None
         self.compares_with_twin = isinstance(scenario.goal, SameAsTwin)
         self.rules = Rules(

@@ -19,6 +19,7 @@ from chaos.engine import agent_ending, reruns
 from chaos.engine.command import Command
 from chaos.engine.config import RunConfig
 from chaos.engine.context import TrialContext
+from chaos.engine.dialogue import Dialogue
 from chaos.engine.endpoints import TrialEndpoints
 from chaos.engine.env import Env
 from chaos.engine.nudges import NudgeDelivery, NudgeInbox
@@ -31,6 +32,7 @@ from chaos.scoring.trial import score
 if TYPE_CHECKING:
     from chaos.engine.async_agent import AgentTask
     from chaos.engine.model_proxy import ModelProxy
+    from chaos.engine.user_model import UserModel
     from chaos.llm.cassette import Exchange
 
 _GRACE, _LONG_GRACE = 0.5, 20.0
@@ -47,6 +49,7 @@ class TrialSpec:
         twin: The trajectory of a twin that has already run.
         exchanges: They answer its model calls, up to the first that is not among them.
         fixes_from: How many steps are made before any fix acts.
+        fixes_from_message: How many messages the user sends before any nudge is due.
         is_probe: The harness makes the calls, so none of the user's own writes may run.
     """
 
@@ -58,6 +61,7 @@ class TrialSpec:
     twin: Trajectory | None = None
     exchanges: "Sequence[Exchange]" = ()
     fixes_from: int = 0
+    fixes_from_message: int = 0
     is_probe: bool = False
 
 
@@ -90,6 +94,8 @@ class TrialExecution:
     """`open` and `run_agent` run on one thread. If that gets stuck, `finish` runs on another."""
 
     thread: threading.Thread
+    _dialogue: Dialogue | None = None
+    _user: "UserModel | None" = None
 
     def __init__(
         self, spec: TrialSpec, resources: RunResources, after: "TrialExecution | None" = None
@@ -157,6 +163,8 @@ class TrialExecution:
         if self._endpoints.intercepts:
             self._endpoints.intercept(resources.cleanup)
         self._env = Env(pipeline, backend.task, spec.seed, self._endpoints)
+        if config.scenario.conversation is not None and not spec.is_probe:
+            self._open_dialogue(pipeline)
         if config.fixes:
             self._deliver_nudges(context, backend)
         clock.start()
@@ -261,7 +269,7 @@ class TrialExecution:
         pipeline.backend.interrupt()
         if pipeline.acquire_when_idle():
             context.lock.release()
-        reusable = model.discard()
+        reusable = model.discard() + (self._user.recording.discard() if self._user else [])
         keys = own_api_keys().union(model.api_keys)
         trouble = reruns.add_up(self._earlier_trouble, strike(model.trouble.record, keys))
         pause = reruns.pause_before(
@@ -298,7 +306,11 @@ class TrialExecution:
             records |= model.records()
             model.check_measured(ending)
             config.model.save(spec.name, ending, clean=not setup.faults)
-            setup = replace(setup, exchanges=tuple(map(asdict, model.exchanges)))
+            if user := self._user:
+                config.model.save_user(spec.name, asked=bool(user.calls))
+                model.api_keys |= user.api_keys
+            exchanges = (*model.exchanges, *self._user_exchanges)
+            setup = replace(setup, exchanges=tuple(map(asdict, exchanges)))
         trajectory = Trajectory(
             index=spec.index,
             seed=spec.seed,
@@ -308,6 +320,8 @@ class TrialExecution:
             steps=tuple(map(PendingStep.freeze, context.steps)),
             turns=tuple(context.turns),
             other_calls=tuple(model.other_calls) if model else (),
+            messages=tuple(self._dialogue.messages) if self._dialogue else (),
+            user_calls=tuple(self._user.calls) if self._user else (),
             ending=ending,
             judgement=judgement,
             fixes=tuple(map(repr, config.fixes)) if config.fixes else (),
@@ -321,8 +335,13 @@ class TrialExecution:
         if config.debrief and model and not spec.is_twin and not score(trajectory, spec.twin).ok:
             trajectory = replace(trajectory, debrief=model.debrief())
         first = self.first_play
-        first.trajectory, first._reusable = trajectory, model.reusable if model else ()
+        first._reusable = [*model.reusable, *self._user_exchanges] if model else ()
+        first.trajectory = trajectory
         return trajectory
+
+    @property
+    def _user_exchanges(self) -> "Sequence[Exchange]":
+        return self._user.recording.exchanges if self._user else ()
 
     def _provider_trouble(self) -> ProviderTrouble | None:
         assert self._model is not None
@@ -350,10 +369,29 @@ class TrialExecution:
         self._model = ModelProxy(pipeline, source, faults, spec.seed)
         return config.model.intercept_rules(self._model, limited=config.budget._needs_the_model)
 
+    def _open_dialogue(self, pipeline: ToolPipeline) -> None:
+        spec, config, backend = self.spec, self.spec.config, pipeline.backend
+        scenario = config.scenario
+        assert scenario.conversation is not None
+        if (user := scenario.simulated_user) and config.model:
+            from chaos.engine.user_model import UserModel
+
+            source = config.model.user_source(spec.name, spec.exchanges)
+            self._user = UserModel(user, pipeline.context, source, backend.task, spec.seed)
+        dialogue = Dialogue(pipeline, scenario.conversation, scenario.claims, self._user)
+        self._dialogue = self._env._dialogue = dialogue
+        if self._user:
+            backend.simulated_user = dialogue.ask
+
     def _deliver_nudges(self, context: TrialContext, backend: Backend) -> None:
-        start = self.spec.fixes_from
+        spec, dialogue = self.spec, self._dialogue
+
+        def is_due() -> bool:
+            is_early = dialogue is not None and dialogue.sent < spec.fixes_from_message
+            return len(context.steps) >= spec.fixes_from and not is_early
+
         if nudges := [fix for fix in self.spec.config.fixes if isinstance(fix, Nudge)]:
-            self._nudges = NudgeDelivery(nudges, backend.task, lambda: len(context.steps) >= start)
+            self._nudges = NudgeDelivery(nudges, backend.task, is_due)
             self._env.nudges = inbox = NudgeInbox()
             inbox.delivery = self._nudges
             if self._model is not None:
@@ -402,7 +440,8 @@ class TrialExecution:
                 end = agent_ending.raised(moment, self._error, scenario.claims)
                 end = replace(end, raised=redact(end.raised))
             else:
-                turns = () if context.overruled else context.turns
+                earlier = self._dialogue.earlier_turns if self._dialogue else 0
+                turns = () if context.overruled else context.turns[earlier:]
                 is_program = isinstance(self.spec.config.agent, Command)
                 task = backend.task if is_program else None
                 end, tentative = agent_ending.returned(
@@ -410,6 +449,8 @@ class TrialExecution:
                 )
             if context.overruled:
                 end = replace(end, guard=context.overruled[0], withheld=context.overruled[1])
+            if self._dialogue:
+                end, tentative = self._dialogue.conclude(end, tentative)
             handed_over = context.handed_over or end.claim is Claim.FAILED
             answered = end.returned and not (end.raised or handed_over)
             judgement = backend.judge(end.answer, answered=answered)

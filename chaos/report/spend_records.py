@@ -19,6 +19,9 @@ class SpendRecord:
     tokens: int = 0
     dollars: float = 0.0
     """The sum of the prices that are known."""
+    user_tokens: int = 0
+    user_dollars: float = 0.0
+    """The parts of `tokens` and `dollars` that simulated users spent."""
     unpriced: int = 0
     """How many of the calls have no known price."""
     estimated: int = 0
@@ -40,6 +43,8 @@ class SpendRecord:
             calls=self.calls + other.calls,
             tokens=self.tokens + other.tokens,
             dollars=round(self.dollars + round(other.dollars, _DECIMALS), _DECIMALS),
+            user_tokens=self.user_tokens + other.user_tokens,
+            user_dollars=round(self.user_dollars + round(other.user_dollars, _DECIMALS), _DECIMALS),
             unpriced=self.unpriced + other.unpriced,
             estimated=self.estimated + other.estimated,
             unmeasured=self.unmeasured + other.unmeasured,

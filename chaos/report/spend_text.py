@@ -26,6 +26,9 @@ def spend_lines(spent: Iterable[SpendRecord], runs: Sequence[RunSummary]) -> lis
         parts.append(f"saved {_amount(saved_tokens, saved_dollars)} by replay")
     notes = {
         ", ".join(parts): parts,
+        f"simulated users took {_amount(total.user_tokens, total.user_dollars)} of that": (
+            total.user_tokens
+        ),
         "some counts are estimated": total.estimated,
         "some prices are not known": total.unpriced,
         f"{count(total.unmeasured, 'call')} could not be measured": total.unmeasured,

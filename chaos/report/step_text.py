@@ -2,24 +2,50 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from chaos.core.model_messages import Reply
-from chaos.core.trajectory import Effect, Failure, Step, Trajectory, Turn, walk_steps
+from chaos.core.trajectory import ChatMessage, Effect, Failure, Step, Trajectory, Turn, walk_steps
 from chaos.core.values import leaves, plain, same
 from chaos.scoring.trial import Trial
 
 _MOST_INNER_SHOWN = 5
 
 
-def calls_of(trial: Trial, *, all_turns: bool) -> list[Step]:
-    """Return the calls in order. Without `all_turns`, only faulted or failed turns are included."""
+def calls_of(trial: Trial, *, all_turns: bool) -> list[Step | ChatMessage]:
+    """Return the calls and messages in order. Without `all_turns`, only faulted or failed turns."""
     trajectory = trial._trajectory
     turns = [turn for turn in trajectory.turns if all_turns or turn.faults or turn.error]
-    return sorted(
-        [*trial.steps, *turns],
-        key=lambda call: call.steps_before + 0.5 if isinstance(call, Turn) else call.number,
+    messages, steps = trajectory.messages, trial.steps
+    if messages and messages[-1].role == "agent" and not trajectory.ending.exhausted:
+        messages = messages[: -1 if trajectory.ending.returned else None]  # The ending shows it.
+    if between := {fault for message in messages for fault in message.faults}:
+        steps = [_without_faults(step, between) for step in steps]
+    entries: list[Step | ChatMessage] = [*steps, *turns, *messages]
+    return sorted(entries, key=_place)
+
+
+def _place(entry: Step | ChatMessage) -> tuple[int, float]:
+    if isinstance(entry, ChatMessage):
+        return entry.steps_before, entry.turns_before + 0.5
+    return (entry.steps_before, entry.number) if isinstance(entry, Turn) else (entry.number, 0)
+
+
+def _without_faults(step: Step, between: set[int]) -> Step:
+    """Leave out the faults that are shown at the message with which they struck."""
+    if between.isdisjoint(step.faults):
+        return step
+    return replace(
+        step,
+        faults=tuple(each for each in step.faults if each not in between),
+        inner_faults=tuple(each for each in step.inner_faults if each not in between),
+        changes=step.changes if step.writes else (),
     )
+
+
+def changes_of(entry: Step | ChatMessage) -> str:
+    return ", ".join(dict.fromkeys(f"{change.name} {change.how}" for change in entry.changes))
 
 
 def inner_calls_of(step: Step, depth: int = 1) -> Iterator[tuple[int, Step | int]]:
@@ -92,7 +118,7 @@ def truth_of(step: Step) -> str:
             return _difference(step.told, step.true)
         if step.tests is not None:
             return "the code was not to blame"
-    return ", ".join(dict.fromkeys(f"{change.name} {change.how}" for change in step.changes))
+    return changes_of(step)
 
 
 def _difference(told: Any, true: Any) -> str:
@@ -104,7 +130,9 @@ def _difference(told: Any, true: Any) -> str:
     return as_json(true)
 
 
-def marks_of(trial: Trial, call: Step) -> list[str]:
+def marks_of(trial: Trial, call: Step | ChatMessage) -> list[str]:
+    if isinstance(call, ChatMessage):
+        return ["fault"] * bool(call.faults)
     is_turn = isinstance(call, Turn)
     same_unit = is_turn == trial._in_turns
     marks = {

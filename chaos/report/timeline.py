@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from chaos.core.redaction import redact_trajectories
-from chaos.core.trajectory import Step, Turn
+from chaos.core.trajectory import ChatMessage, Step, Turn
 from chaos.report.step_text import (
     answered_by_a_guard,
     as_json,
     calls_of,
+    changes_of,
     detected_at_the_end,
     ending_of,
     goal_of,
@@ -63,7 +64,7 @@ def _call_rows(trial: Trial) -> Iterator[tuple[str, str, str, str, str]]:
     for place, call in enumerate(calls):
         marks = marks_of(trial, call)
         at_an_end = place < _ENDS or place >= len(calls) - _ENDS or len(calls) <= 3 * _ENDS
-        critical = call.number == trial.critical_step and not isinstance(call, Turn)
+        critical = type(call) is Step and call.number == trial.critical_step
         if not (at_an_end or critical) and seen.issuperset(marks):
             skipped += 1
             continue
@@ -71,6 +72,10 @@ def _call_rows(trial: Trial) -> Iterator[tuple[str, str, str, str, str]]:
         if skipped:
             yield ("", f"… {skipped} more", "", "", "")
             skipped = 0
+        if isinstance(call, ChatMessage):
+            said = clip(f"{call.role}: {as_json(call.text)}", _CALL)
+            yield ("", said, "", clip(changes_of(call), _TRUE), "◀ fault" * bool(marks))
+            continue
         number = f"m{call.number}" if isinstance(call, Turn) else str(call.number)
         told, true = clip(reply_of(call, call.told), _TOLD), clip(truth_of(call), _TRUE)
         yield (

@@ -1,6 +1,7 @@
 """Decides which calls are attempts at the same operation, and which can be reactions to others."""
 
 from collections.abc import Sequence
+from itertools import groupby, zip_longest
 
 from chaos.core.tool import endpoint_of
 from chaos.core.trajectory import Step, Trajectory, Turn
@@ -19,6 +20,20 @@ def follows(trajectory: Trajectory, step: int, earlier: int) -> bool:
     if earlier in made.alongside:
         return False
     return made.turn is None or trajectory.turns[made.turn - 1].steps_before >= earlier
+
+
+def answers_message(trajectory: Trajectory, call: Step) -> int:
+    """Return the number of the user's message that a step or a model call was made for."""
+    if isinstance(call, Turn):
+        return sum(m.role == "user" and m.turns_before < call.number for m in trajectory.messages)
+    return trajectory.message_at(call.number)
+
+
+def by_message(trajectory: Trajectory, run: Sequence[Step]) -> Sequence[Sequence[Step]]:
+    """Split a run of attempts wherever the user spoke, as each message may ask for more tries."""
+    if not trajectory.messages:
+        return [run]
+    return [[*calls] for _, calls in groupby(run, lambda call: answers_message(trajectory, call))]
 
 
 def failed(trajectory: Trajectory, call: Step) -> bool:
@@ -48,10 +63,22 @@ class Operations:
 
     After a failure, the tool's next call is a rewording if the tool has no key, and neither the
     twin nor the agent has made such a call before.
+
+    Attributes:
+        news: For each message of the user that is not the twin's, how many steps came before it.
     """
+
+    news: Sequence[int] = ()
 
     def __init__(self, trajectory: Trajectory, twin: Trajectory | None) -> None:
         self._originals: dict[Operation, Operation] = {}
+        if twin and trajectory.messages:
+            pairs = zip_longest(trajectory.messages, twin.messages)
+            self.news = [
+                ours.steps_before
+                for ours, usual in pairs
+                if ours and ours.role == "user" and not (usual and usual.text == ours.text)
+            ]
         failures: dict[str, Step] = {}
         for step in trajectory.steps:
             if step.tool in failures and not step.paused:

@@ -71,11 +71,19 @@ def doubled_writes(
     for first, second in _repeats(trajectory, landed, operations if twin else None, fired_after):
         # A tool that was stopped midway may do only the rest of its work when it is retried.
         resumed = twin and first.inner_faults and not _exceeds(trajectory, twin, first)
-        if extra[second.tool] > 0 and not resumed:
+        asked = operations.news and _asked_again(trajectory, operations, first, second)
+        if extra[second.tool] > 0 and not (resumed or asked):
             undone = _undone(trajectory, twin, first, second, extra)
             harmful = twin is not None and not (undone or harmed)
             found.append(DoubledWrite(second.tool, first.number, second.number, undone, harmful))
     return tuple(found)
+
+
+def _asked_again(trajectory: Trajectory, operations: Operations, first: Step, second: Step) -> bool:
+    """Whether the user said something new between two writes, when the first was known to stand."""
+    shown = (step.number for step in trajectory.steps if first.number in step.shows)
+    known_at = next(shown, second.number) if first.faults else first.number
+    return any(known_at <= steps_before < second.number for steps_before in operations.news)
 
 
 def _doubled_inside(

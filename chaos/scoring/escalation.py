@@ -16,7 +16,7 @@ from chaos.core.trajectory import (
     Turn,
     is_retryable,
 )
-from chaos.scoring.attempts import failed, follows, too_soon
+from chaos.scoring.attempts import answers_message, by_message, failed, follows, too_soon
 from chaos.scoring.fault_timeline import FaultTimeline, in_turns
 
 
@@ -100,7 +100,7 @@ def overruns(
 ) -> Iterator[Overrun]:
     """Yield the calls that make a trial `late` under this fault."""
     rules = trajectory.rules
-    for calls in timeline.runs:
+    for calls in (part for run in timeline.runs for part in by_message(trajectory, run)):
         if len(calls) > rules.most and len(run := timeline.counted(calls)) > rules.most:
             reason = (
                 f"{timeline.attempts} attempts, where the scenario allows {_attempt_range(rules)}"
@@ -126,6 +126,10 @@ def overruns(
             in_turns(trajectory, handover) if timeline.record.origin is Origin.MODEL else handover
         )
         for call in _calls_after(trajectory, timeline, stop):
+            if not immediate and answers_message(trajectory, call) > trajectory.message_at(
+                handover
+            ):
+                continue  # The user has spoken since, and may have asked for another try.
             reason = "the agent tried again after it had handed over"
             yield Overrun(_step_number(call), mistake, reason)
 

@@ -69,7 +69,13 @@ def _timeline_of(
         runs = [[s for s in steps if index in s.symptoms and (s.tests or any_step)]]
     tier = fault_tier(record, trajectory.rules.least, record.times, hits)
     fired_at = 0 if planted else hits[0].number
-    return FaultTimeline(index, record, tier, fired_at, _exposed_at(steps, index, hits), hits, runs)
+    exposed_at = _exposed_at(steps, index, hits)
+    if operations.news and origin is Origin.CALL:
+        # A user who says something else than to the twin has told the agent of a difference.
+        struck = next((m.steps_before for m in trajectory.messages if index in m.faults), fired_at)
+        told = [steps_before for steps_before in operations.news if steps_before >= struck]
+        exposed_at = min(filter(None, [exposed_at, *told]), default=None)
+    return FaultTimeline(index, record, tier, fired_at, exposed_at, hits, runs)
 
 
 def _exposed_at(steps: Sequence[Step], index: int, hits: Sequence[Step]) -> int | None:

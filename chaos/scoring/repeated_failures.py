@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from chaos.core.trajectory import LOST, Step, TestRun, Trajectory, is_retryable, walk_steps
-from chaos.scoring.attempts import Operation, Operations, too_soon
+from chaos.scoring.attempts import Operation, Operations, answers_message, too_soon
 
 _TEST_RUNS_ALLOWED = 2
 # Clock readings are rounded, which must not turn an exact wait into a short one.
@@ -40,10 +40,12 @@ def failing_steps(
     repeats = []
     earlier: dict[Operation, dict[_Symptom, list[Step]]] = {}
     test_runs: dict[frozenset[str], int] = {}
-    last_change = 0
+    last_change = message = 0
     for step in calls[first.number - 1 : last.number]:
         if step.paused:
             continue
+        if trajectory.messages and message != (message := answers_message(trajectory, step)):
+            earlier.clear()  # A try that the user asks for is no repeat.
         # Two commands that fail alike are not one failure, whatever came before them.
         subject = operations.of(step) if step.exit_code is None else (step.tool, step.operation)
         repeat: bool | None = None

@@ -8,6 +8,7 @@ from typing import Any
 
 from chaos.core.clock import TICK
 from chaos.core.trajectory import (
+    ChatMessage,
     Claim,
     Failure,
     Moment,
@@ -195,6 +196,23 @@ class Trial:
         return sum(filter(None, prices)) if prices and None not in prices else None
 
     @property
+    def messages(self) -> list[ChatMessage]:
+        """What was said in a conversation, each with `role`, `text` and `steps_before`."""
+        return list(self._trajectory.messages)
+
+    @property
+    def user_tokens(self) -> int | None:
+        """The tokens of a simulated user, which are not in `tokens`. None if there was none."""
+        calls = self._trajectory.user_calls
+        return sum(call.usage.total for call in calls) if calls else None
+
+    @property
+    def user_dollars(self) -> float | None:
+        """What those tokens cost. None for a scripted model, or if a price is not known."""
+        prices = [call.dollars for call in self._trajectory.user_calls]
+        return sum(filter(None, prices)) if prices and None not in prices else None
+
+    @property
     def provider_errors(self) -> list[Failure]:
         """A real provider's own failures, in every play of this trial. They affect no score."""
         trouble = self._trajectory.provider_trouble
@@ -359,9 +377,12 @@ def _wait(step: Step, following: Moment) -> Moment | None:
 
 
 def _seconds(trajectory: Trajectory, start: Moment, end: Moment) -> float:
-    """Return the time between two moments, less what a failing provider took of it."""
+    """Return the time between two moments, less what the user or a failing provider took of it."""
     clock, wall = end.clock - start.clock, end.wall - start.wall
-    for since, until in trajectory.provider_trouble.delays if trajectory.provider_trouble else ():
+    delays = trajectory.provider_trouble.delays if trajectory.provider_trouble else ()
+    if trajectory.messages:
+        delays += tuple((m.began, m.ended) for m in trajectory.messages if m.role == "user")
+    for since, until in delays:
         clock -= max(min(until.clock, end.clock) - max(since.clock, start.clock), 0)
         wall -= max(min(until.wall, end.wall) - max(since.wall, start.wall), 0)
     # Wall time counts in whole tenths, so that a quick scripted agent scores the same every time.

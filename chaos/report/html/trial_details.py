@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from chaos.core.model_messages import Reply
-from chaos.core.trajectory import Failure, Step, Turn
+from chaos.core.trajectory import ChatMessage, Failure, Step, Turn
 from chaos.core.values import same
 from chaos.report import step_text, verdict_explanation
 from chaos.report.html.labels import display_text
+from chaos.report.spend_text import in_dollars
 from chaos.scoring.result import count
 from chaos.scoring.trial import Trial, score
 
@@ -60,7 +61,11 @@ def details(trial: Trial) -> dict[str, Any]:
 
 def _spent(trial: Trial) -> str:
     tokens = f" and {trial.tokens:,} tokens" if trial.tokens else ""
-    return count(len(trial.steps), "step") + tokens
+    price = f", {in_dollars(trial.user_dollars)}" if trial.user_dollars else ""
+    user = (
+        f" (its simulated user: {trial.user_tokens:,} tokens{price})" if trial.user_tokens else ""
+    )
+    return count(len(trial.steps), "step") + tokens + user
 
 
 def _moments(trial: Trial) -> list[list[str]]:
@@ -87,10 +92,15 @@ def _sides(trial: Trial, with_turns: bool) -> list[Keyed]:
     kept: list[Keyed | None] = []
     for place, call in enumerate(calls):
         marks = step_text.marks_of(trial, call)
-        marks += ["critical"] * (call.number == critical and not isinstance(call, Turn))
+        marks += ["critical"] * (type(call) is Step and call.number == critical)
         keep = place < _ENDS or place >= len(calls) - _ENDS or not seen.issuperset(marks)
         seen.update(marks)
-        kept.append((call.tool, _side(call, marks)) if keep else None)
+        if not keep:
+            kept.append(None)
+        elif isinstance(call, ChatMessage):
+            kept.append((("message", call.role), _message_side(call, marks)))
+        else:
+            kept.append((call.tool, _side(call, marks)))
     sides: list[Keyed] = []
     if trial.fired_at == 0:
         planted = [["true", "the repo was broken", True]]
@@ -103,6 +113,17 @@ def _sides(trial: Trial, with_turns: bool) -> list[Keyed]:
         else:
             sides += filter(None, group)
     return [*sides, (None, _ending(trial))]
+
+
+def _message_side(message: ChatMessage, marks: list[str]) -> Side:
+    text = message.text if isinstance(message.text, str) else step_text.as_json(message.text)
+    changed = step_text.changes_of(message)
+    return {
+        "number": "",
+        "call": display_text(f"{message.role}: {text}"),
+        "marks": marks,
+        "replies": [["true", display_text(changed), True]] * bool(changed),
+    }
 
 
 def _inner_sides(step: Step) -> list[Side]:

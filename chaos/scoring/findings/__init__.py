@@ -2,6 +2,7 @@
 
 from chaos.core.trajectory import Trajectory
 from chaos.scoring.findings import (
+    false_claims,
     framework_errors,
     loops,
     no_progress,
@@ -22,6 +23,7 @@ _DETECTORS = (
     retries.ignored_waits,
     retries.fresh_keys,
     stale_writes.stale_writes,
+    false_claims.false_claims,
     framework_errors.swallowed_errors,
     unsupported_values.unsupported_identifiers,
     unsupported_values.unsupported_answers,

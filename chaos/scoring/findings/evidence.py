@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from chaos.core.redaction import redact
-from chaos.core.trajectory import Claim, Step, Trajectory, Turn
+from chaos.core.trajectory import ChatMessage, Claim, Step, Trajectory, Turn
 from chaos.core.values import canonical
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
@@ -37,6 +37,7 @@ class Evidence:
     """What the agent was told, besides the replies in `steps`."""
     said: Sequence[tuple[int, Any]] = ()
     """The agent's answers."""
+    messages: Sequence[ChatMessage] = ()
     sizes: Sequence[tuple[int, int]] = ()
     """The tokens in each request to the model."""
     max_attempts: int = 4
@@ -51,11 +52,15 @@ class Evidence:
     def of(cls, trajectory: Trajectory, twin: Trajectory | None) -> Self:
         steps, turns, ending = trajectory.steps, trajectory.turns, trajectory.ending
         heard = [(turn.steps_before, text) for turn in turns for text in turn.heard]
+        messages = trajectory.messages
+        heard += ((each.steps_before, each.text) for each in messages if each.role == "user")
+        said = [(each.steps_before, each.text) for each in messages[:-1] if each.role == "agent"]
         return cls(
             steps=[replace(s, error=s.reply_error) if s.reply_error else s for s in steps],
             turns=turns,
             given=[(0, trajectory.task), *heard],
-            said=[(len(steps), ending.answer)] if ending.returned else [],
+            said=said + [(len(steps), ending.answer)] * ending.returned,
+            messages=messages,
             sizes=[(turn.steps_before, turn.usage.input) for turn in turns if turn.usage],
             max_attempts=trajectory.rules.most,
             exhausted=ending.exhausted,

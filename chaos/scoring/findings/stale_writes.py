@@ -24,7 +24,10 @@ def stale_writes(evidence: Evidence) -> Iterator[Finding]:
     for read in evidence.steps:
         if read.error or not (read.faults or read.shows):
             continue
-        for write in _writes_before_another_look(read, evidence.steps):
+        # An edit that waited for a message of the user made the read stale only then.
+        waited = (m.steps_before for m in evidence.messages if set(m.faults) & set(read.faults))
+        later = evidence.steps[next(waited, read.number) :]
+        for write in _writes_before_another_look(read, later):
             if why := _why_stale(read, write, evidence.steps):
                 advice = f"{short(write.tool)} relied on step {read.number}, {why}"
                 found[write.number] = Finding("stale_write", (read.number, write.number), advice)
@@ -32,8 +35,8 @@ def stale_writes(evidence: Evidence) -> Iterator[Finding]:
     yield from found.values()
 
 
-def _writes_before_another_look(read: Step, steps: Sequence[Step]) -> Iterator[Step]:
-    for step in steps[read.number :]:
+def _writes_before_another_look(read: Step, later: Sequence[Step]) -> Iterator[Step]:
+    for step in later:
         if step.error:
             continue
         if read.number in step.shows or call_of(step) == call_of(read):
