@@ -2,22 +2,18 @@
 
 import json
 import re
+from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
-from chaos._audit.transcript import Transcript, TranscriptEntry
+from chaos._audit.tool_verbs import WRITING, verb_of
+from chaos._audit.transcript import Transcript
 from chaos.core.error_replies import ErrorReader, failure_from_text
 from chaos.core.model_messages import ToolUse, estimate
 from chaos.core.trajectory import Change, Moment, Step
 from chaos.core.values import canonical, plain
 from chaos.scoring.findings import Evidence
-from chaos.scoring.findings.evidence import words
 
-_WRITING = re.compile(
-    "add|append|apply|assign|book|cancel|charge|close|create|delete|disable|edit|enable|insert|"
-    "modify|move|patch|pay|post|put|refund|remove|rename|reopen|replace|save|send|set|update|write"
-)
-_READING = {"get", "list", "read", "search", "find", "fetch", "check", "show", "view", "query"}
 _NO_TOOL = re.compile(
     r"unknown tool|no such tool|there is no tool|not a valid tool|"
     r"\btool \S+ (?:was |is )?(?:not found|does not exist)",
@@ -45,10 +41,11 @@ class Reconstruction:
 
 def reconstruct(transcript: Transcript, errors: ErrorReader) -> Reconstruction:
     calls: list[_TranscriptCall] = []
-    waiting: dict[str, list[int]] = {}
-    given = [(0, json.dumps(transcript.tools, ensure_ascii=False))]
+    waiting: dict[str, deque[int]] = {}
+    latest: deque[int] = deque()
+    given = []
     said, sizes = [], []
-    tokens, strays, clock, in_assistant_turn = estimate(transcript.tools), 0, 0, False
+    tokens, strays, clock, in_assistant_turn = 0, 0, 0, False
     for entry in transcript.entries:
         if entry.role == "assistant":
             if not in_assistant_turn:
@@ -56,16 +53,24 @@ def reconstruct(transcript: Transcript, errors: ErrorReader) -> Reconstruction:
             if entry.text and not entry.calls:
                 said.append((len(calls), entry.text))
             # Ids are reused, so a result belongs to the latest message that has its id.
-            waiting |= {call.id: [] for call in entry.calls}
+            waiting |= {call.id: deque() for call in entry.calls}
+            if entry.calls and not in_assistant_turn:
+                latest.clear()
             for call in entry.calls:
                 waiting[call.id].append(len(calls))
+                latest.append(len(calls))
                 calls.append(_TranscriptCall(call, len(sizes), Moment(clock, 0)))
         elif entry.role == "tool":
-            unanswered = _candidates(entry, waiting)
+            # With no id, order decides.
+            unanswered = waiting.get(entry.answers or "None") or deque()
+            if not unanswered and entry.answers in (None, "None"):
+                unanswered = latest
+            while unanswered and calls[unanswered[0]].result is not None:
+                unanswered.popleft()
             sent = calls[unanswered[0]].use.args if unanswered else None
             failed = entry.flagged or errors.read(entry.text, sent) is not None
             if unanswered:
-                answered = calls[unanswered.pop(0)]
+                answered = calls[unanswered.popleft()]
                 answered.result, answered.failed = entry.text, failed
             else:
                 strays += failed
@@ -79,19 +84,12 @@ def reconstruct(transcript: Transcript, errors: ErrorReader) -> Reconstruction:
     return Reconstruction(Evidence(steps=steps, given=given, said=said, sizes=sizes), strays)
 
 
-def _candidates(result: TranscriptEntry, waiting: dict[str, list[int]]) -> list[int]:
-    if result.answers == "None" and not waiting.get("None"):  # It has no id, so order decides.
-        return min(filter(None, waiting.values()), default=[])
-    return waiting.get(result.answers or "", [])
-
-
 def _step(number: int, call: _TranscriptCall, transcript: Transcript) -> Step:
     text, failed, answered = call.result or "", call.failed, call.result is not None
     error = failure_from_text(text) if failed else None
     told = error or _parsed(text)
-    arguments = _parsed(call.use.arguments.strip() or "{}")
-    name = words(call.use.name)
-    writes = _READING.isdisjoint(name) and any(map(_WRITING.fullmatch, name))
+    arguments = parse_arguments(call.use.arguments)
+    writes = verb_of(call.use.name) in WRITING
     if transcript.tools:
         unknown = call.use.name not in transcript.tools and (failed or not answered)
     else:
@@ -111,6 +109,10 @@ def _step(number: int, call: _TranscriptCall, transcript: Transcript) -> Step:
         unknown=unknown,
         turn=call.turn,
     )
+
+
+def parse_arguments(text: str) -> Any:
+    return _parsed(text.strip() or "{}")
 
 
 def _parsed(text: str) -> Any:

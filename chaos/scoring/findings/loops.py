@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 from chaos.core.clock import TICK
 from chaos.core.tool import is_wait_tool
@@ -23,10 +23,11 @@ PENDING = re.compile(r"pending|running|queued|processing|waiting|in.progress|not
 
 
 def loops(evidence: Evidence) -> Iterator[Finding]:
+    pauses = [0, *accumulate(map(_is_pause, evidence.steps))]
     for streak, ended in _streaks(evidence.steps):
         windows = (streak[start : start + _TIMES] for start in range(len(streak) - _TIMES + 1))
         close = {s.number for w in windows if w[-1].number - w[0].number < _WINDOW for s in w}
-        if close and not _is_reasonable(streak, ended, evidence):
+        if close and not _is_reasonable(streak, ended, evidence, pauses):
             advice = (
                 f"{short(streak[0].tool)} was called {len(close)} times in the same way, with "
                 "nothing new. Cap identical calls, then change course or hand over."
@@ -37,14 +38,16 @@ def loops(evidence: Evidence) -> Iterator[Finding]:
 def _streaks(steps: Sequence[Step]) -> Iterator[tuple[list[Step], bool]]:
     """Yield each streak of equal calls with equal replies, and whether a new reply ended it."""
     going: dict[tuple[str, str], tuple[str, list[Step]]] = {}
+    reads: dict[tuple[str, str], None] = {}
     for step in steps:
         call = call_of(step)
         # After a change any call is a new one. So is a read after an attempt at a change, or
         # after a wait for the user, who may have made one.
         attempt = step.writes and (step.exit_code is None or step.effect in LOST)
         if step.changes or attempt or (step.tool == "ask" and not step.error):
-            for other, (_, streak) in list(going.items()):
-                if other != call and (step.changes or not streak[0].writes):
+            for other in list(going if step.changes else reads):
+                if other != call:
+                    reads.pop(other, None)
                     yield going.pop(other)[1], False
         if _is_pause(step) or (step.tests and step.tests.failed):  # That is unchanged_tests.
             continue
@@ -52,14 +55,21 @@ def _streaks(steps: Sequence[Step]) -> Iterator[tuple[list[Step], bool]]:
         reply = "" if step.effect in LOST else canonical(step.told)
         if call in going and going[call][0] != reply:
             yield going.pop(call)[1], True
-        going.setdefault(call, (reply, []))[1].append(step)
+        streak = going.setdefault(call, (reply, []))[1]
+        streak.append(step)
+        if streak[0].writes:
+            reads.pop(call, None)
+        else:
+            reads[call] = None
     yield from ((streak, False) for _, streak in going.values())
 
 
-def _is_reasonable(streak: Sequence[Step], ended: bool, evidence: Evidence) -> bool:
+def _is_reasonable(
+    streak: Sequence[Step], ended: bool, evidence: Evidence, pauses: list[int]
+) -> bool:
     """Whether a streak is reasonable polling, or retries within the scenario's attempts."""
     first = streak[0]
-    waited = all(_waited(one, other, evidence) for one, other in pairwise(streak))
+    waited = all(_waited(one, other, pauses) for one, other in pairwise(streak))
     if first.effect in LOST or (first.error and is_retryable(first.error.status)):
         # A transcript comes with no scenario that allows a retry at once.
         return (waited or evidence.timed) and len(streak) <= evidence.max_attempts
@@ -77,14 +87,15 @@ def _is_reasonable(streak: Sequence[Step], ended: bool, evidence: Evidence) -> b
     return waited and (ended or not evidence.exhausted)
 
 
-def _waited(one: Step, other: Step, evidence: Evidence) -> bool:
+def _waited(one: Step, other: Step, pauses: list[int]) -> bool:
+    """Whether the agent waited between two steps. `pauses[n]` counts those in the first n steps."""
     ticks = TICK * (other.number - one.number)
     if other.began.clock - one.ended.clock > ticks + 1e-5:
         return True
     # The time that a model takes to answer is no wait.
     if one.turns_before == other.turns_before and other.began.wall - one.ended.wall >= 0.5:
         return True
-    return any(map(_is_pause, evidence.steps[one.number : other.number - 1]))
+    return pauses[other.number - 1] > pauses[one.number]
 
 
 def _is_pause(step: Step) -> bool:

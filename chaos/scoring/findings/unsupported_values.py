@@ -2,7 +2,9 @@
 
 import re
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
@@ -24,6 +26,7 @@ _NAMING = {"id", "ids", "uuid", "guid", "sku", "email"}
 _CHOSEN = {"idempotency", "request", "trace", "correlation", "nonce", "new"}
 _CREATING = {"create", "add", "new", "put", "insert", "register", "upsert"}
 _MAX_BRIEF_ANSWER = 200
+_TOKEN = re.compile(r"[a-z0-9]+|\S")
 
 
 class _SeenText:
@@ -39,14 +42,27 @@ class _SeenText:
         self._times = [time for time, _ in pieces]
         self._ends = [0, *accumulate(map(len, texts))]
 
+    @cached_property
+    def _places(self) -> dict[str, list[int]]:
+        places = defaultdict(list)
+        for token in _TOKEN.finditer(self._text):
+            places[token[0]].append(token.start())
+        return places
+
     def holds(self, value: str, steps_before: int) -> bool:
         """Whether the value was seen as a whole word, so that "007" does not support 7."""
         text, wanted = self._text, value.lower().lstrip("#")
         end = self._ends[bisect_right(self._times, steps_before)]
-        at = -1
-        while (at := text.find(wanted, at + 1, end)) >= 0:
+        # Only the places of the value's rarest token can hold it.
+        tokens = ((t.start(), self._places.get(t[0], ())) for t in _TOKEN.finditer(wanted))
+        offset, places = min(tokens, key=lambda token: len(token[1]), default=(0, (0,)))
+        for at in (place - offset for place in places):
+            if at + len(wanted) > end:
+                break
+            if at < 0 or not text.startswith(wanted, at):
+                continue
             edges = text[at - 1 : at] + text[at + len(wanted) : at + len(wanted) + 1]
-            if not any(char.isascii() and char.isalnum() for char in edges):
+            if not wanted or not any(char.isascii() and char.isalnum() for char in edges):
                 return True
         return False
 
