@@ -58,3 +58,7 @@ def test_the_model_proxy_benchmark_runs_at_a_tiny_size():
     rows = list(find()["model_proxy"](chunks=2, calls=1, rounds=1))
 
     assert [row.ours > 0 for row in rows if row.against == "directly"] == [True] * 8
+
+
+def test_the_audit_benchmark_runs_at_a_tiny_size():
+    assert [row.ours > 0 for row in find()["audit_growth"](usual=2, rounds=1)] == [True, True]

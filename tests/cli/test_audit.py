@@ -78,3 +78,34 @@ def test_a_transcript_cannot_drive_the_terminal(audit, options):
     assert "[2J" in out
     assert "[2J" in err
     assert (out + err).replace("\n", "").isprintable()
+
+
+PAY_5, PAY_9 = (written([("pay", {"cents": cents}, "ok")]) for cents in (5, 9))
+
+
+@pytest.mark.parametrize(
+    ("reference", "steps"),
+    [
+        ([[["pay", {"cents": 5}]]], [None, 1]),
+        ([["pay", {"cents": 9}]], [1, None]),
+        ([[{"name": "pay", "kwargs": {"cents": 5}}], []], [None, 1]),
+        ([PAY_9, PAY_9], [1, None]),
+        (PAY_5, [None, 1]),
+    ],
+    ids=["pairs", "a pair a line", "a list for each", "a run for each", "a message a line"],
+)
+def test_runs_are_compared_with_a_reference(audit, tmp_path, reference, steps):
+    (tmp_path / "good").write_text(lines(reference))
+    options = ("--reference", str(tmp_path / "good"))
+    _, out, _ = audit(lines([PAY_5, PAY_9]), "--json", *options)
+
+    assert [run["critical_step"] for run in json.loads(out)["runs"]] == steps
+    assert "critical_step at step 1" in audit(lines([PAY_5, PAY_9]), *options)[1]
+
+
+def test_references_must_match_the_runs_in_number(audit, tmp_path):
+    (tmp_path / "good").write_text(lines([PAY_5, PAY_9]))
+    code, _, err = audit(lines([PAY_5]), "--reference", str(tmp_path / "good"))
+
+    assert code == 2
+    assert "holds 2 references, for 1 run" in err
