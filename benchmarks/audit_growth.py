@@ -10,7 +10,7 @@ import chaos
 from benchmarks.comparison import Comparison, cpu_time, medians
 
 
-def measure(usual: int = 1000, rounds: int = 3) -> Iterator[Comparison]:
+def measure(usual: int = 500, rounds: int = 3) -> Iterator[Comparison]:
     for what, work in (("new identifiers", _lookups), ("refused writes", _refusals)):
         sides = (partial(_audit, work(calls), calls) for calls in (10 * usual, usual))
         large, small = medians(*(cpu_time(side, 1) for side in sides), rounds=rounds)

@@ -42,6 +42,8 @@ def is_tool_span(span: TraceSpan) -> bool:
 
 def execution_in(span: TraceSpan) -> ToolExecution:
     fields, events = span.attributes, dict(span.events)
+    if fields.get(_ARGUMENTS[-1]) == fields.get(_RESULTS[-1]) == "{}":  # ADK's, with capture off.
+        fields = without(fields, _ARGUMENTS[-1], _RESULTS[-1])
     name = fields.get("gen_ai.tool.name") or fields.get("traceloop.entity.name")
     sent = [fields.get(key) for key in (*_ARGUMENTS, "traceloop.entity.input")]
     sent.append(events.get("gen_ai.tool.message", {}).get("content"))
@@ -74,6 +76,9 @@ def _structured(fields: Json) -> Exchange:
     """Read the conventions from 1.37 on: messages with parts."""
     sent = _json_list(fields, "gen_ai.input.messages")
     answered = _json_list(fields, "gen_ai.output.messages")[:1]
+    parts = (part for message in (*sent, *answered) for part in message.get("parts") or ())
+    if {"type": "text"} in parts:  # With content capture off, pydantic-ai keeps the outline.
+        return [], []
     if (sent or answered) and (system := fields.get("gen_ai.system_instructions")):
         sent = [{"role": "system", "content": as_text(system)}, *sent]
     return sent, answered

@@ -30,6 +30,8 @@ _ABOUT_CALLS = re.compile(
     r"|_call$|^(calls|actions?)$",
     re.I,
 )
+_CALL_FIELDS = ("tool", "tool_name", "toolName", "tool_input", "args", "arguments")
+_TOOL_CHANGES = ("tool_addition", "tool_removal", "tool_reference")
 _READ_FIELDS = ("tool_calls", "function_call")
 
 
@@ -41,7 +43,7 @@ def read_item(item: Json) -> list[TranscriptEntry]:
     if role not in _ROLES and not (role is None and "parts" in item):
         cause = "has no role" if role is None else f"has the role {role!r:.40}"
         raise ValueError(f"{cause}. {SEE_FORMATS}")
-    role = {"model": "assistant", "developer": "system", None: "user"}.get(role, role)
+    role = {"model": "assistant", "developer": "system"}.get(str(role), str(role or "user"))
     if role in ("tool", "function") and "parts" not in item:
         return [_chat_result(item)]
     _refuse_unread(without(item, *_READ_FIELDS))
@@ -91,8 +93,9 @@ def _joined(role: str, read: list[TranscriptEntry]) -> list[TranscriptEntry]:
 
 def _refuse_unread(holder: Json) -> None:
     names = [key for key, value in holder.items() if value and isinstance(value, list | dict)]
-    for name in (*names, str(holder.get("type"))):
-        if _ABOUT_CALLS.search(name):
+    names += (str(holder.get(key)) for key in ("type", "kind", "part_kind"))
+    for name in (*names, *(key for key in _CALL_FIELDS if holder.get(key))):
+        if name in _CALL_FIELDS or _ABOUT_CALLS.search(name):
             raise ValueError(
                 f"holds tool calls or results in another format, {name!r:.40}. {SEE_FORMATS}"
             )
@@ -111,7 +114,8 @@ def _block(block: Json) -> list[TranscriptEntry]:
         return _part(_BEDROCK, block)
     if kind.endswith("_call") and kind != "tool_call":
         return _responses_item(block, kind)
-    _refuse_unread(block)
+    if kind not in _TOOL_CHANGES:
+        _refuse_unread(block)
     return _part(_BEDROCK if "type" not in block else _ANTHROPIC, block)
 
 

@@ -19,6 +19,7 @@ from chaos.llm.wire_format import PARSE_ERRORS, Json, text_of, without
 _HISTORIES = ("messages", "contents", "input", "traj", "history")
 _COLLECTIONS = ("samples", "simulations")  # inspect-ai's and tau2-bench's
 _TOOL_LISTS = ("tools", "functions", "toolConfig")
+_CALL_IN_TEXT = re.compile(r"^(<tool_call>|<function=|<function_calls>|Action Input:)", re.M)
 _CALL_FIELD = re.compile(r"tool_?(calls|use|invocations)|function_?call", re.I)
 
 
@@ -93,8 +94,8 @@ def _history_key(run: Json) -> str | None:
 def _is_run(value: Any) -> bool:
     if isinstance(value, dict):
         lists = (*_HISTORIES, *_COLLECTIONS)
-        holds_one = "role" not in value and any(isinstance(value.get(key), list) for key in lists)
-        return holds_one or "request" in value
+        holds_one = any(isinstance(value.get(key), list) for key in lists)
+        return "role" not in value and (holds_one or isinstance(value.get("request"), dict))
     return isinstance(value, list)
 
 
@@ -108,10 +109,8 @@ def _read_run(run: Any) -> Transcript:
     key = _history_key(wrapper) or "messages"
     items = wrapper.get(key)
     replies = _replies(wrapper, key)
-    if isinstance(items, str) and (key == "contents" or replies):
-        items = [{"role": "user", "content": items}]
-    elif key == "contents":
-        items = listed(items)
+    if key == "contents" or (isinstance(items, str) and replies):
+        items = [{"role": "user", "content": i} if isinstance(i, str) else i for i in listed(items)]
     if not isinstance(items, list):
         found = f"the keys {list(wrapper)!r:.100}" if isinstance(run, dict) else f"{run!r:.60}"
         raise TypeError(
@@ -158,8 +157,11 @@ def _entries(items: list[Any]) -> list[TranscriptEntry]:
             raise explain(number, error) from None
     if not entries:
         raise ValueError("There are no messages.")
-    if any(each.role == "tool" for each in entries) and not any(each.calls for each in entries):
-        raise ValueError(f"There are tool results, but no tool calls. {SEE_FORMATS}")
+    if not any(each.calls for each in entries):
+        if any(each.role == "tool" for each in entries):
+            raise ValueError(f"There are tool results, but no tool calls. {SEE_FORMATS}")
+        if any(each.role == "assistant" and _CALL_IN_TEXT.search(each.text) for each in entries):
+            raise ValueError(f"The model wrote its tool calls as text. {SEE_FORMATS}")
     is_gemini = any(item.get("role") == "model" and "parts" in item for item in items)
     return link_gemini(entries) if is_gemini else entries
 

@@ -137,11 +137,14 @@ def test_a_requests_system_prompt_and_tools_are_used():
         ({"messages": [TASK], "later": written()}, "calls under 'later' that the messages lack"),
         ({"history": [TASK], "trajectory": [{"action": "ls"}]}, "no calls in the messages"),
         ({"simulations": [{"messages": written()}] * 2}, "There are 2 runs"),
+        ([{"role": "assistant", "tool": "book"}], "another format, 'tool'"),
+        ([{"parts": [{"part_kind": "tool-call"}]}], "another format, 'tool-call'"),
+        ([{"role": "assistant", "content": "<tool_call>{}</tool_call>"}], "calls as text"),
         ({"eval": {}, "samples": None}, "no samples"),
         ([{"type": "function_call", "name": "a"}], "Message 1 has no 'call_id'"),
         ([{"role": "tool", "content": FULL}], "results, but no tool calls"),
     ],
-    ids=range(21),
+    ids=range(24),
 )
 def test_what_is_not_understood_is_refused_and_never_counted_as_clean(messages, words):
     with pytest.raises((TypeError, ValueError), match=words):

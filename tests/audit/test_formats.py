@@ -103,12 +103,14 @@ def test_a_request_gives_its_prompt_and_tools_and_a_response_its_reply(request_)
 
 
 def test_googles_objects_are_read():
+    pytest.importorskip("google.genai")
     from google.genai.types import Content
 
     assert counts([Content.model_validate(each) for each in history(gemini)[1:]]) == COUNTS
 
 
 def test_langchains_objects_dumps_and_dicts_are_read():
+    pytest.importorskip("langchain_core")
     from langchain_core.load import dumpd
     from langchain_core.messages import AIMessage, HumanMessage, ToolMessage, messages_to_dict
 
@@ -128,6 +130,7 @@ def test_langchains_objects_dumps_and_dicts_are_read():
 
 @pytest.mark.slow
 def test_pydantic_ais_result_and_json_are_read():
+    pytest.importorskip("pydantic_ai")
     from tests.audit.pydantic_run import booking_run
 
     result = booking_run()
@@ -138,6 +141,7 @@ def test_pydantic_ais_result_and_json_are_read():
 
 @pytest.mark.slow
 def test_inspect_ais_objects_and_log_files_are_read(tmp_path, capsys):
+    pytest.importorskip("inspect_ai")
     from inspect_ai import log, model, tool
 
     def turn(seats, failed):

@@ -6,7 +6,7 @@ import pytest
 
 import chaos
 from chaos.cli.main import main
-from tests.audit.test_formats import COUNTS, SEATS, counts
+from tests.audit.test_formats import COUNTS, SEATS, counts, gemini, history
 from tests.audit.transcripts import FULL, TASK
 
 
@@ -109,6 +109,27 @@ def test_tool_spans_are_enough():
     assert chaos.audit(otlp([tool_span(n, None) for n in range(3)])).findings == []
 
 
+def test_adks_request_and_response_are_read():
+    *sent, reply, _ = history(gemini)
+    fields = {
+        "gen_ai.system": "gcp.vertex.agent",
+        "gcp.vertex.agent.llm_request": json.dumps({"contents": sent}),
+        "gcp.vertex.agent.llm_response": json.dumps({"content": reply}),
+    }
+
+    assert counts(otlp([span(1, fields)])) == COUNTS
+
+
+def test_the_traces_of_one_conversation_are_one_run():
+    spans = [{**each, "traceId": each["spanId"]} for each in model_spans()]
+    with pytest.raises(ValueError, match="There are 5 runs"):
+        chaos.audit(otlp(spans))
+    for each in spans:
+        each["attributes"] += pairs({"gen_ai.conversation.id": "c"})
+
+    assert counts(otlp(spans)) == COUNTS
+
+
 def test_jaegers_and_tempos_exports_are_read():
     def jaeger(each):
         tags = [{"key": a["key"], "value": a["value"]["stringValue"]} for a in each["attributes"]]
@@ -154,6 +175,8 @@ def test_a_trace_that_cannot_be_counted_is_refused(spans, words):
 
 @pytest.mark.slow
 def test_the_sdks_spans_of_a_real_agent_are_read():
+    pytest.importorskip("pydantic_ai")
+    pytest.importorskip("opentelemetry.sdk")
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import SimpleSpanProcessor
     from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
@@ -165,3 +188,8 @@ def test_the_sdks_spans_of_a_real_agent_are_read():
     booking_run(tracer_provider=provider)
 
     assert counts(exporter.get_finished_spans()) == COUNTS
+
+    exporter.clear()
+    booking_run(tracer_provider=provider, include_content=False)
+    with pytest.raises(ValueError, match="lacks the arguments"):
+        chaos.audit(exporter.get_finished_spans())
