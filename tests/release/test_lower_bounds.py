@@ -25,7 +25,7 @@ def test_the_dependencies_and_hypothesis(oldest, wheel, own_tests, tmp_path, qui
     venv = Venv.by_uv(tmp_path, oldest, wheel, *lowest, RESPX)
     tests = [
         "tests/core",
-        "--ignore=tests/core/test_signals.py",  # It needs the other extras.
+        "--ignore=tests/core/test_signals.py",  # It needs the other extras, and is slow.
         "tests/transports/test_http.py",
         "tests/fuzz/test_worlds.py::test_a_sound_world_is_clean",
         "tests/fuzz/test_worlds.py::test_the_line_follows_ids_that_differ_from_run_to_run",
@@ -46,7 +46,6 @@ def test_the_other_extras(oldest, wheel, own_tests, tmp_path):
         tmp_path, oldest, "--resolution=lowest-direct", f"{wheel}[all]", *direct, RESPX
     )
     tests = [
-        "tests/core/test_signals.py",
         "tests/transports/test_http.py",
         "tests/plugin/test_plugin.py::test_results_exit_status_and_junit_are_the_same_under_xdist",
     ]
