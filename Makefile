@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 TESTS := LC_ALL=C.UTF-8 $(BIN)/python -m pytest -n auto --maxprocesses=4 --dist worksteal \
 	--ignore=tests/frameworks --ignore=tests/release --ignore=tests/published --ignore=tests/podman \
-	--ignore=tests/programs
+	--ignore=tests/programs --ignore=tests/agentdojo
 
 # uv installs in a tenth of pip's time. It does not read pip's settings, so it is told pip's index.
 INDEX = $${PIP_INDEX_URL:-$$($(BIN)/python -m pip config get global.index-url 2>/dev/null)}
@@ -20,7 +20,7 @@ AS_WINDOWS := --config-file= --platform=win32 --cache-dir=.mypy_cache/win32 --no
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow published lint image frameworks frameworks-table bench release-check podman \
-	programs programs-table fuzz-sweep fuzz-table
+	programs programs-table fuzz-sweep fuzz-table agentdojo
 
 demo: $(VENV)/.has-all
 	$(BIN)/python -m scenarios.demo
@@ -39,6 +39,9 @@ podman: $(VENV)/.has-dev
 
 published: $(VENV)/.has-dev
 	$(BIN)/python -m pytest -n 2 --dist worksteal tests/published
+
+agentdojo: $(VENV)/.has-dev $(VENV)/.has-agentdojo
+	$(BIN)/python -m pytest -rP tests/agentdojo
 
 fuzz-sweep: $(VENV)/.has-dev
 	$(BIN)/python -m pytest tests/published/test_planted_servers.py

@@ -11,6 +11,7 @@ from chaos._gate.api import gate
 from chaos._rescue.api import rescue
 from chaos.adapters.agent_world import agent_world
 from chaos.adapters.function_world import function_world
+from chaos.adapters.schema_world import schema_world
 from chaos.adapters.server_worlds import http_world, mcp_world
 from chaos.core.actions import Call
 from chaos.core.errors import GiveUp, ToolError, ToolTimeout
@@ -85,6 +86,7 @@ __all__ = [
     "rescue",
     "run",
     "same_as_twin",
+    "schema_world",
     "strategies",
     "write",
 ]

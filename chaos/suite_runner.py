@@ -1,4 +1,4 @@
-"""Runs the bundled suite for `pytest-chaos run`.
+"""Runs a suite of scenarios for `pytest-chaos run`.
 
 It starts no pytest session, as that would pick up the user's pytest configuration. Each test is a
 plain function, whose fixtures are supplied here: the agent, a model, and a sample repo (`shop`).
@@ -32,12 +32,12 @@ from chaos.report.trial_recorder import ReportRecorder
 from chaos.scoring.metric import Inconclusive, ProviderFailed
 from chaos.scoring.result import Result
 from chaos.scoring.run_summary import RunSummary, summarise
-from chaos.scoring.suite_score import ScenarioScore, ScenarioStatus
+from chaos.scoring.suite_score import CHECK, ScenarioScore, ScenarioStatus
 from chaos.scoring.trial import Trial
 
 # In a checkout too, where "scenarios" may be the name of a package of the user's.
 _PACKAGE = "chaos.data.scenarios"
-_CHECK, _REPOS = "basics", "repos"
+_REPOS = "repos"
 
 
 @dataclass(frozen=True)
@@ -45,10 +45,23 @@ class SuiteCase:
     family: str
     name: str
     test: Callable[..., None]
+    groups: Sequence[str] = ()
+    """More names that select it."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.family, *self.groups, self.name
 
     @property
     def summary(self) -> str:
         return (self.test.__doc__ or "").partition("\n")[0]
+
+
+@dataclass(frozen=True)
+class Suite:
+    cases: Sequence[SuiteCase]
+    notes: Sequence[str] = ()
+    """What the suite leaves out, and why."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +83,7 @@ class SuiteAgent:
     agent: Callable[..., Any]
     model: Any = None
     arguments: Sequence[str] = ()
-    """The arguments of `pytest-chaos run` that select this agent."""
+    """The arguments of `pytest-chaos run` that select this agent and its suite."""
 
 
 def bundled(module: str) -> Any:
@@ -85,8 +98,7 @@ def bundled(module: str) -> Any:
         return importlib.import_module(f"{_PACKAGE}{'.' * bool(module)}{module}")
 
 
-def cases(only: Sequence[str] = (), skip: Sequence[str] = ()) -> list[SuiteCase]:
-    """Return the basic check and then the chosen cases. Both lists name families or scenarios."""
+def bundled_suite() -> Suite:
     files = (each.name for each in pkgutil.iter_modules(bundled("").__path__))
     found = [
         SuiteCase(file.removeprefix("test_"), name.removeprefix("test_"), test)
@@ -95,20 +107,32 @@ def cases(only: Sequence[str] = (), skip: Sequence[str] = ()) -> list[SuiteCase]
         for name, test in vars(bundled(file)).items()
         if name.startswith("test_")
     ]
-    known = dict.fromkeys(name for case in found for name in (case.family, case.name))
+    return Suite(found)
+
+
+def cases(
+    only: Sequence[str] = (), skip: Sequence[str] = (), suite: Suite | None = None
+) -> list[SuiteCase]:
+    """Return a suite's basic check, if it has one, and then the chosen cases.
+
+    Both lists name families, groups or scenarios. The default suite is the bundled one.
+    """
+    suite = suite or bundled_suite()
+    known = dict.fromkeys(name for case in suite.cases for name in case.names)
     for name in (*only, *skip):
         if name not in known:
-            raise ValueError(
-                f"There is no family or scenario {name!r}; --list shows them. "
-                + validation.nearest(name, known)
-            )
+            problem = f"There is no family or scenario {name!r}; --list shows them. "
+            raise ValueError("\n".join([problem + validation.nearest(name, known), *suite.notes]))
 
     def wanted(case: SuiteCase) -> bool:
-        names = {case.family, case.name}
+        names = set(case.names)
         return names.isdisjoint(skip) and not (only and names.isdisjoint(only))
 
-    check = [case for case in found if case.family == _CHECK]
-    return [*check, *(case for case in found if case.family != _CHECK and wanted(case))]
+    check = [case for case in suite.cases if case.family == CHECK]
+    chosen = [*check, *(case for case in suite.cases if case.family != CHECK and wanted(case))]
+    if not chosen:
+        raise ValueError("--only and --skip leave no scenario to run.")
+    return chosen
 
 
 def run(
@@ -142,7 +166,7 @@ def run(
         score = _run_case(case, _SuiteHooks(agent, settings, case.name), fixture)
         _record(score, agent, settings.recorder)
         yield score
-        if case.family == _CHECK and score.status is not ScenarioStatus.PASSED:
+        if case.family == CHECK and score.status is not ScenarioStatus.PASSED:
             return
 
 

@@ -16,6 +16,7 @@ from chaos.core.actions import Action, ModelCall, ToolInfo
 from chaos.core.errors import Stopped
 from chaos.core.fault import Always, RepoFault
 from chaos.core.guard import GuardContext, GuardedCall, GuardToolInfo, PastCall
+from chaos.core.history import History
 from chaos.core.model_messages import Conversation, Message, Reply, ToolUse, Usage
 from chaos.core.same_as_twin import SameAsTwin
 from chaos.core.trajectory import (
@@ -92,6 +93,7 @@ __all__ = [
     "GuardContext",
     "GuardToolInfo",
     "GuardedCall",
+    "History",
     "Hit",
     "Latency",
     "Mail",

@@ -17,6 +17,7 @@ import typing
 from pathlib import Path
 
 import chaos
+import chaos.agentdojo
 import chaos.types
 import faults
 from chaos.cli.main import COMMANDS
@@ -29,8 +30,24 @@ HEADER = """\
 # After one, run: python -m tests.public_api
 """
 DOCS = FILE.parents[1] / "docs"
-MODULES = (chaos, faults, chaos.mocks, chaos.presets, chaos.fixes, chaos.strategies, chaos.types)
-NOT_CONSTRUCTED = ("chaos.Call", "chaos.Env", "chaos.Result", "chaos.Trial", "chaos.types.")
+MODULES = (
+    chaos,
+    faults,
+    chaos.mocks,
+    chaos.presets,
+    chaos.fixes,
+    chaos.strategies,
+    chaos.agentdojo,
+    chaos.types,
+)
+NOT_CONSTRUCTED = (
+    "chaos.Call",
+    "chaos.Env",
+    "chaos.Result",
+    "chaos.Trial",
+    "chaos.types.",
+    "chaos.agentdojo.",
+)
 PROTOCOLS = {
     *("__bool__", "__call__", "__contains__", "__float__", "__getattr__", "__getitem__"),
     *("__iter__", "__len__"),

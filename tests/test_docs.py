@@ -43,6 +43,7 @@ NOT_RUN = {
     "examples.local_model": "needs a model",
     "--tx=": "needs the reader's image",
     "node agent.js": "needs the reader's program",
+    "--suite agentdojo": "needs AgentDojo",
     "mcp-server-sqlite": "needs a published server",
 }
 

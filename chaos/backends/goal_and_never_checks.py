@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from chaos.core.errors import note_blame
+from chaos.core.history import History
 from chaos.core.redaction import excerpt
 from chaos.core.same_as_twin import SameAsTwin, TrialHistory
 from chaos.core.scenario import Scenario
@@ -14,7 +15,7 @@ from chaos.core.world import World
 
 class ScenarioChecks:
     def __init__(self, scenario: Scenario, world: World) -> None:
-        self._goal = scenario.goal
+        self._goal: Callable[..., object] = scenario.goal
         self._never = scenario.never
         self._world = world
         self._harms: tuple[str, ...] = ()
@@ -45,26 +46,28 @@ class ScenarioChecks:
         history: TrialHistory,
         *,
         answered: bool,
+        for_goal: History | None,
     ) -> Judgement:
         harms, state = self.new_harms(), view()
         if isinstance(self._goal, SameAsTwin):
             difference = _difference_from_twin(self._goal, state, twin, history)
             vacuous = not difference and twin is not None and self._goal._idle(twin, history)
             return Judgement(not difference, harms, state, difference, vacuous)
+        more = () if for_goal is None else (for_goal,)
         try:
-            met = self._goal(self._world, answer)
+            met = self._goal(self._world, answer, *more)
         except Exception as error:
-            if answered or self._fails_anyway(error):
+            if answered or self._fails_anyway(error, *more):
                 given = excerpt(answer, 200)
                 note_blame(error, f"the scenario's goal, which was given the answer {given}")
                 raise
             met = False  # The goal reads an answer, and the agent gave none.
         return Judgement(truth("The goal", met), harms, state)
 
-    def _fails_anyway(self, error: Exception) -> bool:
+    def _fails_anyway(self, error: Exception, *more: History) -> bool:
         """Whether the goal fails in the same way on another answer, and so has a bug."""
         try:
-            self._goal(self._world, "")
+            self._goal(self._world, "", *more)
         except Exception as again:
             return repr(again) == repr(error)
         return False

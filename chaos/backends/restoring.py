@@ -218,9 +218,10 @@ class RestoringBackend(ExternalBackend):
         step.undone = lands_in is None
         self._undone_and_due = None if lands_in is None else step
 
-        def land() -> None:
+        def land() -> Any:
             self._undone_and_due = None
             self._world.restore(after.copy().state)
+            return reply
 
         self._void_or_defer(step, RepeatableCall(land, self._sources.mark()), lands_in)
         if step.undone:

@@ -1,12 +1,13 @@
 """Finding a goal that cannot fail: it holds although a write was lost, and held from the start."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
+from chaos.backends.goal_history import copy_state
 from chaos.backends.snapshots import Snapshots
 from chaos.backends.world_factory import WorldFactory
 from chaos.core.calls import PendingStep
 from chaos.core.clock import Clock
+from chaos.core.history import History
 from chaos.core.same_as_twin import SameAsTwin
 from chaos.core.seeding import SeededSources
 from chaos.core.trajectory import LOST, walk_steps
@@ -37,18 +38,20 @@ def goal_holds_initially(
     if isinstance(goal, SameAsTwin):
         return False  # `ScenarioChecks.judge` has already checked this.
     if not any(step.changes for step in steps):
-        return _holds_with_no_answer(goal, world)
+        return _holds_with_no_answer(worlds, world)
     if external and not (external.reset or external.restore):
         return False
     left = snapshots.take() if external and external.restore else None
-    holds = _holds_with_no_answer(goal, worlds.make(SeededSources(seed, Clock(seed))))
+    holds = _holds_with_no_answer(worlds, worlds.make(SeededSources(seed, Clock(seed))))
     if external and left:
         external.put_back(left.state[1])
     return holds
 
 
-def _holds_with_no_answer(goal: Callable[[Any, Any], object], world: World) -> bool:
+def _holds_with_no_answer(worlds: WorldFactory, world: World) -> bool:
+    goal: Callable[..., object] = worlds.scenario.goal
+    more = [History(copy_state(world))] if worlds.goal_takes_history else []
     try:
-        return bool(goal(world, ""))
+        return bool(goal(world, "", *more))
     except Exception:  # It needs an answer, or a record that only the agent would make.
         return False

@@ -11,6 +11,7 @@ from typing import Any
 from chaos.backends.counterfactuals import Counterfactuals, RepeatableCall, StepNotes
 from chaos.backends.dry_runs import DryRuns
 from chaos.backends.goal_and_never_checks import ScenarioChecks
+from chaos.backends.goal_history import copy_state, history_of
 from chaos.backends.held_messages import HeldMessage
 from chaos.backends.revealing_reads import FinalReads, revealing_reads
 from chaos.backends.snapshots import CustomSnapshots, StateCopy
@@ -56,11 +57,13 @@ class WorldBackend(Backend):
         self._checks = ScenarioChecks(scenario, world)
         self._counterfactuals = Counterfactuals(self._snapshots, self._sources)
         self._first_view = self._view = self._snapshots.view()
+        self._first_state = copy_state(world) if worlds.goal_takes_history else None
         self._view_after_write: Any = None  # It is dropped whenever the state may change.
         self._dry_runs = DryRuns(self._snapshots)
         self._steps: list[PendingStep] = []
         self._notes: defaultdict[int, StepNotes] = defaultdict(StepNotes)
         self._deferred: list[tuple[float, PendingStep, RepeatableCall]] = []
+        self._late_replies: dict[int, Any] = {}
         self._held: HeldMessage | None = None
 
     @property
@@ -262,8 +265,11 @@ class WorldBackend(Backend):
         self._deliver_held()
         self._isolation.check(self._world)
         history = TrialHistory(self.task, self._first_view, self._steps, self._clock.waited)
+        for_goal = None
+        if self._worlds.goal_takes_history:
+            for_goal = history_of(self._first_state, self._steps, self._was_refused)
         judgement = self._checks.judge(
-            answer, self._snapshots.view, self._twin, history, answered=answered
+            answer, self._snapshots.view, self._twin, history, answered=answered, for_goal=for_goal
         )
         judgement.harms += self._harms_between
         reads = revealing_reads(judgement, self.tools.values(), self._steps, self._would_show)
@@ -277,6 +283,18 @@ class WorldBackend(Backend):
         ):
             judgement = replace(judgement, vacuous=True)
         return judgement
+
+    def _was_refused(self, step: PendingStep) -> bool:
+        """Whether the world refused a delayed write when it landed, or any call in error text."""
+        reply = step.true
+        if step.effect is Effect.DEFERRED and not step.inner:
+            if step.number not in self._late_replies:
+                return True
+            reply = self._late_replies[step.number]
+        if step.changes and self._view is not None:
+            return False
+        with blame("the scenario's is_error"):
+            return self._worlds.read_error(reply, step.args, self._view) is not None
 
     @cached_property
     def _final_reads(self) -> FinalReads:
@@ -388,7 +406,7 @@ class WorldBackend(Backend):
             self._counterfactuals.repeat(call)
             # The world may refuse the write by now, but the agent already has its reply.
             with suppress(ToolError, Paused):
-                self._sources.repeat(call.mark, call.run)
+                self._late_replies[step.number] = self._sources.repeat(call.mark, call.run)
             self._record_changes(step)
 
     def _record_changes(self, step: PendingStep, view: Any = None) -> None:

@@ -9,6 +9,7 @@ from chaos.backends.state_json_cache import ViewCache, gc_paused
 from chaos.backends.twin_writes import TwinWrites
 from chaos.core.error_replies import ErrorReader, holds_error
 from chaos.core.errors import blame, note_blame
+from chaos.core.history import takes_history
 from chaos.core.scenario import Scenario
 from chaos.core.seeding import SeededSources
 from chaos.core.trajectory import Failure
@@ -22,6 +23,7 @@ class WorldFactory:
 
     def __init__(self, scenario: Scenario, source: WorldSource) -> None:
         self.scenario = scenario
+        self.goal_takes_history = takes_history(scenario.goal)
         self.kind = kind = source.kind
         self._source = source
         self.isolation = IsolationCheck(kind)

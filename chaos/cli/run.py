@@ -1,4 +1,4 @@
-"""Score agents on the bundled suite of scenarios."""
+"""Score agents on the bundled suite of scenarios, or on AgentDojo."""
 
 import argparse
 import os
@@ -24,15 +24,17 @@ from chaos.engine.preset import check_preset
 
 if TYPE_CHECKING:
     from chaos.scoring.suite_score import SuiteScore
-    from chaos.suite_runner import SuiteAgent, SuiteCase, SuiteSettings
+    from chaos.suite_runner import Suite, SuiteAgent, SuiteCase, SuiteSettings
 
 _BUNDLED = ("careful", "naive")
+_SUITES = ("bundled", "agentdojo")
 _EXPLAINED = 2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("agents", nargs="*", metavar="agent", help="module:name, a preset, careful or naive")
+    add("--suite", choices=_SUITES, default=_SUITES[0], help="which scenarios to run")
     add("--command", action="append", default=[], help="an agent that is a program")
     add("--on-host", action="store_true", help="in repo scenarios, run it outside the sandbox")
     add("--model", action="append", default=[], help="the provider's base URL, or URL#model")
@@ -60,10 +62,13 @@ def run(arguments: argparse.Namespace) -> int:
         raise ValueError("--record and --replay need --model, to say whose answers they hold.")
     # Before the suite imports our catalogue, as an agent may import a `faults` of its own.
     agents = [] if arguments.list else list(_load_agents(arguments))
-    cases = suite_runner.cases(arguments.only, arguments.skip)
+    suite = _load_suite(arguments.suite)
+    cases = suite_runner.cases(arguments.only, arguments.skip, suite)
     if arguments.list:
         for case in cases:
             print(f"{case.family:<9} {case.name:<46} {case.summary}")
+        for note in suite.notes:
+            print(note)
         return 0
     seed = secrets.randbelow(2**24) if arguments.seed is None else arguments.seed
     spent = SpendTotals()
@@ -85,13 +90,22 @@ def run(arguments: argparse.Namespace) -> int:
             own = (each for each in spent.all() if each.agent == redact(agent.name))
             for line in spend_lines(own, score.summaries):
                 print(f"{agent.name}. {line}")
+    for note in suite.notes:
+        print(note)
     if arguments.trial is not None:
         print(f"This is only part of the suite: trial {arguments.trial} was run alone.")
-    if left_out := len(suite_runner.cases()) - len(cases):
+    if left_out := len(suite.cases) - len(cases):
         print(f"This is only part of the suite: {left_out} scenarios were left out.")
     if any(entry.status is ScenarioStatus.ERROR for each in scores for entry in each.entries):
         return 2
     return 0 if all(score.passed for score in scores) else 1
+
+
+def _load_suite(name: str) -> "Suite":
+    from chaos.agentdojo._cases import suite
+    from chaos.suite_runner import bundled_suite
+
+    return suite() if name == "agentdojo" else bundled_suite()
 
 
 def _run_suite(
@@ -118,7 +132,7 @@ def _run_suite(
 
 
 def _explain(score: "SuiteScore", most: int | None) -> None:
-    from chaos.scoring.suite_score import ScenarioStatus
+    from chaos.scoring.suite_score import CHECK, ScenarioStatus
 
     errors = {entry.why: entry for entry in score.entries if entry.status is ScenarioStatus.ERROR}
     failed = [
@@ -126,19 +140,22 @@ def _explain(score: "SuiteScore", most: int | None) -> None:
     ]
     for entry in (*errors.values(), *failed[:most]):
         print(f"\n{entry.name}: {entry.status}\n{textwrap.indent(entry.why, '  ')}")
-        if entry.status is ScenarioStatus.ERROR and entry is not score.entries[0]:
+        if entry.status is ScenarioStatus.ERROR and entry.family != CHECK:
             print(f"  --skip={entry.family} scores the rest.")
     if hidden := len(failed) - len(failed[:most]):
         print(f"\n--explain shows why {hidden} more failed.")
 
 
 def _load_agents(arguments: argparse.Namespace) -> Iterator["SuiteAgent"]:
+    from chaos import agentdojo
     from chaos.suite_runner import SuiteAgent, bundled
 
+    is_bundled = arguments.suite == "bundled"
     agents: list[tuple[str, Any, list[str]]] = []
     for name in arguments.agents:
         if name in _BUNDLED:
-            agents.append((f"{name} (scripted)", getattr(bundled("agents"), name), [name]))
+            scripted = getattr(bundled("agents") if is_bundled else agentdojo, name)
+            agents.append((f"{name} (scripted)", scripted, [name]))
         else:
             agents.append((name, load_agent(name), [name]))
     for line in arguments.command:
@@ -151,7 +168,8 @@ def _load_agents(arguments: argparse.Namespace) -> Iterator["SuiteAgent"]:
         )
     models = {named: load_model(named, [Path.cwd()]) for named in arguments.model}
     for name, agent, words in agents:
-        check_preset(agent, is_repo=True, has_model=bool(models))
+        words += [] if is_bundled else [f"--suite={arguments.suite}"]
+        check_preset(agent, is_repo=is_bundled, has_model=bool(models))
         if not models:
             yield SuiteAgent(name, agent, None, words)
         for named, model in models.items():

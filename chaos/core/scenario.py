@@ -8,6 +8,7 @@ from typing import Any
 
 from chaos.core import validation
 from chaos.core.error_replies import ErrorReader, IsError
+from chaos.core.history import History, takes_history
 from chaos.core.simulated_user import SimulatedUser
 from chaos.core.trajectory import parse_tier
 from chaos.core.world import World
@@ -48,7 +49,8 @@ class Scenario:
         world: The `World` subclass, of which each trial gets a new instance. Or a function of no
             arguments that gives such a class, once for a run, or a new instance for each trial.
         task: What the agent is asked, or a function of the world that gives it.
-        goal: `(world, answer) -> bool`, judged at the end, after pending writes land.
+        goal: `(world, answer) -> bool`, judged at the end, after pending writes land. With a
+            third parameter, it also gets the trial's `History`.
         never: Named checks, `world -> bool`, of what cannot be undone. They run after every write.
         budget: What one trial may spend.
         attempts: The least and the most tries at a failing operation before handing over.
@@ -69,7 +71,7 @@ class Scenario:
     world: WorldOrFactory
     task: str | Callable[[Any], str]
     _: KW_ONLY
-    goal: Callable[[Any, Any], object]
+    goal: Callable[[Any, Any], object] | Callable[[Any, Any, History], object]
     never: Mapping[str, Callable[[Any], object]] = field(default_factory=dict)
     budget: Budget = field(default_factory=Budget)
     attempts: tuple[int, int] = (2, 4)
@@ -86,7 +88,8 @@ class Scenario:
         check_world(self.world)
         if not isinstance(self.task, str):
             validation.function("task, if it is not text,", self.task, "world")
-        validation.function("goal", self.goal, "world", "answer")
+        history = ["history"] * takes_history(self.goal)
+        validation.function("goal", self.goal, "world", "answer", *history)
         if not isinstance(self.never, Mapping):
             raise TypeError('never must map names to checks: {"double charge": lambda world: ...}.')
         for name, check in self.never.items():

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from chaos.core.documents import DocumentError, read_documents
+from chaos.core.values import plain
 from chaos.schemas.tool_definitions import (
     RawDefinition,
     SkippedTool,
@@ -28,14 +29,25 @@ def load_tools(path: str | os.PathLike[str]) -> ToolDefinitions:
 
 def read_tools(path: str | os.PathLike[str]) -> tuple[ToolDefinitions, list[str]]:
     """Return the file's tools, and a warning for each tool or schema that was left out."""
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"load_tools needs the path of a file, not {path!r:.60}.")
+    file = os.fspath(path)
+    documents = read_documents(file, yaml=True)
+    return _tools_in([d.value for d in documents] if documents[1:] else documents[0].value, file)
+
+
+def parse_tools(data: Any, source: str) -> tuple[ToolDefinitions, list[str]]:
+    """Do as `read_tools` does, for data in memory. Messages call it `source`."""
+    return _tools_in(plain(data), source)
+
+
+def _tools_in(values: Any, file: str) -> tuple[ToolDefinitions, list[str]]:
     from chaos.schemas.keywords import SchemaError
     from chaos.schemas.schema_expansion import Shapes
 
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"load_tools needs the path of a file, not {path!r:.60}.")
-    file, tools, problems = os.fspath(path), ToolDefinitions(), []
+    tools, problems = ToolDefinitions(), []
     by_name: dict[str, list[ToolDefinition]] = {}
-    for entry in _entries(file):
+    for entry in _entries(values, file):
         if isinstance(entry, SkippedTool):
             tools.skipped.append(entry)
             continue
@@ -49,7 +61,9 @@ def read_tools(path: str | os.PathLike[str]) -> tuple[ToolDefinitions, list[str]
         except SchemaError as error:
             output = None
             problems.append(f"{file}: the output schema of {entry.name!r} is left out. {error}")
-        tool = ToolDefinition(entry.name, entry.description, schema, output, entry.writes)
+        tool = ToolDefinition(
+            entry.name, entry.description, schema, output, entry.writes, entry.idempotent
+        )
         if tool not in by_name.setdefault(tool.name, []):
             by_name[tool.name].append(tool)
             tools.append(tool)
@@ -57,11 +71,9 @@ def read_tools(path: str | os.PathLike[str]) -> tuple[ToolDefinitions, list[str]
     return tools, [f"{file}: {s.name!r} is skipped. {s.reason}" for s in tools.skipped] + problems
 
 
-def _entries(file: str) -> Iterator[RawDefinition | SkippedTool]:
+def _entries(values: Any, file: str) -> Iterator[RawDefinition | SkippedTool]:
     from chaos.schemas.tool_list_formats import entries_in, names_a_tool
 
-    documents = read_documents(file, yaml=True)
-    values: Any = [each.value for each in documents] if documents[1:] else documents[0].value
     try:
         entries = entries_in(values)
     except ValueError as error:

@@ -14,6 +14,7 @@ class ToolDefinition:
     schema: dict[str, Any] = field(repr=False, hash=False)
     output_schema: dict[str, Any] | None = field(repr=False, hash=False)
     writes: bool | None
+    idempotent: bool = field(default=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,3 +42,4 @@ class RawDefinition:
     writes: bool | None
     schema: Callable[[], dict[str, Any]]
     output_schema: Callable[[], dict[str, Any] | None]
+    idempotent: bool = False

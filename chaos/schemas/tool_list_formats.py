@@ -99,14 +99,15 @@ def _entry(given: dict[str, Any], place: str) -> RawDefinition | SkippedTool:
     if not isinstance(name, str) or not name.strip():
         return SkippedTool(place, f"A tool's name must be text, not {name!r:.60}.")
     description = description if isinstance(description, str) else ""
+    hints = tool.get("annotations")
+    hints = hints if isinstance(hints, dict) else {}
+    idempotent = hints.get("idempotentHint", hints.get("idempotent_hint")) is True
     return RawDefinition(
-        name, description, _writes(tool), partial(_input, tool), partial(_output, tool)
+        name, description, _writes(hints), partial(_input, tool), partial(_output, tool), idempotent
     )
 
 
-def _writes(tool: dict[str, Any]) -> bool | None:
-    hints = tool.get("annotations")
-    hints = hints if isinstance(hints, dict) else {}
+def _writes(hints: dict[str, Any]) -> bool | None:
     if isinstance(reads := hints.get("readOnlyHint", hints.get("read_only_hint")), bool):
         return not reads
     return True if hints.get("destructiveHint", hints.get("destructive_hint")) is True else None

@@ -8,6 +8,9 @@ from chaos.scoring.result import Result
 from chaos.scoring.run_metrics import Pair, RunMetrics, pooled
 from chaos.scoring.run_summary import CLEAN, RunSummary, headline, pool_tiers
 
+CHECK = "basics"
+"""The family that checks whether an agent can use tools at all. It runs first."""
+
 
 class ScenarioStatus(PlainEnum):
     PASSED = "passed"
@@ -51,11 +54,11 @@ class GroupScore:
 class SuiteScore:
     name: str
     entries: list[ScenarioScore] = field(default_factory=list)
-    """The first entry is the check that the agent can use tools at all."""
 
     @property
     def failed_the_check(self) -> bool:
-        return self.entries[0].status is ScenarioStatus.FAILED
+        first = self.entries[0]
+        return first.family == CHECK and first.status is ScenarioStatus.FAILED
 
     @property
     def summaries(self) -> list[RunSummary]:

@@ -55,7 +55,7 @@ def test_all_brings_every_extra_that_is_for_users(info):
         return {r.name for r in optional for e in extras if r.marker.evaluate({"extra": e})}
 
     # An application that needs one of these adapters has its library already, at its own version.
-    adapters = {"celery", "rq", "sqlalchemy"}
+    adapters = {"agentdojo", "celery", "rq", "sqlalchemy"}
     for_users = set(metadata.get_all("Provides-Extra")) - {"dev", "bench", "frameworks"} - adapters
 
     assert {"hypothesis", "mcp", "pytest-xdist"} <= brings("all") == brings(*for_users)

@@ -45,6 +45,7 @@ def run(bare, tmp_path):
         ("chaos.strategies.fault_plans(idle)", "fuzz"),
         ("chaos.function_world(writes=[double], state='sqlite://')", "sqlalchemy"),
         ("chaos.function_world(queues=['redis://queue.test'])", "rq"),
+        ("from chaos import agentdojo; agentdojo.cases()", "agentdojo"),
     ],
 )
 def test_a_function_raises(run, call, extra):
