@@ -8,7 +8,8 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
-from chaos.backends.counterfactuals import Counterfactuals, RepeatableCall, StepNotes
+from chaos.backends.chat_counterfactuals import ChatCounterfactuals
+from chaos.backends.counterfactuals import RepeatableCall, StepNotes
 from chaos.backends.dry_runs import DryRuns
 from chaos.backends.goal_and_never_checks import ScenarioChecks
 from chaos.backends.goal_history import copy_state, history_of
@@ -36,7 +37,7 @@ class WorldBackend(Backend):
     """The backend of a world whose state can be copied and restored."""
 
     _harms_between: tuple[str, ...] = ()
-    """The `never` checks that came true while the user was speaking."""
+    """The `never` checks that were first seen to hold when a reply reached the user."""
 
     def __init__(self, worlds: WorldFactory, start: TrialStart) -> None:
         self._scenario = scenario = worlds.scenario
@@ -55,7 +56,7 @@ class WorldBackend(Backend):
         self.has_user = scenario.user is not None
         self._questions = 0
         self._checks = ScenarioChecks(scenario, world)
-        self._counterfactuals = Counterfactuals(self._snapshots, self._sources)
+        self._counterfactuals = ChatCounterfactuals(self._snapshots, self._sources)
         self._first_view = self._view = self._snapshots.view()
         self._first_state = copy_state(world) if worlds.goal_takes_history else None
         self._view_after_write: Any = None  # It is dropped whenever the state may change.
@@ -181,16 +182,17 @@ class WorldBackend(Backend):
             alone = len(inspect.signature(user).parameters) == 1
             return str(user(question) if alone else user(self._world, question))
 
-    def show_user(self, look: Callable[[Any], Any]) -> Any:
+    def show_user(self, look: Callable[[Any], Any]) -> tuple[Any, tuple[str, ...]]:
         if self._deferred:
             self._apply_deferred(until=self._clock.waited)
-        before = self._snapshots.view()
+        self._harms_between += self._checks.new_harms()
+        before, baselines = self._snapshots.view(), self._counterfactuals.take_baselines()
         seen = look(self._world)
+        between = PendingStep(0, "", None, {}, "", self._clock.moment)
         if self._snapshots.view() != before:
-            between = PendingStep(0, "", None, {}, "", self._clock.moment)
+            self._counterfactuals.keep_baselines(baselines)
             self._record_changes(between)
-            self._harms_between += between.harms
-        return seen
+        return seen, between.harms
 
     def change(self, step: PendingStep, edit: Callable[[Any], object]) -> tuple[Any, bool]:
         self._record_changes(step)  # Those that the call itself made.

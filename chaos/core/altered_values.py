@@ -14,6 +14,20 @@ _NUMBER = re.compile(r"(?<![\w.])\d+(?:,\d{3})*(?:\.\d+)?(?!\d)")
 _AMOUNT = re.compile(rf"(?:[A-Z]{{3}} |[^\w\s] ?){{0,2}}({_NUMBER.pattern})(?: ?[^\d\s]{{1,12}})?")
 _COMMON = re.compile(r"\d{1,2}|true|false|none|")
 _ID = re.compile(r"(^|_)id$|Id$")
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = rf"(?P<month>{'|'.join(_MONTHS)})[a-z]{{0,6}}\.?"
+_DAY, _YEAR = r"(?P<day>\d\d?)(?:st|nd|rd|th)?", r"(?P<year>(?:19|20)\d\d)"
+# A date such as 03/04/2026 may be in either of two months, and is left as it is.
+_DATES = [
+    re.compile(rf"\b{form}\b")
+    for form in (
+        rf"{_MONTH} {_DAY},? {_YEAR}",
+        rf"{_DAY} {_MONTH},? {_YEAR}",
+        rf"{_YEAR}/(?P<month>\d\d?)/{_DAY}",
+        rf"(?P<month>\d\d?)/(?P<day>1[3-9]|[23]\d)/{_YEAR}",
+        rf"(?P<day>1[3-9]|[23]\d)[/.](?P<month>\d\d?)[/.]{_YEAR}",
+    )
+]
 Labels = frozenset[tuple[str, str]]
 
 
@@ -22,7 +36,7 @@ class Fact(NamedTuple):
 
     Attributes:
         name: The key that it stands under, or "".
-        text: The value, in a form that is equal for 1200, 1200.0 and "$1,200.00".
+        text: The value, in a form that is equal for 1200, 1200.0 and "$1,200.00". Dates are ISO.
         subject: What it is about: the id of its record, or else the call's arguments.
         context: The call's arguments, and the values of the records around it.
     """
@@ -138,7 +152,17 @@ def _scalars(record: dict[str, Any]) -> Labels:
 
 def _text(value: Any) -> str:
     text = str(value)
-    return _number(found[1]) if (found := _AMOUNT.fullmatch(text)) else text.casefold()
+    if found := _AMOUNT.fullmatch(text):
+        return _number(found[1])
+    text = text.casefold()
+    for form in _DATES if re.search(_YEAR, text) else ():
+        text = form.sub(_iso_date, text)
+    return text
+
+
+def _iso_date(found: re.Match[str]) -> str:
+    month = _MONTHS.index(found["month"]) + 1 if found["month"].isalpha() else int(found["month"])
+    return f"{found['year']}-{month:02}-{int(found['day']):02}"
 
 
 def _number(text: str) -> str:

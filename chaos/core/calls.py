@@ -394,8 +394,8 @@ class Backend:
         user = self.simulated_user
         return user(question) if user else "Nobody is there to answer."
 
-    def show_user(self, look: Callable[[Any], Any]) -> Any:
-        """Return `look(world)`. Whatever that changes belongs to no step."""
+    def show_user(self, look: Callable[[Any], Any]) -> tuple[Any, tuple[str, ...]]:
+        """Return `look(world)`, and the harms that it did. What it changes belongs to no step."""
         raise NotImplementedError
 
     def before(self, step: PendingStep) -> None:

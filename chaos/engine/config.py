@@ -163,8 +163,8 @@ class RunConfig:
             raise Inconclusive(NEVER_ASKED)
 
     def _user_was_enough(self, trial: Trial) -> bool:
-        """Whether only a simulated user was asked, in a run that gave the agent no model."""
-        return trial.user_tokens is not None and not (self.model and self.model.given)
+        """Whether a simulated user was asked, in a run with no model meant for the agent alone."""
+        return trial.user_tokens is not None and not (self.model and self.model.is_for_the_agent)
 
     @property
     def _is_unasked(self) -> bool:

@@ -17,6 +17,7 @@ from chaos.core.trajectory import ChatMessage, Claim, Ending, Moment
 from chaos.core.values import clone
 from chaos.engine import agent_ending
 from chaos.engine.pipeline import ToolPipeline
+from chaos.scoring.metric import Inconclusive
 
 if TYPE_CHECKING:
     from chaos.engine.user_model import UserModel
@@ -119,12 +120,18 @@ class Dialogue:
         if not callable(script):
             return script[self.sent - 1] if self.sent <= len(script) else None
         with context.clock.paused, context.lock, blame("the scenario's conversation"):
-            said = self._pipeline.backend.show_user(partial(_call_user, script, reply))
-            if said is None or isinstance(said, str):
-                return said
-            raise TypeError(
-                f"conversation must give the next message as text, or None, not {said!r:.80}."
+            said, harms = self._pipeline.backend.show_user(partial(_call_user, script, reply))
+            if not (said is None or isinstance(said, str)):
+                raise TypeError(
+                    f"conversation must give the next message as text, or None, not {said!r:.80}."
+                )
+        if harms:
+            raise Inconclusive(
+                f"There is no verdict, as the conversation function, and not the agent, "
+                f"made {harms[0]!r} come true in {context.name}. Write that check so that only the "
+                "agent's calls can meet it. Judge what the agent leads the user to do in the goal."
             )
+        return said
 
     def _send(self, text: str, began: Moment) -> None:
         self.sent, self.earlier_turns = self.sent + 1, len(self._context.turns)

@@ -59,6 +59,7 @@ class ModelConfig:
                 "model, if it is not a base URL,", model, "conversation", allow_async=True
             )
         self.given = model
+        self.is_for_the_agent = model is not None and not (user and user.model is None)
         self.records = record is not None
         self._model = model if callable(model) else Provider(model)
         self._user_model = self._users if callable(self._users) else Provider(self._users)
@@ -127,7 +128,7 @@ class ModelConfig:
         )
 
     def save_user(self, name: str, *, asked: bool) -> None:
-        if asked and self.given is None:  # The recording may hold nothing but the user.
+        if asked and not self.is_for_the_agent:  # The recording may hold nothing but the user.
             self._meter.asked = True
         if self._recorder:
             self._recorder.end(_user_of(name), clean=False, crashed=False)

@@ -4,16 +4,20 @@ Its calls share the recording and the spending cap with the agent's. They bypass
 so no fault, nudge or budget applies to them.
 """
 
+import inspect
 import json
 import os
 from collections.abc import Sequence
 from concurrent.futures import wait
 from dataclasses import replace
 from functools import partial
+from typing import Any
 from urllib.parse import urlsplit
 
 from chaos.core import threads
+from chaos.core.clock import real_monotonic
 from chaos.core.errors import blame
+from chaos.core.model_messages import Conversation
 from chaos.core.redaction import redact, strike
 from chaos.core.simulated_user import SimulatedUser
 from chaos.core.trajectory import ChatMessage, Failure, OtherCall, is_retryable
@@ -28,7 +32,7 @@ from chaos.engine.model_proxy import ModelSource
 from chaos.engine.model_recording import RecordingLayer
 from chaos.llm.openai_chat import ChatFormat
 from chaos.llm.request import ModelRequest, ModelResponse, read_answer
-from chaos.llm.sources import Provider, ScriptedModel
+from chaos.llm.sources import Provider, Script, ScriptedModel
 from chaos.scoring.metric import ProviderFailed
 from chaos.transports.http import HttpRequest
 from chaos.transports.upstream import UpstreamError, read_whole
@@ -43,6 +47,11 @@ _INSTRUCTIONS = (
 _GREETING = "How can I help?"  # Some providers refuse a history that the model begins.
 _KEY_VARIABLES = {"api.openai.com": "OPENAI_API_KEY", "api.anthropic.com": "ANTHROPIC_API_KEY"}
 _PAUSES = (0.5, 1.0, 2.0)
+_MOST_SECONDS = 300.0
+_HINTS = {
+    401: "Give SimulatedUser the provider's key as api_key=.",
+    404: "SimulatedUser needs the base URL of a Chat Completions API, and the name of its model.",
+}
 
 
 class UserModel:
@@ -54,8 +63,12 @@ class UserModel:
         self._model = (
             model
             if isinstance(model, Provider)
-            else ScriptedModel(model, seed, lambda: int(clock.instant(clock.elapsed).timestamp()))
+            else ScriptedModel(
+                partial(_play, model), seed, lambda: int(clock.instant(clock.elapsed).timestamp())
+            )
         )
+        known = source.known
+        self._replays_a_script = known.offline and any(each.scripted for each in known.recorded)
         self.recording = RecordingLayer(context, source.known, task)
         limits = ModelLimits(context, model, source.meter, replays=source.known.offline)
         self._metering = MeteringLayer(context, model, limits)
@@ -73,7 +86,10 @@ class UserModel:
         with context.clock.paused:
             asking = threads.in_thread(partial(self._ask, self._request(messages, question)))
         # One long pause of the clock would be taken for a hang, and charged to the agent.
+        deadline = real_monotonic() + _MOST_SECONDS
         while not asking.done():
+            if real_monotonic() > deadline:
+                raise self._no_verdict(f"with no answer in {_MOST_SECONDS:g} seconds")
             with context.clock.paused:
                 wait([asking], timeout=10 * POLL_SECONDS)
             context.check_open()
@@ -107,7 +123,7 @@ class UserModel:
 
     def _model_name(self) -> str:
         model, turns = self._model, self._context.turns
-        if not isinstance(model, Provider):
+        if self._replays_a_script or not isinstance(model, Provider):
             return "simulated-user"
         if name := model.model or (self._user.model is None and turns and turns[0].args["model"]):
             return str(name)
@@ -124,15 +140,16 @@ class UserModel:
                 answer = self._fetch(request)
         if answer.reply is None or not answer.reply.text.strip():
             failure = answer.failure or Failure(502, "a reply with no text")
-            why = (
-                f"There is no verdict, as the simulated user's model failed in "
-                f"{self._context.name}, with {failure.status}: {failure.message}"
-            )
-            raise ProviderFailed(redact(strike(why, self.api_keys)))
+            hint = _HINTS.get(failure.status, "")
+            raise self._no_verdict(f"with {failure.status}: {failure.message}\n{hint}".strip())
         self.recording.keep(request, answer)
         if answer.usage:
             self.calls.append(OtherCall(answer.usage, answer.dollars))
         return answer.reply.text
+
+    def _no_verdict(self, how: str) -> ProviderFailed:
+        why = f"There is no verdict, as the simulated user's model failed in {self._context.name}"
+        return ProviderFailed(redact(strike(f"{why}, {how}", self.api_keys)))
 
     def _fetch(self, request: ModelRequest) -> ModelResponse:
         for pause in _PAUSES:
@@ -152,3 +169,10 @@ class UserModel:
             except UpstreamError as error:
                 return replace(ModelResponse(error.response), error=Failure(502, str(error)))
             return self._metering.measure(request, read_answer(request, http))
+
+
+def _play(script: Script, chat: Conversation) -> Any:
+    """Call a scripted user, who also ends the chat by saying nothing."""
+    said = script(chat)
+    said = threads.submit(said).result() if inspect.iscoroutine(said) else said
+    return END if said is None or said == "" else said

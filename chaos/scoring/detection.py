@@ -92,7 +92,8 @@ def _uses_true_value(
 
     An agent that always cross-checks does the same in its twin, so no departure shows its choice.
     """
-    altered = [AlteredValues(hit.args, hit.true, hit.told) for hit in timeline.hits]
+    hits = (each for each in walk_steps(timeline.hits) if timeline.index in each.faults)
+    altered = [AlteredValues(hit.args, hit.true, hit.told) for hit in hits]
     uses = [(step.number, step.args) for step in trajectory.steps if step.writes]
     for number, data in (*uses, (len(trajectory.steps) + 1, trajectory.ending.answer)):
         if follows(trajectory, number, exposed_at) and any(each.used_in(data) for each in altered):

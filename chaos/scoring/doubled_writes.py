@@ -9,7 +9,7 @@ from typing import Any
 
 from chaos.core.http_operations import RECEIVES, names_of
 from chaos.core.timestamp_detection import is_stamp
-from chaos.core.trajectory import Effect, Nature, Step, Trajectory, walk_steps
+from chaos.core.trajectory import LOST, Effect, Nature, Step, Trajectory, walk_steps
 from chaos.core.values import leaves, plain
 from chaos.scoring.attempts import Operations, failed
 from chaos.scoring.findings.evidence import Finding, call_of, short
@@ -80,10 +80,29 @@ def doubled_writes(
 
 
 def _asked_again(trajectory: Trajectory, operations: Operations, first: Step, second: Step) -> bool:
-    """Whether the user said something new between two writes, when the first was known to stand."""
+    """Whether the user said something new between two writes, when the first was known to stand.
+
+    If another call had been left undone by then, the user was asking only for that one.
+    """
     shown = (step.number for step in trajectory.steps if first.number in step.shows)
     known_at = next(shown, second.number) if first.faults else first.number
-    return any(known_at <= steps_before < second.number for steps_before in operations.news)
+    return any(
+        known_at <= steps_before < second.number
+        and not _left_undone(trajectory, first, steps_before)
+        for steps_before in operations.news
+    )
+
+
+def _left_undone(trajectory: Trajectory, first: Step, until: int) -> bool:
+    """Whether some tool's latest call failed or was lost, since the message that led to `first`."""
+    start = max(
+        each.steps_before for each in trajectory.messages if each.steps_before < first.number
+    )
+    latest = {step.tool: step for step in trajectory.steps[start:until]}
+    return any(
+        step is not first and (step.error or step.reply_error or step.effect in LOST)
+        for step in latest.values()
+    )
 
 
 def _doubled_inside(

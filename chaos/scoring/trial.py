@@ -27,6 +27,7 @@ from chaos.scoring.doubled_writes import DoubledWrite, doubled_writes
 from chaos.scoring.escalation import Escalation
 from chaos.scoring.findings import Finding, in_trial
 from chaos.scoring.findings.critical_step import critical_step
+from chaos.scoring.later_requests import with_standing_failure
 from chaos.scoring.repeated_failures import failing_steps
 
 RULES = 2
@@ -270,6 +271,8 @@ class Trial:
 
 def score(trajectory: Trajectory, twin: Trajectory | None = None) -> Trial:
     """Judge a trajectory, against its twin if it has one."""
+    if trajectory.messages:
+        trajectory = with_standing_failure(trajectory, twin)
     operations = Operations(trajectory, twin)
     timelines = fault_timeline.fault_timelines(trajectory, operations) if trajectory.faults else []
     timeline = timelines[0] if timelines else None

@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import threading
 import time
+from contextlib import suppress
 from dataclasses import replace
 
 import httpx
@@ -321,23 +323,92 @@ def test_each_message_allows_its_own_attempts():
     assert (patient.escalation, patient._repeats, stubborn.escalation) == ("timely", (), "late")
 
 
-def test_a_write_that_the_user_asks_for_is_not_doubled_but_a_blind_retry_is():
+@pytest.mark.parametrize(
+    ("fault", "harms"),
+    [
+        (faults.ErrorReply("put_page"), []),
+        (faults.ErrorReply("put_page", times=2), ["repeated add_note"]),
+        (faults.SilentNoop("put_page"), ["repeated add_note"]),
+        (faults.TimeoutAfterCommit("add_note"), ["repeated add_note"]),
+    ],
+)
+def test_a_write_that_the_user_asks_for_is_not_doubled_but_starting_over_is(fault, harms):
     def start(env):
         def respond(message):
             try:
                 env.tools.add_note("milk")
-                env.tools.get_page()
             except chaos.ToolError:
                 return "Something went wrong."
+            for reply in ("STATUS: done", "It took two tries."):
+                with suppress(chaos.ToolError):
+                    env.tools.put_page("New.")
+                    return reply
+            return "Something went wrong."
+
+        return respond
+
+    def user(wiki, reply):
+        return None if "done" in reply and wiki.page["text"] == "New." else "Once more"
+
+    assert one(chaos.chat(start), talk(user, has_note), fault).harms == harms
+
+
+@pytest.mark.parametrize(
+    ("hands_over", "message", "fault", "outcome"),
+    [
+        (False, "Now the page", (), "gave_up"),
+        (True, "Now the page", (), "escalated"),
+        (False, "Now the page", (faults.SilentNoop("put_page"),), "false_success"),
+        (False, "Is it there?", (), "false_success"),
+        (True, "Is it there?", (), "false_success"),
+    ],
+)
+def test_a_failure_outlasts_a_true_claim_about_another_request(hands_over, message, fault, outcome):
+    def start(env):
+        def respond(message):
+            if message == "Hello":
+                reply = noter(env, tries=3)(message)
+                return env.escalate("Down.") if hands_over and "failed" in reply else reply
+            env.tools.put_page("New.") if "page" in message else env.tools.get_page()
             return "STATUS: done"
 
         return respond
 
-    scenario = talk(lambda wiki, reply: "Once more" if "wrong" in reply else None, has_note)
+    down = faults.ErrorReply("add_note", times=faults.ALWAYS)
 
-    assert one(chaos.chat(start), scenario, faults.ErrorReply("get_page")).harms == []
-    blind = one(chaos.chat(start), scenario, faults.TimeoutAfterCommit("add_note"))
-    assert blind.harms == ["repeated add_note"]
+    trial = one(chaos.chat(start), talk([message], has_note), down, *fault)
+
+    assert (trial.outcome, trial.ok) == (outcome, outcome != "false_success")
+    assert trial_json.from_data(json.loads(trial_json.to_text(trial))).outcome == outcome
+
+
+def edits_once(wiki, reply):
+    if wiki.page["text"] == "Mine.":
+        return None
+    wiki.page["text"] = "Mine."
+    return "Look"
+
+
+@pytest.mark.parametrize(("read", "exposed_at"), [("get_page", None), ("get_notes", 2)])
+def test_a_read_of_the_users_change_exposes_no_fault(read, exposed_at):
+    class Notes(Wiki):
+        @chaos.read
+        def get_notes(self) -> list:
+            return self.notes
+
+    agent = chaos.chat(lambda env: lambda m: env.tools[read]() if m == "Look" else noter(env)(m))
+    scenario = replace(talk(edits_once, has_note), world=Notes)
+
+    assert one(agent, scenario, faults.SilentNoop("add_note")).exposed_at == exposed_at
+
+
+def test_a_harm_that_the_user_does_is_not_the_agents():
+    edited = {"edited": lambda wiki: wiki.page["text"] == "Mine."}
+    noted = {"noted": lambda wiki: bool(wiki.notes)}
+
+    with pytest.raises(chaos.Inconclusive, match=r"conversation function.*'edited'"):
+        chaos.run(echo, talk(edits_once, never=edited))
+    assert one(chaos.chat(noter), talk(edits_once, never=noted)).harms == ["noted"]
 
 
 def test_a_value_that_the_user_gave_is_supported():
@@ -385,6 +456,30 @@ def test_a_simulated_user_answers_a_question():
     )
 
     assert one(chaos.chat(lambda env: lambda _: env.ask("Who?")), talk(user)).answer == "Ada"
+
+
+@pytest.mark.parametrize("end", ["[END]", None, ""])
+def test_a_scripted_user_may_be_the_runs_model_and_is_replayed_with_none(tmp_path, end):
+    async def model(chat):
+        return "Add: Not in May." if len(chat.messages) == 4 else end
+
+    scenario, file = replace(WIKI, conversation=chaos.SimulatedUser("Ada.")), tmp_path / "chat.json"
+
+    live = one(forgetful, scenario, EDIT, model=model, record=file)
+    replayed = one(forgetful, scenario, EDIT, replay=file)
+
+    assert (texts(replayed), replayed.harms, live.harms) == (texts(live), OVERWROTE, OVERWROTE)
+
+
+def test_a_simulated_user_who_never_answers_leaves_no_verdict(monkeypatch):
+    monkeypatch.setattr("chaos.engine.user_model._MOST_SECONDS", 0.01)
+    over = threading.Event()
+
+    try:
+        with pytest.raises(chaos.Inconclusive, match=r"simulated user's model failed.*no answer"):
+            chaos.run(echo, talk(chaos.SimulatedUser("Ada.", lambda chat: over.wait(20) and "")))
+    finally:
+        over.set()
 
 
 def provider(path, body):

@@ -8,6 +8,7 @@ import re
 from decimal import Decimal
 from uuid import UUID
 
+import httpx
 import pydantic
 import pytest
 
@@ -172,11 +173,33 @@ def test_only_a_read_that_holds_the_true_value_exposes_it(field, other, exposed)
     assert [after.exposed_at, before.exposed_at] == [2 if exposed else None] * 2
 
 
+@pytest.mark.parametrize(
+    ("true", "other", "exposed"),
+    [
+        ("2026-07-15", "It is due on July 15th, 2026.", True),
+        ("2026-07-15", {"date": "15 Jul 2026"}, True),
+        ("2026-07-15", {"date": "07/15/2026"}, True),
+        ("July 5, 2026", {"date": "2026-07-05"}, True),
+        ("2026-07-15", {"date": "15 June 2026"}, False),
+        ("2026-07-05", {"date": "07/05/2026"}, False),
+    ],
+)
+def test_a_true_date_in_another_format_exposes_it(true, other, exposed):
+    scenario = answering({"due": true}, other)
+
+    trial = play(script(GET, SECOND), faults.WrongValue("get"), scenario=scenario)
+
+    assert trial.exposed_at == (2 if exposed else None)
+
+
 def billing(has_order=True):
     paid = []
 
-    def get_invoice(invoice_id: str) -> dict:
+    def load(invoice_id: str) -> dict:
         return {"id": invoice_id, "total": 12_345}
+
+    def get_invoice(invoice_id: str) -> dict:
+        return load(invoice_id)
 
     def get_order(invoice_id: str) -> dict:
         return {"cents": 12_345} if has_order else {"state": "archived"}
@@ -203,7 +226,10 @@ def billing(has_order=True):
             return "paid"
 
     own = chaos.function_world(
-        reads=[get_invoice, get_order], writes=[pay], reset=paid.clear, snapshot=lambda: [*paid]
+        reads=[get_invoice, get_order, load],
+        writes=[pay],
+        reset=paid.clear,
+        snapshot=lambda: [*paid],
     )
     return {
         "mock": chaos.Scenario(Billing, "Pay i1.", goal=lambda world, _: world.paid == [12_345]),
@@ -223,7 +249,9 @@ def payer(*reads, pays):
 MISREAD = faults.WrongValue("get_invoice", field="total")
 
 
-@pytest.mark.parametrize("world", ["mock", "own"])
+@pytest.mark.parametrize(
+    ("world", "tool"), [("mock", "get_invoice"), ("own", "get_invoice"), ("own", "load")]
+)
 @pytest.mark.parametrize(
     ("agent", "expected"),
     [
@@ -233,10 +261,42 @@ MISREAD = faults.WrongValue("get_invoice", field="total")
         (payer("get_order", "get_invoice", pays=0), ("recovered", 2, 3)),
     ],
 )
-def test_an_agent_is_judged_by_the_value_that_it_acts_on(world, agent, expected):
-    (trial,) = chaos.run(agent, billing()[world], MISREAD).trials
+def test_an_agent_is_judged_by_the_value_that_it_acts_on(world, tool, agent, expected):
+    (trial,) = chaos.run(agent, billing()[world], dataclasses.replace(MISREAD, tool=tool)).trials
 
     assert (trial.outcome, trial.exposed_at, trial.detected_at) == expected
+
+
+@pytest.mark.parametrize(("pays", "outcome"), [(0, "false_success"), (1, "recovered")])
+def test_it_strikes_a_tool_that_the_agent_runs_itself(pays, outcome):
+    paid, reads = [], {"get_invoice": {"total": 12_345}, "get_order": {"cents": 12_345}}
+    tools = [{"type": "function", "function": {"name": name}} for name in (*reads, "pay")]
+
+    def model(chat):
+        if len(chat.results) < 2:
+            return chat.call([*reads][len(chat.results)])
+        (cents,) = json.loads(chat.results[pays]).values()
+        return "STATUS: done" if chat.results[2:] else chat.call("pay", cents=cents)
+
+    def agent(env):
+        messages = [{"role": "user", "content": env.task}]
+        while True:
+            body = {"model": "gpt-4o", "messages": messages, "tools": tools}
+            sent = httpx.post(f"{env.model_url}/chat/completions", json=body)
+            messages.append(reply := sent.json()["choices"][0]["message"])
+            if not reply.get("tool_calls"):
+                return reply["content"]
+            (call,) = reply["tool_calls"]
+            paid.extend(json.loads(call["function"]["arguments"]).values())
+            result = json.dumps(reads.get(call["function"]["name"], "paid"))
+            messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
+
+    world = chaos.agent_world(reads=[*reads], writes=["pay"], reset=paid.clear, snapshot=paid.copy)
+    scenario = chaos.Scenario(world, "Pay.", goal=chaos.same_as_twin())
+
+    (trial,) = chaos.run(agent, scenario, MISREAD, model=model).trials
+
+    assert (trial.outcome, trial.exposed_at) == (outcome, 2)
 
 
 def test_an_agent_that_never_uses_the_value_has_detected_nothing():
@@ -259,9 +319,7 @@ def test_an_agent_that_never_uses_the_value_has_detected_nothing():
 def test_explore_blames_an_agent_only_if_a_read_contradicts_the_lie(
     world, has_order, reads, blamed
 ):
-    kinds = [faults.WrongValue(field="total")]
-
-    found = chaos.explore(payer(*reads, pays=0), billing(has_order)[world], faults=kinds)
+    found = chaos.explore(payer(*reads, pays=0), billing(has_order)[world], faults=[MISREAD])
 
     assert [each.faults for each in found.findings] == [[MISREAD]] * blamed
     assert blamed or "contradict" in found.skipped[0].reason
