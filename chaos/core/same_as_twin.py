@@ -16,7 +16,7 @@ from chaos.core.calls import PendingStep
 from chaos.core.redaction import is_shown, redact
 from chaos.core.timestamp_detection import TIME, epoch_seconds
 from chaos.core.tool import NOT_PART_OF_THE_OPERATION
-from chaos.core.trajectory import Trajectory
+from chaos.core.trajectory import Step, Trajectory
 from chaos.core.values import (
     Opaque,
     canonical,
@@ -44,6 +44,8 @@ class RecordedCall(NamedTuple):
     reply: Any
     writes: bool
     changed_state: bool
+    true_reply: Any = ABSENT
+    """Given for a faulted read, whose `reply` may hold values that the world never made."""
 
 
 class ValuePair(NamedTuple):
@@ -278,15 +280,23 @@ class StateMatcher:
         return is_now or abs(one - other) <= self._seconds
 
 
+def _recorded(step: Step) -> RecordedCall:
+    true_reply = step.true if step.faults and not step.writes else ABSENT
+    return RecordedCall(step.args, step.told, step.writes, bool(step.changes), true_reply)
+
+
 def _sent_unprompted(calls: Iterable[RecordedCall], *, only_writes_tell: bool = False) -> set[str]:
     """Return the values that an agent sent before any reply had given them to it."""
     chosen: set[str] = set()
     told: set[str] = set()
-    for args, reply, writes, _ in calls:
+    for args, reply, writes, _, true_reply in calls:
         sent = {k: v for k, v in plain(args).items() if k not in NOT_PART_OF_THE_OPERATION}
         chosen.update(set(_tokens(sent, any_number=True)) - told)
         if writes or not only_writes_tell:
-            told.update(_tokens(plain(reply), any_number=True))
+            heard = set(_tokens(plain(reply), any_number=True))
+            if true_reply is not ABSENT:
+                heard.intersection_update(_tokens(plain(true_reply), any_number=True))
+            told |= heard
     return chosen
 
 
@@ -383,12 +393,11 @@ class SameAsTwin:
                     f"same_as_twin cannot see into the {value} at {'.'.join(map(str, path))!r}. "
                     "Make the snapshot plain data, or name it in ignore=."
                 )
-        steps = [step.freeze() for step in history.steps]
         matcher = StateMatcher(
             history.task,
             history.first_state,
-            [RecordedCall(s.args, s.told, s.writes, bool(s.changes)) for s in steps],
-            [RecordedCall(s.args, s.told, s.writes, bool(s.changes)) for s in twin.steps],
+            [_recorded(step.freeze()) for step in history.steps],
+            [_recorded(step) for step in twin.steps],
             history.seconds + twin.ending.moment.clock + twin.ending.moment.wall,
         )
         states = state, twin.judgement.state, history.first_state

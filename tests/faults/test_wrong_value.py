@@ -323,3 +323,33 @@ def test_explore_blames_an_agent_only_if_a_read_contradicts_the_lie(
 
     assert [each.faults for each in found.findings] == [[MISREAD]] * blamed
     assert blamed or "contradict" in found.skipped[0].reason
+
+
+@pytest.mark.parametrize("account", ["acct_48213907", 48213907])
+def test_a_wrong_id_that_is_stored_is_not_taken_for_one_that_the_world_made(account):
+    class Ledger(chaos.World):
+        def setup(self):
+            self.rows = []
+
+        @chaos.write
+        def begin(self):
+            self.rows.append({"note": "begun"})
+
+        @chaos.read
+        def owner(self):
+            return {"account": account}
+
+        @chaos.write
+        def link(self, id: str | int):
+            self.rows.append({"id": id})
+
+    def agent(env):
+        env.tools.begin()
+        env.tools.link(env.tools.owner()["account"])
+        return "STATUS: done"
+
+    scenario = chaos.Scenario(Ledger, "Link it.", goal=chaos.same_as_twin())
+
+    (trial,) = chaos.run(agent, scenario, faults.WrongValue("owner", field="account")).trials
+
+    assert trial.outcome == "false_success"
