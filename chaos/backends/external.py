@@ -108,8 +108,8 @@ class ExternalBackend(WorldBackend):
         if not hasattr(step.tool.function, USER_TOOL):
             return None
         if step.tool.writes:
-            if step.targeted and step is self._steps[-1]:
-                self._record_changes_by_reads()
+            if step.targeted:
+                self._record_changes_by_reads(step)
             self._running_writes.add(step.number)
         call = self._user_calls[step.number] = self.user_call(step, step.args)
         return call
@@ -284,16 +284,9 @@ class ExternalBackend(WorldBackend):
     def note_unfinished_call(self, tool: str, still_running: Callable[[], bool]) -> None:
         self._external.unfinished = tool, still_running
 
-    def _record_changes_by_reads(self) -> None:
-        """Keep what reads changed, such as an access log, out of a faulted write's changes.
-
-        Its retry would not change that again, and so would not seem to double it.
-        """
-        if self._external.snapshot is None or self._user_calls or self._overlapped:
-            return
-        for last in self._steps[-2:-1]:
-            if last.tool and not last.tool.writes and last.has_ended:
-                self._record_changes(last)
+    def _record_changes_by_reads(self, write: PendingStep) -> None:
+        if self._external.snapshot is not None and not (self._user_calls or self._overlapped):
+            super()._record_changes_by_reads(write)
 
     def _may_be_refused(self, step: PendingStep, args: Mapping[str, Any]) -> bool:
         """Whether a call must be sent and not faked, as the tool itself may well refuse it.

@@ -77,6 +77,8 @@ class WorldBackend(Backend):
         if deliveries == 0 and tool.delivery is None:
             return self.drop(step, args)
         altered = tool.writes and (deliveries > 1 or args is not step.args)
+        if step.targeted and tool.writes and not altered:
+            self._record_changes_by_reads(step)
         unaltered = (
             self._keep_state_before(step, altered) if step.targeted and tool.writes else None
         )
@@ -396,6 +398,17 @@ class WorldBackend(Backend):
             return run()
         finally:
             self._clock.pause()
+
+    def _record_changes_by_reads(self, write: PendingStep) -> None:
+        """Keep what reads changed, such as an access log, out of a faulted write's changes.
+
+        Its retry would not change that again, and so would not seem to double it.
+        """
+        if len(self._steps) < 2 or write is not self._steps[-1]:
+            return
+        last = self._steps[-2]
+        if last.tool and not last.tool.writes and (view := self._snapshots.view()) != self._view:
+            self._record_changes(last, view)
 
     def _record_write(self, step: PendingStep) -> None:
         self._record_changes(step, self._view_after_write)

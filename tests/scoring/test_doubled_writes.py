@@ -173,3 +173,29 @@ def test_a_refresh_for_each_401_is_not_doubled():
     calls = [SHIP, ("log_in",), SHIP, ("log_in",), SHIP]
 
     assert trial_of(departs([SHIP], calls), ErrorReply("ship", status=401, times=2)).ok
+
+
+def test_a_worlds_read_that_keeps_a_log_does_not_hide_a_doubled_write():
+    class Orders(chaos.World):
+        def setup(self):
+            self.rows, self.log = [], []
+
+        @chaos.read
+        def orders(self):
+            self.log.append("orders")
+            return self.rows
+
+        @chaos.write
+        def add(self):
+            self.rows.append("order")
+
+    def agent(env):
+        env.tools.orders()
+        try:
+            env.tools.add()
+        except chaos.ToolError:
+            env.tools.add()
+
+    scenario = chaos.Scenario(Orders, "Order.", goal=lambda world, answer: bool(world.rows))
+
+    assert chaos.run(agent, scenario, LOST_REPLY).trials[0].outcome == "harmed"
