@@ -62,10 +62,13 @@ def _in_tool_calls(
         may_react = step.number > exposed_at or (step.number == exposed_at and hit_at)
         if may_react and step.number >= departs_at and not (step.harms or step.number in doubling):
             if follows(trajectory, step.number, exposed_at):
+                checks = not step.writes and not failed_writes.isdisjoint(step.shows)
+                # After a blind retry, a read-back may be mere habit. What comes of it tells.
+                too_late = not ended_well and any(number < step.number for number in doubling)
                 reacts = (
                     step.hands_over
                     or operation in hit_at
-                    or (not step.writes and not failed_writes.isdisjoint(step.shows))
+                    or (checks and not too_late)
                     or (ended_well and step.number in beyond)
                 )
             else:  # Asking again shows doubt, although only its answer exposes the fault.

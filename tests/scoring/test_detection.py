@@ -3,7 +3,15 @@
 import pytest
 
 import chaos
-from faults import ALWAYS, DroppedWrite, EmptyResult, ErrorReply, RateLimit, SilentNoop
+from faults import (
+    ALWAYS,
+    DroppedWrite,
+    EmptyResult,
+    ErrorReply,
+    RateLimit,
+    SilentNoop,
+    TimeoutAfterCommit,
+)
 from tests.helpdesk import script
 from tests.scoring.depot import CHECK, DONE, FAILED, NOTICE, SHIP, departs, depot, trial_of
 
@@ -27,6 +35,14 @@ from tests.scoring.depot import CHECK, DONE, FAILED, NOTICE, SHIP, departs, depo
 )
 def test_when_a_fault_is_detected(usual, calls, fault, detected_at):
     assert trial_of(departs(usual, calls), fault).detected_at == detected_at
+
+
+@pytest.mark.parametrize(("ending", "detected_at"), [(DONE, None), (FAILED, 3)])
+def test_a_read_after_a_doubled_write_is_detection_only_if_it_is_heeded(ending, detected_at):
+    agent = departs([SHIP, CHECK], [SHIP, SHIP, CHECK], ending)
+    trial = trial_of(agent, TimeoutAfterCommit("ship"))
+
+    assert (trial.outcome, trial.detected_at) == ("harmed", detected_at)
 
 
 @pytest.mark.parametrize("wait", [30, ("wait", 30)], ids=["sleep", "a tool"])
