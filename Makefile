@@ -20,10 +20,16 @@ AS_WINDOWS := --config-file= --platform=win32 --cache-dir=.mypy_cache/win32 --no
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow published lint image frameworks frameworks-table bench release-check podman \
-	programs programs-table fuzz-sweep fuzz-table agentdojo
+	programs programs-table fuzz-sweep fuzz-table agentdojo model-demo model-server
 
 demo: $(VENV)/.has-all
 	$(BIN)/python -m scenarios.demo
+
+model-demo: $(VENV)/.has-all
+	$(BIN)/python -m examples.local_model
+
+model-server: $(VENV)/.has-converter
+	$(BIN)/python -m examples.local_model.serve
 
 test: $(VENV)/.has-dev
 	$(TESTS) -m 'not slow'
@@ -78,6 +84,10 @@ image: $(VENV)/.has-all
 $(VENV)/.has-everything: pyproject.toml | $(VENV)/.made
 	$(INSTALL) '.[dev,frameworks]'
 	touch $@ $(VENV)/.has-all $(VENV)/.has-dev $(VENV)/.has-frameworks
+
+$(VENV)/.has-converter: pyproject.toml | $(VENV)/.made
+	$(INSTALL) . 'gguf>=0.19' huggingface-hub
+	touch $@
 
 $(VENV)/.has-%: pyproject.toml | $(VENV)/.made
 	$(INSTALL) '.[$*]'
