@@ -12,7 +12,7 @@ from chaos.report.timeline import timeline
 from .agent import MODEL
 from .measure import FAULTS, RECORDINGS, Experiment
 
-RECORDED_TRIALS = 6
+RECORDED_TRIALS = 10
 
 
 def show(experiment: Experiment, every_trial: bool) -> None:
