@@ -197,7 +197,7 @@ class Rescue:
         n = self.control._counts[1]
         if fisher(0, n, n, n) * len(self.arms) > _ALPHA:
             return f"With {count(n, 'trial')} an arm, no verdict can be reached. Run more."
-        return f"The failure yielded to neither a nudge nor a guard.{untried}"
+        return f"No fix was shown to help.{untried}"
 
 
 def _row(arm: Arm) -> tuple[str, ...]:
