@@ -52,6 +52,7 @@ def test_the_wheel_runs_on_the_newest_python_with_the_same_api(newest, wheel, ow
     venv = Venv.by_uv(tmp_path, newest, f"{wheel}[all]")
 
     check_the_suite(venv, "--skip=repos")
-    tests = ("tests/core", "tests/test_public_api.py", "tests/test_stored_formats.py")
+    core = ("tests/core", "--ignore=tests/core/test_signals.py")  # That one is slow.
+    tests = (*core, "tests/test_public_api.py", "tests/test_stored_formats.py")
     # The pip here is the newest, and that of the other tests may be the oldest.
     venv.output("pytest", "-q", *tests, "tests/repo/test_requirements.py", cwd=own_tests)

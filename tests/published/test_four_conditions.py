@@ -11,8 +11,6 @@ from tests.helpdesk import play, script
 from tests.repo.sdists import sdist
 from tests.repo.steps import RUN, sh
 
-pytestmark = pytest.mark.slow
-
 # By release: its code, what a developer installs for it, and how many tests it has.
 PACKAGES = {
     "requests-file==2.1.0": ("requests_file.py", "requests", 10),
