@@ -73,13 +73,6 @@ def takes_a_text(request: ModelRequest, call: ToolUse, offered: Mapping[str, Any
     )
 
 
-def with_result(request: ModelRequest, call_id: str, text: str, failed: bool) -> ModelRequest:
-    """Rewrite the last result that has this id. Return `request` if none has."""
-    linked = _linked(request, layout_of(request.wire).entries(request.items))
-    found = [index for index, each in enumerate(linked) if each[1] == call_id]
-    return with_results(request, dict.fromkeys(found[-1:], (text, failed)))
-
-
 def with_results(request: ModelRequest, told: Mapping[int, Told]) -> ModelRequest:
     """Rewrite results, each given by its position in `results_in`."""
     if not told:

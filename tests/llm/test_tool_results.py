@@ -5,7 +5,7 @@ import json
 import pytest
 
 from chaos.core.model_messages import ToolUse
-from chaos.llm.tool_history import results_in, with_result
+from chaos.llm.tool_history import results_in, with_results
 from tests.llm.wire_agent import EVERY_WIRE, after, answer_to, request_for, user
 
 CODEX = "Chunk ID: {}\nWall time: {} seconds\nProcess exited with code {}\nOutput:\n{}"
@@ -139,12 +139,12 @@ def test_two_runs_of_one_command_compare_equal_and_match_in_a_replay(api):
 def test_a_rewrite_changes_one_result_and_can_be_undone(api, failed):
     request = request_for(api, history(api, "one", "two"))
     first, second = results_in(request)
-    changed = with_result(request, first.call_id, "new", failed)
+    changed = with_results(request, {0: ("new", failed)})
     new, same = results_in(changed)
     has_a_mark = api not in ("chat", "responses")
     assert (new.text, new.failed, same) == ("new", failed and has_a_mark, second)
     assert changed.refusal() is None
-    undone = with_result(changed, first.call_id, "one", False)
+    undone = with_results(changed, {0: ("one", False)})
     assert results_in(undone) == [first, second]
     assert failed or undone.body == request.body
 
@@ -152,7 +152,7 @@ def test_a_rewrite_changes_one_result_and_can_be_undone(api, failed):
 @EVERY_WIRE
 def test_an_empty_result_is_one_that_the_provider_takes(api):
     request = request_for(api, history(api, "one"))
-    changed = with_result(request, results_in(request)[0].call_id, "", False)
+    changed = with_results(request, {0: ("", False)})
     assert (results_in(changed)[0].text, changed.refusal()) == ("", None)
 
 
@@ -161,7 +161,7 @@ def test_a_rewrite_keeps_the_cache_marker():
     marker = {"cache_control": {"type": "ephemeral"}}
     result = items[-1]["content"][0]
     result["content"] = [{"type": "text", "text": "one", **marker}]
-    changed = with_result(request_for("messages", items), result["tool_use_id"], "new", False)
+    changed = with_results(request_for("messages", items), {0: ("new", False)})
     assert changed.items[-1]["content"][0]["content"] == [{"type": "text", "text": "new", **marker}]
 
 
@@ -182,7 +182,7 @@ def test_a_shells_outcome_is_read_and_a_hosted_shell_is_left_out():
         "boom",
         2,
     )
-    (passed,) = results_in(with_result(request, "ours", "fine", False))
+    (passed,) = results_in(with_results(request, {0: ("fine", False)}))
     assert (passed.text, passed.failed, passed.exit_code) == ("fine", False, 0)
 
 
