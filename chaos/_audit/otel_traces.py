@@ -14,8 +14,8 @@ from chaos._audit.otel_content import ToolExecution, exchange_in, execution_in, 
 from chaos._audit.otel_exports import Trace, TraceSpan
 from chaos._audit.transcript import Transcript, TranscriptEntry
 from chaos._audit.transcript_steps import parse_arguments
+from chaos.core.equality import canonical
 from chaos.core.model_messages import ToolUse
-from chaos.core.values import canonical
 from chaos.llm.wire_format import PARSE_ERRORS
 
 _CAPTURE = "Turn on the instrumentation's capture of message content, and export its logs too."

@@ -14,9 +14,10 @@ from chaos._audit.runs import read_transcript, runs_in
 from chaos._audit.tool_verbs import OVERWRITING, READING, UNDONE_BY, WRITING, hands_over, verb_of
 from chaos._audit.transcript_steps import parse_arguments, reconstruct
 from chaos.core.documents import JsonDocument
+from chaos.core.equality import canonical
 from chaos.core.error_replies import ErrorReader
 from chaos.core.trajectory import Step
-from chaos.core.values import canonical, leaves, plain
+from chaos.core.values import leaves, plain
 from chaos.scoring.findings.evidence import Finding, short, words
 
 Pair = tuple[str, Any]

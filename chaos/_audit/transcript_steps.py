@@ -8,10 +8,11 @@ from typing import Any
 
 from chaos._audit.tool_verbs import WRITING, verb_of
 from chaos._audit.transcript import Transcript
+from chaos.core.equality import canonical
 from chaos.core.error_replies import ErrorReader, failure_from_text
 from chaos.core.model_messages import ToolUse, estimate
 from chaos.core.trajectory import Change, Moment, Step
-from chaos.core.values import canonical, plain
+from chaos.core.values import plain
 from chaos.scoring.findings import Evidence
 
 _NO_TOOL = re.compile(

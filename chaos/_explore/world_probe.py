@@ -8,11 +8,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from chaos.core.equality import canonical
 from chaos.core.fault import Fault, ToolFault
 from chaos.core.scenario import Budget
 from chaos.core.tool import Tool
 from chaos.core.trajectory import Step, Trajectory
-from chaos.core.values import canonical, leaves, plain
+from chaos.core.values import leaves, plain
 from chaos.engine.env import Env
 from chaos.engine.runner import Runner
 from chaos.engine.trial_execution import TrialSpec

@@ -16,10 +16,11 @@ from chaos._fuzz.call_outcome import CallOutcome, timed_out
 from chaos._fuzz.result import short
 from chaos._fuzz.timeout import CallTimedOut, result_within, within
 from chaos.core import threads
+from chaos.core.copying import clone
 from chaos.core.errors import ToolError, WrappedException
 from chaos.core.redaction import redact
 from chaos.core.tool import Tool
-from chaos.core.values import clone, plain
+from chaos.core.values import plain
 from chaos.core.world import World
 
 

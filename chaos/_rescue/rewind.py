@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
+from chaos.core.equality import canonical
 from chaos.core.fault import Fault
 from chaos.core.guard import Fix
 from chaos.core.redaction import redact, redact_trajectories
 from chaos.core.tool import NOT_PART_OF_THE_OPERATION
 from chaos.core.trajectory import Failure, Step, Trajectory
-from chaos.core.values import canonical, plain
+from chaos.core.values import plain
 from chaos.engine.config import RunConfig
 from chaos.engine.trial_execution import TrialSpec, exchanges_of
 from chaos.report.text_layout import clip

@@ -18,9 +18,9 @@ from chaos.adapters.function_signature import FunctionSignature, Named
 from chaos.backends.outside_effects import EFFECT_WATCHER
 from chaos.core import library_records
 from chaos.core.calls import CallTarget, ToolRequest
+from chaos.core.equality import canonical
 from chaos.core.passed_objects import NEEDED_OBJECTS, MissingObject, PassedObjects
 from chaos.core.tool import MAKES_REQUESTS, Tool
-from chaos.core.values import canonical
 from chaos.transports.python import asend, named_request, send
 from chaos.transports.thread_attribution import caller, following_threads
 

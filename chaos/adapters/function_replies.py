@@ -7,7 +7,8 @@ from typing import Any, NoReturn, Self
 
 from chaos.core import library_records
 from chaos.core.calls import ToolResponse
-from chaos.core.values import clone, same
+from chaos.core.copying import clone
+from chaos.core.equality import same
 from chaos.transports.python import unwrap
 
 

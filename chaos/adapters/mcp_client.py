@@ -20,10 +20,11 @@ from chaos.adapters.schema_tool import schema_tool
 from chaos.core import secrets, threads, validation
 from chaos.core.calls import failure, running_tool
 from chaos.core.command_line import split_words
+from chaos.core.equality import canonical, same
 from chaos.core.errors import Abandoned, ToolError
 from chaos.core.redaction import redact
 from chaos.core.tool import DECLARATION, Tool
-from chaos.core.values import canonical, plain, same
+from chaos.core.values import plain
 from chaos.transports.mcp import protocol, results, tool_lists
 from chaos.transports.mcp.protocol import Json, Requester, RpcReply, Sink, part
 from chaos.transports.mcp.tool_calls import ClientCall, client_call

@@ -12,8 +12,8 @@ from chaos.adapters.external_world import function_method, make_world
 from chaos.adapters.schema_tool import schema_tool
 from chaos.adapters.state_parts import with_state
 from chaos.core import validation
+from chaos.core.copying import clone
 from chaos.core.external_state import USER_TOOL, ExternalState
-from chaos.core.values import clone
 from chaos.core.world import World
 from chaos.schemas.load_tools import parse_tools, read_tools
 from chaos.schemas.tool_definitions import ToolDefinition

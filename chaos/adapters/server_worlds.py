@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 from chaos.adapters.external_world import make_world
 from chaos.adapters.state_parts import with_state
 from chaos.core import validation
+from chaos.core.equality import same
 from chaos.core.errors import checked_headers
 from chaos.core.external_state import ExternalState
-from chaos.core.values import same
 from chaos.core.world import World
 
 if TYPE_CHECKING:

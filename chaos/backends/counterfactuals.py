@@ -13,11 +13,12 @@ from typing import Any
 
 from chaos.backends.snapshots import Snapshots, StateCopy
 from chaos.core.calls import PendingStep, failure
+from chaos.core.equality import same
 from chaos.core.errors import ToolError
 from chaos.core.seeding import SeededSources, SourcesState
 from chaos.core.tool import Tool, is_wait_tool
 from chaos.core.trajectory import Effect, Failure
-from chaos.core.values import leaves, plain, same
+from chaos.core.values import leaves, plain
 
 
 @dataclass(slots=True)

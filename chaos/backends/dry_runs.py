@@ -5,8 +5,9 @@ from typing import Any
 
 from chaos.backends.snapshots import Snapshots, StateCopy
 from chaos.core.calls import PendingStep
+from chaos.core.equality import same
 from chaos.core.errors import ToolError
-from chaos.core.values import holds_opaque, same
+from chaos.core.values import holds_opaque
 
 DryRun = Callable[[PendingStep, Mapping[str, Any]], Any]
 """Calls a step's tool on the copy that is being visited, and returns its reply or `ToolError`."""

@@ -40,11 +40,13 @@ from chaos.core.calls import (
     failure,
     running_tool,
 )
+from chaos.core.copying import clone
+from chaos.core.equality import same
 from chaos.core.errors import Paused, Restarted, ToolError, WrappedException
 from chaos.core.external_state import USER_TOOL
 from chaos.core.tool import RESERVED_TOOLS
 from chaos.core.trajectory import RESTARTED, Change, Effect, Failure, Judgement, walk_steps
-from chaos.core.values import clone, holds_opaque, same
+from chaos.core.values import holds_opaque
 from chaos.core.world import World
 
 

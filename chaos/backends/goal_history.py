@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from chaos.core.calls import PendingStep
+from chaos.core.copying import deep_copy
 from chaos.core.errors import blame
 from chaos.core.history import History
 from chaos.core.tool import RESERVED_TOOLS
 from chaos.core.trajectory import LOST, Effect, walk_steps
-from chaos.core.values import deep_copy
 from chaos.core.world import World
 
 

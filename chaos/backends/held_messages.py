@@ -6,9 +6,9 @@ from typing import Any
 
 from chaos.backends.snapshots import Snapshots, StateCopy
 from chaos.core.calls import PendingStep, failure
+from chaos.core.equality import canonical
 from chaos.core.errors import ToolError
 from chaos.core.seeding import SeededSources, SourcesState
-from chaos.core.values import canonical
 
 
 @dataclass(frozen=True, slots=True)

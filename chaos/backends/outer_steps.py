@@ -6,8 +6,8 @@ from typing import Any
 from chaos.backends.likeness import alike
 from chaos.backends.twin_calls import TwinCalls
 from chaos.core.calls import PendingStep
+from chaos.core.equality import canonical
 from chaos.core.trajectory import LOST, Effect, Step, Trajectory, walk_steps
-from chaos.core.values import canonical
 
 _UNDONE = (Effect.NONE, Effect.VOIDED, Effect.DROPPED, Effect.DEFERRED, Effect.ALTERED)
 

@@ -18,10 +18,12 @@ from chaos.backends.twin_writes import KeptState, KnownWrite, TwinWrites
 from chaos.backends.world import WorldBackend
 from chaos.backends.world_factory import WorldFactory
 from chaos.core.calls import PendingStep, RunningTool, TrialStart, UserCall
+from chaos.core.copying import clone
+from chaos.core.equality import same
 from chaos.core.errors import Paused, ToolError
 from chaos.core.tool import Tool
 from chaos.core.trajectory import Effect, Judgement
-from chaos.core.values import clone, holds_opaque, same
+from chaos.core.values import holds_opaque
 
 
 class RestoringBackend(ExternalBackend):

@@ -10,11 +10,12 @@ from chaos.backends.counterfactuals import Counterfactuals, RepeatableCall, plau
 from chaos.backends.snapshots import Snapshots, StateCopy
 from chaos.backends.tool_invocation import invoke
 from chaos.core.calls import PendingStep
+from chaos.core.equality import same
 from chaos.core.redaction import excerpt
 from chaos.core.seeding import SeededSources
 from chaos.core.tool import Tool
 from chaos.core.trajectory import Effect, Judgement
-from chaos.core.values import leaves, plain, same
+from chaos.core.values import leaves, plain
 from chaos.core.world import World
 
 WouldShow = Callable[[PendingStep, Tool, Mapping[str, Any]], bool | None]

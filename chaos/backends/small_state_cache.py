@@ -4,8 +4,9 @@ import marshal
 from typing import Any
 
 from chaos.backends.state_changes import changes_between
+from chaos.core.equality import pickle_built_in
 from chaos.core.trajectory import Change
-from chaos.core.values import pickle_built_in, plain
+from chaos.core.values import plain
 
 _MOST_STATES = 256
 _LONGEST_DUMP = 16_384

@@ -24,6 +24,7 @@ from operator import attrgetter, is_
 from typing import Any
 
 from chaos.backends.small_state_cache import SmallStates
+from chaos.core.equality import pickle_built_in
 from chaos.core.object_layout import layout_of
 from chaos.core.values import (
     IMMUTABLE,
@@ -31,7 +32,6 @@ from chaos.core.values import (
     Converted,
     ObjectFields,
     group_by_type,
-    pickle_built_in,
     plain,
     plain_keys,
     plain_part,

@@ -8,11 +8,12 @@ from typing import Any
 
 from chaos.core import threads
 from chaos.core.calls import current_trial, in_harness, running_tool
+from chaos.core.copying import clone
 from chaos.core.errors import Paused, ToolError, WrappedException
 from chaos.core.pauses import is_pause
 from chaos.core.redaction import excerpt
 from chaos.core.tool import Tool
-from chaos.core.values import SCALARS, clone
+from chaos.core.values import SCALARS
 from chaos.core.world import World
 
 Message = tuple[tuple[Any, ...], dict[str, Any]]

@@ -7,8 +7,8 @@ from typing import Any
 
 from chaos.backends.likeness import alike
 from chaos.core.calls import PendingStep
+from chaos.core.equality import same
 from chaos.core.trajectory import Effect, Step, Trajectory, walk_steps
-from chaos.core.values import same
 
 
 class NoBelievableReply(LookupError):

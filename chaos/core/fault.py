@@ -11,11 +11,11 @@ from chaos.core import fault_serialization, validation
 from chaos.core.actions import Call, ModelCall, ToolInfo
 from chaos.core.agent_tools import EDIT_FROM_TEXT
 from chaos.core.brokers import PUBLISH
+from chaos.core.copying import clone
 from chaos.core.http_operations import RequestPattern
 from chaos.core.http_route import READING_METHODS
 from chaos.core.tool import Tool
 from chaos.core.trajectory import FaultRecord, Origin, parse_tier
-from chaos.core.values import clone
 
 
 class Always(enum.Enum):

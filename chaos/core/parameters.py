@@ -15,9 +15,10 @@ from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
+from chaos.core.copying import clone
 from chaos.core.errors import ToolError
 from chaos.core.frozen_time import real_class
-from chaos.core.values import SCALARS, clone, quoted
+from chaos.core.values import SCALARS, quoted
 
 _EMPTY = inspect.Parameter.empty
 

@@ -12,8 +12,9 @@ from functools import cache
 from typing import Any, TypeVar
 
 from chaos.core import credentials, secrets
+from chaos.core.equality import canonical
 from chaos.core.trajectory import Setup, Step, Trajectory
-from chaos.core.values import SCALARS, ObjectFields, canonical, plain, quoted
+from chaos.core.values import SCALARS, ObjectFields, plain, quoted
 
 T = TypeVar("T")
 

@@ -13,19 +13,12 @@ from typing import Any, NamedTuple
 
 from chaos.core import validation
 from chaos.core.calls import PendingStep
+from chaos.core.equality import canonical, identical, same
 from chaos.core.redaction import is_shown, redact
 from chaos.core.timestamp_detection import TIME, epoch_seconds
 from chaos.core.tool import NOT_PART_OF_THE_OPERATION
 from chaos.core.trajectory import Step, Trajectory
-from chaos.core.values import (
-    Opaque,
-    canonical,
-    holds_opaque,
-    identical,
-    leaves,
-    plain,
-    same,
-)
+from chaos.core.values import Opaque, holds_opaque, leaves, plain
 
 ABSENT: Any = object()
 Path = tuple[str | int, ...]

@@ -9,10 +9,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
 from chaos.core import validation
+from chaos.core.equality import canonical
 from chaos.core.errors import ToolError
 from chaos.core.frozen_time import real_datetime_module
 from chaos.core.http_route import Route
-from chaos.core.values import canonical
 
 if TYPE_CHECKING:
     from chaos.core.parameters import Parameters

@@ -1,22 +1,18 @@
-"""Copying any value, and converting it to JSON data that can be compared and shown."""
+"""Converting any value to JSON data that can be compared and shown, and walking that data."""
 
 import copy
 import dataclasses
 import datetime
 import decimal
 import enum
-import io
 import json
 import marshal
 import math
-import pickle
 import uuid
 from collections import defaultdict, deque
 from collections.abc import (
-    ItemsView,
     Iterable,
     Iterator,
-    KeysView,
     Mapping,
     Sequence,
     Set,
@@ -25,11 +21,11 @@ from collections.abc import (
 from contextlib import suppress
 from itertools import chain
 from pathlib import PosixPath, PurePath, PurePosixPath
-from types import GeneratorType, ModuleType
-from typing import Any, NoReturn
+from types import ModuleType
+from typing import Any
 
 from chaos.core import library_records, secrets
-from chaos.core.object_layout import ObjectLayout, layout_of
+from chaos.core.object_layout import layout_of
 
 _ATOMS = frozenset({str, int, bool, type(None)})
 SCALARS = _ATOMS | {float}
@@ -37,17 +33,13 @@ IMMUTABLE = SCALARS | {
     *(datetime.date, datetime.time, datetime.datetime, datetime.timedelta),
     *(bytes, decimal.Decimal, uuid.UUID, PosixPath, PurePosixPath),
 }
-_TEXT = frozenset({str})
 Converted = dict[int, tuple[Any, Any]]
 """The objects that one conversion has met, by id, each with its JSON data."""
 
-# Views and iterators, which would go on reading the live data that they were made from.
-_LAZY = (KeysView, ValuesView, ItemsView, GeneratorType, map, filter)
 _COOKIE_JARS = ("Cookies", "CookieJar", "Cookie")  # Mappings in httpx, requests and http.cookies.
 _DEEPEST = 80  # So that a stored trial, which adds a few levels, can be read again.
 _USUAL_DEPTH = 12
 _LONGEST_INT = 14_000  # In bits. Python refuses to write out an integer of over 4,300 digits.
-_SORTED_JSON = json.JSONEncoder(sort_keys=True, check_circular=False)
 
 
 class _Unusual(Exception):
@@ -91,99 +83,6 @@ class ObjectFields(dict[str, Any]):
         return self.with_items(copy.deepcopy(dict(self), memo))
 
 
-def clone(value: Any) -> Any:
-    """Return a deep copy. A part that cannot be copied, such as an open file, stays itself."""
-    kind = type(value)
-    if kind is dict or kind is list:
-        for item in value.values() if kind is dict else value:
-            if type(item) not in SCALARS:
-                break
-        else:
-            return value.copy()
-    try:
-        return value if kind in SCALARS else _clone(value)
-    except RecursionError:
-        return _clone_object(value)
-
-
-def clone_each(args: Mapping[str, Any]) -> dict[str, Any]:
-    copies = {**args}
-    for name, value in args.items():
-        if type(value) not in SCALARS:
-            copies[name] = clone(value)
-    return copies
-
-
-def _clone(value: Any) -> Any:
-    kind = type(value)
-    if kind is not dict and kind is not list:
-        return _clone(list(value)) if issubclass(kind, _LAZY) else _clone_object(value)
-    made = value.copy()
-    for key, item in value.items() if kind is dict else enumerate(value):
-        if type(item) not in SCALARS:
-            made[key] = _clone(item)
-    return made
-
-
-def _clone_object(value: Any) -> Any:
-    try:
-        return deep_copy(value, {})
-    except Exception:
-        return value
-
-
-def deep_copy(value: Any, memo: dict[int, Any]) -> Any:
-    """Do what `copy.deepcopy` does, faster for dicts, lists, dataclasses and models."""
-    if (key := id(value)) in memo:
-        return memo[key]
-    kind: Any = type(value)
-    if kind is list:
-        memo[key] = made = value.copy()
-        for position, item in enumerate(value):
-            if type(item) not in SCALARS:
-                made[position] = deep_copy(item, memo)
-        return made
-    if kind is dict:
-        memo[key] = made = value.copy()
-        for name, item in value.items():
-            if type(name) not in SCALARS:
-                return _copy_with_keys(value, made, memo)
-            if type(item) not in SCALARS:
-                made[name] = deep_copy(item, memo)
-        return made
-    if kind in IMMUTABLE:
-        return value
-    layout = layout_of(kind)
-    if layout is None and library_records.is_record(kind):
-        return library_records.copy_record(value, memo, deep_copy)
-    if layout is None or layout.slots is None:
-        return copy.deepcopy(value, memo)
-    return _copy_object(value, layout, memo)
-
-
-def _copy_with_keys(value: dict[Any, Any], made: dict[Any, Any], memo: dict[int, Any]) -> Any:
-    made.clear()
-    for key, item in value.items():
-        made[deep_copy(key, memo)] = deep_copy(item, memo)
-    return made
-
-
-def _copy_object(value: Any, layout: ObjectLayout, memo: dict[int, Any]) -> Any:
-    memo[id(value)] = made = object.__new__(type(value))
-    assign = object.__setattr__
-    if hasattr(value, "__dict__"):
-        assign(made, "__dict__", deep_copy(value.__dict__, memo))
-    if layout.is_model:
-        extra, private = value.__pydantic_extra__, getattr(value, "__pydantic_private__", None)
-        assign(made, "__pydantic_fields_set__", value.__pydantic_fields_set__.copy())
-        assign(made, "__pydantic_extra__", None if extra is None else deep_copy(extra, memo))
-        assign(made, "__pydantic_private__", None if private is None else deep_copy(private, memo))
-    for name in layout.slots or ():
-        if hasattr(value, name):
-            assign(made, name, deep_copy(getattr(value, name), memo))
-    return made
-
-
 def plain(value: Any) -> Any:
     """Return a value as strict JSON data. Equal contents give equal data, whatever `==` says."""
     kind = type(value)
@@ -214,85 +113,6 @@ def plain_keys(mapping: Mapping[Any, Any]) -> list[str]:
     keys = [key if type(key) is str else _key(key) for key in mapping]
     # Keys such as 1 and "1" would fall together.
     return keys if len(set(keys)) == len(keys) else [*map(_typed_key, mapping)]
-
-
-def canonical(value: Any) -> str:
-    """Return text that is equal for equal contents, and keeps 1, 1.0, "1" and True apart."""
-    return _SORTED_JSON.encode(plain(value))
-
-
-def same(one: Any, other: Any) -> bool:
-    """Whether two values have the same `canonical` text."""
-    try:
-        return one is other or _same_json(one, other, _USUAL_DEPTH)
-    except _Unusual:
-        return canonical(one) == canonical(other)
-
-
-def _same_json(one: Any, other: Any, depth: int) -> bool:
-    kind = type(one)
-    if kind is not type(other) or not depth:
-        raise _Unusual
-    if kind is dict:
-        # To a dict, the key 1 is the key True.
-        if not _TEXT.issuperset(map(type, one)):
-            raise _Unusual
-        if one.keys() != other.keys():
-            if len(one) != len(other):
-                return False
-            raise _Unusual
-        items = one.items()
-    elif kind is list:
-        if len(one) != len(other):
-            return False
-        items = enumerate(one)
-    elif kind in _ATOMS:
-        return bool(one == other)
-    elif kind is float:
-        return repr(one) == repr(other)  # NaN is the same as NaN, and 0.0 is not -0.0.
-    else:
-        raise _Unusual
-    for key, item in items:
-        if item is (theirs := other[key]):
-            continue
-        is_text = type(item) is str is type(theirs)
-        if not (item == theirs if is_text else _same_json(item, theirs, depth - 1)):
-            return False
-    return True
-
-
-class _NotBuiltIn(Exception):
-    pass
-
-
-class _BuiltInPickler(pickle.Pickler):
-    def reducer_override(self, value: object) -> NoReturn:
-        raise _NotBuiltIn
-
-
-def pickle_built_in(value: Any) -> bytes | None:
-    """Return bytes that are equal only for equal data of equal types, in the same order.
-
-    None if the value holds anything but dicts, lists, tuples and JSON's scalars.
-    """
-    # Protocol 2 has no code for bytes, a bytearray or a set, so those reach `reducer_override`.
-    pickler = _BuiltInPickler(buffer := io.BytesIO(), protocol=2)
-    pickler.fast = True  # With no memo, the bytes do not depend on which objects are shared.
-    try:
-        pickler.dump(value)
-    except (_NotBuiltIn, ValueError, RecursionError):  # The last two mean a cycle.
-        return None
-    return buffer.getvalue()
-
-
-def identical(one: Any, other: Any) -> bool:
-    """Whether two pieces of JSON data are surely the same. It is quick on large ones."""
-    if one is other:
-        return True
-    if one != other:
-        return False
-    pickled = pickle_built_in(one)  # To `==`, 1 is True.
-    return pickled == pickle_built_in(other) if pickled else same(one, other)
 
 
 def quoted(value: Any, width: int) -> str:

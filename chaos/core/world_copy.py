@@ -9,8 +9,9 @@ from itertools import chain, compress
 from types import BuiltinMethodType, FunctionType, SimpleNamespace
 from typing import Any, NamedTuple
 
+from chaos.core.copying import deep_copy
 from chaos.core.object_layout import layout_of
-from chaos.core.values import IMMUTABLE, SCALARS, deep_copy, group_by_type
+from chaos.core.values import IMMUTABLE, SCALARS, group_by_type
 
 MUTABLE = (list, dict, set, deque, bytearray)
 

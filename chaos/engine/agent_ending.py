@@ -15,6 +15,7 @@ from chaos.core.answer_claims import (
     read_wrapper,
 )
 from chaos.core.calls import PendingStep
+from chaos.core.equality import same
 from chaos.core.errors import Stopped, blame
 from chaos.core.model_messages import Reply
 from chaos.core.program_claims import read_output
@@ -22,7 +23,6 @@ from chaos.core.redaction import excerpt
 from chaos.core.tracebacks import foreign_frames, format_crash, format_stderr
 from chaos.core.trajectory import Claim, Ending, Moment, Turn
 from chaos.core.validation import truth
-from chaos.core.values import same
 from chaos.engine.command import ProgramFailed
 
 Claims = Callable[[Any], bool | None]

@@ -10,11 +10,12 @@ from typing import Any
 
 from chaos.core.agent_tools import NO_RESULT, AgentResult, command_in
 from chaos.core.calls import ToolResponse
+from chaos.core.equality import canonical
 from chaos.core.error_replies import failure_from_text
 from chaos.core.errors import ToolError
 from chaos.core.model_messages import ToolUse
 from chaos.core.trajectory import Trajectory
-from chaos.core.values import canonical, plain
+from chaos.core.values import plain
 from chaos.llm.history_position import has_unique_id, same_content
 from chaos.llm.request import ModelRequest
 from chaos.llm.tool_history import Told, ToolResult, with_results

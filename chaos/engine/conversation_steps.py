@@ -12,11 +12,11 @@ from typing import Any
 
 from chaos.core.agent_tools import HANDS_OVER, AgentResult, is_sub_agent, words_in
 from chaos.core.calls import PendingStep, ToolRequest, ToolResponse, UserCall
+from chaos.core.equality import same
 from chaos.core.errors import Stopped
 from chaos.core.model_messages import Message, ToolUse
 from chaos.core.tool import Tool
 from chaos.core.trajectory import Effect, Turn
-from chaos.core.values import same
 from chaos.engine.call_stepper import OpenCall
 from chaos.engine.conversation_results import ResultRewrites, ResultTexts, find_results, read_result
 from chaos.engine.escalation_tools import ESCALATE

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 from chaos.core import threads
 from chaos.core.answer_claims import final_answer
 from chaos.core.calls import current_trial, in_harness
+from chaos.core.copying import clone
 from chaos.core.errors import blame
 from chaos.core.scenario import LaterMessages
 from chaos.core.simulated_user import SimulatedUser
 from chaos.core.trajectory import ChatMessage, Claim, Ending, Moment
-from chaos.core.values import clone
 from chaos.engine import agent_ending
 from chaos.engine.pipeline import ToolPipeline
 from chaos.scoring.metric import Inconclusive

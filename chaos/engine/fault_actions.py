@@ -8,9 +8,10 @@ from chaos.core import actions
 from chaos.core.agent_tools import cannot
 from chaos.core.calls import Backend, PendingStep, Work
 from chaos.core.connections import ClientConnection, Revocation
+from chaos.core.copying import clone
+from chaos.core.equality import same
 from chaos.core.errors import Restarted, ToolError, WrappedException
 from chaos.core.trajectory import Effect
-from chaos.core.values import clone, same
 from chaos.engine.active_fault import NO_REPLY, ActiveFault, CallSeed, FaultInjection
 from chaos.engine.generator_driver import drive
 from chaos.engine.later_scripts import LaterScript, LaterScripts

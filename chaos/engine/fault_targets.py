@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from chaos.core.brokers import PUBLISH
 from chaos.core.calls import PendingStep
+from chaos.core.equality import same
 from chaos.core.fault import ToolFault
 from chaos.core.tool import Tool
 from chaos.core.trajectory import Step, walk_steps
-from chaos.core.values import same
 
 
 class QueueHistory(NamedTuple):

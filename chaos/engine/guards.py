@@ -6,6 +6,8 @@ from typing import Any
 
 from chaos.core.actions import Action, Proceed, Wait
 from chaos.core.calls import Backend, PendingStep, ToolRequest, ToolResponse, Work, failure
+from chaos.core.copying import clone, clone_each
+from chaos.core.equality import same
 from chaos.core.errors import GiveUp, Paused, ToolError, blame
 from chaos.core.guard import (
     Guard,
@@ -19,7 +21,6 @@ from chaos.core.guard import (
 )
 from chaos.core.pauses import is_pause
 from chaos.core.tool import RESERVED_TOOLS, Tool
-from chaos.core.values import clone, clone_each, same
 from chaos.engine.context import TrialContext
 from chaos.engine.escalation_tools import ASK
 from chaos.engine.generator_driver import drive

@@ -8,11 +8,11 @@ from typing import Any
 from chaos.core import actions
 from chaos.core.agent_tools import cannot
 from chaos.core.calls import NOTHING, Backend, PendingStep, Work
+from chaos.core.copying import clone_each
 from chaos.core.errors import Paused, Restarted, ToolError
 from chaos.core.http_operations import names_of
 from chaos.core.tool import Tool
 from chaos.core.trajectory import Effect, FaultRecord, Trajectory
-from chaos.core.values import clone_each
 from chaos.engine.active_fault import ActiveFault
 from chaos.engine.context import TrialContext
 from chaos.engine.fault_actions import NothingToChange, Selected, ToolInjection

@@ -24,9 +24,9 @@ from chaos.core.calls import (
     in_harness,
 )
 from chaos.core.clock import real_monotonic, real_sleep
+from chaos.core.copying import clone
 from chaos.core.errors import Abandoned, Paused, Restarted, ToolError
 from chaos.core.trajectory import ABANDONED, RESTARTED, Effect, walk_steps
-from chaos.core.values import clone
 from chaos.engine.context import POLL_SECONDS, TrialContext
 from chaos.engine.injection import FaultLayer
 from chaos.engine.inner_injection import AFTER_THE_TOOL, InnerFaultLayer

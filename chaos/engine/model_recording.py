@@ -7,8 +7,8 @@ from functools import partial
 from textwrap import indent
 from urllib.parse import urlsplit
 
+from chaos.core.equality import canonical
 from chaos.core.redaction import excerpt, redact
-from chaos.core.values import canonical
 from chaos.engine.context import TrialContext
 from chaos.llm.aws_event_stream import edit_as_text
 from chaos.llm.call_kinds import CallKind, kind_of

@@ -5,9 +5,9 @@ from collections.abc import Collection
 
 from chaos.core.agent_tools import words_in
 from chaos.core.calls import PendingStep
+from chaos.core.equality import same
 from chaos.core.model_messages import Reply, ToolUse
 from chaos.core.trajectory import Turn
-from chaos.core.values import same
 
 _REMEMBERED = 64
 

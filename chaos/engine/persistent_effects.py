@@ -8,10 +8,11 @@ from chaos.core import validation
 from chaos.core.actions import Forbid, ForbidCall
 from chaos.core.calls import Backend, PendingStep, failure
 from chaos.core.clock import Clock
+from chaos.core.copying import clone
+from chaos.core.equality import same
 from chaos.core.errors import ToolError
 from chaos.core.tool import Tool, endpoint_of, is_wait_tool
 from chaos.core.trajectory import Effect, Step
-from chaos.core.values import clone, same
 from chaos.engine.active_fault import ActiveFault
 
 

@@ -6,9 +6,10 @@ from typing import Any
 
 from chaos.core.altered_values import AlteredValues
 from chaos.core.calls import Backend, PendingStep, failure
+from chaos.core.equality import canonical, same
 from chaos.core.errors import ToolError
 from chaos.core.trajectory import Effect
-from chaos.core.values import canonical, leaves, plain, same
+from chaos.core.values import leaves, plain
 
 _COMMON = re.compile(r"\d{1,2}|true|false|null")
 _Facts = set[tuple[tuple[Any, ...], str]]

@@ -5,10 +5,11 @@ from collections.abc import Collection, Sequence
 from chaos.core.agent_tools import HANDS_OVER, AgentResult
 from chaos.core.calls import Backend, PendingStep, ToolRequest, ToolResponse, Work, failure
 from chaos.core.connections import ClientConnection
+from chaos.core.copying import clone, clone_each
+from chaos.core.equality import canonical
 from chaos.core.errors import Abandoned, Paused, Restarted, ToolError, WrappedException
 from chaos.core.tool import Tool
 from chaos.core.trajectory import ABANDONED, RESTARTED, Failure, Moment
-from chaos.core.values import canonical, clone, clone_each
 from chaos.engine.context import TrialContext
 from chaos.engine.escalation_tools import ASK, ESCALATE, call_builtin
 from chaos.engine.injection import FaultLayer

@@ -4,9 +4,10 @@ import re
 from collections.abc import Container, Generator, Iterable, Mapping
 from typing import Any
 
+from chaos.core.equality import canonical
 from chaos.core.errors import ToolError
 from chaos.core.guard import GuardContext, GuardedCall, PastCall
-from chaos.core.values import canonical, plain
+from chaos.core.values import plain
 from chaos.scoring.findings.evidence import idempotency_key, words
 
 Steps = Generator[Any, Any, Any]

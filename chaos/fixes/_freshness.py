@@ -4,10 +4,11 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from chaos.core.equality import canonical
 from chaos.core.errors import ToolError
 from chaos.core.guard import Guard, GuardedCall, PastCall
 from chaos.core.timestamp_detection import epoch_seconds
-from chaos.core.values import canonical, leaves, plain
+from chaos.core.values import leaves, plain
 from chaos.fixes._call_matching import UNKNOWN, Steps, nouns, records_in, try_read
 
 _TIME_OF_READING = re.compile(

@@ -7,10 +7,11 @@ from typing import Any
 
 from chaos.core import validation
 from chaos.core.calls import PendingStep
+from chaos.core.equality import same
 from chaos.core.errors import ToolError
 from chaos.core.guard import Guard, GuardedCall, GuardToolInfo
 from chaos.core.trajectory import Effect
-from chaos.core.values import leaves, plain, same
+from chaos.core.values import leaves, plain
 from chaos.fixes._call_matching import (
     IN_DOUBT,
     MISSING,

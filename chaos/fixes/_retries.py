@@ -3,11 +3,12 @@
 from dataclasses import KW_ONLY, dataclass
 
 from chaos.core import validation
+from chaos.core.equality import canonical
 from chaos.core.errors import ToolError
 from chaos.core.guard import Guard, GuardedCall, PastCall
 from chaos.core.tool import is_wait_tool
 from chaos.core.trajectory import is_retryable
-from chaos.core.values import canonical, leaves, plain
+from chaos.core.values import leaves, plain
 from chaos.fixes._call_matching import IN_DOUBT, Steps, call_key, keyed_apart
 from chaos.scoring.findings.evidence import idempotency_key
 from chaos.scoring.findings.loops import PENDING

@@ -4,8 +4,8 @@ import json
 from collections.abc import Callable
 from typing import TypeVar
 
+from chaos.core.equality import canonical
 from chaos.core.errors import ToolError
-from chaos.core.values import canonical
 from chaos.core.world import World
 from chaos.mocks._inputs import check_text, shown
 

@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from typing_extensions import TypedDict
 
+from chaos.core.equality import same
 from chaos.core.tool import read, write
-from chaos.core.values import same
 from chaos.core.world import World
 from chaos.mocks._fake_data import timestamp
 from chaos.mocks._idempotency import check_key, key_conflict

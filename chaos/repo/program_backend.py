@@ -8,12 +8,13 @@ from typing import Any
 
 from chaos.core.agent_tools import EDIT_FROM_TEXT, AgentResult, command_in
 from chaos.core.calls import PendingStep, TrialStart, UserCall
+from chaos.core.equality import canonical
 from chaos.core.error_replies import ErrorReader
 from chaos.core.errors import ToolError
 from chaos.core.model_messages import Reply
 from chaos.core.tool import RESERVED_TOOLS, Tool
 from chaos.core.trajectory import Change, Effect, Failure, Trajectory
-from chaos.core.values import canonical, leaves
+from chaos.core.values import leaves
 from chaos.repo.agent_tool_roles import coding_tool
 from chaos.repo.backend import RepoBackend
 from chaos.repo.command_result import read_run, with_unittest_results

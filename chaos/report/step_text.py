@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from chaos.core.equality import same
 from chaos.core.model_messages import Reply
 from chaos.core.trajectory import ChatMessage, Effect, Failure, Step, Trajectory, Turn, walk_steps
-from chaos.core.values import leaves, plain, same
+from chaos.core.values import leaves, plain
 from chaos.scoring.trial import Trial
 
 _MOST_INNER_SHOWN = 5

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+from chaos.core.equality import same
 from chaos.core.trajectory import Claim, Effect, Trajectory
-from chaos.core.values import same
 
 
 def with_standing_failure(trajectory: Trajectory, twin: Trajectory | None) -> Trajectory:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from chaos.core.clock import TICK
+from chaos.core.copying import clone
 from chaos.core.trajectory import (
     ChatMessage,
     Claim,
@@ -19,7 +20,6 @@ from chaos.core.trajectory import (
     Trajectory,
     Turn,
 )
-from chaos.core.values import clone
 from chaos.scoring import detection, escalation, fault_timeline
 from chaos.scoring.attempts import Operations
 from chaos.scoring.compression import CompressedTrajectory

@@ -8,6 +8,7 @@ from typing import Any
 from chaos.core.actions import RawBody
 from chaos.core.calls import CallTarget, ToolRequest, ToolResponse, failure
 from chaos.core.documents import parse_json
+from chaos.core.equality import canonical, same
 from chaos.core.errors import ToolError
 from chaos.core.external_state import USER_TOOL, ExternalState
 from chaos.core.http_operations import step_name
@@ -16,7 +17,7 @@ from chaos.core.redaction import strike
 from chaos.core.secrets import api_keys_in, remember_request
 from chaos.core.tool import Tool
 from chaos.core.trajectory import Step
-from chaos.core.values import canonical, plain, same
+from chaos.core.values import plain
 from chaos.transports.apis import forms
 from chaos.transports.apis.recognition import envelope_of
 from chaos.transports.apis.request import ParsedRequest, parse_body

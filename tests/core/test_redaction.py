@@ -11,8 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from chaos.core import secrets
+from chaos.core.copying import clone
+from chaos.core.equality import canonical, same
 from chaos.core.redaction import excerpt, redact
-from chaos.core.values import canonical, clone, plain, same
+from chaos.core.values import plain
 
 VALUE = "zq7Lm-invented-41Xw"
 

@@ -8,7 +8,9 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from chaos.core.values import canonical, clone, plain, same
+from chaos.core.copying import clone
+from chaos.core.equality import canonical, same
+from chaos.core.values import plain
 
 
 @dataclasses.dataclass

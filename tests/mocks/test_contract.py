@@ -14,7 +14,8 @@ from pydantic import TypeAdapter
 import chaos
 from chaos import mocks
 from chaos.backends.tool_invocation import invoke
-from chaos.core.values import canonical, leaves
+from chaos.core.equality import canonical
+from chaos.core.values import leaves
 from tests.helpdesk import anything, play, refusal
 from tests.transports.clients import fetch
 

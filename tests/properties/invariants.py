@@ -5,8 +5,8 @@ import math
 from operator import attrgetter
 
 import chaos
+from chaos.core.equality import canonical
 from chaos.core.trajectory import Claim
-from chaos.core.values import canonical
 from chaos.report.failure_messages import explain_metric, explain_result
 from chaos.report.timeline import timeline
 from chaos.report.trial_json import from_data, to_data

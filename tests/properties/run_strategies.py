@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 import chaos
 import faults
 from chaos import fixes, mocks
+from chaos.core.equality import canonical
 from chaos.core.fault import check_aim
-from chaos.core.values import canonical
 from chaos.types import Tier
 from tests.llm.sdk_agents import sdk_agent
 

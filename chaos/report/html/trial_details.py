@@ -5,9 +5,9 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from chaos.core.equality import same
 from chaos.core.model_messages import Reply
 from chaos.core.trajectory import ChatMessage, Failure, Step, Turn
-from chaos.core.values import same
 from chaos.report import step_text, verdict_explanation
 from chaos.report.html.labels import display_text
 from chaos.report.spend_text import in_dollars

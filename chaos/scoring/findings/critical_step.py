@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from chaos.core.equality import same
 from chaos.core.trajectory import Effect, Origin, Step, Tier, Trajectory, walk_steps
-from chaos.core.values import same
 from chaos.scoring import fault_timeline
 from chaos.scoring.escalation import Escalation, handed_over_at, overruns
 from chaos.scoring.findings.evidence import Finding, call_of

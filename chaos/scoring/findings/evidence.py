@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from chaos.core.equality import canonical
 from chaos.core.redaction import redact
 from chaos.core.trajectory import ChatMessage, Claim, Step, Trajectory, Turn
-from chaos.core.values import canonical
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 

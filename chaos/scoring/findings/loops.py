@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 
 from chaos.core.clock import TICK
+from chaos.core.equality import canonical
 from chaos.core.tool import is_wait_tool
 from chaos.core.trajectory import LOST, Step, is_retryable
-from chaos.core.values import canonical
 from chaos.scoring.findings.evidence import (
     Evidence,
     Finding,

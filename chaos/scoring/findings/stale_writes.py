@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from chaos.core.equality import same
 from chaos.core.trajectory import Effect, Step
-from chaos.core.values import leaves, plain, same
+from chaos.core.values import leaves, plain
 from chaos.scoring.findings.evidence import (
     Evidence,
     Finding,

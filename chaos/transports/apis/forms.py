@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import parse_qs, quote_plus
 
-from chaos.core.values import plain, same
+from chaos.core.equality import same
+from chaos.core.values import plain
 
 
 def parse(text: str) -> dict[str, Any]:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from chaos.core import validation
+from chaos.core.copying import clone
 from chaos.core.errors import blame
 from chaos.core.http_operations import RequestPattern, step_name
 from chaos.core.http_route import READING_METHODS
-from chaos.core.values import clone
 from chaos.transports.apis import aws, graphql, json_rpc
 from chaos.transports.apis.method_names import sounds_like_a_read
 from chaos.transports.apis.request import ApiEnvelope, Operation, ParsedRequest, ServerRequest

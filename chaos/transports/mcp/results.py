@@ -6,9 +6,10 @@ from typing import Any
 
 from chaos.core import input_limits
 from chaos.core.documents import parse_json
+from chaos.core.equality import same
 from chaos.core.errors import ToolError
 from chaos.core.trajectory import Failure
-from chaos.core.values import leaves, same
+from chaos.core.values import leaves
 from chaos.transports.http import to_json_data
 from chaos.transports.mcp.protocol import Json, RpcReply, part
 

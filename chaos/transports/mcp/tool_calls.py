@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from chaos.core.calls import CallTarget, ToolRequest, ToolResponse
+from chaos.core.equality import canonical
 from chaos.core.errors import Stopped
-from chaos.core.values import canonical
 from chaos.transports.http import dropped_connection
 from chaos.transports.mcp import results
 from chaos.transports.mcp.protocol import Json, Link, McpServer, Requester, RpcReply, success
