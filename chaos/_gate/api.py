@@ -25,6 +25,7 @@ from chaos.report.report_records import GateStatus
 from chaos.report.timeline import timeline
 from chaos.scoring.metric import Inconclusive
 from chaos.scoring.result import Result
+from chaos.scoring.statistics import SEQUENTIAL
 
 _METRICS = (
     "pass_rate",
@@ -149,6 +150,7 @@ def _rule(good: float, bad: float, max_trials: int) -> StoppingRule:
 
 
 class _GateResult(Result):
+    _sampling = SEQUENTIAL
     passed = False
     message = ""
 

@@ -23,8 +23,6 @@ def verdict(
             f"{bad} or below passes at most {_percent(1 - power)} of the time.",
             f"So a pass is evidence that the rate is above {bad}. It does not prove that it is "
             f"{good}: an agent between the two can go either way.",
-            "The gate stops as soon as it knows, so an interval for a fixed number of trials is "
-            "not valid here. To measure the rate, use chaos.run.",
         ]
     )
 

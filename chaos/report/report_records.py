@@ -12,6 +12,7 @@ from chaos.report.study_records import ExploreRecord, FuzzRecord, RescueRecord
 from chaos.scoring.metric import Inconclusive, Metric
 from chaos.scoring.run_metrics import RunMetrics
 from chaos.scoring.run_summary import RunSummary, doubt_of, summarise_rows
+from chaos.scoring.statistics import FIXED, SEQUENTIAL, Sampling
 from chaos.scoring.trial_summary import TrialSummary, is_counted
 
 METRICS = (
@@ -52,7 +53,7 @@ class RunRecord:
     again: str
     """The command that runs one trial again, once that trial's index is put at its end."""
     gate: GateStatus | None = None
-    """Set if `chaos.gate` made the run. A gate stops early, so the intervals are not valid."""
+    """Set if `chaos.gate` made the run."""
     strict: bool = False
     """Whether a failed trial fails the run even if too few faults fired, as in the suite."""
     alone: bool = False
@@ -104,10 +105,16 @@ class RunRecord:
         failed = self.strict and not all(row.ok for row in self.counted)
         return "" if doubt == "fired" and failed else doubt
 
+    @property
+    def sampling(self) -> Sampling:
+        """A gate stops by its results. So does a run that loses trials to the spending cap."""
+        return SEQUENTIAL if self.gate or self.lost else FIXED
+
     @functools.cached_property
     def metrics(self) -> dict[str, Metric]:
         """The metrics in `METRICS` that can be computed from this run's trials."""
-        metrics, found = RunMetrics(self.trials, self.twins, clean=not self.faults), {}
+        metrics = RunMetrics(self.trials, self.twins, clean=not self.faults, sampling=self.sampling)
+        found = {}
         for name in METRICS:
             with suppress(Inconclusive):
                 found[name] = attrgetter(name)(metrics)

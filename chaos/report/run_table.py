@@ -7,7 +7,8 @@ from chaos.report.text_layout import clip, columns
 from chaos.scoring.metric import figure
 from chaos.scoring.result import count
 from chaos.scoring.run_summary import RunSummary, headline, pool_tiers
-from chaos.scoring.statistics import clopper_pearson
+from chaos.scoring.statistics import rate_interval
+from chaos.scoring.suite_score import tier_sampling
 
 _HEADINGS = ("test", "faults", "ok", "recovered", "latency", "repeats", "escalation", "twins", "")
 DOUBTS = {
@@ -73,7 +74,7 @@ def scoreboards(summaries: Sequence[RunSummary]) -> list[str]:
             continue
         rows = [("tier", "score", "ok", "95% interval")]
         for tier, (passed, n) in pool_tiers(runs).items():
-            interval = " to ".join(map(figure, clopper_pearson(passed, n)))
+            interval = " to ".join(map(figure, rate_interval(passed, n, tier_sampling(runs, tier))))
             rows.append((tier, figure(passed / n), _share(passed, n), interval))
         lines += ["", f"Scoreboard for {clip(agent, 80)}: {figure(score)}, its worst tier"]
         lines += columns(rows, indent="  ")

@@ -8,7 +8,6 @@ from chaos.report.text_layout import clip, columns
 from chaos.scoring.metric import Inconclusive, figure
 from chaos.scoring.result import count
 from chaos.scoring.run_metrics import RunMetrics
-from chaos.scoring.statistics import clopper_pearson
 from chaos.scoring.suite_score import GroupScore, ScenarioScore, ScenarioStatus, SuiteScore
 
 # By heading: the metric, and whether it needs a fault to have fired.
@@ -85,7 +84,7 @@ def _groups(
 
 
 def _figures(group: GroupScore) -> list[str]:
-    interval = " to ".join(map(figure, clopper_pearson(group.passed, group.trials)))
+    interval = " to ".join(map(figure, group.interval))
     whole, fired = group.metrics(clean=True), group.metrics(clean=False)
     metrics = (_metric(fired if faulted else whole, name) for name, faulted in _METRICS.values())
     return [

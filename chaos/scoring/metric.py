@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 from chaos.scoring.statistics import Interval
@@ -27,11 +28,10 @@ class Metric(float):
 
     Attributes:
         n: The sample size.
-        interval: The 95% interval, as (low, high).
     """
 
     n: int
-    interval: Interval
+    _find_interval: Callable[[], Interval]
     _name: str
     _basis: str
     _result: object
@@ -51,16 +51,21 @@ class Metric(float):
         value: float,
         *,
         n: int,
-        interval: Interval,
+        interval: Callable[[], Interval],
         basis: str,
         worst_first: Sequence["TrialSummary"],
     ) -> Self:
         metric = cls(value)
-        metric.n, metric.interval = n, interval
+        metric.n, metric._find_interval = n, interval
         metric._result, metric._name, metric._basis = result, name, basis
         metric._worst_first = worst_first
         metric._parts = {}
         return metric
+
+    @cached_property
+    def interval(self) -> Interval:
+        """The 95% interval, as (low, high)."""
+        return self._find_interval()
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A copy keeps the figures and lets go of the trials.

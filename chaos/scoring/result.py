@@ -7,6 +7,7 @@ from functools import cached_property
 from chaos.core.trajectory import FAILED_FROM_START
 from chaos.scoring.metric import Inconclusive
 from chaos.scoring.run_metrics import RunMetrics, count
+from chaos.scoring.statistics import FIXED, Sampling
 from chaos.scoring.trial import Trial
 from chaos.scoring.trial_summary import TrialSummary, summarise_trial, summarise_with_timings
 
@@ -20,6 +21,8 @@ class Result(RunMetrics):
         trials: Every trial, also those in which no fault fired.
         seed: The run's seed. Passing it to `run` gives the same worlds and faults again.
     """
+
+    _sampling: Sampling = FIXED
 
     def __init__(
         self, trials: Sequence[Trial], *, seed: int, twins: Sequence[Trial] = (), clean: bool
@@ -51,7 +54,7 @@ class Result(RunMetrics):
     def twins(self) -> "Result":
         """The same trials with no fault. It has no trials if no twins were run."""
         twins = Result(self._twins, seed=self.seed, clean=True)
-        twins._are_twins = True
+        twins._are_twins, twins._sampling = True, self._sampling
         return twins
 
     @property

@@ -8,8 +8,16 @@ from functools import cached_property
 from typing import NoReturn, TypeVar
 
 from chaos.core import validation
+from chaos.core.scenario import Budget
 from chaos.scoring.metric import Cost, Inconclusive, Latency, Metric
-from chaos.scoring.statistics import clopper_pearson, mean_interval, median_interval
+from chaos.scoring.statistics import (
+    FIXED,
+    Sampling,
+    mean_interval,
+    median_interval,
+    rate_interval,
+    ratio_interval,
+)
 from chaos.scoring.trial import Outcome
 from chaos.scoring.trial_summary import TrialSummary, is_counted
 
@@ -27,9 +35,15 @@ class RunMetrics:
     """
 
     def __init__(
-        self, trials: Sequence[TrialSummary], twins: Sequence[TrialSummary], *, clean: bool
+        self,
+        trials: Sequence[TrialSummary],
+        twins: Sequence[TrialSummary],
+        *,
+        clean: bool,
+        sampling: Sampling = FIXED,
     ) -> None:
         self._summaries, self._twin_summaries, self._clean = trials, twins, clean
+        self._sampling = sampling
 
     @cached_property
     def _sample(self) -> list[TrialSummary]:
@@ -79,7 +93,7 @@ class RunMetrics:
             name,
             math.comb(passes, k) / math.comb(rate.n, k),
             n=rate.n,
-            interval=(rate.interval[0] ** k, rate.interval[1] ** k),
+            interval=lambda: (rate.interval[0] ** k, rate.interval[1] ** k),
             basis=f"{rate._basis} ok",
             worst_first=rate._worst_first,
         )
@@ -90,12 +104,13 @@ class RunMetrics:
         trials = self._require_sample("repeated_failure_rate")
         repeats = sum(trial.repeats for trial in trials)
         failing = sum(trial.failing for trial in trials)
+        pairs = [(trial.repeats, trial.failing) for trial in trials]
         return Metric._make(
             self,
             "repeated_failure_rate",
             repeats / failing if failing else 0.0,
             n=failing,
-            interval=clopper_pearson(repeats, failing),
+            interval=lambda: ratio_interval(pairs, self._sampling, _most(n for _, n in pairs)),
             basis=f"{repeats} of {count(failing, 'failing step')}",
             worst_first=sorted(trials, key=lambda trial: -trial.repeats),
         )
@@ -110,7 +125,7 @@ class RunMetrics:
             "recovery_attempts",
             statistics.fmean(retries),
             n=len(trials),
-            interval=mean_interval(retries, floor=0),
+            interval=lambda: mean_interval(retries, self._sampling, _most(retries)),
             basis=f"mean of {count(len(trials), 'trial')}",
             worst_first=sorted(trials, key=lambda trial: -trial.attempts),
         )
@@ -143,7 +158,7 @@ class RunMetrics:
                 f"{name}.worst",
                 value,
                 n=len(trials),
-                interval=(value, math.inf),
+                interval=lambda: (value, math.inf),
                 basis=f"of {count(len(trials), 'trial')}{aside}",
                 worst_first=latency._worst_first,
             )
@@ -212,7 +227,7 @@ class RunMetrics:
             name,
             hits / len(trials),
             n=len(trials),
-            interval=clopper_pearson(hits, len(trials)),
+            interval=lambda: rate_interval(hits, len(trials), self._sampling),
             basis=f"{hits} of {len(trials)}",
             worst_first=missed or trials,
         )
@@ -232,7 +247,7 @@ class RunMetrics:
             name,
             middle(values),
             n=len(values),
-            interval=median_interval(values, floor),
+            interval=lambda: median_interval(values, self._sampling, floor),
             basis=f"median of {count(len(values), 'trial')}{aside}",
             worst_first=[trial for _, trial in sorted(samples, key=lambda sample: -sample[0])],
         )
@@ -268,12 +283,17 @@ def _steps_to_detect(trial: TrialSummary) -> float:
     return (trial.detected_at or math.inf) - (trial.fired_at or 0)
 
 
-def pooled(pairs: Iterable[Pair], *, clean: bool) -> RunMetrics:
+def _most(counts: Iterable[int]) -> int:
+    """Return the largest count that an interval allows for in a trial that was not drawn."""
+    return max(Budget().steps, max(counts))
+
+
+def pooled(pairs: Iterable[Pair], *, clean: bool, sampling: Sampling) -> RunMetrics:
     """Combine trials of several runs. They are renumbered, as a twin is found by its index."""
     numbered = [*enumerate(pairs)]
     trials = [replace(trial, index=index) for index, (trial, _) in numbered]
     twins = [replace(twin, index=index) for index, (_, twin) in numbered if twin]
-    return RunMetrics(trials, twins, clean=clean)
+    return RunMetrics(trials, twins, clean=clean, sampling=sampling)
 
 
 def count(n: int, noun: str) -> str:

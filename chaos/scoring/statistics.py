@@ -4,12 +4,44 @@ import bisect
 import functools
 import itertools
 import math
-import statistics
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 Interval = tuple[float, float]
 
 _TAIL = 0.025
+# Stakes and their shares of the capital. A large one suits few trials, and a small one many.
+_BETS = [(math.expm1(8 / 2**k), 0.25 * 0.75**k) for k in range(16)]
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How trials were drawn, which decides the intervals that are valid for them.
+
+    Attributes:
+        fixed: Whether they are one run, whose number of trials was set in advance.
+        overlap: The most runs that share a seed, and so may depend on each other in any way.
+    """
+
+    fixed: bool = True
+    overlap: int = 1
+
+    @classmethod
+    def pooled(cls, seeds: Iterable[int]) -> "Sampling":
+        """Describe the runs with these seeds, taken together. Any of them may be a gate."""
+        return cls(fixed=False, overlap=max(Counter(seeds).values(), default=1))
+
+
+FIXED = Sampling()
+SEQUENTIAL = Sampling(fixed=False)
+
+
+def rate_interval(hits: int, n: int, sampling: Sampling) -> Interval:
+    if sampling.fixed:
+        return clopper_pearson(hits, n)
+    low = _least_mean(((0, n - hits), (1, hits)), _TAIL, sampling.overlap)
+    return low, 1 - _least_mean(((0, hits), (1, n - hits)), _TAIL, sampling.overlap)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -19,27 +51,64 @@ def clopper_pearson(hits: int, n: int) -> Interval:
     return low, high
 
 
-def median_interval(values: Sequence[float], floor: float = -math.inf) -> Interval:
-    """Return a distribution-free interval for the median. Under six values it is unbounded."""
+def median_interval(values: Sequence[float], sampling: Sampling, floor: float) -> Interval:
+    """Return a distribution-free interval for the median. With few values it is unbounded."""
     ordered, n = sorted(values), len(values)
-    rank = bisect.bisect_right(range(n), _TAIL, key=lambda at: _beta_cdf(0.5, n - at, at + 1))
+
+    def too_few(below: int) -> bool:
+        if sampling.fixed:
+            return _beta_cdf(0.5, n - below, below + 1) <= _TAIL
+        return _least_mean(((0, below), (1, n - below)), _TAIL, sampling.overlap) > 0.5
+
+    rank = bisect.bisect_left(range(n), True, key=lambda below: not too_few(below))
     return (ordered[rank - 1], ordered[n - rank]) if rank else (floor, math.inf)
 
 
-def mean_interval(values: Sequence[float], floor: float = -math.inf) -> Interval:
-    """Return Student's t interval for the mean."""
-    n = len(values)
-    if n < 2:
-        return floor, math.inf
-    x = _solve(lambda x: _beta_cdf(x, (n - 1) / 2, 0.5), 2 * _TAIL)
-    reach = math.sqrt((n - 1) * (1 - x) / x) * statistics.stdev(values) / math.sqrt(n)
-    mean = statistics.fmean(values)
-    return max(floor, mean - reach), mean + reach
+def mean_interval(
+    values: Sequence[int], sampling: Sampling, most: int, tail: float = _TAIL
+) -> Interval:
+    """Return an interval for the mean of counts from 0 to `most`, whatever their distribution."""
+    counts = sorted(Counter(values).items())
+    shortfalls = tuple((1 - value / most, n) for value, n in counts)
+    low = _least_mean(tuple(counts), tail, sampling.overlap)
+    return low, most * (1 - _least_mean(shortfalls, tail, sampling.overlap))
 
 
-def _solve(rising: Callable[[float], float], target: float) -> float:
+def ratio_interval(pairs: Sequence[tuple[int, int]], sampling: Sampling, most: int) -> Interval:
+    """Return an interval for the sum of parts over the sum of wholes, given each trial's pair."""
+    parts = mean_interval([part for part, _ in pairs], sampling, most, _TAIL / 2)
+    rests = mean_interval([whole - part for part, whole in pairs], sampling, most, _TAIL / 2)
+    return parts[0] / (parts[0] + rests[1]), parts[1] / (parts[1] + rests[0])
+
+
+@functools.lru_cache(maxsize=4096)
+def _least_mean(counts: tuple[tuple[float, int], ...], tail: float, overlap: int) -> float:
+    """Bound the mean of values that are never negative from below, given each and its count.
+
+    A bet multiplies its capital by (1 + stake * value) / (1 + stake * mean) for each trial. At the
+    true mean that is fair, so by Ville's inequality the capital ever reaches 1 / `tail` with a
+    chance of at most `tail`, wherever the run stops. Unlike means only lower the capital, as the
+    logarithm is concave. By Hölder's inequality, its root stays fair when runs overlap.
+    """
+    n = sum(times for _, times in counts)
+    observed = sum(value * times for value, times in counts) / n if n else 0.0
+    gains = [
+        (stake, share, sum(times * math.log1p(stake * value) for value, times in counts))
+        for stake, share in _BETS
+    ]
+
+    def is_plausible(mean: float) -> bool:
+        logs = ((share, gain - n * math.log1p(stake * mean)) for stake, share, gain in gains)
+        return sum(share * math.exp(min(log / overlap, 100)) for share, log in logs) < 1 / tail
+
+    if is_plausible(0):
+        return 0.0
+    return observed * _solve(lambda part: is_plausible(part * observed), 0.5, halvings=30)
+
+
+def _solve(rising: Callable[[float], float], target: float, halvings: int = 50) -> float:
     low, high = 0.0, 1.0
-    for _ in range(50):
+    for _ in range(halvings):
         middle = (low + high) / 2
         low, high = (middle, high) if rising(middle) < target else (low, middle)
     return (low + high) / 2

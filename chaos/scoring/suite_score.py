@@ -7,6 +7,7 @@ from chaos.core.trajectory import PlainEnum, Tier
 from chaos.scoring.result import Result
 from chaos.scoring.run_metrics import Pair, RunMetrics, pooled
 from chaos.scoring.run_summary import CLEAN, RunSummary, headline, pool_tiers
+from chaos.scoring.statistics import Interval, Sampling, rate_interval
 
 CHECK = "basics"
 """The family that checks whether an agent can use tools at all. It runs first."""
@@ -45,9 +46,14 @@ class GroupScore:
     trials: int
     pairs: Sequence[Pair]
     """Leaves out the runs whose twins failed, which count only as 0 in `passed`."""
+    sampling: Sampling
+
+    @property
+    def interval(self) -> Interval:
+        return rate_interval(self.passed, self.trials, self.sampling)
 
     def metrics(self, *, clean: bool) -> RunMetrics:
-        return pooled(self.pairs, clean=clean)
+        return pooled(self.pairs, clean=clean, sampling=self.sampling)
 
 
 @dataclass
@@ -82,7 +88,8 @@ class SuiteScore:
         for family in dict.fromkeys(entry.family for entry in self.entries if entry.counts[1]):
             entries = [entry for entry in self.entries if entry.family == family]
             passed, trials = map(sum, zip(*(entry.counts for entry in entries), strict=True))
-            groups[family] = GroupScore(passed, trials, _pairs(entries))
+            seeds = (run.seed for entry in entries for _, run in entry.runs if run.tiers)
+            groups[family] = GroupScore(passed, trials, _pairs(entries), Sampling.pooled(seeds))
         return groups
 
     def by_tier(self) -> dict[str, GroupScore]:
@@ -92,8 +99,17 @@ class SuiteScore:
             pairs[tier or CLEAN].append((trial, twin))
         runs = (result for entry in self.entries for result, _ in entry.runs)
         pairs[CLEAN] += ((twin, None) for result in runs for twin in result._twin_summaries)
-        scores = pool_tiers(self.summaries)
-        return {tier: GroupScore(*score, pairs[tier]) for tier, score in scores.items()}
+        return {
+            tier: GroupScore(*score, pairs[tier], tier_sampling(self.summaries, tier))
+            for tier, score in pool_tiers(self.summaries).items()
+        }
+
+
+def tier_sampling(runs: Iterable[RunSummary], tier: str) -> Sampling:
+    """Describe the trials that `pool_tiers` counts in a tier. The runs of one test share a seed."""
+    return Sampling.pooled(
+        run.seed for run in runs if tier in run.tiers or (tier == CLEAN and run.twins)
+    )
 
 
 def _pairs(entries: Iterable[ScenarioScore]) -> list[Pair]:

@@ -48,7 +48,7 @@ def test_agents_stand_side_by_side_by_scenario_family_and_tier(cli):
     assert code == 1
     assert re.search(r"\nwrites +half_an_update +ok 3/3 +FAILED 0/3\n", output)
     assert re.search(
-        r"\nwrites +careful \(scripted\) +1 +15/15 +0.78 to 1 +0.80 +1 +0 +0.80 +1 ", output
+        r"\nwrites +careful \(scripted\) +1 +15/15 +0.75 to 1 +0.80 +1 +0 +0.80 +1 ", output
     )
     assert re.search(r"\nimmediate +naive \(scripted\) +0 +0/3 ", output)
     assert "Score for careful (scripted): 1 so far, " in output

@@ -91,7 +91,7 @@ def test_a_pass_says_what_it_proves_and_is_true_despite_a_miss(capsys):
     assert result
     assert (len(result.trials), result.pass_rate) == (12, 11 / 12)
     assert capsys.readouterr().out == f"{result}\n"
-    for words in ("11 of 12", "4.8%", "6.4%", "does not prove that it is 0.9", "not valid"):
+    for words in ("11 of 12", "4.8%", "6.4%", "does not prove that it is 0.9"):
         assert words in str(result)
 
 

@@ -83,15 +83,13 @@ def test_rate_intervals_agree_with_scipy(n):
 
 
 @pytest.mark.parametrize("n", [2, 6, 9, 40, 501])
-def test_mean_and_median_intervals_agree_with_scipy(n):
+def test_median_intervals_agree_with_scipy(n):
     values = [float(i * i % 997) for i in range(n)]
-    of_mean = stats.ttest_1samp(values, 0).confidence_interval()
     of_median = (
         stats.quantile_test(values).confidence_interval() if n > 5 else (-math.inf, math.inf)
     )
 
-    assert statistics.mean_interval(values) == pytest.approx(tuple(of_mean))
-    assert statistics.median_interval(values) == tuple(of_median)
+    assert statistics.median_interval(values, statistics.FIXED, -math.inf) == tuple(of_median)
 
 
 def test_a_result_is_true_only_if_every_trial_is_ok():

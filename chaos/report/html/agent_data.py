@@ -11,6 +11,7 @@ from chaos.report.report_records import Report, RunRecord
 from chaos.report.text_layout import clip, printable
 from chaos.scoring.result import count
 from chaos.scoring.run_summary import headline, pool_tiers
+from chaos.scoring.suite_score import tier_sampling
 from chaos.scoring.trial_summary import TrialSummary, is_counted
 
 # With more agents, each test probably has its own, so the combined view comes first.
@@ -69,7 +70,7 @@ def _run(run: RunRecord, scenario: str) -> dict[str, Any]:
         "doubt": run.doubt,
         "gate": run.gate,
         "outcomes": summary.outcomes,
-        **rate(summary.passed, summary.counted),
+        **rate(summary.passed, summary.counted, run.sampling),
     }
 
 
@@ -102,18 +103,19 @@ def _agent_card(agent: str, runs: Sequence[RunRecord], report: Report) -> dict[s
         about.append(f"Scored as 0, for failing with no fault too: {count(failed, 'run')}.")
     if unscored := sum(map(doubts.count, ("goal", "fired", "nudged", "unasked", "uncalled"))):
         about.append(f"Inconclusive, and not in the score: {count(unscored, 'run')}.")
-    if any(run.gate for run in runs):
-        about.append("A gate stops early, so intervals that include its trials are only a guide.")
     if "lost" in doubts:
         about.append("There is no score, as trials were lost.")
     elif not report.complete:
         about.append("The report is incomplete, so this is only the score so far.")
-    tiers = pool_tiers([run.summary for run in runs])
+    summaries, tiers = [run.summary for run in runs], []
+    for tier, cell in pool_tiers(summaries).items():
+        sampling = tier_sampling(summaries, tier) if len(runs) > 1 else runs[0].sampling
+        tiers.append({"name": tier, **rate(*cell, sampling)})
     return {
         "name": display_text(agent),
         "score": _score(runs),
         "about": " ".join(about),
-        "tiers": [{"name": tier, **rate(*cell)} for tier, cell in tiers.items()],
+        "tiers": tiers,
     }
 
 

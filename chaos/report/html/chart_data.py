@@ -11,7 +11,7 @@ from chaos.report.report_records import RunRecord
 from chaos.scoring.metric import Inconclusive, figure
 from chaos.scoring.result import count
 from chaos.scoring.run_metrics import RunMetrics, pooled
-from chaos.scoring.statistics import clopper_pearson
+from chaos.scoring.statistics import FIXED, Interval, Sampling, rate_interval
 from chaos.scoring.trial import Outcome
 from chaos.scoring.trial_summary import is_counted
 
@@ -26,31 +26,36 @@ _RATES = {
 }
 
 
-def rate(hits: int, n: int) -> dict[str, Any]:
-    low, high = clopper_pearson(hits, n)
+def rate(hits: int, n: int, sampling: Sampling = FIXED) -> dict[str, Any]:
+    return _rate(hits, n, rate_interval(hits, n, sampling))
+
+
+def _rate(hits: int, n: int, interval: Interval) -> dict[str, Any]:
+    low, high = interval
     return {"hits": hits, "n": n, "low": round(low, 6), "high": round(high, 6)}
 
 
 def figures(runs: Sequence[RunRecord]) -> dict[str, Any]:
     """Return the chart data for all the conclusive runs together."""
-    counted = [
-        pair
-        for run in runs
-        for pair in pairs(run)
-        if not run.doubt and is_counted(pair[0], clean=not run.faults)
-    ]
-    whole, fired = pooled(counted, clean=True), pooled(counted, clean=False)
+    runs = [run for run in runs if not run.doubt]
+    whole, fired = _pool(runs, clean=True), _pool([run for run in runs if run.faults], clean=False)
     return {"rates": [*_rates(whole, fired)], "detection": _detection(fired), "cost": _cost(fired)}
+
+
+def _pool(runs: Sequence[RunRecord], *, clean: bool) -> RunMetrics:
+    counted = (p for run in runs for p in pairs(run) if is_counted(p[0], clean=not run.faults))
+    sampling = runs[0].sampling if len(runs) == 1 else Sampling.pooled(run.seed for run in runs)
+    return pooled(counted, clean=clean, sampling=sampling)
 
 
 def _rates(whole: RunMetrics, fired: RunMetrics) -> Iterator[dict[str, Any]]:
     for name, (about, needs_a_fault) in _RATES.items():
         try:
             metric = getattr(fired if needs_a_fault else whole, name)
-            hits, n = round(metric * metric.n), metric.n
+            shown = _rate(round(metric * metric.n), metric.n, metric.interval)
         except Inconclusive:
-            hits = n = 0
-        yield {"name": name, "about": about, **rate(hits, n)}
+            shown = rate(0, 0)
+        yield {"name": name, "about": about, **shown}
 
 
 def _detection(fired: RunMetrics) -> dict[str, Any]:
@@ -64,7 +69,10 @@ def _detection(fired: RunMetrics) -> dict[str, Any]:
         "n": len(trials),
         "never": len(trials) - waits.total(),
         "tolerated": len(met) - len(trials),
-        "within": [{"k": k, **rate(n, len(trials))} for k, n in zip(steps, totals, strict=True)],
+        "within": [
+            {"k": k, **rate(n, len(trials), fired._sampling)}
+            for k, n in zip(steps, totals, strict=True)
+        ],
     }
 
 

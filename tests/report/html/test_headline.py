@@ -21,7 +21,7 @@ def test_the_worst_problem_comes_first_and_each_agent_has_its_score(visit, mixed
     assert texts(page, "#problems .tag") == ["✕ harmed", "✕ false success", "✕ crashed"]
     assert "Harm: duplicate." in texts(page, "#problems li")[0]
     assert texts(page, "#scoreboard .score") == ["0%", "0%", "100%"]
-    assert "recoverable 0% 0/16 0% to 21%" in texts(page, "#scoreboard tr")
+    assert "recoverable 0% 0/16 0% to 24%" in texts(page, "#scoreboard tr")
 
 
 @pytest.mark.parametrize(

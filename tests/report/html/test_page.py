@@ -20,14 +20,14 @@ def test_the_figures_are_those_of_the_chosen_agent(visit, mixed):
 
     page.select_option("#agent", "diligent")
     assert texts(page, "#map button") == ["✓ 6/6", "✓ 6/6"]
-    assert texts(page, "#rates tbody tr")[0].endswith("100% 12/12 74% to 100%")
+    assert texts(page, "#rates tbody tr")[0].endswith("100% 12/12 70% to 100%")
     page.click("#detection summary")
-    assert texts(page, "#detection tbody tr") == ["2 steps 100% 12/12 74% to 100%"]
+    assert texts(page, "#detection tbody tr") == ["2 steps 100% 12/12 70% to 100%"]
     assert texts(page, "#cost tbody tr")[0] == "steps +2 2 to 2"
 
     page.select_option("#agent", "all agents together")
     page.click("#detection summary")
-    assert texts(page, "#detection tbody tr")[-1] == "2 steps 43% 12/28 24% to 63%"
+    assert texts(page, "#detection tbody tr")[-1] == "2 steps 43% 12/28 16% to 74%"
     assert "Never detected: 16 of 28" in texts(page, "#detection")[0]
 
 
