@@ -6,7 +6,7 @@ import pytest
 
 import chaos
 import faults
-from tests.engine.test_chat import WIKI
+from tests.engine.chat_agents import WIKI
 
 EDIT = faults.ExternalEdit("get_page", after_message=2)
 
