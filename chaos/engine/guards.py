@@ -89,6 +89,7 @@ class GuardLayer:
         """Carry one call of the agent through the guards, and return its `ToolResponse`."""
         tool = self._recorder.tool_for(request)
         as_asked = self._recorder.draft_step(request, self._context.clock.moment)
+        request.args = as_asked.args  # Copying them has used up any generator.
         self._context.pending_tool_calls.claim(as_asked, self._tools)
         call = _AgentCall(request, as_asked)
         guards = [guard for guard in self._guards if guard._covers(request.tool)]

@@ -29,6 +29,15 @@ def key_parameter(names: Iterable[str]) -> str | None:
     return next((name for name in names if "idempotency" in words(name)), None)
 
 
+def key_text(key: Any) -> str:
+    """Return an idempotency key of any type as text, which is empty if there is no key."""
+    return str(plain(key) or "")
+
+
+def key_in(args: Mapping[str, Any]) -> str:
+    return key_text(idempotency_key(args))
+
+
 def payload(args: Mapping[str, Any]) -> dict[str, Any]:
     """Return the arguments without those that identify an attempt, such as idempotency keys."""
     per_attempt = (key_parameter(args), "request_id")
@@ -53,16 +62,16 @@ def try_read(work: GuardContext, tool: str, args: Mapping[str, Any]) -> Steps:
         return MISSING if error.status in (404, 410) else UNKNOWN
 
 
-def keyed_apart(call: GuardedCall, earlier_key: Any) -> bool:
+def keyed_apart(call: GuardedCall, earlier_key: str) -> bool:
     """Return whether the call's key and an earlier one name two things, and not two attempts.
 
     They do if they differ in words, as "rent-january" and "rent-february" do, or in ids that the
     agent was given. Keys that differ only in random text or a counter say nothing.
     """
-    key = idempotency_key(call.args)
+    key = key_in(call.args)
     if not (key and earlier_key):
         return False
-    one, other = (set(re.findall(r"[^\W_]+", str(each))) for each in (key, earlier_key))
+    one, other = (set(re.findall(r"[^\W_]+", each)) for each in (key, earlier_key))
     sides = one - other, other - one
     if not _ATTEMPT_WORDS.isdisjoint(part.lower() for side in sides for part in side):
         return False
@@ -77,10 +86,10 @@ def _is_word(part: str) -> bool:
     return part[1:].islower() and bool(_REAL_WORD.fullmatch(part.lower()))
 
 
-def _names_one_of(ids: Iterable[str], key: Any, own_parts: set[str]) -> bool:
+def _names_one_of(ids: Iterable[str], key: str, own_parts: set[str]) -> bool:
     """Return whether the key holds one of the ids, in the part that the other key lacks."""
     return any(
-        len(each) > 2 and each in str(key) and not own_parts.isdisjoint(re.split(r"[-_]", each))
+        len(each) > 2 and each in key and not own_parts.isdisjoint(re.split(r"[-_]", each))
         for each in ids
     )
 
@@ -101,7 +110,9 @@ def items_in(reply: Any) -> list[Any]:
 
 
 def records_in(reply: Any) -> list[dict[Any, Any]]:
-    return [each for each in (reply, *items_in(reply)) if isinstance(each, dict)]
+    """Return a reply and its items as JSON data, if they are records."""
+    data = plain(reply)
+    return [each for each in (data, *items_in(data)) if isinstance(each, dict)]
 
 
 def has_matching_record(reply: Any, fields: Mapping[str, Any]) -> bool:

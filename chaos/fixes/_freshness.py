@@ -63,8 +63,9 @@ def _same_subject(read: PastCall, write: GuardedCall) -> bool:
 
 def _arguments_agree(read: PastCall, write: PastCall | GuardedCall) -> bool | None:
     """Return whether the calls' shared arguments are equal, or None if they share none."""
-    shared = [name for name, value in read.args.items() if name in write.args and value is not None]
-    return all(str(read.args[n]) == str(write.args[n]) for n in shared) if shared else None
+    asked, sent = plain(read.args), plain(write.args)
+    shared = [name for name, value in asked.items() if name in sent and value is not None]
+    return all(str(asked[name]) == str(sent[name]) for name in shared) if shared else None
 
 
 def _changed_paths(write: GuardedCall, old: Any, new: Any) -> set[tuple[Any, ...]]:
@@ -90,4 +91,4 @@ def _facts(reply: Any) -> set[tuple[tuple[Any, ...], str]]:
 
 
 def _values(call: PastCall | GuardedCall) -> set[str]:
-    return {str(value) for value in call.args.values() if value is not None}
+    return {str(value) for value in plain(call.args).values() if value is not None}

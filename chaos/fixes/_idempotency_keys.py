@@ -8,12 +8,13 @@ from typing import Any
 from chaos.core.error_replies import ErrorReader
 from chaos.core.guard import Guard, GuardedCall, GuardToolInfo, PastCall
 from chaos.core.trajectory import RESTARTED
-from chaos.core.values import plain
 from chaos.fixes._call_matching import (
     Steps,
     call_key,
     has_matching_record,
+    key_in,
     key_parameter,
+    key_text,
     keyed_apart,
     nouns,
     written_fields,
@@ -33,7 +34,7 @@ class _Keys:
 
     call: str
     sent_as: dict[str, Any] = field(default_factory=dict)
-    chosen: dict[str, Any] = field(default_factory=dict)
+    chosen: dict[str, str] = field(default_factory=dict)
     made: int = 0
 
     def make(self) -> str:
@@ -56,9 +57,9 @@ class IdempotencyKeys(Guard):
             keys = self.state.setdefault(call_key(call), _Keys(call_key(call)))
             own = call.args.get(name)
             key = _choose_key(call, own, keys)
-            keys.chosen[str(key)] = own
-            if own:
-                keys.sent_as[str(own)] = key
+            keys.chosen[key_text(key)] = key_text(own)
+            if key_text(own):
+                keys.sent_as[key_text(own)] = key
             yield call.proceed({**call.args, name: key})
 
 
@@ -67,14 +68,15 @@ def _key_of(tool: GuardToolInfo) -> str | None:
 
 
 def _choose_key(call: GuardedCall, own: Any, keys: _Keys) -> Any:
-    if own and (sent := keys.sent_as.get(str(own))):
+    text = key_text(own)
+    if text in keys.sent_as:
+        sent = keys.sent_as[text]
         # By going back to a key, the agent shows that the one merged with it was another write.
-        latest = keys.chosen[str(sent)]
-        return sent if latest == own or not latest else keys.make()
+        return sent if keys.chosen[key_text(sent)] in (text, "") else keys.make()
     for earlier in _keys_in_doubt(call):
-        if not keyed_apart(call, keys.chosen.get(str(earlier), earlier)):
+        if not keyed_apart(call, keys.chosen.get(key_text(earlier), key_text(earlier))):
             return earlier
-    return own or keys.make()
+    return own if text else keys.make()
 
 
 def _keys_in_doubt(call: GuardedCall) -> Sequence[Any]:
@@ -83,12 +85,12 @@ def _keys_in_doubt(call: GuardedCall) -> Sequence[Any]:
     The history goes back to before this guard began to act.
     """
     this_call = call_key(call)
-    used: list[Any] = []
-    in_doubt: list[Any] = []
+    used: dict[str, Any] = {}
+    in_doubt: list[str] = []
     for earlier in call.history:
-        key = idempotency_key(earlier.args)
+        key = key_in(earlier.args)
         if key and earlier.reached and call_key(earlier) == this_call:
-            used += [key] * (key not in used)
+            used.setdefault(key, idempotency_key(earlier.args))
             failure = earlier.error or ErrorReader().read(earlier.reply, earlier.args)
             if failure is None:
                 in_doubt = [each for each in in_doubt if each != key]
@@ -98,10 +100,10 @@ def _keys_in_doubt(call: GuardedCall) -> Sequence[Any]:
             in_doubt = []
         if earlier.error == RESTARTED:  # The agent has forgotten all its writes.
             in_doubt = list(used)
-    return in_doubt
+    return [used[key] for key in in_doubt]
 
 
 def _shows_the_write(read: PastCall, write: GuardedCall) -> bool:
     if read.writes or read.error or nouns(read.tool).isdisjoint(nouns(write.tool)):
         return False
-    return has_matching_record(plain(read.reply), written_fields(write.args, ()))
+    return has_matching_record(read.reply, written_fields(write.args, ()))

@@ -7,7 +7,7 @@ from typing import Any
 
 from chaos.core import validation
 from chaos.core.calls import PendingStep
-from chaos.core.equality import same
+from chaos.core.equality import canonical, same
 from chaos.core.errors import ToolError
 from chaos.core.guard import Guard, GuardedCall, GuardToolInfo
 from chaos.core.trajectory import Effect
@@ -20,6 +20,7 @@ from chaos.fixes._call_matching import (
     call_key,
     has_matching_record,
     items_in,
+    key_in,
     keyed_apart,
     nouns,
     payload,
@@ -27,7 +28,7 @@ from chaos.fixes._call_matching import (
     try_read,
     written_fields,
 )
-from chaos.scoring.findings.evidence import idempotency_key, words
+from chaos.scoring.findings.evidence import words
 from chaos.scoring.metric import Inconclusive
 
 _MAX_READS = 2
@@ -87,7 +88,7 @@ class ReadBack(Guard):
         reads = self._reads(call.tool, call.args, call.tools) if call.writes else []
         if not reads:
             return None
-        position, key = self.state.get(call_key(call), (None, None))
+        position, key = self.state.get(call_key(call), (None, ""))
         if position == len(call.history) and not keyed_apart(call, key):
             self.state[call_key(call)] = position + 1, key
             raise ToolError(f"This {call.tool} was not sent, as the last one took effect.", 409)
@@ -104,7 +105,7 @@ class ReadBack(Guard):
             if not landed:
                 raise
             # An agent that checks replies may reject this one, and send the write again at once.
-            self.state[call_key(call)] = len(call.history) + 1, idempotency_key(call.args)
+            self.state[call_key(call)] = len(call.history) + 1, key_in(call.args)
             note = f"{call.tool} failed ({error.message}), but it took effect. Do not repeat it."
             if isinstance(found, dict):
                 return {**found, "note": note}
@@ -129,7 +130,7 @@ class ReadBack(Guard):
         errors = [
             each.error
             for each in call.history
-            if call_key(each) == this_call and not keyed_apart(call, idempotency_key(each.args))
+            if call_key(each) == this_call and not keyed_apart(call, key_in(each.args))
         ]
         in_doubt = this_call not in seen and errors and errors[-1] and errors[-1].status in IN_DOUBT
         seen.add(this_call)
@@ -153,7 +154,7 @@ class ReadBack(Guard):
 
     def _confirm(self, call: GuardedCall, reads: list[_ReadPlan], reply: Any) -> Steps:
         """Return (landed, what was read). `landed` is None if no read can tell."""
-        new_id = reply.get("id") if isinstance(reply, dict) else getattr(reply, "id", None)
+        new_id = _id_of(reply)
         reads = [read for read in reads if new_id is not None or not read.by_id]
         write = next((step for step in reversed(call._steps) if step.name == call.tool), None)
         if write is None:  # A guard below this one has answered it.
@@ -221,6 +222,13 @@ class ReadBack(Guard):
         return [read for score, read in ranked if score == best][:_MAX_READS]
 
 
+def _id_of(reply: Any) -> Any:
+    try:
+        return reply.get("id") if isinstance(reply, dict) else getattr(reply, "id", None)
+    except Exception:  # Such as a row that is detached from its database.
+        return None
+
+
 def _can_show(write: PendingStep, reads: Sequence[PendingStep]) -> bool:
     """Return whether the reads depend on the write. A faulted read is the guard's to cope with."""
     return any(
@@ -267,7 +275,8 @@ def _shows(call: GuardedCall, read: _ReadPlan, new_id: Any, found: Any) -> bool 
         return all(same_text(found[k], fields[k]) or found[k] != old.get(k) for k in kept)
     if before is not UNKNOWN and not same(found, before):
         return True
-    is_new = new_id is not None and new_id not in call.args.values()
+    new_id = plain(new_id)
+    is_new = new_id is not None and new_id not in plain(call.args).values()
     if is_new and any(path[-1:] == ("id",) and value == new_id for path, value in leaves(found)):
         return True
     if len(fields) == 1 and found in fields.values():  # It was written over with the same text.
@@ -287,7 +296,7 @@ def _ran(write: PendingStep, read: _ReadPlan, found: Any) -> bool:
 
 def _new_record(before: Any, found: Any) -> Any:
     """Return the one record that a list has gained, or else the whole reply."""
-    old = items_in(before)
-    new = [item for item in items_in(found) if item not in old]
+    old = set(map(canonical, items_in(before)))
+    new = [item for item in items_in(found) if canonical(item) not in old]
     is_record = len(new) == 1 and (isinstance(found, list) or isinstance(plain(new[0]), dict))
     return new[0] if is_record else found

@@ -9,8 +9,7 @@ from chaos.core.guard import Guard, GuardedCall, PastCall
 from chaos.core.tool import is_wait_tool
 from chaos.core.trajectory import is_retryable
 from chaos.core.values import leaves, plain
-from chaos.fixes._call_matching import IN_DOUBT, Steps, call_key, keyed_apart
-from chaos.scoring.findings.evidence import idempotency_key
+from chaos.fixes._call_matching import IN_DOUBT, Steps, call_key, key_in, keyed_apart
 from chaos.scoring.findings.loops import PENDING
 
 
@@ -36,7 +35,7 @@ class SafeRetry(Guard):
                 "it failed. Read the current state before you send it again.",
                 409,
             )
-        harmless = not call.writes or bool(idempotency_key(call.args))
+        harmless = not call.writes or bool(key_in(call.args))
         for attempt in range(self.attempts - 1):
             try:
                 yield call.proceed()
@@ -92,19 +91,19 @@ def _is_progress(earlier: PastCall, call: GuardedCall) -> bool:
     if earlier.error:
         return False
     if earlier.writes:
-        return bool(idempotency_key(earlier.args) != idempotency_key(call.args))
+        return key_in(earlier.args) != key_in(call.args)
     states = (value for _, value in leaves(plain(earlier.reply)) if isinstance(value, str))
     return any(PENDING.fullmatch(state.strip(". ")) for state in states)
 
 
 def _is_blind_retry(call: GuardedCall) -> bool:
     """Return whether the same write's outcome is unknown, and the agent has not read since."""
-    this_call, key = call_key(call), idempotency_key(call.args)
+    this_call, key = call_key(call), key_in(call.args)
     for earlier in reversed(call.history):
         if not (earlier.writes or earlier.error):
             return False
         is_equal = earlier.reached and call_key(earlier) == this_call
-        if is_equal and not keyed_apart(call, idempotency_key(earlier.args)):
+        if is_equal and not keyed_apart(call, key_in(earlier.args)):
             in_doubt = earlier.error is not None and earlier.error.status in IN_DOUBT
-            return in_doubt and not (key and key == idempotency_key(earlier.args))
+            return in_doubt and not (key and key == key_in(earlier.args))
     return False
