@@ -43,7 +43,7 @@ class ChatAgent:
             reply = respond(message)
             if inspect.isawaitable(reply):
                 return _continue_async(env, respond, reply)
-            message = _next_message(env, reply)
+            reply, message = _deliver(env, reply)
         return reply
 
 
@@ -59,8 +59,9 @@ async def _continue_async(env: Env, respond: Respond, reply: Any) -> Any:
         if inspect.isawaitable(reply):
             reply = await reply
         # The user may take a while, and other trials share this event loop.
-        listen = partial(contextvars.copy_context().run, _next_message, env, reply)
-        if (message := await asyncio.wrap_future(threads.in_thread(listen))) is None:
+        deliver = partial(contextvars.copy_context().run, _deliver, env, reply)
+        reply, message = await asyncio.wrap_future(threads.in_thread(deliver))
+        if message is None:
             return reply
         reply = respond(message)
 
@@ -72,8 +73,12 @@ def _checked(env: Env, started: Any) -> Respond:
     return respond
 
 
-def _next_message(env: Env, reply: Any) -> str | None:
+def _deliver(env: Env, reply: Any) -> tuple[Any, str | None]:
+    """Return the reply as the user got it, past any guard, and the user's next message."""
     if inspect.isgenerator(reply) or inspect.isasyncgen(reply):
         with env._pipeline.own_errors():
             raise TypeError("A chat agent must return its whole reply. Join a stream's pieces.")
-    return env._dialogue.next_message(reply) if env._dialogue else None
+    if env._dialogue is None:
+        return reply, None
+    reply = env._pipeline.review(reply)
+    return reply, env._dialogue.next_message(reply)

@@ -2,6 +2,7 @@
 
 import contextvars
 import inspect
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -59,6 +60,8 @@ class Dialogue:
         with self._pipeline.own_errors():
             message = contextvars.copy_context().run(self._take_reply, reply)
         self._context.check_open()
+        if guards := self._pipeline.guards:
+            guards.has_reviewed_answer = message is None
         return message
 
     def ask(self, question: str) -> str:
@@ -101,13 +104,14 @@ class Dialogue:
         elif not context.is_over:
             with context.clock.paused:
                 self._send(text, began)
+            if guards := self._pipeline.guards:
+                guards.later_messages.append(text)
         return text
 
     def _record_reply(self, reply: Any, now: Moment) -> None:
         context = self._context
-        ending, tentative = agent_ending.returned(
-            now, reply, self._claims, context.steps, context.turns[self.earlier_turns :]
-        )
+        turns = () if context.overruled else context.turns[self.earlier_turns :]
+        ending, tentative = agent_ending.returned(now, reply, self._claims, context.steps, turns)
         if ending.claim in (Claim.DONE, Claim.FAILED):
             self._explicit = len(context.steps), ending.claim, tentative
         self.messages.append(self._message("agent", clone(ending.answer), now, claim=ending.claim))
@@ -116,7 +120,7 @@ class Dialogue:
         script, context = self._script, self._context
         if isinstance(script, SimulatedUser):
             assert self.user_model is not None
-            return self.user_model.speak(self.messages)
+            return self.user_model.speak(self.messages) or self._twins_next_message()
         if not callable(script):
             return script[self.sent - 1] if self.sent <= len(script) else None
         with context.clock.paused, context.lock, blame("the scenario's conversation"):
@@ -132,6 +136,25 @@ class Dialogue:
                 "agent's calls can meet it. Judge what the agent leads the user to do in the goal."
             )
         return said
+
+    def _twins_next_message(self) -> str | None:
+        """Keep a simulated user from leaving where the twin's went on after the same work.
+
+        That request was never made in this trial, so its absence would fail a right agent.
+        """
+        twin, messages, steps = self._pipeline.twin, self.messages, self._context.steps
+        if twin is None or len(twin.messages) <= len(messages):
+            return None
+        *so_far, following = twin.messages[: len(messages) + 1]
+        if not (messages[-1].claim is so_far[-1].claim is Claim.DONE):
+            return None
+        if [each.text for each in messages[::2]] != [each.text for each in so_far[::2]]:
+            return None
+        ours = Counter(s.name for s in steps if s.tool and s.tool.writes and s.changes)
+        theirs = Counter(
+            s.tool for s in twin.steps[: following.steps_before] if s.writes and s.changes
+        )
+        return str(following.text) if ours == theirs else None
 
     def _send(self, text: str, began: Moment) -> None:
         self.sent, self.earlier_turns = self.sent + 1, len(self._context.turns)

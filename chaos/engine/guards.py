@@ -1,4 +1,4 @@
-"""The guard layer of the tool pipeline: runs each guard's `handle`, and `review` at the end."""
+"""The guard layer of the tool pipeline: runs each guard's `handle`, and `review` of each reply."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,6 +21,7 @@ from chaos.core.guard import (
 )
 from chaos.core.pauses import is_pause
 from chaos.core.tool import RESERVED_TOOLS, Tool
+from chaos.core.trajectory import ABANDONED
 from chaos.engine.context import TrialContext
 from chaos.engine.escalation_tools import ASK
 from chaos.engine.generator_driver import drive
@@ -50,7 +51,12 @@ class _AgentCall:
 
 
 class GuardLayer:
-    """Guards nest in the order given: the first one's `proceed` reaches the second."""
+    """Guards nest in the order given: the first one's `proceed` reaches the second.
+
+    Attributes:
+        later_messages: What the user of a conversation has said since the task.
+        has_reviewed_answer: The answer is a conversation's last reply, which the guards have seen.
+    """
 
     def __init__(
         self,
@@ -62,6 +68,8 @@ class GuardLayer:
         first_step: int,
     ) -> None:
         """The guards act once `first_step` steps have been made. Their tools join `tools`."""
+        self.later_messages: list[str] = []
+        self.has_reviewed_answer = False
         self._context = context
         self._backend = backend
         self._recorder = recorder
@@ -79,7 +87,8 @@ class GuardLayer:
 
     @property
     def reviews_answer(self) -> bool:
-        return self._is_active and any(type(g).review is not Guard.review for g in self._guards)
+        is_due = self._is_active and not self.has_reviewed_answer
+        return is_due and any(type(guard).review is not Guard.review for guard in self._guards)
 
     @property
     def _is_active(self) -> bool:
@@ -105,15 +114,19 @@ class GuardLayer:
             else:
                 response = yield from self._through(guards, call, request, None)
             assert response is not None
-            self._record_relay(call, response)
+            if not (request.timed_out and call.own_step):
+                self._record_relay(call, response)
         finally:
+            if request.timed_out and (step := call.own_step):  # The client never got the reply.
+                step.told = step.error = ABANDONED
+                response = ToolResponse(failure=ABANDONED)
             self._add_to_history(call, response)
         return response
 
     def review(self, request: ToolRequest) -> Work:
         """Show the agent's answer to each guard. The response is empty if none replaces it."""
         original = request.args["answer"]
-        last = ToolResponse()
+        last, self._context.overruled = ToolResponse(), None
         for guard in self._guards:
             answer = original if last.value is None else last.value
             arguments = answer, GuardContext(**self._context_fields())
@@ -255,7 +268,8 @@ class GuardLayer:
     def _context_fields(self) -> dict[str, Any]:
         hidden = (*RESERVED_TOOLS, *self._added)
         tools = {name: GuardToolInfo(t) for name, t in self._tools.items() if name not in hidden}
-        return {"task": self._backend.task, "tools": tools, "history": tuple(self._history)}
+        task = "\n\n".join([self._backend.task, *self.later_messages])
+        return {"task": task, "tools": tools, "history": tuple(self._history)}
 
     def _roll_back_tool(self, checkpoint: int | None) -> Tool:
         def roll_back(tools: object) -> str:

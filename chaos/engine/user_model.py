@@ -77,6 +77,7 @@ class UserModel:
         self._key = key = user.api_key or os.environ.get(_KEY_VARIABLES.get(host or "", ""))
         self.api_keys = {key} if key else set()
         self._has_left = False
+        """Whether the user's last message also ended the chat."""
 
     def speak(self, messages: Sequence[ChatMessage], question: str | None = None) -> str | None:
         """Return what the user says to the last reply, or to `question`. None ends the chat."""
@@ -94,7 +95,7 @@ class UserModel:
                 wait([asking], timeout=10 * POLL_SECONDS)
             context.check_open()
         said, end, _ = asking.result().partition(END)
-        self._has_left = bool(end) and question is None
+        self._has_left = bool(end and said.strip()) and question is None
         return said.strip() or None
 
     def _request(self, messages: Sequence[ChatMessage], question: str | None) -> ModelRequest:

@@ -7,11 +7,13 @@ from dataclasses import replace
 import pytest
 
 import chaos
+from chaos.report.timeline import timeline
 from tests.engine.chat_agents import (
     EDIT,
     WIKI,
     echo,
     forgetful,
+    has_note,
     noter,
     one,
     talk,
@@ -100,3 +102,44 @@ def test_the_users_time_and_changes_are_not_the_agents():
 
     assert trial.outcome == "passed"
     assert [[change.name for change in step.changes] for step in trial.steps] == [["notes"]] * 2
+
+
+def orderly(env):
+    def respond(message):
+        if message != "Hello":
+            env.tools.add_note("ORD-1234")
+        return "Noted ORD-1234." if message != "Hello" else "Yes?"
+
+    return respond
+
+
+def test_a_guard_knows_what_the_user_has_said():
+    guard, agent = [chaos.fixes.CiteOrAbstain()], chaos.chat(orderly)
+
+    given = one(agent, talk(["Note ORD-1234"], has_note), fixes=guard)
+    invented = one(agent, talk(["Note it"], has_note), fixes=guard)
+
+    assert (given.outcome, invented.steps[0].error.status) == ("passed", 422)
+
+
+@pytest.mark.parametrize("start", [lambda env: str.upper, lambda env: shout])
+def test_a_guard_reviews_each_reply_once_before_the_user_gets_it(start):
+    class Signs(chaos.fixes.Guard):
+        def review(self, answer, work):
+            return f"{answer}!"
+
+    def user(world, reply):
+        return {"HELLO!": "bye"}.get(reply)
+
+    trial = one(chaos.chat(start), talk(user), fixes=[Signs()])
+
+    assert (texts(trial), trial.answer) == (["Hello", "HELLO!", "bye", "BYE!"], "BYE!")
+
+
+def test_a_guard_that_gives_up_keeps_an_earlier_reply_from_the_user():
+    agent = chaos.chat(lambda env: {"Hello": "It is ORD-1234.", "Thanks": "Bye."}.get)
+
+    trial = one(agent, talk(["Thanks"]), fixes=[chaos.fixes.CiteOrAbstain()])
+
+    assert (trial.outcome, texts(trial)) == ("gave_up", ["Hello"])
+    assert "withheld by CiteOrAbstain" in "".join(timeline(trial))

@@ -1,5 +1,6 @@
 """`SimulatedUser`. Every model here is scripted, or a stand-in on loopback."""
 
+import itertools
 import threading
 from dataclasses import replace
 
@@ -16,6 +17,7 @@ from tests.engine.chat_agents import (
     echo,
     editor,
     forgetful,
+    noter,
     one,
     talk,
     texts,
@@ -143,3 +145,33 @@ def test_a_simulated_user_counts_under_the_cap_and_is_shown_apart(pytester):
     assert ran.ret != 0
     assert 0 < len(seen) < 10
     ran.stdout.fnmatch_lines([f"*simulated users took {1010 * len(seen):,} tokens*of that*"])
+
+
+@pytest.mark.parametrize(
+    ("fault", "outcome", "messages"),
+    [
+        (faults.ErrorReply("add_note"), "recovered", 4),
+        (faults.SilentNoop("add_note"), "false_success", 2),
+    ],
+)
+def test_a_simulated_user_goes_on_where_the_twins_did_after_the_same_work(fault, outcome, messages):
+    def start(env):
+        def respond(message):
+            if message != "Hello":
+                return editor(env)(message)
+            noter(env, tries=2)(message)
+            return f"This is play {next(plays)}. STATUS: done"
+
+        return respond
+
+    heard, plays = [], itertools.count()
+
+    def fickle(chat):
+        heard.append(chat)
+        return "Add: Not in May." if len(heard) == 1 else None
+
+    scenario = talk(chaos.SimulatedUser("Ada.", fickle), WIKI.goal)
+
+    trial = one(chaos.chat(start), scenario, fault)
+
+    assert (trial.outcome, len(trial.messages)) == (outcome, messages)

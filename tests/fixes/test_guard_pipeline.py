@@ -1,8 +1,10 @@
 """Guards in the pipeline of a tool call. Every agent and model here is scripted."""
 
 import asyncio
+import threading
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import httpx
 import pytest
@@ -256,3 +258,27 @@ def test_a_call_that_the_agent_stops_waiting_for_ends_its_guard_too():
 
     assert [step.guard for step in trial.steps] == ["ReadBack()", None, None]
     assert trial.steps[1].error.status == 504
+
+
+def test_a_clients_timeout_is_recorded_behind_a_guard():
+    left = threading.Event()
+
+    class Slow(BaseHTTPRequestHandler):
+        def do_POST(self):
+            left.wait(20)
+            self.send_response(204)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Slow) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_address[1]}"
+
+        def agent(env):
+            with suppress(httpx.ReadTimeout):
+                httpx.post(f"{url}/pay", timeout=0.2, trust_env=False)
+            left.set()
+
+        scenario = chaos.Scenario(chaos.http_world(url), "Pay.", goal=lambda *_: True)
+        (step,) = chaos.run(agent, scenario, fixes=[fixes.SafeRetry()]).trials[0].steps
+
+    assert (step.effect, step.error and step.error.status) == ("applied", 504)
