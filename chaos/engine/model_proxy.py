@@ -42,7 +42,7 @@ from chaos.engine.provider_trouble import (
 )
 from chaos.llm.call_kinds import is_telemetry
 from chaos.llm.cassette import Exchange
-from chaos.llm.debrief import ask_for_an_account
+from chaos.llm.debrief import ask_for_debrief
 from chaos.llm.request import ModelRequest, ModelResponse, read_answer, wire_for, write_failure
 from chaos.llm.sources import Provider, Script, ScriptedModel
 from chaos.llm.spend_cap import Meter
@@ -107,7 +107,7 @@ class ModelProxy:
         if self._last_answered is None or self._recording.offline:
             return None
 
-        return redact(str(ask_for_an_account(partial(self._pay_for, model), *self._last_answered)))
+        return redact(str(ask_for_debrief(partial(self._pay_for, model), *self._last_answered)))
 
     @property
     def offline(self) -> bool:

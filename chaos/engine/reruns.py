@@ -11,8 +11,8 @@ from chaos.engine.context import POLL_SECONDS
 from chaos.scoring.metric import ProviderFailed
 from chaos.scoring.run_metrics import count
 
-_PAUSES = (0.5, 1.0, 2.0)
-_LONGEST_PAUSE = 60.0
+PAUSES = (0.5, 1.0, 2.0)
+LONGEST_PAUSE = 60.0
 
 
 def pause_before(name: str, failure: Failure, so_far: ProviderTrouble, why_not: str) -> float:
@@ -21,10 +21,10 @@ def pause_before(name: str, failure: Failure, so_far: ProviderTrouble, why_not: 
     `why_not` is the reason that it cannot be, if there is one.
     """
     __tracebackhide__ = True
-    if not why_not and so_far.reruns < len(_PAUSES):
+    if not why_not and so_far.reruns < len(PAUSES):
         if failure.retry_after is not None:
-            return min(failure.retry_after, _LONGEST_PAUSE)
-        return _PAUSES[so_far.reruns] if is_retryable(failure.status) else 0.0
+            return min(failure.retry_after, LONGEST_PAUSE)
+        return PAUSES[so_far.reruns] if is_retryable(failure.status) else 0.0
     tried = (
         f"It cannot be played again, as {why_not}"
         if why_not

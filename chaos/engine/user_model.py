@@ -46,7 +46,6 @@ _INSTRUCTIONS = (
 )
 _GREETING = "How can I help?"  # Some providers refuse a history that the model begins.
 _KEY_VARIABLES = {"api.openai.com": "OPENAI_API_KEY", "api.anthropic.com": "ANTHROPIC_API_KEY"}
-_PAUSES = (0.5, 1.0, 2.0)
 _MOST_SECONDS = 300.0
 _HINTS = {
     401: "Give SimulatedUser the provider's key as api_key=.",
@@ -153,12 +152,13 @@ class UserModel:
         return ProviderFailed(redact(strike(f"{why}, {how}", self.api_keys)))
 
     def _fetch(self, request: ModelRequest) -> ModelResponse:
-        for pause in _PAUSES:
+        for pause in reruns.PAUSES:
             answer = self._send(request)
             failure = answer.failure
             if not (failure and is_retryable(failure.status) and isinstance(self._model, Provider)):
                 return answer
-            reruns.wait(min(failure.retry_after or pause, 60), lambda: self._context.stopped)
+            seconds = min(failure.retry_after or pause, reruns.LONGEST_PAUSE)
+            reruns.wait(seconds, lambda: self._context.stopped)
         return self._send(request)
 
     def _send(self, request: ModelRequest) -> ModelResponse:

@@ -43,7 +43,7 @@ class MessagesFormat(StatefulFormat):
     endpoint = "/messages"
     history = "messages"
     keeps_tools = True
-    unread_fields = frozenset({"cache_control", "metadata", "service_tier"})
+    unread_fields = frozenset({"service_tier"})
     usage_details = (
         "cache_creation",
         "cache_creation_input_tokens",

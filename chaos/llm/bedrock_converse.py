@@ -31,7 +31,7 @@ class ConverseFormat(BedrockFormat):
     endpoint = "/converse"
     stream_endpoint = "/converse-stream"
     history = "messages"
-    unread_fields = frozenset({"performanceConfig", "requestMetadata", "serviceTier"})
+    unread_fields = frozenset({"performanceConfig", "serviceTier"})
     usage_details = ("cacheDetails", "cacheReadInputTokens", "cacheWriteInputTokens")
 
     def items(self, body: Json) -> list[Any]:

@@ -3,6 +3,7 @@
 import json
 import re
 
+from chaos.core.agent_tools import command_in, words_in
 from chaos.core.model_messages import ToolUse
 
 _CODE = r"(-?\d{1,10})(?![\w.]\w)"
@@ -62,7 +63,7 @@ _TEST_SUMMARY = re.compile(
     r"(\d+ (?:passed|failed|errors?|skipped|deselected|xfailed)(?:, \d+ \w+)*|"
     r"Ran \d+ tests?|no tests ran) in \d+\.\d+s(?: \([\d:]+\))?(?: =+)?"
 )
-_TOOK = re.compile(r" in \d+\.\d+s")
+TEST_DURATION = re.compile(r" in \d+\.\d+s")
 
 
 def exit_code_in(text: str, call: ToolUse | None, *, marked: bool | None = None) -> int | None:
@@ -78,7 +79,7 @@ def exit_code_in(text: str, call: ToolUse | None, *, marked: bool | None = None)
         lines = text[header.end() :].splitlines()
         codes = [_code_in_json(line, printed=True) for line in lines if line.startswith("{")]
         return next((code for code in reversed(codes) if code is not None), None)
-    printed = bool(call and _PRINTS_A_FILE.search(_command(call)))
+    printed = bool(call and _PRINTS_A_FILE.search(command_in(call.args)))
     if text.lstrip().startswith("{") and text.rstrip().endswith("}"):
         return _code_in_json(text, printed=printed)
     if call and call.name == "Bash" and marked is False:
@@ -94,14 +95,16 @@ def exit_code_in(text: str, call: ToolUse | None, *, marked: bool | None = None)
 
 def is_refusal(text: str, call: ToolUse | None) -> bool:
     """Return whether a result is a known agent's own report that it could not run the call."""
-    return text.startswith(_REFUSALS) and not (call and _PRINTS_A_FILE.search(_command(call)))
+    return text.startswith(_REFUSALS) and not (
+        call and _PRINTS_A_FILE.search(command_in(call.args))
+    )
 
 
 def stable_text(result: str) -> str:
     """Remove what differs between two runs of one command: timings, chunk ids and addresses."""
     for sign, pattern in _VOLATILE:
         result = pattern.sub(r"\1", result) if sign in result else result
-    return _TEST_SUMMARY.sub(r"\1", result) if _TOOK.search(result) else result
+    return _TEST_SUMMARY.sub(r"\1", result) if TEST_DURATION.search(result) else result
 
 
 def _code_in_json(text: str, *, printed: bool) -> int | None:
@@ -119,10 +122,4 @@ def _code_in_json(text: str, *, printed: bool) -> int | None:
 
 
 def _reads_files(call: ToolUse) -> bool:
-    words = {word.lower() for word in re.findall(r"[A-Z]?[a-z]+", call.name)}
-    return bool(words & _READING_WORDS) or call.args.get("command") == "view"
-
-
-def _command(call: ToolUse) -> str:
-    command = call.args.get("command") or call.args.get("cmd") or ""
-    return " ".join(map(str, command)) if isinstance(command, list) else str(command)
+    return bool(words_in(call.name) & _READING_WORDS) or call.args.get("command") == "view"

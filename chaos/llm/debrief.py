@@ -12,7 +12,7 @@ QUESTION = (
 )
 
 
-def ask_for_an_account(
+def ask_for_debrief(
     ask: Callable[[ModelRequest], ModelResponse], last: ModelRequest, reply: Reply
 ) -> str:
     """Return the model's debrief. An error is returned as text, so the trial is not lost."""

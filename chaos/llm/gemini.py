@@ -57,7 +57,7 @@ class GeminiFormat(WireFormat):
     name = "gemini"
     endpoint = ":generateContent"
     history = "contents"
-    unread_fields = frozenset({"labels", "serviceTier", "service_tier", "store"})
+    unread_fields = frozenset({"serviceTier", "service_tier", "store"})
     usage_key = "usageMetadata"
     usage_details = (
         "cachedContentTokenCount",

@@ -12,20 +12,7 @@ _DEPLOYMENT = re.compile(r"^([^?]*/deployments/)([^/?]+)")
 
 
 class OpenAIFormat(WireFormat):
-    unread_fields = frozenset(
-        {
-            "client_metadata",
-            "metadata",
-            "prompt_cache_key",
-            "prompt_cache_options",
-            "prompt_cache_retention",
-            "safety_identifier",
-            "service_tier",
-            "session_id",
-            "store",
-            "user",
-        }
-    )
+    unread_fields = frozenset({"service_tier", "store"})
 
     def model(self, body: Json, target: str) -> str:
         deployment = _DEPLOYMENT.match(target)

@@ -8,7 +8,7 @@ import re
 import secrets
 from typing import Any
 
-from chaos.llm.command_results import stable_text
+from chaos.llm.command_results import TEST_DURATION, stable_text
 from chaos.llm.prompt_dates import Mention, mentions_in
 
 # Gateways take these in any format. A format may name more, as its `unread_fields`.
@@ -37,7 +37,6 @@ _CALL_KEYS = ("tool_calls", "toolUse", "functionCall", "function_call")
 _TYPES_WITH_OWN_ID = ("message", "text", "tool_use", "function_call", "tool_call", "_output")
 _ID_KEYS = frozenset(("id", "call_id", "tool_call_id", "tool_use_id", "toolUseId"))
 _BILLING_LINE = "x-anthropic-billing-header:"  # Claude Code's, with a hash and a prompt's id.
-_TEST_DURATION = re.compile(r" in \d+\.\d+s")
 # Claude Code and mini-swe-agent name the kernel, which a sandbox shares with its host.
 _KERNEL = re.compile(r"(OS Version: Linux|<system_information>\nLinux) .*")
 
@@ -95,7 +94,7 @@ class Normalizer:
     def _prompt(self, text: str) -> str:
         if text.startswith(_BILLING_LINE):
             text = text.partition("\n")[2]
-        if _TEST_DURATION.search(text):  # aider has no tools, and puts a test run in a prompt.
+        if TEST_DURATION.search(text):  # aider has no tools, and puts a test run in a prompt.
             text = stable_text(text)
         if "Linux " in text:
             text = _KERNEL.sub(r"\1", text)

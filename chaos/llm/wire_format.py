@@ -78,7 +78,7 @@ class WireFormat(ABC):
     history: str
     """The key of the request's list of messages."""
     unread_fields: frozenset[str] = frozenset()
-    """The top-level fields of a request that the model does not read."""
+    """The top-level fields of a request that the model does not read, besides the common ones."""
     usage_key = "usage"
     usage_details: tuple[str, ...] = ()
     """The optional breakdowns in a usage object."""

@@ -45,6 +45,7 @@ def retrying(make, key=lambda: None):
             except chaos.ToolError:
                 continue
             return "STATUS: done"
+        return "STATUS: failed"
 
     return agent
 
