@@ -49,26 +49,21 @@ class FunctionInterceptor:
     def __init__(
         self,
         function: Any,
-        name: str | None = None,
+        name: str | None,
         *,
-        recorded: Callable[[Named], Named | None] | None = None,
-        objects: PassedObjects | None = None,
+        objects: PassedObjects,
         beneath_decorators: bool = True,
     ) -> None:
         """Find the function, which may be anything that `function_world` takes.
 
         Args:
-            recorded: Takes a call's values by name, with an unbound method's `self`, and gives the
-                step's arguments, or None for a call that is to be no step. No fault can then
-                change the call's values.
             objects: Where the objects that calls pass through are shared with the other tools.
         """
         self._found = found = find_function(function, beneath_decorators=beneath_decorators)
         self.name = name or found.name
         self.sites = found.sites
         self.schema = found.schema
-        self._recorded = recorded
-        self._objects = PassedObjects() if objects is None else objects
+        self._objects = objects
         self._variants: dict[Any, Tool] = {}
         self._is_async = _is_async(found.call)
         self._gives_coroutines = _is_async(found.call) and not hasattr(found.call, "__wrapped__")
@@ -111,12 +106,7 @@ class FunctionInterceptor:
         is_async = is_async or is_awaited_at_once()
         function = partial(original, *head, **site.keywords)
         call = _DivertedCall(function, site.signature, args, kwargs, is_async)
-        recorded = None
-        if self._recorded:
-            values = site.signature.bind(args, kwargs)
-            if (recorded := self._recorded(values)) is None:
-                return DECLINED
-        make_request = partial(self._request, tool, call, recorded)
+        make_request = partial(self._request, tool, call)
         if is_async:
             return self._asend(trial, make_request, call)
         reply = reply_for_caller(send(trial, make_request), call.replies, call.objects)
@@ -130,24 +120,22 @@ class FunctionInterceptor:
     ) -> Any:
         return reply_for_caller(await asend(trial, make_request), call.replies, call.objects)
 
-    def _request(self, tool: Tool, call: _DivertedCall, recorded: Named | None) -> ToolRequest:
+    def _request(self, tool: Tool, call: _DivertedCall) -> ToolRequest:
         """Build an intercepted call's request. What no fault changed is passed on by identity."""
         sent, call.objects = call.signature.split(call.signature.bind(call.args, call.kwargs))
         self._objects.note(self.name, call.objects)
         as_sent = {name: canonical(value) for name, value in sent.items()}
 
         def run(given: Named) -> Any:
-            if recorded is None:
-                kept = {n: sent[n] for n, v in given.items() if canonical(v) == as_sent.get(n)}
-                if not len(kept) == len(given) == len(sent):
-                    args, kwargs = call.signature.join(given | kept, call.objects)
-                    return call.function(*args, **kwargs)
-            return call.function(*call.args, **call.kwargs)
+            kept = {n: sent[n] for n, v in given.items() if canonical(v) == as_sent.get(n)}
+            if len(kept) == len(given) == len(sent):
+                return call.function(*call.args, **call.kwargs)
+            args, kwargs = call.signature.join(given | kept, call.objects)
+            return call.function(*args, **kwargs)
 
         body = _as_body(run, call.is_async, call.replies)
-        objects = call.objects if recorded is None else {}
-        direct = self._for_one_call(tool, body, objects, in_place=True)
-        return ToolRequest(self.name, sent if recorded is None else recorded, ad_hoc=direct)
+        direct = self._for_one_call(tool, body, call.objects, in_place=True)
+        return ToolRequest(self.name, sent, ad_hoc=direct)
 
     def _request_from_env(self, tool: Tool, args: tuple[Any, ...], kwargs: Named) -> ToolRequest:
         """Build the request of a call through `env.tools`, which may give objects too."""

@@ -107,8 +107,8 @@ class McpConnection:
         session, self._user_loop = self._session, threads.user_loop.get()
         if not (self.is_open and session.channel.is_idle):
             return
-        is_spoiled = self._is_broken or self._may_write_late or session.has_log_level
-        if is_spoiled or self._has_other_tools():
+        needs_restart = self._is_broken or self._may_write_late or session.has_log_level
+        if needs_restart or self._has_other_tools():
             first = self.definitions
             self.close()
             self.open()
@@ -148,7 +148,7 @@ class McpConnection:
         setattr(method, DECLARATION, tool)
         return tool
 
-    def likest_result(self, name: str, value: Any) -> Json | None:
+    def closest_result(self, name: str, value: Any) -> Json | None:
         """Return the result of an earlier call that had this reply, or else the tool's latest."""
         return self._results.get((name, canonical(value))) or self._results.get((name, None))
 

@@ -1,4 +1,4 @@
-"""The handshake with an MCP server in either era, and a client's link to that server."""
+"""The handshake with an MCP server in either protocol era, and a client's link to that server."""
 
 import threading
 from collections.abc import Callable
@@ -26,7 +26,7 @@ AroundRestart = Callable[[], AbstractContextManager[object]]
 
 
 class ServerSession:
-    """A channel, and the era that it is in.
+    """A channel, and its protocol era: with `initialize`, or stateless.
 
     A stdio server keeps to the era of its first request, so it is restarted for a client of the
     other. Once it has state that a restart would lose, requests are translated instead.

@@ -72,7 +72,7 @@ class _RequestTool(Tool):
 
 
 def _without_request_ids(data: Any, depth: int = 3) -> Any:
-    """An id that stands alone is kept, since it is then what the call is about."""
+    """Drop the ids that differ between retries, unless such an id is the only argument."""
     if not (isinstance(data, dict) and depth):
         return data
     rest = {name: value for name, value in data.items() if name not in _REQUEST_IDS} or data

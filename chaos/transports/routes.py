@@ -27,13 +27,14 @@ class RouteService:
     trial: CallTarget
 
     def handle(self, http: HttpRequest) -> HttpResponse:
-        return self._listing(http) or self._respond(http, self.trial.send(self._call(http)))
+        if listing := self._listing(http):
+            return listing
+        return self._respond(http, self.trial.send(to_call(self.trial, http)))
 
     async def ahandle(self, http: HttpRequest) -> HttpResponse:
-        return self._listing(http) or self._respond(http, await self.trial.asend(self._call(http)))
-
-    def _call(self, http: HttpRequest) -> ToolRequest:
-        return to_call(self.trial, http)
+        if listing := self._listing(http):
+            return listing
+        return self._respond(http, await self.trial.asend(to_call(self.trial, http)))
 
     def _respond(self, http: HttpRequest, response: ToolResponse) -> HttpResponse:
         if response.failure is None:

@@ -10,7 +10,7 @@ from chaos.transports.http import HttpResponse
 _SCOPE = re.compile(r"/\d{8}/(?:[\w-]*/)?([\w-]+)/aws4_request")
 _CBOR_PATH = re.compile(r"/service/[\w.]+/operation/(\w+)$")
 _ACTION = re.compile(r"[A-Z][A-Za-z0-9]+")
-# Not ReceiveMessage, which hides the messages that it returns, nor Step Functions' like of it.
+# Not ReceiveMessage, which hides the messages that it returns, nor GetActivityTask, likewise.
 _READS = re.compile(
     r"(?!GetActivityTask)(Admin|Batch|Transact)?"
     r"(Get|List|Describe|Query|Scan|Head|Search|Lookup|Filter|Estimate|Validate)(?![a-z])"

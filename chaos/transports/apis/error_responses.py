@@ -44,7 +44,7 @@ def error_response(envelope: ApiEnvelope, response: ToolResponse, *, detail: boo
 
 
 def own_exception(envelope: ApiEnvelope, response: ToolResponse) -> BaseException | None:
-    """Return the user's exception, unless the SDK that it is of can only raise it by itself."""
+    """Return the user's exception, unless the calling SDK would wrap it in another."""
     exception = response.exception
     if exception is None or isinstance(exception, ToolError):
         return None
@@ -68,7 +68,7 @@ def _given(envelope: ApiEnvelope, status: int, body: Any) -> HttpResponse:
 
 
 def _aws_code(exception: BaseException | None) -> str | None:
-    """Return the code of a `ClientError` in `raises=`, so that botocore raises its like."""
+    """Return the code of a `ClientError` in `raises=`, so that botocore raises the same."""
     response = getattr(exception, "response", None)
     code = response.get("Error", {}).get("Code") if isinstance(response, dict) else None
     return code if isinstance(code, str) and code.isascii() and code.isprintable() else None

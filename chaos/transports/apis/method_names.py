@@ -7,7 +7,7 @@ _READ_VERBS = {
     *("show", "info", "history", "replies", "status", "exists", "estimate", "ping"),
 }
 # As in get_or_create, list_add and fetchNext.
-_DOUBTS = {
+_WRITE_WORDS = {
     *("or", "and", "new", "next", "lock", "create", "add", "append", "insert", "set", "update"),
     *("put", "push", "pop", "delete", "remove", "clear", "reset", "save", "send", "increment"),
 }
@@ -18,4 +18,4 @@ def sounds_like_a_read(method: str) -> bool:
     namespace = _NAMESPACE.match(method)
     name = method[namespace.end() :] if namespace else method
     words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
-    return bool(words) and words[0] in _READ_VERBS and _DOUBTS.isdisjoint(words)
+    return bool(words) and words[0] in _READ_VERBS and _WRITE_WORDS.isdisjoint(words)

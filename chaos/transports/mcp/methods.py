@@ -43,7 +43,7 @@ class ClientRequest:
             replies.append(link.request(self.method, self.params, self.caller))
             if replies[-1].result is not None and self.method != "logging/setLevel":
                 break
-        return min(replies, key=_unhelpfulness)
+        return min(replies, key=_reply_rank)
 
     def call(self, request: ToolRequest) -> RpcReply:
         if self.links and not (self._is_known(request.tool) or request.tool in RESERVED_TOOLS):
@@ -132,7 +132,8 @@ class ClientRequest:
         )
 
 
-def _unhelpfulness(reply: RpcReply) -> tuple[bool, bool]:
+def _reply_rank(reply: RpcReply) -> tuple[bool, bool]:
+    """Rank a result first, then a specific error, then "method not found"."""
     return reply.result is None, reply.error.get("code") == protocol.METHOD_NOT_FOUND
 
 

@@ -59,5 +59,5 @@ def _made_up(response: ToolResponse, call: ClientCall, server: McpServer, defini
     """Return the result for a reply that the server did not give to this call."""
     answered = (reply.result for reply in call.replies.values())
     real = next((each for each in answered if each and not each.get("isError")), None)
-    real = real or server.likest_result(definition["name"], response.value)
+    real = real or server.closest_result(definition["name"], response.value)
     return results.result_of(response.value, definition, real)
