@@ -75,6 +75,11 @@ class LiveContainer:
         fill(self._container, saved)
 
 
+def is_dict_of_containers(value: Any) -> bool:
+    """Whether a `LiveContainer` of this dict would restore each of its values in place."""
+    return isinstance(value, dict) and _can_refill(value) and all(map(_can_refill, value.values()))
+
+
 def _can_refill(value: Any) -> bool:
     """A container of another class may be frozen, or do more than hold its members."""
     if (kind := type(value)) in (*CONTAINERS, defaultdict, OrderedDict, Counter):

@@ -40,8 +40,8 @@ def function_world(
         reset: Puts the state back as it was, before each trial.
         snapshot: Gives the state. Goals get it as `world.state`.
         restore: Goes back to what `snapshot` gave. Without it a voided write is never run.
-        state: In place of those three: a SQLAlchemy engine, or a mapping of names to engines,
-            lists, dicts, sets and objects with `snapshot()` and `restore(state)`.
+        state: In place of those three: a SQLAlchemy engine or URL, a file's `Path`, a list, dict
+            or set, an object with `snapshot()` and `restore(state)`, or a mapping that names some.
         queues: `rq.Queue` objects and Celery apps. Each publish is a step, named "queue.publish",
             and the library's worker runs the jobs.
     """

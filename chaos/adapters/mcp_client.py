@@ -53,6 +53,7 @@ class McpConnection:
         self._reads = reads
         self._around_restart = around_restart
         self._user_loop: threads.LoopSource | None = None
+        self._is_restarting = False
         self._connect = self._connector(env, headers)
         self._schemas: dict[Any, Json] = {}
         self._results: OrderedDict[tuple[str, str | None], Json] = OrderedDict()
@@ -109,11 +110,31 @@ class McpConnection:
             return
         needs_restart = self._is_broken or self._may_write_late or session.has_log_level
         if needs_restart or self._has_other_tools():
-            first = self.definitions
             self.close()
-            self.open()
-            self.definitions = first
+            self._reopen()
         self._was_used = self._session.has_state = False
+
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        """Keep a stdio server stopped during the block, so that it forgets what it has cached."""
+        session = self._session
+        if (
+            session.is_remote
+            or self._is_restarting
+            or not (self.is_open and session.channel.is_idle)
+        ):
+            yield
+            return
+        self.close()
+        try:
+            yield
+        finally:
+            self._reopen()
+
+    def _reopen(self) -> None:
+        first = self.definitions
+        self.open()
+        self.definitions = first
 
     @property
     def tools_may_change(self) -> bool:
@@ -252,10 +273,12 @@ class McpConnection:
     def _restarting(self) -> Iterator[None]:
         """A client's request has a thread of its own, and async hooks need the trial's loop."""
         token = threads.user_loop.set(self._user_loop)
+        self._is_restarting = True
         try:
             with self._around_restart():
                 yield
         finally:
+            self._is_restarting = False
             threads.user_loop.reset(token)
 
     def _has_other_tools(self) -> bool:
@@ -286,9 +309,10 @@ class McpConnection:
         )
         if not words:
             raise ValueError("mcp_world needs a command or a URL.")
+        folder = os.getcwd()  # A restart must not follow a test that changes the folder.
 
         def start() -> Channel:
             self._stderr.truncate(0)  # An error is to quote this process alone.
-            return StdioChannel(words, env, self._stderr)
+            return StdioChannel(words, env, folder, self._stderr)
 
         return start

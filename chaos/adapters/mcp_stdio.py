@@ -29,7 +29,9 @@ _UNREADABLE = (PARSE_ERROR, INVALID_REQUEST)
 
 
 class StdioChannel(Channel):
-    def __init__(self, words: Sequence[str], env: Mapping[str, str], stderr: IO[str]) -> None:
+    def __init__(
+        self, words: Sequence[str], env: Mapping[str, str], folder: str, stderr: IO[str]
+    ) -> None:
         __tracebackhide__ = True  # With --showlocals, pytest would print the environment.
         super().__init__()
         names = _INHERITED_ON_WINDOWS if sys.platform == "win32" else _INHERITED
@@ -39,6 +41,7 @@ class StdioChannel(Channel):
             reaper = stack.enter_context(ProcessReaper())
             self._process = subprocess.Popen(
                 [program, *words[1:]],
+                cwd=folder,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=stderr,

@@ -72,14 +72,18 @@ def mcp_world(
     __tracebackhide__ = True  # With --showlocals, pytest would print the credentials.
     from chaos.adapters.mcp_client import McpConnection
 
-    external = with_state(ExternalState(reset, snapshot, restore), state)
+    external = with_state(
+        ExternalState(reset, snapshot, restore), state, lambda: connection.stopped()
+    )
     reads = validation.texts("reads", reads)
     try:
         headers = checked_headers(headers or {})
     except TypeError:  # Its message quotes them.
         raise TypeError("headers must map names to single lines of ASCII text.") from None
     around_restart = partial(_keeping_state, external)
-    connection = McpConnection(command_or_url, env or {}, headers, reads, around_restart)
+    connection: McpConnection = McpConnection(
+        command_or_url, env or {}, headers, reads, around_restart
+    )
     try:
         for name in reads:
             if not connection.tools_may_change or validation.is_near(name, connection.definitions):

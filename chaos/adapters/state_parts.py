@@ -4,9 +4,11 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
-from chaos.adapters.containers import CONTAINERS, LiveContainer
+from chaos.adapters.containers import CONTAINERS, LiveContainer, is_dict_of_containers
+from chaos.adapters.state_file import AroundReset, StateFile
 from chaos.core import threads
 from chaos.core.external_state import ExternalState
 from chaos.core.extras import is_instance, require
@@ -24,7 +26,9 @@ class StatePart:
     opened: AbstractContextManager[object] = nullcontext()  # noqa: RUF009
 
 
-def with_state(external: ExternalState, state: object) -> ExternalState:
+def with_state(
+    external: ExternalState, state: object, around_file_reset: AroundReset = nullcontext
+) -> ExternalState:
     """Return `external` with hooks for `state`. Its own `reset` runs after that of the state."""
     if state is None:
         return external
@@ -33,11 +37,10 @@ def with_state(external: ExternalState, state: object) -> ExternalState:
             "state= takes the place of snapshot= and restore=. To keep those, make them a part of "
             'it: state={"db": engine, "other": SimpleNamespace(snapshot=..., restore=...)}.'
         )
-    is_named = isinstance(state, Mapping)
-    given = state if isinstance(state, Mapping) else {"": state}
-    if not given:
-        raise ValueError('state= is empty. To keep a dict as state, name it: state={"rows": rows}.')
-    parts = {name: _part(name, each) for name, each in given.items()}
+    named = _named_parts(state)
+    is_named = named is not None
+    given = {"": state} if named is None else named
+    parts = {name: _part(name, each, around_file_reset) for name, each in given.items()}
     initial: dict[str, Any] = {}
 
     def snapshot() -> Any:
@@ -87,7 +90,19 @@ def with_state(external: ExternalState, state: object) -> ExternalState:
     )
 
 
-def _part(name: str, given: Any) -> StatePart:
+def _named_parts(state: object) -> Mapping[str, Any] | None:
+    """Return `state` if it names several parts, or None if it is one part.
+
+    A dict of containers may be the application's own, whose keys come and go. Taking it as one
+    part is right then, and also if it only names the containers.
+    """
+    if not isinstance(state, Mapping):
+        return None
+    has_hooks = any(callable(getattr(each, "snapshot", None)) for each in state.values())
+    return state if state and (has_hooks or not is_dict_of_containers(state)) else None
+
+
+def _part(name: str, given: Any, around_file_reset: AroundReset) -> StatePart:
     if _is_engine(given):
         from chaos.adapters.databases.database import Database
 
@@ -100,7 +115,10 @@ def _part(name: str, given: Any) -> StatePart:
         require("sqlalchemy", "A database needs SQLAlchemy")
         import sqlalchemy
 
-        return _part(name, sqlalchemy.create_engine(given))
+        return _part(name, sqlalchemy.create_engine(given), around_file_reset)
+    if isinstance(given, Path):
+        file = StateFile(given, around_file_reset)
+        return StatePart(file.snapshot, None, file.reset, SharedPatch(file.opened))
     if callable(getattr(given, "snapshot", None)):
         if callable(getattr(given, "restore", None)):
             return StatePart(given.snapshot, given.restore)
@@ -110,8 +128,10 @@ def _part(name: str, given: Any) -> StatePart:
         live = LiveContainer(given)
         return StatePart(live.snapshot, live.restore, live.reset, SharedPatch(live.opened))
     raise TypeError(
-        f"state{f'[{name!r}]' if name else '='} must be a SQLAlchemy engine, a list, dict or set, "
-        f"or an object with snapshot() and restore(state) or reset(), not a {type(given).__name__}."
+        f"state{'=' if name == '' else f'[{name!r}]'} must be a SQLAlchemy engine or URL, a "
+        "file's pathlib.Path, a list, dict or set, or an object with snapshot() and "
+        f"restore(state) or reset(), not a {type(given).__name__}."
+        + (' If this dict is itself the state, name it: state={"data": the_dict}.' * (name != ""))
     )
 
 

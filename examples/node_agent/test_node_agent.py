@@ -3,7 +3,6 @@
 The models are scripted. For a real one, pass its provider's base URL as `model=`.
 """
 
-import json
 import shutil
 from pathlib import Path
 
@@ -33,15 +32,11 @@ def careful_model(chat):
 )
 def test_a_ticket_that_is_silently_not_opened(tmp_path, model, outcome):
     tickets = tmp_path / "tickets.json"
+    tickets.write_text("[]")
     agent = chaos.command(
         ["node", Path(__file__).parent / "agent.mjs", "{task}"], env={"TICKETS": str(tickets)}
     )
-    desk = chaos.agent_world(
-        reads=["list_tickets"],
-        writes=["open_ticket"],
-        reset=lambda: tickets.write_text("[]"),
-        snapshot=lambda: json.loads(tickets.read_text()),
-    )
+    desk = chaos.agent_world(reads=["list_tickets"], writes=["open_ticket"], state=tickets)
     scenario = chaos.Scenario(
         desk, "Open a ticket for the printer.", goal=lambda world, answer: len(world.state) == 1
     )

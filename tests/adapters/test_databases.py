@@ -376,7 +376,7 @@ def test_a_database_combines_with_other_state(engine, restorable):
     [
         ({"state": Session()}, "state= must be a SQLAlchemy engine.* not a Session"),
         ({"state": {"count": 1}}, r"state\['count'\] must be"),
-        ({"state": {}}, "state= is empty"),
+        ({"state": {"count": 1}}, "If this dict is itself the state, name it"),
         ({"state": [], "snapshot": list}, "takes the place of snapshot="),
     ],
 )
