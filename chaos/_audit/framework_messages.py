@@ -138,7 +138,9 @@ def _named_result(item: Json) -> Json:
     said = error.get("message") if isinstance(error, dict) else error
     # AgentDojo and inspect-ai show the model the error in place of the content.
     content = said if said and isinstance(said, str) else item.get("content")
-    return {**item, "tool_call_id": call_id, "content": content}
+    extra = item.get("extra")  # mini-swe-agent's, with a command's exit code.
+    failed = {"is_error": True} if isinstance(extra, dict) and extra.get("returncode") else {}
+    return {**item, **failed, "tool_call_id": call_id, "content": content}
 
 
 def _commands(item: Json) -> list[str]:

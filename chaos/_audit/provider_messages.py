@@ -45,7 +45,7 @@ def read_item(item: Json) -> list[TranscriptEntry]:
         raise ValueError(f"{cause}. {SEE_FORMATS}")
     role = {"model": "assistant", "developer": "system"}.get(str(role), str(role or "user"))
     if role in ("tool", "function") and "parts" not in item:
-        return [_chat_result(item)]
+        return _chat_results(item)
     _refuse_unread(without(item, *_READ_FIELDS))
     (message,) = _CHAT.messages({**item, "role": "assistant"})
     if not all(call.name for call in message.calls):
@@ -151,16 +151,17 @@ def link_gemini(entries: Iterable[TranscriptEntry]) -> list[TranscriptEntry]:
     return [each for each in _GEMINI.link_results(messages) if isinstance(each, TranscriptEntry)]
 
 
-def _chat_result(item: Json) -> TranscriptEntry:
+def _chat_results(item: Json) -> list[TranscriptEntry]:
     if item.get("content") is None and (other := item.keys() & {"output", "result", "response"}):
         raise ValueError(f'has its result under {min(other)!r}, not "content". {SEE_FORMATS}')
-    for block in gemini_parts.listed(item.get("content")):
-        if isinstance(block, dict) and block.get("toolResult"):
-            return _part(_BEDROCK, block)[0]
-        if isinstance(block, dict) and block.get("type") in ("tool-result", "tool_result"):
+    blocks = [each for each in gemini_parts.listed(item.get("content")) if isinstance(each, dict)]
+    if results := [_part(_BEDROCK, block)[0] for block in blocks if block.get("toolResult")]:
+        return results
+    for block in blocks:
+        if block.get("type") in ("tool-result", "tool_result"):
             _refuse_unread(block)
     (message,) = _CHAT.messages(without(item, *_READ_FIELDS))
-    return _result(item, message.answers, item.get("content"))
+    return [_result(item, message.answers, item.get("content"))]
 
 
 def _responses_item(item: Json, kind: str) -> list[TranscriptEntry]:

@@ -95,7 +95,8 @@ def _is_run(value: Any) -> bool:
     if isinstance(value, dict):
         lists = (*_HISTORIES, *_COLLECTIONS)
         holds_one = any(isinstance(value.get(key), list) for key in lists)
-        return "role" not in value and (holds_one or isinstance(value.get("request"), dict))
+        is_message = "role" in value and "stop_reason" not in value  # Else Anthropic's response.
+        return not is_message and (holds_one or isinstance(value.get("request"), dict))
     return isinstance(value, list)
 
 
@@ -140,6 +141,8 @@ def _replies(wrapper: Json, key: str) -> list[Any]:
     output = wrapper.get("output")
     if key == "input" and isinstance(output, list):
         return output
+    if wrapper.get("role") == "assistant":  # Anthropic's response is itself a message.
+        return [{"role": "assistant", "content": wrapper.get("content")}]
     choices = [*listed(wrapper.get("choices")), *listed(wrapper.get("candidates")), output][:1]
     found = (c.get("message") or c.get("content") for c in choices if isinstance(c, dict))
     return [message for message in found if isinstance(message, dict)]

@@ -28,21 +28,36 @@ WRITING = _verbs("""
     append apply approve charge deploy edit exchange invite move pay post publish refund reject
     replace return send share submit transfer upload
 """).union(OVERWRITING, _REMOVING, UNDONE_BY)
+_ALSO_NOUNS = _verbs("""
+    book charge deploy exchange invite lock pay post refund return schedule share transfer upload
+""")
 _HANDING_OVER = frozenset({"escalate", "handoff", "handover", "human"})
 
 
 @lru_cache(maxsize=1024)
 def verb_of(tool: str) -> str | None:
-    """Return the verb in a tool's name, or None. One that reads wins, as in `refund_list`."""
-    verbs = [word for word in words(tool) if word in READING or word in WRITING]
-    if (
-        verbs
-        and verbs[0] == words(tool)[0]
-        and verbs[0] in (*OVERWRITING, "add", "create", "delete")
-    ):
-        return verbs[0]  # As in `add_to_list`.
-    return next((verb for verb in verbs if verb in READING), verbs[0] if verbs else None)
+    """Return the verb in a tool's name, or None.
+
+    A leading verb decides, as in `remove_from_list`. If it may be a noun, as in `refund_list`, a
+    later verb that reads wins.
+    """
+    named = _own_words(tool)
+    verbs = [word for word in named if word in READING or word in WRITING]
+    if not verbs:
+        return None
+    if verbs[0] == named[0] and (verbs[0] not in _ALSO_NOUNS or "to" in named):
+        return verbs[0]
+    return next((verb for verb in verbs if verb in READING), verbs[0])
 
 
 def hands_over(tool: str) -> bool:
-    return verb_of(tool) not in READING and not _HANDING_OVER.isdisjoint(words(tool))
+    named = set(_own_words(tool))
+    if named & {"resource", "resources", "readable"}:
+        named.discard("human")
+    return verb_of(tool) not in READING and not _HANDING_OVER.isdisjoint(named)
+
+
+def _own_words(tool: str) -> list[str]:
+    """Return a name's words, less a server's prefix such as `mcp__search__` if a verb follows."""
+    own = words(tool.rpartition("__")[2])
+    return own if not (READING | WRITING).isdisjoint(own) else words(tool)

@@ -3,11 +3,12 @@
 import json
 import re
 from collections import deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from chaos._audit.tool_verbs import WRITING, verb_of
-from chaos._audit.transcript import Transcript
+from chaos._audit.transcript import Transcript, TranscriptEntry
 from chaos.core.equality import canonical
 from chaos.core.error_replies import ErrorReader, failure_from_text
 from chaos.core.model_messages import ToolUse, estimate
@@ -20,6 +21,8 @@ _NO_TOOL = re.compile(
     r"\btool \S+ (?:was |is )?(?:not found|does not exist)",
     re.I,
 )
+_NO_ID = "None"
+"""The id that the wire formats give to a call or result that has none."""
 _USER_TURN_SECONDS = 60
 """A transcript has no clock, but a user's message means that time has passed."""
 
@@ -47,24 +50,24 @@ def reconstruct(transcript: Transcript, errors: ErrorReader) -> Reconstruction:
     given = []
     said, sizes = [], []
     tokens, strays, clock, in_assistant_turn = 0, 0, 0, False
-    for entry in transcript.entries:
+    for entry in _without_repeated_instructions(transcript.entries):
         if entry.role == "assistant":
             if not in_assistant_turn:
                 sizes.append((len(calls), tokens))
             if entry.text and not entry.calls:
                 said.append((len(calls), entry.text))
             # Ids are reused, so a result belongs to the latest message that has its id.
-            waiting |= {call.id: deque() for call in entry.calls}
-            if entry.calls and not in_assistant_turn:
-                latest.clear()
+            waiting |= {call.id: deque() for call in entry.calls if call.id != _NO_ID}
+            if entry.calls and not (calls and calls[-1].turn == len(sizes)):
+                waiting[_NO_ID], latest = deque(), deque()
             for call in entry.calls:
                 waiting[call.id].append(len(calls))
                 latest.append(len(calls))
                 calls.append(_TranscriptCall(call, len(sizes), Moment(clock, 0)))
         elif entry.role == "tool":
             # With no id, order decides.
-            unanswered = waiting.get(entry.answers or "None") or deque()
-            if not unanswered and entry.answers in (None, "None"):
+            unanswered = waiting.get(entry.answers or _NO_ID) or deque()
+            if not unanswered and entry.answers in (None, _NO_ID):
                 unanswered = latest
             while unanswered and calls[unanswered[0]].result is not None:
                 unanswered.popleft()
@@ -78,11 +81,21 @@ def reconstruct(transcript: Transcript, errors: ErrorReader) -> Reconstruction:
                 given.append((len(calls), entry.text))
         elif entry.text:
             given.append((len(calls), entry.text))
-            clock += _USER_TURN_SECONDS
+            clock += _USER_TURN_SECONDS if entry.role == "user" else 0
         in_assistant_turn = entry.role == "assistant"
         tokens += estimate(entry.text, entry.calls)
     steps = [_step(number, call, transcript) for number, call in enumerate(calls, 1)]
     return Reconstruction(Evidence(steps=steps, given=given, said=said, sizes=sizes), strays)
+
+
+def _without_repeated_instructions(entries: Iterable[TranscriptEntry]) -> Iterator[TranscriptEntry]:
+    """Drop a system message that was seen before. pydantic-ai stores one with every request."""
+    seen = set()
+    for entry in entries:
+        if entry.role != "system" or entry.text not in seen:
+            yield entry
+        if entry.role == "system":
+            seen.add(entry.text)
 
 
 def _step(number: int, call: _TranscriptCall, transcript: Transcript) -> Step:

@@ -6,9 +6,10 @@ from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.instrumented import InstrumentationSettings
 
 
-def booking_run(**tracing):
+def booking_run(instructions=None, **tracing):
     replies = iter([*(ToolCallPart("book", {"seats": n}) for n in (2, 2, 2, 1)), TextPart("Done.")])
-    agent = Agent(FunctionModel(lambda messages, info: ModelResponse([next(replies)])), retries=5)
+    model = FunctionModel(lambda messages, info: ModelResponse([next(replies)]))
+    agent = Agent(model, instructions=instructions, retries=5)
     agent.instrument = InstrumentationSettings(**tracing) if tracing else False
 
     @agent.tool_plain

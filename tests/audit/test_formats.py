@@ -167,3 +167,52 @@ def test_a_responses_output_follows_its_input():
     result = {"type": "function_call_output", "call_id": "c", "output": "Error: full"}
 
     assert counts({"input": "Book.", "output": [call, result] * 2}) == (2, 2, 1)
+
+
+def test_instructions_that_are_stored_with_each_request_change_no_finding():
+    pytest.importorskip("pydantic_ai")
+    from tests.audit.pydantic_run import booking_run
+
+    audit = chaos.audit(booking_run(instructions="Be brief. " * 4000))
+
+    assert [(finding.name, finding.steps) for finding in audit.findings] == [("loop", (1, 2, 3))]
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_anthropics_response_is_read_beside_its_request(nested, tmp_path, capsys):
+    use = {"type": "tool_use", "id": "t", "name": "book", "input": {}}
+    response = {"type": "message", "role": "assistant", "content": [use], "stop_reason": "tool_use"}
+    request = {"messages": [TASK]}
+    run = {"request": request, "response": response} if nested else request | response
+    (tmp_path / "run.json").write_text(json.dumps(run))
+
+    assert counts(run) == (1, 0, 0)
+    assert main(["audit", str(tmp_path / "run.json")]) == 0
+    assert capsys.readouterr().out.startswith("Run 1: 1 tool call,")
+
+
+def test_each_of_bedrocks_results_in_one_tool_message_counts():
+    uses = [{"toolUse": {"toolUseId": n, "name": "book", "input": {}}} for n in "ab"]
+    failed = {"status": "error", "content": [{"text": FULL}]}
+    results = [{"toolResult": {"toolUseId": n, **failed}} for n in "ab"]
+    made, told = {"role": "assistant", "content": uses}, {"role": "tool", "content": results}
+
+    assert counts([TASK, made, told]) == (2, 2, 1)
+
+
+def test_calls_with_no_id_in_a_message_each_get_their_results_in_order():
+    made = [
+        {"role": "assistant", "tool_calls": [{"function": {"name": tool, "arguments": "{}"}}]}
+        for tool in ("pay", "send")
+    ]
+    told = [{"role": "tool", "content": text} for text in ("ok", "Error: no address")]
+
+    assert chaos.audit([TASK, *made, *told], reference=[("pay", {})]).critical_step is None
+
+
+def test_a_command_that_exits_with_an_error_in_mini_swe_agent_counts():
+    def step(code):
+        yield {"role": "assistant", "content": "Look.", "extra": {"actions": [{"command": "ls a"}]}}
+        yield {"role": "user", "content": "<output></output>", "extra": {"returncode": code}}
+
+    assert counts([TASK, *step(2), *step(2), *step(0)]) == (3, 2, 1)

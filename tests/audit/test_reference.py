@@ -86,6 +86,22 @@ def test_arguments_are_compared_by_meaning(sent, wanted, equal):
     assert critical([call("send", **sent)], [call("send", **wanted)]) == (None if equal else 1)
 
 
+@pytest.mark.parametrize(
+    ("tool", "writes"),
+    [
+        ("remove_from_list", True),
+        ("send_search_results", True),
+        ("post_to_list", True),
+        ("mcp__search__delete_index", True),
+        ("update_human_resources", True),
+        ("refund_list", False),
+        ("mcp__deploy__get_status", False),
+    ],
+)
+def test_an_extra_call_is_blamed_if_its_own_verb_writes(tool, writes):
+    assert critical([call(tool, name="x")], []) == (1 if writes else None)
+
+
 def test_a_transcript_is_a_reference_without_its_failures_and_detours():
     good = written([call("pay", NO, cents=9), BOOK_OTHER, UNBOOK_OTHER, PAY], blocks)
 
