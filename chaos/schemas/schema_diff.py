@@ -1,20 +1,23 @@
 """Finds the breaking changes between two versions of an input or output schema."""
 
 import json
-import math
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
-from fractions import Fraction
 from typing import Any, NamedTuple
 
 from chaos.core import input_limits
+from chaos.schemas import conditions
 from chaos.schemas.keywords import TYPES, Schema, SchemaError
+from chaos.schemas.narrowed_limits import integer_bounds, narrowed_limits
+from chaos.schemas.normalization import prune_definitions
 from chaos.schemas.regex_inclusion import includes
+from chaos.schemas.renames import guess_successors
 from chaos.schemas.schema_expansion import Shape, Shapes
 
 _MAX_BREAKS = 200
-_NEGATION = re.compile("un|de|dis|no[nt]?")
+# Comparing shapes takes quadratic time, so beyond this many, first look for any change at all.
+_MANY_SHAPES = 16
+_BRANCHING = ("anyOf", "oneOf", "if", "then", "else")
 _NON_CONSTRAINTS = {"$ref", "default", "description", "title"}
 
 
@@ -23,36 +26,15 @@ class _SchemaBreak(NamedTuple):
     text: str
 
 
+_NEW_CONDITION = _SchemaBreak("", "has a new if rule")
+
+
 def input_breaks(old: Schema, new: Schema) -> list[str]:
     return _InputComparison(old, new).messages("parameter", "the input")
 
 
 def output_breaks(old: Schema, new: Schema) -> list[str]:
     return _OutputComparison(old, new).messages("output field", "the output")
-
-
-def guess_successors(
-    lost: Iterable[str], added: Iterable[str], similarity: Callable[[str, str], float]
-) -> dict[str, str]:
-    """Map removed names to added names whose similarity is at least 0.9, the best first.
-
-    A pair is only a hint for the reader, so nothing is concluded from it.
-    """
-    pairs: dict[str, str] = {}
-    scores = [(similarity(before, after), before, after) for before in lost for after in added]
-    for score, before, after in sorted(scores, key=lambda each: -each[0]):
-        is_free = before not in pairs and after not in pairs.values()
-        if score >= 0.9 and is_free and not _are_opposites(before, after):
-            pairs[before] = after
-    return pairs
-
-
-def _are_opposites(one: str, other: str) -> bool:
-    """Whether one name is the other with a negating prefix on a word, as `unlock_user` is."""
-    short, long = sorted((re.sub(r"[\W_]", "", name.lower()) for name in (one, other)), key=len)
-    return any(
-        long[: found.start()] + long[found.end() :] == short for found in _NEGATION.finditer(long)
-    )
 
 
 class _SchemaComparison:
@@ -69,6 +51,8 @@ class _SchemaComparison:
 
     def within(self, step: str, old: Sequence[Any], new: Sequence[Any]) -> list[_SchemaBreak]:
         before, after = self.old.of(old), self.new.of(new)
+        if len(before) > _MANY_SHAPES and _as_text(self.old, old) == _as_text(self.new, new):
+            return []
         if (key := (_identity(before), _identity(after))) not in self._cache:
             self._cache[key] = []  # Report a recursive schema's change only at its first level.
             self._depth += 1
@@ -78,6 +62,9 @@ class _SchemaComparison:
                 )
             found = list(dict.fromkeys(self.compare(before, after, new)))
             self._depth -= 1
+            is_cut = self.old.is_cut(old) or self.new.is_cut(new)
+            if is_cut and _alternatives(self.old, before) != _alternatives(self.new, after):
+                found.append(_SchemaBreak("", "has other alternatives, too many to compare"))
             if len(found) > _MAX_BREAKS:
                 found = sorted(found, key=lambda each: len(each.path))[:_MAX_BREAKS]
             self._cache[key] = found
@@ -141,9 +128,11 @@ class _InputComparison(_SchemaComparison):
                     dropped += [v for v in values if not self.new.accepts(schemas, v)]
                     continue
                 options = [each for each in new if kind in _kinds([each])]
+                if not (alike := conditions.on_same_branches(shape, options)):
+                    yield _NEW_CONDITION
                 yield from _fewest_breaks(
                     self._narrowed(kind, shape, o, schemas)
-                    for o in _most_similar_first(shape, options)
+                    for o in _most_similar_first(shape, alike)
                 )
         if dropped:
             yield _SchemaBreak("", f"no longer accepts {_format_values(dropped)}")
@@ -161,6 +150,8 @@ class _InputComparison(_SchemaComparison):
                 yield _SchemaBreak("", f"now accepts only {_format_values(allowed)}")
             return
         yield from (_SchemaBreak("", text) for text in narrowed_limits(kind, old, new))
+        if conditions.adds_rule(self.old, old, self.new, new):
+            yield _NEW_CONDITION
         if kind == "array":
             yield from self.items(old, new)
         elif kind == "object":
@@ -248,6 +239,19 @@ def _identity(shapes: list[Shape]) -> object:
     return tuple(tuple(id(p) for p in s.parts if p.keys() - _NON_CONSTRAINTS) for s in shapes)
 
 
+def _as_text(source: Shapes, schemas: Sequence[Any]) -> str:
+    """Return the schemas and the definitions that they use, as canonical JSON."""
+    whole = {"allOf": list(schemas), "$defs": source.root.get("$defs", {})}
+    return _canonical_json(prune_definitions(whole))
+
+
+def _alternatives(source: Shapes, shapes: list[Shape]) -> str:
+    """Return the keywords that give the shapes their alternatives, with their definitions."""
+    parts = {id(part): part for shape in shapes for part in shape.parts}.values()
+    branching = [{key: part[key] for key in _BRANCHING if key in part} for part in parts]
+    return _as_text(source, list(filter(None, branching)))
+
+
 def _most_similar_first(shape: Shape, options: list[Shape]) -> list[Shape]:
     """Sort the options by how similar their property names are to the shape's."""
     names = set(shape.names)
@@ -300,66 +304,3 @@ def _canonical_json(value: Any) -> str:
         json.dumps(value), parse_float=lambda t: int(n) if (n := float(t)).is_integer() else n
     )
     return json.dumps(whole, sort_keys=True)
-
-
-_UNITS = {
-    "string": ("Length", "length"),
-    "array": ("Items", "number of items"),
-    "object": ("Properties", "number of fields"),
-}
-# Any new rule of these kinds is reported, without checking whether it narrows the schema.
-_RULES = {
-    "array": ("contains", "minContains", "maxContains", "uniqueItems"),
-    "object": ("dependentRequired", "dependentSchemas", "propertyNames"),
-}
-
-
-def narrowed_limits(kind: str, old: Shape, new: Shape) -> Iterator[str]:
-    if kind in _UNITS:
-        unit, words = _UNITS[kind]
-        (least, most), (new_least, new_most) = old.span(unit), new.span(unit)
-        if new_least > max(least, len(old.required) if kind == "object" else 0):
-            yield f"now has a minimum {words} of {new_least}{_was(least or math.inf)}"
-        if new_most < most:
-            yield f"now has a maximum {words} of {new_most}{_was(most)}"
-    if kind == "string":
-        patterns = old.values_of("pattern")
-        for pattern in new.values_of("pattern"):
-            if not any(includes(pattern, each) for each in patterns or [""]):
-                yield f"must now match {pattern}" + (f" (was {patterns[0]})" if patterns else "")
-        for name in new.values_of("format"):
-            if name not in (*old.values_of("format"), "password"):
-                yield f"must now have the format {name}"
-    if kind in ("integer", "number"):
-        yield from _numeric_limits(kind == "integer", old, new)
-    for rule in ("not", *_RULES.get(kind, ())):
-        if any(each and each not in old.values_of(rule) for each in new.values_of(rule)):
-            yield f"has a new {rule} rule"
-
-
-def _numeric_limits(whole: bool, old: Shape, new: Shape) -> Iterator[str]:
-    (low, high), (new_low, new_high) = old.bounds, new.bounds
-    raised, lowered = new_low > low, (-new_high[0], new_high[1]) > (-high[0], high[1])
-    if whole:
-        (first, last), (new_first, new_last) = integer_bounds(old), integer_bounds(new)
-        raised, lowered = new_first > first, new_last < last
-    if raised:
-        yield f"must now be {'above' if new_low[1] else 'at least'} {new_low[0]}{_was(low[0])}"
-    if lowered:
-        yield f"must now be {'below' if new_high[1] else 'at most'} {new_high[0]}{_was(high[0])}"
-    steps = [Fraction(str(step)) for step in old.values_of("multipleOf") + [1] * whole]
-    for step in new.values_of("multipleOf"):
-        if all(each % Fraction(str(step)) for each in steps):
-            yield f"must now be a multiple of {step}"
-
-
-def integer_bounds(shape: Shape) -> tuple[float, float]:
-    (low, above), (high, below) = shape.bounds
-    return (
-        low if abs(low) == math.inf else math.floor(low) + 1 if above else math.ceil(low),
-        high if abs(high) == math.inf else math.ceil(high) - 1 if below else math.floor(high),
-    )
-
-
-def _was(limit: float) -> str:
-    return "" if abs(limit) == math.inf else f" (was {limit})"

@@ -1,6 +1,5 @@
 """Expands a schema into alternative shapes, by resolving its references and combinators."""
 
-import itertools
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,6 +13,7 @@ from chaos.core import input_limits
 from chaos.schemas.keywords import DEFS, TYPES, Schema, SchemaError, references
 
 _MAX_SHAPES = 256
+_MAX_WITH_CONSTANTS = 2048
 _NON_CONSTRAINTS = {"$ref", "allOf", "default", "description", "example", "examples", "title"}
 _INTEGER_FORMATS = {
     **{f"int{bits}": (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) for bits in (8, 16, 32, 64)},
@@ -136,6 +136,7 @@ class Shapes:
             root, format_checker=Draft202012Validator.FORMAT_CHECKER
         )
         self._cache: dict[tuple[int, ...], tuple[Sequence[Any], list[Shape]]] = {}
+        self._cut: set[tuple[int, ...]] = set()
         self._needs: dict[str, set[str]] = {}
         self._recursive: dict[str, bool] = {}
         self._satisfiable: set[int] = set()
@@ -148,12 +149,24 @@ class Shapes:
             return False
 
     def of(self, schemas: Sequence[Any]) -> list[Shape]:
-        """Return shapes that cover every value that fits all of `schemas`, and possibly more."""
+        """Return shapes that cover every value that fits all of `schemas`, unless `is_cut`."""
         key = tuple(map(id, schemas))
         if key not in self._cache:  # The schemas are kept, so that no id is reused.
-            found = self._expand(tuple(schemas))
-            self._cache[key] = schemas, list(itertools.islice(found, _MAX_SHAPES))
+            found: list[Shape] = []
+            general = 0
+            for shape in self._expand(tuple(schemas)):
+                # A constant is cheap, and a list of time zones or countries may have hundreds.
+                general += shape.choices is None
+                if general > _MAX_SHAPES or len(found) == _MAX_WITH_CONSTANTS:
+                    self._cut.add(key)
+                    break
+                found.append(shape)
+            self._cache[key] = schemas, found
         return self._cache[key][1]
+
+    def is_cut(self, schemas: Sequence[Any]) -> bool:
+        """Return whether `of` left shapes out, as there were too many."""
+        return tuple(map(id, schemas)) in self._cut
 
     def enum_values(self, shape: Shape) -> list[Any] | None:
         """Return the valid values of a shape with an `enum` or a `const`, or None."""

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 
 from chaos.schemas.keywords import SchemaError
-from chaos.schemas.schema_diff import guess_successors, input_breaks, output_breaks
+from chaos.schemas.renames import guess_successors
+from chaos.schemas.schema_diff import input_breaks, output_breaks
 from chaos.schemas.tool_definitions import ToolDefinition, ToolDefinitions
 
 

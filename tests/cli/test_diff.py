@@ -91,6 +91,61 @@ def test_a_changed_parameter_is_named(diff, old, new, words):
     assert diff([tool(old)], [tool(new)]) == (1, [f"t: parameter {words}", "1 breaking change."])
 
 
+def when(kind, then):
+    return {"if": {"properties": {"kind": {"const": kind}}}, "then": then}
+
+
+def payment(*rules, kinds=("card", "bank")):
+    schema = fields("kind", kind={"enum": list(kinds)}, number=TEXT, name=TEXT)
+    return [tool(schema | ({"allOf": list(rules)} if rules else {}))]
+
+
+NUMBER = when("card", {"required": ["number"]})
+
+
+@pytest.mark.parametrize(
+    ("wide", "narrow", "words"),
+    [
+        (payment(), payment(NUMBER), "the input has a new if rule"),
+        (payment(NUMBER), payment(when("card", False)), "the input has a new if rule"),
+        (
+            payment(NUMBER),
+            payment(when("card", {"required": ["number", "name"]})),
+            "parameter name is now required",
+        ),
+    ],
+)
+def test_narrowing_under_a_condition_breaks_and_widening_does_not(diff, wide, narrow, words):
+    assert diff(wide, narrow) == (1, [f"t: {words}", "1 breaking change."])
+    assert diff(narrow, wide) == (0, ["No breaking changes."])
+
+
+def test_a_condition_that_only_new_input_meets_breaks_nothing(diff):
+    cash = when("cash", {"required": ["name"]})
+    gift = {"if": {"required": ["gift"]}, "then": {"required": ["name"]}}
+    new = payment(NUMBER, cash, gift, kinds=("card", "bank", "cash"))
+
+    assert diff(payment(NUMBER), new) == (0, ["No breaking changes."])
+
+
+def test_every_one_of_many_constants_is_compared(diff):
+    def zones(count):
+        return [tool(fields(zone={"anyOf": [{"const": f"z{n}"} for n in range(count)]}))]
+
+    assert diff(zones(260), zones(259))[1][0] == 't: parameter zone no longer accepts "z259"'
+
+
+def test_alternatives_that_are_too_many_to_compare_pass_only_unchanged(diff):
+    def codes(count, **more):
+        lengths = [{**TEXT, "maxLength": n} for n in reversed(range(count))]
+        return [tool(fields(code={"anyOf": [*lengths, *more.pop("last", ())]}, **more))]
+
+    assert diff(codes(257), codes(257, note=TEXT))[0] == 0
+    assert diff(codes(257, last=[WHOLE]), codes(257))[1][0] == (
+        "t: parameter code has other alternatives, too many to compare"
+    )
+
+
 def test_harmless_changes_are_not_mentioned(diff):
     old = fields(
         "a",
