@@ -12,8 +12,8 @@ from chaos.core.fault_entry_points import OWN, OWN_FILE, load_catalogues
 from chaos.core.tool import Tool
 from chaos.core.trajectory import Step, Trajectory
 
-# The kinds that most often do harm come first. Any other comes after these.
 _ONLY_OVER_MCP = ("ExpiredToken", "SessionExpired")
+# The kinds that most often do harm come first. Any other comes after these.
 _PRIORITY = (
     *("TimeoutAfterCommit", "SilentNoop", "LostEdit", "CommandNoop", "DroppedWrite", "ErrorReply"),
     *("TimeoutBeforeCommit", "EmptyResult", "DelayedWrite", "ErrorAsSuccess", "Coerce"),

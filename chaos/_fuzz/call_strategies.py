@@ -4,8 +4,9 @@ A draw does not depend on the world, so it can be shrunk and stored even if the 
 from run to run.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from hypothesis import strategies as st
@@ -17,9 +18,8 @@ from chaos._fuzz.known_values import KnownValue, choose_value, known_values, sug
 from chaos.core.copying import clone
 from chaos.core.equality import same
 from chaos.core.values import leaves
+from chaos._fuzz.target import FuzzTarget
 from chaos.schemas.near_misses import near_miss_cases
-from chaos.schemas.normalization import normalize
-from chaos.schemas.schema_expansion import Shapes
 from chaos.schemas.value_strategies import arguments
 
 _MAX_PICK = 400
@@ -41,16 +41,10 @@ class DrawnCall:
 class CallStrategies:
     """The strategies for one tool's valid, near-miss and preparatory calls."""
 
-    def __init__(
-        self,
-        tool: str,
-        schema: dict[str, Any],
-        given: Mapping[str, list[Any]],
-        *,
-        use_known_values: bool,
-    ) -> None:
-        self._shapes = Shapes(normalize(schema))
-        self._use_known_values = use_known_values
+    def __init__(self, target: FuzzTarget, tool: str) -> None:
+        schema, given = target.tools[tool].schema, target.values.get(tool, {})
+        self.accepts = partial(target.accepts, tool)
+        self._use_known_values = use_known_values = not target.is_function
         self._given, self._required = given, schema.get("required") or ()
         properties = schema.get("properties") or {}
         self._suggested = {name: suggested_values(each) for name, each in properties.items()}
@@ -88,9 +82,6 @@ class CallStrategies:
             for text in _JSON_TEXTS:
                 if self.accepts(sent := step.sent | {name: text}):
                     yield replace(step, sent=sent, picks=picks, given=given)
-
-    def accepts(self, values: dict[str, Any]) -> bool:
-        return self._shapes.accepts([self._shapes.root], values)
 
     def call(self, step: DrawnCall, session: FuzzSession) -> FuzzCall:
         """Turn a draw into a call, substituting values that are known in the session's world."""

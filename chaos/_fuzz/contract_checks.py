@@ -61,7 +61,12 @@ def _unwanted_change(
         data = state_changes.without_bookkeeping(changes, call.tool, writes=writes)
         message = f"{outcome}, and {heuristics.change(before, session.state, data or changes)}"
         if data:
-            yield check, "", message
+            undeclared = session.target.is_function and not writes
+            yield (
+                check,
+                "",
+                message + ". If it is a write, name it in writes= (--write)." * undeclared,
+            )
         else:
             session.doubt(check, f"{message}, which may be bookkeeping")
 

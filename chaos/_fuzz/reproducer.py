@@ -121,18 +121,11 @@ def _arguments_written(caller: FrameType | None) -> dict[str, str]:
     if caller is None:
         return {}
     at = inspect.getframeinfo(caller, context=0).positions
+    end = at and (at.end_lineno, at.end_col_offset)
     with suppress(SyntaxError, ValueError):
         text = "".join(linecache.getlines(caller.f_code.co_filename, caller.f_globals))
-        for node in ast.walk(ast.parse(text)) if at else ():
-            if (
-                isinstance(node, ast.Call)
-                and at
-                and (node.end_lineno, node.end_col_offset)
-                == (
-                    at.end_lineno,
-                    at.end_col_offset,
-                )
-            ):
+        for node in ast.walk(ast.parse(text)):
+            if isinstance(node, ast.Call) and (node.end_lineno, node.end_col_offset) == end:
                 named = {each.arg: each.value for each in node.keywords if each.arg}
                 first = {"target": node.args[0]} if node.args else {}
                 written = {name: ast.unparse(value) for name, value in (first | named).items()}

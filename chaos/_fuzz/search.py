@@ -35,12 +35,7 @@ class FuzzSearch:
                 self._unusable[name] = f"{needed[0]} takes an object, so bind one to it first."
             elif self._target.may_call(name):
                 try:
-                    self._strategies[name] = CallStrategies(
-                        name,
-                        tool.schema,
-                        self._target.values.get(name, {}),
-                        use_known_values=not self._target.is_function,
-                    )
+                    self._strategies[name] = CallStrategies(self._target, name)
                 except Exception as error:
                     self._unusable[name] = str(error).partition("\n")[0]
 

@@ -66,16 +66,13 @@ class FuzzTarget:
             yield
 
     def close(self) -> None:
+        """Stop a server that was started for this run. The next call starts it again."""
         self._local.close()
         for connection in {served[0] for name in self.tools if (served := self.server_of(name))}:
             if self._owns_server and connection.is_open:
                 connection.close()
             elif not self._owns_server and not connection.is_open:
                 connection.open()  # The user's world must go on working.
-
-    def restart(self) -> None:
-        """Stop a server that was started for this run. The next call starts it again."""
-        self.close()
 
     def accepts(self, name: str, arguments: Mapping[str, Any]) -> bool:
         """Return whether the tool's schema allows the arguments."""
