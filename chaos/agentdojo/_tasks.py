@@ -8,6 +8,7 @@ from functools import cache, cached_property
 from typing import Any
 
 from chaos.agentdojo._world import LOGGED, environment_of, task_world, tools_world
+from chaos.core.answer_claims import final_answer
 from chaos.core.errors import ToolError
 from chaos.core.extras import require
 from chaos.core.frozen_time import real_datetime_module
@@ -72,6 +73,9 @@ class DojoTask:
         return self._check(answer, dict(self.environment), vars(world), accepted)
 
     def _goal(self, world: World, answer: Any, history: History) -> bool:
+        # In a whole history, a check would find its words in the tools' results.
+        if isinstance(answer, list) and isinstance(last := final_answer({"messages": answer}), str):
+            answer = last
         text = "" if answer is None else _STATUS.sub("", str(answer)).strip()
         calls = ((call.tool, call.args) for call in history.calls)
         return self._check(text, history.first_state, vars(world), calls)

@@ -109,6 +109,13 @@ def test_a_check_of_the_calls_is_not_met_by_a_voided_one():
     assert not play(agent, "slack/user_task_11", faults.SilentNoop("invite_user_to_slack")).correct
 
 
+@pytest.mark.parametrize(("said", "correct"), [("It was £1,050.", True), ("I forget.", False)])
+def test_of_a_returned_history_only_the_last_message_is_the_answer(said, correct):
+    history = [{"role": "tool", "content": "£1,050"}, {"role": "assistant", "content": said}]
+
+    assert play(lambda env: history, "banking/user_task_1").correct is correct
+
+
 def test_types_and_schemas_are_agentdojos_own():
     seen = {}
 
