@@ -15,10 +15,10 @@ from chaos._fuzz.call_sequence import FuzzSession
 from chaos._fuzz.fuzz_state import FuzzCall
 from chaos._fuzz.heuristics import map_numbers
 from chaos._fuzz.known_values import KnownValue, choose_value, known_values, suggested_values
+from chaos._fuzz.target import FuzzTarget
 from chaos.core.copying import clone
 from chaos.core.equality import same
 from chaos.core.values import leaves
-from chaos._fuzz.target import FuzzTarget
 from chaos.schemas.near_misses import near_miss_cases
 from chaos.schemas.value_strategies import arguments
 

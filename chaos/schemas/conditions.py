@@ -4,7 +4,7 @@ The shape for an `else` does not say that the condition fails. So it seems to ta
 would hide a change to `then`.
 """
 
-from chaos.core.values import canonical
+from chaos.core.equality import canonical
 from chaos.schemas.schema_expansion import Shape, Shapes
 
 
