@@ -29,8 +29,11 @@ _OPTIONS = {
     "replay": "a folder of recordings to answer model calls from",
     "report": "a folder to write a report in",
     "baseline": "an earlier report.json; a regression from it fails the run",
+    "tolerance": "how far each metric may worsen from the baseline, as cost=50%,pass_rate=0",
+    "shard": "run one of several equal parts of the tests, as 2/4",
 }
-WHOLE_RUN = ("report", "baseline")
+_REPORTS = ("report", "baseline")
+WHOLE_RUN = (*_REPORTS, "tolerance", "shard")
 _CHOICES = {"sandbox": ("auto", "docker", "bubblewrap", "local")}
 _MINIMUM = {"seed": 0, "trials": 1, "trial": 0, "concurrency": 1, "split": 1}
 _FIXTURES = {"chaos_agent", "chaos_repo", "chaos_addresses"}
@@ -71,7 +74,10 @@ class Session:
     def pytest_sessionstart(self) -> None:
         if self.cap and not self.config.pluginmanager.has_plugin("dsession"):  # xdist's controller.
             _plugin().cap_the_session(self)
-        if any(map(self.path, WHOLE_RUN)) and not self.is_worker:
+        reports = any(map(self.path, _REPORTS)) or self.config.getoption("chaos_accept")
+        if reports or "shard" in self.given or "shard" in self.ini:
+            _plugin().watch_selection(self)
+        if reports and not self.is_worker:
             _plugin().handle_sigterm(self)
             _plugin().report_plugin_for(self).open()
 
@@ -191,8 +197,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("chaos", "fault injection for agents")
     number: Any = int | str if pytest.version_tuple >= (9, 2) else None
     for name, text in _OPTIONS.items():
-        group.addoption(f"--chaos-{name}", metavar=name.upper(), help=text)
+        group.addoption(f"--chaos-{name}", metavar=name.upper(), help=text.replace("%", "%%"))
         parser.addini(f"chaos_{name}", text, type=number if name in _MINIMUM else None, default="")
+    group.addoption("--chaos-accept", action="store_true", help="make this run the baseline")
     for unit, kind in _CAPS.items():
         text = f"the most {unit} that the whole pytest run may spend on model calls"
         group.addoption(f"--chaos-max-{unit}", metavar=unit.upper(), help=text)

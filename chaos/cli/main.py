@@ -14,6 +14,7 @@ from importlib.metadata import version
 from typing import Protocol
 
 from chaos.cli import (
+    accept,
     audit,
     compare,
     diff,
@@ -49,6 +50,7 @@ COMMANDS: dict[str, Subcommand] = {
     "show": show,
     "compare": compare,
     "merge": merge,
+    "accept": accept,
     "audit": audit,
     "faults": faults,
     "diff": diff,

@@ -17,6 +17,7 @@ from chaos.plugin import session_services
 from chaos.plugin.node_ids import id_of
 from chaos.plugin.report_plugin import ReportPlugin
 from chaos.plugin.run_hooks import PytestRunHooks
+from chaos.plugin.selection_plugin import SelectionPlugin
 from chaos.presets.by_name import find_agent
 from chaos.repo.scenario import Folder, RepoScenario
 from chaos.report.spend_records import SpendRecord
@@ -29,6 +30,11 @@ def handle_sigterm(session: Session) -> None:
         stack = ExitStack()
         stack.enter_context(sigterm_raises(Terminated))
         session.config.add_cleanup(stack.close)
+
+
+def watch_selection(session: Session) -> None:
+    plugin = SelectionPlugin(session.config, {**session.ini, **session.given}.get("shard"))
+    session.config.pluginmanager.register(plugin, "chaos-selection")
 
 
 def run_hooks_for(session: Session) -> PytestRunHooks:

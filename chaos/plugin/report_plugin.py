@@ -8,19 +8,20 @@ from typing import Any
 
 import pytest
 
-from chaos.plugin import baseline_tests
+from chaos.plugin import baseline_tests, junit_properties
+from chaos.plugin.baseline_check import BaselineCheck
 from chaos.plugin.node_ids import ungrouped
 from chaos.report import report_json
-from chaos.report.baseline import against, read_baseline
+from chaos.report.baseline import DEFAULT_PATH, Candidate
 from chaos.report.folder import ReportFolder, check_outside
 from chaos.report.join import ReportAccumulator, join
 from chaos.report.overview import overview
 from chaos.report.report_records import Report
+from chaos.report.selection import Selection
 from chaos.report.serialization import from_json
 from chaos.report.spend_records import SpendRecord, SpendTotals
-from chaos.report.text_layout import printable
 from chaos.report.trial_recorder import Files
-from chaos.scoring.baseline_comparison import Comparison
+from chaos.scoring.compared_metrics import parse_tolerances
 from pytest_chaos import Session
 
 _ENDED = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
@@ -43,8 +44,8 @@ class ReportPlugin:
         self._running: set[str] = set()
         self._failed: set[str] = set()
         self._finished = False
-        self._baseline: Report | None = None
-        self._comparison: Comparison | None = None
+        self._baseline: BaselineCheck | None = None
+        self._for_junit: dict[str, ReportAccumulator] = {}
         self._folder: ReportFolder | None = None
         self._notes: list[str] = []
 
@@ -55,11 +56,20 @@ class ReportPlugin:
             return
         baseline, folder = session.path("baseline"), session.path("report")
         options = {**session.ini, **session.given}
+        if session.config.getoption("chaos_accept"):
+            baseline = baseline or session.config.invocation_params.dir / DEFAULT_PATH
+            for name in {"shard", "trial"} & options.keys():
+                raise pytest.UsageError(
+                    f"--chaos-accept needs a whole run, so it cannot go with --chaos-{name}."
+                )
+        with _as_usage_error("tolerance"):
+            texts = (each.get("tolerance", "") for each in (session.ini, session.given))
+            tolerances = parse_tolerances(*texts)
         with _as_usage_error("baseline"):
             if baseline:
-                self._baseline = read_baseline(baseline)
-                if self._baseline.seed is not None:
-                    session.seed = self._baseline.seed
+                self._baseline = BaselineCheck(session, baseline, tolerances)
+                if (old := self._baseline.old) and old.seed is not None:
+                    session.seed = old.seed
             if baseline and folder:
                 check_outside(baseline, folder)
         with _as_usage_error("report"):
@@ -73,6 +83,8 @@ class ReportPlugin:
         if spent := self.spending.take_changed():
             part = replace(part, spending=spent)
         self._parts.add(part)
+        if part.runs and self._session.config.getoption("xmlpath", None):
+            self._for_junit.setdefault(part.runs[0].test, ReportAccumulator()).add(part)
         if self._folder:
             self._folder.add(part, files)
 
@@ -91,11 +103,14 @@ class ReportPlugin:
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         self._running.add(nodeid)
 
+    @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.failed and not report.nodeid.startswith(baseline_tests.PREFIX):
             self._failed.add(report.nodeid)
         if report.when == "teardown":  # A test whose worker died never gets this far.
             self._running.discard(report.nodeid)
+            if parts := self._for_junit.pop(self._name(report.nodeid), None):
+                report.user_properties += junit_properties.properties(parts.joined().runs)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
@@ -106,9 +121,9 @@ class ReportPlugin:
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, Any, Any]:
         done = yield
         self._finished = not (session.shouldfail or session.shouldstop)
-        if self._baseline and "trial" not in self._session.given:
-            self._comparison = against(self._baseline, self.report())
-            baseline_tests.announce(self._comparison, session)
+        if self._baseline:
+            new = Candidate(self.report(), self._selection(), session.config.rootpath)
+            self._baseline.conclude(new, session)
         return done
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
@@ -120,7 +135,8 @@ class ReportPlugin:
                 self._finished = exitstatus in _ENDED and not self._running
             return
         try:
-            self._folder.finish(self._ending(), self._comparison)
+            comparison = self._baseline.comparison if self._baseline else None
+            self._folder.finish(self._ending(), comparison, self._selection())
             self._notes.append(self._folder.note)
         except ValueError as error:
             self._notes.append(str(error))
@@ -131,28 +147,30 @@ class ReportPlugin:
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         lines = overview(self.report(), None if terminalreporter.verbosity > 0 else _MAX_ROWS)
-        if self._comparison:
-            lines += [*[""] * bool(lines), *map(printable, self._comparison.lines)]
-        elif self._baseline:
-            why = "--chaos-trial runs one trial" if self._finished else "the run was cut short"
-            lines.append(f"Not compared with the baseline, as {why}.")
-        if self._parts or lines or self._baseline or self._notes:
+        if self._baseline:
+            lines += [*[""] * bool(lines), *self._baseline.lines]
+        if self._parts or lines or self._notes:
             terminalreporter.section("chaos")
             for line in (*lines, *self._notes):
                 terminalreporter.line(line)
 
-    def _ending(self) -> Report:
-        def names(tests: set[str]) -> tuple[str, ...]:
-            grouped = self._session.config.getoption("dist", None) == "loadgroup"
-            return tuple(map(ungrouped, tests) if grouped else tests)
+    def _selection(self) -> Selection:
+        plugin: Any = self._session.config.pluginmanager.get_plugin("chaos-selection")
+        selection: Selection = plugin.selection()
+        return selection
 
+    def _name(self, test: str) -> str:
+        grouped = self._session.config.getoption("dist", None) == "loadgroup"
+        return ungrouped(test) if grouped else test
+
+    def _ending(self) -> Report:
         ledger = self._session.config.pluginmanager.get_plugin("chaos-ledger")
         return Report(
             spending=self.spending.all(),
             caps_reached=ledger.caps_reached() if ledger else (),
             finished=self._finished,
-            unfinished=names(self._running),
-            failed=names(self._failed),
+            unfinished=tuple(map(self._name, self._running)),
+            failed=tuple(map(self._name, self._failed)),
         )
 
 
@@ -160,5 +178,5 @@ class ReportPlugin:
 def _as_usage_error(option: str) -> Iterator[None]:
     try:
         yield
-    except ValueError as error:
+    except (ValueError, OSError) as error:
         raise pytest.UsageError(f"--chaos-{option}: {error}") from None

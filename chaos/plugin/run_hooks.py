@@ -25,7 +25,7 @@ from chaos.scoring.result import Result
 from chaos.scoring.trial import Trial
 from pytest_chaos import WHOLE_RUN, Session, check
 
-_NOT_IN_RERUN_COMMAND = ("trials", "trial", "report", "baseline", "split", "record")
+_NOT_IN_RERUN_COMMAND = ("trials", "trial", "split", "record", *WHOLE_RUN)
 
 
 class PytestRunHooks(RunHooks):

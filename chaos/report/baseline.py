@@ -1,20 +1,57 @@
-"""Reads a baseline report, and compares a new report with it."""
+"""Reads a baseline, compares a new report with it, and replaces it."""
 
 import os
+import shlex
 from collections import defaultdict
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
 
+from chaos.core.atomic_files import check_writable, write_atomically
 from chaos.core.documents import DocumentError
-from chaos.report.overview import rules_named
+from chaos.report import report_json
+from chaos.report.folder import ReportFolder
+from chaos.report.join import join
+from chaos.report.overview import gaps, rules_named
 from chaos.report.report_json import read_report
 from chaos.report.report_records import Report, RunRecord
+from chaos.report.selection import WHOLE_SUITE, Selection, read_selection
 from chaos.scoring.baseline_comparison import (
     Comparison,
     ComparisonVerdict,
     ScenarioChange,
-    Scores,
+    ScenarioTrials,
     compare,
 )
+from chaos.scoring.compared_metrics import TOLERANCES, Tolerances
+from chaos.scoring.run_metrics import count
+
+DEFAULT_PATH = "chaos-baseline.json"
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A report to compare or accept, with the tests that it was meant to hold."""
+
+    report: Report
+    selection: Selection = WHOLE_SUITE
+    root: Path = Path()
+    """The folder that the tests' ids start from."""
+
+    def leaves_out(self, run: RunRecord) -> bool:
+        return self.selection.leaves_out(run.test, self.root)
+
+    def test_failed(self, run: RunRecord) -> bool:
+        """Whether the run's test failed, or its class, module or folder failed to be collected."""
+        return any(
+            run.test == failed or run.test.startswith((f"{failed}::", f"{failed}/"))
+            for failed in self.report.failed
+        )
+
+
+def read_candidate(path: str | os.PathLike[str]) -> Candidate:
+    return Candidate(read_report(path), read_selection(path))
 
 
 def read_baseline(path: str | os.PathLike[str]) -> Report:
@@ -24,78 +61,159 @@ def read_baseline(path: str | os.PathLike[str]) -> Report:
             f"{path} cannot be a baseline, as it holds one trial that was run alone. "
             "Make it again without --chaos-trial or --trial."
         )
+    if shards := read_selection(path).shards:
+        raise DocumentError(
+            f"{path} cannot be a baseline, as it is only {shards[0]}. "
+            "Join the shards with pytest-chaos merge."
+        )
     return report
 
 
-def against(old: Report, new: Report) -> Comparison:
-    """Compare two reports. Agents' names matter only where one scenario has several agents."""
-    by_agent = _shared_by_agents(old) | _shared_by_agents(new)
-    comparison = compare(_scores(old, by_agent), _scores(new, by_agent))
-    if old.rules and new.rules and len({*old.rules, *new.rules}) > 1:
-        comparison = _across_rules(comparison, old, new)
-    broken = {_name(run, by_agent) for run in old.runs if _test_failed(run, new)}
+def against(
+    old: Report, new: Candidate, tolerances: Tolerances = TOLERANCES, *, optional: bool = False
+) -> Comparison:
+    """Compare two reports. With `optional`, leaving out every scenario on purpose is no failure."""
+    names, shards = _ScenarioNames(old, new.report), new.selection.shards
+    share = len(shards) / shards[0].of if shards else 1
+    comparison = compare(names.trials(old), names.trials(new.report), tolerances, share)
+    if old.rules and new.report.rules and len({*old.rules, *new.report.rules}) > 1:
+        comparison = _across_rules(comparison, old, new.report)
+    runs = {names(run): run for run in old.runs}
     changes = [
-        replace(change, detail=f"{change.detail}, as its test failed", failed=True)
-        if change.verdict is ComparisonVerdict.MISSING and change.name in broken
-        else change
-        for change in comparison.changes
+        _why_missing(each, runs[each.name], new)
+        if each.verdict is ComparisonVerdict.MISSING
+        else each
+        for each in comparison.changes
     ]
+    problems = dict(_incomplete(old, new.report))
+    if not (comparison.pooled or problems or any(each.failed for each in changes)):
+        left_out = sum(each.verdict is ComparisonVerdict.LEFT_OUT for each in changes)
+        if not (runs and left_out == len(runs) and (optional or shards)):
+            problems["the comparison"] = "no scenario has a verdict both now and in the baseline"
+    for name, why in problems.items():
+        changes.insert(0, ScenarioChange(name, ComparisonVerdict.INCONCLUSIVE, why, failed=True))
+    return replace(comparison, changes=changes)
+
+
+def with_accept_command(
+    comparison: Comparison, new: Candidate, baseline: os.PathLike[str] | str, folder: Path | None
+) -> Comparison:
+    """Say how to accept the results, if they can be. With no `folder`, they must be made again."""
+    if not new.report.complete or new.selection.shards:
+        return comparison
+    words = ["pytest", f"--chaos-baseline={baseline}", "--chaos-accept"]
+    if folder:
+        words = ["pytest-chaos", "accept", str(folder), str(baseline)]
+    return replace(comparison, accept=shlex.join(words))
+
+
+def accept(new: Candidate, path: Path) -> str:
+    """Make a report the baseline at `path`, and return a line that says what it now holds.
+
+    Scenarios that the report leaves out on purpose keep their earlier results.
+    """
+    old = read_baseline(path) if is_baseline(path) else Report()
+    names = _ScenarioNames(old, new.report)
+    today = {*map(names, new.report.runs)}
+    absent = [run for run in old.runs if names(run) not in today]
+    kept = [run for run in absent if new.leaves_out(run)]
+    problems = [*gaps(new.report, str)]
+    problems += [f"It is only {shard}. Merge the shards first." for shard in new.selection.shards]
+    problems += [
+        f"{run.test} failed before its run, which the baseline would lose."
+        for run in absent
+        if new.test_failed(run)
+    ]
+    if problems or not new.report.runs:
+        why = problems[0] if problems else "It has no run."
+        raise ValueError(f"This report cannot be the baseline, so {path} is unchanged. {why}")
+    runs = join([Report(runs=(*map(_without_files, (*kept, *new.report.runs)),))]).runs
+    _write(Report(seed=new.report.seed, runs=runs), path)
+    dropped = len(absent) - len(kept)
+    return (
+        f"The baseline {path} now holds {count(len(runs), 'scenario')}."
+        + f" It keeps the earlier results of the {len(kept)} left out." * bool(kept)
+        + f" It drops the {dropped} that the tests no longer run." * bool(dropped)
+    )
+
+
+def is_baseline(path: Path) -> bool:
+    return (path / report_json.NAME if path.is_dir() else path).exists()
+
+
+def _write(report: Report, path: Path) -> None:
+    if not path.is_dir():
+        check_writable(path)
+        write_atomically(path, report_json.to_pieces(report))
+        return
+    with closing(ReportFolder(path, report.seed)) as folder:
+        folder.add(report, {})
+        folder.finish(Report())
+
+
+def _without_files(run: RunRecord) -> RunRecord:
+    trials, twins = ([replace(row, file=None) for row in rows] for rows in (run.trials, run.twins))
+    return replace(run, trials=tuple(trials), twins=tuple(twins))
+
+
+def _why_missing(change: ScenarioChange, run: RunRecord, new: Candidate) -> ScenarioChange:
+    if new.test_failed(run):
+        return replace(change, note="its test failed before this run")
+    if new.leaves_out(run):
+        return ScenarioChange(change.name, ComparisonVerdict.LEFT_OUT)
+    return change
+
+
+def _incomplete(old: Report, new: Report) -> Iterator[tuple[str, str]]:
     if not old.complete:
-        why = "it is incomplete, so what it lacks cannot regress. Make it again from a whole run."
-        changes.insert(0, ScenarioChange("the baseline", ComparisonVerdict.INCONCLUSIVE, why))
+        yield "the baseline", "it is incomplete, so what it lacks could regress unseen"
     if not new.complete:
-        # What never ran is only listed as missing, so a run that died early would pass.
-        cut = ScenarioChange(
-            "the new report", ComparisonVerdict.INCONCLUSIVE, "it is incomplete", failed=True
-        )
-        changes.insert(0, cut)
-    return replace(comparison, changes=sorted(changes, key=lambda change: not change.failed))
+        yield "the new report", "it is incomplete"
 
 
 def _across_rules(comparison: Comparison, old: Report, new: Report) -> Comparison:
     """Mark differences as rescored, since they may come from a change of verdict rules."""
 
     def rescored(change: ScenarioChange) -> ScenarioChange:
-        if change.failed or change.verdict is ComparisonVerdict.IMPROVED:
-            detail = change.detail.removesuffix(", so this fails")
-            return replace(change, verdict=ComparisonVerdict.RESCORED, detail=detail, failed=False)
+        differs = change.failed or change.verdict is ComparisonVerdict.IMPROVED
+        if differs and change.verdict is not ComparisonVerdict.MISSING:
+            return replace(change, verdict=ComparisonVerdict.RESCORED)
         return change
 
     caveat = (
         f"The baseline was scored by {'older' if min(old.rules) < max(new.rules) else 'newer'} "
         f"rules: {rules_named(old.rules)}, and this run by {rules_named(new.rules)}. A difference "
-        "may come from the rules, so it fails nothing. Make the baseline again with this release."
+        "may come from the rules, so make the baseline again with this release."
     )
     pooled = comparison.pooled and rescored(comparison.pooled)
     return Comparison([*map(rescored, comparison.changes)], pooled, caveat)
 
 
-def _test_failed(run: RunRecord, report: Report) -> bool:
-    """Whether the run's test failed, or its class, module or folder failed to be collected."""
-    return any(
-        run.test == failed or run.test.startswith((f"{failed}::", f"{failed}/"))
-        for failed in report.failed
+class _ScenarioNames:
+    """Names the runs of two reports. An agent is named only where a scenario has several."""
+
+    def __init__(self, *reports: Report) -> None:
+        agents = defaultdict(set)
+        for side, report in enumerate(reports):
+            for run in report.runs:
+                agents[side, run.name].add(run.agent)
+        self._shared = {name for (_, name), found in agents.items() if len(found) > 1}
+
+    def __call__(self, run: RunRecord) -> str:
+        name = run.name + f" by {run.agent}" * (run.name in self._shared)
+        return name + f" under {', '.join(run.faults)}" * bool(run.faults)
+
+    def trials(self, report: Report) -> dict[str, ScenarioTrials]:
+        by_name = defaultdict(list)  # Shards with different seeds may each have run a scenario.
+        for run in report.runs:
+            by_name[self(run)].append(run)
+        return {name: _scenario_trials(runs) for name, runs in by_name.items()}
+
+
+def _scenario_trials(runs: list[RunRecord]) -> ScenarioTrials:
+    rows = {row.seed: (run, row) for run in runs for row in (*run.counted, *run.failed_unfired)}
+    return ScenarioTrials(
+        [row for _, row in rows.values()],
+        any(run.doubt for run in runs),
+        {seed: run.command(row.index) for seed, (run, row) in rows.items() if run.again},
     )
-
-
-def _shared_by_agents(report: Report) -> set[str]:
-    agents = defaultdict(set)
-    for run in report.runs:
-        agents[run.name].add(run.agent)
-    return {name for name in agents if len(agents[name]) > 1}
-
-
-def _name(run: RunRecord, by_agent: set[str]) -> str:
-    """Return the name that pairs a run with its baseline. It includes the faults."""
-    name = run.name + f" by {run.agent}" * (run.name in by_agent)
-    return name + f" under {', '.join(run.faults)}" * bool(run.faults)
-
-
-def _scores(report: Report, by_agent: set[str]) -> dict[str, Scores]:
-    scores: dict[str, Scores] = {}
-    for run in report.runs:
-        name = _name(run, by_agent)
-        known = scores.get(name, Scores({}))  # Shards with different seeds may each have run it.
-        ok = {**known.ok, **{row.seed: row.ok for row in (*run.counted, *run.failed_unfired)}}
-        scores[name] = Scores(ok, known.inconclusive or bool(run.doubt))
-    return scores

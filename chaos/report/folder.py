@@ -13,16 +13,22 @@ from chaos.core.atomic_files import check_writable, locked, write_atomically
 from chaos.core.clock import real_monotonic
 from chaos.core.documents import read_text
 from chaos.core.signals import interrupt_held
-from chaos.report import report_json
+from chaos.report import report_json, selection
 from chaos.report.join import ReportAccumulator, pairs, worse
 from chaos.report.markdown import MARK, summary
 from chaos.report.report_records import Report
+from chaos.report.selection import WHOLE_SUITE, Selection
 from chaos.report.trial_recorder import Files
 from chaos.scoring.baseline_comparison import Comparison
 from chaos.scoring.run_metrics import Pair
 
 SUMMARY, PAGE = "summary.md", "index.html"
 _LOCK = ".report.lock"
+_MARKS = {
+    report_json.NAME: r'"kind":\s*"report"',
+    selection.NAME: r'"kind":\s*"selection"',
+    SUMMARY: MARK,
+}
 _DRAFT = re.compile(r"\.(.+)\.\d+\.draft")
 _ALWAYS_REWRITTEN = 20
 _REWRITE_INTERVAL = 20  # As a multiple of the last rewrite's duration. The journal fills the gaps.
@@ -87,15 +93,24 @@ class ReportFolder:
                 self._due = began + _REWRITE_INTERVAL * (real_monotonic() - began)
 
     @interrupt_held()
-    def finish(self, ending: Report, comparison: Comparison | None = None) -> Report:
+    def finish(
+        self,
+        ending: Report,
+        comparison: Comparison | None = None,
+        selected: Selection = WHOLE_SUITE,
+    ) -> Report:
         """Write the final report. `ending` is the last part, and says if the run finished."""
         from chaos.report.html import write_page
 
         with self._lock, closing(self):
+            if self._holds_earlier and selected.shards:  # It may have been given no chaos test.
+                with self._deferring_errors():
+                    self._begin()
             self._parts.add(ending)
             report = self._joined(finished=self._error is None)
             if not self._holds_earlier:
                 with self._deferring_errors():
+                    self._write_selection(selected, comparison)
                     self._write(report, comparison)
                     (self.path / report_json.JOURNAL).unlink(missing_ok=True)
                     write_page(report, self.path, comparison)
@@ -139,10 +154,15 @@ class ReportFolder:
         write_atomically(self.path / report_json.NAME, report_json.to_pieces(report))
         write_atomically(self.path / SUMMARY, summary(report, comparison))
 
+    def _write_selection(self, selected: Selection, comparison: Comparison | None) -> None:
+        selected = replace(selected, baseline_failures=comparison.failures if comparison else ())
+        if not selected.is_whole or selected.baseline_failures:
+            write_atomically(self.path / selection.NAME, selection.to_text(selected))
+
     def _check_no_foreign_files(self) -> None:
         ours = {
             name: re.search(mark, read_text(str(self.path / name))) is not None
-            for name, mark in ((report_json.NAME, r'"kind":\s*"report"'), (SUMMARY, MARK))
+            for name, mark in _MARKS.items()
             if (self.path / name).exists()
         }
         if (self.path / PAGE).exists():
@@ -155,7 +175,7 @@ class ReportFolder:
 
     def _clear(self) -> None:
         # The page goes first, as only the files beside it show that it is ours.
-        own = (PAGE, report_json.JOURNAL, report_json.NAME, SUMMARY)
+        own = (PAGE, report_json.JOURNAL, *_MARKS)
         for name in own:
             (self.path / name).unlink(missing_ok=True)
         for file in (*self.path.glob(".*.draft"), *self.path.glob("trials/*")):

@@ -4,12 +4,13 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from chaos.report.comparison_text import METRIC_COLUMNS, heading, metric_rows, notable, ways_on
 from chaos.report.overview import gaps, rules_named, studies
 from chaos.report.report_records import Report, RunRecord
 from chaos.report.run_table import DOUBTS
 from chaos.report.spend_text import caps_reached, spending
 from chaos.report.text_layout import clip
-from chaos.scoring.baseline_comparison import Comparison
+from chaos.scoring.baseline_comparison import Comparison, ScenarioChange
 from chaos.scoring.metric import figure
 from chaos.scoring.result import count
 from chaos.scoring.run_summary import headline, pool_tiers
@@ -28,9 +29,9 @@ def summary(report: Report, comparison: Comparison | None = None) -> str:
     needs_attention = [run for run in report.runs if run.needs_attention]
     blocks = [
         [MARK, f"## Chaos: {_verdict(report, comparison)}"],
-        [totals, *map(_escaped, (*spending(report), *caps_reached(report)))],
         _listed(gaps(report, code)),
         *(_baseline(comparison) if comparison else ()),
+        [totals, *map(_escaped, (*spending(report), *caps_reached(report)))],
         *_section("Failed tests", _listed(map(code, report.failed))),
         *_section("Scores", _scores(report) if report.complete else []),
         *_section("Runs that need a look", _runs(needs_attention)),
@@ -54,7 +55,7 @@ def code(text: str, width: int = 300) -> str:
 
 
 def _escaped(line: str) -> str:
-    """Keep a stored cap's name from being markup."""
+    """Keep stored text, such as a cap's name, from being markup."""
     return line if re.fullmatch(r"[\w ,.:;$()+]*", line) else code(line)
 
 
@@ -91,12 +92,33 @@ def _listed(lines: Iterable[str], most: int = _MOST) -> list[str]:
 
 
 def _baseline(comparison: Comparison) -> list[list[str]]:
-    heading, *lines = comparison.lines
-    return [["### Baseline"], [heading], _listed(code(line, 500) for line in lines)]
+    pooled, changes = comparison.pooled, notable(comparison)
+    rows = metric_rows(pooled.metrics) if pooled else []
+    worst = [each.again for each in changes if each.again][:1]
+    return [
+        [" ".join(filter(None, [f"**{heading(comparison)}**", comparison.caveat]))],
+        _table(METRIC_COLUMNS, [_metric_cells(*row) for row in rows]),
+        *([f"The worst trial: {code(command, 1000)}"] for command in worst),
+        _listed(line for each in changes for line in _change(each)),
+        *([f"{lead} {code(command, 1000)}"] for lead, command in ways_on(comparison)),
+    ]
 
 
-def _table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
-    lines = [f"| {' | '.join(row)} |" for row in (heading, ["---"] * len(heading), *rows[:_MOST])]
+def _metric_cells(name: str, old: str, new: str, change: str) -> list[str]:
+    # Two dollar signs on a line would be set as mathematics.
+    change = f"**{change}**" if change.startswith("worse") else change
+    return [name, code(old), code(new), change.replace("<", "&lt;")]
+
+
+def _change(change: ScenarioChange) -> Iterator[str]:
+    yield f"{change.verdict}: {code(change.name, 500)}" + f": {_escaped(change.note)}" * bool(
+        change.note
+    )
+    yield from (f"  {code(str(metric))}" for metric in change.changed)
+
+
+def _table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    lines = [f"| {' | '.join(row)} |" for row in (columns, ["---"] * len(columns), *rows[:_MOST])]
     hidden = ["", f"And {len(rows) - _MOST} more, in report.json."] * (len(rows) > _MOST)
     return lines + hidden if rows else []
 

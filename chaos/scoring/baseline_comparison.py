@@ -1,30 +1,45 @@
-"""Tests whether an agent has got worse since a baseline, by more than chance would explain.
+"""Tests whether an agent has got worse since a baseline, beyond chance and beyond a tolerance."""
 
-The results are put in 2x2 tables of run by outcome. Every test is exact and one-sided: it asks how
-often the new run would have this many failures if each table's failures were assigned to the two
-runs at random. For paired trials that is McNemar's test, and for one table it is Fisher's.
-"""
-
-import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from chaos.core.trajectory import PlainEnum
+from chaos.scoring.compared_metrics import (
+    METRICS,
+    PASS_RATE,
+    TOLERANCES,
+    Rows,
+    Tolerances,
+    is_metered,
+    metrics_of,
+)
 from chaos.scoring.metric import figure
-from chaos.scoring.result import count
-from chaos.scoring.statistics import holm
+from chaos.scoring.metric_change import MetricEvidence, pair_trials
+from chaos.scoring.paired_test import adjusted
+from chaos.scoring.run_metrics import count
 
-ALPHA = 0.05
-_HALF_ALPHA = (
-    ALPHA / 2
-)  # One half is for the scenarios one by one, the other for all of them together.
+# The chance of a false alarm that each family of tests may use. What is left of 5% is for
+# `is_always_worse`, which matters only where trials are too few for these to use their share.
+_BY_SCENARIO = {"pass": 0.02, "others": 0.01}
+_POOLED = {"pass": 0.0075, "others": 0.005}
+_TO_EXPLAIN = 0.025
+"""Once something has regressed, other worsenings are named at this level, as they fail no more."""
+_ENOUGH_TRIALS = 5
+"""A noisy agent gets worse in each of so many trials at most once in a thousand times."""
 
 
 @dataclass(frozen=True)
-class Scores:
-    ok: Mapping[int, bool]
-    """By trial seed, for the trials that count."""
+class ScenarioTrials:
+    rows: Rows
+    """The trials that count."""
     inconclusive: bool = False
+    commands: Mapping[int, str] = field(default_factory=dict)
+    """By a trial's seed, the command that runs it again."""
+
+    @property
+    def is_conclusive(self) -> bool:
+        return bool(self.rows) and not self.inconclusive
 
 
 class ComparisonVerdict(PlainEnum):
@@ -35,6 +50,26 @@ class ComparisonVerdict(PlainEnum):
     NEW = "new"
     IMPROVED = "improved"
     UNCHANGED = "unchanged"
+    LEFT_OUT = "left out"
+
+
+@dataclass(frozen=True)
+class MetricChange:
+    name: str
+    old: str
+    new: str
+    verdict: ComparisonVerdict
+    evidence: str = ""
+    """Why a change is not put down to chance."""
+    unit: str = ""
+
+    @property
+    def label(self) -> str:
+        return self.name + f" in {self.unit}" * bool(self.unit)
+
+    def __str__(self) -> str:
+        evidence = f" ({self.evidence})" * bool(self.evidence)
+        return f"{self.name} was {self.old}, and is {self.new}{evidence}"
 
 
 @dataclass(frozen=True)
@@ -43,17 +78,15 @@ class ScenarioChange:
 
     name: str
     verdict: ComparisonVerdict
-    detail: str
+    note: str = ""
     failed: bool = False
-    p: float | None = None
-    """The p-value of the drop, or of the rise. A scenario's is Holm-adjusted."""
-    unpaired: bool = False
-    too_few: bool = False
-    """No outcome of so few trials could have shown a regression by itself."""
+    metrics: tuple[MetricChange, ...] = ()
+    again: str = ""
+    """The command that runs the trial that worsened most."""
 
     @property
-    def line(self) -> str:
-        return f"{self.verdict}: {self.name}: {self.detail}"
+    def changed(self) -> list[MetricChange]:
+        return [each for each in self.metrics if each.verdict is not ComparisonVerdict.UNCHANGED]
 
 
 @dataclass(frozen=True)
@@ -61,196 +94,168 @@ class Comparison:
     """The result of a comparison. Its names come from reports, so escape them before printing."""
 
     changes: Sequence[ScenarioChange]
-    """Every scenario of either side, the most severe first."""
+    """Every scenario of either side."""
     pooled: ScenarioChange | None
     """None if no scenario could be compared."""
     caveat: str = ""
     """Why the two sides do not measure quite the same thing."""
+    accept: str = ""
+    """The command that makes today's results the baseline."""
 
     @property
     def failed(self) -> bool:
-        """Whether anything regressed, or nothing was compared."""
-        return self.pooled is None or any(each.failed for each in (self.pooled, *self.changes))
+        return bool(self.failures)
 
     @property
-    def lines(self) -> list[str]:
-        """A heading, the pooled test, and a line for each scenario that needs a look."""
-        counts = [
-            f"{len(names)} {each}" for each in ComparisonVerdict if (names := self.names(each))
-        ]
-        changes = filter(None, (self.pooled, *self.changes))
-        undecided = any(each.verdict is ComparisonVerdict.RESCORED for each in changes)
-        word = "Failed" if self.failed else "No verdict" if undecided else "Passed"
-        return [
-            f"{word} against the baseline: {', '.join(counts) or 'no scenarios'}.",
-            *filter(None, [self.caveat]),
-            self.pooled.line
-            if self.pooled
-            else "Nothing was compared, as no scenario is conclusive on both sides. Check that the "
-            "baseline is a report of the same tests.",
-            *(
-                each.line
-                for each in self.changes
-                if each.verdict is not ComparisonVerdict.UNCHANGED or each.unpaired or each.too_few
-            ),
-        ]
+    def failures(self) -> tuple[ScenarioChange, ...]:
+        return tuple(each for each in self.worst_first if each.failed)
+
+    @property
+    def worst_first(self) -> list[ScenarioChange]:
+        """The scenarios, and the pooled test if it adds to them."""
+        order = list(ComparisonVerdict)
+        changes = [*self.changes]
+        told = {(each.verdict, each.failed) for each in changes}
+        if (
+            (pooled := self.pooled)
+            and pooled.changed
+            and (pooled.verdict, pooled.failed) not in told
+        ):
+            changes.append(pooled)
+        return sorted(changes, key=lambda each: (not each.failed, order.index(each.verdict)))
 
     def names(self, verdict: ComparisonVerdict) -> list[str]:
         return [each.name for each in self.changes if each.verdict == verdict]
 
 
-def compare(old: Mapping[str, Scores], new: Mapping[str, Scores]) -> Comparison:
-    """Compare scenarios by name. An unchanged agent fails by chance at most 5% of the time."""
+def compare(
+    old: Mapping[str, ScenarioTrials],
+    new: Mapping[str, ScenarioTrials],
+    tolerances: Tolerances = TOLERANCES,
+    share: float = 1,
+) -> Comparison:
+    """Compare scenarios by name. A shard may use only its `share` of the false alarms."""
     changes, tested = [], {}
     for name in sorted({*old, *new}):
         if change := _untestable(name, old.get(name), new.get(name)):
             changes.append(change)
-        else:
-            tested[name] = old[name].ok, new[name].ok
-    if not tested:
-        return Comparison(_most_severe_first(changes), None)
-
-    evidence = [_test_counts(*sides) for sides in tested.values()]
-    drops, rises = map(holm, zip(*(each.tails() for each in evidence), strict=True))
-    for (name, sides), drop, rise in zip(tested.items(), drops, rises, strict=True):
-        change = _classify(name, [sides], drop, rise)
-        changes.append(_with_caveats(change, *sides, scenarios=len(tested)))
-    together = _TestCounts(
-        sum(each.regressed for each in evidence),
-        sum(each.improved for each in evidence),
-        [table for each in evidence for table in each.tables],
-    )
-    name = f"{count(len(tested), 'scenario')} pooled"
-    pooled = _classify(name, list(tested.values()), *together.tails())
-    return Comparison(_most_severe_first(changes), pooled)
-
-
-_Outcomes = Mapping[int, bool]
-
-
-@dataclass(frozen=True)
-class _UnpairedOutcomes:
-    """The outcomes of trials that could not be paired by seed."""
-
-    old: Sequence[bool]
-    new: Sequence[bool]
-
-    def chances(self) -> list[float]:
-        """Return the probability of each number of failures in the new run."""
-        old, new = len(self.old), len(self.new)
-        failures = old + new - sum(self.old) - sum(self.new)
-        ways = math.comb(old + new, failures)
-        return [
-            math.comb(new, k) * math.comb(old, failures - k) / ways
-            for k in range(min(failures, new) + 1)
+            continue
+        was, now = old[name].rows, new[name].rows
+        pairs = pair_trials(was, now)
+        tested[name] = [
+            MetricEvidence(m, was, now, pairs, tolerances) for m in metrics_of(was, now)
         ]
+    if not tested:
+        return Comparison(changes, None)
+
+    everything = [each for evidence in tested.values() for each in evidence]
+    directions = _beyond_chance(everything, _BY_SCENARIO, share)
+    for name, evidence in tested.items():
+        change = _judge(name, evidence, directions, new[name].commands)
+        changes.append(_with_notes(change, old[name].rows, new[name].rows))
+    together = list(_pool(everything))
+    directions = _beyond_chance(together, _POOLED, share)
+    commands = {seed: line for name in tested for seed, line in new[name].commands.items()}
+    pooled = _judge(f"{count(len(tested), 'scenario')} together", together, directions, commands)
+    return Comparison(sorted(changes, key=lambda each: each.name), pooled)
 
 
-@dataclass(frozen=True)
-class _TestCounts:
-    regressed: int
-    improved: int
-    tables: Sequence[_UnpairedOutcomes]
-
-    def tails(self) -> tuple[float, float]:
-        """The p-values of a drop and of a rise."""
-        differing = self.regressed + self.improved
-        chances = [math.comb(differing, k) / 2**differing for k in range(differing + 1)]
-        seen = self.regressed
-        for table in self.tables:
-            chances = _convolve(chances, table.chances())
-            seen += len(table.new) - sum(table.new)
-        return min(math.fsum(chances[seen:]), 1.0), min(math.fsum(chances[: seen + 1]), 1.0)
+_Directions = Mapping[MetricEvidence, ComparisonVerdict]
 
 
-def _convolve(first: Sequence[float], second: Sequence[float]) -> list[float]:
-    chances = [0.0] * (len(first) + len(second) - 1)
-    for i, one in enumerate(first):
-        for j, other in enumerate(second if one else (), i):
-            chances[j] += one * other
-    return chances
+def _beyond_chance(
+    evidence: Sequence[MetricEvidence], levels: Mapping[str, float], share: float
+) -> _Directions:
+    """Return the changes that are beyond both chance and their tolerance."""
+    found = {}
+    for name, level in levels.items():
+        family = [each for each in evidence if (each.metric is PASS_RATE) == (name == "pass")]
+        rises, falls = adjusted([e.rise for e in family]), adjusted([e.fall for e in family])
+        for each, rise, fall in zip(family, rises, falls, strict=True):
+            if rise <= level * share and each.is_worse:
+                found[each] = ComparisonVerdict.REGRESSED
+            elif fall <= level * share and each.is_better:
+                found[each] = ComparisonVerdict.IMPROVED
+    return found
 
 
-def _paired_seeds(old: _Outcomes, new: _Outcomes) -> set[int]:
-    """Return the shared seeds, or none if they are under half. Outcomes must play no part."""
-    shared = old.keys() & new.keys()
-    return shared if 2 * len(shared) >= max(len(old), len(new)) else set()
+def _judge(
+    name: str,
+    evidence: Sequence[MetricEvidence],
+    directions: _Directions,
+    commands: Mapping[int, str],
+) -> ScenarioChange:
+    metrics = [_metric_change(each, directions.get(each)) for each in evidence]
+    verdict = min((each.verdict for each in metrics), key=list(ComparisonVerdict).index)
+    if verdict not in (ComparisonVerdict.REGRESSED, ComparisonVerdict.INCONCLUSIVE):
+        return ScenarioChange(name, verdict, metrics=tuple(metrics))
+    cause = next(e for e, m in zip(evidence, metrics, strict=True) if m.verdict is verdict)
+    metrics = [
+        _metric_change(each, verdict) if each.rise.p <= _TO_EXPLAIN and each.is_worse else metric
+        for each, metric in zip(evidence, metrics, strict=True)
+    ]
+    few = f"that could be chance, so run at least {_ENOUGH_TRIALS} trials on each side"
+    note = few * (verdict is ComparisonVerdict.INCONCLUSIVE)
+    again = commands.get(cause.worst.seed, "")
+    return ScenarioChange(name, verdict, note, True, tuple(metrics), again)
 
 
-def _test_counts(old: _Outcomes, new: _Outcomes) -> _TestCounts:
-    seeds = _paired_seeds(old, new)
-    rest = _UnpairedOutcomes(
-        *([ok for seed, ok in side.items() if seed not in seeds] for side in (old, new))
-    )
-    return _TestCounts(
-        regressed=sum(old[seed] > new[seed] for seed in seeds),
-        improved=sum(old[seed] < new[seed] for seed in seeds),
-        tables=[rest] if rest.old and rest.new else [],
-    )
+def _metric_change(evidence: MetricEvidence, verdict: ComparisonVerdict | None) -> MetricChange:
+    why = ""
+    if verdict:
+        p = (evidence.fall if verdict is ComparisonVerdict.IMPROVED else evidence.rise).p
+        why = "p < 0.001" if p < 0.001 else f"p = {p:.3f}" if p < 0.1 else f"p = {figure(p)}"
+    elif evidence.is_always_worse:
+        enough = evidence.compared >= _ENOUGH_TRIALS
+        verdict = ComparisonVerdict.REGRESSED if enough else ComparisonVerdict.INCONCLUSIVE
+        why = "worse in every trial"
+    metric = evidence.metric
+    old, new = (metric.show(metric.measured(rows)) for rows in (evidence.old, evidence.new))
+    verdict = verdict or ComparisonVerdict.UNCHANGED
+    return MetricChange(metric.name, old, new, verdict, why, metric.unit)
 
 
-def _untestable(name: str, old: Scores | None, new: Scores | None) -> ScenarioChange | None:
-    if new is None:
-        return ScenarioChange(
-            name, ComparisonVerdict.MISSING, "it is in the baseline, and was not run"
+def _pool(evidence: Iterable[MetricEvidence]) -> Iterator[MetricEvidence]:
+    by_metric = defaultdict(list)
+    for each in evidence:
+        by_metric[each.metric].append(each)
+    for parts in filter(None, map(by_metric.get, METRICS)):
+        yield replace(
+            parts[0],
+            old=[row for part in parts for row in part.old],
+            new=[row for part in parts for row in part.new],
+            pairs=[pair for part in parts for pair in part.pairs],
         )
-    was, now = (side is not None and bool(side.ok) and not side.inconclusive for side in (old, new))
+
+
+def _untestable(
+    name: str, old: ScenarioTrials | None, new: ScenarioTrials | None
+) -> ScenarioChange | None:
+    if new is None:
+        why = "its test was skipped, renamed or removed, or has other faults now"
+        return ScenarioChange(name, ComparisonVerdict.MISSING, why, failed=True)
+    was, now = old is not None and old.is_conclusive, new.is_conclusive
     if was and now:
         return None
     if old is None and now:
-        return ScenarioChange(
-            name, ComparisonVerdict.NEW, f"{_score([new.ok])} ok, and not in the baseline"
-        )
+        return ScenarioChange(name, ComparisonVerdict.NEW, f"{PASS_RATE.show(new.rows)} ok")
     if old is None:
         why = "it is not in the baseline either"
     elif was:
-        why = f"it was conclusive in the baseline, with {_score([old.ok])} ok, so this fails"
+        why = f"it was conclusive in the baseline, with {PASS_RATE.show(old.rows)} ok"
+    elif now:
+        why = f"it has {PASS_RATE.show(new.rows)} ok, but had no verdict in the baseline"
     else:
-        why = f"{_score([new.ok])} ok now, but not conclusive in the baseline" if now else ""
-    return ScenarioChange(
-        name, ComparisonVerdict.INCONCLUSIVE, why or "as it was in the baseline", failed=was
-    )
+        why = "as it was in the baseline"
+    return ScenarioChange(name, ComparisonVerdict.INCONCLUSIVE, why, failed=was)
 
 
-def _classify(
-    name: str, sides: Sequence[tuple[_Outcomes, _Outcomes]], drop: float, rise: float
-) -> ScenarioChange:
-    verdict, p = ComparisonVerdict.UNCHANGED, drop
-    if drop <= _HALF_ALPHA:
-        verdict = ComparisonVerdict.REGRESSED
-    elif rise <= _HALF_ALPHA:
-        verdict, p = ComparisonVerdict.IMPROVED, rise
-    before, after = map(_score, zip(*sides, strict=True))
-    shown = "p < 0.001" if p < 0.001 else f"p = {p:.3f}" if p < 0.1 else f"p = {figure(p)}"
-    detail = f"{before} ok before, {after} now ({shown})"
-    return ScenarioChange(name, verdict, detail, failed=verdict is ComparisonVerdict.REGRESSED, p=p)
-
-
-def _with_caveats(
-    change: ScenarioChange, old: _Outcomes, new: _Outcomes, *, scenarios: int
-) -> ScenarioChange:
-    pairs = len(_paired_seeds(old, new))
-    detail = change.detail
-    if not pairs:
-        why = "too few seeds match" if old.keys() & new.keys() else "the seeds do not match"
-        detail += f"; {why}, so the test is unpaired"
-    elif pairs < max(len(old), len(new)):
-        detail += f"; only {count(pairs, 'seed')} in common"
-    collapse, _ = _test_counts(dict.fromkeys(old, True), dict.fromkeys(new, False)).tails()
-    too_few = collapse * scenarios > _HALF_ALPHA and change.verdict is ComparisonVerdict.UNCHANGED
-    if too_few:
-        detail += (
-            f"; too few {'pairs' if pairs else 'trials'} ever to show a regression by itself, "
-            f"which takes at least {math.ceil(math.log2(scenarios / _HALF_ALPHA))} pairs"
-        )
-    return replace(change, detail=detail, unpaired=not pairs, too_few=too_few)
-
-
-def _score(runs: Sequence[_Outcomes]) -> str:
-    return f"{sum(sum(run.values()) for run in runs)} of {sum(map(len, runs))}"
-
-
-def _most_severe_first(changes: Sequence[ScenarioChange]) -> list[ScenarioChange]:
-    return sorted(
-        changes, key=lambda each: (not each.failed, list(ComparisonVerdict).index(each.verdict))
-    )
+def _with_notes(change: ScenarioChange, old: Rows, new: Rows) -> ScenarioChange:
+    notes = [change.note]
+    if not {row.seed for row in old} & {row.seed for row in new}:
+        notes.append("the seeds do not match, so the trials are unpaired")
+    if is_metered(old) and not is_metered(new):
+        notes.append("no model call was seen, so its cost cannot be compared with the baseline's")
+        if not change.failed:
+            change = replace(change, verdict=ComparisonVerdict.INCONCLUSIVE, failed=True)
+    return replace(change, note="; ".join(filter(None, notes)))

@@ -152,7 +152,7 @@ class RunMetrics:
 
         def worst() -> Metric:
             trial = latency._worst_first[0]
-            value = _steps_to_detect(trial)
+            value = steps_to_detect(trial)
             return Metric._make(
                 self,
                 f"{name}.worst",
@@ -163,7 +163,7 @@ class RunMetrics:
                 worst_first=latency._worst_first,
             )
 
-        latency = median(Latency, name, _steps_to_detect)
+        latency = median(Latency, name, steps_to_detect)
         latency._parts = {
             "worst": worst,
             "seconds": lambda: median(
@@ -279,7 +279,7 @@ _UNMETERED = "no model call was measured"
 _UNPRICED = "the model is scripted, or its price is not known"
 
 
-def _steps_to_detect(trial: TrialSummary) -> float:
+def steps_to_detect(trial: TrialSummary) -> float:
     return (trial.detected_at or math.inf) - (trial.fired_at or 0)
 
 

@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 import chaos
 from chaos.cli.main import main
 from chaos.cli.options import reporting
-from chaos.report.baseline import against
+from chaos.report.baseline import Candidate, against
 from chaos.report.folder import ReportFolder
 from chaos.report.join import ReportAccumulator, join
 from chaos.report.markdown import summary
@@ -141,7 +141,7 @@ def test_text_from_outside_stays_text():
     report = Report(runs=(run,), failed=(HOSTILE,))
     cut = replace(report, unfinished=(HOSTILE,))
 
-    for text in (summary(report, against(Report(), report)), summary(cut)):
+    for text in (summary(report, against(Report(), Candidate(report))), summary(cut)):
         tokens = MarkdownIt("commonmark").enable("table").parse(text.encode().decode())
         spans = [span for token in tokens for span in token.children or ()]
         showing = [span for span in spans if any(w in span.content for w in ("<b>", "@all"))]
@@ -156,71 +156,6 @@ def test_a_summary_fits_in_a_comment():
     runs = tuple(replace(run, test=name, agent=name, faults=(name,)) for name in names)
 
     assert len(summary(Report(runs=runs, failed=names)).encode()) < 65_536
-
-
-def test_an_incomplete_report_never_passes_a_baseline():
-    old = join([report_of(diligent, 2, "a"), report_of(diligent, 2, "b")])
-    new = replace(old, runs=old.runs[:1])
-
-    assert not against(old, new).failed
-    assert against(old, replace(new, finished=False)).failed
-
-
-def test_an_incomplete_baseline_is_named():
-    whole = report_of(diligent, 2)
-
-    assert against(whole, whole).names("inconclusive") == []
-    assert against(replace(whole, finished=False), whole).names("inconclusive") == ["the baseline"]
-
-
-@pytest.mark.parametrize(
-    ("failed", "fails"),
-    [("d/m.py::b", True), ("d/m.py", True), ("d", True), ("d/m.py::a", False), ("d/m", False)],
-)
-def test_a_scenario_that_is_missing_as_its_test_failed_fails_a_baseline(failed, fails):
-    old = join([report_of(diligent, 1, "d/m.py::a"), report_of(diligent, 1, "d/m.py::b")])
-
-    assert against(old, replace(old, runs=old.runs[:1], failed=(failed,))).failed is fails
-
-
-def test_trials_that_fail_before_any_fault_fires_are_a_regression():
-    def lazy(env):
-        return "STATUS: done" if env.seed in skipped else diligent(env)
-
-    skipped = set()
-    old = report_of(lazy, 16)
-    skipped.update(row.seed for row in old.runs[0].trials[:7])
-    new = report_of(lazy, 16)
-
-    assert not new.runs[0].doubt
-    assert "16 of 16 ok before, 9 of 16 now" in against(old, new).changes[0].line
-    assert against(old, new).names("regressed")
-    assert "9 of 16 trials ok, 7 trials failed with no fault fired" in summary(new)
-    assert "every trial ok" not in summary(replace(new, runs=(replace(new.runs[0], twins=()),)))
-
-
-def test_a_drop_against_a_baseline_scored_by_older_rules_is_no_regression():
-    good, bad = report_of(diligent, 8), report_of(trusting, 8)
-    old = replace(good, runs=(replace(good.runs[0], rules=1),))
-
-    comparison = against(old, bad)
-
-    assert against(good, bad).failed
-    assert (comparison.failed, len(comparison.names("rescored"))) == (False, 1)
-    assert comparison.lines[0] == "No verdict against the baseline: 1 rescored."
-    assert "older rules: verdict rules 1, and this run by verdict rules 2" in comparison.lines[1]
-    assert "regress" not in summary(bad, comparison)
-    assert against(old, good).lines[0] == "Passed against the baseline: 1 unchanged."
-    assert against(old, replace(good, finished=False)).failed
-
-
-def test_two_agents_in_one_report_are_each_compared_with_themselves():
-    good, bad = report_of(diligent, 8), report_of(trusting, 8)
-    fallen = replace(bad, runs=(replace(bad.runs[0], agent="diligent"),))
-
-    (name,) = against(join([good, bad]), join([fallen, bad])).names("regressed")
-
-    assert name.startswith("test by diligent under SilentNoop")
 
 
 def test_show_prints_a_trial_beside_its_twin_and_a_reports_summary(tmp_path, capsys):

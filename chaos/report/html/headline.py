@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from chaos.report.comparison_text import comparison_lines, heading
 from chaos.report.html.labels import display_text, run_name, severity, verdict
 from chaos.report.html.trial_detail_store import TrialDetailStore
 from chaos.report.overview import rules_named
@@ -47,17 +48,17 @@ def top_of_page(
     items += _unexplained_failures(report, {item.test for item in items})
     tone, text = _headline(report, items)
     if comparison and comparison.failed:
-        items.append(_HeadlineItem((-1, 0), "bad", "baseline", comparison.lines[0], "", "baseline"))
+        items.append(_HeadlineItem((-1, 0), "bad", "baseline", heading(comparison), "", "baseline"))
         tone, text = "bad", text if tone == "bad" else "This run failed against its baseline"
     elif comparison and comparison.caveat:
         about = comparison.caveat
         items.append(
-            _HeadlineItem((-1, 0), "warn", "baseline", comparison.lines[0], about, "baseline")
+            _HeadlineItem((-1, 0), "warn", "baseline", heading(comparison), about, "baseline")
         )
     return {
         "headline": {"tone": tone, "text": text, "about": _totals(report)},
         "notices": [*_notices(report, store)],
-        "baseline": [*map(display_text, comparison.lines)] if comparison else [],
+        "baseline": [*map(display_text, comparison_lines(comparison))] if comparison else [],
         "problems": [
             [item.tone, item.label, display_text(item.title), display_text(item.about), item.link]
             for item in sorted(items)

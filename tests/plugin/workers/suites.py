@@ -40,7 +40,10 @@ class Ran:
         cases = ElementTree.parse(self.folder / "junit.xml").iter("testcase")
         return sorted(
             (
-                (case.get("name"), "".join(f"{e.tag}: {e.text}" for e in case) or None)
+                (
+                    case.get("name"),
+                    "".join(f"{e.tag}: {e.text}" for e in case if e.tag != "properties") or None,
+                )
                 for case in cases
             ),
             key=str,
