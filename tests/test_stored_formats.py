@@ -120,7 +120,9 @@ def test_a_baseline_in_format_1_pairs_its_trials_with_those_of_today(pytester):
 
     result = pytester.runpytest_subprocess(f"--chaos-baseline={REPORT}")
 
-    result.stdout.fnmatch_lines(["*test_lost_write*: 3 of 4 ok before, 0 of 4 now (p = 0.12)*"])
+    result.stdout.fnmatch_lines(
+        ["*pass_rate * 3 of 4 * 0 of 4 * within chance", "*too few to tell"]
+    )
     result.stdout.fnmatch_lines(["*scored by older rules*"])
     result.stdout.no_fnmatch_line("*unpaired*")
 

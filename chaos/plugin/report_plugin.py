@@ -17,7 +17,7 @@ from chaos.report.folder import ReportFolder, check_outside
 from chaos.report.join import ReportAccumulator, join
 from chaos.report.overview import overview
 from chaos.report.report_records import Report
-from chaos.report.selection import Selection
+from chaos.report.selection import SuiteSelection
 from chaos.report.serialization import from_json
 from chaos.report.spend_records import SpendRecord, SpendTotals
 from chaos.report.trial_recorder import Files
@@ -154,9 +154,9 @@ class ReportPlugin:
             for line in (*lines, *self._notes):
                 terminalreporter.line(line)
 
-    def _selection(self) -> Selection:
+    def _selection(self) -> SuiteSelection:
         plugin: Any = self._session.config.pluginmanager.get_plugin("chaos-selection")
-        selection: Selection = plugin.selection()
+        selection: SuiteSelection = plugin.selection()
         return selection
 
     def _name(self, test: str) -> str:

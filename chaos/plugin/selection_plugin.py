@@ -14,7 +14,7 @@ import pytest
 
 from chaos.plugin.node_ids import id_of
 from chaos.report import selection
-from chaos.report.selection import MOST_SHARDS, Selection, Shard
+from chaos.report.selection import MOST_SHARDS, Shard, SuiteSelection
 
 _FROM_WORKER = "chaos_selection"
 
@@ -24,9 +24,9 @@ class SelectionPlugin:
         self._config = config
         self._shard = _parse_shard(shard) if shard else None
         self._deselected: list[pytest.Item] = []
-        self._collected = Selection()
+        self._collected = SuiteSelection()
 
-    def selection(self) -> Selection:
+    def selection(self) -> SuiteSelection:
         """Return what was selected. Under xdist it is known once a worker has finished."""
         config = self._config
         ignored = [*map(glob.escape, self._from_root(config.getoption("ignore") or ()))]
@@ -42,7 +42,7 @@ class SelectionPlugin:
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
         yield
         shards = self._keep_shard(items, *self._shard) if self._shard else ()
-        self._collected = Selection(
+        self._collected = SuiteSelection(
             # --last-failed drops tests without saying that it deselects them.
             paths=_ids(items) if self._config.getoption("lf", False) else (),
             deselected=_ids(self._deselected),

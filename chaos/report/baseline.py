@@ -16,7 +16,7 @@ from chaos.report.join import join
 from chaos.report.overview import gaps, rules_named
 from chaos.report.report_json import read_report
 from chaos.report.report_records import Report, RunRecord
-from chaos.report.selection import WHOLE_SUITE, Selection, read_selection
+from chaos.report.selection import WHOLE_SUITE, SuiteSelection, read_selection
 from chaos.scoring.baseline_comparison import (
     Comparison,
     ComparisonVerdict,
@@ -35,7 +35,7 @@ class Candidate:
     """A report to compare or accept, with the tests that it was meant to hold."""
 
     report: Report
-    selection: Selection = WHOLE_SUITE
+    selection: SuiteSelection = WHOLE_SUITE
     root: Path = Path()
     """The folder that the tests' ids start from."""
 

@@ -10,7 +10,6 @@ from chaos.scoring.baseline_comparison import (
     ScenarioChange,
 )
 
-_WORDS = {ComparisonVerdict.UNCHANGED: "", ComparisonVerdict.IMPROVED: "better"}
 _QUIET = (ComparisonVerdict.UNCHANGED, ComparisonVerdict.LEFT_OUT)
 METRIC_COLUMNS = ("metric", "baseline", "now", "change")
 
@@ -54,10 +53,17 @@ def metric_rows(metrics: Sequence[MetricChange]) -> list[tuple[str, str, str, st
             each.label if several_costs else each.name,
             each.old,
             each.new,
-            _WORDS.get(each.verdict, "worse") + f" ({each.evidence})" * bool(each.evidence),
+            _direction(each),
         )
         for each in metrics
     ]
+
+
+def _direction(change: MetricChange) -> str:
+    if change.verdict is ComparisonVerdict.UNCHANGED:
+        return change.evidence
+    word = "better" if change.verdict is ComparisonVerdict.IMPROVED else "worse"
+    return f"{word} ({change.evidence})"
 
 
 def ways_on(comparison: Comparison) -> Iterator[tuple[str, str]]:

@@ -17,7 +17,7 @@ from chaos.report import report_json, selection
 from chaos.report.join import ReportAccumulator, pairs, worse
 from chaos.report.markdown import MARK, summary
 from chaos.report.report_records import Report
-from chaos.report.selection import WHOLE_SUITE, Selection
+from chaos.report.selection import WHOLE_SUITE, SuiteSelection
 from chaos.report.trial_recorder import Files
 from chaos.scoring.baseline_comparison import Comparison
 from chaos.scoring.run_metrics import Pair
@@ -97,7 +97,7 @@ class ReportFolder:
         self,
         ending: Report,
         comparison: Comparison | None = None,
-        selected: Selection = WHOLE_SUITE,
+        selected: SuiteSelection = WHOLE_SUITE,
     ) -> Report:
         """Write the final report. `ending` is the last part, and says if the run finished."""
         from chaos.report.html import write_page
@@ -154,7 +154,7 @@ class ReportFolder:
         write_atomically(self.path / report_json.NAME, report_json.to_pieces(report))
         write_atomically(self.path / SUMMARY, summary(report, comparison))
 
-    def _write_selection(self, selected: Selection, comparison: Comparison | None) -> None:
+    def _write_selection(self, selected: SuiteSelection, comparison: Comparison | None) -> None:
         selected = replace(selected, baseline_failures=comparison.failures if comparison else ())
         if not selected.is_whole or selected.baseline_failures:
             write_atomically(self.path / selection.NAME, selection.to_text(selected))

@@ -12,7 +12,7 @@ from chaos.report.folder import ReportFolder, check_outside
 from chaos.report.join import join
 from chaos.report.report_json import read_report
 from chaos.report.report_records import Report
-from chaos.report.selection import WHOLE_SUITE, Selection, join_selections, read_selection
+from chaos.report.selection import WHOLE_SUITE, SuiteSelection, join_selections, read_selection
 from chaos.scoring.baseline_comparison import Comparison, ScenarioChange
 from chaos.scoring.compared_metrics import Tolerances
 from chaos.scoring.trial_summary import TrialSummary
@@ -55,14 +55,14 @@ def merge(
         return MergedReport(report, comparison, [*_advice(joined) * bool(missing), folder.note])
 
 
-def _missing(joined: Selection, parts: Sequence[Selection]) -> list[str]:
+def _missing(joined: SuiteSelection, parts: Sequence[SuiteSelection]) -> list[str]:
     """Return the numbered shards that are absent, or else the chaos tests that no shard ran."""
     if all(each.shards for each in parts) or joined.missing_shards:
         return [*map(str, joined.missing_shards)]
     return [*joined.deselected_chaos]
 
 
-def _advice(joined: Selection) -> list[str]:
+def _advice(joined: SuiteSelection) -> list[str]:
     lines = ["A shard is missing. Name its report too, or if that is on purpose, pass --partial."]
     if len({(each.suite, each.of) for each in joined.shards}) > 1:
         lines.append(

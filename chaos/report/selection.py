@@ -34,7 +34,7 @@ class Shard:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Selection:
+class SuiteSelection:
     """The default is the whole suite. Tests and paths are as in pytest's node ids."""
 
     paths: tuple[str, ...] = ()
@@ -88,7 +88,7 @@ class Selection:
         return frozenset(self.deselected)
 
 
-def join_selections(parts: Sequence[Selection]) -> Selection:
+def join_selections(parts: Sequence[SuiteSelection]) -> SuiteSelection:
     """Return the selection of all the tests that some part selects."""
 
     def union(field: str) -> tuple[Any, ...]:
@@ -97,8 +97,8 @@ def join_selections(parts: Sequence[Selection]) -> Selection:
     def in_no_part(field: str) -> tuple[str, ...]:
         return tuple(t for t in union(field) if not any(part.selects(t) for part in parts))
 
-    unfinished = {(s.suite, s.of) for s in Selection(shards=union("shards")).missing_shards}
-    return Selection(
+    unfinished = {(s.suite, s.of) for s in SuiteSelection(shards=union("shards")).missing_shards}
+    return SuiteSelection(
         paths=union("paths") if all(part.paths for part in parts) else (),
         ignored=tuple(i for i in union("ignored") if all(i in part.ignored for part in parts)),
         deselected=in_no_part("deselected"),
@@ -110,25 +110,25 @@ def join_selections(parts: Sequence[Selection]) -> Selection:
     )
 
 
-WHOLE_SUITE = Selection()
+WHOLE_SUITE = SuiteSelection()
 
 
-def to_text(selection: Selection) -> str:
+def to_text(selection: SuiteSelection) -> str:
     data = {"format": FORMAT, "kind": "selection", **to_json(selection)}
     return json.dumps(data, indent=1) + "\n"
 
 
-def from_data(data: Any) -> Selection:
+def from_data(data: Any) -> SuiteSelection:
     if not (isinstance(data, dict) and data.get("kind") == "selection"):
         raise ValueError("This does not say which tests a report holds. Move it out of the folder.")
     check_format(data.get("format"), FORMAT, "selection")
-    selection = from_json(data, Selection, "selection")
+    selection = from_json(data, SuiteSelection, "selection")
     if not all(1 <= shard.number <= shard.of <= MOST_SHARDS for shard in selection.shards):
         raise ValueError("The number of a shard cannot be right. Was the file edited?")
     return selection
 
 
-def read_selection(report: str | os.PathLike[str]) -> Selection:
+def read_selection(report: str | os.PathLike[str]) -> SuiteSelection:
     """Read the selection beside a report. With none there, the report is of the whole suite."""
     path = Path(report)
     if not path.is_dir() and path.name != report_json.NAME:

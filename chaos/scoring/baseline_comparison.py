@@ -25,6 +25,7 @@ _BY_SCENARIO = {"pass": 0.02, "others": 0.01}
 _POOLED = {"pass": 0.0075, "others": 0.005}
 _TO_EXPLAIN = 0.025
 """Once something has regressed, other worsenings are named at this level, as they fail no more."""
+WITHIN_CHANCE = "within chance"
 _ENOUGH_TRIALS = 5
 """A noisy agent gets worse in each of so many trials at most once in a thousand times."""
 
@@ -60,7 +61,7 @@ class MetricChange:
     new: str
     verdict: ComparisonVerdict
     evidence: str = ""
-    """Why a change is not put down to chance."""
+    """Why a change is not put down to chance, or that a worsening is."""
     unit: str = ""
 
     @property
@@ -208,7 +209,9 @@ def _metric_change(evidence: MetricEvidence, verdict: ComparisonVerdict | None) 
     elif evidence.is_always_worse:
         enough = evidence.compared >= _ENOUGH_TRIALS
         verdict = ComparisonVerdict.REGRESSED if enough else ComparisonVerdict.INCONCLUSIVE
-        why = "worse in every trial"
+        why = "in every trial"
+    elif evidence.is_worse:
+        why = WITHIN_CHANCE
     metric = evidence.metric
     old, new = (metric.show(metric.measured(rows)) for rows in (evidence.old, evidence.new))
     verdict = verdict or ComparisonVerdict.UNCHANGED
@@ -251,7 +254,11 @@ def _untestable(
 
 
 def _with_notes(change: ScenarioChange, old: Rows, new: Rows) -> ScenarioChange:
-    notes = [change.note]
+    notes, trials = [change.note], min(len(old), len(new))
+    if trials < _ENOUGH_TRIALS and any(each.evidence == WITHIN_CHANCE for each in change.metrics):
+        notes.append(
+            f"it looks worse, but {trials} trials are too few to tell" * (not change.failed)
+        )
     if not {row.seed for row in old} & {row.seed for row in new}:
         notes.append("the seeds do not match, so the trials are unpaired")
     if is_metered(old) and not is_metered(new):

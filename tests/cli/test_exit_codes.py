@@ -87,6 +87,7 @@ TABLE = {
         "show junk",
         "show .",
         "compare junk good",
+        "accept junk",
         "compare good missing",
         "compare alone.json good",
         "merge good junk --report=out",

@@ -10,13 +10,13 @@ from chaos.report.baseline import Candidate, accept, against, read_baseline
 from chaos.report.comparison_text import comparison_lines
 from chaos.report.join import join
 from chaos.report.markdown import summary
-from chaos.report.selection import Selection
+from chaos.report.selection import SuiteSelection
 from tests.helpdesk import diligent, trusting
 from tests.report.builders import report_of, to_text, written
 
 
 def compared(old, new, **selected):
-    return against(old, Candidate(new, Selection(**selected)))
+    return against(old, Candidate(new, SuiteSelection(**selected)))
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +79,7 @@ def test_a_scenario_that_is_missing_as_its_test_failed_says_so(both, first, fail
 
 
 def test_comparing_nothing_fails(both, first):
-    nothing, selected = replace(both, runs=()), Selection(deselected=("d/m.py::a",))
+    nothing, selected = replace(both, runs=()), SuiteSelection(deselected=("d/m.py::a",))
 
     assert compared(nothing, both).failed
     assert against(first, Candidate(nothing, selected)).failed
@@ -130,7 +130,7 @@ def test_accepting_keeps_what_was_left_out_and_drops_what_is_gone(both, first):
     worse = report_of(trusting, 2, "d/m.py::a")
 
     accept(Candidate(both), path)
-    accept(Candidate(worse, Selection(paths=("d/m.py",))), path)
+    accept(Candidate(worse, SuiteSelection(paths=("d/m.py",))), path)
     kept = [run.summary.passed for run in read_baseline(path).runs]
     said = accept(Candidate(worse), path)
 

@@ -9,7 +9,7 @@ import chaos
 import faults
 from chaos.report.html import write_page
 from chaos.report.report_records import Report
-from chaos.scoring.baseline_comparison import Comparison
+from chaos.scoring.baseline_comparison import Comparison, ComparisonVerdict, ScenarioChange
 from tests.helpdesk import desk, trusting
 from tests.report.html.page_driver import reporting, texts
 
@@ -56,7 +56,11 @@ def test_a_failed_test_or_baseline_is_shown_as_bad_though_every_trial_was_ok(
     page = visit(tmp_path)
     assert texts(page, "h1, #problems .tag") == ["✕1 test failed", "✕ test failed"]
 
-    write_page(good, tmp_path, Comparison([], None))
+    write_page(
+        good,
+        tmp_path,
+        Comparison([ScenarioChange("a", ComparisonVerdict.MISSING, failed=True)], None),
+    )
     page = visit(tmp_path)
     assert texts(page, "h1") == ["✕This run failed against its baseline"]
     assert "Failed against the baseline" in texts(page, "#baseline")[0]
