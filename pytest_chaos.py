@@ -52,6 +52,8 @@ class Session:
         )
         from_controller = getattr(config, "workerinput", {}).get("chaos_seed")
         self.seed = int.from_bytes(os.urandom(3)) if from_controller is None else from_controller
+        self.is_estimate: bool = config.getoption("chaos_estimate")
+        self.ended: set[str] = set()
         self.item: pytest.Item | None = None
         self.fixture: str | None = None
         self.request: Any = None
@@ -67,11 +69,15 @@ class Session:
         """Resolve a path option: from the invocation directory, or if configured, from rootdir."""
         if self.config.getoption(f"chaos_{name}") == "":  # It turns off the configuration's.
             return None
+        if self.is_estimate:  # It neither replaces a report nor is compared with one.
+            return None
         if name in self.given:
             return self.config.invocation_params.dir / str(self.given[name])
         return self.config.rootpath / str(self.ini[name]) if name in self.ini else None
 
     def pytest_sessionstart(self) -> None:
+        if self.is_estimate:
+            _plugin().start_estimate(self)
         if self.cap and not self.config.pluginmanager.has_plugin("dsession"):  # xdist's controller.
             _plugin().cap_the_session(self)
         reports = any(map(self.path, _REPORTS)) or self.config.getoption("chaos_accept")
@@ -129,6 +135,9 @@ class Session:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> None:
         self.item = item
+
+    def pytest_runtest_logfinish(self, nodeid: str) -> None:
+        self.ended.add(nodeid)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, Any, Any]:
@@ -205,6 +214,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         group.addoption(f"--chaos-max-{unit}", metavar=unit.upper(), help=text)
         written: Any = number and number | kind
         parser.addini(f"chaos_max_{unit}", text, type=written, default="")
+    text = "auto: a live line in a terminal, and plain lines elsewhere"
+    group.addoption("--chaos-progress", choices=("auto", "plain", "off"), help=text)
+    text = "run one clean trial of each scenario, and say what the whole run would cost"
+    group.addoption("--chaos-estimate", action="store_true", help=text)
 
 
 @pytest.hookimpl(wrapper=True)

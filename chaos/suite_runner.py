@@ -24,9 +24,13 @@ from chaos.core.errors import SandboxError
 from chaos.core.fault_entry_points import own_catalogue
 from chaos.core.redaction import redact
 from chaos.core.seeding import derive
+from chaos.engine.estimating import is_from_a_clean_trial, stopped_early
 from chaos.engine.preset import Preset
+from chaos.engine.result_placeholder import NeedsResult
 from chaos.engine.run_hooks import RunHooks, recording_name, using_hooks
+from chaos.report.estimate import Estimate
 from chaos.report.failure_messages import explain_result
+from chaos.report.progress_counts import TrialCounter
 from chaos.report.report_records import Report
 from chaos.report.trial_recorder import ReportRecorder
 from chaos.scoring.metric import Inconclusive, ProviderFailed
@@ -75,6 +79,8 @@ class SuiteSettings:
     record: Path | None = None
     replay: Path | None = None
     """Folders of recordings."""
+    debrief: bool = False
+    counter: TrialCounter | None = None
 
 
 @dataclass(frozen=True)
@@ -139,6 +145,50 @@ def run(
     agent: SuiteAgent, chosen: Sequence[SuiteCase], settings: SuiteSettings
 ) -> Iterator[ScenarioScore]:
     """Run the cases in order. Nothing more is run, or paid for, if the basic check fails."""
+    fixture = _fixtures(agent, settings, writes_recordings=True)
+    for case in chosen:
+        if not _applies(case, agent):
+            why = "A preset works only on repos."
+            yield ScenarioScore(case.family, case.name, ScenarioStatus.NOT_APPLICABLE, why)
+            continue
+        score = _run_case(case, _SuiteHooks(agent, settings, case.name), fixture)
+        _record(score, agent, settings.recorder)
+        yield score
+        if case.family == CHECK and score.status is not ScenarioStatus.PASSED:
+            return
+
+
+def estimate(
+    agent: SuiteAgent, chosen: Sequence[SuiteCase], settings: SuiteSettings
+) -> Iterator[tuple[Estimate, str]]:
+    """Yield what each case would cost, with the error that kept it from being counted, or ""."""
+    fixture = _fixtures(agent, settings, writes_recordings=False)
+    for case in (case for case in chosen if _applies(case, agent)):
+        runs: list[Estimate] = []
+        hooks, error = _SuiteHooks(agent, settings, case.name), ""
+        hooks.on_estimate, hooks.clean_trials, hooks.writes_recordings = runs.append, {}, False
+        try:
+            _call_test(case, hooks, fixture)
+        except bundled("needs").NotApplicable as reason:
+            runs.append(Estimate(notes=(f"Not applicable. {reason}",)))
+        except (Exception, NeedsResult) as raised:
+            if runs and not is_from_a_clean_trial(raised):
+                runs.append(Estimate(notes=(stopped_early(),)))
+            else:
+                error = _describe(raised)
+        yield sum(runs, Estimate(name=case.name)), error
+        if error and case.family == CHECK:
+            return
+
+
+def _applies(case: SuiteCase, agent: SuiteAgent) -> bool:
+    return case.family == _REPOS or not isinstance(agent.agent, Preset)
+
+
+def _fixtures(
+    agent: SuiteAgent, settings: SuiteSettings, *, writes_recordings: bool
+) -> Callable[[str], Any]:
+    """Return a function that gives a fixture by name, or the error that says why there is none."""
     needs = bundled("needs")
     makers: dict[str, Callable[[], Any]] = {
         "chaos_agent": lambda: agent.agent,
@@ -152,22 +202,15 @@ def run(
 
     @cache
     def fixture(name: str) -> Any:
+        hooks = _SuiteHooks(agent, probing, f"{name} fixture")
+        hooks.counter, hooks.writes_recordings = settings.counter, writes_recordings
         try:
-            with using_hooks(_SuiteHooks(agent, probing, f"{name} fixture")):
+            with using_hooks(hooks):
                 return makers[name]()
         except (needs.NotApplicable, SandboxError) as error:
             return error
 
-    for case in chosen:
-        if isinstance(agent.agent, Preset) and case.family != _REPOS:
-            why = "A preset works only on repos."
-            yield ScenarioScore(case.family, case.name, ScenarioStatus.NOT_APPLICABLE, why)
-            continue
-        score = _run_case(case, _SuiteHooks(agent, settings, case.name), fixture)
-        _record(score, agent, settings.recorder)
-        yield score
-        if case.family == CHECK and score.status is not ScenarioStatus.PASSED:
-            return
+    return fixture
 
 
 @dataclass(eq=False)
@@ -181,6 +224,7 @@ class _SuiteHooks(RunHooks):
         self.trials, self.trial = self.settings.trials, self.settings.trial
         self.sandbox, self.concurrency = self.settings.sandbox, self.settings.concurrency
         self.model = self.agent.model
+        self.debrief, self.counter = self.settings.debrief, self.settings.counter
         self._recordings = 0
         self.recorder = replace(
             self.settings.recorder,
@@ -234,14 +278,22 @@ def _task(result: Result) -> str:
     return textwrap.fill(f"The task in trial {trial.index}: {trial._trajectory.task}", 100)
 
 
+def _call_test(case: SuiteCase, hooks: _SuiteHooks, fixture: Callable[[str], Any]) -> None:
+    arguments = [fixture(name) for name in inspect.signature(case.test).parameters]
+    for problem in (each for each in arguments if isinstance(each, Exception)):
+        raise problem
+    with using_hooks(hooks):
+        case.test(*arguments)
+
+
+def _describe(error: BaseException) -> str:
+    return "".join(traceback.format_exception_only(error)).strip()
+
+
 def _run_case(case: SuiteCase, hooks: _SuiteHooks, fixture: Callable[[str], Any]) -> ScenarioScore:
     status, why = ScenarioStatus.PASSED, ""
     try:
-        arguments = [fixture(name) for name in inspect.signature(case.test).parameters]
-        for problem in (each for each in arguments if isinstance(each, Exception)):
-            raise problem
-        with using_hooks(hooks):
-            case.test(*arguments)
+        _call_test(case, hooks, fixture)
     except bundled("needs").NotApplicable as reason:
         status, why = ScenarioStatus.NOT_APPLICABLE, str(reason)
     except ProviderFailed as outage:  # Leaving the scenario out could flatter the agent.
@@ -255,10 +307,7 @@ def _run_case(case: SuiteCase, hooks: _SuiteHooks, fixture: Callable[[str], Any]
         if isinstance(error, AssertionError) and hooks.runs:
             status, why = ScenarioStatus.FAILED, explain_result(hooks.runs[-1][0], hooks.again)
         else:
-            status, why = (
-                ScenarioStatus.ERROR,
-                "".join(traceback.format_exception_only(error)).strip(),
-            )
+            status, why = ScenarioStatus.ERROR, _describe(error)
     if status in (ScenarioStatus.FAILED, ScenarioStatus.INCONCLUSIVE) and hooks.runs:
         why = f"{case.summary}\n{_task(hooks.runs[-1][0])}\n\n{why}"
     return ScenarioScore(case.family, case.name, status, redact(why), hooks.runs)

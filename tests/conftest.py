@@ -14,6 +14,7 @@ from chaos.sandbox.selection import choose
 os.environ.setdefault("XDG_CACHE_HOME", os.path.expanduser("~/.cache"))
 os.environ.setdefault("DOCKER_CONFIG", os.path.expanduser("~/.docker"))
 os.environ["LANGSMITH_TRACING"] = os.environ["LANGCHAIN_TRACING_V2"] = "false"
+os.environ["CHAOS_PROGRESS"] = "off"  # Or what a run prints would depend on how long it takes.
 # Removed on import, as a secret that chaos has once seen is redacted for the rest of the process.
 for _name in filter(is_secret_variable, list(os.environ)):
     if not _name.startswith(("PIP_", "UV_", "DOCKER_")):

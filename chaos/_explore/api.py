@@ -1,10 +1,11 @@
 """The public `explore` function: checks its options, runs the search and builds the result."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-from chaos._explore.fault_kinds import resolve_kinds
+from chaos._explore.fault_kinds import FaultKind, resolve_kinds
 from chaos._explore.reproducer import SourceSnippet, source_of, source_of_fixes
 from chaos._explore.result import Exploration, SkippedPlan, Weakness
 from chaos._explore.search import NO_REPLY, FaultSearch
@@ -16,10 +17,13 @@ from chaos.core.seeding import derive
 from chaos.engine.config import File, Model, RunConfig
 from chaos.engine.config_checks import check_agent_and_scenario, check_twins
 from chaos.engine.env import Env
+from chaos.engine.live_progress import showing_progress
+from chaos.engine.run_hooks import RunHooks
 from chaos.engine.runner import Runner
 from chaos.engine.trial_execution import TrialSpec
 from chaos.repo.scenario import RepoScenario
 from chaos.report.failure_messages import VACUOUS_GOAL
+from chaos.report.spend_records import SpendTotals
 from chaos.report.timeline import timeline
 from chaos.scoring.metric import Inconclusive
 from chaos.scoring.result import Result, count
@@ -84,7 +88,9 @@ def explore(
     check_twins(config.scenario, (), twins=twins, trials=None)
     config.hooks.require_whole_run("an exploration")
     trial_limit = max_trials or math.inf
-    with Runner(config).set_up(max_trials or 2**30) as runner:
+    if config.hooks.on_estimate:
+        return _estimate(config, kinds, depth, trials, max_trials)
+    with _with_progress(config.hooks), Runner(config).set_up(max_trials or 2**30) as runner:
         clean_runs = _run_clean(runner, int(min(trials, trial_limit)) if twins else 1)
         if twins:
             _check_clean(clean_runs, config.seed, min_share)
@@ -140,6 +146,43 @@ def explore(
         raise Inconclusive(f"{reason} {exploration}", result)
     config.hooks.recorder.study(lambda keep: exploration._for_report(config.agent_name, keep))
     return exploration
+
+
+@contextmanager
+def _with_progress(hooks: RunHooks) -> Iterator[None]:
+    """A search shows its progress in a script too, where nothing else does."""
+    if hooks.counter:
+        yield
+        return
+    try:
+        with showing_progress(None, SpendTotals()) as hooks.counter:
+            yield
+    finally:
+        hooks.counter = None
+
+
+def _estimate(
+    config: RunConfig, kinds: Sequence[FaultKind], depth: int, reruns: int, limit: int | None
+) -> Exploration:
+    __tracebackhide__ = True
+    from chaos.engine.estimating import Workload, estimate
+
+    def plan(runner: Runner, clean: Trial) -> Workload:
+        plans = FaultSearch(runner, kinds, clean, depth, reruns, math.inf, 1).first_plans()
+        plans = plans[: limit and limit - 1]
+        shared = sum(p.site.on - 1 if p.site.in_model else p.site.step.turns_before for p in plans)
+        deeper = "the plans of several faults, and " * (depth > 1)
+        return Workload(
+            trials=1 + len(plans),
+            most=limit or (1 + len(plans) * (1 + reruns) if depth == 1 else None),
+            shared_turns=shared / (1 + len(plans)),
+            faulted=True,
+            note=f"Its search is expected to find nothing. That leaves out {deeper}the reruns of "
+            "each failure. Trials that ask the same share an answer, which may save many calls.",
+        )
+
+    placeholder: Exploration = estimate(config, "clean 0", plan)
+    return placeholder
 
 
 def _inconclusive_reason(found: Exploration, tried: Sequence[Trial]) -> str:

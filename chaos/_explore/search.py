@@ -13,7 +13,6 @@ from chaos._explore.fault_kinds import FaultKind
 from chaos._explore.fault_sites import FaultSite, initial_sites, recovery_sites
 from chaos._explore.shrinking import FailureSet, Faults, FoundFailure
 from chaos.backends.twin_calls import NoBelievableReply
-from chaos.core.clock import real_monotonic
 from chaos.core.fault import Fault, ModelFault, ToolFault
 from chaos.core.trajectory import Step, walk_steps
 from chaos.engine.runner import Runner
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
 
 # Added to a kind's rank to give a plan's cost. The cheapest plan is tried first.
 _SIDE_WRITE_COST, _READ_COST, _MODEL_COST, _DEPTH_COST = 3, 2, 6, 2
-_PROGRESS_SECONDS = 5.0
 NO_REPLY = "the world cannot be restored, and the clean run has no reply to give for that write"
 
 
@@ -63,7 +61,6 @@ class FaultSearch:
         self._uses_routes = self.runner.config.scenario.is_http_server
         self._twin = self.clean._trajectory
         self._fairness = FairnessCheck(self.runner, self._twin)
-        self._reported = real_monotonic()
 
     def run(self) -> None:
         self._enqueue((), 0, self.clean, initial_sites(self.clean))
@@ -72,18 +69,19 @@ class FaultSearch:
                 self._fair_plans(), min(self.runner.config.concurrency, self._trials_left)
             )
         ):
+            self.runner.progress.waiting = min(len(self.waiting), self._trials_left - len(batch))
             specs = [self._spec(plan.faults, plan.parent) for plan in batch]
             try:
                 for plan, trial in zip(batch, self._run_trials(specs), strict=True):
                     self._process_result(plan, trial)
             except NoBelievableReply:  # Such a world runs one plan per batch.
                 self.skipped += ((plan.faults, NO_REPLY) for plan in batch)
-            if real_monotonic() - self._reported > _PROGRESS_SECONDS:
-                self._reported = real_monotonic()
-                self.runner.config.hooks.progress(
-                    f"explore: {self.trials_run} trials run, {len(self.waiting)} plans waiting, "
-                    f"{len(self.failures)} failures"
-                )
+        self.runner.progress.waiting = 0
+
+    def first_plans(self) -> list[FaultPlan]:
+        """Return the plans of one fault that `run` would try, and run none of them."""
+        self._enqueue((), 0, self.clean, initial_sites(self.clean))
+        return list(self._fair_plans())
 
     def confirm(self, failure: FoundFailure) -> list[Trial]:
         """Rerun a failure with the same seed, without reusing any model response."""

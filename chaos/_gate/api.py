@@ -95,6 +95,8 @@ def gate(
     limit = max_trials if hooks.trial is None else 1
     check_twins(config.scenario, faults, twins=twins, trials=None if limit > 1 else 1)
     hooks.require_whole_run("a gate")
+    if hooks.on_estimate:
+        return _estimate(config, rule, limit, twins=twins)
     with Runner(config).set_up(limit * (1 + twins)) as runner:
         log = hooks.recorder.begin(
             config.agent_name, faults, config.seed, min_share, (), GateStatus.OPEN
@@ -138,6 +140,17 @@ def gate(
         result.message, *(timeline(result.trials[0]) if hooks.trial is not None else ()), sep="\n"
     )
     return result
+
+
+def _estimate(config: RunConfig, rule: StoppingRule, limit: int, *, twins: bool) -> Result:
+    __tracebackhide__ = True
+    from chaos.engine.estimating import Workload, estimate_trials
+
+    expected, only = min(rule.at(rule.good)[1], limit), config.hooks.trial
+    workload = Workload(trials=expected, most=limit, twins=twins, at_once=rule.fewest_more(0, 0))
+    indexes = range(round(expected)) if only is None else [only]
+    placeholder: Result = estimate_trials(config, indexes, workload)
+    return placeholder
 
 
 def _rule(good: float, bad: float, max_trials: int) -> StoppingRule:

@@ -4,7 +4,8 @@ import itertools
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 from chaos._rescue.result import Arm, Rescue, recovery_from
 from chaos._rescue.rewind import Rewind, faults_of
@@ -15,6 +16,7 @@ from chaos.core.trajectory import Trajectory
 from chaos.engine.config import File, Model, RunConfig
 from chaos.engine.config_checks import check_agent_and_scenario, check_fixes, check_twins
 from chaos.engine.env import Env
+from chaos.engine.result_placeholder import ResultPlaceholder
 from chaos.engine.runner import Runner
 from chaos.engine.scenario_adapters import adapt
 from chaos.engine.trial_execution import TrialSpec, exchanges_of
@@ -60,33 +62,41 @@ def rescue(
     if not fixes:
         raise ValueError("fixes is empty. Give some to try, such as chaos.fixes.NUDGES.")
     validation.whole("trials", trials, least=1)
+    configure = partial(
+        RunConfig.create,
+        agent,
+        scenario,
+        concurrency=concurrency,
+        record=record,
+        replay=replay,
+        fixes=fixes,
+    )
+    if isinstance(given := cast(object, trial), ResultPlaceholder):
+        config = configure((), seed=None, model=given._model if model is None else model)
+        points = len([*at]) if isinstance(at, list | tuple | range | set) else 1
+        return _estimate(config, trials * points * (1 + len(fixes)), 0)
     failed = _failed_trial(trial)
     trajectory = failed._trajectory
     faults = faults_of(trajectory)
     steps = _steps(failed, at)
     model = trajectory.setup.model if model is None else model
-    config = RunConfig.create(
-        agent,
-        scenario,
-        faults,
-        seed=trajectory.seed,
-        concurrency=concurrency,
-        model=model,
-        record=record,
-        replay=replay,
-        fixes=fixes,
-    )
+    config = configure(faults, seed=trajectory.seed, model=model)
     check_twins(config.scenario, faults, twins=failed._twin is not None, trials=None)
     if trajectory.turns and not (config.model and config.model.has_source):
         raise ValueError("This trial called a model, and its file does not say which. Pass model=.")
     hooks = config.hooks
     hooks.require_whole_run("a rescue")
-    with Runner(config).set_up(trials * len(steps) * (1 + len(fixes))) as runner:
+    total = trials * len(steps) * (1 + len(fixes))
+    if hooks.on_estimate:
+        replayed = sum(turn.steps_before < step - 1 for step in steps for turn in trajectory.turns)
+        return _estimate(config, total, replayed / len(steps))
+    with Runner(config).set_up(total) as runner:
         if (twin := failed._twin) and twin.setup.redacted and runner.twin_first:
             # Trials take replies and the goal's state from their twin, so markers will not do.
             failed = replace(failed, _twin_record=_rerun_twin(runner, twin)._trajectory)
         else:
             _learn_from_twin(runner, failed)
+        runner.progress.expect(total)
         rewinds = [Rewind(failed, step) for step in steps]
         arms: list[Arm] = []
         try:
@@ -103,6 +113,20 @@ def rescue(
     found = Rescue._of(failed, arms)
     hooks.recorder.study(lambda keep: found._for_report(config.agent_name, keep))
     return found
+
+
+def _estimate(config: RunConfig, trials: int, replayed: float) -> Rescue:
+    __tracebackhide__ = True
+    from chaos.engine.estimating import Workload, estimate, estimate_replay
+
+    unknown = "Its rescue is counted with nothing replayed, as the failed trial is not known."
+    note = "" if config.faults else unknown
+    workload = Workload(trials=trials, shared_turns=replayed, faulted=True, note=note)
+    if config.model and config.model.is_offline:
+        placeholder: Rescue = estimate_replay(config, workload)
+    else:
+        placeholder = estimate(replace(config, fixes=()), "twin", lambda *_: workload)
+    return placeholder
 
 
 def _rerun_twin(runner: Runner, twin: Trajectory) -> Trial:

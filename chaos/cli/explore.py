@@ -8,6 +8,7 @@ from chaos.cli.options import (
     add_recording_options,
     add_run_options,
     at_least,
+    check_debrief,
     load_agent,
     load_scenario,
     with_run_options,
@@ -33,6 +34,7 @@ def run(arguments: argparse.Namespace) -> int:
     from chaos._explore.api import explore
     from chaos._explore.fault_kinds import catalogue, resolve_kinds
 
+    check_debrief(arguments)
     agent, scenario = load_agent(arguments.agent), load_scenario(arguments.scenario)
     known, faults = catalogue(), []
     for name in arguments.fault or ():
@@ -56,6 +58,7 @@ def run(arguments: argparse.Namespace) -> int:
             model=model,
             record=arguments.record,
             replay=arguments.replay,
+            debrief=arguments.debrief,
         )
         # Print inside the block, so that the result is shown even if the report cannot be written.
         print(found._describe(every_skip=arguments.skips))

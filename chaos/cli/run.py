@@ -7,6 +7,7 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,13 +15,17 @@ from chaos.cli.options import (
     add_recording_options,
     add_run_options,
     at_least,
+    check_debrief,
     load_agent,
     reporting,
 )
 from chaos.core.command_line import split_words
 from chaos.engine.command import command
 from chaos.engine.import_by_name import load_model
+from chaos.engine.live_progress import showing_progress
 from chaos.engine.preset import check_preset
+from chaos.report.progress_display import TestsAhead
+from chaos.report.spend_records import SpendTotals
 
 if TYPE_CHECKING:
     from chaos.scoring.suite_score import SuiteScore
@@ -29,6 +34,7 @@ if TYPE_CHECKING:
 _BUNDLED = ("careful", "naive")
 _SUITES = ("bundled", "agentdojo")
 _EXPLAINED = 2
+_ESTIMATED_ROWS = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,6 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--only", action="append", default=[], metavar="NAME", help="a family or scenario to run")
     add("--skip", action="append", default=[], metavar="NAME", help="one to leave out")
     add("--list", action="store_true", help="list the scenarios, and run none")
+    add("--estimate", action="store_true", help="say what the run would cost, from clean trials")
     add("--explain", action="store_true", help="show a timeline for every failure")
     add("--trials", type=at_least(1), help="trials of each scenario")
     add("--trial", type=at_least(0), help="run only the trial of this number")
@@ -51,7 +58,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from chaos import suite_runner
     from chaos.core.redaction import redact
-    from chaos.report.spend_records import SpendTotals
     from chaos.report.spend_text import spend_lines
     from chaos.report.suite_scoreboard import scoreboard
     from chaos.scoring.suite_score import ScenarioStatus
@@ -60,6 +66,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise ValueError("The suite is made of asserts, which -O and PYTHONOPTIMIZE remove.")
     if (arguments.record or arguments.replay) and not arguments.model:
         raise ValueError("--record and --replay need --model, to say whose answers they hold.")
+    check_debrief(arguments)
     # Before the suite imports our catalogue, as an agent may import a `faults` of its own.
     agents = [] if arguments.list else list(_load_agents(arguments))
     suite = _load_suite(arguments.suite)
@@ -72,7 +79,11 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
     seed = secrets.randbelow(2**24) if arguments.seed is None else arguments.seed
     spent = SpendTotals()
-    with reporting(arguments.report, seed, spent) as recorder:
+    position = _SuitePosition(len(cases) * len(agents))
+    with (
+        reporting(None if arguments.estimate else arguments.report, seed, spent) as recorder,
+        showing_progress(arguments.progress, spent, position.ahead) as counter,
+    ):
         settings = suite_runner.SuiteSettings(
             seed,
             arguments.trials,
@@ -82,9 +93,13 @@ def run(arguments: argparse.Namespace) -> int:
             recorder,
             arguments.record,
             arguments.replay,
+            arguments.debrief,
+            counter,
         )
+        if arguments.estimate:
+            return _estimate(agents, cases, settings, position, spent)
         most = None if arguments.explain else _EXPLAINED
-        scores = [_run_suite(agent, cases, settings, most) for agent in agents]
+        scores = [_run_suite(agent, cases, settings, most, position) for agent in agents]
         print(*scoreboard(scores), sep="\n")
         for agent, score in zip(agents, scores, strict=True):
             own = (each for each in spent.all() if each.agent == redact(agent.name))
@@ -101,6 +116,45 @@ def run(arguments: argparse.Namespace) -> int:
     return 0 if all(score.passed for score in scores) else 1
 
 
+@dataclass
+class _SuitePosition:
+    """How many of the scenarios, of all the agents, have ended."""
+
+    total: int
+    ended: int = 0
+
+    def ahead(self) -> TestsAhead:
+        to_come = max(self.total - self.ended - 1, 0)
+        return TestsAhead(to_come, to_come / (self.ended + 1))
+
+
+def _estimate(
+    agents: "list[SuiteAgent]",
+    cases: "list[SuiteCase]",
+    settings: "SuiteSettings",
+    position: _SuitePosition,
+    spent: SpendTotals,
+) -> int:
+    from chaos import suite_runner
+    from chaos.core.redaction import redact
+    from chaos.report.estimate import estimate_lines
+    from chaos.report.spend_text import spend_lines
+
+    estimates = []
+    errors: dict[str, str] = {}
+    for agent in agents:
+        for found, error in suite_runner.estimate(agent, cases, settings):
+            position.ended += 1
+            name = found.name + f" by {agent.name}" * (len(agents) > 1)
+            estimates.append(replace(found, name=name))
+            errors |= {error: name} if error else {}
+    lines = estimate_lines(estimates, max_rows=_ESTIMATED_ROWS)
+    lines += [f"For the estimate itself. {line}" for line in spend_lines(spent.all(), [])]
+    lines += [f"\n{name}: error\n{textwrap.indent(error, '  ')}" for error, name in errors.items()]
+    print(redact("\n".join(lines)))
+    return 2 if errors else 0
+
+
 def _load_suite(name: str) -> "Suite":
     from chaos.agentdojo._cases import suite
     from chaos.suite_runner import bundled_suite
@@ -109,7 +163,11 @@ def _load_suite(name: str) -> "Suite":
 
 
 def _run_suite(
-    agent: "SuiteAgent", cases: "list[SuiteCase]", settings: "SuiteSettings", most: int | None
+    agent: "SuiteAgent",
+    cases: "list[SuiteCase]",
+    settings: "SuiteSettings",
+    most: int | None,
+    position: _SuitePosition,
 ) -> "SuiteScore":
     from chaos import suite_runner
     from chaos.report.suite_scoreboard import entry_line
@@ -120,12 +178,14 @@ def _run_suite(
     try:
         for entry in suite_runner.run(agent, cases, settings):
             score.entries.append(entry)
+            position.ended += 1
             print(entry_line(entry), flush=True)
     except KeyboardInterrupt:  # Show the results that were already paid for.
         _explain(score, most)
         done = f"{len(score.entries)} of {len(cases)}"
         print(f"\nInterrupted after {done} scenarios, so {agent.name} has no score.")
         raise
+    position.ended += len(cases) - len(score.entries)  # After a failed basic check.
     _explain(score, most)
     print()
     return score

@@ -134,7 +134,7 @@ class RunConfig:
             seed=seed,
             concurrency=1 if one_at_a_time else hooks.concurrency or concurrency,
             model=model_config,
-            debrief=debrief,
+            debrief=debrief or (hooks.debrief and model is not None),
             hooks=hooks,
             context=contextvars.copy_context(),
             must_be_asked=meter if must_be_asked else None,

@@ -61,6 +61,7 @@ class ModelConfig:
         self.given = model
         self.is_for_the_agent = model is not None and not (user and user.model is None)
         self.records = record is not None
+        self.is_offline = replay is not None and record is None
         self._model = model if callable(model) else Provider(model)
         self._user_model = self._users if callable(self._users) else Provider(self._users)
         self._meter = meter
@@ -81,11 +82,14 @@ class ModelConfig:
         replay = self._replay
         return replay.seed if replay and offered not in replay.seeds else offered
 
+    def has_recorded(self, trial: str, seed: int) -> bool:
+        return bool(self._replay and self._replay.exchanges(trial, seed))
+
     @contextmanager
     def running(self, seed: int, hooks: RunHooks) -> Iterator[None]:
         """Surround a run's trials. If it records, lock the file and save the replies."""
         self._seed = seed
-        if (path := self._record) is None:
+        if (path := self._record) is None or not hooks.writes_recordings:
             yield
             return
         with ExitStack() as stack:
@@ -141,7 +145,7 @@ class ModelConfig:
             recorded=recorded,
             has_every_call=bool(replay) and not any(each.is_format_1 for each in recorded),
             outlines=partial(replay.outlines, name, self._seed) if replay else list,
-            offline=self._replays and not self.records,
+            offline=self.is_offline,
             recorder=self._recorder.begin(name) if self._recorder else None,
             provider=None if callable(given) else given or "",
         )

@@ -146,15 +146,24 @@ class _Run:
         self._scored: dict[int, tuple[Trial, Trial | None]] = {}
         self._compressor = TrialCompressor()
         self._shard = self._choose_shard()
+        self._placeholder: Result | None = None
         self._log = config.hooks.recorder.begin(
-            config.agent_name, config.faults, config.seed, min_share, self._indexes
+            config.agent_name, config.faults, config.seed, min_share, None
         )
 
     def execute(self) -> None:
         __tracebackhide__ = True
         runner, total = self._runner, len(self._indexes) * (1 + self._twins)
+        if self._config.hooks.on_estimate:
+            from chaos.engine.estimating import Workload, estimate_trials
+
+            workload = Workload(trials=len(self._indexes), twins=self._twins)
+            self._placeholder = estimate_trials(self._config, self._indexes, workload)
+            return
+        runner.progress.expect(0 if self._shard.is_helper else len(self._indexes))
         try:
             with self._shard.running(self._on_remote_trial), runner.set_up(total):
+                self._log.expect(self._indexes)  # A run that cannot be set up loses no trial.
                 batches = self._shard.batches(self._config.concurrency)
                 specs = ([*map(runner.numbered, batch)] for batch in batches)
                 runner.stream(specs, self._on_trial, twins=self._twins)
@@ -164,6 +173,8 @@ class _Run:
 
     def conclude(self) -> Result:
         __tracebackhide__ = True
+        if self._placeholder is not None:
+            return self._placeholder
         config, result = self._config, self._result()
         doubt = config.doubt(result, self._min_share, self._log)
         config.hooks.record(result, config.agent_name, doubt)

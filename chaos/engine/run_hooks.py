@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 from chaos.core.seeding import derive
 from chaos.engine.sharding import TrialShard
+from chaos.report.progress_counts import TrialCounter
 from chaos.report.trial_recorder import ReportRecorder
 from chaos.scoring.result import Result
 from chaos.scoring.trial import Trial
 
 if TYPE_CHECKING:
     from chaos.llm.spend_cap import SpendCap
+    from chaos.report.estimate import Estimate
 
 
 class RunHooks:
@@ -38,6 +40,15 @@ class RunHooks:
     """Whether this process is one of xdist's workers."""
     summarises_spending = False
     """Whether what was spent and saved is printed at the end, so that each run need not say."""
+    debrief = False
+    """Whether every run that has a model is debriefed."""
+    counter: TrialCounter | None = None
+    """Counts the trials as they end, for the progress display."""
+    on_estimate: "Callable[[Estimate], None] | None" = None
+    """If it is set, a run makes one clean trial, and calls this with what the rest would cost."""
+    clean_trials: dict[Any, Any] | None = None
+    """In an estimate, where the runs of one test keep the clean trials that they share."""
+    writes_recordings = True
 
     def shard(self, indexes: Sequence[int], key: str) -> TrialShard:
         """Return this process's trials. Only runs with the same `key` may be split between them."""
@@ -64,6 +75,7 @@ class RunHooks:
         pass
 
     def progress(self, text: str) -> None:
+        """Show a message at once, past any capture."""
         print(text, file=sys.stderr, flush=True)
 
 

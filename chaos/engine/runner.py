@@ -19,6 +19,7 @@ from chaos.engine.time_patches import patched_time
 from chaos.engine.trial_execution import RunResources, TrialExecution, TrialSpec
 from chaos.engine.worker_pool import WorkerPool
 from chaos.llm.aws_signing import noting_signers
+from chaos.report.progress_counts import RunProgress, TrialCounter
 from chaos.scoring.trial import Trial, score
 
 OnTrial = Callable[[TrialSpec, Trial, Trial | None], None]
@@ -28,6 +29,8 @@ OnTrial = Callable[[TrialSpec, Trial, Trial | None], None]
 class Runner:
     def __init__(self, config: RunConfig, callers_loop: threads.EventLoop | None = None) -> None:
         self.config = config
+        self.progress = RunProgress()
+        self._counter = config.hooks.counter or TrialCounter()
         self._pool = WorkerPool()
         self._callers_loop = callers_loop
         self._abandoned: list[str] = []
@@ -54,6 +57,7 @@ class Runner:
         with ExitStack() as cleanup:
             cleanup.callback(threads.user_loop.reset, threads.user_loop.set(user_loop))
             cleanup.enter_context(sigterm_raises(TerminatedExit))
+            cleanup.enter_context(self._counter.counting(self.progress))
             if config.model:
                 cleanup.enter_context(config.model.running(config.seed, config.hooks))
                 limited = config.budget._needs_the_model
@@ -94,6 +98,7 @@ class Runner:
 
         def executions() -> Iterator[TrialExecution]:
             for batch in batches:
+                self.progress.queued(sum(not spec.is_probe for spec in batch))
                 clean, faulted = [], []
                 for spec in batch if twins else ():
                     clean.append(twin := TrialExecution(_twin_of(spec), resources))
@@ -105,19 +110,25 @@ class Runner:
                 # A batch's twins go first, so that a trial seldom has to wait for its own.
                 yield from clean + faulted
 
+        def report(spec: TrialSpec, trial: Trial, twin: Trial | None) -> None:
+            if not spec.is_probe:
+                self.progress.ended(trial.outcome)
+            on_trial(spec, trial, twin)
+
         def on_end(execution: TrialExecution, trajectory: Trajectory) -> None:
             spec = specs.pop(execution)
             if not twins:
-                on_trial(spec, score(trajectory, spec.twin), None)
+                report(spec, score(trajectory, spec.twin), None)
             elif (other := unpaired.setdefault(id(spec), trajectory)) is not trajectory:
                 del unpaired[id(spec)]
                 twin, faulted = (
                     (trajectory, other) if execution.spec.is_twin else (other, trajectory)
                 )
-                on_trial(spec, score(faulted, twin), score(twin))
+                report(spec, score(faulted, twin), score(twin))
 
         try:
-            self._pool.run(executions(), on_end, min(self.config.concurrency, self._max_trials))
+            workers = min(self.config.concurrency, self._max_trials)
+            self._pool.run(executions(), on_end, workers, self._counter.tick)
             self._abandoned += self._pool.abandoned
         finally:
             self._pool = WorkerPool()  # A pool that has met an error runs nothing more.

@@ -48,6 +48,7 @@ class ScenarioAdapter(ABC):
         program_is_inside: Whether the agent is a program in the sandbox, with a model behind it.
     """
 
+    given: Scenario | RepoScenario
     tools: Mapping[str, Tool]
     rules: Rules
     external: ExternalState | None = None
@@ -95,7 +96,7 @@ class ScenarioAdapter(ABC):
 
 class _WorldAdapter(ScenarioAdapter):
     def __init__(self, scenario: Scenario) -> None:
-        self._scenario = scenario
+        self.given = self._scenario = scenario
         self._source = source = WorldSource(scenario.world)
         if source.kind is not scenario.world:
             check_tool_names(scenario, source.kind)
@@ -143,7 +144,7 @@ class _RepoAdapter(ScenarioAdapter):
     def __init__(self, scenario: RepoScenario) -> None:
         from chaos.repo.tools import TOOLS
 
-        self._scenario = scenario
+        self.given = self._scenario = scenario
         self.tools = TOOLS
         self.claims = scenario.claims
         self.rules = Rules(

@@ -9,6 +9,9 @@ from chaos.scoring.trial import Trial
 class TrialShard:
     """All of the trials. The plugin subclasses this, to split a run among xdist's workers."""
 
+    is_helper = False
+    """Whether the run is another process's, which this one only runs some trials for."""
+
     def __init__(self, indexes: Sequence[int]) -> None:
         self.indexes = indexes
 

@@ -40,6 +40,7 @@ class WorkerPool:
         executions: Iterator[TrialExecution],
         on_end: Callable[[TrialExecution, Trajectory], None],
         workers: int,
+        on_tick: Callable[[], None],
     ) -> None:
         """Run them all. The first error of the test stops the rest, and is raised here."""
         __tracebackhide__ = True
@@ -52,6 +53,7 @@ class WorkerPool:
                 with suppress(Empty):
                     self._wake.get(timeout=_WATCH_INTERVAL)
                 self._watch()
+                on_tick()
         except BaseException as error:
             self._release_lock()
             self.abort(error)

@@ -47,7 +47,19 @@ def run_hooks_for(session: Session) -> PytestRunHooks:
         else report_plugin_for(session).add
     )
     collector = session_services.collector_for(session, sink)
-    return PytestRunHooks(session, collector, _on_charge(session))
+    hooks = PytestRunHooks(session, collector, _on_charge(session))
+    hooks.counter = session_services.counter_for(session, report_plugin_for)
+    if session.is_estimate:
+        estimator = session_services.estimator_for(session)
+        hooks.on_estimate = partial(estimator.add, workers=hooks.options.get("split", 1))
+        hooks.clean_trials, hooks.writes_recordings = estimator.clean_trials, False
+    return hooks
+
+
+def start_estimate(session: Session) -> None:
+    if session.config.getoption("chaos_accept", False):
+        raise pytest.UsageError("An estimate cannot be a baseline. Leave out --chaos-accept.")
+    session_services.estimator_for(session)
 
 
 def _on_charge(session: Session) -> Callable[[SpendRecord], None]:

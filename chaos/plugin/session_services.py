@@ -4,15 +4,22 @@ import json
 import threading
 from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from typing import Any, TypeVar
+
+import pytest
 
 from chaos.plugin.assert_explanations import TestRunCollector
 from chaos.plugin.debugger import CrashDebugger
+from chaos.plugin.estimate_plugin import EstimatePlugin
+from chaos.plugin.progress_plugin import ProgressPlugin, ProgressSender
 from chaos.plugin.spend_cap import SpendLedger, SpendMeter
 from chaos.plugin.workers.controller_rpc import ControllerClient
 from chaos.plugin.workers.controller_service import ControllerService
 from chaos.plugin.workers.trial_splitting import TrialSplitter
 from chaos.report import report_json
+from chaos.report.progress_counts import TrialCounter
+from chaos.report.progress_display import progress_mode
 from chaos.report.report_records import Report
 from chaos.report.spend_records import SpendRecord
 from chaos.report.trial_recorder import Files, Sink
@@ -29,6 +36,37 @@ def collector_for(session: Session, sink: Sink) -> TestRunCollector:
 
 def debugger_for(session: Session) -> CrashDebugger:
     return _get_or_register(session, "debugger", lambda: CrashDebugger(session.config))
+
+
+def estimator_for(session: Session) -> EstimatePlugin:
+    return _get_or_register(session, "estimate", lambda: EstimatePlugin(session))
+
+
+def counter_for(session: Session, report_plugin_for: Callable[[Session], Any]) -> TrialCounter:
+    def make() -> ProgressSender:
+        if session.is_worker:
+            return ProgressSender(session, partial(_client(session).ask, "progress"))
+        progress = _progress_for(session, report_plugin_for(session))
+        return ProgressSender(session, partial(progress.receive, ""))
+
+    if _progress_mode(session) == "off":
+        return TrialCounter()
+    return _get_or_register(session, "counter", make).counter
+
+
+def _progress_for(session: Session, report: Any) -> ProgressPlugin:
+    return _get_or_register(
+        session,
+        "progress",
+        lambda: ProgressPlugin(session, _progress_mode(session), report.spending),
+    )
+
+
+def _progress_mode(session: Session) -> str:
+    try:
+        return progress_mode(session.config.getoption("chaos_progress"))
+    except ValueError as error:
+        raise pytest.UsageError(str(error)) from None
 
 
 def ledger_for(session: Session) -> SpendLedger:
@@ -55,14 +93,19 @@ def controller_service_for(
     def make() -> ControllerService:
         report = report_plugin_for(session)
         return ControllerService(
-            session.workers, ledger, report.receive, report.receive_charge, splits=splits
+            session.workers,
+            ledger,
+            report.receive,
+            report.receive_charge,
+            lambda *message: _progress_for(session, report).receive(*message),
+            splits=splits,
         )
 
     return _get_or_register(session, "controller", make)
 
 
 def splitter_for(session: Session) -> TrialSplitter | None:
-    if session.channel is None:
+    if session.channel is None or session.is_estimate:
         return None
     return _get_or_register(
         session, "splitter", lambda: TrialSplitter(session, _client(session), meter_for(session))

@@ -46,10 +46,13 @@ class ReportRecorder:
         faults: Sequence[Fault],
         seed: int,
         min_share: float,
-        due: Iterable[int],
+        due: Iterable[int] | None,
         gate: GateStatus | None = None,
     ) -> "RunLog":
-        """Announce a run. Each trial in `due` counts as lost until it is logged."""
+        """Announce a run. Each trial in `due` counts as lost until it is logged.
+
+        With None, the run only takes its number, and `RunLog.expect` announces it.
+        """
         run = RunRecord(
             test=self.test,
             number=self._next("run"),
@@ -64,7 +67,8 @@ class ReportRecorder:
             rules=RULES,
         )
         log = RunLog(self, run)
-        log.expect(due)
+        if due is not None:
+            log.expect(due)
         return log
 
     def charge(self, agent: str, seed: int, cost: SpendRecord) -> None:

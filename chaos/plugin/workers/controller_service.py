@@ -1,4 +1,4 @@
-"""Dispatches workers' calls to the report, the spending ledger and the trial scheduler."""
+"""Dispatches workers' calls to the report, the progress display, the ledger and the scheduler."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -18,6 +18,7 @@ class ControllerService:
         ledger: SpendLedger | None,
         receive: Callable[[str], None],
         receive_charge: Callable[[Any], None],
+        receive_progress: Callable[[str, Any], None],
         *,
         splits: bool,
     ) -> None:
@@ -27,6 +28,7 @@ class ControllerService:
         self._ledger = ledger
         self._splits = splits
         self._receive, self._receive_charge = receive, receive_charge
+        self._receive_progress = receive_progress
 
     def on_message(self, worker: str, channel: Any, message: str) -> None:
         serve(channel, message, partial(self._handle, worker))
@@ -50,6 +52,8 @@ class ControllerService:
             return self._receive(*arguments)
         if name == "report_charge":
             return self._receive_charge(*arguments)
+        if name == "progress":
+            return self._receive_progress(worker, *arguments)
         if name == "hello" or (name == "wait_for_work" and not self._splits):
             return None
         if hasattr(SpendLedger, name):

@@ -104,7 +104,7 @@ class _ClaimingShard(TrialShard):
         helping: bool,
     ) -> None:
         super().__init__(indexes)
-        self._client, self._number, self._helping = client, number, helping
+        self._client, self._number, self.is_helper = client, number, helping
         self._meter = meter
         self._seen = 0
 
@@ -116,15 +116,15 @@ class _ClaimingShard(TrialShard):
         try:
             yield
         except BaseException as error:
-            if self._helping and not self._began:
+            if self.is_helper and not self._began:
                 raise  # A helper that cannot set the scenario up does not fail the test.
             cause = next((name for kind, name in _CAUSES if isinstance(error, kind)), "")
             text = str(error) if cause else "".join(traceback.format_exception(error, limit=-3))
             self._ask("fail", text, cause)
-            if isinstance(error, Exception) and not self._helping:
+            if isinstance(error, Exception) and not self.is_helper:
                 self._wait_for_others()  # Keep the trials that helpers have already paid for.
             raise
-        if self._helping and not self._ask("has_next_run"):
+        if self.is_helper and not self._ask("has_next_run"):
             _leave("")
         update = self._wait_for_others()
         if update["lost"]:
@@ -140,7 +140,7 @@ class _ClaimingShard(TrialShard):
         self._began = True
         while claimed := self._ask("claim", size):
             yield claimed
-            if not self._helping:
+            if not self.is_helper:
                 self._poll(wait=False)
 
     def publish(self, trial: Trial) -> None:
