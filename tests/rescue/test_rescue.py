@@ -13,13 +13,13 @@ import chaos
 import faults
 from chaos._rescue.result import verdicts
 from chaos.cli.main import main
-from chaos.engine.run_hooks import RunHooks, using_hooks
 from chaos.fixes import GO_BACK, NUDGES, Nudge
 from chaos.report.timeline import timeline
 from chaos.report.trial_json import to_data
 from chaos.scoring.statistics import fisher, holm
 from scenarios.billing_task import charge_once
 from scenarios.shop_task import make_scenario
+from tests.ctrl_c import ctrl_c_after
 
 NOOP = faults.SilentNoop("charge")
 CHECK, RELAX, HELLO = Nudge("check"), Nudge("relax"), Nudge("hello")
@@ -216,14 +216,7 @@ def test_a_debrief_is_the_models_own_account_and_changes_no_score():
 
 
 def test_ctrl_c_prints_the_arms_that_were_finished(capfd):
-    calls = itertools.count()
-
-    def agent(env):
-        if next(calls) == 7:
-            raise KeyboardInterrupt
-        obedient(env)
-
-    with using_hooks(RunHooks()), pytest.raises(KeyboardInterrupt):
+    with ctrl_c_after(7, obedient) as agent:
         chaos.rescue(agent, charge_once, failure(obedient), [CHECK, RELAX], trials=3)
 
     assert capfd.readouterr().err.splitlines() == [
