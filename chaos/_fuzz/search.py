@@ -28,6 +28,7 @@ class FuzzSearch:
         self._fuzz_state, self._target, self._identity = fuzz_state, fuzz_state.target, identity
         self._strategies: dict[str, CallStrategies] = {}
         self._unusable: dict[str, str] = {}
+        self._searched: set[str] = set()
         self._exhausted: set[str] = set()
         self._listings: list[FuzzCall] | None = None
         for name, tool in self._target.tools.items():
@@ -40,6 +41,7 @@ class FuzzSearch:
                     self._unusable[name] = str(error).partition("\n")[0]
 
     def single_calls(self, name: str) -> None:
+        self._searched.add(name)
         if name in self._strategies:
             try:
                 self._search_single_calls(name, "valid", self._strategies[name].valid)
@@ -79,11 +81,7 @@ class FuzzSearch:
 
             def execute(self, step: DrawnCall) -> list[Problem]:
                 self.session = self.session or search._new_session()
-                if self.session.ended or search._should_skip(step):
-                    return []
-                return contract_checks.check_call(
-                    self.session, search._strategies[step.tool].call(step, self.session)
-                )
+                return search._run_in_sequence(self.session, step)
 
         def rule(number: int, name: str) -> Any:
             def call(machine: Machine, step: DrawnCall) -> None:
@@ -172,6 +170,15 @@ class FuzzSearch:
             if any(each.cause.check in ("huge_reply", "hang") for each in problems):
                 return problems
         return [] if self._should_skip(step) else self._run_calls(first, step)
+
+    def _run_in_sequence(self, session: FuzzSession, step: DrawnCall) -> list[Problem]:
+        """Make a call, with small numbers first unless single calls have tried the tool's sizes."""
+        strategies, problems = self._strategies[step.tool], []
+        tried = step.tool in self._searched
+        for each in (None if tried else strategies.clamped(step, self._number_limit), step):
+            if each and not (session.ended or self._should_skip(each)):
+                problems += contract_checks.check_call(session, strategies.call(each, session))
+        return problems
 
     @property
     def _number_limit(self) -> int:

@@ -209,3 +209,22 @@ def test_a_write_whose_effect_cannot_be_seen_is_a_gap_and_no_finding():
 def test_bad_input_names_its_fix(target, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         chaos.fuzz(target, **options)
+
+
+def test_the_item_for_sequences_tries_a_small_number_before_a_huge_one():
+    asked = []
+
+    class Tape(chaos.World):
+        def setup(self):
+            self.position = 0
+
+        @chaos.write
+        def advance(self, size: int) -> str:
+            asked.append(size)
+            self.position += 1
+            return "x" * min(size, 1000)
+
+    item = chaos.fuzz_tests(Tape, examples=20, seed=1, max_reply=100, skip=["huge_reply"])
+    item("(sequences)")
+
+    assert 90 < max(asked) <= 200
