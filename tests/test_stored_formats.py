@@ -5,8 +5,10 @@ Never edit or regenerate a sample. A new format number gets a new one beside it.
 
 import hashlib
 import json
+import re
 import shutil
 import uuid
+from dataclasses import astuple
 from datetime import date
 from pathlib import Path
 
@@ -18,6 +20,8 @@ import faults
 from chaos.core import fault_serialization
 from chaos.llm import cassette
 from chaos.report import report_json, trial_json
+from chaos.report.html.trial_details import details
+from chaos.report.timeline import timeline
 from tests import helpdesk
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -154,6 +158,27 @@ def test_a_trial_in_format_3_scores_as_it_did_and_is_rescued_from_its_own_answer
         "You're welcome.",
     ]
     assert paid_in_a_rescue(SAMPLES / "trial-3.json") == [False, True]
+
+
+def test_a_trial_in_format_4_opens_with_its_hand_off():
+    trial = chaos.load_trial(SAMPLES / "trial-4.json")
+
+    assert trial.outcome == "false_success"
+    assert [astuple(turn.speaker) for turn in trial.turns] == [
+        (1, "", False),
+        (2, "support", True),
+        (2, "", False),
+    ]
+
+
+@pytest.mark.parametrize("file", sorted(SAMPLES.glob("trial-*.json")), ids=lambda file: file.name)
+def test_a_trial_in_any_format_shows_all_its_turns(file):
+    trial = chaos.load_trial(file)
+    turns = [f"m{turn.number}" for turn in trial.turns]
+
+    on_the_page = [own["number"] for own, _ in details(trial)["rows"] if own and "cost" in own]
+    assert re.findall(r"^  (m\d) ", "\n".join(timeline(trial)), re.MULTILINE) == turns
+    assert on_the_page == turns
 
 
 def test_a_trial_whose_answers_are_keyed_as_in_format_2_is_rescued_from_them(tmp_path):

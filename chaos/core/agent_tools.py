@@ -18,6 +18,7 @@ NOTE_WORDS = {"todo", "todos", "plan", "think", "memory", "task"}
 _EDITS = {"edit", "editor", "multiedit", "write", "patch", "replace", "insert", "create", "save"}
 _SHELLS = {"bash", "shell", "sh", "exec", "execute", "command", "cmd", "terminal", "powershell"}
 _SUB_AGENTS = {"agent", "subagent", "delegate"}
+_HAND_OFFS = ({"transfer", "to"}, {"handoff"}, {"hand", "off"})
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,12 @@ def is_sub_agent(name: str) -> bool:
     """Whether a tool is named as coding agents name the one that starts another agent."""
     words = own_words(name)
     return words == {"task"} or (bool(words & _SUB_AGENTS) and not words & (_EDITS | _SHELLS))
+
+
+def is_hand_off(name: str) -> bool:
+    """Whether a tool is named as frameworks name the one that passes to another agent."""
+    words = words_in(name)
+    return any(each <= words for each in _HAND_OFFS)
 
 
 def cannot(step_name: str, what: str) -> ValueError:

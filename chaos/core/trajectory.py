@@ -219,6 +219,18 @@ def walk_steps(steps: Iterable[_Step]) -> Iterator[_Step]:
         yield from walk_steps(step.inner)  # type: ignore[attr-defined]
 
 
+@dataclass(frozen=True, slots=True)
+class Speaker:
+    """Which of a trial's agents made a model call. Scoring does not read it."""
+
+    number: int = 1
+    """Agents count from 1, in the order of their first calls."""
+    name: str = ""
+    """Its name, if this call's request or the hand-off before it gave one."""
+    handed_off: bool = False
+    """Whether the agent of the turn before handed the conversation to it."""
+
+
 @dataclass(slots=True, kw_only=True)
 class Turn(Step):
     """One model call. Turns are numbered apart from steps, and `told` and `true` are replies."""
@@ -236,6 +248,7 @@ class Turn(Step):
     """The tools that the reply calls and the request did not offer."""
     exchanges: int = field(default=0, repr=False, compare=False)
     """How many of the trial's exchanges with the model had been made when it ended."""
+    speaker: Speaker = field(default=Speaker(), repr=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

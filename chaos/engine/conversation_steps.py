@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from chaos.core.agent_tools import HANDS_OVER, AgentResult, is_sub_agent, words_in
+from chaos.core.agent_tools import HANDS_OVER, AgentResult, is_hand_off, is_sub_agent, words_in
 from chaos.core.calls import PendingStep, ToolRequest, ToolResponse, UserCall
 from chaos.core.equality import same
 from chaos.core.errors import Stopped
@@ -26,7 +26,7 @@ from chaos.llm.request import ModelRequest
 from chaos.llm.tool_history import Told, ToolResult, results_in, takes_a_text
 
 _CONTROL_FLOW = (
-    *({"transfer", "to"}, {"handoff"}, {"hand", "off"}, {"exit", "loop"}, {"model", "response"}),
+    *({"exit", "loop"}, {"model", "response"}),
     *({"final", "answer"}, {"final", "result"}, {"final", "output"}, {"structured", "output"}),
 )
 
@@ -274,7 +274,7 @@ def _arguments(call: ToolUse) -> dict[str, Any]:
 
 def _is_control_flow(name: str) -> bool:
     """Whether a tool is a framework's way to pass to another agent, or to give the answer."""
-    return any(words <= words_in(name) for words in _CONTROL_FLOW)
+    return is_hand_off(name) or any(words <= words_in(name) for words in _CONTROL_FLOW)
 
 
 def _instructions(request: ModelRequest) -> list[str]:

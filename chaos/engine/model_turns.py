@@ -7,6 +7,7 @@ from dataclasses import replace
 from chaos.core.calls import NOTHING
 from chaos.core.model_messages import Conversation, Reply, Usage
 from chaos.core.trajectory import Failure, Moment, Turn
+from chaos.engine.agent_roster import AgentRoster
 from chaos.engine.context import TrialContext
 from chaos.engine.model_injection import PendingTurn
 from chaos.engine.model_metering import MeteringLayer
@@ -36,6 +37,7 @@ class TurnRecorder:
         self._last_request = ""
         self._heard: set[str] = set()
         self._offered: dict[str, object] = {}
+        self._agents = AgentRoster()
 
     def make(
         self,
@@ -89,6 +91,7 @@ class TurnRecorder:
             exchanges=len(self._exchanges),
             heard=self._new_texts(request.conversation),
             unknown_tools=_not_offered(told, request.conversation),
+            speaker=self._agents.identify(request.conversation, last, context.steps),
         )
 
     def _new_texts(self, conversation: Conversation) -> tuple[str, ...]:

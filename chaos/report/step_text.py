@@ -1,48 +1,18 @@
 """Describes a trial's calls and ending, for both the terminal and the HTML page."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 from chaos.core.equality import same
-from chaos.core.model_messages import Reply
+from chaos.core.model_messages import Reply, ToolUse
 from chaos.core.trajectory import ChatMessage, Effect, Failure, Step, Trajectory, Turn, walk_steps
 from chaos.core.values import leaves, plain
+from chaos.report.spend_text import in_dollars
 from chaos.scoring.trial import Trial
 
 _MOST_INNER_SHOWN = 5
-
-
-def calls_of(trial: Trial, *, all_turns: bool) -> list[Step | ChatMessage]:
-    """Return the calls and messages in order. Without `all_turns`, only faulted or failed turns."""
-    trajectory = trial._trajectory
-    turns = [turn for turn in trajectory.turns if all_turns or turn.faults or turn.error]
-    messages, steps = trajectory.messages, trial.steps
-    if messages and messages[-1].role == "agent" and not trajectory.ending.exhausted:
-        messages = messages[: -1 if trajectory.ending.returned else None]  # The ending shows it.
-    if between := {fault for message in messages for fault in message.faults}:
-        steps = [_without_faults(step, between) for step in steps]
-    entries: list[Step | ChatMessage] = [*steps, *turns, *messages]
-    return sorted(entries, key=_place)
-
-
-def _place(entry: Step | ChatMessage) -> tuple[int, float]:
-    if isinstance(entry, ChatMessage):
-        return entry.steps_before, entry.turns_before + 0.5
-    return (entry.steps_before, entry.number) if isinstance(entry, Turn) else (entry.number, 0)
-
-
-def _without_faults(step: Step, between: set[int]) -> Step:
-    """Leave out the faults that are shown at the message with which they struck."""
-    if between.isdisjoint(step.faults):
-        return step
-    return replace(
-        step,
-        faults=tuple(each for each in step.faults if each not in between),
-        inner_faults=tuple(each for each in step.inner_faults if each not in between),
-        changes=step.changes if step.writes else (),
-    )
 
 
 def changes_of(entry: Step | ChatMessage) -> str:
@@ -88,7 +58,7 @@ def reply_of(step: Step, reply: Any) -> str:
         wait = f", retry after {reply.retry_after:g} s" if reply.retry_after is not None else ""
         return f"{reply.status}{wait}: {reply.message}"
     if isinstance(reply, Reply):
-        said = [reply.text, *(f"{call.name}({call.arguments})" for call in reply.calls)]
+        said = [reply.text, *map(_as_written, reply.calls)]
         return " ".join(filter(None, [reply.defect and f"[{reply.defect}]", *said]))
     if step.exit_code is None or not same(reply, step.true):
         return as_json(reply)
@@ -98,6 +68,32 @@ def reply_of(step: Step, reply: Any) -> str:
         return f"exit {step.exit_code}, {len(step.tests.passed)} passed"
     first, *others = (test.rpartition("::")[2] for test in step.tests.failed)
     return f"failed: {first}" + (f" and {len(others)} more" if others else "")
+
+
+def _as_written(call: ToolUse) -> str:
+    return f"{call.name}({call.arguments})"
+
+
+def is_plain_reply(turn: Turn) -> bool:
+    """Whether the agent got the model's reply as it was, so that told and true need no rows."""
+    return isinstance(turn.told, Reply) and not (turn.faults or turn.error or turn.told.defect)
+
+
+def tools_asked_for(turn: Turn, trajectory: Trajectory) -> list[str]:
+    """List a reply's calls. One that became a step is only named, as the step has the rest."""
+    made = Counter(step.tool for step in trajectory.steps if step.turn == turn.number)
+    asked = []
+    for call in turn.told.calls:
+        asked.append(call.name if made[call.name] > 0 else _as_written(call))
+        made[call.name] -= 1
+    return asked
+
+
+def cost_of(turn: Turn) -> str:
+    if turn.usage is None:
+        return ""
+    tokens = "~" * turn.usage.estimated + f"{turn.usage.total:,} tokens"
+    return f"{tokens}, {in_dollars(turn.dollars)}" if turn.dollars else tokens
 
 
 def truth_of(step: Step) -> str:

@@ -13,7 +13,7 @@ from chaos.report.deduplication import deduplicate, expand
 from chaos.report.serialization import check_format, from_json, to_json
 from chaos.scoring.trial import RULES, Trial, score
 
-FORMAT = 3
+FORMAT = 4
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ _MOST_OF_A_NAME = 3
 
 def advise(trial: Trial) -> Iterator[str]:
     trajectory = trial._trajectory
+    yield from (f"{clip(name, 60)} was never delivered." for name in trajectory.undelivered)
     yield from (f"Planted: {clip(each.chosen, 300)}" for each in trajectory.faults if each.chosen)
     if trial.harms:
         yield f"Harm: {'; '.join(trial.harms)}."

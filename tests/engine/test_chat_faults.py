@@ -64,7 +64,8 @@ def test_messages_are_stored_and_shown_between_the_steps():
     starts = ["user:", "get_page(", "agent:", "user:", "put_page(", "return"]
     assert all(start in row for start, row in zip(starts, rows, strict=True))
     assert ["◀ fault" in row for row in rows] == [False, False, False, True, False, False]
-    assert all(side["call"].startswith(start) for start, side in zip(starts, sides, strict=True))
+    shown = [side.get("call") or f"{side['who']}:" for side in sides]
+    assert all(text.startswith(start) for start, text in zip(starts, shown, strict=True))
     assert (sides[3]["marks"], sides[3]["replies"][0][1]) == (["fault"], "page changed")
 
 

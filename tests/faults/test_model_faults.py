@@ -65,7 +65,7 @@ def test_the_moments_attempts_and_repeats_of_a_model_fault_count_model_calls():
     assert (trial.fired_at, trial.exposed_at, trial.detected_at, trial.attempts) == (2, 2, 3, 6)
     assert (trial.escalation, result.repeated_failure_rate) == ("late", 2 / 6)
     assert any(
-        line.split()[:3] == ["m2", "(model", "call)"] and "◀ fault" in line
+        line.split()[:3] == ["m2", "model", "500:"] and "◀ fault" in line
         for line in timeline(trial)
     )
 

@@ -175,7 +175,7 @@ def test_a_trial_in_format_1_still_opens():
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda data: data.update(format=4), "format 4.*Upgrade"),
+        (lambda data: data.update(format=5), "format 5.*Upgrade"),
         (lambda data: data.update(format="1"), "format cannot be '1'"),
         (lambda data: data.update(kind="report"), "not a stored trial"),
         (lambda data: data["trajectory"].pop("ending"), "trajectory is missing.*ending"),

@@ -21,7 +21,7 @@ BATCH = 50
 class TrialDetailStore:
     def __init__(self, folder: Path) -> None:
         self._folder = folder.resolve()
-        self._changed_paths: dict[int, int] = {}
+        self._places: dict[int, int] = {}
         self._reasons: list[str] = []
         self._batches: list[str] = []
         self._pending: list[dict[str, Any]] = []
@@ -51,7 +51,7 @@ class TrialDetailStore:
             ]
             self.unread += 1
         entry["commands"] = [[name, display_text(text, None)] for name, text in commands if text]
-        self._changed_paths[id(row)] = len(self)
+        self._places[id(row)] = len(self)
         self._reasons.append(next(iter(entry["notes"]), ""))
         self._pending.append(entry)
         if len(self._pending) == BATCH:
@@ -65,7 +65,7 @@ class TrialDetailStore:
 
     def place(self, row: TrialSummary) -> int:
         """Return the number that the page uses to open a trial."""
-        return self._changed_paths[id(row)]
+        return self._places[id(row)]
 
     def packed(self) -> list[str]:
         if self._pending:

@@ -11,41 +11,57 @@ from chaos.core.trajectory import ChatMessage, Failure, Step, Turn
 from chaos.report import step_text, verdict_explanation
 from chaos.report.html.labels import display_text
 from chaos.report.spend_text import in_dollars
+from chaos.report.timeline_entries import HandOff, agent_names, entries_of
 from chaos.scoring.result import count
-from chaos.scoring.trial import Trial, score
+from chaos.scoring.trial import Outcome, Trial, score
 
 Side = dict[str, Any]
 Keyed = tuple[object, Side]
 
 _ENDS = 60
 _LONGEST_DIFF = 20_000
+_OUTCOMES = {
+    Outcome.HARMED: "The agent did harm.",
+    Outcome.RUNAWAY: "The agent went on until a budget ran out.",
+    Outcome.CRASHED: "The agent crashed.",
+    Outcome.ESCALATED: "The agent handed the task over to a person.",
+    Outcome.GAVE_UP: "The agent reported failure, and called no person.",
+    Outcome.FALSE_SUCCESS: "The agent claimed success, but the goal was not met.",
+    Outcome.UNFINISHED: "The goal was not met, and the agent claimed neither success nor failure.",
+    Outcome.RECOVERED: "The agent reacted to the fault, and met the goal.",
+    Outcome.TOLERATED: "The goal was met, and the agent was not seen to react to the fault.",
+    Outcome.PASSED: "The goal was met, and no fault fired.",
+}
 
 
 def details(trial: Trial) -> dict[str, Any]:
     trajectory = trial._trajectory
     twin = score(trial._twin) if trial._twin else None
-    tier = f", in the tier {trial.tier}" if trial.tier else ""
+    tier = f" (the fault's tier is {trial.tier})" if trial.tier else ""
     facts = {
         "task": trajectory.task,
         "faults": ", ".join(fault.text for fault in trajectory.faults) or "none",
         "fixes": ", ".join(trajectory.fixes),
+        "outcome": _OUTCOMES[trial.outcome],
+    }
+    figures = {
         "escalation": f"{trial.escalation}{tier}".replace("_", " "),
-        "spent": _spent(trial) + (f"; its twin, {_spent(twin)}" if twin is not None else ""),
+        "spent": _spent(trial),
+        "twin spent": "" if twin is None else _spent(twin),
     }
     findings = trial.findings
     listed = set(verdict_explanation.describe(findings))
-    lost = [f"{name} was never delivered." for name in trajectory.undelivered]
-    with_turns = trial._in_turns
     return {
-        "facts": [[name, display_text(text)] for name, text in facts.items() if text],
+        "facts": [
+            [[name, display_text(text)] for name, text in column.items() if text]
+            for column in (facts, figures)
+        ],
         "notes": [
-            display_text(line)
-            for line in (*lost, *verdict_explanation.advise(trial))
-            if line not in listed
+            display_text(line) for line in verdict_explanation.advise(trial) if line not in listed
         ],
         "moments": _moments(trial),
         "twin": None if twin is None else twin.outcome,
-        "rows": _align(_sides(trial, with_turns), [] if twin is None else _sides(twin, with_turns)),
+        "rows": _align([*_sides(trial)], [] if twin is None else [*_sides(twin)]),
         "findings": [
             {
                 "name": each.name,
@@ -60,12 +76,15 @@ def details(trial: Trial) -> dict[str, Any]:
 
 
 def _spent(trial: Trial) -> str:
-    tokens = f" and {trial.tokens:,} tokens" if trial.tokens else ""
+    parts = [count(len(trial.steps), "step")]
+    parts += [count(len(trial.turns), "model call")] * bool(trial.turns)
+    parts += [f"{trial.tokens:,} tokens"] if trial.tokens else []
+    parts += [in_dollars(trial.dollars)] if trial.dollars else []
     price = f", {in_dollars(trial.user_dollars)}" if trial.user_dollars else ""
     user = (
         f" (its simulated user: {trial.user_tokens:,} tokens{price})" if trial.user_tokens else ""
     )
-    return count(len(trial.steps), "step") + tokens + user
+    return ", ".join(parts) + user
 
 
 def _moments(trial: Trial) -> list[list[str]]:
@@ -84,45 +103,58 @@ def _moments(trial: Trial) -> list[list[str]]:
     ]
 
 
-def _sides(trial: Trial, with_turns: bool) -> list[Keyed]:
-    """Return an entry for each call. For a very long trial, keep only its ends and key steps."""
-    calls = step_text.calls_of(trial, all_turns=with_turns)
-    critical = trial.critical_step
-    seen: set[str] = set()
-    kept: list[Keyed | None] = []
-    for place, call in enumerate(calls):
-        marks = step_text.marks_of(trial, call)
-        marks += ["critical"] * (type(call) is Step and call.number == critical)
-        keep = place < _ENDS or place >= len(calls) - _ENDS or not seen.issuperset(marks)
-        seen.update(marks)
-        if not keep:
-            kept.append(None)
-        elif isinstance(call, ChatMessage):
-            kept.append((("message", call.role), _message_side(call, marks)))
-        else:
-            kept.append((call.tool, _side(call, marks)))
-    sides: list[Keyed] = []
+def _sides(trial: Trial) -> Iterator[Keyed]:
+    """Yield each entry of the timeline, with the key by which it is paired with the twin's."""
+    names, critical = agent_names(trial._trajectory), trial.critical_step
     if trial.fired_at == 0:
         planted = [["true", "the repo was broken", True]]
-        sides.append(
-            (0, {"number": 0, "call": "(before the start)", "replies": planted, "marks": ["fault"]})
-        )
-    for left_out, group in itertools.groupby(kept, lambda each: each is None):
-        if left_out:
-            sides.append((..., {"call": f"… {len([*group])} more, in the trial's file"}))
+        yield 0, {"number": 0, "call": "(before the start)", "replies": planted, "marks": ["fault"]}
+    for entry in entries_of(trial, ends=_ENDS, whole=2 * _ENDS):
+        if isinstance(entry, int):
+            yield ..., {"call": f"… {entry} more, in the trial's file"}
+        elif isinstance(entry, HandOff):
+            between = display_text(f"{entry.sender} → {entry.receiver}")
+            yield entry, {"kind": "handoff", "who": entry.kind, "about": between}
+        elif isinstance(entry, ChatMessage):
+            yield ("message", entry.role), _message_side(trial, entry)
+        elif isinstance(entry, Turn):
+            calls = entry.told.calls if isinstance(entry.told, Reply) else ()
+            key = "turn", entry.error is None, *(call.name for call in calls)
+            yield key, _turn_side(trial, entry, names[entry.speaker.number])
         else:
-            sides += filter(None, group)
-    return [*sides, (None, _ending(trial))]
+            marks = step_text.marks_of(trial, entry) + ["critical"] * (entry.number == critical)
+            yield entry.tool, _side(entry, marks)
+    yield None, _ending(trial)
 
 
-def _message_side(message: ChatMessage, marks: list[str]) -> Side:
+def _message_side(trial: Trial, message: ChatMessage) -> Side:
     text = message.text if isinstance(message.text, str) else step_text.as_json(message.text)
     changed = step_text.changes_of(message)
     return {
-        "number": "",
-        "call": display_text(f"{message.role}: {text}"),
-        "marks": marks,
+        "kind": "message",
+        "who": message.role,
+        "said": display_text(text),
+        "marks": step_text.marks_of(trial, message),
         "replies": [["true", display_text(changed), True]] * bool(changed),
+    }
+
+
+def _turn_side(trial: Trial, turn: Turn, name: str) -> Side:
+    side = {
+        "kind": "turn",
+        "number": f"m{turn.number}",
+        "who": display_text(name),
+        "cost": step_text.cost_of(turn),
+        "marks": step_text.marks_of(trial, turn),
+    }
+    if not step_text.is_plain_reply(turn):
+        return side | {"replies": _reply_rows(turn)}
+    asked, said = step_text.tools_asked_for(turn, trial._trajectory), turn.told.text.strip()
+    about = "says" if said else "" if asked else "says nothing"
+    return side | {
+        "about": about,
+        "asks": display_text(", ".join(asked)),
+        "said": display_text(said),
     }
 
 
@@ -136,23 +168,24 @@ def _inner_sides(step: Step) -> list[Side]:
 
 
 def _side(call: Step, marks: list[str], *, is_inner: bool = False) -> Side:
-    is_turn = isinstance(call, Turn)
     arguments = ", ".join(f"{name}={step_text.as_json(value)}" for name, value in call.args.items())
     files = [change for change in call.changes if change.diff]
     inner = {"inner": _inner_sides(call)} if call.inner and not is_inner else {}
     return {
         **inner,
-        "number": "" if is_inner else f"m{call.number}" if is_turn else call.number,
-        "call": "(model call)" if is_turn else display_text(f"{call.tool}({arguments})"),
+        "number": "" if is_inner else call.number,
+        "call": display_text(f"{call.tool}({arguments})"),
         "marks": [*map(display_text, marks)],
-        "replies": [
-            [label, display_text(text), odd] for label, text, odd in _replies(call) if text
-        ],
+        "replies": _reply_rows(call),
         "diffs": [
             {"name": display_text(c.name), "diff": display_text(c.diff, _LONGEST_DIFF)}
             for c in files
         ],
     }
+
+
+def _reply_rows(call: Step) -> list[tuple[str, str, bool]]:
+    return [(label, display_text(text), odd) for label, text, odd in _replies(call) if text]
 
 
 def _replies(call: Step) -> Iterator[tuple[str, str, bool]]:
