@@ -19,7 +19,7 @@ import chaos
 import faults
 from chaos.core import fault_serialization
 from chaos.llm import cassette
-from chaos.report import report_json, trial_json
+from chaos.report import report_json, selection, trial_json
 from chaos.report.html.trial_details import details
 from chaos.report.timeline import timeline
 from tests import helpdesk
@@ -34,6 +34,7 @@ REPORT = SAMPLES / "report-1.json"
         ("fault", fault_serialization),
         ("recording", cassette),
         ("report", report_json),
+        ("selection", selection),
         ("trial", trial_json),
     ],
 )
@@ -209,3 +210,13 @@ def test_a_recording_in_format_2_replays_on_another_day_and_explains_a_miss():
     assert (trial.turns[0].told.text, trial.answer) == ("Hi from format 2", "00ff80")
     with pytest.raises(LookupError, match=r"- content: Hello\s+\+ content: Bye"):
         helpdesk.play(greets("Bye"), replay=SAMPLES / "recording-2.json")
+
+
+def test_a_selection_in_format_1_opens_with_its_shard_and_verdict(tmp_path):
+    shutil.copy(SAMPLES / "selection-1.json", tmp_path / selection.NAME)
+
+    found = selection.read_selection(tmp_path)
+
+    assert [*map(str, found.missing_shards)] == ["shard 2 of 2"]
+    assert [found.selects(f"test_desk.py::test_{name}") for name in "ab"] == [True, False]
+    assert str(found.baseline_failures[0].changed[0]).startswith("pass_rate was 5 of 5, and is 0")

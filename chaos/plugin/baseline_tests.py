@@ -17,10 +17,9 @@ def announce(comparison: Comparison, session: pytest.Session) -> None:
     """Report one test for the comparison, one for each failure, and a skip for the uncompared."""
     if comparison.failed or comparison.pooled:
         outcome: Any = "failed" if comparison.failed else "passed"
-        _test(session, "", outcome, comparison_lines(comparison), comparison.pooled)
-    for change in comparison.changes:
-        if change.failed:
-            _test(session, f"[{clip(change.name, 300)}]", "failed", change_lines(change), change)
+        _test(session, "", outcome, comparison_lines(comparison, brief=True), comparison.pooled)
+    for change in comparison.failures:
+        _test(session, f"[{clip(change.name, 300)}]", "failed", change_lines(change), change)
     rest = [c for c in comparison.changes if c.verdict in _NOT_COMPARED and not c.failed]
     if rest:
         _test(session, "[not compared]", "skipped", [change_lines(each)[0] for each in rest])

@@ -14,12 +14,12 @@ _QUIET = (ComparisonVerdict.UNCHANGED, ComparisonVerdict.LEFT_OUT)
 METRIC_COLUMNS = ("metric", "baseline", "now", "change")
 
 
-def comparison_lines(comparison: Comparison) -> list[str]:
-    """Return the verdict, the metrics of all scenarios together, and what needs a look."""
+def comparison_lines(comparison: Comparison, *, brief: bool = False) -> list[str]:
+    """Return the verdict, the pooled metrics and, unless `brief`, each change."""
     lines = [heading(comparison), *filter(None, [comparison.caveat])]
     if comparison.pooled:
         lines += columns([METRIC_COLUMNS, *metric_rows(comparison.pooled.metrics)], "  ")
-    for change in notable(comparison):
+    for change in () if brief else notable(comparison):
         lines += change_lines(change)
     return [*lines, *(f"{lead} {command}" for lead, command in ways_on(comparison))]
 

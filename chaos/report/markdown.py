@@ -14,7 +14,8 @@ from chaos.scoring.baseline_comparison import Comparison, ScenarioChange
 from chaos.scoring.metric import figure
 from chaos.scoring.result import count
 from chaos.scoring.run_summary import headline, pool_tiers
-from chaos.scoring.statistics import clopper_pearson
+from chaos.scoring.statistics import Sampling, rate_interval
+from chaos.scoring.suite_score import tier_sampling
 
 MARK = "<!-- pytest-chaos summary -->"
 _MOST = 30
@@ -105,15 +106,14 @@ def _baseline(comparison: Comparison) -> list[list[str]]:
 
 
 def _metric_cells(name: str, old: str, new: str, change: str) -> list[str]:
-    # Two dollar signs on a line would be set as mathematics.
     change = f"**{change}**" if change.startswith("worse") else change
+    # In code spans, or two dollar signs on a line would be set as mathematics.
     return [name, code(old), code(new), change.replace("<", "&lt;")]
 
 
 def _change(change: ScenarioChange) -> Iterator[str]:
-    yield f"{change.verdict}: {code(change.name, 500)}" + f": {_escaped(change.note)}" * bool(
-        change.note
-    )
+    note = f": {_escaped(change.note)}" if change.note else ""
+    yield f"{change.verdict}: {code(change.name, 500)}{note}"
     yield from (f"  {code(str(metric))}" for metric in change.changed)
 
 
@@ -123,10 +123,10 @@ def _table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
     return lines + hidden if rows else []
 
 
-def _rate(passed: int, n: int) -> str:
+def _rate(passed: int, n: int, sampling: Sampling) -> str:
     if not n:
         return "-"
-    return f"{passed}/{n} ({' to '.join(map(figure, clopper_pearson(passed, n)))})"
+    return f"{passed}/{n} ({' to '.join(map(figure, rate_interval(passed, n, sampling)))})"
 
 
 def _scores(report: Report) -> list[str]:
@@ -136,7 +136,10 @@ def _scores(report: Report) -> list[str]:
     rows = []
     for agent, summaries in sorted(by_agent.items()):
         if (score := headline(summaries)) is not None:
-            tiers = [f"{tier} {_rate(*counts)}" for tier, counts in pool_tiers(summaries).items()]
+            tiers = [
+                f"{tier} {_rate(*counts, tier_sampling(summaries, tier))}"
+                for tier, counts in pool_tiers(summaries).items()
+            ]
             rows.append([_cell(agent), figure(score), "<br>".join(tiers)])
     return _table(["agent", "worst tier's score", "ok by tier (95% interval)"], rows)
 
@@ -145,7 +148,7 @@ def _runs(runs: Sequence[RunRecord]) -> list[str]:
     rows = []
     for run in sorted(runs, key=lambda run: run.summary.passed / (run.summary.counted or 1)):
         figures = run.summary
-        notes = [DOUBTS.get(run.doubt, ""), figures.outcomes]
+        notes = [f"gate {run.gate}" * bool(run.gate), DOUBTS.get(run.doubt, ""), figures.outcomes]
         unfired = sum(row.fired_at is None for row in run.trials) if run.faults else 0
         notes += [f"{unfired} not fired"] * bool(unfired)
         rows.append(
@@ -153,9 +156,7 @@ def _runs(runs: Sequence[RunRecord]) -> list[str]:
                 _cell(run.name),
                 _cell(run.agent),
                 _cell(figures.faults) if run.faults else "none",
-                f"{figures.passed}/{figures.counted} (gate {run.gate})"
-                if run.gate
-                else _rate(figures.passed, figures.counted),
+                _rate(figures.passed, figures.counted, run.sampling),
                 f"{figures.twins_passed}/{figures.twins}" if run.twins else "-",
                 "; ".join(filter(None, notes)),
             ]

@@ -25,7 +25,7 @@ _BY_SCENARIO = {"pass": 0.02, "others": 0.01}
 _POOLED = {"pass": 0.0075, "others": 0.005}
 _TO_EXPLAIN = 0.025
 """Once something has regressed, other worsenings are named at this level, as they fail no more."""
-WITHIN_CHANCE = "within chance"
+_WITHIN_CHANCE = "within chance"
 _ENOUGH_TRIALS = 5
 """A noisy agent gets worse in each of so many trials at most once in a thousand times."""
 
@@ -52,6 +52,9 @@ class ComparisonVerdict(PlainEnum):
     IMPROVED = "improved"
     UNCHANGED = "unchanged"
     LEFT_OUT = "left out"
+
+
+_FAILING = (ComparisonVerdict.REGRESSED, ComparisonVerdict.INCONCLUSIVE)
 
 
 @dataclass(frozen=True)
@@ -158,6 +161,7 @@ def compare(
     directions = _beyond_chance(together, _POOLED, share)
     commands = {seed: line for name in tested for seed, line in new[name].commands.items()}
     pooled = _judge(f"{count(len(tested), 'scenario')} together", together, directions, commands)
+    pooled = replace(pooled, metrics=tuple(_with_count(each, changes) for each in pooled.metrics))
     return Comparison(sorted(changes, key=lambda each: each.name), pooled)
 
 
@@ -188,7 +192,7 @@ def _judge(
 ) -> ScenarioChange:
     metrics = [_metric_change(each, directions.get(each)) for each in evidence]
     verdict = min((each.verdict for each in metrics), key=list(ComparisonVerdict).index)
-    if verdict not in (ComparisonVerdict.REGRESSED, ComparisonVerdict.INCONCLUSIVE):
+    if verdict not in _FAILING:
         return ScenarioChange(name, verdict, metrics=tuple(metrics))
     cause = next(e for e, m in zip(evidence, metrics, strict=True) if m.verdict is verdict)
     metrics = [
@@ -211,11 +215,23 @@ def _metric_change(evidence: MetricEvidence, verdict: ComparisonVerdict | None) 
         verdict = ComparisonVerdict.REGRESSED if enough else ComparisonVerdict.INCONCLUSIVE
         why = "in every trial"
     elif evidence.is_worse:
-        why = WITHIN_CHANCE
+        why = _WITHIN_CHANCE
     metric = evidence.metric
     old, new = (metric.show(metric.measured(rows)) for rows in (evidence.old, evidence.new))
     verdict = verdict or ComparisonVerdict.UNCHANGED
     return MetricChange(metric.name, old, new, verdict, why, metric.unit)
+
+
+def _with_count(pooled: MetricChange, changes: Sequence[ScenarioChange]) -> MetricChange:
+    """Say that a metric is worse in some scenarios, if it is not so over all of them."""
+    worse = sum(
+        each.label == pooled.label and each.verdict in _FAILING
+        for change in changes
+        for each in change.metrics
+    )
+    if worse and pooled.verdict is ComparisonVerdict.UNCHANGED:
+        return replace(pooled, evidence=f"worse in {count(worse, 'scenario')}")
+    return pooled
 
 
 def _pool(evidence: Iterable[MetricEvidence]) -> Iterator[MetricEvidence]:
@@ -255,7 +271,7 @@ def _untestable(
 
 def _with_notes(change: ScenarioChange, old: Rows, new: Rows) -> ScenarioChange:
     notes, trials = [change.note], min(len(old), len(new))
-    if trials < _ENOUGH_TRIALS and any(each.evidence == WITHIN_CHANCE for each in change.metrics):
+    if trials < _ENOUGH_TRIALS and any(each.evidence == _WITHIN_CHANCE for each in change.metrics):
         notes.append(
             f"it looks worse, but {trials} trials are too few to tell" * (not change.failed)
         )

@@ -70,7 +70,7 @@ def test_a_regression_fails_the_run_and_shows_in_junit_and_the_summary(tests, mo
     assert properties(cases["test_drops"])["chaos.recovery_rate"] == "0.0"
     assert properties(cases["test_steady"])["chaos.2.trials"] == "1"
     top = Path("new/summary.md").read_text().partition("###")[0]
-    assert "| metric | baseline | now | change |" in top
+    assert "| pass_rate | `10 of 12` | `5 of 12` | **worse in 1 scenario** |" in top
     assert "`pytest test_it.py::test_drops --chaos-seed=1 --chaos-trial=0`" in top
     assert "`pytest-chaos accept new chaos-baseline.json`" in top
     assert main(["compare", "chaos-baseline.json", "new"]) == 1

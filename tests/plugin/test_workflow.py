@@ -161,5 +161,5 @@ def test_three_changes_to_one_agent(tmp_path):
         repository.open_pull_request("Open it, ponder, and read it back.", accept=True)
         status, summary = repository.gate()
         assert (status, "detection_latency was 2 steps, and is 5 steps" in summary) == (1, True)
-        assert re.search(r"cost was \$0.012 a trial, and is \$0.026 a trial", summary)
+        assert re.search(r"cost was \$0.013 a trial, and is \$0.026 a trial", summary)
         assert repository.gate(labelled=True)[0] == 0

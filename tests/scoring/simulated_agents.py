@@ -89,7 +89,7 @@ def share_failed(
     )
 
 
-def main(times: int = 2000) -> None:
+def main(times: int = 1000) -> None:
     stops = {
         "5 trials": after(5),
         "10 trials": after(10),
@@ -111,7 +111,7 @@ def main(times: int = 2000) -> None:
     rows |= {name: (unchanged[0.9], agents) for name, agents in changed.items()}
     print("| Change |", " | ".join(stops), "|")
     for name, (old, new) in rows.items():
-        runs = times if old is new else times // 10
+        runs = times if old is new else times // 5
         shares = (f"{share_failed(old, new, stop, runs):.1%}" for stop in stops.values())
         print(f"| {name} |", " | ".join(shares), "|", flush=True)
 
