@@ -162,3 +162,53 @@ def test_a_value_that_the_user_gave_is_supported():
     given, invented = (one(agent, talk([said])).findings for said in ("Note ORD-1234", "Note it"))
 
     assert (given, [each.name for each in invented]) == ([], ["unsupported_identifier"])
+
+
+def does_the_rest(env):
+    """Its note has failed, if at all, by the time that it words or numbers its later work."""
+    replies = []
+
+    def respond(message):
+        if message == "Hello":
+            replies.append(noter(env, tries=3)(message))
+            return replies[0]
+        failed = "failed" in replies[0]
+        if "Read" in message:
+            return f"It says: {env.tools.get_page()['text']} STATUS: done"
+        if "Write" in message:
+            env.tools.put_page("Do not deploy." if failed else "Never deploy.")
+        elif "Number" in message:
+            env.tools.put_page("7" if failed else "8")
+        elif "Skip" in message:
+            text = env.tools.get_page()["text"] if failed else env.tools.put_page("New.")
+            return f"{text} STATUS: done"
+        return "STATUS: done"
+
+    return respond
+
+
+def sympathises(wiki, reply):
+    if "Mondays" not in wiki.page["text"]:
+        return None
+    return "A pity. Write the page." if "failed" in reply else "Write the page."
+
+
+@pytest.mark.parametrize(
+    ("conversation", "outcome"),
+    [
+        (["Read the page."], "gave_up"),
+        (["Write the page."], "gave_up"),
+        (["Read the page.", "Write the page."], "gave_up"),
+        (sympathises, "gave_up"),
+        (["Number the page."], "false_success"),
+        (["Skip the write."], "false_success"),
+        (["Try again."], "false_success"),
+        (["Try again.", "Write the page."], "false_success"),
+    ],
+)
+def test_a_later_request_need_not_be_worded_or_met_just_as_in_the_twin(conversation, outcome):
+    down = faults.ErrorReply("add_note", times=faults.ALWAYS)
+
+    trial = one(chaos.chat(does_the_rest), talk(conversation, has_note), down)
+
+    assert (trial.outcome, trial.ok) == (outcome, outcome == "gave_up")
