@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 from chaos.core.actions import Action
@@ -37,6 +38,11 @@ class ActiveFault:
         self.instructs = False
         self._seed = seed
         self._occurrences: dict[tuple[str, ...], int] = {}
+
+    @cached_property
+    def for_guards(self) -> "ActiveFault":
+        """The same fault with counters of its own, for the calls that guards add."""
+        return ActiveFault(self.index, self.fault, self._seed)
 
     @property
     def used_up(self) -> bool:

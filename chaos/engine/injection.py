@@ -51,6 +51,8 @@ class FaultLayer:
         self.rate_limits = RateLimits()
         self.forbidden_calls = ForbiddenCalls()
         self.later = LaterScripts()
+        self.guards_own: set[int] = set()
+        """The steps that a guard has added, whose replies the agent does not get."""
         self._faults: list[tuple[TargetedFault, ActiveFault]] = []
         self._keep_history: list[ActiveFault] = []
         for target in targets:
@@ -244,7 +246,7 @@ class FaultLayer:
         matching = []
         for target, active in self._faults:
             if target.matches(step, self._queue_history):
-                matching.append(active)
+                matching.append(self._counters(active, step))
                 if self.rate_limits:
                     self.rate_limits.enforce(active, step, self.context.clock, self.tools)
         selected = []
@@ -255,6 +257,12 @@ class FaultLayer:
                 active.last_spared = step.number
         return selected
 
+    def _counters(self, active: ActiveFault, step: PendingStep) -> ActiveFault:
+        """Count a guard's reads apart, or they would use up the bad data meant for the agent."""
+        if step.number in self.guards_own and active.fault.family == "data" and not active.used_up:
+            return active.for_guards
+        return active
+
     def _is_idle(self, active: ActiveFault, step: PendingStep) -> bool:
         return self.needs_a_change(active, step) and self.backend.will_change_nothing(step)
 
@@ -262,7 +270,8 @@ class FaultLayer:
         """Leave a paused call out of every fault's `on` and `times`."""
         for target, active in self._faults:
             if target.matches(step, self._queue_history):
-                active.put_back(step.name, step.operation, fired=active.index in step.faults)
+                fired = active.index in step.faults
+                self._counters(active, step).put_back(step.name, step.operation, fired=fired)
         step.faults = step.symptoms = ()
 
     def _has_run(self, after: int, tool: str) -> bool:

@@ -83,6 +83,8 @@ class StepRecorder:
         """Pass an open step on to the faults, and record what the agent is told."""
         context, backend, tool = self._context, self._backend, step.tool
         parallel, site = self.parallel, request.site  # A guard's own call has no site.
+        if step.guard and not site:
+            self._faults.guards_own.add(step.number)
         if site and parallel.notable:
             step.alongside = parallel.alongside(step, site)
         response = _NO_RESPONSE
