@@ -17,6 +17,8 @@ PAYMENT = {
     "required": ["cents"],
 }
 SCHEMAS = {"pay": PAYMENT, "accounts": {}, "pay_slowly": {}, "pay_behind": {}, "pid": {}}
+SCHEMAS |= {"wrapped": {}, "own_object": {}}
+UNTITLED = {"type": "object", "properties": {"result": {"type": "string"}}, "required": ["result"]}
 
 
 def send(**message):
@@ -47,6 +49,10 @@ def call(name, arguments, token):
         case "pay_behind":
             threading.Timer(60, pay, [1]).start()
             return None
+        case "wrapped":
+            return text("open", structuredContent={"result": "open"})
+        case "own_object":
+            return text('{"result": "open"}', structuredContent={"result": "open"})
         case "accounts":
             names = ["ann", "bob", "cy", "di"]
             return text("\n".join(["Open:", *names]), structuredContent={"names": names})
@@ -65,6 +71,7 @@ for request in map(json.loads, sys.stdin):
     elif method == "tools/list":
         tools = [
             {"name": name, "inputSchema": each, "annotations": {"readOnlyHint": "pay" not in name}}
+            | ({"outputSchema": UNTITLED} if name in ("wrapped", "own_object") else {})
             for name, each in SCHEMAS.items()
         ]
         send(id=number, result={"tools": tools})

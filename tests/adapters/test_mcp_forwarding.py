@@ -1,7 +1,6 @@
 """What the SDK's client sees of the SDK's server through `mcp_world`, in both protocol eras."""
 
 import asyncio
-import json
 import subprocess
 import sys
 from contextlib import suppress
@@ -153,13 +152,15 @@ def test_a_data_fault_changes_the_text_and_the_structured_content_alike(remote):
     cut = result("titles", faults.Truncated("titles"))
     coerced = result("report", faults.Coerce("report", field="copies", kind="thousands"))
     stale = result("book", faults.StaleRead(reply={"title": "A", "copies": 7}), {"title": "Émile"})
+    (real,) = play(calling("book", {"title": "Émile"}), scenario=remote).answer
 
     assert 0 < len(cut.content) < 4
     assert cut.structured_content == {"result": [block.text for block in cut.content]}
     assert coerced.structured_content == {"copies": "1,200"}
     assert coerced.content[0].text == "Page 1 of 9.\nThere are 1,200 copies."
     assert coerced.meta["a"] == 1
-    assert stale.content[0].text == json.dumps({"title": "A", "copies": 7}, indent=2)
+    copies = str(real.structured_content["copies"])  # The SDK's releases indent differently.
+    assert stale.content[0].text == real.content[0].text.replace("Émile", "A").replace(copies, "7")
     assert stale.structured_content["copies"] == 7
 
 

@@ -86,6 +86,13 @@ def test_prose_does_not_give_away_what_a_fault_has_removed(scenario):
     assert client.answer == ["\n".join(["Open:", *client.steps[0].told["names"], ""])]
 
 
+@pytest.mark.parametrize(
+    ("tool", "reply"), [("wrapped", "open"), ("own_object", {"result": "open"})]
+)
+def test_an_untitled_wrapper_is_removed_and_a_tools_own_object_is_not(scenario, tool, reply):
+    assert play(lambda env: env.tools[tool](), scenario=scenario).answer == reply
+
+
 @pytest.mark.parametrize("restores", [False, True])
 def test_a_restart_for_a_client_keeps_what_reset_set_up(tmp_path, restores):
     async def pid(client, env):

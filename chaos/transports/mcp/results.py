@@ -68,7 +68,12 @@ def result_of(value: Any, definition: Json | None = None, real: Json | None = No
     if real is not None and same(data, _value_in(real, definition)):
         return real
     wrapped_type = part(definition, "outputSchema", "properties", "result").get("type")
-    if _wraps(definition) and wrapped_type == "string" and TEXT not in part(data):
+    if real is not None and real.get("structuredContent") is not None:
+        is_wrapped = _data_in(real, definition) is not real["structuredContent"]
+    else:  # A tool's own object with the one field `result` has the same schema as a wrapper.
+        is_own = part(data).keys() == {"result"} and wrapped_type != "object"
+        is_wrapped = _may_wrap(definition) and not is_own
+    if is_wrapped and wrapped_type == "string" and TEXT not in part(data):
         data = _rendered(data)  # Such a tool would give any data as text.
     if real is not None:
         if real.get("structuredContent") is not None:
@@ -76,7 +81,7 @@ def result_of(value: Any, definition: Json | None = None, real: Json | None = No
         return {**real, "content": _with_content(real, data)}
     text = _rendered(data)
     result: Json = {"content": [text_block(text)], "isError": False}
-    if _wraps(definition):
+    if is_wrapped:
         result["structuredContent"] = {"result": data}
     elif isinstance(data, dict) and result["content"][0]["text"] == text:
         result["structuredContent"] = data
@@ -169,19 +174,20 @@ def _revised(prose: str, old: Any, new: Any) -> str:
 def _data_in(result: Json, definition: Json) -> Any:
     """Return the structured content, without the object in which an SDK has wrapped it."""
     structured = result["structuredContent"]
-    if not (_wraps(definition) and part(structured).keys() == {"result"}):
+    if not (_may_wrap(definition) and part(structured).keys() == {"result"}):
         return structured
     # The text of a wrapped value is that of the value alone.
     is_own = any(_parsed(text) == structured for text in _texts(result))
     return structured if is_own else structured["result"]
 
 
-def _wraps(definition: Json) -> bool:
-    """FastMCP marks its wrapper, and the official Python SDK names it after the function."""
+def _may_wrap(definition: Json) -> bool:
+    """FastMCP marks its wrapper. The official Python SDK gives it a title, or from 2.4, nothing."""
     schema = part(definition, "outputSchema")
     is_named = str(schema.get("title")).endswith("Output")
     is_marked = bool(schema.get("x-fastmcp-wrap-result"))
-    return (is_named or is_marked) and part(schema, "properties").keys() == {"result"}
+    is_bare = schema.keys() - {"$defs"} == {"type", "properties", "required"}
+    return (is_named or is_marked or is_bare) and part(schema, "properties").keys() == {"result"}
 
 
 def _copied_part(text: str, data: Any) -> tuple[Any, ...] | None:
