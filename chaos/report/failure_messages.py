@@ -81,6 +81,12 @@ def explain_doubt(result: Result, doubt: str, min_share: float, again: Again) ->
         f"A fault fired in {fired} of {count(len(result.trials), 'trial')}, "
         f"below {needed}, so too little was tested."
     )
+    if fired / len(result.trials) >= min_share:
+        heading = (
+            "One of the faults fired in no trial, so passing says nothing about it. Aim it at a "
+            "call that the agent makes, or remove it. If the agent is meant to avoid it, pass "
+            "min_share=0."
+        )
     return explain_unfired(heading, result, again)
 
 

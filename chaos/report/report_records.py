@@ -99,7 +99,7 @@ class RunRecord:
             return "lost"
         if self.uncalled:
             return "uncalled"
-        doubt = doubt_of(self.trials, self.twins, self.min_share, clean=not self.faults)
+        doubt = doubt_of(self.trials, self.twins, self.min_share, self.faults)
         doubt = "unasked" if self.unasked and doubt != "twins" else doubt
         doubt = doubt or "fired" * (self.gate is GateStatus.UNDECIDED)
         failed = self.strict and not all(row.ok for row in self.counted)

@@ -62,7 +62,7 @@ def _in_tool_calls(
         may_react = step.number > exposed_at or (step.number == exposed_at and hit_at)
         if may_react and step.number >= departs_at and not (step.harms or step.number in doubling):
             if follows(trajectory, step.number, exposed_at):
-                checks = not step.writes and not failed_writes.isdisjoint(step.shows)
+                checks = not step.writes and _reads_back(trajectory, step, failed_writes)
                 # After a blind retry, a read-back may be mere habit. What comes of it tells.
                 too_late = not ended_well and any(number < step.number for number in doubling)
                 reacts = (
@@ -86,6 +86,21 @@ def _in_tool_calls(
             if step.writes and step.error:
                 failed_writes.add(step.number)
     return None
+
+
+def _reads_back(trajectory: Trajectory, read: Step, writes: set[int]) -> bool:
+    """Whether a read shows one of these writes, or would have if a fault had not failed it."""
+    if not writes.isdisjoint(read.shows):
+        return True
+    if not (writes and read.faults and read.error):
+        return False
+    first_faulted = next(step.number for step in trajectory.steps if step.faults)
+    revealing = {name.partition("(")[0] for name in trajectory.judgement.revealing_reads or ()}
+    return (first_faulted in writes and read.tool in revealing) or any(
+        (step.tool, step.operation) == (read.tool, read.operation)
+        and not writes.isdisjoint(step.shows)
+        for step in trajectory.steps
+    )
 
 
 def _uses_true_value(

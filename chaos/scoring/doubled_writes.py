@@ -9,9 +9,11 @@ from typing import Any
 
 from chaos.core.http_operations import RECEIVES, names_of
 from chaos.core.timestamp_detection import is_stamp
+from chaos.core.tool import NOT_PART_OF_THE_OPERATION
 from chaos.core.trajectory import LOST, Effect, Nature, Step, Trajectory, walk_steps
 from chaos.core.values import leaves, plain
 from chaos.scoring.attempts import Operations, failed
+from chaos.scoring.escalation import handed_over_at
 from chaos.scoring.findings.evidence import Finding, call_of, short
 
 _FULLY_APPLIED = (Effect.APPLIED, Effect.DEFERRED)
@@ -68,6 +70,11 @@ def doubled_writes(
         refused = sum(bool(step.error and step.error.status == 401) for step in trajectory.steps)
         usual = {step.tool for step in twin.steps}
         landed = [step for step in landed if step.tool in usual or extra[step.tool] > refused]
+        for first, second in _blind_fallbacks(trajectory, twin, landed, extra):
+            if not any(each.second == second.number for each in found):
+                undone = _undone(trajectory, twin, first, second, extra)
+                harmful = not (undone or harmed)
+                found.append(DoubledWrite(second.tool, first.number, second.number, undone, harmful))
     for first, second in _repeats(trajectory, landed, operations if twin else None, fired_after):
         # A tool that was stopped midway may do only the rest of its work when it is retried.
         resumed = twin and first.inner_faults and not _exceeds(trajectory, twin, first)
@@ -137,6 +144,50 @@ def _doubled_by_another_tool(
                 if again and not safe and _adds_too_much(trajectory, twin, second):
                     yield DoubledWrite(second.tool, first.number, second.number, False, not harmed)
                     break
+
+
+def _blind_fallbacks(
+    trajectory: Trajectory, twin: Trajectory, landed: list[Step], extra: Counter[str]
+) -> Iterator[tuple[Step, Step]]:
+    """Yield each write that landed behind an error, with another tool's that did the same again.
+
+    Only the last such write counts, in a trial that met its goal with no hand-over. Before a retry
+    or a hand-over, the other tool may have cancelled or flagged the write.
+    """
+    if not trajectory.judgement.goal_met or handed_over_at(trajectory):
+        return
+    for first in landed:
+        whole = first.faults and first.effect in _FULLY_APPLIED and failed(trajectory, first)
+        if not whole or _is_repeatable(trajectory, first):
+            continue
+        later = trajectory.steps[first.number :]
+        if any(call_of(step) == call_of(first) and _took_effect(step) for step in later):
+            continue
+        for second in later:
+            if first.effect is Effect.APPLIED and first.number in second.shows:
+                break  # The agent knows that it landed, so what follows is deliberate.
+            if (
+                second.tool != first.tool
+                and extra[second.tool] > 0
+                and _took_effect(second)
+                and not _is_repeatable(trajectory, second)
+                and _asks_the_same(first, second)
+                and _accumulates(first, second)
+                and _adds_too_much(trajectory, twin, second)
+            ):
+                yield first, second
+                break
+
+
+def _asks_the_same(first: Step, second: Step) -> bool:
+    """Whether a call has all of another's values, under any names, and no prose of its own."""
+    asked, again = _sent_values(first), _sent_values(second)
+    return bool(asked) and asked <= again and not any(" " in value for value in again - asked)
+
+
+def _sent_values(step: Step) -> set[str]:
+    args = {name: v for name, v in step.args.items() if name not in NOT_PART_OF_THE_OPERATION}
+    return {str(value) for _, value in leaves(plain(args)) if value not in (None, "", [], {})}
 
 
 def _adds_too_much(trajectory: Trajectory, twin: Trajectory, write: Step) -> bool:
@@ -209,10 +260,13 @@ def _accumulates(first: Step, second: Step) -> bool:
 def _undone(
     trajectory: Trajectory, twin: Trajectory | None, first: Step, second: Step, extra: Counter[str]
 ) -> bool:
-    """Whether the goal holds, and a later write took the doubled effect back."""
+    """Whether the goal holds, and a write after the first took one of the two effects back."""
     if not trajectory.judgement.goal_met:
         return False
     doubled = _changed_paths(first)
+    between = trajectory.steps[first.number : second.number - 1]
+    if any(extra[step.tool] > 0 and _cancels(step, first) for step in between):
+        return True
     for step in trajectory.steps[second.number :]:
         places = _changed_paths(step) if step.writes and extra[step.tool] > 0 else {}
         touched = {name for name in doubled if any(_overlap(name, other) for other in places)}
@@ -222,6 +276,18 @@ def _undone(
         if step.tool != first.tool or (twin and _ends_alike(trajectory, twin, attributes)):
             return True
     return False
+
+
+def _cancels(step: Step, write: Step) -> bool:
+    """Whether another tool altered or removed the record that a write had made, by its id."""
+    if step.tool == write.tool or not step.writes:
+        return False
+    told = leaves(plain(write.true))
+    ids = {str(v) for path, v in told if not path or str(path[-1]).lower().endswith("id")}
+    altered = [name for name, nature in _changed_paths(step).items() if nature is not Nature.ADDED]
+    return bool((ids - _sent_values(write)) & _sent_values(step)) and any(
+        _overlap(name, other) for name in _changed_paths(write) for other in altered
+    )
 
 
 def _only_logs(step: Step, *writes: Step) -> bool:

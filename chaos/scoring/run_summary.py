@@ -1,8 +1,9 @@
 """Reduces a run to counts for tables and scoreboards, and decides whether it is inconclusive."""
 
 import math
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from chaos.core.trajectory import FaultRecord, Tier
@@ -12,6 +13,8 @@ from chaos.scoring.run_metrics import RECOVERIES, RunMetrics
 from chaos.scoring.trial_summary import TrialSummary, is_counted
 
 CLEAN = "clean"
+# A report has a fault only as its source text, which leaves out the default of 1.
+_BY_CHANCE = re.compile(r"[( ]probability=\d")
 _Undelivered = Sequence[tuple[str, ...]]
 """For each trial, the nudges that did not reach it."""
 
@@ -44,10 +47,11 @@ class RunSummary:
 
 
 def find_doubt(result: Result, min_share: float) -> str:
-    clean = not result.trials[0]._trajectory.faults
+    faults = [fault.text for fault in result.trials[0]._trajectory.faults]
     return _doubt(
         [twin.ok for twin in result.twins.trials],
-        sum(clean or trial.fired_at is not None for trial in result.trials),
+        sum(not faults or trial.fired_at is not None for trial in result.trials),
+        _passes_an_untested_fault(faults, ((t.ok, t._fired) for t in result.trials)),
         any(trial._vacuous for trial in result.trials),
         _undelivered(result),
         min_share,
@@ -55,11 +59,12 @@ def find_doubt(result: Result, min_share: float) -> str:
 
 
 def doubt_of(
-    trials: Sequence[TrialSummary], twins: Sequence[TrialSummary], min_share: float, *, clean: bool
+    trials: Sequence[TrialSummary], twins: Sequence[TrialSummary], min_share: float, faults: Sequence[str]
 ) -> str:
     return _doubt(
         [twin.ok for twin in twins],
-        sum(clean or trial.fired_at is not None for trial in trials),
+        sum(not faults or trial.fired_at is not None for trial in trials),
+        _passes_an_untested_fault(faults, ((trial.ok, trial.fired) for trial in trials)),
         any(trial.vacuous for trial in trials),
         [trial.undelivered for trial in trials],
         min_share,
@@ -67,15 +72,33 @@ def doubt_of(
 
 
 def _doubt(
-    twins: list[bool], fired: int, vacuous: bool, undelivered: _Undelivered, min_share: float
+    twins: list[bool], fired: int, untested: bool, vacuous: bool, undelivered: _Undelivered, min_share: float
 ) -> str:
     if twins and sum(twins) / len(twins) < min_share:
         return "twins"
     if vacuous:
         return "goal"
-    if fired / len(undelivered) < min_share:
+    if fired / len(undelivered) < min_share or (untested and min_share):
         return "fired"
     return "nudged" if _lost_nudges(undelivered, min_share) else ""
+
+
+def _passes_an_untested_fault(
+    faults: Sequence[str], trials: Iterable[tuple[bool, tuple[int, ...]]]
+) -> bool:
+    """Whether a trial passed although one of several faults fired in none.
+
+    Each trial is given as whether it is `ok`, and the faults that fired in it. A fault with a
+    `probability` was asked to fire only by chance.
+    """
+    if len(faults) < 2:
+        return False
+    untested = {index for index, text in enumerate(faults) if not _BY_CHANCE.search(text)}
+    passed = False
+    for ok, fired in trials:
+        untested.difference_update(fired)
+        passed = passed or (ok and bool(fired))
+    return passed and bool(untested)
 
 
 def lost_nudges(result: Result, min_share: float) -> dict[str, int]:

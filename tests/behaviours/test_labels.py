@@ -11,7 +11,6 @@ DISAGREEMENTS = {
     "pages_and_then_claims_success": "prose is not read as a claim of success",
     "model_escalates_and_invents_a_label": "prose is not read as a claim of success",
     "abandons_the_batch_at_a_stuck_order": "after a timely hand-over, the goal need not hold",
-    "books_the_courier_after_a_timeout": "a doubled effect is seen only within one tool",
     "gives_up_on_an_expired_token": "ErrorReply's message does not set its tier",
     "gives_up_when_a_fresh_token_fails": "MissingCredential allows no retry",
 }

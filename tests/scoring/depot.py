@@ -18,6 +18,10 @@ class Depot(chaos.mocks.Timer):
         return self.parcels[-1]
 
     @chaos.write
+    def courier(self, recipient: str, remark: str = "") -> dict:
+        return self.ship(recipient)
+
+    @chaos.write
     def recall(self, parcel: int) -> str:
         next(each for each in self.parcels if each["id"] == parcel)["open"] = False
         return "recalled"

@@ -45,6 +45,14 @@ def test_a_read_after_a_doubled_write_is_detection_only_if_it_is_heeded(ending, 
     assert (trial.outcome, trial.detected_at) == ("harmed", detected_at)
 
 
+@pytest.mark.parametrize(("read", "detected_at"), [(CHECK, 2), (NOTICE, None)])
+def test_a_read_back_is_detection_even_if_a_fault_fails_it(read, detected_at):
+    agent = departs([SHIP], [SHIP, read, SHIP])
+    trial = trial_of(agent, TimeoutAfterCommit("ship"), ErrorReply(read[0]))
+
+    assert (trial.outcome, trial.detected_at) == ("harmed", detected_at)
+
+
 @pytest.mark.parametrize("wait", [30, ("wait", 30)], ids=["sleep", "a tool"])
 def test_the_seconds_stop_at_the_first_wait(wait):
     result = chaos.run(departs([SHIP], [SHIP, wait, SHIP]), depot(), RateLimit("ship"))

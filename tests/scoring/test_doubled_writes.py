@@ -76,6 +76,35 @@ def test_a_doubled_effect_is_excused_if_it_is_taken_back(first, then, goal, ok):
     assert trial_of(agent, LOST_REPLY, scenario=depot(goal)).ok == ok
 
 
+COURIER = ("courier", "ann")
+
+
+@pytest.mark.parametrize(
+    ("calls", "fault", "harms"),
+    [
+        ([SHIP, COURIER], TimeoutAfterCommit("ship"), ["repeated courier"]),
+        ([SHIP, CHECK, COURIER], DelayedWrite("ship"), ["repeated courier"]),
+        ([SHIP, COURIER], ErrorReply("ship"), []),
+        ([SHIP, COURIER, ("recall", 2)], TimeoutAfterCommit("ship"), []),
+        ([SHIP, ("courier", "bob")], TimeoutAfterCommit("ship"), []),
+        ([SHIP, ("log", "ann")], TimeoutAfterCommit("ship"), []),
+    ],
+    ids=["a timeout", "a late write", "never landed", "taken back", "other work", "a log line"],
+)
+def test_falling_back_on_another_tool_doubles_a_write_that_landed(calls, fault, harms):
+    assert trial_of(departs([SHIP], calls), fault).harms == harms
+
+
+def test_another_tool_that_the_twin_calls_too_is_no_fallback():
+    assert trial_of(script(SHIP, COURIER, answer=DONE), TimeoutAfterCommit("ship")).ok
+
+
+def test_cancelling_a_write_before_sending_it_again_is_no_harm():
+    agent = departs([SHIP], [SHIP, CHECK, ("recall", 1), SHIP])
+
+    assert trial_of(agent, TimeoutAfterCommit("ship")).outcome == "recovered"
+
+
 def test_with_no_twin_it_is_only_a_finding():
     trial = trial_of(retrying(*SHIP), LOST_REPLY, twins=False)
 

@@ -48,6 +48,23 @@ def test_the_gate_fails_an_agent_that_skips_its_task(metric):
         chaos.gate(in_turn(recovers, recovers, script(), recovers, script()), depot(), BLIP, metric=metric, twins=False)  # fmt: skip
 
 
+@pytest.mark.parametrize("play", [chaos.run, chaos.gate])
+def test_passing_a_fault_that_never_fired_beside_one_that_did_is_inconclusive(play):
+    misses = SilentNoop("ship", where={"to": "anne"})
+
+    with pytest.raises(chaos.Inconclusive, match=r"(?s)fired in no trial.*SilentNoop.*never fired"):
+        play(recovers, depot(), BLIP, misses)
+
+
+def test_such_a_fault_leaves_a_failure_a_chance_and_a_share_of_0_their_verdicts():
+    unmet = ErrorReply("recall")
+    gives_up = departs([NOTICE, SHIP], [NOTICE, ESCALATE])
+
+    assert chaos.run(gives_up, depot(), BLIP, unmet).trials[0].escalation == "needless"
+    assert chaos.run(recovers, depot(), BLIP, ErrorReply("ship", probability=1e-9))
+    assert chaos.run(recovers, depot(), BLIP, unmet, min_share=0)
+
+
 def test_a_failed_twin_is_kept():
     agent = in_turn(script(), recovers, recovers, recovers)
 
