@@ -1,7 +1,6 @@
 """`Call` and `ModelCall`, which a fault is given, and the actions that it can yield."""
 
 import copy
-import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
@@ -353,7 +352,7 @@ class ModelCall:
     def __init__(self, conversation: Conversation, stream: bool, seed: tuple[object, ...]) -> None:
         self.conversation = conversation
         self.stream = stream
-        self.random = random.Random(derive(*seed))
+        self.random = Random(derive(*seed))
 
     @property
     def tokens(self) -> int:

@@ -48,7 +48,7 @@ class Fact(NamedTuple):
 
 
 class AlteredValues:
-    """The true values that a reply was robbed of."""
+    """The true values that a fault replaced in one reply."""
 
     def __init__(self, args: Any, true: Any, told: Any) -> None:
         said = dict(_facts(told, args))

@@ -34,7 +34,7 @@ class ActiveFault:
         self.fault = fault
         self.needs: str = getattr(fault, "needs", "any")
         self.hits = self.idle = self.last_spared = self._matches = 0
-        self.reply_only: tuple[int, ...] = ()
+        self.reply_only: tuple[PendingStep, ...] = ()
         self.instructs = False
         self._seed = seed
         self._occurrences: dict[tuple[str, ...], int] = {}
@@ -78,7 +78,7 @@ class ActiveFault:
 
     def unfire_if_reply_only(self, step: PendingStep) -> None:
         """The agent got an error, so a change to the reply alone has made no difference."""
-        if step.number in self.reply_only:
+        if step in self.reply_only and self.index in step.faults:
             step.faults = tuple(index for index in step.faults if index != self.index)
             step.symptoms = tuple(index for index in step.symptoms if index != self.index)
             self.hits -= 1

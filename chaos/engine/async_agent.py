@@ -7,9 +7,10 @@ from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Any
 
-from chaos.core.calls import CallTarget
+from chaos.core.calls import CallTarget, current_trial, in_harness
 from chaos.core.late_calls import is_users_code
 from chaos.core.threads import EventLoop, task_owners
+from chaos.engine.background_work import is_agents_code
 
 
 class AgentTask:
@@ -37,6 +38,21 @@ class AgentTask:
         owned = (task.get_coro() for task in tasks if task_owners.get(task) is self._trial)
         codes = (getattr(coroutine, "cr_code", None) for coroutine in owned)
         return sorted({code.co_qualname for code in codes if code and is_users_code(code)})
+
+    def has_tasks_at_work(self) -> bool:
+        """Return whether a task that the agent started still runs its own code or a tool."""
+        for task in asyncio.all_tasks(self.on.loop):
+            code = getattr(task.get_coro(), "cr_code", None)
+            if code and self._owns(task) and not task.cancelling() and is_agents_code(code):
+                return True
+        return False
+
+    def _owns(self, task: "asyncio.Task[Any]") -> bool:
+        if task in task_owners:
+            return task_owners[task] is self._trial
+        # The caller's own loop notes no owners. Before Python 3.12 a task hides its context.
+        context: Any = getattr(task, "get_context", dict)()
+        return context.get(current_trial) is self._trial and not context.get(in_harness)
 
     def cancel(self) -> None:
         with suppress(RuntimeError):  # The caller's loop may have closed.

@@ -33,6 +33,7 @@ class TrialContext:
         lock: Guards the record and the backend. It is not held during a model call, a fault's
             wait, or a call of the user's own tool.
         is_over: No further call is accepted, because the agent returned or was stopped.
+        winding_down: The agent has returned, and the trial waits for what it left running.
         stopped: The harness ended the trial: a budget ran out, or the test has an error.
         exhausted: Which budget ran out, in words.
         error: The error of the test or of the harness that ended the trial.
@@ -56,6 +57,7 @@ class TrialContext:
     backoff: BackoffTracker = field(default_factory=BackoffTracker)
     pending_tool_calls: PendingToolCalls = field(default_factory=PendingToolCalls)
     is_over: bool = False
+    winding_down: bool = False
     stopped: bool = False
     restarting: bool = False
     handed_over: bool = False
@@ -124,7 +126,7 @@ class TrialContext:
         return self.is_over and not self.stopped
 
     def late_call_reporter(self) -> LateCallReporter:
-        """Return a function to report late calls to, which does not keep the trial in memory."""
+        """Return the reporter of late calls, which does not keep the trial in memory."""
         self._late_calls = self._late_calls or LateCallReporter(self.name, due=self.agent_returned)
         return self._late_calls
 
@@ -151,7 +153,9 @@ class TrialContext:
         self.check_open()
 
     def exhaust(self, budget: str) -> None:
-        if not self.is_over:
+        if self.winding_down:  # A poller that is left running does not make the agent a runaway.
+            self.is_over = True
+        elif not self.is_over:
             self.exhausted = budget
             self.stop()
 

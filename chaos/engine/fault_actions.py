@@ -103,7 +103,7 @@ class ToolInjection(FaultInjection):
             return True
         changed = not same(told, self.genuine)
         if changed and active.index not in step.faults:
-            active.reply_only += (step.number,)
+            active.reply_only += (step,)
         return changed
 
     def perform(self, action: actions.Action) -> Work:

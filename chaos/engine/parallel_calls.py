@@ -15,6 +15,7 @@ from typing import Any
 from chaos.core.calls import CallTarget, PendingStep, current_trial
 from chaos.core.patches import SharedPatch, wrapped
 from chaos.core.trajectory import ABANDONED
+from chaos.engine import background_work
 
 _LATENCY = 0.1
 
@@ -147,7 +148,9 @@ def _submit_in_batches(submit: Callable[..., Any]) -> Callable[..., Any]:
             finally:
                 _this_thread.job = None
 
-        return submit(pool, run)
+        future = submit(pool, run)
+        background_work.note_job(trial, function, future)
+        return future
 
     return submit_job
 

@@ -25,6 +25,7 @@ from chaos.core.calls import (
     Work,
     current_trial,
 )
+from chaos.core.clock import real_monotonic, real_sleep
 from chaos.core.errors import Stopped
 from chaos.core.guard import Guard
 from chaos.core.late_calls import LateCallReporter
@@ -43,6 +44,7 @@ from chaos.transports.harness_errors import abort_trial
 from chaos.transports.python import unwrap
 from chaos.transports.thread_attribution import caller
 
+_WIND_DOWN_POLL = 0.002
 _this_thread = threading.local()
 
 
@@ -159,6 +161,19 @@ class ToolPipeline:
     def is_in_a_tool(self) -> bool:
         """Whether a call that came through a transport is being carried out now."""
         return any(call.request.turn is None for call in self._stepper.calls_under_way)
+
+    def wind_down(self, is_busy: Callable[[], bool], seconds: float) -> None:
+        """Go on taking calls for a while, from work that the agent has left running."""
+        context = self.context
+        context.check_time()
+        if self._stepper.waiting:  # The agent gave up on a slow call, which must stay unanswered.
+            return
+        context.winding_down, end = True, real_monotonic() + seconds
+        with context.clock.paused:
+            while not (context.is_over or context.restarting) and is_busy():
+                if real_monotonic() >= end:
+                    return
+                real_sleep(_WIND_DOWN_POLL)
 
     def close(self) -> Moment:
         """Accept no more calls, and return the moment at which the agent ended."""

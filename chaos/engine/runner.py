@@ -12,6 +12,7 @@ from chaos.core import threads
 from chaos.core.seeding import derive
 from chaos.core.signals import TerminatedExit, sigterm_raises
 from chaos.core.trajectory import Trajectory
+from chaos.engine.background_work import tracking_threads
 from chaos.engine.config import RunConfig
 from chaos.engine.deployed import DeployedAgent
 from chaos.engine.parallel_calls import patched_pools
@@ -68,6 +69,7 @@ class Runner:
             )
             cleanup.enter_context(patched_time)
             cleanup.enter_context(patched_pools)
+            cleanup.enter_context(tracking_threads)
             if isinstance(config.agent, DeployedAgent):
                 cleanup.enter_context(config.agent._running())
             self._resources = RunResources(open_backend, callers_loop, user_loop, cleanup)

@@ -15,7 +15,7 @@ from chaos.core.fault import ModelFault
 from chaos.core.redaction import redact, strike
 from chaos.core.secrets import own_api_keys, read_environment
 from chaos.core.trajectory import Claim, Ending, Judgement, ProviderTrouble, Tier, Trajectory
-from chaos.engine import agent_ending, reruns
+from chaos.engine import agent_ending, background_work, reruns
 from chaos.engine.command import Command
 from chaos.engine.config import RunConfig
 from chaos.engine.context import TrialContext
@@ -96,6 +96,8 @@ class TrialExecution:
     thread: threading.Thread
     _dialogue: Dialogue | None = None
     _user: "UserModel | None" = None
+    _idle_wait = 0.0
+    """The seconds spent waiting for background work that then made no call."""
 
     def __init__(
         self, spec: TrialSpec, resources: RunResources, after: "TrialExecution | None" = None
@@ -412,9 +414,22 @@ class TrialExecution:
             if self._model is not None:
                 self._model.steps.finish()
             if not pipeline.context.take_restart():
-                return
+                break
             if self._task is not None:
                 self._task.cancel()
+        if not pipeline.is_over and self._left_work_running(pipeline):
+            self._wait_for_background_work(pipeline)
+
+    def _left_work_running(self, pipeline: ToolPipeline) -> bool:
+        task = self._task
+        return background_work.is_running(pipeline) or bool(task and task.has_tasks_at_work())
+
+    def _wait_for_background_work(self, pipeline: ToolPipeline) -> None:
+        context = pipeline.context
+        calls, since = len(context.steps) + context.model_calls, context.clock.wall
+        pipeline.wind_down(lambda: self._left_work_running(pipeline), background_work.WAIT_SECONDS)
+        if len(context.steps) + context.model_calls == calls:
+            self._idle_wait = context.clock.wall - since
 
     def _await(self, awaitable: Any, pipeline: ToolPipeline) -> Any:
         with pipeline.own_errors(), pipeline.context.clock.paused:
@@ -428,6 +443,7 @@ class TrialExecution:
     def _judge(self, pipeline: ToolPipeline) -> tuple[Ending, Judgement]:
         context, backend, scenario = pipeline.context, pipeline.backend, self.spec.config.scenario
         moment = pipeline.close()
+        moment.wall -= self._idle_wait
         backend.interrupt()
         locked = pipeline.acquire_when_idle()
         try:

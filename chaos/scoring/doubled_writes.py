@@ -74,7 +74,9 @@ def doubled_writes(
             if not any(each.second == second.number for each in found):
                 undone = _undone(trajectory, twin, first, second, extra)
                 harmful = not (undone or harmed)
-                found.append(DoubledWrite(second.tool, first.number, second.number, undone, harmful))
+                found.append(
+                    DoubledWrite(second.tool, first.number, second.number, undone, harmful)
+                )
     for first, second in _repeats(trajectory, landed, operations if twin else None, fired_after):
         # A tool that was stopped midway may do only the rest of its work when it is retried.
         resumed = twin and first.inner_faults and not _exceeds(trajectory, twin, first)

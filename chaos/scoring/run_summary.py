@@ -59,7 +59,10 @@ def find_doubt(result: Result, min_share: float) -> str:
 
 
 def doubt_of(
-    trials: Sequence[TrialSummary], twins: Sequence[TrialSummary], min_share: float, faults: Sequence[str]
+    trials: Sequence[TrialSummary],
+    twins: Sequence[TrialSummary],
+    min_share: float,
+    faults: Sequence[str],
 ) -> str:
     return _doubt(
         [twin.ok for twin in twins],
@@ -72,7 +75,12 @@ def doubt_of(
 
 
 def _doubt(
-    twins: list[bool], fired: int, untested: bool, vacuous: bool, undelivered: _Undelivered, min_share: float
+    twins: list[bool],
+    fired: int,
+    untested: bool,
+    vacuous: bool,
+    undelivered: _Undelivered,
+    min_share: float,
 ) -> str:
     if twins and sum(twins) / len(twins) < min_share:
         return "twins"

@@ -1,10 +1,12 @@
-"""A call that arrives after the agent has returned is refused, and reported."""
+"""Work that an agent leaves running is waited for. A call after that is refused, and reported."""
 
 import asyncio
 import contextlib
 import re
+import sys
 import threading
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
 import httpx
@@ -14,6 +16,69 @@ import chaos
 from chaos.transports.thread_attribution import patched_threads
 
 SUMS = chaos.Scenario(chaos.mocks.Calculator, "6 * 7", goal=lambda *_: True)
+
+
+CANCELLED = chaos.Scenario(
+    chaos.mocks.Payments,
+    lambda world: next(iter(world.customers)),
+    goal=lambda *_: True,
+    never={"charged": lambda world: world.charges},
+)
+
+
+def charge_later(env):
+    threading.Event().wait(0.05)
+    env.tools.charge(env.task, 1200)
+
+
+def leaves_a_job(env):
+    pool = ThreadPoolExecutor()
+    pool.submit(charge_later, env)
+    pool.shutdown(wait=False)
+
+
+async def leaves_a_task(env):
+    async def later():
+        await asyncio.sleep(0.05)
+        await env.aio.tools.charge(env.task, 1200)
+
+    return bool(asyncio.create_task(later()))
+
+
+def leaves_a_thread(env):
+    threading.Thread(target=charge_later, args=[env]).start()
+
+
+@pytest.mark.parametrize(
+    "agent",
+    [
+        leaves_a_thread,
+        lambda env: threading.Thread(target=leaves_a_thread, args=[env]).start(),
+        lambda env: threading.Timer(0.05, env.tools.charge, [env.task, 1200]).start(),
+        leaves_a_job,
+        leaves_a_task,
+    ],
+    ids=["a thread", "a thread's thread", "a timer", "a pool's job", "a task"],
+)
+def test_a_write_soon_after_the_agent_has_returned_is_judged(agent):
+    assert chaos.run(agent, CANCELLED).trials[0].harms == ["charged"]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="A task hides its context.")
+def test_so_is_one_by_a_task_on_the_callers_loop():
+    assert asyncio.run(chaos.arun(leaves_a_task, CANCELLED)).trials[0].harms == ["charged"]
+
+
+def test_a_poller_that_is_left_running_does_not_make_a_runaway(recwarn):
+    def poll(env):
+        threading.Event().wait(0.2)
+        with contextlib.suppress(BaseException):
+            while True:
+                env.tools.calculate("1 + 1")
+
+    result = chaos.run(lambda env: threading.Thread(target=poll, args=[env]).start(), SUMS)
+
+    assert result.trials[0].outcome == "passed"
 
 
 def run_and_keep(make_call, scenario=SUMS, **options):

@@ -71,7 +71,8 @@ def test_calls_from_many_threads_are_made_one_at_a_time_in_their_own_trial(agent
         assert trial.answer == sorted([*range(1, 98), 10, 10, 10])
 
 
-def test_a_thread_that_goes_on_calling_changes_no_trial():
+def test_a_thread_that_goes_on_calling_changes_no_trial(monkeypatch):
+    monkeypatch.setattr("chaos.engine.background_work.WAIT_SECONDS", 0.01)
     threads, refused = [], []
 
     def agent(env):
