@@ -7,7 +7,8 @@ from functools import cache
 from typing import Any
 
 from chaos.core.brokers import PUBLISH
-from chaos.core.fault import Fault, ModelFault, ToolFault, check_aim
+from chaos.core.fault import Fault, ModelFault, ToolFault
+from chaos.core.fault_aim import check_aim
 from chaos.core.fault_entry_points import OWN, OWN_FILE, load_catalogues
 from chaos.core.tool import Tool
 from chaos.core.trajectory import Step, Trajectory

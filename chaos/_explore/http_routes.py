@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from chaos._explore.fault_kinds import FaultKind
-from chaos.core.fault import Fault, ToolFault, check_route_aim
+from chaos.core.fault import Fault, ToolFault
+from chaos.core.fault_aim import check_route_aim
 from chaos.core.http_operations import split_name
 from chaos.core.http_route import METHODS
 from chaos.core.tool import Tool

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from chaos._explore.fault_kinds import FaultKind
 from chaos.core.agent_tools import EDIT_FROM_TEXT, agent_tool
-from chaos.core.fault import Fault, ToolFault, check_program_aim
+from chaos.core.fault import Fault, ToolFault
+from chaos.core.fault_aim import check_program_aim
 from chaos.core.model_messages import Reply
 from chaos.core.tool import Tool
 from chaos.core.trajectory import Step

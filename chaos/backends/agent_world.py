@@ -8,7 +8,8 @@ from chaos.backends.external import ExternalBackend
 from chaos.backends.snapshots import StateCopy
 from chaos.backends.world_factory import WorldFactory
 from chaos.core.agent_tools import AgentResult, cannot
-from chaos.core.calls import PendingStep, TrialStart, UserCall
+from chaos.core.backend import TrialStart
+from chaos.core.calls import PendingStep, UserCall
 from chaos.core.tool import Tool
 from chaos.core.trajectory import Effect, Failure, Judgement
 

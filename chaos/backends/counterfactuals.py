@@ -37,6 +37,7 @@ class StepNotes:
         mark: The position of the seeded sources when the tool first ran.
         before: The state before a write that a fault targets.
         as_asked: The state that an altered write would have left, had it not been altered.
+        view_as_asked: The view of that state.
         if_applied: The state that a voided or deferred write would have left.
         in_order: The state had a held message been delivered before this step.
         shows: The numbers of the faulted writes that this step's reply reveals.
@@ -45,6 +46,7 @@ class StepNotes:
     mark: SourcesState | None = None
     before: StateCopy | None = None
     as_asked: StateCopy | None = None
+    view_as_asked: Any = None
     if_applied: StateCopy | None = None
     in_order: StateCopy | None = None
     shows: Sequence[int] = ()

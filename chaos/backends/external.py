@@ -30,16 +30,8 @@ from chaos.backends.twin_calls import TwinCalls
 from chaos.backends.world import WorldBackend
 from chaos.backends.world_factory import WorldFactory
 from chaos.core.agent_tools import AgentResult
-from chaos.core.calls import (
-    InnerBackend,
-    PendingStep,
-    RunningTool,
-    ToolHost,
-    TrialStart,
-    UserCall,
-    failure,
-    running_tool,
-)
+from chaos.core.backend import InnerBackend, TrialStart
+from chaos.core.calls import PendingStep, RunningTool, ToolHost, UserCall, failure, running_tool
 from chaos.core.copying import clone
 from chaos.core.equality import same
 from chaos.core.errors import Paused, Restarted, ToolError, WrappedException
@@ -115,24 +107,6 @@ class ExternalBackend(WorldBackend):
             self._running_writes.add(step.number)
         call = self._user_calls[step.number] = self.user_call(step, step.args)
         return call
-
-    def apply(self, step: PendingStep, args: Mapping[str, Any], deliveries: int = 1) -> Any:
-        tool = step.tool
-        assert tool is not None
-        if deliveries == 0 and tool.delivery is None:
-            return self.drop(step, args)
-        sent: list[Message] = []
-        run = partial(invoke, self._world, tool, args)
-        if deliveries != 1:
-            run = partial(invoke_delivering, self._world, tool, args, deliveries, sent)
-        reply, _ = self._perform(step, run)
-        as_asked = not sent and args is step.args and step.effect is not Effect.APPLIED
-        if not as_asked and tool.writes and not tool.delivery and step.effect is Effect.NONE:
-            as_asked = self._made_no_difference(step, args)
-        step.effect, step.true = Effect.APPLIED if as_asked else Effect.ALTERED, reply
-        if sent and not deliveries:
-            step.mark_dropped()
-        return reply
 
     def pretend(
         self,
@@ -327,8 +301,10 @@ class ExternalBackend(WorldBackend):
                 with suppress(ToolError, Paused):
                     self.run_as(write, call.run)
 
+    def _prepare_write(self, write: PendingStep, altered: bool) -> None:
+        pass  # It cannot be tried on a copy.
+
     def _made_no_difference(self, step: PendingStep, args: Mapping[str, Any]) -> bool:
-        """Whether a write that has just run twice, or with other arguments, did as it was asked."""
         return args is step.args and self.changed_nothing(step)
 
     def _may_look_for(self, step: PendingStep, message: PendingStep) -> bool:

@@ -9,7 +9,8 @@ from functools import partial
 from typing import Any, Protocol
 
 from chaos.backends.tool_invocation import Message, NotRepeatable, ainvoke, invoke_delivering
-from chaos.core.calls import InnerBackend, PendingStep, RunningTool, UserCall, Work, failure
+from chaos.core.backend import InnerBackend
+from chaos.core.calls import PendingStep, RunningTool, UserCall, Work, failure
 from chaos.core.errors import ToolError
 from chaos.core.external_state import USER_TOOL
 from chaos.core.trajectory import Effect, walk_steps

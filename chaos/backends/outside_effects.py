@@ -47,7 +47,7 @@ class OutsideEffects:
 
     def check_repeatable(self, name: str, scope: RunningTool) -> None:
         if name in self._unrepeatable:
-            _give_up(scope)
+            _end_repetition(scope)
 
     @contextmanager
     def repeating_read(self, name: str, scope: RunningTool) -> Iterator[None]:
@@ -59,7 +59,7 @@ class OutsideEffects:
 
         def on_output(tool: RunningTool | None, what: str, writes: bool) -> None:
             if writes and tool is scope:
-                _give_up(scope)
+                _end_repetition(scope)
 
         with watcher.watching_output(on_output), self.observing_read(name, lambda: True):
             yield
@@ -104,6 +104,6 @@ def _changed(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
     return [path for path, value in before.items() if after.get(path, value) not in (value,)]
 
 
-def _give_up(scope: RunningTool) -> NoReturn:
+def _end_repetition(scope: RunningTool) -> NoReturn:
     scope.is_spoiled = True
     raise NotRepeatable

@@ -15,8 +15,9 @@ from chaos.backends.external import ExternalBackend
 from chaos.backends.queue_worker import QueueWorker
 from chaos.backends.restoring import RestoringBackend
 from chaos.backends.world_factory import WorldFactory
+from chaos.core.backend import TrialStart
 from chaos.core.brokers import PUBLISH, publication_of
-from chaos.core.calls import PendingStep, TrialStart, running_tool
+from chaos.core.calls import PendingStep, running_tool
 from chaos.core.redaction import redact
 from chaos.core.trajectory import Effect, Judgement, walk_steps
 

@@ -17,7 +17,8 @@ from chaos.backends.tool_invocation import NotRepeatable, invoke
 from chaos.backends.twin_writes import KeptState, KnownWrite, TwinWrites
 from chaos.backends.world import WorldBackend
 from chaos.backends.world_factory import WorldFactory
-from chaos.core.calls import PendingStep, RunningTool, TrialStart, UserCall
+from chaos.core.backend import TrialStart
+from chaos.core.calls import PendingStep, RunningTool, UserCall
 from chaos.core.copying import clone
 from chaos.core.equality import same
 from chaos.core.errors import Paused, ToolError
@@ -235,7 +236,7 @@ class RestoringBackend(ExternalBackend):
 
     def _made_no_difference(self, step: PendingStep, args: Mapping[str, Any]) -> bool:
         known = self._known(step, self._view)
-        if known is None or known.before.view != self._view:
+        if known is None or known.before.view != self._view or (step.tool and step.tool.delivery):
             return super()._made_no_difference(step, args)
         return known.after.view == self._snapshots.view() and not holds_opaque(known.after.view)
 

@@ -51,10 +51,10 @@ class TwinCalls:
         return bool(calls) and not any(self._steps[call.number - 1].changes for call in calls)
 
     def has_reply(self, step: PendingStep) -> bool:
-        return any(not call.error for call in self._likest_first(step))
+        return any(not call.error for call in self._most_similar_first(step))
 
     def reply(self, step: PendingStep) -> Any:
-        for call in self._likest_first(step):
+        for call in self._most_similar_first(step):
             if not call.error:
                 return call.told
         if step.tool and step.tool.signature.return_annotation in (None, type(None)):
@@ -71,7 +71,7 @@ class TwinCalls:
         """Whether the twin got a read's reply after the same write. None if it never read."""
         if write.effect is Effect.APPLIED and not write.inner_faults:
             return None
-        first = next(self._likest_first(write), None)
+        first = next(self._most_similar_first(write), None)
         answers = [
             step.told
             for step in (self._steps[first.number :] if first and not read.faults else ())
@@ -81,6 +81,6 @@ class TwinCalls:
         equal = alike if write.inner_faults else same
         return any(equal(read.told, answer) for answer in answers) if answers else None
 
-    def _likest_first(self, step: PendingStep) -> Iterator[Step]:
+    def _most_similar_first(self, step: PendingStep) -> Iterator[Step]:
         yield from self.similar_calls(step)
         yield from self._by_tool.get(step.name, ())

@@ -20,7 +20,8 @@ from chaos.backends.tool_invocation import Message, deliver_late, invoke, invoke
 from chaos.backends.vacuous_goals import ends_on_a_lost_write, goal_holds_initially
 from chaos.backends.world_factory import WorldFactory
 from chaos.core.agent_tools import AgentResult
-from chaos.core.calls import Backend, PendingStep, TrialStart, failure
+from chaos.core.backend import Backend, TrialStart
+from chaos.core.calls import PendingStep, failure
 from chaos.core.error_replies import may_be_error
 from chaos.core.errors import Paused, ToolError, blame
 from chaos.core.same_as_twin import TrialHistory
@@ -77,11 +78,8 @@ class WorldBackend(Backend):
         if deliveries == 0 and tool.delivery is None:
             return self.drop(step, args)
         altered = tool.writes and (deliveries > 1 or args is not step.args)
-        if step.targeted and tool.writes and not altered:
-            self._record_changes_by_reads(step)
-        unaltered = (
-            self._keep_state_before(step, altered) if step.targeted and tool.writes else None
-        )
+        if step.targeted and tool.writes:
+            self._prepare_write(step, altered)
         sent: list[Message] = []
         run = partial(invoke, self._world, tool, args)
         if deliveries != 1:
@@ -91,8 +89,7 @@ class WorldBackend(Backend):
             self._follow_write(step, call, reply)
         as_asked = not sent and args is step.args and step.effect is not Effect.APPLIED
         if altered and not as_asked and step.effect is Effect.NONE:
-            self._view_after_write = self._view_after_write or self._snapshots.view()
-            as_asked = unaltered == self._view_after_write and not holds_opaque(unaltered)
+            as_asked = self._made_no_difference(step, args)
         step.effect, step.true = Effect.APPLIED if as_asked else Effect.ALTERED, reply
         if sent and not deliveries:
             step.mark_dropped()
@@ -362,13 +359,21 @@ class WorldBackend(Backend):
             self._probe(step, call, reply, read=True)
         return reply, call
 
-    def _keep_state_before(self, write: PendingStep, altered: bool) -> Any:
-        """Prepare a write's counterfactual. If it is altered, return the view had it not been."""
+    def _prepare_write(self, write: PendingStep, altered: bool) -> None:
+        """Keep the states that a targeted write's counterfactual needs, before the write runs."""
+        if not altered:
+            self._record_changes_by_reads(write)
         notes = self._notes[write.number]
         copy, view = self._dry_runs.as_asked(write, self._dry_run) if altered else (None, None)
         if notes.before is None:
             notes.before, notes.as_asked = self._dry_runs.take(write), copy
-        return view
+        notes.view_as_asked = view
+
+    def _made_no_difference(self, step: PendingStep, args: Mapping[str, Any]) -> bool:
+        """Whether a write that has just run twice, or with other arguments, did as it was asked."""
+        as_asked = self._notes.get(step.number, _NO_NOTES).view_as_asked
+        self._view_after_write = self._view_after_write or self._snapshots.view()
+        return as_asked == self._view_after_write and not holds_opaque(as_asked)
 
     def _follow_write(self, write: PendingStep, call: RepeatableCall, reply: Any) -> None:
         """Carry a write that has just run over to the counterfactuals of earlier ones."""

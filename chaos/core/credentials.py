@@ -31,8 +31,6 @@ _CREDENTIAL_PREFIXES = {
     "app",
     "refresh",
     "id",
-}
-_CREDENTIAL_PREFIXES |= {
     "session",
     "bearer",
     "security",

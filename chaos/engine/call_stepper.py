@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from chaos.core import threads
-from chaos.core.calls import Backend, ToolRequest, ToolResponse, UserCall, Work, in_harness
+from chaos.core.backend import Backend
+from chaos.core.calls import ToolRequest, ToolResponse, UserCall, Work, in_harness
 from chaos.core.clock import real_monotonic, real_sleep
 from chaos.core.errors import Abandoned, Stopped
 from chaos.core.trajectory import ABANDONED

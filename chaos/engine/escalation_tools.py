@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from chaos.core.calls import Backend, PendingStep, failure
+from chaos.core.backend import Backend
+from chaos.core.calls import PendingStep, failure
 from chaos.core.errors import ToolError
 from chaos.core.tool import Tool
 from chaos.core.trajectory import Effect

@@ -6,7 +6,8 @@ from typing import Any, Protocol
 
 from chaos.core import actions
 from chaos.core.agent_tools import cannot
-from chaos.core.calls import Backend, PendingStep, Work
+from chaos.core.backend import Backend
+from chaos.core.calls import PendingStep, Work
 from chaos.core.connections import ClientConnection, Revocation
 from chaos.core.copying import clone
 from chaos.core.equality import same

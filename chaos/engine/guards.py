@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from chaos.core.actions import Action, Proceed, Wait
-from chaos.core.calls import Backend, PendingStep, ToolRequest, ToolResponse, Work, failure
+from chaos.core.backend import Backend
+from chaos.core.calls import PendingStep, ToolRequest, ToolResponse, Work, failure
 from chaos.core.copying import clone, clone_each
 from chaos.core.equality import same
 from chaos.core.errors import GiveUp, Paused, ToolError, blame

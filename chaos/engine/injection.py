@@ -7,7 +7,8 @@ from typing import Any
 
 from chaos.core import actions
 from chaos.core.agent_tools import cannot
-from chaos.core.calls import NOTHING, Backend, PendingStep, Work
+from chaos.core.backend import Backend
+from chaos.core.calls import NOTHING, PendingStep, Work
 from chaos.core.copying import clone_each
 from chaos.core.errors import Paused, Restarted, ToolError
 from chaos.core.http_operations import names_of

@@ -12,8 +12,8 @@ from functools import partial
 from typing import Any
 
 from chaos.core import threads
+from chaos.core.backend import InnerBackend
 from chaos.core.calls import (
-    InnerBackend,
     PendingStep,
     RunningTool,
     ToolRequest,

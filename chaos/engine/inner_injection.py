@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from chaos.core.calls import InnerBackend, PendingStep, Work
+from chaos.core.backend import InnerBackend
+from chaos.core.calls import PendingStep, Work
 from chaos.core.fault import ToolFault
 from chaos.core.tool import Tool
 from chaos.core.trajectory import Effect

@@ -6,7 +6,8 @@ from typing import Any
 
 from chaos.core import validation
 from chaos.core.actions import Forbid, ForbidCall
-from chaos.core.calls import Backend, PendingStep, failure
+from chaos.core.backend import Backend
+from chaos.core.calls import PendingStep, failure
 from chaos.core.clock import Clock
 from chaos.core.copying import clone
 from chaos.core.equality import same

@@ -16,15 +16,8 @@ from typing import Any
 
 from chaos.core.agent_tools import AgentResult
 from chaos.core.answer_claims import final_answer
-from chaos.core.calls import (
-    Backend,
-    RunningTool,
-    ToolRequest,
-    ToolResponse,
-    UserCall,
-    Work,
-    current_trial,
-)
+from chaos.core.backend import Backend
+from chaos.core.calls import RunningTool, ToolRequest, ToolResponse, UserCall, Work, current_trial
 from chaos.core.clock import real_monotonic, real_sleep
 from chaos.core.errors import Stopped
 from chaos.core.guard import Guard

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from chaos.core.altered_values import AlteredValues
-from chaos.core.calls import Backend, PendingStep, failure
+from chaos.core.backend import Backend
+from chaos.core.calls import PendingStep, failure
 from chaos.core.equality import canonical, same
 from chaos.core.errors import ToolError
 from chaos.core.trajectory import Effect

@@ -12,16 +12,10 @@ from chaos.backends.queueing import QueueingBackend, RestoringQueueingBackend
 from chaos.backends.restoring import RestoringBackend
 from chaos.backends.world import WorldBackend
 from chaos.backends.world_factory import WorldFactory
-from chaos.core.calls import Backend, TrialStart
+from chaos.core.backend import Backend, TrialStart
 from chaos.core.external_state import ExternalState
-from chaos.core.fault import (
-    Fault,
-    ToolFault,
-    check_aim,
-    check_growing_aim,
-    check_program_aim,
-    check_server_aim,
-)
+from chaos.core.fault import Fault, ToolFault
+from chaos.core.fault_aim import check_aim, check_growing_aim, check_program_aim, check_server_aim
 from chaos.core.same_as_twin import SameAsTwin
 from chaos.core.scenario import LaterMessages, Scenario, check_tool_names
 from chaos.core.simulated_user import SimulatedUser

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Sequence
 
 from chaos.core.agent_tools import HANDS_OVER, AgentResult
-from chaos.core.calls import Backend, PendingStep, ToolRequest, ToolResponse, Work, failure
+from chaos.core.backend import Backend
+from chaos.core.calls import PendingStep, ToolRequest, ToolResponse, Work, failure
 from chaos.core.connections import ClientConnection
 from chaos.core.copying import clone, clone_each
 from chaos.core.equality import canonical

@@ -8,6 +8,7 @@ from functools import partial
 
 from chaos.core.calls import current_trial, in_harness, running_tool
 from chaos.core.patches import SharedPatch, wrapped
+from chaos.engine.deadline_loops import in_deadline_loop
 from chaos.engine.parallel_calls import current_job
 from chaos.engine.pipeline import ToolPipeline, last_called
 from chaos.transports.thread_attribution import caller
@@ -31,10 +32,16 @@ def _skip_backoffs(real: Callable[[float], None]) -> Callable[[float], None]:
         if not (isinstance(seconds, int | float) and _LONGEST_POLL < seconds < 1e9):
             return real(seconds)
         if (tool := caller().tool) and tool.backing_off and isinstance(tool.trial, ToolPipeline):
+            if in_deadline_loop(sys._getframe(1)):
+                return real(seconds)
             tool.skipped += seconds
             return tool.trial.context.clock.advance(seconds)
         trial = _calling_trial()
-        if trial is not None and trial.context.backing_off:
+        if (
+            trial is not None
+            and trial.context.backing_off
+            and not in_deadline_loop(sys._getframe(1))
+        ):
             return trial.context.skip(seconds)
         if trial is None or trial is not current_trial.get():
             return real(seconds)

@@ -8,7 +8,8 @@ from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from chaos.core import threads
-from chaos.core.calls import Backend, PendingStep, TrialStart, current_trial, in_harness
+from chaos.core.backend import Backend, TrialStart
+from chaos.core.calls import PendingStep, current_trial, in_harness
 from chaos.core.clock import Clock, real_monotonic
 from chaos.core.errors import Stopped
 from chaos.core.fault import ModelFault

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from chaos.core.calls import Backend, PendingStep, TrialStart, failure
+from chaos.core.backend import Backend, TrialStart
+from chaos.core.calls import PendingStep, failure
 from chaos.core.error_replies import ErrorReader
 from chaos.core.errors import ToolError, blame
 from chaos.core.tool import RESERVED_TOOLS

@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from chaos.core.agent_tools import EDIT_FROM_TEXT, AgentResult, command_in
-from chaos.core.calls import PendingStep, TrialStart, UserCall
+from chaos.core.backend import TrialStart
+from chaos.core.calls import PendingStep, UserCall
 from chaos.core.equality import canonical
 from chaos.core.error_replies import ErrorReader
 from chaos.core.errors import ToolError

@@ -331,3 +331,30 @@ def test_a_duplicate_that_no_snapshot_holds_is_not_tolerated():
     case = chaos.Scenario(world, "Refund.", goal=lambda world, answer: world.state == ["o1"])
     with pytest.raises(chaos.Inconclusive, match="never fired"):
         chaos.run(once(), case, faults.DuplicateDelivery("send_mail"))
+
+
+def list_tags() -> list[str]:
+    return ["a", "b"]
+
+
+def count_tags_thrice() -> list[int | None]:
+    counts = []
+    for _ in range(3):
+        try:
+            counts.append(len(list_tags()))
+        except chaos.ToolError:
+            counts.append(None)
+    return counts
+
+
+def test_an_error_on_one_inner_call_does_not_give_back_a_hit_on_an_earlier_one():
+    names = [f"{__name__}.{name}" for name in ("list_tags", "count_tags_thrice")]
+    scenario = chaos.Scenario(
+        chaos.function_world(reads=names, reset=int), "Count.", goal=lambda *_: True
+    )
+    plan = faults.ErrorReply("list_tags", on=2), faults.Truncated("list_tags", times=2)
+
+    def agent(env):
+        return count_tags_thrice() + count_tags_thrice()
+
+    assert chaos.run(agent, scenario, *plan).trials[0].answer == [1, None, 1, 2, 2, 2]

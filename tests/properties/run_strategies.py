@@ -11,7 +11,7 @@ import chaos
 import faults
 from chaos import fixes, mocks
 from chaos.core.equality import canonical
-from chaos.core.fault import check_aim
+from chaos.core.fault_aim import check_aim
 from chaos.types import Tier
 from tests.llm.sdk_agents import sdk_agent
 
