@@ -79,6 +79,8 @@ def write_test(
     )
     arguments = [*(each.text for each in parts), *written]
     arguments += (f"{name}={each.text}" for name, each in options.items())
+    if len(faults) > 1:  # A mended agent may never make the call that a later fault is aimed at.
+        arguments.append("min_share=0")
     aims = (f"{type(f).__name__} {getattr(f, 'tool', '')} {getattr(f, 'on', 1)}" for f in faults)
     name = "_then_".join(
         re.sub(r"(?<=[a-z])(?=[A-Z])|\W+", "_", aim).removesuffix("_1") for aim in aims

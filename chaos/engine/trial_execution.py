@@ -426,6 +426,8 @@ class TrialExecution:
         return background_work.is_running(pipeline) or bool(task and task.has_tasks_at_work())
 
     def _wait_for_background_work(self, pipeline: ToolPipeline) -> None:
+        if self._endpoints and self._endpoints.after_judging:
+            return  # A deployed service's late calls are watched for by its addresses.
         context = pipeline.context
         calls, since = len(context.steps) + context.model_calls, context.clock.wall
         pipeline.wind_down(lambda: self._left_work_running(pipeline), background_work.WAIT_SECONDS)
