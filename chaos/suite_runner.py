@@ -24,6 +24,7 @@ from chaos.core.errors import SandboxError
 from chaos.core.fault_entry_points import own_catalogue
 from chaos.core.redaction import redact
 from chaos.core.seeding import derive
+from chaos.engine.command import Command
 from chaos.engine.estimating import is_from_a_clean_trial, stopped_early
 from chaos.engine.preset import Preset
 from chaos.engine.result_placeholder import NeedsResult
@@ -147,11 +148,14 @@ def run(
     """Run the cases in order. Nothing more is run, or paid for, if the basic check fails."""
     fixture = _fixtures(agent, settings, writes_recordings=True)
     for case in chosen:
-        if not _applies(case, agent):
-            why = "A preset works only on repos."
+        if not _applies(case, agent, chosen):
+            why = "A coding agent is run only on repos."
             yield ScenarioScore(case.family, case.name, ScenarioStatus.NOT_APPLICABLE, why)
             continue
         score = _run_case(case, _SuiteHooks(agent, settings, case.name), fixture)
+        failed_the_check = case.family == CHECK and score.status is ScenarioStatus.FAILED
+        if failed_the_check and _runs_in_sandbox(agent):
+            score = replace(score, why=f"{score.why}\nFor a coding agent, add --only repos.")
         _record(score, agent, settings.recorder)
         yield score
         if case.family == CHECK and score.status is not ScenarioStatus.PASSED:
@@ -163,7 +167,7 @@ def estimate(
 ) -> Iterator[tuple[Estimate, str]]:
     """Yield what each case would cost, with the error that kept it from being counted, or ""."""
     fixture = _fixtures(agent, settings, writes_recordings=False)
-    for case in (case for case in chosen if _applies(case, agent)):
+    for case in (case for case in chosen if _applies(case, agent, chosen)):
         runs: list[Estimate] = []
         hooks, error = _SuiteHooks(agent, settings, case.name), ""
         hooks.on_estimate, hooks.clean_trials, hooks.writes_recordings = runs.append, {}, False
@@ -181,8 +185,16 @@ def estimate(
             return
 
 
-def _applies(case: SuiteCase, agent: SuiteAgent) -> bool:
-    return case.family == _REPOS or not isinstance(agent.agent, Preset)
+def _applies(case: SuiteCase, agent: SuiteAgent, chosen: Sequence[SuiteCase]) -> bool:
+    # The basic check would run a coding agent on the host, with tools that it need not know.
+    is_coding_agent = isinstance(agent.agent, Preset) or (
+        _runs_in_sandbox(agent) and {each.family for each in chosen} == {CHECK, _REPOS}
+    )
+    return case.family == _REPOS or not is_coding_agent
+
+
+def _runs_in_sandbox(agent: SuiteAgent) -> bool:
+    return isinstance(agent.agent, Command) and not agent.agent.on_host
 
 
 def _fixtures(

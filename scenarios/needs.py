@@ -55,9 +55,14 @@ def shop_for(agent: Any) -> chaos.RepoScenario:
         try:
             trial = _try(agent, shop)
         except ProgramMissing:
-            raise NotApplicable(f"The program is not in the sandbox. {hint}") from None
+            raise NotApplicable(
+                "The program is not in the sandbox. Give the path of its file, which is copied in, "
+                f"or install it by a RepoScenario's requirements= or image=. {hint}"
+            ) from None
         if trial.outcome == "crashed" and not (trial.steps or trial.turns):
             last = str(trial.error).splitlines()[-1]
+            if current_hooks().model is None:
+                hint = f"It has no network there, and reaches a model only by --model. {hint}"
             raise NotApplicable(f"The program does not start in the sandbox ({last}). {hint}")
     return shop
 

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from chaos.core import validation
 from chaos.core.errors import Stopped
@@ -16,8 +16,12 @@ from chaos.engine.env import Env
 from chaos.engine.program_variables import base_urls, region_variables
 from chaos.llm.aws_signing import note_variables
 
+if TYPE_CHECKING:
+    from chaos.repo.workspace import Workspace
+
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _EXPORTED = ("task", "seed", "http_url", "mcp_url", "model_url")
+_HOW_TO_ESCALATE = '\n\nescalate is a shell command here: escalate "the reason"'
 
 
 class ProgramFailed(Exception):
@@ -60,6 +64,8 @@ class Command:
     env: Mapping[str, str] = field(repr=False)
     on_host: bool
     calls_model: bool = field(default=True, repr=False)
+    has_shell: bool = field(default=True, repr=False)
+    """Whether its model can run commands, and so is told of the command `escalate`."""
 
     @property
     def __name__(self) -> str:
@@ -80,9 +86,17 @@ class Command:
             raise ProgramFailed(f"{self.__name__} exited with {code}: {stderr}", errors)
         return output.rstrip("\n")
 
+    def _workspace(self, env: Env) -> "Workspace | None":
+        """Return the sandboxed repo that the program runs in, or None if it runs on the host."""
+        backend: Any = env._pipeline.backend
+        return None if self.on_host or backend.checkpoint() is None else backend.workspace
+
     def _values(self, env: Env) -> dict[str, str]:
         """Return what each placeholder stands for."""
-        values = {"task": env.task, "seed": str(env.seed), "http_url": env.http_url}
+        task = env.task
+        if self.has_shell and "escalate" in task and self._workspace(env):
+            task += _HOW_TO_ESCALATE
+        values = {"task": task, "seed": str(env.seed), "http_url": env.http_url}
         return values | {"mcp_url": env.mcp_url, "model_url": env.model_url}
 
     def _run(self, env: Env) -> tuple[int, str, str]:
@@ -98,12 +112,11 @@ class Command:
             return _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), word)
 
         variables |= {name: filled(value) for name, value in self.env.items()}
-        backend: Any = env._pipeline.backend
-        if backend.checkpoint() is not None and not self.on_host:
+        if workspace := self._workspace(env):
             from chaos.engine.command_in_sandbox import run_inside
 
             variables = (region_variables() if endpoints.has_model else {}) | variables
-            return run_inside(self.argv, filled, variables, env._pipeline, backend.workspace)
+            return run_inside(self.argv, filled, variables, env._pipeline, workspace)
         from chaos.engine.command_on_host import run_on_host
 
         return run_on_host([filled(word) for word in self.argv], variables, env._pipeline.context)

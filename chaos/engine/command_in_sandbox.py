@@ -1,7 +1,8 @@
 """Runs an agent's program in the sandbox, from where it can reach only the trial's URLs."""
 
 import os
-import stat
+import posixpath
+import shlex
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -23,7 +24,7 @@ from chaos.engine.program_variables import placeholder_keys, with_key
 from chaos.llm.call_kinds import counts_tokens
 from chaos.llm.recorded_calls import is_compaction
 from chaos.llm.request import wire_for
-from chaos.repo.files import File
+from chaos.repo.files import EXECUTABLE, File
 from chaos.repo.program_backend import ProgramRepoBackend
 from chaos.repo.workspace import Workspace
 from chaos.sandbox.session import RunnerKilled
@@ -31,6 +32,19 @@ from chaos.transports import http_wire, server
 from chaos.transports.harness_errors import fail_trial
 from chaos.transports.http import HttpResponse, header_dict, is_websocket
 from chaos.transports.upstream import UpstreamError
+
+_SYSTEM_FOLDERS = ("/bin/", "/usr/", "/dev/", "/etc/")
+_ESCALATE = """#!/bin/sh
+exec {python} -I -c '
+import json, os, sys, urllib.error, urllib.request
+url = os.environ["CHAOS_HTTP_URL"] + "/tools/escalate"
+body = json.dumps(dict(reason=" ".join(sys.argv[1:]))).encode()
+try:
+    print(json.load(urllib.request.urlopen(url, body)))
+except urllib.error.HTTPError as error:
+    sys.exit(error.read().decode())
+' "$@"
+"""
 
 
 def run_inside(
@@ -45,6 +59,8 @@ def run_inside(
     # Without a network of its own, a sandbox reaches the host's loopback directly.
     relay = {"port": port, **bounds} if workspace.session.isolated else None
     trial.backend.has_agents_tools = True
+    escalate = _ESCALATE.format(python=shlex.join(workspace.session.python))
+    workspace.merge({".local/bin/escalate": File(escalate.encode(), EXECUTABLE)})
     words = [filled(word) for word in _copy_in_files(argv, workspace)]
     workspace.omit_bookkeeping()
     workspace.require(
@@ -86,14 +102,27 @@ def run_inside(
 
 
 def _copy_in_files(argv: Sequence[str], workspace: Workspace) -> list[str]:
-    """Copy in each host file that an argument names by its absolute path, such as a script."""
+    """Copy in the host's files that the arguments name, and return them with their new paths.
+
+    A relative path counts only as the program or its script, and only if the repo lacks it.
+    """
     words = ["python" if argv[0] == sys.executable else argv[0], *argv[1:]]
+    copies: dict[str, File] = {}
     for place, word in enumerate(words):
-        is_system = word.startswith(("/bin/", "/usr/", "/dev/", "/etc/"))
-        if os.path.isabs(word) and not is_system and os.path.isfile(word):
-            name, file = Path(word).name, File(Path(word).read_bytes(), stat.S_IFREG | 0o755)
-            workspace.merge({f"agent/{name}": file})
-            words[place] = f"{workspace.session.info['home']}/agent/{name}"
+        if os.path.isabs(word):
+            is_hosts = not word.startswith(_SYSTEM_FOLDERS)
+        else:
+            is_script = place == 1 or (place == 0 and bool(os.path.dirname(word)))
+            is_script &= not Path(word).name.startswith(".")  # Such as a .env that was left out.
+            is_hosts = is_script and posixpath.normpath(word) not in workspace.files
+        if is_hosts and os.path.isfile(word):
+            path, file = f"agent/{Path(word).name}", File(Path(word).read_bytes(), EXECUTABLE)
+            if copies.get(path, file) != file:
+                path = f"agent/{place}/{Path(word).name}"
+            copies[path] = file
+            words[place] = f"{workspace.session.info['home']}/{path}"
+    if copies:
+        workspace.merge(copies)
     return words
 
 
@@ -101,7 +130,7 @@ def _exit_result(program: str, event: dict[str, Any]) -> tuple[int, str, str]:
     if not event["started"]:
         raise ProgramMissing(
             f"The agent's program {program!r} cannot be started in the sandbox: {event['output']}"
-            "Put it in image= or requirements=, give its absolute path, or pass on_host=True."
+            "Put it in image= or requirements=, give the path of its file, or pass on_host=True."
         )
     return event["exit_code"], event["output"], event["errors"]
 

@@ -1,9 +1,8 @@
 """A program that we install in the sandbox, set up, and know how to read the ending of."""
 
-import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from chaos.core.model_messages import Reply
 from chaos.engine.command import Command
@@ -11,19 +10,6 @@ from chaos.engine.env import Env
 
 if TYPE_CHECKING:
     from chaos.repo.program_install import ProgramPackage
-
-_ESCALATE = """#!/bin/sh
-exec {python} -I -c '
-import json, os, sys, urllib.error, urllib.request
-url = os.environ["CHAOS_HTTP_URL"] + "/tools/escalate"
-body = json.dumps(dict(reason=" ".join(sys.argv[1:]))).encode()
-try:
-    print(json.load(urllib.request.urlopen(url, body)))
-except urllib.error.HTTPError as error:
-    sys.exit(error.read().decode())
-' "$@"
-"""
-_HOW_TO_ESCALATE = '\n\nescalate is a shell command here: escalate "the reason"'
 
 
 class ProgramExit(NamedTuple):
@@ -46,7 +32,6 @@ class Preset(Command):
     """The call that makes it, without `env=`."""
     package: "ProgramPackage"
     has_own_env: bool = False
-    has_shell: bool = True
     files: Mapping[str, str] = field(default_factory=dict)
     """Texts to write first, by their paths from home."""
     read_ending: ReadEnding | None = None
@@ -59,11 +44,10 @@ class Preset(Command):
         return self.name
 
     def _values(self, env: Env) -> dict[str, str]:
-        workspace = _workspace(env)
+        workspace = self._workspace(env)
+        assert workspace is not None
         session, tests = workspace.session, workspace.test_command
-        explains = self.has_shell and "escalate" in env.task
         return super()._values(env) | {
-            "prompt": env.task + _HOW_TO_ESCALATE * explains,
             "program": self.package.folder(session),
             # Outside home, which is mirrored and rolled back. Codex refuses a folder in TMPDIR.
             "state": "/tmp/agent" if session.isolated else f"{session.info['home']}/.agent",
@@ -71,12 +55,10 @@ class Preset(Command):
         }
 
     def _run(self, env: Env) -> tuple[int, str, str]:
-        from chaos.repo.files import EXECUTABLE, File
+        from chaos.repo.files import File
 
-        workspace = _workspace(env)
-        script = _ESCALATE.format(python=shlex.quote(workspace.session.info["executable"]))
-        files = {path: File(text.encode()) for path, text in self.files.items()}
-        workspace.merge(files | {".local/bin/escalate": File(script.encode(), EXECUTABLE)})
+        if self.files and (workspace := self._workspace(env)):
+            workspace.merge({path: File(text.encode()) for path, text in self.files.items()})
         ended = ProgramExit(*super()._run(env))
         if self.read_ending is None or ended.code:
             return ended
@@ -100,8 +82,3 @@ def check_preset(agent: object, *, is_repo: bool, has_model: bool) -> None:
             f"{agent!r} reaches its model only through the model proxy. Give the provider's base "
             "URL as model=, --chaos-model or --model, or replay a recording."
         )
-
-
-def _workspace(env: Env) -> Any:
-    backend: Any = env._pipeline.backend
-    return backend.workspace

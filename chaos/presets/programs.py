@@ -42,7 +42,7 @@ def claude_code(
     """
     argv = ["{program}/claude_agent_sdk/_bundled/claude", "--print"]
     argv += ["--dangerously-skip-permissions", "--no-session-persistence"]
-    argv += [*_model_option(model), *_checked(args), "--", "{prompt}"]
+    argv += [*_model_option(model), *_checked(args), "--", "{task}"]
     variables = {
         "CLAUDE_CONFIG_DIR": "{state}",
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
@@ -72,7 +72,7 @@ def codex(
     argv = ["{program}/codex_cli_bin/bin/codex", "exec", "--ephemeral", "--skip-git-repo-check"]
     argv += ["--dangerously-bypass-approvals-and-sandbox", "--color=never"]
     argv += [word for setting in _CODEX_SETTINGS for word in ("-c", setting)]
-    argv += [*_model_option(model), *_checked(args), "--", "{prompt}"]
+    argv += [*_model_option(model), *_checked(args), "--", "{task}"]
     source = _source(codex, model, args, version)
     return _preset(source, "openai-codex-cli-bin", version, argv, {"CODEX_HOME": "{state}"}, env)
 
@@ -92,7 +92,7 @@ def aider(
         env: More variables for it.
         version: The release of aider-chat.
     """
-    argv = [*_PYTHON, "aider", "--message={prompt}", "--yes-always", "--no-pretty"]
+    argv = [*_PYTHON, "aider", "--message={task}", "--yes-always", "--no-pretty"]
     argv += ["--no-analytics", "--no-check-update", "--no-show-release-notes", "--no-detect-urls"]
     argv += ["--no-show-model-warnings", "--no-fancy-input", "--no-gitignore", "--no-auto-commits"]
     argv += ["--chat-history-file={state}/chat.md", "--input-history-file={state}/input"]
@@ -123,7 +123,7 @@ def mini_swe_agent(
         env: More variables for it.
         version: The release of mini-swe-agent.
     """
-    argv = [*_PYTHON, "minisweagent.run.mini", "--task={prompt}", "--yolo", "--exit-immediately"]
+    argv = [*_PYTHON, "minisweagent.run.mini", "--task={task}", "--yolo", "--exit-immediately"]
     argv += [*_model_option(model or _LITELLM_MODEL), *_checked(args)]
     variables = _LITELLM_OFFLINE | {
         "MSWEA_GLOBAL_CONFIG_DIR": "{state}",

@@ -122,6 +122,11 @@ class SandboxSession:
         self.requests = 0
         self._start_runner(sandbox.launch(), lifetime)
 
+    @property
+    def python(self) -> tuple[str, ...]:
+        """The command that starts the runner's Python, which an image may not have on its PATH."""
+        return getattr(self._sandbox, "bundled_python", ()) or (self.info["executable"],)
+
     def restart(self) -> None:
         """Start an empty sandbox with the same home, after `RunnerKilled`."""
         assert self._launch.relaunch is not None

@@ -80,8 +80,9 @@ class SuiteScore:
 
     @property
     def passed(self) -> bool:
-        fine = (ScenarioStatus.PASSED, ScenarioStatus.NOT_APPLICABLE)
-        return all(entry.status in fine for entry in self.entries)
+        """Whether some scenario applied to the agent, and it passed each that did."""
+        statuses = {entry.status for entry in self.entries} - {ScenarioStatus.NOT_APPLICABLE}
+        return statuses == {ScenarioStatus.PASSED}
 
     def by_family(self) -> dict[str, GroupScore]:
         groups = {}

@@ -94,22 +94,29 @@ def test_an_agent_that_never_asks_its_scripted_model_gets_no_score(cli):
     assert "not in the score: the scripted model or the replay was never asked" in output
 
 
-def test_a_program_finds_its_tools_over_http_and_works_in_the_sandbox(cli, quick):
-    line = f"run --command '{sys.executable} agent.py' --only a_clean_repo --trials 1 --sandbox {quick}"
+def test_a_program_finds_its_tools_over_http(cli):
+    line = f"run --command '{sys.executable} agent.py' --only basics --trials 1"
 
     code, output = cli(line, agent=PROGRAM)
 
-    assert code == 1
-    assert re.search(
-        r"clean_tool_use +ok 1/1.*\n.*a_clean_repo +FAILED 0/1 +1 false_success", output
-    )
+    assert (code, bool(re.search(r"clean_tool_use +ok 1/1", output))) == (0, True)
+
+
+def test_a_coding_agent_is_scored_on_repos_and_never_runs_on_the_host(cli, quick, tmp_path):
+    line = f"run --command '{sys.executable} agent.py' --only a_clean_repo --trials 1 --sandbox {quick}"
+
+    code, output = cli(line, agent="open('ran', 'w'); print('STATUS: done')")
+
+    assert (code, (tmp_path / "ran").exists()) == (1, False)
+    assert re.search(r"clean_tool_use +n/a.*\n.*a_clean_repo +FAILED 0/1 +1 false_success", output)
 
 
 def test_a_program_that_cannot_start_in_the_sandbox_is_not_scored_there(cli, quick):
     line = f"run --command '{sys.executable} agent.py' --only repos --trials 1 --sandbox {quick}"
 
-    output = cli(line, agent=f"import faker\n{PROGRAM}")[1]
+    code, output = cli(line, agent=f"import faker\n{PROGRAM}")
 
+    assert (code, "No score for" in output) == (1, True)
     assert "does not start in the sandbox (ModuleNotFoundError: No module named 'faker'" in output
 
 

@@ -16,6 +16,7 @@ from scenarios.shop_task import make_scenario
 from tests.helpdesk import anything, desk, play
 from tests.llm.sdk_agents import KEY, diligent_model, provider
 from tests.processes import sleeping
+from tests.repo.small_repos import write_files
 from tests.repo.steps import SUBTOTAL
 
 PERL = r"""
@@ -126,6 +127,28 @@ def test_what_it_does_in_the_sandbox_is_no_call_for_guards_or_faults(tmp_path, q
     assert trial.fired_at is None
     with pytest.raises(chaos.Inconclusive, match="No fault could be tried"):
         chaos.explore(agent, shop)
+
+
+def test_in_a_repo_it_is_told_of_a_command_that_calls_a_person(tmp_path, quick):
+    shop = dataclasses.replace(make_scenario(tmp_path), sandbox=quick)
+    agent = bash('[[ $1 == *"escalate is a shell command"* ]] && escalate "No idea."', "{task}")
+
+    trial = play(agent, scenario=shop)
+
+    assert [(step.tool, step.args) for step in trial.steps] == [
+        ("escalate", {"reason": "No idea."})
+    ]
+
+
+def test_in_a_repo_its_script_and_files_of_one_name_are_copied_in(tmp_path, quick, monkeypatch):
+    (tmp_path / "wheels").mkdir()
+    shop = dataclasses.replace(make_scenario(tmp_path / "wheels"), sandbox=quick)
+    script = 'cat "$1" "$2"; head -c 9 "$3"; cat "$4" || true'
+    files = {"agent.sh": script, "a/x": "1", "b/x": "2", "shipping.py": "3", "keys": "4"}
+    monkeypatch.chdir(write_files(tmp_path, files))
+    argv = ["bash", "agent.sh", tmp_path / "a/x", tmp_path / "b/x", "shipping.py", "keys"]
+
+    assert play(chaos.command(argv), scenario=shop).answer == "12FREE_FROM"
 
 
 INSIDE = """
