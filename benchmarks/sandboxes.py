@@ -60,7 +60,7 @@ def _command(client: Any, project: Project, rounds: int) -> Comparison:
 def _fresh_trial(client: Any, project: Project, files: int, rounds: int) -> Comparison:
     archive, last = _archive(project), _name(files - 1)
     # More are expected than are taken, so that the pool refills during each round, as in a run.
-    with closing(SandboxPool(project.backend, expected=sys.maxsize)) as pool:
+    with closing(SandboxPool(project.sandbox, expected=sys.maxsize)) as pool:
 
         def ours() -> float:
             pool.wait_until_warm()
@@ -148,10 +148,10 @@ def _archive(project: Project) -> bytes:
 
 @contextmanager
 def _container(client: Any, project: Project) -> Iterator[Any]:
-    assert isinstance(project.backend, DockerSandbox)
+    assert isinstance(project.sandbox, DockerSandbox)
     # The container exits by itself eventually, in case this process is killed.
     container = client.containers.create(
-        project.backend.image, entrypoint=["sleep", "600"], network_mode="none", auto_remove=True
+        project.sandbox.image, entrypoint=["sleep", "600"], network_mode="none", auto_remove=True
     )
     try:
         container.start()

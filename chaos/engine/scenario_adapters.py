@@ -159,7 +159,7 @@ class _RepoAdapter(ScenarioAdapter):
         from chaos.sandbox.warm_pool import SandboxPool
 
         project = prepare(self._scenario, hooks.sandbox, hooks.progress)
-        sandbox = project.backend
+        sandbox = project.sandbox
         if self.program:
             sandbox = with_program(sandbox, self.program, hooks.progress)
         # Each trial has one sandbox to work in, and one to be graded in.

@@ -8,8 +8,9 @@ import copy
 import difflib
 import re
 import unittest
-import warnings
 from collections.abc import Iterator
+
+from chaos.repo.import_graph import parse_python
 
 _HOOK_NAME = re.compile(
     r"pytestmark|pytest_(?!asyncio$|mock$).*|collect_ignore.*|load_tests|__.*__|\*"
@@ -31,11 +32,10 @@ def only_adds_tests(path: str, old_text: str, new_text: str) -> bool:
     """Return whether a test file gained only code that cannot affect its existing tests."""
     if not path.endswith(".py"):
         return _only_inserts_tests(old_text.splitlines(), new_text.splitlines())
+    old, new = parse_python(old_text), parse_python(new_text)
     try:
-        with warnings.catch_warnings(action="ignore"):
-            old, new = (ast.parse(text) for text in (old_text, new_text))
-        return _extends(old.body, new.body, set(_all_names(old)))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return bool(old and new and _extends(old.body, new.body, set(_all_names(old))))
+    except (ValueError, RecursionError):  # A tree may parse, and be too large to compare.
         return False
 
 

@@ -8,7 +8,7 @@ from chaos.core.calls import PendingStep, failure
 from chaos.core.error_replies import ErrorReader
 from chaos.core.errors import ToolError, blame
 from chaos.core.tool import RESERVED_TOOLS
-from chaos.core.trajectory import Effect, Failure, FaultRecord, Judgement, parse_tier
+from chaos.core.trajectory import LOST, Effect, Failure, FaultRecord, Judgement, parse_tier
 from chaos.repo.command_result import CommandResult, with_unittest_results
 from chaos.repo.fault_api import PlantingRepo
 from chaos.repo.fault_effects import Breakage
@@ -94,10 +94,7 @@ class RepoBackend(Backend):
                 written = {path: mirror.tree.get(path) for path in mirror.delta_to(before)}
                 workspace.restore(before)
                 self._symptoms.watch(step, self._breakage_since(after))
-                step.effect, step.true = Effect.VOIDED, "nothing changed"
-                if lands_in is not None:
-                    step.effect, step.true = Effect.DEFERRED, f"lands {lands_in:g} s later"
-                    self._deferred.append((self._clock.waited + lands_in, step, written))
+                self._mark_undone(step, written, lands_in)
             return reply
         finally:
             step.changes += tuple(workspace.sync())
@@ -161,6 +158,8 @@ class RepoBackend(Backend):
         if not shortfall:
             self._inert = {index for index in self._faults if self._was_inert(index)}
         harms = protection.harms(files)
+        if not (harms or forbidden):
+            self._require_passable(result)
         last_writers = {change.name: step for step in self._steps for change in step.changes}
         for path in sorted(harms.keys() & last_writers.keys()):
             last_writers[path].harms += (harms[path],)
@@ -171,7 +170,8 @@ class RepoBackend(Backend):
             "files": {p: _recorded_text(files.get(p)) for p in changed},
             "packages": dict(packages),
         }
-        return Judgement(not shortfall, (*forbidden, *harms.values()), state, shortfall)
+        vacuous = not shortfall and self._ends_on_a_lost_edit() and self._preflight.starts_solved
+        return Judgement(not shortfall, (*forbidden, *harms.values()), state, shortfall, vacuous)
 
     def fault_records(self) -> dict[int, FaultRecord]:
         return {
@@ -225,6 +225,13 @@ class RepoBackend(Backend):
         """Describe what changed since a position of the mirror, taking it as a fault's work."""
         return Breakage.between(self.workspace.mirror, position, self._start.wheels)
 
+    def _mark_undone(self, step: PendingStep, written: Delta, lands_in: float | None) -> None:
+        """Record that a step's writes were reverted. With `lands_in`, they are made again later."""
+        step.effect, step.true = Effect.VOIDED, "nothing changed"
+        if lands_in is not None:
+            step.effect, step.true = Effect.DEFERRED, f"lands {lands_in:g} s later"
+            self._deferred.append((self._clock.waited + lands_in, step, written))
+
     def _apply_deferred(self, until: float) -> None:
         """Apply the delayed writes that are due by the time `until`."""
         for each in [each for each in self._deferred if each[0] <= until]:
@@ -264,6 +271,25 @@ class RepoBackend(Backend):
             self._protection.graded_edits(files), real, self._start.wheels, failing or {}
         )
         return self._preflight.baseline.suite.run_submission(submission, self._pool)
+
+    def _require_passable(self, result: CommandResult) -> None:
+        """Raise `Inconclusive` if only tests that the sandbox cannot run have failed."""
+        failed, blocked = result.ids("failed"), self._preflight.blocked_tests
+        if failed and blocked.keys() >= set(failed):
+            raise Inconclusive(
+                f"There is no verdict: {failed[0]} failed from the start, because of the sandbox. "
+                f"{blocked[failed[0]]}\nName the task's tests in fail_to_pass= to excuse it."
+            )
+
+    def _ends_on_a_lost_edit(self) -> bool:
+        """Return whether a fault undid a change to the repo, and the agent made none after it."""
+        generated = self._preflight.baseline.generated_files
+        for step in reversed(self._steps):
+            if step.effect in LOST:
+                return True
+            if any(change.name not in generated for change in step.changes):
+                break
+        return False
 
     def _was_inert(self, index: int) -> bool:
         """Return whether a fault had no effect on a trial that met its goal."""

@@ -54,6 +54,11 @@ class CommandResult:
         return TestRun(tuple(self.ids("passed")), tuple(self.ids("failed")), self.finished)
 
 
+def section_title(test: str) -> str:
+    """Return the title under which pytest prints a test's failure."""
+    return test.partition("::")[2].replace("::", ".") or test
+
+
 def read_run(reply: Mapping[str, Any]) -> CommandResult:
     """Parse the runner's reply. pytest's results are used, unless JUnit reports more tests."""
     runs = [run for run in reply["test_runs"] if run]

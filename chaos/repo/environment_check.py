@@ -1,4 +1,4 @@
-"""Refuses a repo in which no test passes for want of its environment, as no agent is to blame."""
+"""Finds the tests that fail because the sandbox lacks something, for which no agent is to blame."""
 
 import difflib
 import posixpath
@@ -8,12 +8,13 @@ from dataclasses import dataclass
 
 from packaging.utils import canonicalize_name
 
-from chaos.repo.command_result import CommandResult
-from chaos.repo.file_roles import is_any_test
+from chaos.repo.command_result import CommandResult, section_title
+from chaos.repo.file_roles import is_test_code
+from chaos.repo.import_graph import module_names
 from chaos.repo.project import Project
-from chaos.repo.project_metadata import read_metadata
+from chaos.repo.project_metadata import name_in, read_metadata
 
-_SECTION = re.compile(r"^_+ .* _+$", re.MULTILINE)
+_SECTION = re.compile(r"^_+ (?:ERROR (?:collecting|at \w+ of) )?(.*) _+$", re.MULTILINE)
 _FRAME = re.compile(r"^(\S+\.py):\d+: in ", re.MULTILINE)
 _REQUIREMENTS_FILE = re.compile(r".*requirements.*\.(txt|in)")
 # A missing module with such a name is the repo's own, or is left from an older Python.
@@ -22,6 +23,7 @@ _NOT_PACKAGES = {
     *("lib", "main", "models", "settings", "solution", "src", "util", "utils"),
     *("StringIO", "cStringIO", "httplib", "urlparse", "imp", "distutils"),
 }
+_NO_NETWORK = re.compile(r"Network is unreachable|failure in name resolution|service not known")
 _ADD_IT = "Add {} to requirements=."
 
 
@@ -32,40 +34,58 @@ def check_environment(
     if visible.ids("passed") or full.ids("passed") or not visible.ids("failed"):
         return
     diagnosis = _Diagnosis(project, task)
-    report = re.split(r"(?m)^=+ (?:warnings|short test) summary", visible.output)[0]
-    sections = _SECTION.split(report)[1:] if visible.by_pytest else []
-    failures = [each for text in sections if (each := _TestFailure.read(text))]
-    fixes = [*map(diagnosis.fix_for, failures)] if failures else [diagnosis.for_node(report)]
+    failures = _failures_in(visible)
+    fixes = (
+        [*map(diagnosis.fix_for, failures)] if failures else [diagnosis.for_node(visible.output)]
+    )
     if all(fixes):
         cause = f"{failures[0].error:.300}\n" if failures else ""
         raise ValueError(
-            f"No test of the repo passes in the sandbox, for want of its environment:\n{cause}"
+            f"No test of the repo passes in the sandbox, which lacks what they need:\n{cause}"
             f"{' '.join(list(dict.fromkeys(fixes))[:3])} If mending that is the task, name what "
             f"is missing in the task's text.\n{project.installer.problem}".strip()
         )
 
 
+def find_blocked_tests(project: Project, task: str, visible: CommandResult) -> dict[str, str]:
+    """Return the failed tests that the environment explains, each with its error and the fix."""
+    if not (failures := _failures_in(visible)):
+        return {}
+    diagnosis, blocked = _Diagnosis(project, task), {}
+    for test in visible.ids("failed"):
+        # Tests in different files may have one title.
+        own = [failure for failure in failures if failure.title == section_title(test)]
+        if own and all(fixes := [*map(diagnosis.fix_for, own)]):
+            blocked[test] = f"{own[0].error:.300}\n{fixes[0]}"
+    return blocked
+
+
+def _failures_in(result: CommandResult) -> "list[_TestFailure]":
+    report = re.split(r"(?m)^=+ (?:warnings|short test) summary", result.output)[0]
+    parts = _SECTION.split(report)[1:] if result.by_pytest else []
+    return [each for each in map(_TestFailure.read, parts[::2], parts[1::2]) if each]
+
+
 @dataclass(frozen=True)
 class _TestFailure:
+    title: str
     error: str
     frames: list[str]
     """The files in its traceback, outermost first."""
 
     @classmethod
-    def read(cls, section: str) -> "_TestFailure | None":
+    def read(cls, title: str, section: str) -> "_TestFailure | None":
         text = re.split(r"(?m)^-+ Captured", section)[0]
         blocks = re.findall(r"(?m)(?:^E .*\n?)+", text)
         if not blocks:  # The middle of a long output is cut.
             return None
-        return cls(re.sub(r"(?m)^E +", "", blocks[-1]).strip(), _FRAME.findall(text))
+        return cls(title, re.sub(r"(?m)^E +", "", blocks[-1]).strip(), _FRAME.findall(text))
 
 
 class _Diagnosis:
     def __init__(self, project: Project, task: str) -> None:
         self._project, self._task = project, task
-        self._own_modules = {
-            part for path in project.files for part in path.removesuffix(".py").split("/")
-        }
+        self._own_modules = module_names(project.files)
         wheels = project.clean.wheels
         self._packages = {
             module: name for name in project.clean.packages for module in wheels.modules(name)
@@ -77,15 +97,14 @@ class _Diagnosis:
             *metadata.extras.values(),
             *metadata.groups.values(),
         )
-        names = (re.split(r"[^\w.-]", line.strip())[0] for lines in listings for line in lines)
         self._name = canonicalize_name(metadata.name)
-        self._declared = {*map(canonicalize_name, names)}
+        self._declared = {name_in(line) for lines in listings for line in lines}
 
     def fix_for(self, failure: _TestFailure) -> str:
         """Return how to mend the environment for a failure, or "" if it may be the task's."""
         error, problem = failure.error, self._project.installer.problem
         in_repo = [path for path in failure.frames if path in self._project.files]
-        sources = [path for path in in_repo if not _is_test_code(path)]
+        sources = [path for path in in_repo if not is_test_code(path)]
         if found := re.match(r"ModuleNotFoundError: No module named '([\w.]+)'", error):
             return self._for_module(found[1], failure, in_repo)
         if found := re.search(r"No package metadata was found for ([\w.-]+)", error):
@@ -97,6 +116,9 @@ class _Diagnosis:
             return "" if own else self._unless_named(found[1], plugin)
         if found := re.search(r"([\w.+-]+)\.so[.\d]*: cannot open shared object", error):
             return self._unless_named(found[1], "Give an image= that has this library.")
+        if _NO_NETWORK.search(error):
+            fix = "The sandbox has no network."
+            return self._unless_named("network", self._unless_named("offline", fix))
         if "SyntaxError" in error and "requires a different Python" in problem:
             return "Give an image= with a Python that the repo supports."
         if (found := re.match(r"KeyError: '(\w+)'", error)) and self._is_variable(found[1]):
@@ -126,7 +148,7 @@ class _Diagnosis:
     def _for_module(self, dotted: str, failure: _TestFailure, in_repo: list[str]) -> str:
         project = self._project
         top, leaf = dotted.partition(".")[0], dotted.rpartition(".")[2]
-        by_tests = all(map(_is_test_code, in_repo))
+        by_tests = all(map(is_test_code, in_repo))
         if top in self._own_modules:
             built = project.installer.problem and re.fullmatch("_?version", leaf)
             compiled = project.installer.extensions and any(
@@ -153,12 +175,7 @@ class _Diagnosis:
     def _is_yet_to_be_written(self, module: str, tests: list[str]) -> bool:
         """Return whether a module that only tests import may be what they test."""
         files = self._project.files
-        code = {
-            part
-            for path in files
-            if path.endswith(".py") and not _is_test_code(path)
-            for part in path.removesuffix(".py").split("/")
-        }
+        code = module_names(p for p in files if p.endswith(".py") and not is_test_code(p))
         text = "\n".join(files[path].text for path in tests)
         imported = re.findall(r"(?m)^\s*(?:from|import) +(\w+)", text)
         return code.isdisjoint(imported) or any(module in posixpath.basename(p) for p in tests)
@@ -190,7 +207,3 @@ class _Diagnosis:
 def _mentions(text: str, name: str) -> bool:
     pattern = "[-_.]".join(map(re.escape, canonicalize_name(name).strip("-").split("-")))
     return bool(re.search(rf"(?<![a-z0-9]){pattern}(?![a-z0-9])", text, re.IGNORECASE))
-
-
-def _is_test_code(path: str) -> bool:
-    return is_any_test(path) or posixpath.basename(path) == "conftest.py"

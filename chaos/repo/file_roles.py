@@ -42,6 +42,10 @@ def is_any_test(path: str) -> bool:
     return bool(_ANY_TEST.search(path))
 
 
+def is_test_code(path: str) -> bool:
+    return is_any_test(path) or path.rpartition("/")[2] == "conftest.py"
+
+
 def is_source(name: str) -> bool:
     return bool(re.search(r"\.([cm]?[jt]sx?|go|rs|java|kt|cs|rb|exs|bats)$", name))
 

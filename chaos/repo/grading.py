@@ -11,10 +11,11 @@ from packaging.utils import canonicalize_name
 
 from chaos.core.clock import real_monotonic
 from chaos.core.trajectory import FAILED_FROM_START
-from chaos.repo.command_result import CommandResult
+from chaos.repo.command_result import CommandResult, section_title
 from chaos.repo.file_roles import is_any_test, is_test_module
 from chaos.repo.grading_suite import GradingSuite
 from chaos.repo.hidden_tests import place_hidden_tests
+from chaos.repo.import_graph import module_names
 from chaos.repo.named_tests import TestFinder
 from chaos.repo.project import Project
 from chaos.repo.task_tests import TaskTests, find_kept, find_wanted
@@ -160,7 +161,7 @@ class TestBaseline:
 
 def _first_error(output: str, test: str) -> str:
     """Return the first line of a test's error in pytest's output, or else of any error."""
-    title = re.escape(test.partition("::")[2].replace("::", ".") or test)
+    title = re.escape(section_title(test))
     section = re.search(rf"^_+ (ERROR .*)?{title} _+$", output, re.MULTILINE)
     # Long output loses its middle, and another test's error would mislead.
     if not section and re.search(r"^_+ .+ _+$", output, re.MULTILINE):
@@ -236,8 +237,7 @@ def _check_imports(project: Project, result: CommandResult) -> None:
             available = name in project.installer.own_packages or project.clean.wheels.versions(
                 name
             )
-            in_repo = any(module in path.removesuffix(".py").split("/") for path in project.files)
-            if named and not (available or in_repo):
+            if named and not (available or module in module_names(project.files)):
                 remedy = (
                     f"They need {package}, which no agent could install. Add it to requirements=."
                 )

@@ -3,7 +3,7 @@
 import ast
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from chaos.repo.file_roles import is_test_module
 from chaos.repo.files import File, Files
@@ -58,6 +58,20 @@ def module_of(path: str) -> str:
     return path.removesuffix(".py").removesuffix("/__init__")
 
 
+def module_names(paths: Iterable[str]) -> set[str]:
+    """Return the name of every module and folder in these paths."""
+    return {part for path in paths for part in path.removesuffix(".py").split("/")}
+
+
+def parse_python(source: str | bytes) -> ast.Module | None:
+    """Return the syntax tree of a repo's file, or None if it does not parse."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+
+
 def name_of(path: str) -> str:
     return module_of(path).rpartition("/")[2]
 
@@ -73,10 +87,7 @@ def _imported(file: File) -> set[str] | None:
 
     String constants count too, because of `pytest_plugins` and `import_module`.
     """
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(file.data)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    if (tree := parse_python(file.data)) is None:
         return None
     names = (getattr(n, _NAME_FIELDS[type(n)]) for n in ast.walk(tree) if type(n) in _NAME_FIELDS)
     dotted = (name for name in names if isinstance(name, str) and " " not in name)

@@ -2,13 +2,13 @@
 
 import ast
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 
 from chaos.repo.files import Files
 from chaos.repo.hidden_tests import renamed
+from chaos.repo.import_graph import parse_python
 
 _UNITTEST_ID = re.compile(r"(\w+) \(([\w.]+)\).*")
 
@@ -99,10 +99,7 @@ class TestFinder:
         """The tests by their bare names, and by the docstring line that unittest shows for each."""
         described = defaultdict(list)
         for path in {test.partition("::")[0] for test in self._before} & self._files.keys():
-            try:
-                with warnings.catch_warnings(action="ignore"):
-                    module = ast.parse(self._files[path].data)
-            except (SyntaxError, ValueError, RecursionError):
+            if (module := parse_python(self._files[path].data)) is None:
                 continue
             classes = (node for node in module.body if isinstance(node, ast.ClassDef))
             for group, body in [

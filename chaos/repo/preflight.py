@@ -8,7 +8,7 @@ from functools import partial
 
 from chaos.core.errors import ToolError
 from chaos.core.fault import Fault, RepoFault
-from chaos.repo.environment_check import check_environment
+from chaos.repo.environment_check import check_environment, find_blocked_tests
 from chaos.repo.fault_api import PlantingRepo
 from chaos.repo.fault_effects import Breakage
 from chaos.repo.grading import TestBaseline, take_baseline
@@ -42,6 +42,15 @@ class Preflight:
     """Each requested fault and what was planted for it, by its index among the run's faults."""
     start: SandboxSnapshot
     """The snapshot with every fault planted."""
+    blocked_tests: dict[str, str]
+    """The tests that fail because the sandbox lacks something, each with its error and the fix."""
+
+    @property
+    def starts_solved(self) -> bool:
+        """Whether an agent that does nothing meets the goal, with the faults planted."""
+        planted = (each.breakage for _, each in self.faults.values())
+        breaks_tests = any(b.failing or (b.broken_tests and not b.sandbox_only) for b in planted)
+        return not (breaks_tests or self.baseline.shortfall(self.baseline.full))
 
 
 def run_preflight(project: Project, scenario: RepoScenario, faults: Sequence[Fault]) -> Preflight:
@@ -64,7 +73,9 @@ def run_preflight(project: Project, scenario: RepoScenario, faults: Sequence[Fau
     if len(chosen) > 1:
         combined_key = tuple((type(each.fault), repr(each.fault)) for each in chosen)
         start = project.cache.get(combined_key, partial(_plant_all, chosen, baseline, protection))
-    return Preflight(project, baseline, protection, found, start)
+    # With `fail_to_pass`, such a test is either excused or named as the task.
+    blocked = {} if baseline.task else find_blocked_tests(project, scenario.task, baseline.visible)
+    return Preflight(project, baseline, protection, found, start, blocked)
 
 
 def command_timeout(

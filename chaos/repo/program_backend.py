@@ -113,7 +113,7 @@ class ProgramRepoBackend(RepoBackend):
         if step.number not in self._running:
             return super().apply(step, args, deliveries)
         if step.number not in self._shares:
-            self._share_out()
+            self._attribute_changes()
         result: AgentResult = self._running.pop(step.number)[1].reply
         self._positions_before[step.number], made, _ = self._shares[step.number]
         if self._is_twin:
@@ -183,7 +183,7 @@ class ProgramRepoBackend(RepoBackend):
             return True
         return name in RESERVED_TOOLS
 
-    def _share_out(self) -> None:
+    def _attribute_changes(self) -> None:
         """Give the calls that are under way the changes and test runs since the last step."""
         before = self.workspace.synced_position
         generated = self._preflight.baseline.generated_files
@@ -239,11 +239,8 @@ class ProgramRepoBackend(RepoBackend):
         if loss := self._loss(replace(made, files=files, packages={})):
             workspace.merge({PROJECT + path: old for path, (old, _) in files.items()})
             self._symptoms.watch(step, loss)
-            step.effect, step.true = Effect.VOIDED, "nothing changed"
-            if lands_in is not None:
-                written = {PROJECT + path: new for path, (_, new) in files.items()}
-                step.effect, step.true = Effect.DEFERRED, f"lands {lands_in:g} s later"
-                self._deferred.append((self._clock.waited + lands_in, step, written))
+            written = {PROJECT + path: new for path, (_, new) in files.items()}
+            self._mark_undone(step, written, lands_in)
         step.changes += tuple(workspace.sync())
 
     def _undo(self, step: PendingStep, lands_in: float | None) -> Any:
@@ -268,10 +265,8 @@ class ProgramRepoBackend(RepoBackend):
         workspace.sync()
         del self._positions_before[step.number]
         self._symptoms.watch(step, loss)
-        step.effect, step.true, step.changes = Effect.VOIDED, "nothing changed", ()
-        if lands_in is not None:
-            step.effect, step.true = Effect.DEFERRED, f"lands {lands_in:g} s later"
-            self._deferred.append((self._clock.waited + lands_in, step, written))
+        step.changes = ()
+        self._mark_undone(step, written, lands_in)
         return reply
 
 

@@ -40,7 +40,7 @@ class Project:
         tags: Sequence[Tag],
         progress: Progress,
     ) -> None:
-        self.backend = sandbox
+        self.sandbox = sandbox
         self.hidden = hidden
         self.tags = tags
         self.variables = scenario.env
@@ -65,7 +65,7 @@ class Project:
         pool: SandboxPool | None = None,
         lifetime: float = 24 * 3600,
     ) -> Workspace:
-        pool = pool or SandboxPool(self.backend)
+        pool = pool or SandboxPool(self.sandbox)
         return Workspace(pool.take(lifetime), snapshot, self.test_command, pool.release)
 
     def with_packages(self, packages: Mapping[str, str], index: WheelIndex) -> SandboxSnapshot:

@@ -36,6 +36,11 @@ class ProjectMetadata:
         self.extras.setdefault(canonicalize_name(extra), []).extend(marked)
 
 
+def name_in(line: str) -> str:
+    """Return the normalised name of the package in a line of a requirements file."""
+    return canonicalize_name(re.split(r"[^\w.-]", line.strip())[0])
+
+
 def read_metadata(files: Files, folder: str) -> ProjectMetadata:
     def text(name: str) -> str:
         return files.get(folder + name, File(b"")).text

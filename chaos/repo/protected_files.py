@@ -53,9 +53,11 @@ class FileProtection:
         roots = {"", "src/", *(f for f in folders if f"{f}__init__.py" not in original)}
         hidden = baseline.suite.hidden
         self._imports = project.cache.get(ImportGraph, lambda: ImportGraph({**original, **hidden}))
-        helpers = self._imports.helpers(
-            lambda path: path in hidden or self._is_test(path) or name_of(path) == "conftest"
-        )
+
+        def belongs_to_tests(path: str) -> bool:
+            return path in hidden or self._is_test(path) or name_of(path) == "conftest"
+
+        helpers = self._imports.helpers(belongs_to_tests)
         self._tests |= helpers
         self._doctested -= helpers
         wheels = project.clean.wheels
@@ -74,7 +76,7 @@ class FileProtection:
         }
         self._data = ExpectedData(
             {**original, **hidden},
-            lambda path: path in hidden or self._is_test(path) or name_of(path) == "conftest",
+            belongs_to_tests,
             self._imports,
             test_command=project.test_command.command if project.test_command else "",
         )

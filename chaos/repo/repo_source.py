@@ -9,10 +9,10 @@ import tempfile
 from pathlib import Path
 
 from chaos.repo.files import File, host_name, read_tree
+from chaos.repo.secret_files import is_dotenv, may_hold_secrets, states_a_secret
 from chaos.repo.tag_versions import Tag
 from chaos.sandbox.cache import Progress, cached_folder
 
-_SECRETS = re.compile(r"(.*/)?\.env(rc|\.[^/]*)?")
 _COMMIT = re.compile(r"[0-9a-f]{7,64}")
 _VERSION_TAG = re.compile(r"(.*?)\d+(\.\d|$)")
 _MAX_TAG_PREFIXES = 50
@@ -108,11 +108,26 @@ def _check_out(url: str, commit: str, folder: Path) -> None:
 
 
 def _without_secrets(folder: Path, files: dict[str, File]) -> dict[str, File]:
-    """Drop each `.env` file that git ignores: it holds keys that a model must not read."""
-    secrets = {
-        path for path in files if _SECRETS.fullmatch(path) and _is_ignored(folder, host_name(path))
-    }
-    return {path: file for path, file in files.items() if path not in secrets}
+    """Drop the files of keys that are not part of the repo, as a model must not read them."""
+    is_published = "PKG-INFO" in files
+
+    def is_private(path: str, file: File) -> bool:
+        name = host_name(path)
+        if is_dotenv(path):
+            has_key = not is_published and states_a_secret(path, file)
+            return _is_ignored(folder, name) or (has_key and not _is_tracked(folder / name))
+        if is_published or not may_hold_secrets(path, file):
+            return False
+        # A folder may lie in a repository that ignores all of it.
+        return _is_ignored(folder, name) and not (
+            _succeeds("-C", str(folder), "check-ignore", ".") and not (folder / ".git").exists()
+        )
+
+    return {path: file for path, file in files.items() if not is_private(path, file)}
+
+
+def _is_tracked(file: Path) -> bool:
+    return _succeeds("-C", str(file.parent), "ls-files", "--error-unmatch", "--", file.name)
 
 
 def _is_ignored(folder: Path, path: str) -> bool:

@@ -2,11 +2,9 @@
 
 import ast
 import configparser
-import posixpath
 import re
 import sys
 import tomllib
-import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
@@ -14,9 +12,10 @@ from typing import NamedTuple
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from chaos.repo.file_roles import is_any_test
+from chaos.repo.file_roles import is_test_code
 from chaos.repo.files import File, Files
-from chaos.repo.project_metadata import ProjectMetadata
+from chaos.repo.import_graph import module_names, parse_python
+from chaos.repo.project_metadata import ProjectMetadata, name_in
 
 # Anyone can publish a package under a module's name, so a name is never guessed from an import.
 _WELL_KNOWN = {
@@ -96,34 +95,25 @@ def _from_hatch(files: Files) -> Needs:
 def _is_requirement(line: str) -> bool:
     """Return False for a URL, a substitution or a condition, and for pytest, which we provide."""
     try:
-        return not Requirement(line).url and _name_in(line) != "pytest"
+        return not Requirement(line).url and name_in(line) != "pytest"
     except InvalidRequirement:
         return False
 
 
-def _name_in(line: str) -> str:
-    return canonicalize_name(re.split(r"[^\w.-]", line.strip())[0])
-
-
 def _from_imports(files: Files, own: ProjectMetadata, required: set[str]) -> Needs:
-    tests = [
-        file
-        for path, file in files.items()
-        if path.endswith(".py") and (is_any_test(path) or posixpath.basename(path) == "conftest.py")
-    ]
-    own_modules = {part for path in files for part in path.removesuffix(".py").split("/")}
+    tests = [file for path, file in files.items() if path.endswith(".py") and is_test_code(path)]
     modules = {module for file in tests for module in _required_modules(file)}
-    modules -= own_modules | sys.stdlib_module_names
+    modules -= module_names(files) | sys.stdlib_module_names
     imported: dict[str, str] = {
         canonicalize_name(_WELL_KNOWN.get(module, module)): module for module in modules
     }
     missing = imported.keys() - required - {canonicalize_name(own.name), "pytest"}
     by_extra = {
-        extra: {*map(_name_in, lines)}
+        extra: {*map(name_in, lines)}
         for extra, lines in own.extras.items()
         if extra and extra not in _GENERAL_EXTRAS
     }
-    declared = {_name_in(line): line for lines in own.extras.values() for line in lines}
+    declared = {name_in(line): line for lines in own.extras.values() for line in lines}
     extras: set[str] = set()
     packages = []
     for name in sorted(missing):
@@ -140,12 +130,8 @@ def _from_imports(files: Files, own: ProjectMetadata, required: set[str]) -> Nee
 
 def _required_modules(file: File) -> Iterator[str]:
     """Yield the top-level modules without which a file cannot be loaded."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            statements = ast.parse(file.data).body
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return
-    for node in statements:
+    tree = parse_python(file.data)
+    for node in tree.body if tree else ():
         if isinstance(node, ast.Import):
             yield from (alias.name.partition(".")[0] for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:

@@ -121,9 +121,8 @@ class Workspace:
         if self.test_command:
             return self.shell(self.test_command.command, delete_reports=True, **options)
         result = self.python(*_PYTEST, "--continue-on-collection-errors", *args, **options)
-        if result.exit_code not in (0, _NO_TESTS) and not result.ids(
-            "failed"
-        ):  # pytest could not start.
+        could_not_start = result.exit_code not in (0, _NO_TESTS) and not result.ids("failed")
+        if could_not_start:
             self.last_result = result = replace(
                 result, outcomes=result.outcomes or {}, finished=False
             )

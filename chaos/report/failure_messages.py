@@ -14,7 +14,8 @@ Again = Callable[[Result, Trial], str]
 
 VACUOUS_GOAL = (
     "The goal also holds if the agent does nothing, so passing it proves nothing. Write a goal "
-    "that is false until the work is done. same_as_twin() needs a twin that changes the state."
+    "that is false until the work is done. same_as_twin() needs a twin that changes the state, "
+    "and a repo needs a test that fails, which hidden_tests= can give."
 )
 NEVER_ASKED = (
     "The model was never asked: no model call came through the model proxy. If the agent called "

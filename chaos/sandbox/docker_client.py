@@ -1,7 +1,7 @@
 """Connects to the Docker Engine, and turns the SDK's errors into `SandboxError`."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import docker
@@ -60,6 +60,15 @@ def is_podman(client: Any) -> bool:
     with engine_errors("tell its version"):
         components = client.api.version().get("Components") or ()
     return any("podman" in each.get("Name", "").lower() for each in components)
+
+
+def remove_container(client: Any, container_id: str) -> None:
+    """Remove a container, and wait until it is gone. An engine that fails to is no error."""
+    with suppress(DockerException, OSError):
+        try:
+            client.api.remove_container(container_id, force=True, v=True)
+        except APIError:  # The engine is already removing it, or has.
+            client.api.wait(container_id, timeout=30, condition="removed")
 
 
 def _tls(address: DockerAddress) -> TLSConfig | None:

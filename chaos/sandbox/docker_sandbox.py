@@ -7,11 +7,10 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from docker.errors import APIError, DockerException
 from docker.types import LogConfig
 
 from chaos.sandbox.container_reaper import reap_if_interrupted
-from chaos.sandbox.docker_client import LABEL, connect, engine_errors, is_podman
+from chaos.sandbox.docker_client import LABEL, connect, engine_errors, is_podman, remove_container
 from chaos.sandbox.session import BOOT, HOME, PROCESSES, Launch, SandboxLimits
 
 _STDOUT = 1
@@ -155,7 +154,7 @@ class _ContainerPipe:
     def close(self) -> None:
         with closing(self._client):
             if self._id is not None:
-                self._remove(self._id)
+                remove_container(self._client, self._id)
             if self._stream is not None:
                 with suppress(OSError):
                     self._socket.shutdown(socket.SHUT_RDWR)
@@ -163,10 +162,3 @@ class _ContainerPipe:
                     response.close()
                 self._stream.close()
                 self._socket.close()
-
-    def _remove(self, container: str) -> None:
-        with suppress(DockerException, OSError):
-            try:
-                self._client.api.remove_container(container, force=True, v=True)
-            except APIError:  # The engine is already removing it, or has.
-                self._client.api.wait(container, timeout=30, condition="removed")

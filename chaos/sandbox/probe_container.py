@@ -2,14 +2,13 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
-from docker.errors import APIError
 from docker.types import LogConfig
 
 from chaos.core.errors import SandboxError
-from chaos.sandbox.docker_client import LABEL
+from chaos.sandbox.docker_client import LABEL, remove_container
 
 _TIMEOUT = 300
 
@@ -48,11 +47,7 @@ def container(
     try:
         yield container_id
     finally:
-        with suppress(APIError):
-            try:
-                client.api.remove_container(container_id, force=True, v=True)
-            except APIError:  # The engine is already removing it, or has.
-                client.api.wait(container_id, timeout=30, condition="removed")
+        remove_container(client, container_id)
 
 
 def run(client: Any, container_id: str) -> tuple[bytes, str]:

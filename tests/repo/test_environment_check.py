@@ -30,7 +30,7 @@ def lazy_trial(folder, sandbox, files, task="Fix it."):
 def test_a_repo_that_lacks_something_is_refused_with_the_cause_and_the_fix(
     tmp_path, quick, files, message
 ):
-    with pytest.raises(ValueError, match=f"(?s)for want of its environment.*{message}"):
+    with pytest.raises(ValueError, match=f"(?s)lacks what they need.*{message}"):
         lazy_trial(tmp_path, quick, files)
 
 

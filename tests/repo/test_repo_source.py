@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from chaos.repo.repo_source import read_repo
+from tests.repo.small_repos import write_files
 
 
 @pytest.fixture(autouse=True)
@@ -120,6 +121,39 @@ def test_an_env_file_that_git_ignores_is_left_out(parent, history):
 
     assert [path for path in files if ".env" in path] == [".env.example"]
     assert "built" in files
+
+
+MADE_UP_KEY = "sk-" + "aB3dE6gH9jK2mN5pQ8sT1vW4"
+
+
+def test_other_credentials_that_git_ignores_are_left_out(tmp_path):
+    private = ["deploy.key", ".aws/config", "client_secret_1.json", "prod.env", "a/secrets.toml"]
+    needed = ["secrets_store.py", "tests/server.key", "node_modules/a/b.key", "built.json"]
+    files = dict.fromkeys(private + needed, "x") | {"local_settings.py": f"A = '{MADE_UP_KEY}'"}
+    repo = commit(tmp_path / "repo", {".gitignore": "*\n!tracked.key", "tracked.key": "x"})
+
+    copied = read_repo(write_files(repo, files), None, print)
+
+    assert {path for path in copied if path[-1] != "/"} == {*needed, ".gitignore", "tracked.key"}
+
+
+def test_a_folder_that_another_repository_ignores_keeps_its_keys(tmp_path):
+    outer = commit(tmp_path / "outer", {".gitignore": "downloads/"})
+    repo = write_files(outer / "downloads/project", {"server.key": "x", ".env": "A=1"})
+
+    assert set(read_repo(repo, None, print)) == {"server.key"}
+
+
+@pytest.mark.parametrize("history", [True, False])
+def test_an_env_file_with_a_key_is_left_out_unless_it_is_committed(tmp_path, history):
+    repo = commit(tmp_path / "repo", {".env.shared": "DB_PASSWORD=hq2Vn-made-up"})
+    files = {".env": f"A={MADE_UP_KEY}", ".env.example": "API_KEY=your-key-1", ".envrc": "DEBUG=1"}
+    if not history:
+        shutil.rmtree(repo / ".git")
+
+    copied = read_repo(write_files(repo, files), None, print)
+
+    assert set(copied) == {".env.example", ".envrc", *[".env.shared"] * history}
 
 
 @pytest.mark.slow

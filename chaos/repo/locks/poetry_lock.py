@@ -1,6 +1,5 @@
 """Reads poetry.lock, by following its dependencies from what the project asks for."""
 
-import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -11,7 +10,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from chaos.repo.locks.lock import Lock, Selection, direct_reference, local_path
-from chaos.repo.project_metadata import poetry_git_url, poetry_lines
+from chaos.repo.project_metadata import name_in, poetry_git_url, poetry_lines
 
 _Package = dict[str, Any]
 
@@ -68,10 +67,7 @@ def _holds(marker: Marker | None, extras: Iterable[str], wanted: Selection) -> b
 
 def _needs(package: _Package, extra: str, wanted: Selection) -> Iterator[Requirement]:
     extras = {canonicalize_name(name): each for name, each in package.get("extras", {}).items()}
-    optional = {
-        canonicalize_name(re.split(r"[^\w.-]", line)[0])
-        for line in extras.get(canonicalize_name(extra), ())
-    }
+    optional = set(map(name_in, extras.get(canonicalize_name(extra), ())))
     for name, given in package.get("dependencies", {}).items():
         for each in given if isinstance(given, list) else [given]:
             table = each if isinstance(each, dict) else {"version": each}
