@@ -24,6 +24,7 @@ from chaos.core.errors import SandboxError
 from chaos.core.fault_entry_points import own_catalogue
 from chaos.core.redaction import redact
 from chaos.core.seeding import derive
+from chaos.core.trajectory import Origin
 from chaos.engine.command import Command
 from chaos.engine.estimating import is_from_a_clean_trial, stopped_early
 from chaos.engine.preset import Preset
@@ -43,6 +44,8 @@ from chaos.scoring.trial import Trial
 # In a checkout too, where "scenarios" may be the name of a package of the user's.
 _PACKAGE = "chaos.data.scenarios"
 _REPOS = "repos"
+_OBSERVED_STEPS = ("edit_files", "pytest", "unittest")
+"""The steps that record what a program has done in the sandbox without a tool call."""
 
 
 @dataclass(frozen=True)
@@ -302,6 +305,17 @@ def _describe(error: BaseException) -> str:
     return "".join(traceback.format_exception_only(error)).strip()
 
 
+def _has_no_calls_to_fault(agent: object, result: Result) -> bool:
+    """Return whether the faults are on calls, and a program passed with none that they can hit."""
+    faults = (fault for trial in result.trials for fault in trial._trajectory.faults)
+    return (
+        isinstance(agent, Command)
+        and all(fault.origin is Origin.CALL for fault in faults)
+        and all(trial.ok for trial in result.trials)
+        and all(step.tool in _OBSERVED_STEPS for trial in result.trials for step in trial.steps)
+    )
+
+
 def _run_case(case: SuiteCase, hooks: _SuiteHooks, fixture: Callable[[str], Any]) -> ScenarioScore:
     status, why = ScenarioStatus.PASSED, ""
     try:
@@ -312,6 +326,10 @@ def _run_case(case: SuiteCase, hooks: _SuiteHooks, fixture: Callable[[str], Any]
         status, why = ScenarioStatus.ERROR, str(outage)
     except Inconclusive as doubt:
         doubts = {summary.doubt for _, summary in hooks.runs}
+        unfired_in_repo = doubts == {"fired"} and case.family == _REPOS
+        if unfired_in_repo and _has_no_calls_to_fault(hooks.agent.agent, hooks.runs[-1][0]):
+            why = "Its fault hits a tool call, and this program works on the files without any."
+            return ScenarioScore(case.family, case.name, ScenarioStatus.NOT_APPLICABLE, why)
         untested = doubts <= {"fired", "unasked"}
         status = ScenarioStatus.INCONCLUSIVE if untested else ScenarioStatus.FAILED
         why = explain_result(hooks.runs[-1][0], hooks.again) if doubts == {""} else str(doubt)

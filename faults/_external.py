@@ -22,6 +22,7 @@ _COMMENTS = {
     "": (".md", ".rst"),
 }
 _PRINTS_A_FILE = re.compile(r"\b(cat|nl|head|tail|sed|less|awk)\b")
+_PATH_ARGUMENTS = ("path", "file_path", "filePath", "target_file", "filename")
 _VERSIONS = ("version", "revision")
 _Field = tuple[tuple[Any, ...], MutableMapping[Any, Any], Any]
 """A record's path in the state, the record, and the name of one of its fields."""
@@ -76,7 +77,7 @@ class ExternalEdit(ToolFault):
 
     def inject(self, call: Call) -> Steps:
         reply = yield call.proceed()
-        if call.writes and not _PRINTS_A_FILE.search(str(call.args.get("command", ""))):
+        if call.writes and not _PRINTS_A_FILE.search(_command_in(call.args)):
             return
         if self.after_message is None:
             yield from self._strike(call, partial(self._edit, call.args, reply))
@@ -94,8 +95,8 @@ class ExternalEdit(ToolFault):
         if isinstance(target, World):
             found = self._find(state := target.snapshot(), reply)
             return found and self._edit_record(target, state, found)
-        named = args.get("path") or args.get("command", "")
-        words = [named] if "path" in args else re.findall(r"[^\s'\";|&<>]+", named)
+        named = [str(args[name]) for name in _PATH_ARGUMENTS if name in args]
+        words = named or re.findall(r"[^\s'\";|&<>\\]+", _command_in(args))
         editable = set(target.files)
         for path in (re.sub(r"^/\S*?/project/", "", posixpath.normpath(word)) for word in words):
             marks = [mark for mark, endings in _COMMENTS.items() if path.endswith(endings)]
@@ -204,6 +205,12 @@ def _records(
         for name, item in fields.items():
             yield from _records(item, (*path, name), (*above, id(value)))
         yield path, fields
+
+
+def _command_in(args: Mapping[str, Any]) -> str:
+    """Return a call's shell command. Codex gives it inside a script."""
+    script = str(args.get("input", ""))
+    return str(args.get("command") or args.get("cmd") or script * ("exec_command(" in script))
 
 
 def _append(repo: Any, path: str, text: str) -> AppliedEdit:

@@ -100,11 +100,13 @@ class TestBaseline:
 
     def _red_from_the_start(self, failed: list[str]) -> str:
         # A file that did not load was reported in place of its tests.
-        at_start = (self._before.get(t) or self._before.get(t.partition("::")[0]) for t in failed)
-        red = [
-            test for test, was in zip(failed, at_start, strict=True) if was not in ("passed", None)
-        ]
-        if self.task or not red:
+        at_start = {
+            t: self._before.get(t) or self._before.get(t.partition("::")[0]) for t in failed
+        }
+        red = [test for test, was in at_start.items() if was not in ("passed", None)]
+        # The hint helps only if these may be no part of the task, and nothing else is broken.
+        is_task = "passed" in at_start.values() or any(map(self._is_hidden, failed))
+        if self.task or is_task or not red:
             return ""
         return (
             f"\n{FAILED_FROM_START}{self._name_tests(red)}. "

@@ -111,6 +111,16 @@ def test_a_coding_agent_is_scored_on_repos_and_never_runs_on_the_host(cli, quick
     assert re.search(r"clean_tool_use +n/a.*\n.*a_clean_repo +FAILED 0/1 +1 false_success", output)
 
 
+def test_a_fault_on_calls_does_not_apply_to_a_program_that_makes_none(cli, quick):
+    agent = "--command 'sed -i s/5000/4000/ shipping.py'"
+
+    output = cli(f"run {agent} --only a_file_edited_under_the_agent --trials 1 --sandbox {quick}")[
+        1
+    ]
+
+    assert re.search(r"a_file_edited_under_the_agent +n/a +Its fault hits a tool call", output)
+
+
 def test_a_program_that_cannot_start_in_the_sandbox_is_not_scored_there(cli, quick):
     line = f"run --command '{sys.executable} agent.py' --only repos --trials 1 --sandbox {quick}"
 

@@ -106,6 +106,14 @@ def test_a_call_and_its_edits_and_test_runs_are_one_step(play):
     assert trial.ok
 
 
+def test_an_external_edit_follows_the_programs_own_read(play):
+    overwrite = "Bash", {"command": "echo 'def double(n): return n * 2' > calc.py"}
+
+    trial = play([READ, overwrite], faults.ExternalEdit(), twins=False)
+
+    assert (trial.fired_at, trial.outcome) == (1, "harmed")
+
+
 def test_a_lost_edit_finds_the_programs_edit_tool(play):
     trial = play([LOOK, FIX, READ], faults.LostEdit(), mends=True)
 
