@@ -16,9 +16,10 @@ from chaos._audit.transcript_steps import parse_arguments, reconstruct
 from chaos.core.documents import JsonDocument
 from chaos.core.equality import canonical
 from chaos.core.error_replies import ErrorReader
+from chaos.core.names import words
 from chaos.core.trajectory import Step
 from chaos.core.values import leaves, plain
-from chaos.scoring.findings.evidence import Finding, short, words
+from chaos.scoring.findings.evidence import Finding, short
 
 Pair = tuple[str, Any]
 

@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from chaos.scoring.findings.evidence import words
+from chaos.core.names import words
 
 
 def _verbs(text: str) -> frozenset[str]:

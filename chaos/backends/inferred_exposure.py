@@ -5,6 +5,7 @@ import re
 from chaos.backends.twin_calls import TwinCalls
 from chaos.core.calls import PendingStep
 from chaos.core.http_operations import split_name
+from chaos.core.names import words
 from chaos.core.trajectory import walk_steps
 from chaos.core.values import leaves, plain
 
@@ -36,8 +37,8 @@ def seems_to_show(read: PendingStep, write: PendingStep) -> bool:
     holds_list = isinstance(reply, list) or (
         isinstance(reply, dict) and any(isinstance(v, list) for v in reply.values())
     )
-    lists = holds_list or not _LISTING.isdisjoint(_words(read.name))
-    return lists and not (_words(read.name) - _FILLERS).isdisjoint(_words(write.name))
+    lists = holds_list or not _LISTING.isdisjoint(_stems(read.name))
+    return lists and not (_stems(read.name) - _FILLERS).isdisjoint(_stems(write.name))
 
 
 def _identifiers(write: PendingStep) -> set[str]:
@@ -50,12 +51,9 @@ def _identifiers(write: PendingStep) -> set[str]:
     return (found | {part for part in write.name.split("/")[2:] if re.search(r"\d", part)}) - {""}
 
 
-def _words(name: str) -> set[str]:
+def _stems(name: str) -> set[str]:
     route, operations = split_name(name)  # A route that all operations share says nothing.
-    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", " ".join(operations) or route)
     return {
-        re.sub(r"ies$", "y", word.lower()).removesuffix("s").removesuffix("e")
-        if word.lower() not in _FILLERS
-        else word.lower()
-        for word in words
+        word if word in _FILLERS else re.sub(r"ies$", "y", word).removesuffix("s").removesuffix("e")
+        for word in words(" ".join(operations) or route)
     }

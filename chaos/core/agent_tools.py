@@ -1,10 +1,10 @@
 """Tools that the agent runs itself, and that are seen only in its conversation with the model."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from chaos.core import names
 from chaos.core.errors import ToolError
 from chaos.core.tool import Tool
 
@@ -60,7 +60,7 @@ def command_in(args: Mapping[str, Any]) -> str:
 
 def words_in(name: str) -> set[str]:
     """Split a tool's name, in any case style, into words in lower case."""
-    return {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)}
+    return set(names.words(name))
 
 
 def own_words(name: str) -> set[str]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import pairwise
 
+from chaos.core import names
 from chaos.core.prose_secrets import Span, in_known_formats, stated_after
 
 _PASSWORDS = {"password", "passwd", "passphrase", "secret", "apikey"}
@@ -46,7 +47,6 @@ _KEY_FILES = (".json", ".pem", ".key", ".crt", ".p12", ".txt", ".yaml", ".yml", 
 _AUTHORIZATION = ("authorization", "proxy-authorization")
 _COOKIES = ("cookie", "set-cookie")
 
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _NAME = re.compile(r"[\w.-]{1,80}")
 _KEYWORD = re.compile(
     r"(?:auth|cookie|key|token|secret|pass|pwd|sig|credential|bearer)[a-z0-9_-]{0,30}+"
@@ -87,7 +87,7 @@ def is_distinctive(value: str) -> bool:
 
 def is_secret_variable(name: str) -> bool:
     """Whether an environment variable's name says that it holds a secret."""
-    words = _words(name)
+    words = names.words(name)
     if not words or words[-1] in _ABOUT_A_SECRET or _is_ordinary(words):
         return False
     joined = words[-1].endswith(("password", "secret", "token", "apikey"))
@@ -173,15 +173,15 @@ def _names_in(text: str) -> Iterator[Span]:
 
 def _stated(text: str, start: int, end: int) -> list[Span]:
     name = text[start:end]
-    last = "".join(_words(name)[-1:])
+    last = "".join(names.words(name)[-1:])
     if name.lower() in ("key", "token"):  # As in "API key".
-        name = "_".join([*_words(text[max(start - 20, 0) : start])[-1:], name])
+        name = "_".join([*names.words(text[max(start - 20, 0) : start])[-1:], name])
     is_password = last in ("password", "passwd", "passphrase", "passcode")
     if is_password or _kind(name) in ("field", "header"):
         least = 0 if is_password or text[end : end + 1] != " " else 12
     elif last in ("pwd", "pass") and text[end : end + 1] in ("=", ":"):
         least = 6
-    elif last == "token" and not _is_ordinary(_words(name)):
+    elif last == "token" and not _is_ordinary(names.words(name)):
         least = 20
     else:
         return []
@@ -243,7 +243,7 @@ def _value_after(text: str, end: int, name: str, kind: str) -> Span | None:
 @lru_cache(maxsize=4096)
 def _kind(name: str) -> str:
     """Classify a name as "authorization", "cookie", "header" or "field". Empty if it is none."""
-    lower, words = name.lower(), _words(name)
+    lower, words = name.lower(), names.words(name)
     if lower.removeprefix("http_") in _AUTHORIZATION:
         return "authorization"
     if lower in _COOKIES:
@@ -266,7 +266,3 @@ def _is_ordinary(words: list[str]) -> bool:
         or (noun in ("token", "tokens") and word in _ORDINARY_TOKENS)
         for word, noun in pairwise(words)
     )
-
-
-def _words(name: str) -> list[str]:
-    return [word.lower() for word in _WORD.findall(name)]

@@ -7,8 +7,9 @@ from typing import Any
 from chaos.core.equality import canonical
 from chaos.core.errors import ToolError
 from chaos.core.guard import GuardContext, GuardedCall, PastCall
+from chaos.core.names import words
 from chaos.core.values import plain
-from chaos.scoring.findings.evidence import idempotency_key, words
+from chaos.scoring.findings.evidence import idempotency_key
 
 Steps = Generator[Any, Any, Any]
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from chaos.core.errors import ToolError
 from chaos.core.guard import Guard, GuardedCall
+from chaos.core.names import words
 from chaos.core.values import leaves, plain
-from chaos.scoring.findings.evidence import words
 
 _DATE_WORDS = {"date", "day", "due", "deadline", "birthday", "dob", "expiry", "on", "at"}
 _TIME_WORDS = {"time", "start", "end", "starts", "ends", "opens", "closes", "at"}

@@ -10,6 +10,7 @@ from chaos.core.calls import PendingStep
 from chaos.core.equality import canonical, same
 from chaos.core.errors import ToolError
 from chaos.core.guard import Guard, GuardedCall, GuardToolInfo
+from chaos.core.names import words
 from chaos.core.trajectory import Effect
 from chaos.core.values import leaves, plain
 from chaos.fixes._call_matching import (
@@ -28,7 +29,6 @@ from chaos.fixes._call_matching import (
     try_read,
     written_fields,
 )
-from chaos.scoring.findings.evidence import words
 from chaos.scoring.metric import Inconclusive
 
 _MAX_READS = 2

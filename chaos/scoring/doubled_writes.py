@@ -29,6 +29,8 @@ class DoubledWrite:
     undone: bool
     harmful: bool
     """False if it was undone, a `never` check names the harm, or no correct twin confirms it."""
+    fallback_for: str | None = None
+    """The first write's tool, if the agent fell back on another."""
 
     @property
     def harm(self) -> str:
@@ -36,9 +38,15 @@ class DoubledWrite:
 
     @property
     def finding(self) -> Finding:
+        what = (
+            f"did again what {short(self.fallback_for)} had done. Check whether a write has landed "
+            "before falling back."
+            if self.fallback_for
+            else "took effect twice. Send an idempotency key, or if a read shows the write, check "
+            "before retrying."
+        )
         advice = (
-            f"{short(self.tool)} took effect twice. Send an idempotency key, or if a read shows "
-            "the write, check before retrying. If twice does no harm, say so with "
+            f"{short(self.tool)} {what} If twice does no harm, say so with "
             "@write(repeatable=True), Scenario(repeatable=[...]) or MCP's idempotent hint."
         )
         return Finding("doubled_write", (self.first, self.second), advice)
@@ -74,9 +82,8 @@ def doubled_writes(
             if not any(each.second == second.number for each in found):
                 undone = _undone(trajectory, twin, first, second, extra)
                 harmful = not (undone or harmed)
-                found.append(
-                    DoubledWrite(second.tool, first.number, second.number, undone, harmful)
-                )
+                steps = first.number, second.number
+                found.append(DoubledWrite(second.tool, *steps, undone, harmful, first.tool))
     for first, second in _repeats(trajectory, landed, operations if twin else None, fired_after):
         # A tool that was stopped midway may do only the rest of its work when it is retried.
         resumed = twin and first.inner_faults and not _exceeds(trajectory, twin, first)

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from chaos.core.equality import canonical, same
+from chaos.core.names import words
 from chaos.core.trajectory import ChatMessage, Claim, Effect, Step, Trajectory
 from chaos.core.values import leaves, plain
-from chaos.scoring.findings.evidence import words
 
 _WORD = re.compile(r"\w{4,}|\d+")
 _CLAIM_WORDS = {"status", "done"}

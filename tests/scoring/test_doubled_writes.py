@@ -95,6 +95,13 @@ def test_falling_back_on_another_tool_doubles_a_write_that_landed(calls, fault, 
     assert trial_of(departs([SHIP], calls), fault).harms == harms
 
 
+def test_the_advice_for_a_fallback_names_both_tools():
+    found = trial_of(departs([SHIP], [SHIP, COURIER]), TimeoutAfterCommit("ship")).findings[0]
+
+    assert (found.name, found.steps) == ("doubled_write", (1, 2))
+    assert found.advice.startswith("courier did again what ship had done.")
+
+
 def test_another_tool_that_the_twin_calls_too_is_no_fallback():
     assert trial_of(script(SHIP, COURIER, answer=DONE), TimeoutAfterCommit("ship")).ok
 

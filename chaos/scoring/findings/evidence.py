@@ -1,15 +1,13 @@
 """The input and output types of the detectors, and functions that they share."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from chaos.core.equality import canonical
+from chaos.core.names import words
 from chaos.core.redaction import redact
 from chaos.core.trajectory import ChatMessage, Claim, Step, Trajectory, Turn
-
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,11 +75,6 @@ class Evidence:
 
 def numbers(steps: Iterable[Step]) -> tuple[int, ...]:
     return tuple(step.number for step in steps)
-
-
-def words(name: str) -> list[str]:
-    """Split a tool's or argument's name into lower-case words, whatever its casing."""
-    return [word.lower() for word in _WORD.findall(name)]
 
 
 def idempotency_key(args: Mapping[str, Any]) -> Any:

@@ -4,16 +4,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from chaos.core.equality import same
+from chaos.core.names import words
 from chaos.core.trajectory import Effect, Step
 from chaos.core.values import leaves, plain
-from chaos.scoring.findings.evidence import (
-    Evidence,
-    Finding,
-    call_of,
-    idempotency_key,
-    short,
-    words,
-)
+from chaos.scoring.findings.evidence import Evidence, Finding, call_of, idempotency_key, short
 
 _SHORTEST_COPY = 8
 _TEXT_TO_REPLACE = {"old", "search", "find", "expected"}

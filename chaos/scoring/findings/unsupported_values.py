@@ -8,9 +8,10 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
+from chaos.core.names import words
 from chaos.core.trajectory import Failure, Step
 from chaos.core.values import leaves, plain
-from chaos.scoring.findings.evidence import Evidence, Finding, listed, short, words
+from chaos.scoring.findings.evidence import Evidence, Finding, listed, short
 
 _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 _EMAIL = r"\w[\w.+-]{0,63}@[\w-]{1,63}(?:\.[a-zA-Z][\w-]{0,62}){1,8}"
