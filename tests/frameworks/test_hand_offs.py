@@ -1,10 +1,12 @@
 """Timelines of real frameworks' agents that hand off to each other. Their models are scripted."""
 
 import re
+from pathlib import Path
 
 import chaos
+import faults
 from chaos.report.timeline import timeline
-from tests.helpdesk import desk
+from tests.helpdesk import desk, play
 from tests.report.teams import in_turn
 
 
@@ -32,6 +34,17 @@ def agents_sdk(connect):
 
 
 OPEN = "open_ticket", {"title": "printer"}
+
+
+def test_the_timeline_that_the_manual_shows():
+    agent = agents_sdk(lambda triage, support: triage.handoffs.append(support))
+    hand_off, escalate = ("transfer_to_it_support", {}), ("escalate", {"reason": "No access."})
+    model = in_turn(["One for IT.", hand_off], OPEN, escalate, "STATUS: failed")
+
+    trial = play(agent, faults.ErrorReply("open_ticket", status=403), model=model, seed=1)
+
+    shown = Path(__file__).with_name("hand_off_timeline.txt").read_text("utf-8").splitlines()
+    assert timeline(trial)[: len(shown)] == shown
 
 
 def test_the_agents_sdk_hands_off_and_back():

@@ -219,11 +219,13 @@ def test_explore_fuzz_and_rescue_have_their_sections(visit, tmp_path):
     assert "def test_" in open_trial(page, "#explore a")
 
 
-def test_a_gate_shows_its_verdict_in_place_of_an_interval(visit, tmp_path):
+def test_a_gate_shows_its_verdict_and_its_interval(visit, tmp_path):
     with reporting(tmp_path):
-        chaos.gate(diligent, desk(), NOOP)
+        low, _ = chaos.gate(diligent, desk(), NOOP).pass_rate.interval
 
-    assert "gate passed" in texts(visit(tmp_path), "#runs tbody tr")[0]
+    (row,) = texts(visit(tmp_path), "#runs tbody tr")
+    assert f"{low:.0%} to 100%" in row
+    assert row.endswith("gate passed")
 
 
 def test_a_command_writes_the_page_and_so_does_a_merge(visit, tmp_path):

@@ -80,7 +80,7 @@ function cost({ extra, medians, about }) {
 }
 
 function rates(view) {
-  const about = "The dot is the rate, and the band is its exact 95% interval. Inconclusive runs, and trials that passed without meeting a fault, are left out.";
+  const about = "The dot is the rate, and the band is its 95% interval. Inconclusive runs, and trials that passed without meeting a fault, are left out.";
   return section(
     "rates",
     "Rates",
@@ -98,7 +98,7 @@ function runList(runs) {
       h("div.soft", h("code", run.faults)),
     ),
     ...rateCells(run),
-    [run.doubt && [tag("warn", "inconclusive"), " "], h("span.soft", words(run.outcomes))],
+    [run.doubt && [tag("warn", "inconclusive"), " "], h("span.soft", words(run.outcomes), run.gate && `; gate ${run.gate}`)],
   ];
   const sorted = runs.toSorted((a, b) => severity([b]) - severity([a]));
   const draw = (some) => table(["Run", ...RATE_HEADINGS, "Outcomes"], some.map(row));

@@ -9,14 +9,13 @@ function svg(name, ...children) {
 }
 
 /** The cells under RATE_HEADINGS. */
-function rateCells({ hits, n, low, high, gate }) {
+function rateCells({ hits, n, low, high }) {
   if (!n) return [h("span.interval.empty"), h("span.soft", "no data"), ""];
   const place = { "--value": `${(100 * hits) / n}%`, "--low": `${100 * low}%`, "--high": `${100 * high}%` };
   return [
-    h(gate ? "span.interval.empty" : "span.interval", place, { "aria-hidden": true }),
+    h("span.interval", place, { "aria-hidden": true }),
     h("span.figure", h("strong", percent(hits / n)), " ", h("span.soft", `${number(hits)}/${number(n)}`)),
-    // A gate stops when the verdict is known, which no fixed-size interval allows for.
-    h("span.figure.soft", gate ? `gate ${gate}` : `${percent(low)} to ${percent(high)}`),
+    h("span.figure.soft", `${percent(low)} to ${percent(high)}`),
   ];
 }
 
