@@ -1,12 +1,12 @@
 """The public `rescue` function: replays a failed trial, and compares fixes from a given step."""
 
-import itertools
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
+from chaos._rescue.arm_steps import plan_arms
 from chaos._rescue.result import Arm, Rescue, recovery_from
 from chaos._rescue.rewind import Rewind, faults_of
 from chaos.core import validation
@@ -50,6 +50,7 @@ def rescue(
         trial: From `result.trials`, or the path of a stored one.
         fixes: Nudges and guards from `chaos.fixes`. Each is tried alone.
         at: The first step that is not replayed, or several. By default, the critical step.
+            If that is only a fault, a nudge comes after the model has seen it.
         trials: For each fix at each step, and for the control.
         model: As for `run`. By default, that of a live trial's run.
 
@@ -78,7 +79,7 @@ def rescue(
     failed = _failed_trial(trial)
     trajectory = failed._trajectory
     faults = faults_of(trajectory)
-    steps = _steps(failed, at)
+    planned = plan_arms(failed, fixes, at)
     model = trajectory.setup.model if model is None else model
     config = configure(faults, seed=trajectory.seed, model=model)
     check_twins(config.scenario, faults, twins=failed._twin is not None, trials=None)
@@ -86,8 +87,9 @@ def rescue(
         raise ValueError("This trial called a model, and its file does not say which. Pass model=.")
     hooks = config.hooks
     hooks.require_whole_run("a rescue")
-    total = trials * len(steps) * (1 + len(fixes))
+    total = trials * len(planned)
     if hooks.on_estimate:
+        steps = [step for step, _ in planned]
         replayed = sum(turn.steps_before < step - 1 for step in steps for turn in trajectory.turns)
         return _estimate(config, total, replayed / len(steps))
     with Runner(config).set_up(total) as runner:
@@ -97,10 +99,10 @@ def rescue(
         else:
             _learn_from_twin(runner, failed)
         runner.progress.expect(total)
-        rewinds = [Rewind(failed, step) for step in steps]
         arms: list[Arm] = []
         try:
-            for rewind, fix in itertools.product(rewinds, (None, *fixes)):
+            for step, fix in planned:
+                rewind = Rewind(failed, step)
                 arms.append(_run_arm(runner, rewind, fix, trials, recovery_from(failed)))
         except BaseException as error:  # What has been run was paid for.
             if isinstance(error, Inconclusive) and not isinstance(error, ProviderFailed):
@@ -161,18 +163,6 @@ def _failed_trial(given: object) -> Trial:
     if given._trajectory.fixes:
         raise ValueError("This trial already had fixes. Give one from a run without them.")
     return given
-
-
-def _steps(trial: Trial, at: int | Iterable[int] | None) -> list[int]:
-    last = len(trial.steps) + 1
-    if at is None:
-        return [min(trial.critical_step or trial.fired_at or 1, last)]
-    steps = list(at) if isinstance(at, Iterable) and not isinstance(at, str) else [at]
-    for step in steps:
-        validation.whole(f"at, in a trial whose ending is step {last},", step, least=0, most=last)
-    if not steps:
-        raise ValueError("at is empty. Give a step, or leave it out for the critical one.")
-    return sorted({*steps})
 
 
 def _run_arm(
