@@ -312,7 +312,8 @@ class McpConnection:
         folder = os.getcwd()  # A restart must not follow a test that changes the folder.
 
         def start() -> Channel:
-            self._stderr.truncate(0)  # An error is to quote this process alone.
+            self._stderr.seek(0)
+            self._stderr.truncate()  # An error is to quote this process alone.
             return StdioChannel(words, env, folder, self._stderr)
 
         return start

@@ -121,6 +121,13 @@ def test_async_hooks_keep_their_loop_through_a_restart(tmp_path):
     assert {asyncio.run(run())} == loops
 
 
+def test_a_server_that_ends_at_once_is_quoted_exactly():
+    with pytest.raises(ConnectionError) as raised:
+        chaos.mcp_world([sys.executable, "-c", "raise SystemExit('no key')"])
+
+    assert str(raised.value).splitlines()[1:] == ["no key"]
+
+
 def cancelling(name):
     async def cancels(client, env):
         async def cancel(*progress):
