@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from chaos.report.comparison_text import comparison_lines, heading
+from chaos.report.comparison_text import heading
+from chaos.report.html.baseline_data import baseline_section
 from chaos.report.html.labels import display_text, run_name, severity, verdict
 from chaos.report.html.trial_detail_store import TrialDetailStore
 from chaos.report.overview import rules_named
@@ -58,7 +59,7 @@ def top_of_page(
     return {
         "headline": {"tone": tone, "text": text, "about": _totals(report)},
         "notices": [*_notices(report, store)],
-        "baseline": [*map(display_text, comparison_lines(comparison))] if comparison else [],
+        "baseline": baseline_section(comparison) if comparison else None,
         "problems": [
             [item.tone, item.label, display_text(item.title), display_text(item.about), item.link]
             for item in sorted(items)

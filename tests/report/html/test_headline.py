@@ -9,7 +9,12 @@ import chaos
 import faults
 from chaos.report.html import write_page
 from chaos.report.report_records import Report
-from chaos.scoring.baseline_comparison import Comparison, ComparisonVerdict, ScenarioChange
+from chaos.scoring.baseline_comparison import (
+    Comparison,
+    ComparisonVerdict,
+    MetricChange,
+    ScenarioChange,
+)
 from tests.helpdesk import desk, trusting
 from tests.report.html.page_driver import reporting, texts
 
@@ -56,14 +61,20 @@ def test_a_failed_test_or_baseline_is_shown_as_bad_though_every_trial_was_ok(
     page = visit(tmp_path)
     assert texts(page, "h1, #problems .tag") == ["✕1 test failed", "✕ test failed"]
 
-    write_page(
-        good,
-        tmp_path,
-        Comparison([ScenarioChange("a", ComparisonVerdict.MISSING, failed=True)], None),
-    )
+    dear = MetricChange("cost", "$1", "$3", ComparisonVerdict.REGRESSED, "p < 0.001")
+    change = ScenarioChange("<b>a", dear.verdict, failed=True, metrics=(dear,), again="pytest a")
+    write_page(good, tmp_path, Comparison([change], None))
     page = visit(tmp_path)
     assert texts(page, "h1") == ["✕This run failed against its baseline"]
     assert "Failed against the baseline" in texts(page, "#baseline")[0]
+    assert texts(page, "#baseline td, #baseline pre") == [
+        "cost",
+        "$1",
+        "$3",
+        "worse (p < 0.001)",
+        "pytest a",
+    ]
+    assert "<b>a" in texts(page, "#baseline")[0]
 
 
 def test_an_inconclusive_run_is_never_shown_as_good(visit, tmp_path):

@@ -24,9 +24,25 @@ function problemList() {
 }
 
 function baseline() {
-  const [heading, ...lines] = report.baseline;
-  const draw = (some) => h("div.card", some.map((line) => h("pre", line)));
-  return heading && section("baseline", "Against the baseline", heading, lines.length > 0 && paged(lines, 15, draw));
+  if (!report.baseline) return null;
+  const { heading, columns, metrics, changes, ways_on } = report.baseline;
+  const oldBesideNew = (rows) => rows.length > 0 && table(columns, rows.map(([name, ...cells]) => [words(name), ...cells]));
+  const card = (change) =>
+    h(
+      "div.card.stack",
+      h("p", tag(change.tone, change.verdict), " ", change.name),
+      change.note && h("p.soft", change.note),
+      oldBesideNew(change.metrics),
+      change.again && [h("p.soft", "To run its worst trial again:"), command(change.again)],
+    );
+  return section(
+    "baseline",
+    "Against the baseline",
+    heading,
+    metrics.length > 0 && h("div.card.stack", h("h3", "All scenarios together"), oldBesideNew(metrics)),
+    changes.length > 0 && paged(changes, 5, (some) => h("div.stack", some.map(card))),
+    ways_on.map(([lead, text]) => h("div", h("p.soft", lead), command(text))),
+  );
 }
 
 function scoreboard() {
