@@ -1,5 +1,6 @@
 """`--chaos-estimate`: skips each test in place of a verdict, and prints the projected cost."""
 
+import ast
 import threading
 import traceback
 from collections.abc import Generator
@@ -51,8 +52,10 @@ class EstimatePlugin:
         fixtures = getattr(item, "fixturenames", ())
         has_placeholder = self._has_placeholder or self._estimated_fixtures.intersection(fixtures)
         is_real = error is not None and (is_from_a_clean_trial(error) or not has_placeholder)
-        if error is not None:
-            found += Estimate(notes=(_FAILED if is_real else stopped_early(_place(error, item)),))
+        if is_real:
+            found += Estimate(notes=(_FAILED,))
+        elif error is not None and not _ends_the_test(line := _line_of(error, item), item):
+            found += Estimate(notes=(stopped_early(f" at line {line}" * bool(line)),))
         if not (is_real or _is_a_skip(report)) and (error is not None or call.when == "call"):
             report.outcome = "skipped"
             report.longrepr = (str(item.path), (item.location[1] or 0) + 1, _REASON)
@@ -90,7 +93,25 @@ def _is_a_skip(report: pytest.TestReport) -> bool:
     return report.skipped and not hasattr(report, "wasxfail")
 
 
-def _place(error: BaseException, item: pytest.Item) -> str:
+def _line_of(error: BaseException, item: pytest.Item) -> int:
     frames = traceback.extract_tb(error.__traceback__)
-    lines = [frame.lineno for frame in frames if frame.filename == str(item.path)]
-    return f" at line {lines[-1]}" if lines else ""
+    lines = [frame.lineno or 0 for frame in frames if frame.filename == str(item.path)]
+    return lines[-1] if lines else 0
+
+
+def _ends_the_test(line: int, item: pytest.Item) -> bool:
+    """Whether the line is in a simple assert that is a function's last statement."""
+    if not line or getattr(getattr(item, "obj", None), "is_hypothesis_test", False):
+        return False
+    name = getattr(item, "originalname", None)
+    last = (
+        node.body[-1]
+        for node in ast.walk(ast.parse(item.path.read_bytes()))
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == name
+    )
+    return any(
+        isinstance(node, ast.Assert)
+        and node.lineno <= line <= (node.end_lineno or node.lineno)
+        and not any(isinstance(part, ast.BoolOp | ast.comprehension) for part in ast.walk(node))
+        for node in last
+    )

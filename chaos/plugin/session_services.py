@@ -15,7 +15,7 @@ from chaos.plugin.estimate_plugin import EstimatePlugin
 from chaos.plugin.progress_plugin import ProgressPlugin, ProgressSender
 from chaos.plugin.spend_cap import SpendLedger, SpendMeter
 from chaos.plugin.workers.controller_rpc import ControllerClient
-from chaos.plugin.workers.controller_service import ControllerService
+from chaos.plugin.workers.controller_service import ControllerService, Receiver
 from chaos.plugin.workers.trial_splitting import TrialSplitter
 from chaos.report import report_json
 from chaos.report.progress_counts import TrialCounter
@@ -92,14 +92,13 @@ def controller_service_for(
 
     def make() -> ControllerService:
         report = report_plugin_for(session)
-        return ControllerService(
-            session.workers,
-            ledger,
-            report.receive,
-            report.receive_charge,
-            lambda *message: _progress_for(session, report).receive(*message),
-            splits=splits,
-        )
+        receivers: dict[str, Receiver] = {
+            "hello": lambda worker: None,
+            "report": lambda worker, part: report.receive(part),
+            "report_charge": lambda worker, charge: report.receive_charge(charge),
+            "progress": lambda *message: _progress_for(session, report).receive(*message),
+        }
+        return ControllerService(session.workers, ledger, receivers, splits=splits)
 
     return _get_or_register(session, "controller", make)
 
@@ -125,9 +124,8 @@ def send_charge(session: Session, charge: SpendRecord) -> None:
 def _client(session: Session) -> ControllerClient:
     def connect() -> ControllerClient:
         connection = ControllerClient(session.channel)
-        connection.ask(
-            "hello"
-        )  # The controller handles SIGTERM only once it has heard from a worker.
+        # The controller handles SIGTERM only once it has heard from a worker.
+        connection.ask("hello")
         return connection
 
     return _get_or_register(session, "client", connect)

@@ -86,7 +86,7 @@ class ProgressDisplay:
         self._due = _LIVE_AFTER if self._is_live else _PLAIN_GAPS[0]
         self._done, self._last_end = 0, 0.0
         self._held: os.terminal_size | None = None
-        self._is_closed = False
+        self._is_closed = mode == "off"  # A remote worker may not know.
 
     def update(self, counts: ProgressCounts, ahead: Callable[[], TestsAhead]) -> None:
         with self.lock:

@@ -170,6 +170,7 @@ def test_an_estimate_gives_no_verdict_and_says_what_it_left_out(suite, monkeypat
             r".*test_wrong: It failed",
         ]
     )
+    result.stdout.no_fnmatch_line("*test_shared*: It could not go on*")
     assert not (pytester.path / "report").exists()
     assert not list(pytester.path.glob("calls/*"))
 

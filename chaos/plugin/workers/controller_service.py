@@ -10,15 +10,16 @@ from chaos.plugin.spend_cap import SpendLedger
 from chaos.plugin.workers.controller_rpc import TERMINATE, serve
 from chaos.plugin.workers.scheduler import TrialScheduler
 
+Receiver = Callable[..., None]
+"""Takes the id of a worker, and the arguments of its call."""
+
 
 class ControllerService:
     def __init__(
         self,
         channels: Mapping[str, Any],
         ledger: SpendLedger | None,
-        receive: Callable[[str], None],
-        receive_charge: Callable[[Any], None],
-        receive_progress: Callable[[str, Any], None],
+        receivers: Mapping[str, Receiver],
         *,
         splits: bool,
     ) -> None:
@@ -27,8 +28,7 @@ class ControllerService:
         self._scheduler = TrialScheduler(channels)
         self._ledger = ledger
         self._splits = splits
-        self._receive, self._receive_charge = receive, receive_charge
-        self._receive_progress = receive_progress
+        self._receivers = receivers
 
     def on_message(self, worker: str, channel: Any, message: str) -> None:
         serve(channel, message, partial(self._handle, worker))
@@ -48,13 +48,9 @@ class ControllerService:
             terminalreporter.line(f"chaos: {line}")
 
     def _handle(self, worker: str, name: str, *arguments: Any) -> Any:
-        if name == "report":
-            return self._receive(*arguments)
-        if name == "report_charge":
-            return self._receive_charge(*arguments)
-        if name == "progress":
-            return self._receive_progress(worker, *arguments)
-        if name == "hello" or (name == "wait_for_work" and not self._splits):
+        if name in self._receivers:
+            return self._receivers[name](worker, *arguments)
+        if name == "wait_for_work" and not self._splits:
             return None
         if hasattr(SpendLedger, name):
             return getattr(self._ledger, name)(*arguments)
