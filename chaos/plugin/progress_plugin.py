@@ -32,6 +32,7 @@ class ProgressSender:
         self._send(message | {"at_breakpoint": is_at_breakpoint()})
 
     def pytest_runtest_logfinish(self) -> None:
+        # This also puts off the next tick, so a series of quick tests shows nothing.
         self.counter.flush()
 
 
