@@ -27,7 +27,8 @@ from markdown_it import MarkdownIt
 from chaos.cli.main import COMMANDS
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+EVERY_PAGE = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 MARKDOWN = MarkdownIt("commonmark").enable("table")
 MYAPP = "from scenarios.agents import careful as agent\nfrom test_page import *\n"
 
@@ -139,7 +140,7 @@ def reader(tmp_path, quick):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@EVERY_PAGE
 def test_a_pages_examples_do_what_it_says(reader, page):
     reader.follow(page)
 

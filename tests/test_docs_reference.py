@@ -12,7 +12,7 @@ import chaos
 import faults
 from chaos.cli.main import COMMANDS
 from tests import public_api
-from tests.test_docs import MARKDOWN, PAGES, ROOT
+from tests.test_docs import EVERY_PAGE, MARKDOWN, PAGES, ROOT
 
 OPTIONS = ROOT / "docs" / "options.md"
 
@@ -123,7 +123,7 @@ def links(page):
     return [url for url in map(urlsplit, filter(None, targets)) if not url.scheme]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@EVERY_PAGE
 def test_every_link_leads_to_a_file_and_a_heading(page):
     for link in links(page):
         target = page.parent / (link.path or page.name)
@@ -131,7 +131,7 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
         assert not link.fragment or link.fragment in dict(inline(target)), link.geturl()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@EVERY_PAGE
 def test_every_path_in_the_project_that_a_page_names_exists(page):
     folders = ("chaos", "faults", "tests", "scenarios", "examples", "sandbox_images", "benchmarks")
     files = [
