@@ -1,11 +1,12 @@
-"""pytest's start-up on a one-test suite that does not use us, in a fresh virtual environment.
+"""What installing us adds to a one-test suite that does not use us, in fresh virtual environments.
 
-The difference is a few milliseconds, which a busy machine hides, so the target is judged on counts
-of instructions, and the time stands beside them.
+Some differences are a few milliseconds, which a busy machine hides, so they are counted in
+instructions. The CPU time of the whole stands beside them.
 """
 
 import os
 import re
+import resource
 import shutil
 import subprocess
 import sys
@@ -16,64 +17,74 @@ from fractions import Fraction
 from functools import partial
 from pathlib import Path
 
-from benchmarks.comparison import Comparison, medians, timed
+from benchmarks.comparison import Comparison, medians
 
 _ROOT = Path(__file__).parents[1]
 _TARGET = Fraction(103, 100)
-_OFF = ("-p", "no:chaos")
-_PLUGINS = (
-    "import importlib.metadata as m; print(*m.entry_points(group='pytest11').names - {'chaos'})"
-)
+_PLUGINS = "import importlib.metadata as m; print(*sorted(m.entry_points(group='pytest11').names))"
 
 
 @dataclass(frozen=True)
 class _Suite:
-    folder: str
+    folder: Path
 
-    def python(self, *arguments: str | Path, under: tuple[str, ...] = ()) -> str:
+    @classmethod
+    def with_packages(cls, parent: str, *requirements: str) -> "_Suite":
+        suite = cls(Path(tempfile.mkdtemp(dir=parent)))
+        (suite.folder / "test_it.py").write_text("def test_it(): ...\n")
+        subprocess.run([sys.executable, "-m", "venv", suite.folder / ".venv"], check=True)
+        suite.python("-m", "pip", "install", "--quiet", *requirements)
+        return suite
+
+    def python(self, *arguments: str, under: tuple[str, ...] = ()) -> str:
         """Run Python with bytecode cached, as it is by default."""
         env = {k: v for k, v in os.environ.items() if not k.startswith(("PYTHON", "PYTEST"))}
         return subprocess.check_output(
-            [*under, Path(self.folder, ".venv/bin/python"), *arguments],
+            [*under, self.folder / ".venv/bin/python", *arguments],
             cwd=self.folder,
             env=env | {"PYTHONHASHSEED": "0"},
             text=True,
         )
 
-    def seconds(self, *options: str) -> float:
-        return timed(lambda: self.python("-m", "pytest", *options))[0]
+    def cpu_seconds(self) -> float:
+        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        self.python("-m", "pytest")
+        after = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
-    def instructions(self, *options: str) -> float:
+    def instructions(self, *plugins_off: str) -> float:
         """Count the instructions of a second run, in millions."""
-        self.python("-m", "pytest", *options)
-        counts = Path(self.folder, ".counts")
+        command = ("-m", "pytest", *(f"-pno:{name}" for name in plugins_off))
+        self.python(*command)
+        counts = self.folder / ".counts"
         counter = ("valgrind", "--tool=cachegrind", "--cache-sim=no", "--log-file=.log")
-        self.python("-m", "pytest", *options, under=(*counter, f"--cachegrind-out-file={counts}"))
+        self.python(*command, under=(*counter, f"--cachegrind-out-file={counts}"))
         return int(re.findall(r"^summary: (\d+)", counts.read_text(), re.M)[0]) / 1e6
 
 
-def measure(rounds: int = 40) -> Iterator[Comparison]:
+def measure(rounds: int = 20) -> Iterator[Comparison]:
     if not shutil.which("valgrind"):
         sys.exit("start_up counts instructions with Valgrind. Install it: apt install valgrind")
     counted = partial(Comparison, unit="M instructions")
     with tempfile.TemporaryDirectory() as folder:
-        suite = _Suite(folder)
-        Path(folder, "test_it.py").write_text("def test_it(): ...\n")
-        subprocess.run([sys.executable, "-m", "venv", Path(folder, ".venv")], check=True)
-        suite.python("-m", "pip", "install", "--quiet", "pytest")
-        alone = suite.instructions()
-        suite.python("-m", "pip", "install", "--quiet", _ROOT)
+        install = partial(_Suite.with_packages, folder)
+        alone, ours = install("pytest"), install(str(_ROOT))
+        slow, quick = medians(ours.cpu_seconds, alone.cpu_seconds, rounds=rounds)
+        yield Comparison("CPU with pytest-chaos installed", slow, "only pytest", quick, None)
 
-        on, off = medians(suite.seconds, partial(suite.seconds, *_OFF), rounds=rounds)
-        yield Comparison("pytest's start-up", on, "our plugin off", off, None)
+        total, least = ours.instructions(), alone.instructions()
+        yield counted("The same, counted", total, "only pytest", least, None)
+        floor = install("pytest", "faker", "httpx").instructions()
+        yield counted("The same", total, "only pytest, Faker and httpx", floor, None)
+        plugins = ours.python("-c", _PLUGINS).split()
+        for name in plugins:
+            target = _TARGET if name == "chaos" else None
+            yield counted("The same", total, f"`-p no:{name}`", ours.instructions(name), target)
 
-        installed, off = suite.instructions(), suite.instructions(*_OFF)
-        yield counted("The same, counted", installed, "our plugin off", off, _TARGET)
-
-        # Our dependencies bring plugins of their own, beside which ours would look small.
-        no_others = [f"-pno:{name}" for name in suite.python("-c", _PLUGINS).split()]
-        on, off = suite.instructions(*no_others), suite.instructions(*no_others, *_OFF)
+        # Beside the other plugins, ours would look small.
+        on = ours.instructions(*(name for name in plugins if name != "chaos"))
+        off = ours.instructions(*plugins)
         yield counted("With every other plugin off", on, "ours off too", off, _TARGET)
 
-        what = "With us and our dependencies installed"
-        yield counted(what, installed, "only pytest installed", alone, None)
+        everything = install(f"{_ROOT}[all]").instructions()
+        yield counted("With `pytest-chaos[all]`", everything, "only pytest", least, None)

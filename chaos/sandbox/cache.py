@@ -1,21 +1,27 @@
 """The user's cache folder, which keeps wheels, clones and tools between runs."""
 
+import os
 import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 from filelock import FileLock
-from platformdirs import user_cache_path
 
 from chaos.core.errors import SandboxError
 
 Progress = Callable[[str], None]
 
 
+def cache_path() -> Path:
+    """Return where the cache is. platformdirs would add a plugin to every pytest run."""
+    chosen = Path(os.environ.get("XDG_CACHE_HOME", ""))
+    return (chosen if chosen.is_absolute() else Path.home() / ".cache") / "pytest-chaos"
+
+
 def require_cache() -> Path:
     """Return the cache folder, after checking that it is writable."""
-    folder = user_cache_path("pytest-chaos")
+    folder = cache_path()
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
@@ -29,7 +35,7 @@ def require_cache() -> Path:
 
 def lock(name: str) -> FileLock:
     """Return a lock shared by processes, so that xdist workers build each item only once."""
-    folder = user_cache_path("pytest-chaos")
+    folder = cache_path()
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -42,7 +48,7 @@ def lock(name: str) -> FileLock:
 
 def cached_folder(name: str, fill: Callable[[Path], None]) -> Path:
     """Return a cache folder, calling `fill` to create it if needed. It appears atomically."""
-    folder = user_cache_path("pytest-chaos") / name
+    folder = cache_path() / name
     if folder.is_dir():
         return folder
     with lock(name):

@@ -8,7 +8,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from platformdirs import user_cache_path
+from chaos.sandbox.cache import cache_path
 
 MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 # The model's own template drops the tool calls in a conversation. From this one, llama-server also
@@ -18,7 +18,7 @@ TEMPLATE = Path(__file__).with_name("chat_template.jinja")
 
 def weights() -> Path:
     """Return the GGUF file in the user's cache, making it if it is missing."""
-    file = user_cache_path("pytest-chaos") / "models" / "SmolLM2-1.7B-Instruct-Q8_0.gguf"
+    file = cache_path() / "models" / "SmolLM2-1.7B-Instruct-Q8_0.gguf"
     if not file.exists():
         from huggingface_hub import hf_hub_download
 

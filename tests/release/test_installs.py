@@ -3,11 +3,20 @@
 import re
 
 import pytest
+from packaging.utils import canonicalize_name
 
 from tests.release.conftest import ROOT
 from tests.release.venvs import Venv
 
 RUN = ("pytest-chaos", "run", "--trials=1", "--seed=0")
+
+LIST_PLUGINS = "import importlib.metadata as m; print(*{e.dist.name for e in m.entry_points(group='pytest11')})"
+# pytest loads each of these in every suite of the environment. docs/releasing.md says why they stay.
+PLUGINS = {"pytest-chaos", "faker", "anyio"}
+
+
+def plugins(venv):
+    return set(map(canonicalize_name, venv.output("python", "-c", LIST_PLUGINS).split()))
 
 
 def check_the_suite(venv, *options):
@@ -38,6 +47,11 @@ def test_the_starter_test_passes_there(bare, tmp_path):
     assert "= chaos =" in bare.output("pytest", cwd=tmp_path)
 
 
+@pytest.mark.xdist_group("bare")
+def test_no_other_dependency_brings_a_pytest_plugin(bare):
+    assert plugins(bare) == PLUGINS
+
+
 @pytest.mark.parametrize(("source", "python"), [("git", "oldest"), ("sdist", "newest")])
 def test_it_installs_from_source(request, tmp_path, source, python):
     """The git URL gives the last commit, without what is not yet committed."""
@@ -51,6 +65,7 @@ def test_it_installs_from_source(request, tmp_path, source, python):
 def test_the_wheel_runs_on_the_newest_python_with_the_same_api(newest, wheel, own_tests, tmp_path):
     venv = Venv.by_uv(tmp_path, newest, f"{wheel}[all]")
 
+    assert plugins(venv) == PLUGINS | {"hypothesis", "pytest-xdist"}
     check_the_suite(venv, "--skip=repos")
     core = ("tests/core", "--ignore=tests/core/test_signals.py")  # That one is slow.
     tests = (*core, "tests/test_public_api.py", "tests/test_stored_formats.py")

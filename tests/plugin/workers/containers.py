@@ -43,7 +43,7 @@ def workers(suite):
     if version != "python3.11":
         unavailable(f"The packages of {version} would not load in {BASE}, which has Python 3.11.")
     needs = ("pytest-xdist", "faker", "pydantic", "genai-prices", "httpx", "jsonschema", "regex")
-    more = ("docstring-parser", "filelock", "platformdirs", "psutil", "pyyaml")
+    more = ("docstring-parser", "filelock", "psutil", "pyyaml")
     own = (ROOT / "chaos", ROOT / "faults", ROOT / "pytest_chaos.py", suite)
     stdlib = Path(sysconfig.get_path("stdlib"))
     link = (
