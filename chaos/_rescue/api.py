@@ -27,6 +27,7 @@ from chaos.report.timeline import timeline
 from chaos.report.trial_json import load_trial
 from chaos.scoring.metric import Inconclusive, ProviderFailed
 from chaos.scoring.result import Result
+from chaos.scoring.statistics import SEQUENTIAL
 from chaos.scoring.trial import Trial
 from chaos.scoring.trial_summary import TrialSummary
 
@@ -202,4 +203,5 @@ def _run_arm(
 
 
 def _inconclusive(why: str, trial: Trial, arm: Arm) -> Inconclusive:
+    arm.result._sampling = SEQUENTIAL  # A trial's result stopped the arm.
     return Inconclusive("\n".join([printable(why), "", *timeline(trial)]), arm.result)
