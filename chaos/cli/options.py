@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -91,7 +91,10 @@ def with_run_options(arguments: argparse.Namespace) -> Iterator[RunHooks]:
 
 @contextmanager
 def reporting(
-    path: Path | None, seed: int | None, spent: SpendTotals | None = None
+    path: Path | None,
+    seed: int | None,
+    spent: SpendTotals | None = None,
+    left_out: Iterable[str] = (),
 ) -> Iterator[ReportRecorder]:
     """Write a report of the block. It is marked as cut short if the block raises."""
     totals = spent or SpendTotals()
@@ -99,6 +102,7 @@ def reporting(
         yield ReportRecorder(on_charge=totals.add)
         return
     from chaos.report.folder import ReportFolder
+    from chaos.report.selection import SuiteSelection
 
     folder, finished = ReportFolder(path, seed), False
 
@@ -109,5 +113,6 @@ def reporting(
         yield ReportRecorder(add, seed=seed, files=True, on_charge=totals.add)
         finished = True
     finally:
-        folder.finish(Report(finished=finished, spending=totals.all()))
+        selected = SuiteSelection(deselected=tuple(sorted(left_out)))
+        folder.finish(Report(finished=finished, spending=totals.all()), selected=selected)
         print(folder.note, file=sys.stderr)

@@ -80,8 +80,10 @@ def run(arguments: argparse.Namespace) -> int:
     seed = secrets.randbelow(2**24) if arguments.seed is None else arguments.seed
     spent = SpendTotals()
     position = _SuitePosition(len(cases) * len(agents))
+    left_out = {case.name for case in suite.cases} - {case.name for case in cases}
+    report = None if arguments.estimate else arguments.report
     with (
-        reporting(None if arguments.estimate else arguments.report, seed, spent) as recorder,
+        reporting(report, seed, spent, left_out) as recorder,
         showing_progress(arguments.progress, spent, position.ahead) as counter,
     ):
         settings = suite_runner.SuiteSettings(
@@ -109,8 +111,8 @@ def run(arguments: argparse.Namespace) -> int:
         print(note)
     if arguments.trial is not None:
         print(f"This is only part of the suite: trial {arguments.trial} was run alone.")
-    if left_out := len(suite.cases) - len(cases):
-        print(f"This is only part of the suite: {left_out} scenarios were left out.")
+    if left_out:
+        print(f"This is only part of the suite: {len(left_out)} scenarios were left out.")
     if any(entry.status is ScenarioStatus.ERROR for each in scores for entry in each.entries):
         return 2
     return 0 if all(score.passed for score in scores) else 1

@@ -25,7 +25,7 @@ from chaos.scoring.result import Result
 from chaos.scoring.trial import Trial
 from pytest_chaos import WHOLE_RUN, Session, check
 
-_NOT_IN_RERUN_COMMAND = ("trials", "trial", "split", "record", *WHOLE_RUN)
+_NOT_IN_RERUN_COMMAND = ("trials", "trial", "split", *WHOLE_RUN)
 
 
 class PytestRunHooks(RunHooks):
@@ -132,6 +132,8 @@ class PytestRunHooks(RunHooks):
 
     def _command(self, item: pytest.Item | None) -> str:
         given = {n: v for n, v in self._session.given.items() if n not in _NOT_IN_RERUN_COMMAND}
+        if "replay" not in given:  # With both, it records only what the recording lacks.
+            given.pop("record", None)
         options = {**given, "seed": self.options["seed"], "trial": ""}
         test = []
         if item:

@@ -30,7 +30,7 @@ from chaos.scoring.findings.critical_step import critical_step
 from chaos.scoring.later_requests import with_standing_failure
 from chaos.scoring.repeated_failures import failing_steps
 
-RULES = 2
+RULES = 3
 """The version of the verdict rules. It goes up when the same behaviour can get another verdict."""
 
 

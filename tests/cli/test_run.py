@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from chaos import suite_runner
 from chaos.cli.main import main
 
 PROGRAM = """
@@ -197,3 +198,13 @@ def test_a_timeline_is_printed_in_an_ascii_terminal(cli, monkeypatch):
 
     assert cli("run naive --only half_an_update --trials 1")[0] == 1
     assert rb"\u25c0 fault" in terminal.buffer.getvalue()
+
+
+def test_scenarios_that_only_leaves_out_do_not_fail_a_comparison(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first, second = (f"--only={case.name}" for case in suite_runner.cases(["writes"])[1:3])
+    for report, only in {"old": [first, second], "new": [first]}.items():
+        main(["run", "careful", *only, "--seed=1", f"--report={report}"])
+
+    assert main(["compare", "old", "new"]) == 0
+    assert main(["merge", "new", "--report=merged", "--baseline=old"]) == 1
