@@ -136,7 +136,16 @@ def _verdict(suite_score: SuiteScore) -> list[str]:
     skipped = [
         entry for entry in suite_score.entries if entry.status is ScenarioStatus.NOT_APPLICABLE
     ]
+    partly_run = {
+        entry.family
+        for entry in suite_score.entries
+        if entry.status is not ScenarioStatus.NOT_APPLICABLE
+    }
     for why in dict.fromkeys(entry.why for entry in skipped):
-        families = dict.fromkeys(entry.family for entry in skipped if entry.why == why)
-        lines.append(f"  Not applicable, and not in the score: {', '.join(families)}. {why}")
+        names = dict.fromkeys(
+            entry.name if entry.family in partly_run else entry.family
+            for entry in skipped
+            if entry.why == why
+        )
+        lines.append(f"  Not applicable, and not in the score: {', '.join(names)}. {why}")
     return lines
