@@ -22,6 +22,7 @@ from chaos.repo.scenario import RepoScenario
 from chaos.report.failure_messages import explain_doubt
 from chaos.scoring.metric import Inconclusive, ProviderFailed
 from chaos.scoring.result import Result
+from chaos.scoring.statistics import SEQUENTIAL
 from chaos.scoring.trial import Trial, TrialCompressor, score
 
 _UNCOMPRESSED_TRIALS = 5000
@@ -168,7 +169,9 @@ class _Run:
                 specs = ([*map(runner.numbered, batch)] for batch in batches)
                 runner.stream(specs, self._on_trial, twins=self._twins)
         except ProviderFailed as outage:
-            outage.result = self._result() if self._scored else None
+            if self._scored:
+                outage.result = self._result()
+                outage.result._sampling = SEQUENTIAL  # A trial stopped the run.
             raise
 
     def conclude(self) -> Result:
