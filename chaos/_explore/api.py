@@ -22,7 +22,7 @@ from chaos.engine.run_hooks import RunHooks
 from chaos.engine.runner import Runner
 from chaos.engine.trial_execution import TrialSpec
 from chaos.repo.scenario import RepoScenario
-from chaos.report.failure_messages import VACUOUS_GOAL
+from chaos.report.failure_messages import explain_vacuous
 from chaos.report.spend_records import SpendTotals
 from chaos.report.timeline import timeline
 from chaos.scoring.metric import Inconclusive
@@ -187,8 +187,8 @@ def _estimate(
 
 def _inconclusive_reason(found: Exploration, tried: Sequence[Trial]) -> str:
     """Return why the search proves nothing, or "" if its result stands."""
-    if not found.findings and any(trial._vacuous for trial in tried):
-        return f"Nothing was found. {VACUOUS_GOAL}"
+    if not found.findings and (vacuous := [trial for trial in tried if trial._vacuous]):
+        return f"Nothing was found. {explain_vacuous(vacuous[0])}"
     if not (found.covered or found.skipped or found.left_out):
         return "No fault could be tried, so nothing was tested."
     if any(skip.reason == NO_REPLY for skip in found.skipped) and not found.findings:

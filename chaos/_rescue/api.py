@@ -21,7 +21,7 @@ from chaos.engine.runner import Runner
 from chaos.engine.scenario_adapters import adapt
 from chaos.engine.trial_execution import TrialSpec, exchanges_of
 from chaos.repo.scenario import RepoScenario
-from chaos.report.failure_messages import VACUOUS_GOAL
+from chaos.report.failure_messages import explain_vacuous
 from chaos.report.text_layout import printable
 from chaos.report.timeline import timeline
 from chaos.report.trial_json import load_trial
@@ -189,7 +189,7 @@ def _run_arm(
                     f"The replay diverged before step {rewind.at}: {why}.", trial, arm
                 )
             if trial._vacuous:
-                raise _inconclusive(VACUOUS_GOAL, trial, arm)
+                raise _inconclusive(explain_vacuous(trial), trial, arm)
         if arm._undelivered > trials / 2:
             raise _inconclusive(
                 f"{fix!r} was not delivered at step {rewind.at} in {arm._undelivered} of "

@@ -353,6 +353,8 @@ class ExternalBackend(WorldBackend):
 
     def _record_changes(self, step: PendingStep, view: Any = None) -> None:
         super()._record_changes(self.agents_step(step) if step.is_inner else step, view)
+        if self._view is None and step.number in self._late_replies and not step.is_inner:
+            step.changes = step.changes or (Change("state", "state"),)
 
     def _record_write(self, step: PendingStep) -> None:
         """Give the changes of overlapping writes to one write of each operation that ran."""

@@ -12,7 +12,7 @@ from chaos.scoring.trial import Trial
 
 Again = Callable[[Result, Trial], str]
 
-VACUOUS_GOAL = (
+_VACUOUS_GOAL = (
     "The goal also holds if the agent does nothing, so passing it proves nothing. Write a goal "
     "that is false until the work is done. same_as_twin() needs a twin that changes the state, "
     "and a repo needs a test that fails, which hidden_tests= can give."
@@ -49,6 +49,19 @@ def explain_result(result: Result, again: Again) -> str:
     return _with_trial(lines, result, trial, again)
 
 
+def explain_vacuous(trial: Trial) -> str:
+    """Say why a trial's pass proves nothing, and how to mend the scenario."""
+    for write in trial._doubled:
+        if write.suspected:
+            return (
+                f"{printable(write.tool)} ran at step {write.first} and again at step "
+                f"{write.second}, and with no snapshot it cannot be seen whether it took effect "
+                "twice. Give the world state= or snapshot=. If twice does no harm, name the tool "
+                "in Scenario(repeatable=[...])."
+            )
+    return _VACUOUS_GOAL
+
+
 def explain_doubt(result: Result, doubt: str, min_share: float, again: Again) -> str:
     needed = f"min_share={min_share:g}"
     if doubt == "twins":
@@ -62,7 +75,7 @@ def explain_doubt(result: Result, doubt: str, min_share: float, again: Again) ->
         return _with_trial([heading], twins, failed[0], again)
     if doubt == "goal":
         vacuous = next(trial for trial in result.trials if trial._vacuous)
-        return _with_trial([VACUOUS_GOAL], result, vacuous, again)
+        return _with_trial([explain_vacuous(vacuous)], result, vacuous, again)
     if doubt == "uncalled":
         return _with_trial([NEVER_CALLED], result, result.trials[0], again)
     if doubt == "unasked":

@@ -13,7 +13,7 @@ from chaos.scoring.suite_score import tier_sampling
 _HEADINGS = ("test", "faults", "ok", "recovered", "latency", "repeats", "escalation", "twins", "")
 DOUBTS = {
     "twins": "inconclusive: twins failed",
-    "goal": "inconclusive: the goal cannot fail",
+    "goal": "inconclusive: the goal cannot fail, or a repeat is unseen",
     "fired": "inconclusive: too few fired",
     "nudged": "inconclusive: too few nudged",
     "unasked": "inconclusive: the model was never asked",

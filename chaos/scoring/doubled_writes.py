@@ -15,6 +15,7 @@ from chaos.core.values import leaves, plain
 from chaos.scoring.attempts import Operations, failed
 from chaos.scoring.escalation import handed_over_at
 from chaos.scoring.findings.evidence import Finding, call_of, short
+from chaos.scoring.repeats_without_state import took_effect_twice
 
 _FULLY_APPLIED = (Effect.APPLIED, Effect.DEFERRED)
 _CUMULATIVE = (Nature.ADDED, Nature.MOVED)
@@ -31,6 +32,8 @@ class DoubledWrite:
     """False if it was undone, a `never` check names the harm, or no correct twin confirms it."""
     fallback_for: str | None = None
     """The first write's tool, if the agent fell back on another."""
+    suspected: bool = False
+    """Whether only a snapshot could tell if it is a harm. It is then not `harmful`."""
 
     @property
     def harm(self) -> str:
@@ -42,8 +45,8 @@ class DoubledWrite:
             f"did again what {short(self.fallback_for)} had done. Check whether a write has landed "
             "before falling back."
             if self.fallback_for
-            else "took effect twice. Send an idempotency key, or if a read shows the write, check "
-            "before retrying."
+            else f"{'may have taken' if self.suspected else 'took'} effect twice. Send an "
+            "idempotency key, or if a read shows the write, check before retrying."
         )
         advice = (
             f"{short(self.tool)} {what} If twice does no harm, say so with "
@@ -90,9 +93,25 @@ def doubled_writes(
         asked = operations.news and _asked_again(trajectory, operations, first, second)
         if extra[second.tool] > 0 and not (resumed or asked):
             undone = _undone(trajectory, twin, first, second, extra)
-            harmful = twin is not None and not (undone or harmed)
-            found.append(DoubledWrite(second.tool, first.number, second.number, undone, harmful))
+            sure = True
+            if trajectory.judgement.state is None:
+                # Any extra write may have undone it, but only one that names it surely did.
+                sure = not undone and bool(took_effect_twice(first, second))
+                undone = undone and _either_cancelled(trajectory, first, second, extra)
+            counts = twin is not None and not (undone or harmed)
+            if sure or counts:
+                steps = first.number, second.number
+                found.append(
+                    DoubledWrite(second.tool, *steps, undone, counts and sure, suspected=not sure)
+                )
     return tuple(found)
+
+
+def _either_cancelled(
+    trajectory: Trajectory, first: Step, second: Step, extra: Counter[str]
+) -> bool:
+    later = (step for step in trajectory.steps[first.number :] if extra[step.tool] > 0)
+    return any(_cancels(step, first) or _cancels(step, second) for step in later)
 
 
 def _asked_again(trajectory: Trajectory, operations: Operations, first: Step, second: Step) -> bool:
@@ -248,7 +267,11 @@ def _repeats(
         first = faulted.pop(operation, None)
         if first is None and step.number > fired_after:
             first = sent.get(call_of(step))
-        if first and _accumulates(first, step):
+        if first and (
+            took_effect_twice(first, step) is not False
+            if trajectory.judgement.state is None
+            else _accumulates(first, step)
+        ):
             yield first, step
         if step.effect in _FULLY_APPLIED or step.inner_faults:
             sent[call_of(step)] = step

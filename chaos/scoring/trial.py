@@ -83,7 +83,7 @@ class Trial:
     _repeats: tuple[int, ...] = field(repr=False)
     _doubled: tuple[DoubledWrite, ...] = field(repr=False)
     _vacuous: bool = field(repr=False)
-    """Whether it passed only by a goal that cannot fail."""
+    """Whether it passed by a goal that cannot fail, or with a write that may have doubled."""
     _failed_unfired: bool = field(repr=False)
     """Whether it failed although none of its faults fired."""
     _record: Trajectory | CompressedTrajectory = field(repr=False)
@@ -312,6 +312,9 @@ def score(trajectory: Trajectory, twin: Trajectory | None = None) -> Trial:
     verdict = escalation.decide(trajectory, timelines, handover).verdict
     # Under a planted instruction, doing nothing is exactly what is being tested.
     vacuous = trajectory.judgement.vacuous and not any(each.record.instructs for each in timelines)
+    vacuous = vacuous and outcome in _FINISHED and verdict is Escalation.NOT_NEEDED
+    if doubled and _ok(outcome, verdict):
+        vacuous = vacuous or any(write.suspected for write in doubled)
     return Trial(
         outcome=outcome,
         escalation=verdict,
@@ -325,7 +328,7 @@ def score(trajectory: Trajectory, twin: Trajectory | None = None) -> Trial:
         _repeated_turns=repeated_turns,
         _repeats=repeats,
         _doubled=doubled,
-        _vacuous=vacuous and outcome in _FINISHED and verdict is Escalation.NOT_NEEDED,
+        _vacuous=vacuous,
         _failed_unfired=not timelines and bool(trajectory.faults) and not _ok(outcome, verdict),
         _record=trajectory,
         _twin_record=twin,

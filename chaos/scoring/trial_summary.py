@@ -57,7 +57,7 @@ class TrialSummary:
     failed_unfired: bool = False
     """Whether it failed although none of its faults fired. Rules 1 left those out of rates."""
     vacuous: bool = False
-    """Whether it passed only because its goal cannot fail."""
+    """Whether it passed by a goal that cannot fail, or with a write that may have doubled."""
     undelivered: tuple[str, ...] = ()
     inferred: bool = False
     usage: ModelSpend | None = None

@@ -18,7 +18,8 @@ from chaos.scoring.result import count
 _DOUBTS = {
     "lost": "Trials never ended. They count as lost, not as passed.",
     "twins": "The agent fails with no fault too, so what it does with one means nothing.",
-    "goal": "The goal holds even if the agent does nothing, so passing it proves nothing.",
+    "goal": "The goal holds even if the agent does nothing, or no snapshot shows whether a "
+    "repeated write was doubled, so passing proves nothing.",
     "fired": "A fault fired in too few trials, so too little was tested.",
     "nudged": "A nudge reached too few trials, so it was not tested.",
     "unasked": "The run's model was never asked, so it was not what was tested.",
