@@ -19,6 +19,7 @@ from chaos.core.timestamp_detection import TIME, epoch_seconds
 from chaos.core.tool import NOT_PART_OF_THE_OPERATION
 from chaos.core.trajectory import Step, Trajectory
 from chaos.core.values import Opaque, holds_opaque, leaves, plain
+from chaos.core.write_order import in_twins_order
 
 ABSENT: Any = object()
 Path = tuple[str | int, ...]
@@ -113,6 +114,7 @@ class StateMatcher:
             chosen by the agent, and must match exactly.
         theirs: The twin's calls.
         seconds: How long the two took together, which is how far apart their times may be.
+        reordered: Whether the trial's records were put in the twin's order. Its ids may be lower.
     """
 
     def __init__(
@@ -122,7 +124,10 @@ class StateMatcher:
         ours: Sequence[RecordedCall],
         theirs: Sequence[RecordedCall],
         seconds: float,
+        *,
+        reordered: bool = False,
     ) -> None:
+        self._reordered = reordered
         self._first_state = first_state
         looked_up = [
             plain(call.reply)
@@ -226,7 +231,8 @@ class StateMatcher:
     def _is_row_id(self, pair: ValuePair) -> bool:
         """Whether the pair are rows' first cells, with the trial's a little above the twin's."""
         in_row = len(pair.path) > 1 and isinstance(pair.path[-2], int) and pair.path[-1] == 0
-        return in_row and type(pair.ours) is int and 0 < pair.ours - pair.theirs < self._calls
+        gap = pair.ours - pair.theirs if in_row and type(pair.ours) is int else 0
+        return 0 < (abs(gap) if self._reordered else gap) < self._calls
 
     def _are_new(self, ours: str, theirs: str) -> bool:
         return self._is_new(ours, 0) and self._is_new(theirs, 1)
@@ -386,19 +392,12 @@ class SameAsTwin:
                     f"same_as_twin cannot see into the {value} at {'.'.join(map(str, path))!r}. "
                     "Make the snapshot plain data, or name it in ignore=."
                 )
-        matcher = StateMatcher(
-            history.task,
-            history.first_state,
-            [_recorded(step.freeze()) for step in history.steps],
-            [_recorded(step) for step in twin.steps],
-            history.seconds + twin.ending.moment.clock + twin.ending.moment.wall,
-        )
-        states = state, twin.judgement.state, history.first_state
-        found = matcher.first_difference(*self._compared(*states, (), _nothing_matters))
-        if renumbered := matcher.renumbered():
-            # A record that neither changed may hold such a number as its own id.
-            found = matcher.first_difference(*self._compared(*states, (), _mentions(renumbered)))
-        if found is None:
+        steps = [step.freeze() for step in history.steps]
+        found = self._first_difference(state, steps, twin, history)
+        if found is None or any(
+            self._first_difference(*ordered, twin, history, reordered=True) is None
+            for ordered in in_twins_order(history.task, history.first_state, state, steps, twin)
+        ):
             return ""
         place = ".".join(map(str, found.path)) or "the state"
         if not (is_shown(state, found.path) and is_shown(twin.judgement.state, found.path)):
@@ -408,6 +407,30 @@ class SameAsTwin:
             for value in (found.ours, found.theirs)
         )
         return f"At the end, {place} is {one:.80} and the twin's is {other:.80}."
+
+    def _first_difference(
+        self,
+        state: Any,
+        steps: Sequence[Step],
+        twin: Trajectory,
+        history: TrialHistory,
+        *,
+        reordered: bool = False,
+    ) -> ValuePair | None:
+        matcher = StateMatcher(
+            history.task,
+            history.first_state,
+            [_recorded(step) for step in steps],
+            [_recorded(step) for step in twin.steps],
+            history.seconds + twin.ending.moment.clock + twin.ending.moment.wall,
+            reordered=reordered,
+        )
+        states = state, twin.judgement.state, history.first_state
+        found = matcher.first_difference(*self._compared(*states, (), _nothing_matters))
+        if renumbered := matcher.renumbered():
+            # A record that neither changed may hold such a number as its own id.
+            found = matcher.first_difference(*self._compared(*states, (), _mentions(renumbered)))
+        return found
 
     def _idle(self, twin: Trajectory, history: TrialHistory) -> bool:
         """Whether the twin changed nothing that this goal compares."""
