@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from chaos.core.atomic_files import check_writable
+from chaos.core.redaction import redact
 from chaos.plugin import baseline_tests
 from chaos.report import baseline
 from chaos.report.baseline import Candidate
@@ -27,7 +28,8 @@ class BaselineCheck:
         self.old: Report | None = None if is_first else baseline.read_baseline(path)
         self.comparison: Comparison | None = None
         """The verdict, unless the run is accepted."""
-        self.lines = ["Not compared with the baseline, as the run was cut short."]
+        result = "The baseline is unchanged" if self._accepts else "Not compared with the baseline"
+        self.lines = [f"{result}, as the run was cut short."]
 
     def conclude(self, new: Candidate, run: pytest.Session) -> None:
         if "trial" in self._session.given:
@@ -39,8 +41,10 @@ class BaselineCheck:
             optional = "baseline" not in self._session.given
             found = baseline.against(self.old, new, self._tolerances, optional=optional)
             folder = self._session.path("report") if new.report.runs else None
+            folder = folder and self._from_here(folder)
+            arguments = redact(tuple(map(str, run.config.invocation_params.args)))
             self.comparison = baseline.with_accept_command(
-                found, new, self._from_here(self._path), folder and self._from_here(folder)
+                found, new, self._from_here(self._path), folder, arguments
             )
             self.lines = [*map(printable, comparison_lines(self.comparison))]
             baseline_tests.announce(self.comparison, run)

@@ -8,8 +8,9 @@ from typing import Any
 
 import pytest
 
-from chaos.plugin import baseline_tests, junit_properties
+from chaos.plugin import baseline_tests
 from chaos.plugin.baseline_check import BaselineCheck
+from chaos.plugin.junit_properties import JunitProperties
 from chaos.plugin.node_ids import ungrouped
 from chaos.report import report_json
 from chaos.report.baseline import DEFAULT_PATH, Candidate
@@ -45,7 +46,7 @@ class ReportPlugin:
         self._failed: set[str] = set()
         self._finished = False
         self._baseline: BaselineCheck | None = None
-        self._for_junit: dict[str, ReportAccumulator] = {}
+        self._for_junit = JunitProperties(session.config)
         self._folder: ReportFolder | None = None
         self._notes: list[str] = []
 
@@ -73,9 +74,9 @@ class ReportPlugin:
             if baseline and folder:
                 check_outside(baseline, folder)
         with _as_usage_error("report"):
-            self._folder = (
-                ReportFolder(folder, options.get("seed", session.seed)) if folder else None
-            )
+            if folder:
+                # `merge` would take a shard's earlier report for today's.
+                self._folder = ReportFolder(folder, self._seed(), afresh="shard" in options)
         if self._folder:
             session.config.add_cleanup(self._folder.close)
 
@@ -84,7 +85,7 @@ class ReportPlugin:
             part = replace(part, spending=spent)
         self._parts.add(part)
         if part.runs and self._session.config.getoption("xmlpath", None):
-            self._for_junit.setdefault(part.runs[0].test, ReportAccumulator()).add(part)
+            self._for_junit.add(part)
         if self._folder:
             self._folder.add(part, files)
 
@@ -109,8 +110,7 @@ class ReportPlugin:
             self._failed.add(report.nodeid)
         if report.when == "teardown":  # A test whose worker died never gets this far.
             self._running.discard(report.nodeid)
-            if parts := self._for_junit.pop(self._name(report.nodeid), None):
-                report.user_properties += junit_properties.properties(parts.joined().runs)
+            report.user_properties += self._for_junit.take(self._name(report.nodeid))
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
@@ -122,7 +122,8 @@ class ReportPlugin:
         done = yield
         self._finished = not (session.shouldfail or session.shouldstop)
         if self._baseline:
-            new = Candidate(self.report(), self._selection(), session.config.rootpath)
+            report = replace(self.report(), seed=self._seed())
+            new = Candidate(report, self._selection(), session.config.rootpath)
             self._baseline.conclude(new, session)
         return done
 
@@ -153,6 +154,11 @@ class ReportPlugin:
             terminalreporter.section("chaos")
             for line in (*lines, *self._notes):
                 terminalreporter.line(line)
+
+    def _seed(self) -> int:
+        """Return the seed of the whole pytest run, whatever some tests' markers say."""
+        session = self._session
+        return int({"seed": session.seed, **session.ini, **session.given}["seed"])
 
     def _selection(self) -> SuiteSelection:
         plugin: Any = self._session.config.pluginmanager.get_plugin("chaos-selection")

@@ -2,6 +2,7 @@
 
 import glob
 import hashlib
+import inspect
 import json
 import os
 import re
@@ -44,7 +45,7 @@ class SelectionPlugin:
         shards = self._keep_shard(items, *self._shard) if self._shard else ()
         self._collected = SuiteSelection(
             # --last-failed drops tests without saying that it deselects them.
-            paths=_ids(items) if self._config.getoption("lf", False) else (),
+            paths=_ids(items) if self._reruns_failures(items) else (),
             deselected=_ids(self._deselected),
             deselected_chaos=_ids(filter(_uses_chaos, self._deselected)),
             fixtures=_shared_fixtures(items),
@@ -63,6 +64,12 @@ class SelectionPlugin:
         """A shard may get no test, if there are more shards than tests."""
         if self._collected.shards and exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = pytest.ExitCode.OK
+
+    def _reruns_failures(self, items: Sequence[pytest.Item]) -> bool:
+        """With no failed test to run again, --last-failed runs them all."""
+        plugin = self._config.pluginmanager.get_plugin("lfplugin")
+        failed = {*map(str, plugin.lastfailed)} if plugin and self._config.getoption("lf") else ()
+        return any(item.nodeid in failed for item in (*items, *self._deselected))
 
     def _keep_shard(self, items: list[pytest.Item], number: int, of: int) -> tuple[Shard, ...]:
         tests = _ids(items)
@@ -103,11 +110,30 @@ def _ids(items: Iterable[pytest.Item]) -> tuple[str, ...]:
 
 
 def _uses_chaos(item: pytest.Item) -> bool:
-    code = getattr(getattr(item, "function", None), "__code__", None)
-    return bool(item.get_closest_marker("chaos")) or "chaos" in getattr(code, "co_names", ())
+    return bool(item.get_closest_marker("chaos")) or _names_chaos(getattr(item, "function", None))
+
+
+def _names_chaos(function: Any, depth: int = 2) -> bool:
+    """Whether a function, or a helper that it calls, names chaos or one of its functions."""
+    function = inspect.unwrap(getattr(function, "__func__", function))
+    if not inspect.isfunction(function):
+        return False
+    names = function.__code__.co_names
+    if "chaos" in names or function.__globals__.get("__name__", "").startswith("chaos."):
+        return True
+    helpers = filter(inspect.isfunction, map(function.__globals__.get, names))
+    return depth > 0 and any(_names_chaos(each, depth - 1) for each in helpers)
 
 
 def _shared_fixtures(items: Iterable[Any]) -> tuple[str, ...]:
-    used = (item._fixtureinfo.name2fixturedefs for item in items if hasattr(item, "_fixtureinfo"))
-    shared = {name for each in used for name in each if each[name][-1].scope != "function"}
-    return tuple(sorted(shared))
+    names = set()
+    for item in (item for item in items if hasattr(item, "_fixtureinfo")):
+        for name, (*_, fixture) in item._fixtureinfo.name2fixturedefs.items():
+            if fixture.scope == "session":
+                names.add(f"{fixture.func.__module__}::{name}")
+            elif fixture.scope == "package":
+                names.add(f"{fixture.baseid}::{name}")
+            elif fixture.scope != "function":
+                kind = pytest.Module if fixture.scope == "module" else pytest.Class
+                names.add(f"{(item.getparent(kind) or item).nodeid}::{name}")
+    return tuple(sorted(names))

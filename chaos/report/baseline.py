@@ -3,9 +3,10 @@
 import os
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from chaos.core.atomic_files import check_writable, write_atomically
@@ -16,8 +17,9 @@ from chaos.report.join import join
 from chaos.report.overview import gaps, rules_named
 from chaos.report.report_json import read_report
 from chaos.report.report_records import Report, RunRecord
-from chaos.report.selection import WHOLE_SUITE, SuiteSelection, read_selection
+from chaos.report.selection import WHOLE_SUITE, SuiteSelection, file_of, read_selection
 from chaos.scoring.baseline_comparison import (
+    RUN_MORE_TRIALS,
     Comparison,
     ComparisonVerdict,
     ScenarioChange,
@@ -36,18 +38,40 @@ class Candidate:
 
     report: Report
     selection: SuiteSelection = WHOLE_SUITE
-    root: Path = Path()
-    """The folder that the tests' ids start from."""
+    root: Path | None = None
+    """The folder that the tests' ids start from. By default, it is looked for from here upwards."""
 
     def leaves_out(self, run: RunRecord) -> bool:
-        return self.selection.leaves_out(run.test, self.root)
+        user = "" if run.test in self._tests else self._user(run)
+        return self.selection.leaves_out(run.test, self._root, user)
 
     def test_failed(self, run: RunRecord) -> bool:
         """Whether the run's test failed, or its class, module or folder failed to be collected."""
         return any(
-            run.test == failed or run.test.startswith((f"{failed}::", f"{failed}/"))
+            test == failed or test.startswith((f"{failed}::", f"{failed}/"))
             for failed in self.report.failed
+            for test in filter(None, (run.test, self._user(run)))
         )
+
+    def _user(self, run: RunRecord) -> str:
+        """Return the id of the test that runs it again."""
+        file, _, name = run.rerun_test.partition("::")
+        if not name:
+            return ""
+        if self._root and not (self._root / file).exists():  # It starts where pytest was started.
+            file = os.path.relpath(file, self._root)
+        return f"{Path(file).as_posix()}::{name}"
+
+    @cached_property
+    def _tests(self) -> set[str]:
+        return {run.test for run in self.report.runs}
+
+    @cached_property
+    def _root(self) -> Path | None:
+        files = {file_of(test) for test in (*self._tests, *self.selection.paths)}
+        folders = (Path.cwd(), *Path.cwd().parents)
+        found = (each for each in folders if any((each / file).exists() for file in files))
+        return self.root or next(found, None)
 
 
 def read_candidate(path: str | os.PathLike[str]) -> Candidate:
@@ -55,7 +79,12 @@ def read_candidate(path: str | os.PathLike[str]) -> Candidate:
 
 
 def read_baseline(path: str | os.PathLike[str]) -> Report:
-    report = read_report(path)
+    try:
+        report = read_report(path)
+    except DocumentError as error:
+        if os.path.lexists(path):
+            raise
+        raise DocumentError(f"{error} To make a baseline, run pytest --chaos-accept.") from None
     if report.alone:
         raise DocumentError(
             f"{path} cannot be a baseline, as it holds one trial that was run alone. "
@@ -85,6 +114,8 @@ def against(
         else each
         for each in comparison.changes
     ]
+    gates = {names(run) for run in (*old.runs, *new.report.runs) if run.gate}
+    changes = [_for_gate(each) if each.name in gates else each for each in changes]
     problems = dict(_incomplete(old, new.report))
     if not (comparison.pooled or problems or any(each.failed for each in changes)):
         left_out = sum(each.verdict is ComparisonVerdict.LEFT_OUT for each in changes)
@@ -96,12 +127,19 @@ def against(
 
 
 def with_accept_command(
-    comparison: Comparison, new: Candidate, baseline: os.PathLike[str] | str, folder: Path | None
+    comparison: Comparison,
+    new: Candidate,
+    baseline: os.PathLike[str] | str,
+    folder: Path | None,
+    arguments: Sequence[str] = (),
 ) -> Comparison:
-    """Say how to accept the results, if they can be. With no `folder`, they must be made again."""
+    """Say how to accept the results, if they can be.
+
+    With no `folder`, pytest must make them again, with the same `arguments`.
+    """
     if not new.report.complete or new.selection.shards:
         return comparison
-    words = ["pytest", f"--chaos-baseline={baseline}", "--chaos-accept"]
+    words = ["pytest", *arguments, "--chaos-accept"]
     if folder:
         words = ["pytest-chaos", "accept", str(folder), str(baseline)]
     return replace(comparison, accept=shlex.join(words))
@@ -129,11 +167,12 @@ def accept(new: Candidate, path: Path) -> str:
         raise ValueError(f"This report cannot be the baseline, so {path} is unchanged. {why}")
     runs = join([Report(runs=(*map(_without_files, (*kept, *new.report.runs)),))]).runs
     _write(Report(seed=new.report.seed, runs=runs), path)
-    dropped = len(absent) - len(kept)
+    dropped, doubtful = len(absent) - len(kept), sum(bool(run.doubt) for run in runs)
     return (
         f"The baseline {path} now holds {count(len(runs), 'scenario')}."
         + f" It keeps the earlier results of the {len(kept)} left out." * bool(kept)
         + f" It drops the {dropped} that the tests no longer run." * bool(dropped)
+        + f" It has no verdict on {doubtful}, which cannot be compared." * bool(doubtful)
     )
 
 
@@ -161,7 +200,12 @@ def _why_missing(change: ScenarioChange, run: RunRecord, new: Candidate) -> Scen
         return replace(change, note="its test failed before this run")
     if new.leaves_out(run):
         return ScenarioChange(change.name, ComparisonVerdict.LEFT_OUT)
-    return change
+    return change if new.report.complete else replace(change, note="the report does not have it")
+
+
+def _for_gate(change: ScenarioChange) -> ScenarioChange:
+    why = "its gate stopped after too few trials to rule out chance"
+    return replace(change, note=change.note.replace(RUN_MORE_TRIALS, why))
 
 
 def _incomplete(old: Report, new: Report) -> Iterator[tuple[str, str]]:

@@ -19,7 +19,7 @@ from chaos.report.markdown import MARK, summary
 from chaos.report.report_records import Report
 from chaos.report.selection import WHOLE_SUITE, SuiteSelection
 from chaos.report.trial_recorder import Files
-from chaos.scoring.baseline_comparison import Comparison
+from chaos.scoring.baseline_comparison import Comparison, ComparisonVerdict
 from chaos.scoring.run_metrics import Pair
 
 SUMMARY, PAGE = "summary.md", "index.html"
@@ -37,8 +37,11 @@ _REWRITE_INTERVAL = 20  # As a multiple of the last rewrite's duration. The jour
 class ReportFolder:
     """Locks the folder until `finish` or `close`. Its first trial replaces any old report."""
 
-    def __init__(self, path: Path, seed: int | None) -> None:
-        """Raises ValueError if the folder is in use, or no report can be written in it."""
+    def __init__(self, path: Path, seed: int | None, *, afresh: bool = False) -> None:
+        """Raises ValueError if the folder is in use, or no report can be written in it.
+
+        With `afresh`, an old report is replaced at once.
+        """
         self.path = path
         self._seed = seed
         self._lock = threading.Lock()
@@ -54,7 +57,7 @@ class ReportFolder:
             check_writable(path / report_json.NAME)
             check_writable(path / "trials" / f"trial-{'0' * 16}-0.json")
             self._held.enter_context(locked(path / _LOCK))
-            self._holds_earlier = (path / report_json.NAME).exists()
+            self._holds_earlier = not afresh and (path / report_json.NAME).exists()
             if not self._holds_earlier:
                 self._begin()
         except TimeoutError:
@@ -103,7 +106,8 @@ class ReportFolder:
         from chaos.report.html import write_page
 
         with self._lock, closing(self):
-            if self._holds_earlier and selected.shards:  # It may have been given no chaos test.
+            # If scenarios are missing, the earlier report must not pass in this one's place.
+            if self._holds_earlier and comparison and comparison.names(ComparisonVerdict.MISSING):
                 with self._deferring_errors():
                     self._begin()
             self._parts.add(ending)

@@ -36,12 +36,13 @@ def merge(
     for source in (*shards, *filter(None, [baseline])):
         check_outside(source, path)
     reports, selections = [*map(read_report, shards)], [*map(read_selection, shards)]
+    reports = [*map(_without_missing_shards, reports, selections)]
     selected = joined = join_selections(selections)
     missing = [] if partial else _missing(joined, selections)
-    if missing or not (partial or all(each.shards for each in selections)):
+    if not (partial or all(each.shards for each in selections)):
         selected = WHOLE_SUITE
     ending = Report(unfinished=tuple(missing))
-    whole = Candidate(join([*reports, ending]), selected)
+    whole = Candidate(join([*reports, ending]), WHOLE_SUITE if missing else selected)
     comparison = against(read_baseline(baseline), whole, tolerances) if baseline else None
     if comparison and baseline:
         comparison = with_accept_command(comparison, whole, baseline, path)
@@ -53,6 +54,12 @@ def merge(
             folder.add(report if has_files else _without_missing_files(report, files), files)
         report = folder.finish(ending, comparison, selected)
         return MergedReport(report, comparison, [*_advice(joined) * bool(missing), folder.note])
+
+
+def _without_missing_shards(report: Report, selection: SuiteSelection) -> Report:
+    """Forget which shards an earlier merge lacked, as this one may have them."""
+    lacked = {*map(str, selection.missing_shards)}
+    return replace(report, unfinished=tuple(t for t in report.unfinished if t not in lacked))
 
 
 def _missing(joined: SuiteSelection, parts: Sequence[SuiteSelection]) -> list[str]:

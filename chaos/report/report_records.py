@@ -1,6 +1,7 @@
 """The in-memory form of a report, from which every output is rendered."""
 
 import functools
+import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -130,6 +131,15 @@ class RunRecord:
             seed=self.seed,
             doubt=self.doubt,
         )
+
+    @property
+    def rerun_test(self) -> str:
+        """The test in `again`, if any. For a shared fixture's run, it is the first to use it."""
+        with suppress(ValueError):
+            program, test, *_ = shlex.split(self.again)
+            if program == "pytest" and "::" in test:
+                return test
+        return ""
 
     def command(self, index: int) -> str:
         return f"{self.again}{index}"

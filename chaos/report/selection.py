@@ -5,10 +5,12 @@ It is stored beside report.json, which must be the same however its tests were c
 
 import json
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -46,30 +48,42 @@ class SuiteSelection:
     """Those of `deselected` that are known to use chaos."""
     fixtures: tuple[str, ...] = ()
     deselected_fixtures: tuple[str, ...] = ()
-    """The shared fixtures of the selected and deselected tests. A run in one goes by its name."""
+    """The shared fixtures of the selected and deselected tests, named as their runs are, but
+    without parameters."""
     shards: tuple[Shard, ...] = ()
     """The shards that the report holds, if it does not hold them all."""
     baseline_failures: tuple[ScenarioChange, ...] = ()
     """Why these tests failed against a baseline, if they did."""
 
-    def leaves_out(self, test: str, root: Path) -> bool:
-        """Whether a test, or a shared fixture, was left out on purpose."""
-        file, name = test.partition("::")[0], test.partition("[")[0].rpartition("::")[2]
-        if test in self._deselected or name in self.deselected_fixtures:
+    def leaves_out(self, test: str, root: Path | None, user: str = "") -> bool:
+        """Whether a test, or a shared fixture that the test `user` used, was left out on purpose.
+
+        A file that is gone from `root` was not left out, whatever paths were named.
+        """
+        fixture = re.sub(r"\[[\w-]+\]$", "", test)
+        if test in self._deselected:
             return True
-        if not file.endswith(".py"):  # A fixture that is shared among files.
-            return bool(self.paths or self.ignored) and name not in self.fixtures
-        return not self.collects(test) and (root / file).exists()
+        if fixture in self.fixtures:  # Only some of its parameters can have been left out.
+            return fixture != test and bool(user) and self.leaves_out(user, root)
+        if fixture in self.deselected_fixtures:
+            return True
+        if user and not file_of(test).endswith(".py"):  # A fixture that is shared among files.
+            test = user
+        return not self.collects(test) and (root is None or (root / file_of(test)).exists())
 
     def collects(self, test: str) -> bool:
-        file = PurePosixPath(test.partition("::")[0])
-        places = [str(each) for each in (file, *file.parents)]
-        if any(fnmatchcase(place, pattern) for place in places for pattern in self.ignored):
-            return False
-        return not self.paths or any(
-            test == path or test.startswith((f"{path}/", f"{path}::", f"{path}["))
+        starts = [
+            file_of(path)
             for path in self.paths
-        )
+            if test == path or test.startswith((f"{path}/", f"{path}::", f"{path}["))
+        ]
+        return any(not self._ignores(test, start) for start in (starts if self.paths else ["."]))
+
+    def _ignores(self, test: str, start: str) -> bool:
+        """pytest ignores only what lies below a path that was named, and never that path."""
+        file = PurePosixPath(file_of(test))
+        places = takewhile(start.__ne__, map(str, (file, *file.parents)))
+        return any(fnmatchcase(place, pattern) for place in places for pattern in self.ignored)
 
     def selects(self, test: str) -> bool:
         return self.collects(test) and test not in self._deselected
@@ -86,6 +100,10 @@ class SuiteSelection:
     @cached_property
     def _deselected(self) -> frozenset[str]:
         return frozenset(self.deselected)
+
+
+def file_of(test: str) -> str:
+    return test.partition("::")[0]
 
 
 def join_selections(parts: Sequence[SuiteSelection]) -> SuiteSelection:

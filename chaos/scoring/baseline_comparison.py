@@ -1,7 +1,7 @@
 """Tests whether an agent has got worse since a baseline, beyond chance and beyond a tolerance."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from chaos.core.trajectory import PlainEnum
@@ -18,6 +18,7 @@ from chaos.scoring.metric import figure
 from chaos.scoring.metric_change import MetricEvidence, pair_trials
 from chaos.scoring.paired_test import adjusted
 from chaos.scoring.run_metrics import count
+from chaos.scoring.trial_summary import TrialSummary
 
 # The chance of a false alarm that each family of tests may use. What is left of 5% is for
 # `is_always_worse`, which matters only where trials are too few for these to use their share.
@@ -28,6 +29,7 @@ _TO_EXPLAIN = 0.025
 _WITHIN_CHANCE = "within chance"
 _ENOUGH_TRIALS = 5
 """A noisy agent gets worse in each of so many trials at most once in a thousand times."""
+RUN_MORE_TRIALS = f"that could be chance, so run at least {_ENOUGH_TRIALS} trials on each side"
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,8 @@ class MetricChange:
         return self.name + f" in {self.unit}" * bool(self.unit)
 
     def __str__(self) -> str:
-        evidence = f" ({self.evidence})" * bool(self.evidence)
+        better = "better, " * (self.verdict is ComparisonVerdict.IMPROVED)
+        evidence = f" ({better}{self.evidence})" * bool(self.evidence)
         return f"{self.name} was {self.old}, and is {self.new}{evidence}"
 
 
@@ -152,15 +155,20 @@ def compare(
     if not tested:
         return Comparison(changes, None)
 
+    # By identity, as scenarios that were given one seed have equal trials.
+    commands = {id(row): new[n].commands.get(row.seed, "") for n in tested for row in new[n].rows}
+
+    def command(row: TrialSummary) -> str:
+        return commands[id(row)]
+
     everything = [each for evidence in tested.values() for each in evidence]
     directions = _beyond_chance(everything, _BY_SCENARIO, share)
     for name, evidence in tested.items():
-        change = _judge(name, evidence, directions, new[name].commands)
+        change = _judge(name, evidence, directions, command)
         changes.append(_with_notes(change, old[name].rows, new[name].rows))
     together = list(_pool(everything))
     directions = _beyond_chance(together, _POOLED, share)
-    commands = {seed: line for name in tested for seed, line in new[name].commands.items()}
-    pooled = _judge(f"{count(len(tested), 'scenario')} together", together, directions, commands)
+    pooled = _judge(f"{count(len(tested), 'scenario')} together", together, directions, command)
     pooled = replace(pooled, metrics=tuple(_with_count(each, changes) for each in pooled.metrics))
     return Comparison(sorted(changes, key=lambda each: each.name), pooled)
 
@@ -188,7 +196,7 @@ def _judge(
     name: str,
     evidence: Sequence[MetricEvidence],
     directions: _Directions,
-    commands: Mapping[int, str],
+    command: Callable[[TrialSummary], str],
 ) -> ScenarioChange:
     metrics = [_metric_change(each, directions.get(each)) for each in evidence]
     verdict = min((each.verdict for each in metrics), key=list(ComparisonVerdict).index)
@@ -199,10 +207,8 @@ def _judge(
         _metric_change(each, verdict) if each.rise.p <= _TO_EXPLAIN and each.is_worse else metric
         for each, metric in zip(evidence, metrics, strict=True)
     ]
-    few = f"that could be chance, so run at least {_ENOUGH_TRIALS} trials on each side"
-    note = few * (verdict is ComparisonVerdict.INCONCLUSIVE)
-    again = commands.get(cause.worst.seed, "")
-    return ScenarioChange(name, verdict, note, True, tuple(metrics), again)
+    note = RUN_MORE_TRIALS * (verdict is ComparisonVerdict.INCONCLUSIVE)
+    return ScenarioChange(name, verdict, note, True, tuple(metrics), command(cause.worst))
 
 
 def _metric_change(evidence: MetricEvidence, verdict: ComparisonVerdict | None) -> MetricChange:
@@ -269,16 +275,27 @@ def _untestable(
     return ScenarioChange(name, ComparisonVerdict.INCONCLUSIVE, why, failed=was)
 
 
+def _share_ok(rows: Rows) -> float:
+    return sum(row.ok for row in rows) / len(rows)
+
+
 def _with_notes(change: ScenarioChange, old: Rows, new: Rows) -> ScenarioChange:
     notes, trials = [change.note], min(len(old), len(new))
-    if trials < _ENOUGH_TRIALS and any(each.evidence == _WITHIN_CHANCE for each in change.metrics):
-        notes.append(
-            f"it looks worse, but {trials} trials are too few to tell" * (not change.failed)
-        )
+    # The trials that the baseline has no match for are in no test.
+    unmatched = len(new) > len(old) and _share_ok(old) - _share_ok(new) > 0.5
+    within_chance = any(each.evidence == _WITHIN_CHANCE for each in change.metrics)
+    if not change.failed and (unmatched or (trials < _ENOUGH_TRIALS and within_chance)):
+        few = f"the baseline has only {count(trials, 'trial')}" * unmatched
+        few = few or f"{count(trials, 'trial')} {'is' if trials == 1 else 'are'} too few to tell"
+        notes.append(f"it looks worse, but {few}")
     if not {row.seed for row in old} & {row.seed for row in new}:
         notes.append("the seeds do not match, so the trials are unpaired")
-    if is_metered(old) and not is_metered(new):
-        notes.append("no model call was seen, so its cost cannot be compared with the baseline's")
+    if is_metered(old) != is_metered(new):
+        notes.append(
+            "no model call was seen, so its cost cannot be compared with the baseline's"
+            if is_metered(old)
+            else "the baseline saw no model call, so the costs cannot be compared"
+        )
         if not change.failed:
             change = replace(change, verdict=ComparisonVerdict.INCONCLUSIVE, failed=True)
     return replace(change, note="; ".join(filter(None, notes)))

@@ -69,6 +69,7 @@ def test_a_regression_fails_the_run_and_shows_in_junit_and_the_summary(tests, mo
     assert properties(cases[failed[1]])["chaos.detection_latency.now"] == "never"
     assert properties(cases["test_drops"])["chaos.recovery_rate"] == "0.0"
     assert properties(cases["test_steady"])["chaos.2.trials"] == "1"
+    assert properties(cases["test_shared"])["chaos.shared.pass_rate"] == "1.0"
     top = Path("new/summary.md").read_text().partition("###")[0]
     assert "| pass_rate | `10 of 12` | `5 of 12` | **worse in 1 scenario** |" in top
     assert "`pytest test_it.py::test_drops --chaos-seed=1 --chaos-trial=0`" in top
@@ -116,6 +117,7 @@ def test_a_baseline_and_tolerances_in_the_configuration(tests, monkeypatch):
     ("options", "said"),
     [
         (["--chaos-tolerance=cots=1", BASELINE], "Did you mean 'cost'?"),
+        (["--chaos-baseline=absent.json"], "To make a baseline, run pytest --chaos-accept."),
         (["--chaos-shard=0/2"], "such as 2/4"),
         (["--chaos-shard=1/2", "--chaos-accept"], "needs a whole run"),
         (["--chaos-baseline=test_it.py", "--chaos-accept"], "This is not JSON"),

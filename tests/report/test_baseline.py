@@ -10,6 +10,7 @@ from chaos.report.baseline import Candidate, accept, against, read_baseline
 from chaos.report.comparison_text import comparison_lines
 from chaos.report.join import join
 from chaos.report.markdown import summary
+from chaos.report.report_records import GateStatus
 from chaos.report.selection import SuiteSelection
 from tests.helpdesk import diligent, trusting
 from tests.report.builders import report_of, to_text, written
@@ -28,6 +29,7 @@ def both():
 def first(both, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("d").mkdir()
+    Path("d/m.py").touch()
     Path("d/n.py").touch()
     return replace(both, runs=both.runs[:1])
 
@@ -66,6 +68,20 @@ def test_a_file_that_has_moved_was_not_left_out_on_purpose(both, first):
     Path("d/n.py").unlink()
 
     assert compared(both, first, paths=("d/m.py",)).failed
+
+
+def test_a_report_that_was_cut_short_does_not_blame_its_tests(both, first):
+    notes = [each.note for each in compared(both, replace(first, finished=False)).failures]
+
+    assert notes == ["it is incomplete", "the report does not have it"]
+
+
+def test_a_gate_is_not_told_to_run_more_trials():
+    old, new = report_of(diligent, 8), report_of(trusting, 3)
+    gate = replace(new, runs=(replace(new.runs[0], gate=GateStatus.FAILED),))
+
+    assert "run at least 5" in compared(old, new).failures[0].note
+    assert compared(old, gate).failures[0].note.startswith("its gate stopped")
 
 
 @pytest.mark.parametrize(

@@ -169,6 +169,32 @@ def test_a_cost_that_is_no_longer_measured_fails():
     assert (change.verdict, "no model call was seen" in change.note) == ("inconclusive", True)
 
 
+def test_a_cost_that_the_baseline_did_not_measure_fails():
+    (change,) = compare({"a": trials(0, 9, tokens=None, dollars=None)}, {"a": trials(9)}).failures
+
+    assert change.note.startswith("the baseline saw no model call")
+
+
+def test_a_fall_in_trials_that_the_baseline_has_no_match_for_is_pointed_out():
+    (change,) = compare({"a": trials(1)}, {"a": trials(1, 19)}).changes
+
+    assert change.note == "it looks worse, but the baseline has only 1 trial"
+
+
+def test_a_metric_that_improved_in_a_regression_is_marked_as_better():
+    found = compare({"a": trials(20)}, {"a": trials(0, 20, **BAD, dollars=0.001)})
+
+    marked = [line.split()[0] for line in comparison_lines(found) if "(better, p" in line]
+    assert (found.failed, marked) == (True, ["cost"])
+
+
+def test_the_worst_trial_of_all_is_that_of_its_own_scenario_when_seeds_are_shared():
+    new = dict.fromkeys("abcdefgh", trials(8, 2))
+    new["z"] = replace(trials(10), commands=dict.fromkeys(range(10), "a trial that passed"))
+
+    assert compare(dict.fromkeys(new, trials(10)), new).pooled.again == "again 8"
+
+
 @pytest.mark.parametrize("first_seed", [0, 100])
 def test_a_small_drop_everywhere_fails_the_pooled_test(first_seed):
     old = dict.fromkeys("abcdefgh", trials(10))
