@@ -8,7 +8,11 @@ Span = tuple[int, int]
 _FORMATS = [
     re.compile(pattern)
     for pattern in (
-        r"sk-(?=[\w-]{0,200}[A-Z])(?=[\w-]{0,200}\d)[\w-]{20,}+",
+        r"sk-(?!learn-)(?=[\w-]{0,200}[A-Z])(?=[\w-]{0,200}\d)[\w-]{20,}+",
+        # With no capital, a key is told from words by a UUID or a long run with a digit.
+        r"c?sk-(?!learn-)(?:[a-z0-9]{1,8}-){0,3}"
+        r"(?:(?=[a-z]{0,200}\d)[a-z0-9]{24}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})[\w-]*+",
+        r"(?:sk_|gsk_|xai-|pplx-)[A-Za-z0-9]{40,}+",
         r"sk_(?:live|test)_\w{16,}+",
         r"rk_(?:live|test)_\w{16,}+",
         r"gh[pousr]_[A-Za-z0-9]{30,}+",
