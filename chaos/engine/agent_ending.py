@@ -1,6 +1,7 @@
 """Builds a trial's `Ending` from what the agent returned or raised."""
 
 import os
+import re
 import traceback
 from collections.abc import Callable, Sequence
 from operator import attrgetter
@@ -29,6 +30,10 @@ Claims = Callable[[Any], bool | None]
 
 _EXPLICIT = (Claim.DONE, Claim.FAILED)
 _HANDS_OVER = attrgetter("hands_over")
+_TAKES_ENV = ". An agent is given env. If yours takes the task, pass lambda env: agent(env.task)"
+_NAMES_ENV = re.compile(
+    r"""['"]Env['"]|(?:not|type|got|found)[ =]Env\b|\bEnv found|engine\.env\.Env\b"""
+)
 
 
 def returned(
@@ -106,9 +111,16 @@ def raised(moment: Moment, error: BaseException, claims: Claims | None) -> Endin
         moment,
         claim=claim,
         returned=claim is Claim.DONE,
-        raised=_describe(error),
+        raised=_describe(error) + _TAKES_ENV * _took_env_for_text(error),
         traceback=None if claim in _EXPLICIT else _traceback(error),
     )
+
+
+def _took_env_for_text(error: BaseException) -> bool:
+    if isinstance(error, AttributeError) and not hasattr(str, error.name or ""):
+        return False
+    misused = isinstance(error, AttributeError | TypeError | ValueError)
+    return misused and _NAMES_ENV.search(_describe(error)) is not None
 
 
 def _traceback(error: BaseException) -> str | None:

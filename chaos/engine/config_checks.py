@@ -101,7 +101,10 @@ def check_twins(
     external = scenario.external
     if scenario.compares_with_twin:
         if external and not external.snapshot:
-            raise ValueError("same_as_twin compares states, so the world needs snapshot=.")
+            raise ValueError(
+                "same_as_twin compares states, so the world needs state=, such as the list, file "
+                "or database that its tools change. Or give it snapshot=."
+            )
         if not twins:
             raise ValueError("same_as_twin needs twins, which are run only beside a fault.")
     if external is None or external.restore:
@@ -110,14 +113,16 @@ def check_twins(
         or_once = "; or pass twins=False and trials=1" if trials else ""
         raise ValueError(
             "Twins and repeated trials make real writes, and this world has no way to undo them. "
-            f"Give it reset=, or snapshot= and restore={or_once}."
+            "Give it state=, such as the list, file or database that its tools change. Or give it "
+            f"reset=, or snapshot= and restore={or_once}."
         )
     for fault in faults:
         pretends = getattr(fault, "needs", None) in ("undoable", "queue")
         if pretends and not twins and getattr(fault, "reply", None) is None:
             raise ValueError(
                 f"{fault!r} needs a believable reply, and this world cannot be restored. Run it "
-                "with twins, give the world snapshot= and restore=, or give SilentNoop reply=."
+                "with twins, give the world state= (or snapshot= and restore=), or give SilentNoop "
+                "reply=."
             )
 
 

@@ -1,5 +1,6 @@
 """Keeps a test's runs until the test is reported, to explain a failed assert."""
 
+import re
 import textwrap
 import weakref
 from collections import Counter, defaultdict
@@ -12,6 +13,11 @@ from chaos.report.failure_messages import Again, explain_metric, explain_result
 from chaos.report.trial_recorder import Sink
 from chaos.scoring.metric import Inconclusive, Metric, ProviderFailed
 from chaos.scoring.result import Result
+
+# pytest's line for the call of `run`, and those beneath it for the call's arguments.
+_CALL_OF_RUN = re.compile(
+    r"\n \+( +)(?:where|and) +<Result: .* = (?:<function run at \w+>|run)\(.*(?:\n \+\1 .*)*"
+)
 
 
 class TestRunCollector:
@@ -67,6 +73,8 @@ class TestRunCollector:
                 asked if asked is not None and asked.trials and asked in self._again else self._last
             )
             notes = [explain_result(result, self._again[result])]
+        if notes and len(error.args) == 1 and isinstance(error.args[0], str):
+            error.args = (_CALL_OF_RUN.sub("", error.args[0]),)
         for note in notes:
             error.add_note(textwrap.indent(note, "  "))
 

@@ -230,3 +230,20 @@ def test_a_real_ctrl_c_stops_a_run_that_is_waiting():
             agent, reach(1), faults.Slow("add", seconds=200), trials=50, concurrency=2, twins=False
         )
     assert len(begun) == 2
+
+
+@pytest.mark.parametrize(
+    ("agent", "told"),
+    [
+        (lambda task: task.split(), True),
+        (lambda task: "Do: " + task, True),
+        (lambda task: "refund" in task, True),
+        (lambda task: " ".join([task]), True),
+        (lambda env: env.tols, False),
+        (lambda env: env.task + 1, False),
+    ],
+)
+def test_an_agent_that_takes_env_for_its_task_is_told_how_to_get_that(agent, told):
+    sums = chaos.Scenario(chaos.mocks.Calculator, "6 * 7", goal=lambda *_: True)
+
+    assert ("lambda env: agent(env.task)" in chaos.run(agent, sums).trials[0].error) is told

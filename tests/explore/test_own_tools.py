@@ -121,5 +121,5 @@ def test_a_world_that_cannot_be_reset_is_refused_with_usable_advice():
         (chaos.explore, ()),
         (chaos.rescue, (failed, fixes.NUDGES)),
     ):
-        with pytest.raises(ValueError, match=r"or snapshot= and restore=\.$"):
+        with pytest.raises(ValueError, match=r"Give it state=.*or snapshot= and restore=\.$"):
             entry(lambda env: None, once, *more)

@@ -267,3 +267,22 @@ def test_a_shadow_that_breaks_a_conftest_is_named(pytester):
     pytester.makepyfile(chaos="", conftest="import chaos\nchaos.World")
 
     run(pytester).stderr.fnmatch_lines(["*chaos.py shadows pytest-chaos's*"])
+
+
+def test_a_failed_assert_of_a_run_goes_straight_to_the_timeline(suite):
+    pytester = suite(
+        """
+def test_run():
+    assert chaos.run(trusting, desk(), NOOP)
+def test_other():
+    assert len(chaos.run(trusting, desk(), NOOP).trials) == 2
+"""
+    )
+
+    result = run(pytester)
+
+    result.stdout.fnmatch_lines(
+        ["E * assert <Result: 1 false_success>", "E * The run: 1 false_success"], consecutive=True
+    )
+    result.stdout.fnmatch_lines(["E * where 1 = len(*"])
+    result.stdout.no_fnmatch_line("*<function run at*")
