@@ -3,14 +3,15 @@
 import asyncio
 import contextvars
 import threading
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterator
 from contextlib import suppress
+from types import FrameType
 from typing import Any
 
 from chaos.core.calls import CallTarget, current_trial, in_harness
 from chaos.core.late_calls import is_users_code
 from chaos.core.threads import EventLoop, task_owners
-from chaos.engine.background_work import is_agents_code
+from chaos.engine.background_work import Position, is_agents_code, position_of
 
 
 class AgentTask:
@@ -39,13 +40,14 @@ class AgentTask:
         codes = (getattr(coroutine, "cr_code", None) for coroutine in owned)
         return sorted({code.co_qualname for code in codes if code and is_users_code(code)})
 
-    def has_tasks_at_work(self) -> bool:
-        """Return whether a task that the agent started still runs its own code or a tool."""
+    def positions(self) -> list[Position]:
+        """Return where each of the agent's tasks stands, if it runs its own code or a tool."""
+        found = []
         for task in asyncio.all_tasks(self.on.loop):
             code = getattr(task.get_coro(), "cr_code", None)
             if code and self._owns(task) and not task.cancelling() and is_agents_code(code):
-                return True
-        return False
+                found.append(position_of(_frames(task.get_coro())))
+        return found
 
     def _owns(self, task: "asyncio.Task[Any]") -> bool:
         if task in task_owners:
@@ -87,3 +89,9 @@ class AgentTask:
         for task in asyncio.all_tasks(self.on.loop):
             if task_owners.get(task) is self._trial:
                 task.cancel()
+
+
+def _frames(coroutine: Any) -> Iterator[FrameType]:
+    while frame := getattr(coroutine, "cr_frame", None):
+        yield frame
+        coroutine = coroutine.cr_await

@@ -4,7 +4,7 @@ import inspect
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from chaos.core import threads
@@ -89,6 +89,7 @@ class RunResources:
     callers_loop: threads.EventLoop | None
     user_loop: threads.LoopSource | None
     cleanup: ExitStack
+    idle_work: background_work.IdleWork = field(default_factory=background_work.IdleWork)
 
 
 class TrialExecution:
@@ -418,19 +419,23 @@ class TrialExecution:
                 break
             if self._task is not None:
                 self._task.cancel()
-        if not pipeline.is_over and self._left_work_running(pipeline):
+        if not pipeline.is_over and self._work_left_running(pipeline):
             self._wait_for_background_work(pipeline)
 
-    def _left_work_running(self, pipeline: ToolPipeline) -> bool:
-        task = self._task
-        return background_work.is_running(pipeline) or bool(task and task.has_tasks_at_work())
+    def _work_left_running(self, pipeline: ToolPipeline) -> list[background_work.Position]:
+        return background_work.positions(pipeline) + (self._task.positions() if self._task else [])
 
     def _wait_for_background_work(self, pipeline: ToolPipeline) -> None:
         if self._endpoints and self._endpoints.after_judging:
             return  # A deployed service's late calls are watched for by its addresses.
         context = pipeline.context
         calls, since = len(context.steps) + context.model_calls, context.clock.wall
-        pipeline.wind_down(lambda: self._left_work_running(pipeline), background_work.WAIT_SECONDS)
+        self._resources.idle_work.wait(
+            frozenset((step.name, bool(step.faults or step.error)) for step in context.steps),
+            lambda: self._work_left_running(pipeline),
+            pipeline.wind_down,
+            lambda: len(context.steps) + context.model_calls,
+        )
         if len(context.steps) + context.model_calls == calls:
             self._idle_wait = context.clock.wall - since
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import queue
 import re
 import sys
 import threading
@@ -13,6 +14,7 @@ import httpx
 import pytest
 
 import chaos
+from chaos.engine import background_work, pipeline
 from chaos.transports.thread_attribution import patched_threads
 
 SUMS = chaos.Scenario(chaos.mocks.Calculator, "6 * 7", goal=lambda *_: True)
@@ -167,3 +169,53 @@ def test_a_thread_that_outlives_the_interception_of_a_function_warns(kind, patch
     finally:
         done.set()
         getattr(thread, "cancel", int)()
+
+
+@pytest.fixture
+def full_waits(monkeypatch):
+    """For each wait for leftover work, whether it was still wanted when its time was up."""
+    waits, wind_down = [], pipeline.ToolPipeline.wind_down
+
+    def noting(self, is_busy, seconds):
+        answers = []
+        wind_down(self, lambda: answers.append(is_busy()) or answers[-1], seconds)
+        waits.append(answers[-1])
+
+    monkeypatch.setattr(pipeline.ToolPipeline, "wind_down", noting)
+    monkeypatch.setattr(background_work, "WAIT_SECONDS", 1)
+    return waits
+
+
+@pytest.mark.filterwarnings("ignore:The agent in")
+def test_a_heartbeat_task_is_waited_for_once_in_a_run(full_waits):
+    async def heartbeat():
+        while True:
+            await asyncio.sleep(0.2)
+
+    async def agent(env):
+        return bool(asyncio.create_task(heartbeat()))
+
+    chaos.run(agent, SUMS, trials=3)
+
+    assert full_waits == [True, False, False]
+
+
+def test_an_idle_thread_is_waited_for_again_only_when_it_has_work(full_waits):
+    queues = []
+
+    def work(jobs):
+        while env := jobs.get():
+            charge_later(env)
+
+    def agent(env):
+        queues.append(jobs := queue.Queue())
+        threading.Thread(target=work, args=[jobs], daemon=True).start()
+        if len(queues) == 3:
+            jobs.put(env)
+
+    result = chaos.run(agent, CANCELLED, trials=3)
+    for jobs in queues:
+        jobs.put(None)
+
+    assert [trial.harms for trial in result.trials] == [[], [], ["charged"]]
+    assert full_waits[:2] == [True, False]
