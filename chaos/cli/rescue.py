@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         type=at_least(0),
         metavar="STEP",
-        help="by default the critical step",
+        help="by default the critical step, or for a nudge, after the model has seen the fault",
     )
     add("--trials", type=at_least(1), default=20, help="for each fix at each step")
     add("--model", help="the provider's base URL, or a scripted model as module:name")

@@ -2,6 +2,8 @@
 
 import re
 
+from chaos.core.names import words
+
 _READ_VERBS = {
     *("get", "list", "read", "find", "search", "query", "describe", "fetch", "lookup", "count"),
     *("show", "info", "history", "replies", "status", "exists", "estimate", "ping"),
@@ -17,5 +19,5 @@ _NAMESPACE = re.compile(r".*[./:]|[a-z0-9]+_(?=[a-z]+[A-Z])")  # As in tools/lis
 def sounds_like_a_read(method: str) -> bool:
     namespace = _NAMESPACE.match(method)
     name = method[namespace.end() :] if namespace else method
-    words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
-    return bool(words) and words[0] in _READ_VERBS and _WRITE_WORDS.isdisjoint(words)
+    said = words(name)
+    return bool(said) and said[0] in _READ_VERBS and _WRITE_WORDS.isdisjoint(said)
