@@ -64,4 +64,4 @@ def run(arguments: argparse.Namespace) -> int:
         print(found._describe(every_skip=arguments.skips))
         for worst in found.findings[:1]:
             print(f"\nFinding 1 as a test:\n\n{worst.as_test()}")
-    return int(bool(found.findings or found.unconfirmed or not found.covered))
+    return int(not found)

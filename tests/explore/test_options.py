@@ -56,6 +56,7 @@ def test_the_command_prints_findings_coverage_and_a_test(capsys):
 
     assert main(["explore", *names, "--fault", "TimeoutAfterCommit", "--concurrency", "4"]) == 1
     assert main(["explore", *names, "--fault", "SilentNoop"]) == 0
+    assert main(["explore", *names, "--fault", "SilentNoop", "--max-trials", "2"]) == 1
     assert main(["explore", *names, "--fault", "SilentNop"]) == 2
 
     printed = "".join(capsys.readouterr())
