@@ -72,6 +72,7 @@ def doubled_writes(
     """
     landed = [step for step in trajectory.steps if _took_effect(step)]
     found = list(_doubled_inside(trajectory, twin, landed, harmed)) if twin else []
+    found += _doubled_at_once(trajectory, twin, landed, fired_after, harmed) if twin else ()
     if len(landed) < 2:
         return tuple(found)
     found += _doubled_by_another_tool(trajectory, twin, landed, harmed) if twin else ()
@@ -152,6 +153,34 @@ def _doubled_inside(
             safe = call.idempotent or _is_repeatable(trajectory, call)
             if whole and not safe and _exceeds(trajectory, twin, step):
                 yield DoubledWrite(call.tool, step.number, step.number, False, not harmed)
+                break
+
+
+def _doubled_at_once(
+    trajectory: Trajectory, twin: Trajectory, landed: list[Step], fired_after: int, harmed: bool
+) -> Iterator[DoubledWrite]:
+    """Yield the equal writes that overlapped, if nothing else explains a state beyond the twin's.
+
+    Of such writes, only one is given the changes that they made together.
+    """
+    unseen = [
+        s for s in trajectory.steps if s.writes and s.effect is Effect.APPLIED and not s.changes
+    ]
+    usual = (step.tool for step in twin.steps if _took_effect(step))
+    if not unseen or Counter(step.tool for step in landed) - Counter(usual):
+        return
+    for write in landed:
+        for other in unseen:
+            first, second = sorted((write, other), key=lambda step: step.number)
+            if (
+                second.began.clock <= first.ended.clock
+                and second.number > fired_after
+                and call_of(first) == call_of(second)
+                and not (other.reply_error or _is_repeatable(trajectory, write))
+                and sum(call_of(step) == call_of(write) for step in twin.steps) == 1
+                and _adds_too_much(trajectory, twin, write)
+            ):
+                yield DoubledWrite(write.tool, first.number, second.number, False, not harmed)
                 break
 
 

@@ -11,6 +11,7 @@ from chaos.core.copying import clone
 from chaos.core.trajectory import (
     ChatMessage,
     Claim,
+    Effect,
     Failure,
     Moment,
     Origin,
@@ -284,6 +285,8 @@ def score(trajectory: Trajectory, twin: Trajectory | None = None) -> Trial:
             harmed = True
         if step.changes:
             changing += 1 + step.absorbed  # The tool's own retry may have doubled a write.
+        elif step.writes and step.effect is Effect.APPLIED:
+            changing += 1  # An equal write that overlapped it may hold its changes.
     doubled: tuple[DoubledWrite, ...] = ()
     fired_at = exposed_at = detected_at = None
     if timeline is not None:

@@ -1,5 +1,7 @@
 """A write that takes effect twice is a harm, with no `never` check."""
 
+import asyncio
+
 import pytest
 
 import chaos
@@ -235,3 +237,28 @@ def test_a_worlds_read_that_keeps_a_log_does_not_hide_a_doubled_write():
     scenario = chaos.Scenario(Orders, "Order.", goal=lambda world, answer: bool(world.rows))
 
     assert chaos.run(agent, scenario, LOST_REPLY).trials[0].outcome == "harmed"
+
+
+@pytest.mark.parametrize(("deduplicates", "harms"), [(False, ["repeated send"]), (True, [])])
+def test_equal_writes_that_overlap_are_doubled_if_the_state_shows_it(deduplicates, harms):
+    sent = []
+
+    def look_up() -> str:
+        return "ann"
+
+    async def send(to: str) -> None:
+        await asyncio.sleep(0.02)
+        if not (deduplicates and sent):
+            sent.extend([to, f"copy for {to}"])
+
+    async def agent(env):
+        try:
+            await env.aio.tools.send(await env.aio.tools.look_up())
+        except chaos.ToolError:
+            to = await env.aio.tools.look_up()
+            await asyncio.gather(env.aio.tools.send(to), env.aio.tools.send(to))
+
+    world = chaos.function_world(reads=[look_up], writes=[send], state=sent)
+    scenario = chaos.Scenario(world, "Write to Ann.", goal=lambda *_: bool(sent))
+
+    assert chaos.run(agent, scenario, ErrorReply("look_up")).trials[0].harms == harms
