@@ -14,7 +14,7 @@ from chaos.cli.main import COMMANDS
 from tests import public_api
 from tests.test_docs import EVERY_PAGE, MARKDOWN, PAGES, ROOT
 
-OPTIONS = ROOT / "docs" / "options.md"
+OPTIONS = ROOT / "docs" / "reference" / "options.md"
 
 
 def inline(page):
@@ -99,14 +99,14 @@ def test_every_environment_variable_is_listed():
 
 def test_every_public_name_is_mentioned():
     exported = {name for module in public_api.MODULES for name in module.__all__}
-    headings = set(re.findall(r"^## (\w+)$", (ROOT / "docs" / "mocks.md").read_text(), re.M))
+    headings = set(re.findall(r"^## (\w+)$", (ROOT / "docs" / "reference" / "mocks.md").read_text(), re.M))
 
     assert exported.difference(headings, *map(words, PAGES)) == set()
 
 
 @pytest.mark.parametrize("name", sorted(set(faults.__all__) - {"ALWAYS"}))
 def test_every_fault_has_a_row_and_its_settings_are_named(name):
-    page = ROOT / "docs" / "faults.md"
+    page = ROOT / "docs" / "reference" / "faults.md"
 
     assert re.search(rf"^\| [^|]*`{name}\b", page.read_text(), re.M)
     assert parameters(getattr(faults, name)) - words(page) == set()
@@ -115,7 +115,7 @@ def test_every_fault_has_a_row_and_its_settings_are_named(name):
 def test_every_metric_and_field_of_a_trial_is_defined():
     names = {*public_api.attributes(chaos.Result), *public_api.attributes(chaos.Trial)}
 
-    assert {name for name in names if name[0] != "_"} - words(ROOT / "docs" / "metrics.md") == set()
+    assert {name for name in names if name[0] != "_"} - words(ROOT / "docs" / "reference" / "metrics.md") == set()
 
 
 def links(page):
