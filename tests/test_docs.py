@@ -104,6 +104,8 @@ class Reader:
     def follow(self, page):
         self.save("myapp.py", MYAPP)
         self.save("test_page.py", "")
+        if page.parent == ROOT:  # The README's first example is run in a checkout.
+            (self.folder / "examples").symlink_to(ROOT / "examples")
         shown = []
         for block in blocks(page):
             if source := block.marks.get("from"):
