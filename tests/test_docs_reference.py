@@ -99,7 +99,9 @@ def test_every_environment_variable_is_listed():
 
 def test_every_public_name_is_mentioned():
     exported = {name for module in public_api.MODULES for name in module.__all__}
-    headings = set(re.findall(r"^## (\w+)$", (ROOT / "docs" / "reference" / "mocks.md").read_text(), re.M))
+    headings = set(
+        re.findall(r"^## (\w+)$", (ROOT / "docs" / "reference" / "mocks.md").read_text(), re.M)
+    )
 
     assert exported.difference(headings, *map(words, PAGES)) == set()
 
@@ -115,7 +117,9 @@ def test_every_fault_has_a_row_and_its_settings_are_named(name):
 def test_every_metric_and_field_of_a_trial_is_defined():
     names = {*public_api.attributes(chaos.Result), *public_api.attributes(chaos.Trial)}
 
-    assert {name for name in names if name[0] != "_"} - words(ROOT / "docs" / "reference" / "metrics.md") == set()
+    assert {name for name in names if name[0] != "_"} - words(
+        ROOT / "docs" / "reference" / "metrics.md"
+    ) == set()
 
 
 def links(page):
