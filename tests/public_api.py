@@ -73,11 +73,13 @@ def documented_words():
 
     Under None are those of the whole manual, for the classes that have no row.
     """
-    manual = [page for page in DOCS.glob("*.md") if page.name != "architecture.md"]
+    manual = [page for page in DOCS.rglob("*.md") if page.name != "architecture.md"]
     words = {None: code_words(manual)}
-    table = (DOCS / "agents.md").read_text(encoding="utf-8").split("\n## Type annotations\n")[1]
+    agents = DOCS / "reference" / "agents.md"
+    table = agents.read_text(encoding="utf-8").split("\n## Type annotations\n")[1]
     for names, links in re.findall(r"^\| ([^|]+) \|.*\| ([^|]+) \|$", table, re.M):
-        pages = {DOCS / (page or "agents.md") for page in re.findall(r"\]\(([\w.-]*)", links)}
+        paths = re.findall(r"\]\(([\w./-]*)", links)
+        pages = {agents.parent / (path or agents.name) for path in paths}
         words |= dict.fromkeys(re.findall(r"`(\w+)`", names), code_words(pages))
     return words
 

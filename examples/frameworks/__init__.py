@@ -1,4 +1,4 @@
-"""A first chaos test for each framework. docs/frameworks.md says how each one fares."""
+"""A first chaos test for each framework. docs/reference/frameworks.md has the results."""
 
 import os
 

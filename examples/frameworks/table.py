@@ -1,4 +1,4 @@
-"""`python -m examples.frameworks.table` measures the tables in docs/frameworks.md again."""
+"""`python -m examples.frameworks.table` remeasures docs/reference/frameworks.md's tables."""
 
 import contextlib
 import io
@@ -20,7 +20,7 @@ from examples.frameworks.measure import (
     outcome,
 )
 
-PAGE = Path(__file__).parents[2] / "docs" / "frameworks.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference" / "frameworks.md"
 
 Column = dict[str, str]
 """Cells by the name of their row."""

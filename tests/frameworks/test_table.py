@@ -1,4 +1,4 @@
-"""The tables in docs/frameworks.md say what the pinned versions really do."""
+"""The tables in docs/reference/frameworks.md say what the pinned versions really do."""
 
 import dataclasses
 import re
@@ -60,8 +60,9 @@ def test_only_the_named_table_is_rewritten():
 
 
 def test_the_page_links_to_every_recipe():
-    links = re.findall(r"\]\(\.\./examples/frameworks/(test_\w+)\.py\)", table.PAGE.read_text())
-    files = (table.PAGE.parents[1] / "examples" / "frameworks").glob("test_*.py")
+    page = table.PAGE.read_text()
+    links = re.findall(r"\]\(\.\./\.\./examples/frameworks/(test_\w+)\.py\)", page)
+    files = (table.PAGE.parents[2] / "examples" / "frameworks").glob("test_*.py")
 
     assert set(links) == {file.stem for file in files}
     assert set(links) == {each.recipe for each in (*IN_WORLDS, MINI_SWE_AGENT)}
