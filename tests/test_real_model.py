@@ -9,7 +9,7 @@ from examples.local_model import serve
 from examples.local_model.__main__ import main
 from examples.local_model.measure import RECORDINGS
 
-PAGE = Path(__file__).parents[1] / "docs" / "real-model.md"
+PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 
 
 def test_the_manual_shows_what_the_replay_prints(capsys):

@@ -1,1 +1,1 @@
-"""A real model, SmolLM2-1.7B-Instruct, under faults. See docs/real-model.md."""
+"""A real model, SmolLM2-1.7B-Instruct, under faults. See docs/benchmarks.md."""
