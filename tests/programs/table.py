@@ -1,4 +1,4 @@
-"""Measures the table in docs/coding-agents.md. `make programs-table` runs this and rewrites it."""
+"""Measures the table in docs/reference/repos.md. `make programs-table` runs this and rewrites it."""
 
 import re
 import tempfile
@@ -11,7 +11,7 @@ import faults
 from scenarios.shop_task import make_scenario
 from tests.programs.models import careful, model_for, naive
 
-PAGE = Path(__file__).parents[2] / "docs" / "coding-agents.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference" / "repos.md"
 PROGRAMS = ("claude_code", "codex", "aider", "mini_swe_agent")
 POLICIES = (careful, naive)
 CONDITIONS = {
