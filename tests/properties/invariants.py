@@ -1,4 +1,4 @@
-"""What docs/metrics.md promises of every trial and every result."""
+"""What docs/reference/metrics.md promises of every trial and every result."""
 
 import json
 import math
