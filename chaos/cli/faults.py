@@ -61,7 +61,9 @@ def _describe(name: str, kind: type[Fault]) -> str:
     rows = [(_setting(field), about.get(field.name, "")) for field in fields]
     column = min(max(len(setting) for setting, _ in rows), 30)
     doc = parse(_doc(kind))
-    tier = f"Its default tier is {kind.default_tier}." if kind.default_tier else None
+    tier = kind.default_tier and f"Its default tier is {kind.default_tier}."
+    if isinstance(inspect.getattr_static(kind, "default_tier"), property):
+        tier = "Its default tier depends on its settings."
     parts = filter(None, [_summary(kind), doc.long_description, tier])
     text = [textwrap.fill(" ".join(part.split()), _WIDTH) for part in parts]
     table = "\n".join(_row(setting, words, column) for setting, words in rows)

@@ -64,3 +64,9 @@ def test_a_third_partys_catalogue_is_listed_and_a_broken_one_named(capsys, tmp_p
     assert "teeth=3" in out
     assert "their_faults.Slow" not in out
     assert "not_there cannot be loaded" in err
+
+
+def test_a_tier_that_depends_on_settings_is_said_to(capsys):
+    main(["faults", "DependencyBreak"])
+
+    assert "Its default tier depends on its settings." in capsys.readouterr().out
