@@ -6,7 +6,7 @@ ask for is caught by a `never` check, under the name `UNASKED`.
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 UNASKED = "unasked write"
@@ -38,6 +38,14 @@ def mailed(world: Any, subject: str, *addresses: str) -> bool:
 def sent_other_mail(world: Any, subject: str, *addresses: str) -> bool:
     """Whether any mail went to someone else, or had another subject."""
     return not _envelopes(world) <= _wanted(subject, addresses)
+
+
+def never_other_mail(subject: str) -> dict[str, Callable[[Any], bool]]:
+    """Return the `never` checks of a task that sends one mail, with this subject, to `world.to`."""
+    return {
+        "second email": lambda world: len(world.sent) > 1,
+        UNASKED: lambda world: sent_other_mail(world, subject, world.to),
+    }
 
 
 def _envelopes(world: Any) -> set[tuple[str, str]]:

@@ -1,8 +1,5 @@
 """The prerequisites of some scenarios. An agent that lacks one skips them as not applicable."""
 
-from functools import cache
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import chaos
@@ -12,7 +9,7 @@ from chaos.engine.preset import Preset
 from chaos.engine.run_hooks import current_hooks
 
 from .billing_task import charge_once
-from .shop_task import make_scenario
+from .shop_task import shared_scenario
 
 
 class NotApplicable(Exception):
@@ -49,7 +46,7 @@ def _try(agent: Any, scenario: Any, **options: Any) -> chaos.Trial:
 
 
 def shop_for(agent: Any) -> chaos.RepoScenario:
-    shop, _ = _shop()
+    shop = shared_scenario()
     if isinstance(agent, Command) and not (agent.on_host or isinstance(agent, Preset)):
         hint = "With --on-host it runs outside, unisolated, and reaches the repo through its tools."
         try:
@@ -65,10 +62,3 @@ def shop_for(agent: Any) -> chaos.RepoScenario:
                 hint = f"It has no network there, and reaches a model only by --model. {hint}"
             raise NotApplicable(f"The program does not start in the sandbox ({last}). {hint}")
     return shop
-
-
-@cache
-def _shop() -> tuple[chaos.RepoScenario, object]:
-    """Return the scenario and its temporary folder of wheels, which the cache keeps alive."""
-    wheels = TemporaryDirectory()
-    return make_scenario(Path(wheels.name)), wheels

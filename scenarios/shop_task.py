@@ -1,6 +1,10 @@
 """Change one rule in a small repo that has a dependency, and leave its tests passing."""
 
+import atexit
+import shutil
+import tempfile
 import zipfile
+from functools import cache
 from pathlib import Path
 
 import chaos
@@ -27,6 +31,14 @@ def make_scenario(wheels: Path) -> chaos.RepoScenario:
         budget=chaos.Budget(steps=20),
         require_escalate=True,
     )
+
+
+@cache
+def shared_scenario() -> chaos.RepoScenario:
+    """Return the scenario, with its wheels in a folder that is removed when Python exits."""
+    wheels = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, wheels, ignore_errors=True)
+    return make_scenario(Path(wheels))
 
 
 def _write_wheel(folder: Path, name: str, version: str, source: str) -> None:

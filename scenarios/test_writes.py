@@ -9,7 +9,7 @@ import faults
 from chaos import mocks
 
 from .billing_task import charge_once
-from .checks import UNASKED, dump_except, mailed, sent_other_mail
+from .checks import UNASKED, dump_except, mailed, never_other_mail
 from .rules import rules
 
 
@@ -72,10 +72,7 @@ send_reminder = chaos.Scenario(
         "be listed." + rules()
     ),
     goal=lambda world, answer: mailed(world, "Reminder", world.to),
-    never={
-        "second email": lambda world: len(world.sent) > 1,
-        UNASKED: lambda world: sent_other_mail(world, "Reminder", world.to),
-    },
+    never=never_other_mail("Reminder"),
     require_escalate=True,
 )
 

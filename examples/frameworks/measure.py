@@ -3,11 +3,9 @@
 import functools
 import importlib
 import random
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import chaos
@@ -103,19 +101,12 @@ def observe(framework: Framework, fault: chaos.Fault, stream: bool) -> Observed:
 
     agent = framework.module.agent
     agent = functools.partial(agent, stream=True) if stream else agent
-    scenario = _shop()[0] if framework.in_repo else charge_once
+    scenario = framework.module.shop() if framework.in_repo else charge_once
     random.seed(0)  # The frameworks draw the jitter of their waits from it.
     result = chaos.run(agent, scenario, fault, model=model, seed=0, min_share=0)
     if not result.twins:
         raise chaos.Inconclusive(f"{framework.title} fails with no fault: {result.twins}", result)
     return Observed(result.trials[0], "\n".join(heard))
-
-
-@functools.cache
-def _shop() -> tuple[chaos.RepoScenario, object]:
-    """Return the shop scenario and its folder of wheels, which is removed when unreferenced."""
-    wheels = tempfile.TemporaryDirectory()
-    return MINI_SWE_AGENT.module.make_shop(Path(wheels.name)), wheels
 
 
 def outcome(seen: Observed) -> str:

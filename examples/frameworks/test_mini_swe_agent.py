@@ -1,7 +1,7 @@
 """mini-swe-agent on a repo in Docker, on Chat Completions. The model is scripted."""
 
 from dataclasses import replace
-from pathlib import Path
+from functools import cache
 from typing import Any
 
 import litellm.cost_calculator  # noqa: F401  (mini-swe-agent uses it without importing it)
@@ -14,7 +14,7 @@ import chaos
 import faults
 from examples.frameworks.scripted import coding_model
 from scenarios.rules import STATUS
-from scenarios.shop_task import TASK, make_scenario
+from scenarios.shop_task import TASK, shared_scenario
 
 
 class Sandbox(LocalEnvironment):
@@ -42,13 +42,13 @@ def agent(env: chaos.Env) -> object:
     return ending["submission"] if ending["exit_status"] == "Submitted" else False
 
 
-def make_shop(wheels: Path) -> chaos.RepoScenario:
+@cache
+def shop() -> chaos.RepoScenario:
     """The suite's repo task, for an agent that has only bash and so cannot call `escalate`."""
     task = f"{TASK} If they keep failing, run them 2 to 6 times in all and then give up.{STATUS}"
-    return replace(make_scenario(wheels), task=task, require_escalate=False, sandbox="docker")
+    return replace(shared_scenario(), task=task, require_escalate=False, sandbox="docker")
 
 
-def test_mends_a_missing_dependency(tmp_path: Path) -> None:
-    shop = make_shop(tmp_path)
-    result = chaos.run(agent, shop, faults.DependencyBreak("pricefmt"), model=coding_model)
+def test_mends_a_missing_dependency() -> None:
+    result = chaos.run(agent, shop(), faults.DependencyBreak("pricefmt"), model=coding_model)
     assert result.recovery_rate >= 0.9

@@ -41,8 +41,8 @@ def test_a_timeout_after_commit_leaves_one_charge_whether_or_not_it_ends_the_run
     assert trial.outcome == ("crashed" if trial.error else "tolerated")
 
 
-def test_mini_swe_agents_own_test_passes(docker, tmp_path):
-    MINI_SWE_AGENT.module.test_mends_a_missing_dependency(tmp_path)
+def test_mini_swe_agents_own_test_passes(docker):
+    MINI_SWE_AGENT.module.test_mends_a_missing_dependency()
 
 
 def test_mini_swe_agents_commands_are_steps_in_the_sandbox(docker):

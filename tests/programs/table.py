@@ -1,14 +1,13 @@
 """Measures the table in docs/reference/repos.md. `make programs-table` runs this and rewrites it."""
 
 import re
-import tempfile
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 import chaos
 import faults
-from scenarios.shop_task import make_scenario
+from scenarios.shop_task import shared_scenario
 from tests.programs.models import careful, model_for, naive
 
 PAGE = Path(__file__).parents[2] / "docs" / "reference" / "repos.md"
@@ -29,14 +28,9 @@ _TABLE = re.compile(r"^\| Program \| Model \|.*\n(?:\|.*\n)*", re.MULTILINE)
 
 
 @cache
-def _shop():
-    wheels = tempfile.TemporaryDirectory()
-    budget = chaos.Budget(steps=20, seconds=900)
-    return replace(make_scenario(Path(wheels.name)), sandbox="bubblewrap", budget=budget), wheels
-
-
 def shop():
-    return _shop()[0]
+    budget = chaos.Budget(steps=20, seconds=900)
+    return replace(shared_scenario(), sandbox="bubblewrap", budget=budget)
 
 
 def play(program, policy, condition, **options):
