@@ -260,4 +260,5 @@ def _scenario_trials(runs: list[RunRecord]) -> ScenarioTrials:
         [row for _, row in rows.values()],
         any(run.doubt for run in runs),
         {seed: run.command(row.index) for seed, (run, row) in rows.items() if run.again},
+        any(run.gate for run in runs),
     )

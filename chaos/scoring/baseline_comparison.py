@@ -29,6 +29,9 @@ _TO_EXPLAIN = 0.025
 _WITHIN_CHANCE = "within chance"
 _ENOUGH_TRIALS = 5
 """A noisy agent gets worse in each of so many trials at most once in a thousand times."""
+_MOST_NOISY = 8
+"""A gate stops after a few misses, and by chance falls from all to none up to once in 600 times.
+Among more noisy scenarios than this, such a fall is left to the gate's own test to fail."""
 RUN_MORE_TRIALS = f"that could be chance, so run at least {_ENOUGH_TRIALS} trials on each side"
 
 
@@ -39,6 +42,7 @@ class ScenarioTrials:
     inconclusive: bool = False
     commands: Mapping[int, str] = field(default_factory=dict)
     """By a trial's seed, the command that runs it again."""
+    is_gate: bool = False
 
     @property
     def is_conclusive(self) -> bool:
@@ -163,8 +167,10 @@ def compare(
 
     everything = [each for evidence in tested.values() for each in evidence]
     directions = _beyond_chance(everything, _BY_SCENARIO, share)
+    noisy = sum(not all(row.ok for row in (*old[n].rows, *new[n].rows)) for n in tested)
     for name, evidence in tested.items():
-        change = _judge(name, evidence, directions, command)
+        fewest = _ENOUGH_TRIALS if new[name].is_gate and noisy > _MOST_NOISY else 1
+        change = _judge(name, evidence, directions, command, fewest)
         changes.append(_with_notes(change, old[name].rows, new[name].rows))
     together = list(_pool(everything))
     directions = _beyond_chance(together, _POOLED, share)
@@ -197,8 +203,10 @@ def _judge(
     evidence: Sequence[MetricEvidence],
     directions: _Directions,
     command: Callable[[TrialSummary], str],
+    fewest: int = 1,
 ) -> ScenarioChange:
-    metrics = [_metric_change(each, directions.get(each)) for each in evidence]
+    """A worsening in every trial fails, if there are at least the `fewest` trials."""
+    metrics = [_metric_change(each, directions.get(each), fewest) for each in evidence]
     verdict = min((each.verdict for each in metrics), key=list(ComparisonVerdict).index)
     if verdict not in _FAILING:
         return ScenarioChange(name, verdict, metrics=tuple(metrics))
@@ -211,12 +219,14 @@ def _judge(
     return ScenarioChange(name, verdict, note, True, tuple(metrics), command(cause.worst))
 
 
-def _metric_change(evidence: MetricEvidence, verdict: ComparisonVerdict | None) -> MetricChange:
+def _metric_change(
+    evidence: MetricEvidence, verdict: ComparisonVerdict | None, fewest: int = 1
+) -> MetricChange:
     why = ""
     if verdict:
         p = (evidence.fall if verdict is ComparisonVerdict.IMPROVED else evidence.rise).p
         why = "p < 0.001" if p < 0.001 else f"p = {p:.3f}" if p < 0.1 else f"p = {figure(p)}"
-    elif evidence.is_always_worse:
+    elif evidence.is_always_worse and evidence.compared >= fewest:
         enough = evidence.compared >= _ENOUGH_TRIALS
         verdict = ComparisonVerdict.REGRESSED if enough else ComparisonVerdict.INCONCLUSIVE
         why = "in every trial"

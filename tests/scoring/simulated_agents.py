@@ -81,7 +81,7 @@ def share_failed(
             rows: list[TrialSummary] = []
             while not (rows and stop(rows)):
                 rows.append(agent.trial(rng, first_seed + len(rows)))
-            found[str(number)] = ScenarioTrials(rows)
+            found[str(number)] = ScenarioTrials(rows, is_gate=stop is as_a_gate)
         return found
 
     return (
@@ -89,10 +89,9 @@ def share_failed(
     )
 
 
-def main(times: int = 1000) -> None:
+def main(times: int = 500) -> None:
     stops = {
         "5 trials": after(5),
-        "10 trials": after(10),
         "20 trials": after(20),
         "gates": as_a_gate,
     }

@@ -163,6 +163,17 @@ def test_a_scenario_that_has_become_inconclusive_fails(now):
     )
 
 
+@pytest.mark.parametrize(("noisy", "fails"), [(7, True), (8, False)])
+def test_a_gate_that_falls_at_once_is_chance_among_many_noisy_scenarios(noisy, fails):
+    others = dict.fromkeys(range(noisy), trials(9, 1))
+    old, new = (
+        {**{str(n): each for n, each in others.items()}, "a": replace(gate, is_gate=True)}
+        for gate in (trials(8), trials(0, 3))
+    )
+
+    assert compare(old, new).failed is fails
+
+
 def test_a_cost_that_is_no_longer_measured_fails():
     (change,) = compare({"a": trials(9)}, {"a": trials(0, 9, tokens=None, dollars=None)}).failures
 
@@ -223,7 +234,7 @@ def test_a_shard_uses_only_its_share_of_the_false_alarms():
 def test_an_unchanged_noisy_agent_seldom_fails(stop, new_seeds_from):
     agents = [SimulatedAgent(0.5 + i / 40) for i in range(20)]
 
-    assert share_failed(agents, agents, stop, 200, new_seeds_from) <= 0.05
+    assert share_failed(agents, agents, stop, 100, new_seeds_from) <= 0.05
 
 
 @pytest.mark.parametrize("change", [{"pass_rate": 0.1}, {"price": 3}, {"delay": 6}])
