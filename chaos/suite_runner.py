@@ -145,6 +145,16 @@ def cases(
     return chosen
 
 
+def cases_for(agent: SuiteAgent, chosen: Sequence[SuiteCase]) -> list[SuiteCase]:
+    """Leave out the basic check for a coding agent on repos, where nobody asked for it."""
+    on_repos = any(case.family == _REPOS for case in chosen)
+    return [
+        case
+        for case in chosen
+        if case.family != CHECK or not on_repos or _applies(case, agent, chosen)
+    ]
+
+
 def run(
     agent: SuiteAgent, chosen: Sequence[SuiteCase], settings: SuiteSettings
 ) -> Iterator[ScenarioScore]:

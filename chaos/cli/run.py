@@ -79,7 +79,8 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
     seed = secrets.randbelow(2**24) if arguments.seed is None else arguments.seed
     spent = SpendTotals()
-    position = _SuitePosition(len(cases) * len(agents))
+    plans = [(agent, suite_runner.cases_for(agent, cases)) for agent in agents]
+    position = _SuitePosition(sum(len(own) for _, own in plans))
     left_out = {case.name for case in suite.cases} - {case.name for case in cases}
     report = None if arguments.estimate else arguments.report
     with (
@@ -101,7 +102,7 @@ def run(arguments: argparse.Namespace) -> int:
         if arguments.estimate:
             return _estimate(agents, cases, settings, position, spent)
         most = None if arguments.explain else _EXPLAINED
-        scores = [_run_suite(agent, cases, settings, most, position) for agent in agents]
+        scores = [_run_suite(agent, own, settings, most, position) for agent, own in plans]
         print(*scoreboard(scores), sep="\n")
         for agent, score in zip(agents, scores, strict=True):
             own = (each for each in spent.all() if each.agent == redact(agent.name))

@@ -26,7 +26,7 @@ from chaos.engine.trial_execution import TrialSpec
 from chaos.report.estimate import Estimate, ProjectedCost
 from chaos.scoring.trial import Trial
 
-_UNSEEN = "No model call was seen. If the agent makes any, name its provider to count them."
+_UNSEEN = "No model call was seen. To count any, give the provider's URL as model= or --model."
 _REPLAYED = "It is replayed, so it costs nothing. Its time is not counted."
 _TOPPED_UP = "What its recording holds is taken to be as reusable as the clean trial's calls were."
 

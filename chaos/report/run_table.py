@@ -76,7 +76,8 @@ def scoreboards(summaries: Sequence[RunSummary]) -> list[str]:
         for tier, (passed, n) in pool_tiers(runs).items():
             interval = " to ".join(map(figure, rate_interval(passed, n, tier_sampling(runs, tier))))
             rows.append((tier, figure(passed / n), _share(passed, n), interval))
-        lines += ["", f"Scoreboard for {clip(agent, 80)}: {figure(score)}, its worst tier"]
+        meaning = "the pass rate of its worst tier"
+        lines += ["", f"Scoreboard for {clip(agent, 80)}: {figure(score)}, {meaning}"]
         lines += columns(rows, indent="  ")
         if unscored := sum(run.doubt == "fired" for run in runs):
             lines.append(f"  {count(unscored, 'run')} not scored, as too few faults fired")

@@ -137,5 +137,9 @@ def _escalation(trial: Trial) -> Iterator[str]:
                 "it with Scenario(claims=)."
             )
             return
+        yield (
+            "Unfinished: the goal is not met, and the answer claims neither success nor failure. "
+            "An agent claims one with a line such as STATUS: done or STATUS: failed."
+        )
     if reason := decide(trajectory, timelines, handover).reason:
         yield f"Escalation {trial.escalation}: {reason}."

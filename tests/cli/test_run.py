@@ -109,7 +109,8 @@ def test_a_coding_agent_is_scored_on_repos_and_never_runs_on_the_host(cli, quick
     code, output = cli(line, agent="open('ran', 'w'); print('STATUS: done')")
 
     assert (code, (tmp_path / "ran").exists()) == (1, False)
-    assert re.search(r"clean_tool_use +n/a.*\n.*a_clean_repo +FAILED 0/1 +1 false_success", output)
+    assert re.search(r"a_clean_repo +FAILED 0/1 +1 false_success", output)
+    assert ("1 scenario: 1 failed\n" in output, "basics" in output) == (True, False)
 
 
 def test_a_fault_on_calls_does_not_apply_to_a_program_that_makes_none(cli, quick):

@@ -171,7 +171,9 @@ def test_prose_that_cannot_be_read_is_said_to_be_the_cause_only_if_it_is():
 
     assert "could not be read" in (shown := "\n".join(timeline(right)))
     assert "claims=" in shown
-    assert "could not be read" not in "\n".join(timeline(too_soon))
+    assert "Unfinished: " not in shown
+    assert "could not be read" not in (early := "\n".join(timeline(too_soon)))
+    assert "Unfinished: the goal is not met, and the answer claims neither" in early
 
 
 def test_a_blank_reason_is_refused():
