@@ -232,6 +232,8 @@ def _metric_change(
         why = "in every trial"
     elif evidence.is_worse:
         why = _WITHIN_CHANCE
+    elif evidence.rise.p <= _TO_EXPLAIN:
+        why = "within tolerance"
     metric = evidence.metric
     old, new = (metric.show(metric.measured(rows)) for rows in (evidence.old, evidence.new))
     verdict = verdict or ComparisonVerdict.UNCHANGED

@@ -51,11 +51,17 @@ def test_a_long_trial_keeps_its_ends_and_its_turning_points():
     assert "The budget of 200 steps ran out." in lines
 
 
-@pytest.mark.parametrize("kind", [faults.TimeoutBeforeCommit, faults.SilentNoop])
-def test_a_check_that_met_a_fault_is_not_called_no_check(kind):
+@pytest.mark.parametrize(
+    ("kind", "said"),
+    [
+        (faults.TimeoutBeforeCommit, "◀ fault, detected"),
+        (faults.SilentNoop, "The read at step 2 met a fault too"),
+    ],
+)
+def test_a_check_that_met_a_fault_is_not_called_no_check(kind, said):
     text = "\n".join(timeline(play(script(OPEN, LIST), kind(TOOL), faults.ErrorReply(LIST[0]))))
 
-    assert "The read at step 2 met a fault too" in text
+    assert said in text
     assert "did nothing" not in text
     assert "Read it back" not in text
 

@@ -99,6 +99,14 @@ def test_a_sure_worsening_fails_only_beyond_its_tolerance(change, tolerance, exp
     assert worse(trials(20), trials(0, 20, **change), tolerance) == expected
 
 
+def test_a_tolerated_worsening_is_shown_as_such():
+    lines = comparison_lines(compare({"a": trials(9)}, {"a": trials(0, 9, detected_at=4)}))
+
+    assert [line.split()[0] for line in lines if "within tolerance" in line] == [
+        "detection_latency"
+    ]
+
+
 @pytest.mark.parametrize(("steps", "expected"), [(8, []), (9, ["cost"])])
 def test_with_no_model_the_cost_is_steps(steps, expected):
     free = {"tokens": None, "dollars": None}
