@@ -37,8 +37,8 @@ def test_the_large_world_benchmark_runs_at_a_tiny_size():
     assert all(row.ours > 0 for row in rows)
 
 
-def test_the_readme_benchmark_runs_at_a_tiny_size():
-    assert [row.ours > 0 for row in find()["readme_example"](trials=2, rounds=1)] == [True, True]
+def test_the_mock_benchmark_runs_at_a_tiny_size():
+    assert [row.ours > 0 for row in find()["mock_trial"](trials=2, rounds=1)] == [True, True]
 
 
 def test_sides_take_turns_and_the_first_round_does_not_count():

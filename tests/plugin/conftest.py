@@ -7,7 +7,8 @@ import pytest
 
 from tests import helpdesk
 
-ALONE = ("-p", "pytest_chaos", "-p", "no:cacheprovider")
+# That plugin collects the garbage of this whole process, several times in each run.
+ALONE = ("-p", "pytest_chaos", "-p", "no:cacheprovider", "-p", "no:unraisableexception")
 XDIST = ("-p", "xdist.plugin", "-n", "2")
 HEADER = "import pytest, chaos, faults\nfrom helpdesk import *\nNOOP = faults.SilentNoop('open_ticket')\n"
 

@@ -1,4 +1,4 @@
-"""The README's example: a trial on the Payments mock, with its twin."""
+"""A trial on the Payments mock, with its twin."""
 
 from collections.abc import Iterator
 from fractions import Fraction
@@ -40,6 +40,6 @@ def measure(trials: int = 200, rounds: int = 7) -> Iterator[Comparison]:
 
     sides = (cpu_time(work, trials) for work in (ours, bare, fakers))
     mine, no_harness, two_fakers = medians(*sides, rounds=rounds)
-    what = "The README's example, with its twin"
+    what = "A trial on a mock, with its twin"
     yield Comparison(what, mine, "no harness", no_harness, None)
     yield Comparison("The same", mine, "two calls of `Faker()`", two_fakers, Fraction(13, 20))
