@@ -4,12 +4,12 @@ import os
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
-from types import FunctionType, ModuleType
 from typing import Any
 
 import pytest
 
 from chaos.engine.debuggers import is_at_breakpoint
+from chaos.plugin.chaos_tests import uses_chaos
 from chaos.report.progress_counts import ProgressCounts, TrialCounter
 from chaos.report.progress_display import ProgressDisplay, TestsAhead
 from chaos.report.spend_records import SpendTotals
@@ -28,31 +28,13 @@ class ProgressSender:
         message: dict[str, Any] = {"counts": asdict(counts) | {"outcomes": dict(counts.outcomes)}}
         if (item := self._session.item) and not self._has_sent_tests:
             self._has_sent_tests = True
-            message["tests"] = _which_use_chaos(item.session.items)
+            # The other tests should not add to the time that is left.
+            message["tests"] = {each.nodeid: uses_chaos(each) for each in item.session.items}
         self._send(message | {"at_breakpoint": is_at_breakpoint()})
 
     def pytest_runtest_logfinish(self) -> None:
         # This also puts off the next tick, so a series of quick tests shows nothing.
         self.counter.flush()
-
-
-def _which_use_chaos(items: list[pytest.Item]) -> dict[str, bool]:
-    """Guess which tests will run trials, as the others should not add to the time that is left."""
-    modules = {item.nodeid: getattr(item, "module", None) for item in items}
-    imports = {module: _imports_chaos(module) for module in {*modules.values()}}
-    return {
-        item.nodeid: imports[modules[item.nodeid]] or bool(item.get_closest_marker("chaos"))
-        for item in items
-    }
-
-
-def _imports_chaos(module: ModuleType | None) -> bool:
-    names = (
-        value.__name__ if type(value) is ModuleType else value.__module__
-        for value in list(vars(module).values() if module else ())
-        if type(value) in (ModuleType, FunctionType)
-    )
-    return any(str(name).partition(".")[0] == "chaos" for name in names)
 
 
 class ProgressPlugin:

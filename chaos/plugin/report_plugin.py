@@ -90,7 +90,7 @@ class ReportPlugin:
             self._folder.add(part, files)
 
     def receive(self, text: str) -> None:
-        """Add a report part that a worker sent with `session_setup.send`."""
+        """Add a report part that a worker sent with `session_services.send`."""
         data = json.loads(text)
         self.add(report_json.from_data(data), data["files"])
 

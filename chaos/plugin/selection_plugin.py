@@ -2,7 +2,6 @@
 
 import glob
 import hashlib
-import inspect
 import json
 import os
 import re
@@ -13,6 +12,7 @@ from typing import Any
 
 import pytest
 
+from chaos.plugin.chaos_tests import uses_chaos
 from chaos.plugin.node_ids import id_of
 from chaos.report import selection
 from chaos.report.selection import MOST_SHARDS, Shard, SuiteSelection
@@ -47,7 +47,7 @@ class SelectionPlugin:
             # --last-failed drops tests without saying that it deselects them.
             paths=_ids(items) if self._reruns_failures(items) else (),
             deselected=_ids(self._deselected),
-            deselected_chaos=_ids(filter(_uses_chaos, self._deselected)),
+            deselected_chaos=_ids(filter(uses_chaos, self._deselected)),
             fixtures=_shared_fixtures(items),
             deselected_fixtures=_shared_fixtures(self._deselected),
             shards=shards,
@@ -107,22 +107,6 @@ def _parse_shard(text: str) -> tuple[int, int]:
 
 def _ids(items: Iterable[pytest.Item]) -> tuple[str, ...]:
     return tuple(sorted({*map(id_of, items)}))
-
-
-def _uses_chaos(item: pytest.Item) -> bool:
-    return bool(item.get_closest_marker("chaos")) or _names_chaos(getattr(item, "function", None))
-
-
-def _names_chaos(function: Any, depth: int = 2) -> bool:
-    """Whether a function, or a helper that it calls, names chaos or one of its functions."""
-    function = inspect.unwrap(getattr(function, "__func__", function))
-    if not inspect.isfunction(function):
-        return False
-    names = function.__code__.co_names
-    if "chaos" in names or function.__globals__.get("__name__", "").startswith("chaos."):
-        return True
-    helpers = filter(inspect.isfunction, map(function.__globals__.get, names))
-    return depth > 0 and any(_names_chaos(each, depth - 1) for each in helpers)
 
 
 def _shared_fixtures(items: Iterable[Any]) -> tuple[str, ...]:

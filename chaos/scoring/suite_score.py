@@ -80,8 +80,12 @@ class SuiteScore:
 
     @property
     def passed(self) -> bool:
-        """Whether some scenario applied to the agent, and it passed each that did."""
-        statuses = {entry.status for entry in self.entries} - {ScenarioStatus.NOT_APPLICABLE}
+        """Whether some chosen scenario applied to the agent, and it passed each that did.
+
+        The basic check comes first whatever was chosen, so it is enough only if it is alone.
+        """
+        chosen = [entry for entry in self.entries if entry.family != CHECK] or self.entries
+        statuses = {entry.status for entry in chosen} - {ScenarioStatus.NOT_APPLICABLE}
         return statuses == {ScenarioStatus.PASSED}
 
     def by_family(self) -> dict[str, GroupScore]:

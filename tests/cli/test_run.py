@@ -82,7 +82,7 @@ NO_MODEL = "from scenarios.agents import careful\nagent = lambda env: careful(en
 def test_with_no_model_the_model_scenarios_are_not_applicable(cli):
     code, output = cli("run myapp:agent --only models", myapp=NO_MODEL)
 
-    assert (code, "1 passed, 7 not applicable" in output) == (0, True)
+    assert (code, "1 passed, 7 not applicable" in output) == (1, True)
     assert "Not applicable, and not in the score: models. These need the model proxy" in output
 
 
