@@ -1,6 +1,7 @@
 """Shows progress: as a live line at the foot of a terminal, and as plain lines anywhere else."""
 
 import os
+import sys
 import threading
 from collections import Counter
 from collections.abc import Callable
@@ -149,7 +150,9 @@ class ProgressDisplay:
 
 def _is_interactive(descriptor: int) -> bool:
     """Some CI services give a job a terminal, and keep all that is written to it as the log."""
-    if os.name != "posix" or os.environ.get("CI") or os.environ.get("TERM", "dumb") == "dumb":
+    if sys.platform == "win32":
+        return False
+    if os.environ.get("CI") or os.environ.get("TERM", "dumb") == "dumb":
         return False
     if not os.isatty(descriptor) or os.get_terminal_size(descriptor).lines < 3:
         return False

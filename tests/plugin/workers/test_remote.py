@@ -77,7 +77,7 @@ def test_serial_local_remote_and_merged_runs_give_one_report(folder, remote):
     distant = run(folder, "-ksame", *remote, name="distant")
     run(folder, "-ksame_split", name="a")
     run(folder, "-ksame_whole", name="b")
-    merged = python(folder, "chaos", "merge", "a", "b", "--report", "merged")
+    merged = python(folder, "chaos", "merge", "a", "b", "--report", "merged", "--partial")
 
     expected = without_timings(serial.folder)
     assert len(expected) == 1 + 16 + 3
