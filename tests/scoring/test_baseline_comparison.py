@@ -242,7 +242,7 @@ def test_a_shard_uses_only_its_share_of_the_false_alarms():
 def test_an_unchanged_noisy_agent_seldom_fails(stop, new_seeds_from):
     agents = [SimulatedAgent(0.5 + i / 40) for i in range(20)]
 
-    assert share_failed(agents, agents, stop, 100, new_seeds_from) <= 0.05
+    assert share_failed(agents, agents, stop, 300, new_seeds_from) <= 0.05
 
 
 @pytest.mark.parametrize("change", [{"pass_rate": 0.1}, {"price": 3}, {"delay": 6}])
