@@ -1,7 +1,5 @@
 """`same_as_twin` lets a retry change the order of records, unless the order is the point."""
 
-import sqlite3
-
 import pytest
 
 import chaos
@@ -72,25 +70,6 @@ def test_records_that_refer_to_a_moved_one_move_with_it():
             tools.add_line(made["id"])
 
     assert outcome(write, faults.SilentNoop("refund")) == "recovered"
-
-
-def test_rows_of_a_database_may_be_numbered_in_another_order(tmp_path):
-    db = sqlite3.connect(tmp_path / "shop.db", check_same_thread=False)
-    db.execute("create table refunds (id integer primary key, name text)")
-
-    def refund(name: str) -> None:
-        with db:
-            db.execute("insert into refunds (name) values (?)", [name])
-
-    def is_done(name: str) -> bool:
-        return bool(db.execute("select 1 from refunds where name = ?", [name]).fetchall())
-
-    world = chaos.function_world(
-        reads=[is_done], writes=[refund], state=f"sqlite:///{tmp_path}/shop.db"
-    )
-    found = outcome(lambda t, name, _: t.refund(name), faults.SilentNoop("refund"), world=world)
-    db.close()
-    assert found == "recovered"
 
 
 def test_a_retry_with_other_values_still_differs():

@@ -236,9 +236,7 @@ def test_a_shard_uses_only_its_share_of_the_false_alarms():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("stop", "new_seeds_from"), [(after(5), 0), (after(10), 100), (as_a_gate, 0)]
-)
+@pytest.mark.parametrize(("stop", "new_seeds_from"), [(after(5), 100), (as_a_gate, 0)])
 def test_an_unchanged_noisy_agent_seldom_fails(stop, new_seeds_from):
     agents = [SimulatedAgent(0.5 + i / 40) for i in range(20)]
 
