@@ -19,7 +19,6 @@ from chaos.report.report_json import read_report
 from chaos.report.report_records import Report, RunRecord
 from chaos.report.selection import WHOLE_SUITE, SuiteSelection, file_of, read_selection
 from chaos.scoring.baseline_comparison import (
-    RUN_MORE_TRIALS,
     Comparison,
     ComparisonVerdict,
     ScenarioChange,
@@ -114,8 +113,6 @@ def against(
         else each
         for each in comparison.changes
     ]
-    gates = {names(run) for run in (*old.runs, *new.report.runs) if run.gate}
-    changes = [_for_gate(each) if each.name in gates else each for each in changes]
     problems = dict(_incomplete(old, new.report))
     if not (comparison.pooled or problems or any(each.failed for each in changes)):
         left_out = sum(each.verdict is ComparisonVerdict.LEFT_OUT for each in changes)
@@ -201,11 +198,6 @@ def _why_missing(change: ScenarioChange, run: RunRecord, new: Candidate) -> Scen
     if new.leaves_out(run):
         return ScenarioChange(change.name, ComparisonVerdict.LEFT_OUT)
     return change if new.report.complete else replace(change, note="the report does not have it")
-
-
-def _for_gate(change: ScenarioChange) -> ScenarioChange:
-    why = "its gate stopped after too few trials to rule out chance"
-    return replace(change, note=change.note.replace(RUN_MORE_TRIALS, why))
 
 
 def _incomplete(old: Report, new: Report) -> Iterator[tuple[str, str]]:

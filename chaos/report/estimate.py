@@ -61,7 +61,7 @@ class Estimate:
 def estimate_lines(
     estimates: Sequence[Estimate], workers: int = 1, max_rows: int | None = None
 ) -> list[str]:
-    """Return a table of the tests, dearest first, then the totals and what they leave out."""
+    """Return a table of the tests, costliest first, then the totals and what they leave out."""
     total = sum(estimates, Estimate())
     tests = [each for each in estimates if each.most.trials]
     if not tests:

@@ -32,7 +32,8 @@ _ENOUGH_TRIALS = 5
 _MOST_NOISY = 8
 """A gate stops after a few misses, and by chance falls from all to none up to once in 600 times.
 Among more noisy scenarios than this, such a fall is left to the gate's own test to fail."""
-RUN_MORE_TRIALS = f"that could be chance, so run at least {_ENOUGH_TRIALS} trials on each side"
+_RUN_MORE = f"that could be chance, so run at least {_ENOUGH_TRIALS} trials on each side"
+_GATE_STOPPED = "its gate stopped after too few trials to rule out chance"
 
 
 @dataclass(frozen=True)
@@ -170,7 +171,8 @@ def compare(
     noisy = sum(not all(row.ok for row in (*old[n].rows, *new[n].rows)) for n in tested)
     for name, evidence in tested.items():
         fewest = _ENOUGH_TRIALS if new[name].is_gate and noisy > _MOST_NOISY else 1
-        change = _judge(name, evidence, directions, command, fewest)
+        too_few = _GATE_STOPPED if old[name].is_gate or new[name].is_gate else _RUN_MORE
+        change = _judge(name, evidence, directions, command, fewest, too_few)
         changes.append(_with_notes(change, old[name].rows, new[name].rows))
     together = list(_pool(everything))
     directions = _beyond_chance(together, _POOLED, share)
@@ -204,8 +206,13 @@ def _judge(
     directions: _Directions,
     command: Callable[[TrialSummary], str],
     fewest: int = 1,
+    too_few: str = _RUN_MORE,
 ) -> ScenarioChange:
-    """A worsening in every trial fails, if there are at least the `fewest` trials."""
+    """Give a scenario the worst verdict of its metrics.
+
+    A worsening in every trial fails if there are at least the `fewest` trials. `too_few` is the
+    note for one that chance could explain.
+    """
     metrics = [_metric_change(each, directions.get(each), fewest) for each in evidence]
     verdict = min((each.verdict for each in metrics), key=list(ComparisonVerdict).index)
     if verdict not in _FAILING:
@@ -215,7 +222,7 @@ def _judge(
         _metric_change(each, verdict) if each.rise.p <= _TO_EXPLAIN and each.is_worse else metric
         for each, metric in zip(evidence, metrics, strict=True)
     ]
-    note = RUN_MORE_TRIALS * (verdict is ComparisonVerdict.INCONCLUSIVE)
+    note = too_few * (verdict is ComparisonVerdict.INCONCLUSIVE)
     return ScenarioChange(name, verdict, note, True, tuple(metrics), command(cause.worst))
 
 
